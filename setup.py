@@ -1,0 +1,77 @@
+"""Builds the Cython bindings once, and the engine once for each CPU variant."""
+
+import os
+import platform
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+PACKAGE = "loglin_core._native"
+# Never -march=native or -ffast-math: wheels must run anywhere, and -inf must behave.
+FLAGS = ["-std=c++17", "-g0", "-pthread", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
+ENGINE_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-Wall", "-Wextra"]
+VARIANTS = {"baseline": []}
+if platform.machine() == "x86_64":
+    VARIANTS["avx2"] = ["-mavx2", "-mfma"]
+    VARIANTS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"]
+
+
+def files(pattern):
+    return sorted(str(path) for path in Path("src").rglob(pattern))
+
+
+def extension(name, sources, flags):
+    return Extension(
+        f"{PACKAGE}.{name}",
+        sources,
+        include_dirs=["src"],
+        depends=files("*.hpp"),
+        language="c++",
+        extra_compile_args=FLAGS + flags,
+        extra_link_args=["-pthread"],
+    )
+
+
+def bindings():
+    # Cython resolves `from . cimport` by the package's folders, so the sources are laid out so.
+    staging = Path("build/cython")
+    folder = staging.joinpath(*PACKAGE.split("."))
+    shutil.copytree("src/bindings", folder, dirs_exist_ok=True)
+    for each in (folder, folder.parent):
+        if not (each / "__init__.pxd").exists():
+            (each / "__init__.pxd").touch()
+    sources = [folder / Path(path).name for path in files("*.pyx")]
+    return cythonize(
+        [extension(path.stem, [str(path)], ["-O2", "-ftree-vectorize"]) for path in sources],
+        include_path=[str(staging)],
+        compiler_directives={"language_level": 3, "auto_pickle": False},
+    )
+
+
+class BuildVariants(build_ext):
+    """Compiles on all cores, and keeps each variant's object files apart."""
+
+    def build_extensions(self):
+        compile_together = self.compiler.compile
+
+        def compile_apart(sources, output_dir, extra_postargs, **options):
+            variant = next((n for n in reversed(VARIANTS) if {*VARIANTS[n]} <= {*extra_postargs}))
+            options.update(output_dir=f"{output_dir}/{variant}", extra_postargs=extra_postargs)
+            objects = pool.map(lambda source: compile_together([source], **options), sources)
+            return [name for names in objects for name in names]
+
+        self.compiler.compile = compile_apart
+        self.parallel = os.cpu_count()
+        with ThreadPoolExecutor(self.parallel) as pool:
+            super().build_extensions()
+
+
+engines = [
+    extension(f"variant_{name}", files("*.cpp"), ENGINE_FLAGS + flags)
+    for name, flags in VARIANTS.items()
+]
+setup(ext_modules=engines + bindings(), cmdclass={"build_ext": BuildVariants})

@@ -1,0 +1,84 @@
+"""A native table of distinct strings, numbered in order of arrival."""
+
+import numpy as np
+
+from .glue cimport Index, copy_to_array, flags, offsets_data, out_ids
+
+
+cdef class StringTable:
+    def __init__(self, texts=()):
+        self.add(texts)
+
+    def __len__(self):
+        return self.table.size()
+
+    def __getitem__(self, Index i):
+        if not 0 <= i < self.table.size():
+            raise IndexError(i)
+        return text_at(self.table.strings(), i)
+
+    def __reduce__(self):
+        return from_arrays, self.to_arrays()
+
+    cdef object number(self, const Strings& texts, bint grow):
+        result = np.empty(texts.size(), np.int32)
+        if grow:
+            self.table.add_all(texts, out_ids(result, texts.size()))
+        else:
+            self.table.find_all(texts, out_ids(result, texts.size()))
+        return result
+
+    def numbers(self, texts, bint grow):
+        cdef Strings batch
+        if isinstance(texts, StringTable):
+            return self.number((<StringTable>texts).table.strings(), grow)
+        for text in texts:
+            push(batch, text)
+        return self.number(batch, grow)
+
+    def add(self, texts):
+        return self.numbers(texts, True)
+
+    def find(self, texts):
+        return self.numbers(texts, False)
+
+    def subset(self, const Index[::1] numbers):
+        cdef StringTable result = StringTable()
+        cdef const Strings* own = &self.table.strings()
+        cdef Strings batch
+        cdef Index k, i
+        for k in range(numbers.shape[0]):
+            i = numbers[k]
+            if not 0 <= i < self.table.size():
+                raise IndexError(i)
+            batch.extend(&own.bytes[0] + own.offsets[i], own.offsets[i + 1] - own.offsets[i])
+            batch.close()
+        result.table.reserve(batch.size())
+        result.number(batch, True)
+        return result
+
+    def to_arrays(self):
+        cdef const Strings* own = &self.table.strings()
+        return (
+            copy_to_array(own.bytes.const_data(), own.end, "uint8"),
+            copy_to_array(own.offsets.const_data(), own.offsets.size(), "int64"),
+        )
+
+
+def from_arrays(data, offsets):
+    cdef StringTable result = StringTable()
+    cdef Strings batch
+    cdef Index n = len(offsets) - 1, size = len(data), i
+    cdef const Index* bounds = offsets_data(offsets, n, size, 0)
+    cdef const unsigned char* raw = flags(data, size)
+    str(data, "utf-8")  # raises if it is not
+    for i in range(n):
+        if bounds[i] < size and raw[bounds[i]] & 0xC0 == 0x80:
+            raise ValueError("a string starts inside a character")
+    batch.extend(<const char*>raw, size)
+    batch.offsets.assign(<Index*>bounds, <Index*>bounds + n + 1)
+    result.table.reserve(n)
+    result.number(batch, True)
+    if result.table.size() != n:
+        raise ValueError("a string is listed twice")
+    return result

@@ -1,0 +1,250 @@
+"""Raw tokens: their columns, views of those, lexicons, templates and the n-grams of texts."""
+
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.list cimport PyList_GET_ITEM
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport int32_t, uint32_t
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+from .glue cimport (
+    Index,
+    Threads,
+    copy_to_array,
+    ids_within,
+    offsets_data,
+    out_ids,
+    out_offsets,
+    raise_in_python,
+    threads_of,
+)
+from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, StringTable, prefetch, push, text_at
+
+
+cdef extern from "Python.h":
+    bint Py_UNICODE_ISALNUM(Py_UCS4) noexcept nogil
+
+
+cdef extern from "features/lexicon.hpp" namespace "loglin" nogil:
+    cdef struct NativeColumn "loglin::Column":
+        const NativeTable* values
+        const int32_t* ids
+
+    cdef cppclass Reference:
+        string before
+        NativeColumn column
+        Index offset
+
+    cdef enum Where "loglin::Template::Where":
+        pass
+
+    cdef cppclass Template:
+        vector[Reference] references
+        string after
+        Where where
+        bint pad
+
+    cdef cppclass Expansion:
+        Expansion(const vector[Template]&, const Index*, Index)
+        void run(NativeTable&, bint, Index*, int32_t*, Threads) except +raise_in_python
+
+    cdef cppclass NativeLexicon "loglin::Lexicon":
+        NativeLexicon(const Strings&, const Index*, Index) except +raise_in_python
+        void tag(NativeColumn, const Index*, Index, int32_t*) except +raise_in_python
+
+
+cdef extern from "features/text.hpp" namespace "loglin" nogil:
+    cdef cppclass TextCounter:
+        TextCounter(Index, int (*)(uint32_t) noexcept nogil) except +raise_in_python
+        void add(const char*, Index) except +raise_in_python
+        Index count(NativeTable&, bint, Threads) except +raise_in_python
+        void write(Index*, int32_t*, int32_t*) except +raise_in_python
+
+
+cpdef str shape(str word):
+    """Capitals become X, other letters x and digits d; runs of one class collapse."""
+    cdef Py_UCS4 letter, kind, last = 0
+    kinds = []
+    for letter in word:
+        kind = letter
+        if letter.isalpha():
+            kind = u"X" if letter.isupper() else u"x"
+        elif letter.isdigit():
+            kind = u"d"
+        if kind != last:
+            kinds.append(kind)
+        last = kind
+    return "".join(kinds)
+
+
+cdef class Column:
+    """A string for each token, as a number in a table of the distinct ones; -1 for none."""
+
+    cdef readonly StringTable values
+    cdef readonly object ids
+
+    def __cinit__(self, StringTable values not None, ids):
+        self.values, self.ids = values, ids
+
+    cdef NativeColumn native(self, Index n) except *:
+        return NativeColumn(&self.values.table, ids_within(self.ids, n, -1, len(self.values)))
+
+    def view(self, str function, Index size):
+        cdef const Strings* own = &self.values.table.strings()
+        cdef Strings results
+        cdef StringTable values = StringTable()
+        cdef Index i, first, end, at, left
+        cdef bint lower = function == "lower", suffix = function == "suffix"
+        cdef bint affix = suffix or function == "prefix"
+        for i in range(own.size()):
+            if not affix:
+                text = text_at(own[0], i)
+                push(results, text.lower() if lower else shape(text))
+                continue
+            first, end, left = own.offsets[i], own.offsets[i + 1], size
+            at = end if suffix else first
+            while left and at != (first if suffix else end):
+                at += -1 if suffix else 1
+                left -= at == end or own.bytes[at] & 0xC0 != 0x80
+            first, end = (at, end) if suffix else (first, at)
+            results.extend(own.bytes.const_data() + first, end - first)
+            results.close()
+        numbers = np.append(values.number(results, True), np.int32(-1))
+        return Column(values, numbers[self.ids])
+
+
+def read_columns(sequences, Index n_columns):
+    """Give (starts, the first n_columns columns)."""
+    cdef vector[Strings] texts
+    cdef vector[Index] starts
+    cdef Index n = 0, j
+    cdef StringTable values
+    texts.resize(n_columns)
+    starts.push_back(0)
+    for sequence in sequences:
+        if type(sequence) is list:
+            for j in range(len(<list>sequence)):
+                prefetch(PyList_GET_ITEM(sequence, j))
+        elif isinstance(sequence, (str, bytes, dict)) or not hasattr(sequence, "__iter__"):
+            raise TypeError(
+                f"sequence {starts.size() - 1} should be a list of tokens, found {sequence!r:.60}"
+            )
+        for token in sequence:
+            try:
+                if type(token) is tuple:
+                    for j in range(n_columns):
+                        push(texts[j], (<tuple>token)[j])
+                elif isinstance(token, str) and n_columns == 1:
+                    push(texts[0], token)
+                elif isinstance(token, (str, dict, set, bytes)):
+                    raise IndexError if isinstance(token, str) else TypeError
+                else:
+                    for j in range(n_columns):
+                        push(texts[j], token[j])
+            except (TypeError, IndexError) as error:
+                raise (TypeError if isinstance(error, TypeError) else ValueError)(
+                    f"sequence {starts.size() - 1}, item {n - starts.back()}: the templates need "
+                    + ("a word" if n_columns == 1 else f"a tuple of {n_columns} strings")
+                    + f", found {token!r:.60}"
+                ) from None
+            n += 1
+        starts.push_back(n)
+        PyErr_CheckSignals()
+    columns = []
+    for j in range(n_columns):
+        values = StringTable()
+        columns.append(Column(values, values.number(texts[j], True)))
+    return copy_to_array(starts.data(), starts.size(), "int64"), columns
+
+
+cdef class Lexicon:
+    cdef NativeLexicon* native
+
+    def __cinit__(self, phrases):
+        cdef Strings words
+        cdef vector[Index] starts
+        starts.push_back(0)
+        for phrase in phrases:
+            for word in phrase:
+                push(words, word)
+            starts.push_back(words.size())
+        self.native = new NativeLexicon(words, starts.data(), starts.size() - 1)
+
+    def __dealloc__(self):
+        del self.native
+
+    def tag(self, Column column not None, starts):
+        cdef Index n = len(column.ids), n_sequences = len(starts) - 1
+        tags = np.empty(n, np.int32)
+        self.native.tag(
+            column.native(n), offsets_data(starts, n_sequences, n, 0), n_sequences, out_ids(tags, n)
+        )
+        return Column(StringTable("SBIE"), tags)
+
+
+def expand(patterns, columns, starts, StringTable table not None, bint grow, int n_threads):
+    """Give (offsets, ids). `columns` maps the view of each of the patterns' references."""
+    cdef Index n = starts[-1], n_sequences = len(starts) - 1, k
+    cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
+    cdef vector[Template] templates
+    cdef Reference reference
+    templates.resize(len(patterns))
+    for k, pattern in enumerate(patterns):
+        for before, view, offset in pattern.references:
+            reference.before = before.encode()
+            reference.column = (<Column?>columns[view]).native(n)
+            reference.offset = offset
+            templates[k].references.push_back(reference)
+        templates[k].after = pattern.after.encode()
+        templates[k].where = <Where><int>("everywhere", "first", "last").index(pattern.where)
+        templates[k].pad = pattern.pad
+    offsets, ids = np.empty(n + 1, np.int64), np.empty(n * len(patterns), np.int32)
+    cdef Index* offsets_out = out_offsets(offsets, n + 1)
+    cdef int32_t* ids_out = out_ids(ids, len(ids))
+    cdef Expansion* expansion = new Expansion(templates, bounds, n_sequences)
+    try:
+        with nogil:
+            expansion.run(table.table, grow, offsets_out, ids_out, threads_of(n_threads))
+    finally:
+        del expansion
+    return offsets, ids[:offsets[n]]
+
+
+cdef int is_alphanumeric(uint32_t code_point) noexcept nogil:
+    return Py_UNICODE_ISALNUM(code_point)
+
+
+def count_terms(texts, Index order, StringTable table not None, bint grow, int n_threads):
+    """Give (offsets, columns, counts)."""
+    cdef TextCounter* counter = new TextCounter(order, is_alphanumeric)
+    cdef Py_ssize_t size
+    cdef const char* data
+    cdef Index n_entries
+    cdef Index* offsets_out
+    cdef int32_t* columns_out
+    cdef int32_t* counts_out
+    kept = []
+    try:
+        for text in texts:
+            if not isinstance(text, str):
+                raise TypeError(f"text {len(kept)} should be a string, found {text!r:.60}")
+            if PyUnicode_IS_ASCII(text):
+                data = PyUnicode_AsUTF8AndSize(text, &size)
+            else:
+                text = text.lower().encode("utf-8", "surrogatepass")
+                data, size = text, len(text)
+            kept.append(text)
+            counter.add(data, size)
+        with nogil:
+            n_entries = counter.count(table.table, grow, threads_of(n_threads))
+        offsets = np.empty(len(kept) + 1, np.int64)
+        columns, counts = np.empty(n_entries, np.int32), np.empty(n_entries, np.int32)
+        offsets_out = out_offsets(offsets, len(offsets))
+        columns_out, counts_out = out_ids(columns, n_entries), out_ids(counts, n_entries)
+        with nogil:
+            counter.write(offsets_out, columns_out, counts_out)
+    finally:
+        del counter
+    return offsets, columns, counts

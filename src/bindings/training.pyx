@@ -1,0 +1,197 @@
+"""Native objectives and solvers. Neither serves two threads at once: the Python side locks."""
+
+import numpy as np
+
+from libc.math cimport NAN
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+
+from . cimport records as c
+from .engine cimport corpus_of, engine, label_sets_of, normalization_of, pairs_of
+from .glue cimport (
+    Index,
+    Threads,
+    copy_to_array,
+    flags,
+    offsets_data,
+    out_reals,
+    raise_in_python,
+    reals,
+    threads_of,
+)
+
+
+cdef extern from "solvers/lasso.hpp" namespace "loglin" nogil:
+    void minimize_lasso(
+        const double*, double*, double*, Index, Index, double, Threads
+    ) except +raise_in_python
+
+
+METHODS = ("owlqn", "gis", "iis", "dual", "sgd", "perceptron", "margin")
+
+
+cdef c.Examples examples_of(task, Index n_own, Index n_choices) except *:
+    cdef c.Examples examples
+    examples.pairs = pairs_of(task.pairs)
+    examples.corpus = corpus_of(task.corpus, examples.pairs.n_attributes - n_own)
+    cdef Index n_rows = examples.corpus.n_rows, n_labels = examples.pairs.n_labels
+    examples.size = n_rows if task.starts is None else len(task.starts) - 1
+    examples.starts = offsets_data(task.starts, examples.size, n_rows, 1)
+    examples.weights = reals(task.weights, examples.size)
+    examples.offsets = reals(task.offsets, n_rows * n_labels)
+    examples.gold = label_sets_of(task.gold, n_rows, n_choices)
+    if n_labels < 1 or examples.size < 1 or examples.pairs.n_attributes < n_own:
+        raise ValueError("there is nothing to train")
+    return examples
+
+
+cdef class Likelihood:
+    cdef c.Likelihood* native
+    cdef object task  # owns the arrays that `native` reads
+    cdef readonly Index n_weights, n_penalized, work, n_parts
+    cdef readonly bint fully_observed
+
+    def __cinit__(self, task, double l1, double l2):
+        cdef c.ChainTask chain
+        cdef c.ChoiceTask choice
+        cdef Index n_labels = task.pairs.n_labels
+        self.task = task
+        if task.constraints is not None:
+            chain.examples = examples_of(task, n_labels + 2, n_labels)
+            chain.constraints = reals(task.constraints, (n_labels + 2) * n_labels)
+            chain.normalization = normalization_of(task.normalization)
+            with nogil:
+                self.native = engine().new_chain_likelihood(chain, c.Penalty(l1, l2))
+        else:
+            choice.intercept = task.intercept
+            choice.examples = examples_of(task, task.intercept, max(n_labels, 2))
+            choice.targets = reals(task.targets, choice.examples.corpus.n_rows * n_labels)
+            choice.any_of = flags(task.any_of, choice.examples.size)
+            if task.targets is None and task.gold.codes.min() < 0:
+                raise ValueError("every example needs a label")
+            with nogil:
+                self.native = engine().new_choice_likelihood(choice, c.Penalty(l1, l2))
+        self.n_weights, self.n_penalized = self.native.n_weights, self.native.n_penalized
+        self.work, self.n_parts = self.native.work(), self.native.n_parts()
+        self.fully_observed = self.native.fully_observed()
+
+    def __dealloc__(self):
+        del self.native
+
+    def evaluate(self, weights, gradient, int n_threads):
+        cdef const double* w = reals(weights, self.n_weights)
+        cdef double* out = out_reals(gradient, self.n_weights)
+        cdef double value
+        with nogil:
+            value = self.native.evaluate(w, out, threads_of(n_threads))
+        return value
+
+    def sum(self, weights, double expected, double observed, str values, int n_threads):
+        cdef int kind = ("signed", "absolute", "squared").index(values)
+        cdef c.Terms terms = c.Terms(expected, observed, <c.Values>kind)
+        cdef const double* w = reals(weights, self.n_weights)
+        result = np.empty(self.n_weights)
+        cdef double* out = out_reals(result, self.n_weights)
+        cdef double value
+        with nogil:
+            value = self.native.sum(w, terms, NULL, 1, out, threads_of(n_threads))
+        return value, result
+
+    def hessian_vector(self, weights, vector, int n_threads):
+        cdef const double* w = reals(weights, self.n_weights)
+        cdef const double* v = reals(vector, self.n_weights)
+        result = np.empty(self.n_weights)
+        cdef double* out = out_reals(result, self.n_weights)
+        with nogil:
+            self.native.hessian_vector(w, v, out, threads_of(n_threads))
+        return result
+
+    def hessian(self, weights, int n_threads):
+        cdef const double* w = reals(weights, self.n_weights)
+        result = np.empty((self.n_weights, self.n_weights))
+        cdef double* out = out_reals(result, result.size)
+        cdef bint done
+        with nogil:
+            done = self.native.hessian(w, out, threads_of(n_threads))
+        return result if done else None
+
+
+cdef class Callback:
+    """An objective for OWL-QN that is computed in Python."""
+
+    cdef c.CallbackObjective* native
+    cdef object function, failure
+
+    def __cinit__(self, function, Index n_weights, Index n_penalized, double l1, double l2):
+        self.function = function
+        self.native = new c.CallbackObjective(
+            n_weights, n_penalized, c.Penalty(l1, l2), call_back, <void*>self
+        )
+
+    def __dealloc__(self):
+        del self.native
+
+
+cdef double call_back(void* owner, const double* w, double* gradient) noexcept with gil:
+    cdef Callback self = <Callback>owner
+    cdef Index n = self.native.n_weights
+    try:
+        value, result = self.function(copy_to_array(w, n, "float64"))
+        if gradient != NULL and n:
+            memcpy(gradient, reals(result, n), n * sizeof(double))
+        return value
+    except BaseException as error:
+        self.failure = error
+        return NAN
+
+
+cdef class Solver:
+    cdef c.Solver* native
+    cdef object objective
+    cdef Index n_weights
+
+    def __cinit__(self, str method, objective, weights, scales, uint64_t seed, double seen):
+        cdef c.Objective* target
+        cdef int number = METHODS.index(method)
+        if method == "owlqn" and isinstance(objective, Callback):
+            target = (<Callback>objective).native
+        else:
+            target = (<Likelihood?>objective).native
+        self.objective, self.n_weights = objective, target.n_weights
+        cdef c.Start start = c.Start(
+            reals(weights, self.n_weights), reals(scales, self.n_weights), seed, seen
+        )
+        with nogil:
+            self.native = engine().new_solver(<c.Method>number, target, start)
+
+    def __dealloc__(self):
+        del self.native
+
+    def step(self, int n_threads):
+        cdef c.Progress progress
+        try:
+            with nogil:
+                progress = self.native.step(threads_of(n_threads))
+        except ValueError:
+            if isinstance(self.objective, Callback) and (<Callback>self.objective).failure:
+                raise (<Callback>self.objective).failure from None
+            raise
+        return progress.objective, progress.remaining, progress.stalled
+
+    def weights(self, int n_threads):
+        result = np.empty(self.n_weights)
+        cdef double* out = out_reals(result, self.n_weights)
+        with nogil:
+            self.native.weights(out, threads_of(n_threads))
+        return result
+
+
+def lasso(hessian, gradient, weights, Index n_penalized, double l1):
+    cdef Index n = len(weights)
+    slope, result = gradient.copy(), weights.copy()
+    cdef const double* matrix = reals(hessian, n * n)
+    cdef double* g = out_reals(slope, n)
+    cdef double* x = out_reals(result, n)
+    with nogil:
+        minimize_lasso(matrix, g, x, n, n_penalized, l1, threads_of(1))
+    return result

@@ -1,0 +1,45 @@
+#include "engine.hpp"
+
+#include "kernels/chain_batch.hpp"
+#include "kernels/rows.hpp"
+#include "problems/weight_table.hpp"
+#include "solvers/solvers.hpp"
+
+namespace loglin {
+namespace {
+
+Scorer* new_scorer(const Pairs& pairs, const double* weights) {
+  return new WeightTable(pairs, weights);
+}
+
+template <class Task>
+Likelihood* new_likelihood(const Task& task, Penalty penalty) {
+  return new ProblemObjective(make_problem(task), penalty);
+}
+
+Solver* new_solver(Method method, Objective* objective, Start start) {
+  if (method == Method::kOwlqn) return make_owlqn(*objective, start).release();
+  auto& own = static_cast<ProblemObjective&>(*objective);
+  switch (method) {
+    case Method::kDual:
+      return make_dual(own, start).release();
+    case Method::kSgd:
+      return make_sgd(own, start).release();
+    case Method::kPerceptron:
+      return make_perceptron(own, start).release();
+    case Method::kMargin:
+      return make_margin(own, start).release();
+    default:
+      return make_scaling(own, start, method == Method::kIis).release();
+  }
+}
+
+}  // namespace
+}  // namespace loglin
+
+extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_engine() {
+  using namespace loglin;
+  static constexpr Engine kEngine{normalize_rows, multiply_rows, run_chains, new_scorer,
+                                  new_likelihood<ChainTask>, new_likelihood<ChoiceTask>, new_solver};
+  return &kEngine;
+}

@@ -1,0 +1,26 @@
+// All that is compiled once for each CPU variant, as one table of functions.
+//
+// Each variant is a library of its own that exports only `loglin_engine`. Linked together, the
+// variants' inline functions would be merged by name, and baseline code would run AVX instructions.
+// The caller owns what a `new_` function gives, and keeps alive the arrays that it was made from.
+#pragma once
+
+#include "records.hpp"
+#include "solvers/objective.hpp"
+
+namespace loglin {
+
+struct Engine {
+  void (*normalize_rows)(const double* scores, Index n_rows, Index n, double* log_z,
+                         double* probabilities, Threads threads);
+  void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
+                        Threads threads);
+  void (*run_chains)(const Chains& chains, const ChainOutputs& outputs, Threads threads);
+  Scorer* (*new_scorer)(const Pairs& pairs, const double* weights);
+  Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty);
+  Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty);
+  // Only OWL-QN takes an objective that was not made here.
+  Solver* (*new_solver)(Method method, Objective* objective, Start start);
+};
+
+}  // namespace loglin

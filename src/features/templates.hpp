@@ -1,0 +1,183 @@
+// Expands templates over columns of tokens into rows of attribute numbers.
+//
+// An attribute is a string, but few are ever spelled out. Each template first numbers the distinct
+// combinations of values that it meets, which takes integer work alone, and only those are written
+// and looked up. Templates are independent of each other, so threads take them in turn.
+#pragma once
+
+#include <string>
+
+#include "support/string_table.hpp"
+#include "support/threads.hpp"
+
+namespace loglin {
+
+// A value for each token.
+struct Column {
+  const StringTable* values;
+  const std::int32_t* ids;  // -1 where the token has none
+};
+
+struct Reference {
+  std::string before;  // text that precedes the value in the attribute
+  Column column;
+  Index offset;
+};
+
+struct Template {
+  enum Where { kEverywhere, kFirst, kLast };
+  std::vector<Reference> references;
+  std::string after;
+  Where where = kEverywhere;
+  bool pad = false;  // past the ends, read _B-1, _B+1, ... as CRF++ does; otherwise give nothing
+};
+
+class Expansion {
+ public:
+  Expansion(const std::vector<Template>& templates, const Index* starts, Index n_sequences)
+      : templates_(templates), starts_(starts), n_sequences_(n_sequences), n_(starts[n_sequences]) {}
+
+  // Writes n + 1 offsets, and at most one attribute number for each token and template. Attributes
+  // that the table lacks are added if `grow`, and dropped otherwise.
+  void run(StringTable& table, bool grow, Index* offsets, std::int32_t* ids, Threads threads) const {
+    const Index n_templates = templates_.size();
+    Buffer<std::int32_t> all;  // template by template, a number for each token
+    all.reserve(n_templates * n_);
+    std::vector<Strings> names(n_templates);
+    const auto renumber = [&](Index k) {
+      std::vector<std::int32_t> known(names[k].size() + 1, -1);
+      grow ? table.add_all(names[k], known.data() + 1) : table.find_all(names[k], known.data() + 1);
+      for (Index t = k * n_; t < (k + 1) * n_; ++t) all[t] = known[all[t] + 1];
+      names[k] = Strings();
+    };
+    std::atomic<Index> next{0};
+    parallel(threads.for_work(20.0 * n_ * n_templates), [&](Worker& worker) {
+      for (Index k; (k = next++) < n_templates; worker.tick(50 * n_)) {
+        number(templates_[k], &all[k * n_], names[k]);
+        if (!grow) renumber(k);
+      }
+    });
+    serial(threads, [&](Worker& worker) {
+      for (Index k = 0; grow && k < n_templates; ++k, worker.tick(50 * n_)) renumber(k);
+    });
+    transpose(all.data(), offsets, ids, threads);
+  }
+
+ private:
+  // From template order to token order, without the -1s. Counting first frees the copying of any
+  // dependence between tokens.
+  void transpose(const std::int32_t* all, Index* offsets, std::int32_t* ids, Threads threads) const {
+    const Index n_templates = templates_.size();
+    std::vector<std::int32_t> counts(n_);
+    for (Index k = 0; k < n_templates; ++k)
+      for (Index t = 0; t < n_; ++t) counts[t] += all[k * n_ + t] >= 0;
+    offsets[0] = 0;
+    for (Index t = 0; t < n_; ++t) offsets[t + 1] = offsets[t] + counts[t];
+    parallel(threads.for_work(2.0 * n_ * n_templates), [&](Worker& worker) {
+      const auto [first, last] = worker.share(n_);
+      for (Index t = first; t < last; ++t) {
+        std::int32_t* to = ids + offsets[t];
+        for (Index k = 0; k < n_templates; ++k)
+          if (const std::int32_t id = all[k * n_ + t]; id >= 0) *to++ = id;
+      }
+    });
+  }
+
+  // Numbers distinct 64-bit keys: directly if they are small, and else by open addressing.
+  class KeyNumbers {
+   public:
+    KeyNumbers(double n_possible, Index most) : direct_(n_possible <= 4.0 * most) {
+      while (!direct_ && (Index{1} << bits_) < most + most / 2 + 1) ++bits_;
+      numbers_.assign(direct_ ? static_cast<Index>(n_possible) : Index{1} << bits_, -1);
+    }
+
+    // A number that has not been given before is the count of those that have.
+    std::int32_t operator()(std::uint64_t key) {
+      std::size_t at = home(key);
+      while (!direct_ && numbers_[at] >= 0 && keys_[numbers_[at]] != key)
+        at = (at + 1) & (numbers_.size() - 1);
+      if (numbers_[at] < 0) {
+        numbers_[at] = static_cast<std::int32_t>(keys_.size());
+        keys_.push_back(key);
+      }
+      return numbers_[at];
+    }
+
+    void prefetch(std::uint64_t key) const { __builtin_prefetch(&numbers_[home(key)]); }
+
+   private:
+    std::size_t home(std::uint64_t key) const {
+ return direct_ ? key : key * 0x9e3779b97f4a7c15 >> (64 - bits_); }
+
+    const bool direct_;
+    int bits_ = 1;
+    std::vector<std::int32_t> numbers_;
+    std::vector<std::uint64_t> keys_;
+  };
+
+  // Gives each token the number of its attribute among `names`, or -1.
+  void number(const Template& pattern, std::int32_t* out, Strings& names) const {
+    double n_possible = 1;
+    Index lowest = 0, highest = 0;
+    for (const Reference& each : pattern.references) {
+      n_possible *= static_cast<double>(each.column.values->size() + 1);
+      lowest = std::min(lowest, each.offset);
+      highest = std::max(highest, each.offset);
+    }
+    const bool keyed = n_possible < 1e19;
+    KeyNumbers numbers(keyed ? n_possible : 0, n_);
+    std::vector<std::int32_t> name_of;  // by key number
+    std::vector<std::uint64_t> keys;
+    std::fill_n(out, n_, -1);
+    for (Index s = 0; s < n_sequences_; ++s) {
+      const Index first = starts_[s], end = starts_[s + 1];
+      const Index from = pattern.where == Template::kLast ? std::max(first, end - 1) : first;
+      const Index to = pattern.where == Template::kFirst ? std::min(end, first + 1) : end;
+      // The tokens in [inner, outer) have all their references within the sequence.
+      const Index inner = std::min(to, std::max(from, first - lowest));
+      const Index outer = std::max(inner, std::min(to, end - highest));
+      for (Index t = from; (pattern.pad || !keyed) && t < to; ++t)
+        if (t < inner || t >= outer ? pattern.pad : !keyed) out[t] = spell(pattern, t, first, end, names);
+      if (!keyed || inner == outer) continue;
+      keys.assign(outer - inner, 0);
+      for (const Reference& each : pattern.references) {
+        const std::int32_t* ids = each.column.ids + (inner + each.offset);
+        const std::uint64_t base = each.column.values->size() + 1;
+        for (Index k = 0; k < outer - inner; ++k) keys[k] = keys[k] * base + (ids[k] + 1);
+      }
+      for (const std::uint64_t key : keys) numbers.prefetch(key);
+      for (Index t = inner; t < outer; ++t) {
+        const std::size_t k = numbers(keys[t - inner]);
+        if (k == name_of.size()) name_of.push_back(spell(pattern, t, first, end, names));
+        out[t] = name_of[k];
+      }
+    }
+  }
+
+  // Gives -1 if a token has no value.
+  static std::int32_t spell(const Template& pattern, Index t, Index first, Index end,
+                            Strings& names) {
+    for (const Reference& each : pattern.references) {
+      const Index at = t + each.offset;
+      names.extend(each.before);
+      if (at < first) {
+        names.extend("_B" + std::to_string(at - first));
+      } else if (at >= end) {
+        names.extend("_B+" + std::to_string(at - end + 1));
+      } else if (each.column.ids[at] >= 0) {
+        names.extend((*each.column.values)[each.column.ids[at]]);
+      } else {
+        names.abandon();
+        return -1;
+      }
+    }
+    names.push(pattern.after);
+    return static_cast<std::int32_t>(names.size() - 1);
+  }
+
+  const std::vector<Template>& templates_;
+  const Index* starts_;
+  const Index n_sequences_, n_;
+};
+
+}  // namespace loglin

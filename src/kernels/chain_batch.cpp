@@ -1,0 +1,137 @@
+#include "kernels/chain_batch.hpp"
+
+#include <optional>
+
+#include "kernels/chain_local.hpp"
+#include "kernels/chain_posterior.hpp"
+#include "kernels/viterbi.hpp"
+
+namespace loglin {
+namespace {
+
+bool wants_sums(const ChainOutputs& out) {
+  return !out.best || out.entropy || out.marginals || out.transition_counts || out.given_log_z ||
+         out.span_probabilities || out.samples || out.top_paths;
+}
+
+// One thread's workspace.
+class Runner {
+ public:
+  Runner(const Chains& in, const ChainOutputs& out, const Transitions& transitions, Worker& worker)
+      : in_(in),
+        out_(out),
+        m_(transitions),
+        lattice_(m_, worker),
+        posterior_(lattice_),
+        viterbi_(m_, worker),
+        local_(m_, worker) {}
+
+  void run(Index sequence, TransitionCounts* counts) {
+    const Index first = in_.starts[sequence], length = in_.starts[sequence + 1] - first;
+    if (length == 0) return run_empty(sequence);
+    double* scores = load_scores(first, length);
+    double& log_z = out_.log_z[sequence];
+    if (out_.best) log_z = viterbi_.best(scores, length, out_.best + first);
+    if (!wants_sums(out_)) return;
+    log_z = lattice_.forward(scores, length);
+    if (log_z == -kInfinity) return;
+    if (out_.entropy) out_.entropy[sequence] = posterior_.entropy();
+    if (out_.span_probabilities)
+      posterior_.spans(out_.best + first, out_.span_types, out_.span_continues,
+                       out_.span_probabilities + first);
+    if (out_.samples) {
+      Random random(out_.seed, sequence);
+      for (Index k = 0; k < out_.n_samples; ++k)
+        posterior_.sample(random, out_.samples + first * out_.n_samples + k * length);
+    }
+    if (out_.marginals || counts) {
+      const double* marginals = marginals_.reserve(length * m_.stride);
+      lattice_.backward(1, marginals_.data(), counts);
+      for (Index t = 0; out_.marginals && t < length; ++t)
+        std::copy_n(marginals + t * m_.stride, m_.n_labels,
+                    out_.marginals + (first + t) * m_.n_labels);
+    }
+    if (out_.top_paths) {
+      std::vector<std::int32_t>& paths = out_.top_paths[sequence];
+      viterbi_.top(scores, length, out_.k, paths);
+      for (std::size_t at = 0; at < paths.size(); at += length)
+        out_.top_scores[sequence].push_back(m_.path_score(scores, &paths[at], length) - log_z);
+    }
+    if (out_.given_log_z) out_.given_log_z[sequence] = given_log_z(scores, first, length);
+  }
+
+ private:
+  // The one path of no labels has score 0.
+  void run_empty(Index sequence) {
+    for (double* values : {out_.log_z, out_.entropy, out_.given_log_z})
+      if (values) values[sequence] = 0;
+    if (out_.top_paths) out_.top_scores[sequence].push_back(0);
+  }
+
+  double* load_scores(Index first, Index length) {
+    const Index n = m_.n_labels, stride = m_.stride;
+    double* scores = in_.scorer ? scores_.reserve(length * stride)
+                                : scores_.assign(length * stride, 0.0);
+    if (in_.scorer) in_.scorer->score(in_.corpus, first, length, scores);
+    for (Index t = 0; in_.scores && t < length; ++t)
+      add_scaled(1, in_.scores + (first + t) * n, n, scores + t * stride);
+    if (in_.normalization == Normalization::kLocal) local_.normalize(scores, length);
+    for (Index t = 0; in_.allowed.codes && t < length; ++t)
+      in_.allowed.restrict(first + t, n, scores + t * stride);
+    return scores;
+  }
+
+  double given_log_z(double* scores, Index first, Index length) {
+    const std::int32_t* codes = out_.given.codes + first;
+    if (*std::min_element(codes, codes + length) >= 0) return m_.path_score(scores, codes, length);
+    for (Index t = 0; t < length; ++t)
+      out_.given.restrict(first + t, m_.n_labels, scores + t * m_.stride);
+    return lattice_.forward(scores, length);
+  }
+
+  const Chains& in_;
+  const ChainOutputs& out_;
+  const Transitions& m_;
+  Lattice lattice_;
+  Posterior posterior_;
+  Viterbi viterbi_;
+  LocalChain local_;
+  Buffer<double> scores_, marginals_;  // length x stride
+};
+
+}  // namespace
+
+void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
+  Transitions transitions(in.n_labels);
+  transitions.set(in.transitions, in.n_labels);
+  if (wants_sums(out) || in.normalization == Normalization::kLocal) transitions.prepare_sums();
+  if (out.best || out.top_paths) transitions.prepare_search();
+
+  // The pieces depend on the data alone, so the summed counts do not depend on the thread count.
+  const Index n_positions = in.starts[in.n_sequences], size = transitions.block_size;
+  const double work = static_cast<double>(n_positions) * (size + 400 + 50 * out.n_samples);
+  Index n_pieces = std::min<Index>(Threads{256, nullptr}.for_work(work).count, in.n_sequences);
+  if (out.transition_counts) n_pieces = std::min(n_pieces, 1 + (Index{1} << 23) / size);
+  threads.count = static_cast<int>(std::clamp<Index>(n_pieces, 1, threads.count));
+  std::vector<std::optional<TransitionCounts>> counts(n_pieces);
+  std::atomic<Index> next{0};
+  parallel(threads, [&](Worker& worker) {
+    Runner runner(in, out, transitions, worker);
+    for (Index piece; (piece = next++) < n_pieces;) {
+      TransitionCounts* sums = out.transition_counts ? &counts[piece].emplace(transitions) : nullptr;
+      const Index end = Worker::cut(in.starts, in.n_sequences, piece + 1, n_pieces);
+      for (Index i = Worker::cut(in.starts, in.n_sequences, piece, n_pieces); i < end; ++i)
+        runner.run(i, sums);
+    }
+  });
+  if (!out.transition_counts) return;
+  std::fill_n(out.transition_counts, (in.n_labels + 2) * in.n_labels, 0.0);
+  for (auto& piece : counts) {
+    const double* block = piece->finish();
+    for (Index i = 0; i < in.n_labels + 2; ++i)
+      add_scaled(1, block + i * transitions.stride, in.n_labels,
+                 out.transition_counts + i * in.n_labels);
+  }
+}
+
+}  // namespace loglin

@@ -1,0 +1,116 @@
+// Small dense products. The right-hand matrix and the result have rows padded to whole vectors.
+#pragma once
+
+#include "support/simd.hpp"
+
+namespace loglin {
+
+struct SumProduct {
+  static constexpr double kZero = 0;
+  static LOGLIN_INLINE Vec plus(Vec a, Vec b) { return a + b; }
+  static LOGLIN_INLINE Vec times(Vec a, Vec b) { return a * b; }
+};
+
+struct MaxSum {
+  static constexpr double kZero = -kInfinity;
+  static LOGLIN_INLINE Vec plus(Vec a, Vec b) { return max(a, b); }
+  static LOGLIN_INLINE Vec times(Vec a, Vec b) { return a + b; }
+};
+
+// Accumulators that fit in the registers of every variant, beside the operands.
+constexpr int kAccumulators = 12;
+
+// Calls take(column, v) for each vector v of x[0..n) times the n x stride matrix.
+template <class Ring, class Take>
+LOGLIN_INLINE void vector_times_matrix(const double* x, Index n, const double* matrix, Index stride,
+                                       Take&& take) {
+  for_tiles<kAccumulators>(stride, [&](auto count, Index column) LOGLIN_LAMBDA {
+    // A narrow tile sums two interleaved halves of the rows, or it would wait on its own additions.
+    constexpr int kWidth = count, kWays = 2 * kWidth <= kAccumulators ? 2 : 1;
+    Vec sum[kWays][kWidth];
+    LOGLIN_UNROLL
+    for (int k = 0; k < kWays * kWidth; ++k) sum[k / kWidth][k % kWidth] = splat(Ring::kZero);
+    const double* row = matrix + column;
+    const auto add_row = [&](Vec* to, Index i) LOGLIN_LAMBDA {
+      const Vec factor = splat(x[i]);
+      LOGLIN_UNROLL
+      for (int k = 0; k < kWidth; ++k)
+        to[k] = Ring::plus(to[k], Ring::times(factor, load(row + k * kLanes)));
+      row += stride;
+    };
+    Index i = 0;
+    for (; i + kWays <= n; i += kWays) {
+      add_row(sum[0], i);
+      if constexpr (kWays == 2) add_row(sum[1], i + 1);
+    }
+    if (kWays == 2 && i < n) add_row(sum[0], i);
+    LOGLIN_UNROLL
+    for (int k = 0; k < kWidth; ++k)
+      take(column + k * kLanes, kWays == 2 ? Ring::plus(sum[0][k], sum[kWays - 1][k]) : sum[0][k]);
+  });
+}
+
+// A matrix with any steps, so that a transpose is only a view.
+struct Strided {
+  const double* data;
+  Index row_step, column_step;
+};
+
+template <int Rows, int Width>
+LOGLIN_INLINE void multiply_tile(Strided a, const double* b, Index depth, Index stride, double* c) {
+  Vec sum[Rows][Width] = {};
+  for (Index k = 0; k < depth; ++k, b += stride, a.data += a.column_step) {
+    Vec right[Width];
+    LOGLIN_UNROLL
+    for (int j = 0; j < Width; ++j) right[j] = load(b + j * kLanes);
+    LOGLIN_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const Vec left = splat(a.data[i * a.row_step]);
+      LOGLIN_UNROLL
+      for (int j = 0; j < Width; ++j) sum[i][j] += left * right[j];
+    }
+  }
+  LOGLIN_UNROLL
+  for (int k = 0; k < Rows * Width; ++k)
+    add_to(c + k / Width * stride + k % Width * kLanes, sum[k / Width][k % Width]);
+}
+
+// c (rows x stride) += a (rows x depth) times b (depth x stride).
+inline void multiply_add(Strided a, const double* b, Index rows, Index depth, Index stride,
+                         double* c) {
+  constexpr Index kDepth = 256;  // keeps a tile's strip of b in the first-level cache
+  for (Index k = 0; k < depth; k += kDepth) {
+    for_tiles<3>(stride, [&](auto width, Index column) {
+      for (Index i = 0; i < rows; i += 4) {
+        const Strided from{a.data + i * a.row_step + k * a.column_step, a.row_step, a.column_step};
+        with_constant<4>(rows - i, [&](auto height) LOGLIN_LAMBDA {
+          multiply_tile<height, decltype(width)::value>(from, b + k * stride + column,
+                                                        std::min(kDepth, depth - k), stride,
+                                                        c + i * stride + column);
+        });
+      }
+    });
+  }
+}
+
+// The next two take any length.
+inline double dot(const double* a, const double* b, Index n) {
+  Vec sum[4] = {};
+  Index i = 0;
+  for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
+    LOGLIN_UNROLL
+    for (int k = 0; k < 4; ++k) sum[k] += load(a + i + k * kLanes) * load(b + i + k * kLanes);
+  }
+  for (; i + kLanes <= n; i += kLanes) sum[0] += load(a + i) * load(b + i);
+  double total = sum_lanes((sum[0] + sum[1]) + (sum[2] + sum[3]));
+  for (; i < n; ++i) total += a[i] * b[i];
+  return total;
+}
+
+inline void add_scaled(double scale, const double* from, Index n, double* to) {
+  Index i = 0;
+  for (; i + kLanes <= n; i += kLanes) add_to(to + i, scale * load(from + i));
+  for (; i < n; ++i) to[i] += scale * from[i];
+}
+
+}  // namespace loglin

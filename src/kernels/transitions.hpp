@@ -1,0 +1,93 @@
+// The scores that join a chain's labels, in the forms that the recurrences read.
+#pragma once
+
+#include "kernels/softmax.hpp"
+
+namespace loglin {
+
+// A "transition block" has L + 2 rows: row i scores the label after i, row L the first label and
+// row L + 1 the last. Weights, scores and counts of transitions all have this shape.
+class Transitions {
+ public:
+  explicit Transitions(Index n_labels)
+      : n_labels(n_labels), stride(padded(n_labels)), block_size((n_labels + 2) * stride) {}
+
+  const Index n_labels, stride, block_size;
+
+  // Copies a block whose rows are `step` apart.
+  void set(const double* block, Index step) {
+    double* to = scores_.reserve(block_size);
+    const Index last = stride - kLanes;
+    for (Index i = 0; i < n_labels + 2; ++i, to += stride, block += step) {
+      for (Index j = 0; j < last; j += kLanes) store(to + j, load(block + j));
+      store(to + last, load_first(block + last, n_labels - last, -kInfinity));
+    }
+  }
+
+  // Needed after `set` by a Lattice.
+  void prepare_sums() {
+    factors_.reserve(block_size);
+    const Index firsts[] = {0, n_labels * stride, (n_labels + 1) * stride, block_size};
+    for (int k = 0; k < 3; ++k) {
+      const double top = largest(&scores_[firsts[k]], firsts[k + 1] - firsts[k]);
+      shifts_[k] = top == -kInfinity ? 0 : top;
+      sum_exp(&scores_[firsts[k]], firsts[k + 1] - firsts[k], shifts_[k], &factors_[firsts[k]]);
+    }
+    transpose(factors_, 0.0, factors_into_);
+    // Padding lanes then receive mass like any label, and never look like an underflow.
+    for (Index i = 0; i <= n_labels; ++i)
+      for (Index j = n_labels; j < stride; ++j) factors_[i * stride + j] = 1;
+  }
+
+  // Needed after `set` by a Viterbi.
+  void prepare_search() { transpose(scores_, -kInfinity, scores_into_); }
+
+  // Padding holds -inf.
+  const double* scores(Index from = 0) const { return &scores_[from * stride]; }
+  const double* start_scores() const { return scores(n_labels); }
+  const double* end_scores() const { return scores(n_labels + 1); }
+  const double* scores_into(Index to) const { return &scores_into_[to * stride]; }
+
+  // exp(score - shift), with one shift for the matrix and one for each boundary.
+  const double* factors(Index from = 0) const { return &factors_[from * stride]; }
+  const double* start_factors() const { return factors(n_labels); }
+  const double* end_factors() const { return factors(n_labels + 1); }
+  const double* factors_into(Index to = 0) const { return &factors_into_[to * stride]; }
+  double shift() const { return shifts_[0]; }
+  double boundary_shift() const { return shifts_[1] + shifts_[2]; }
+
+  // 0 for labels and -inf for padding: added to the last vector of a row of scores.
+  Vec padding() const { return first_lanes(n_labels - stride + kLanes) ? Vec{} : splat(-kInfinity); }
+
+  // The score of a whole path, given its (length x stride) label scores.
+  double path_score(const double* label_scores, const std::int32_t* path, Index length) const {
+    double total = end_scores()[path[length - 1]];
+    for (Index t = 0; t < length; ++t)
+      total += label_scores[t * stride + path[t]] + scores(t ? path[t - 1] : n_labels)[path[t]];
+    return total;
+  }
+
+  // Adds `weight` to each label and transition of a path.
+  void count_path(const std::int32_t* path, Index length, double weight, double* labels,
+                  double* block) const {
+    for (Index t = 0; t < length; ++t) {
+      labels[t * stride + path[t]] += weight;
+      block[(t ? path[t - 1] : n_labels) * stride + path[t]] += weight;
+    }
+    block[(n_labels + 1) * stride + path[length - 1]] += weight;
+  }
+
+ private:
+  void transpose(const Buffer<double>& from, double fill, Buffer<double>& into) const {
+    double* to = into.reserve(n_labels * stride);
+    for (Index j = 0; j < n_labels; ++j, to += stride) {
+      store(to + stride - kLanes, splat(fill));
+      for (Index i = 0; i < n_labels; ++i) to[i] = from[i * stride + j];
+    }
+  }
+
+  Buffer<double> scores_, scores_into_, factors_, factors_into_;
+  double shifts_[3] = {};
+};
+
+}  // namespace loglin

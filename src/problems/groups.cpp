@@ -1,0 +1,153 @@
+#include "problems/groups.hpp"
+
+namespace loglin {
+namespace {
+
+constexpr Index kLeastUses = 6;  // a rarer group costs more to sum than it saves
+constexpr Index kCandidates = 64;
+
+// A frequent attribute. Its followers are the attributes that stand in every row that it does.
+struct Leader {
+  const std::int32_t* candidates = nullptr;  // its first row
+  std::uint64_t followers = 0;               // a bit for each of those
+  std::int32_t last_group = -1;
+};
+
+struct Group {
+  std::uint64_t followers;  // those that no other leader of the row had taken
+  std::int32_t previous;    // the same leader's group before this one
+};
+
+struct Rows {
+  std::vector<Index> offsets{0};
+  std::vector<std::int32_t> ids;
+};
+
+template <class F>
+LOGLIN_INLINE void for_bits(std::uint64_t bits, F&& f) {
+  for (; bits; bits &= bits - 1) f(__builtin_ctzll(bits));
+}
+
+class Finder {
+ public:
+  Finder(const Corpus& corpus, Index n_attributes, Worker& worker)
+      : x_(corpus), n_(n_attributes), worker_(worker), ranks_(n_) {
+    for (Index k = 0; k < x_.offsets[x_.n_rows]; ++k) ++ranks_[x_.ids[k]];
+    std::int32_t n_leaders = 0;
+    for (std::int32_t& rank : ranks_) rank = rank >= kLeastUses ? ++n_leaders : 0;
+    leaders_.resize(n_leaders + 1);
+    left_.resize(n_leaders + 1);
+    find_followers();
+    cover_rows();
+  }
+
+  Rows rows, members;
+
+ private:
+  // Calls f(ids, size) for each row, while `left_` counts the row's frequent attributes.
+  template <class F>
+  void for_corpus_rows(F&& f) {
+    for (Index r = 0; r < x_.n_rows; ++r) {
+      const std::int32_t* ids = x_.ids + x_.offsets[r];
+      const Index size = x_.offsets[r + 1] - x_.offsets[r];
+      for (Index k = 0; k < size; ++k) ++left_[ranks_[ids[k]]];
+      left_[0] = 0;
+      f(ids, size);
+      for (Index k = 0; k < size; ++k) left_[ranks_[ids[k]]] = 0;
+      worker_.tick(50 * size);
+    }
+  }
+
+  // Those of a leader's followers that are left in this row.
+  std::uint64_t present(const Leader& leader) const {
+    std::uint64_t found = 0;
+    for_bits(leader.followers, [&](int k) {
+      found |= std::uint64_t{left_[ranks_[leader.candidates[k]]] > 0} << k;
+    });
+    return found;
+  }
+
+  void find_followers() {
+    for_corpus_rows([&](const std::int32_t* ids, Index size) {
+      std::uint64_t distinct = 0;  // found when first needed
+      for (Index k = 0; k < size; ++k) {
+        if (!ranks_[ids[k]]) continue;
+        Leader& leader = leaders_[ranks_[ids[k]]];
+        if (!leader.candidates) {
+          for (Index j = 0, end = distinct ? 0 : std::min(size, kCandidates); j < end; ++j)
+            distinct |= std::uint64_t{std::find(ids, ids + j, ids[j]) == ids + j} << j;
+          leader = {ids, distinct & ~(k < kCandidates ? std::uint64_t{1} << k : 0), -1};  // not itself
+        }
+        leader.followers = present(leader);
+      }
+    });
+  }
+
+  // In each row, the leaders with the most followers choose first.
+  void cover_rows() {
+    std::vector<std::pair<int, std::int32_t>> order;
+    rows.ids.reserve(x_.offsets[x_.n_rows]);
+    for_corpus_rows([&](const std::int32_t* ids, Index size) {
+      order.clear();
+      for (Index k = 0; k < size; ++k)
+        if (const std::uint64_t followers = leaders_[ranks_[ids[k]]].followers)
+          order.emplace_back(-__builtin_popcountll(followers), ids[k]);
+      std::sort(order.begin(), order.end());
+      for (const auto& [count, id] : order)
+        if (left_[ranks_[id]] > 0) take_group(id);
+      for (Index k = 0; k < size; ++k)
+        if (!ranks_[ids[k]] || left_[ranks_[ids[k]]]-- > 0) rows.ids.push_back(ids[k]);
+      rows.offsets.push_back(rows.ids.size());
+    });
+  }
+
+  void take_group(std::int32_t id) {
+    Leader& leader = leaders_[ranks_[id]];
+    const std::uint64_t followers = present(leader);
+    std::int32_t group = leader.last_group;
+    int n_tried = 0;
+    for (; group >= 0 && groups_[group].followers != followers; ++n_tried)
+      group = groups_[group].previous;
+    if (!followers || (group < 0 && n_tried >= 8)) return;
+    if (group < 0) {
+      groups_.push_back({followers, leader.last_group});
+      group = leader.last_group = static_cast<std::int32_t>(groups_.size() - 1);
+      members.ids.push_back(id);
+      for_bits(followers, [&](int k) { members.ids.push_back(leader.candidates[k]); });
+      members.offsets.push_back(members.ids.size());
+    }
+    --left_[ranks_[id]];
+    for_bits(followers, [&](int k) { --left_[ranks_[leader.candidates[k]]]; });
+    rows.ids.push_back(static_cast<std::int32_t>(n_ + group));
+  }
+
+  const Corpus& x_;
+  const Index n_;
+  Worker& worker_;
+  std::vector<std::int32_t> ranks_;  // by attribute: its leader's number, or 0 if it is rare
+  std::vector<Leader> leaders_;
+  std::vector<std::int32_t> left_;  // by leader: its occurrences in this row that are in no group
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+std::unique_ptr<Groups> Groups::find(const Corpus& corpus, const Layout& layout, Worker& worker) {
+  const Index size = corpus.offsets[corpus.n_rows];
+  if (corpus.values || layout.stride == 1 || size < 3 * corpus.n_rows || size >> 30) return nullptr;
+  const Finder found(corpus, layout.pairs.n_attributes, worker);
+  if (found.rows.ids.size() + 2 * found.members.ids.size() >= 0.85 * size) return nullptr;
+
+  auto groups = std::make_unique<Groups>(layout);
+  groups->n_groups_ = found.members.offsets.size() - 1;
+  Corpus rows = corpus;
+  rows.offsets = found.rows.offsets.data();
+  rows.ids = found.rows.ids.data();
+  groups->rows_ = std::make_unique<Design>(rows, layout);
+  const Corpus members{
+      groups->n_groups_, found.members.offsets.data(), found.members.ids.data(), {}, 0, {}, {}};
+  groups->members_ = std::make_unique<Design>(members, layout);
+  return groups;
+}
+
+}  // namespace loglin

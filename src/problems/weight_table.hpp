@@ -1,0 +1,139 @@
+// A fitted model's weights, arranged to score corpora that are seen only once.
+//
+// Weights that are exactly zero are left out, so a model trained with l1 is smaller and faster. An
+// attribute that keeps several labels gets a padded row, and the others a short list.
+#pragma once
+
+#include <stdexcept>
+
+#include "kernels/dense.hpp"
+#include "kernels/sparse.hpp"
+#include "records.hpp"
+
+namespace loglin {
+
+class WeightTable : public Scorer {
+ public:
+  WeightTable(const Pairs& pairs, const double* weights)
+      : n_labels_(pairs.n_labels), stride_(padded(n_labels_)), places_(pairs.n_attributes) {
+    Index n_rows = 0, n_listed = 0;
+    for (Index a = 0; a < pairs.n_attributes; ++a) {
+      const Index count = std::count_if(weights + pairs.first(a), weights + pairs.first(a + 1),
+                                        [](double weight) { return weight != 0; });
+      const bool row = count >= std::max(std::min<Index>(3, n_labels_), stride_ / 8);
+      places_[a] = {static_cast<std::int32_t>(row ? n_rows++ : n_listed),
+                    static_cast<std::int32_t>(row ? kRow : count)};
+      if (!row) n_listed += count;
+    }
+    if (n_listed > INT32_MAX) throw std::invalid_argument("more than 2**31 weights of rare attributes");
+    rows_.assign(n_rows * stride_, 0.0);
+    listed_.reserve(n_listed);
+    for (Index a = 0; a < pairs.n_attributes; ++a) {
+      for (Index k = pairs.first(a), at = places_[a].first; k < pairs.first(a + 1); ++k) {
+        if (weights[k] == 0) continue;
+        const Index label = pairs.offsets ? pairs.labels[k] : k - pairs.first(a);
+        if (places_[a].count == kRow) {
+          rows_[at * stride_ + label] = weights[k];
+        } else {
+          listed_[at++] = {weights[k], label};
+        }
+      }
+    }
+  }
+
+  // Sorts a stretch of the corpus into rows and lists without branching, and prefetches both.
+  void score(const Corpus& x, Index first, Index n, double* out) const override {
+    constexpr Index kStretch = 512;
+    std::int32_t ids[kStretch + 1];
+    double values[kStretch + 1];
+    struct Use {
+      Place place;
+      double value, *row;
+    } uses[kStretch + 1];
+    std::fill_n(out, n * stride_, 0.0);
+    const Index end = x.offsets[first + n];
+    for (Index r = 0, k = x.offsets[first]; k < end;) {
+      Index n_uses = 0;
+      for (const Index stop = std::min(end, k + kStretch); k < stop;) {
+        while (x.offsets[first + r + 1] <= k) ++r;
+        double* row = out + r * stride_;
+        Index n_ids = 0;
+        for (const Index row_stop = std::min(stop, x.offsets[first + r + 1]); k < row_stop; ++k) {
+          __builtin_prefetch(&places_[x.ids[std::min(k + 32, end - 1)]]);
+          const Place place = places_[x.ids[k]];
+          const double value = x.values ? x.values[k] : 1;
+          __builtin_prefetch(place.count == kRow ? static_cast<const void*>(&rows_[place.first * stride_])
+                                                 : listed_.data() + place.first);
+          ids[n_ids] = place.first;
+          values[n_ids] = value;
+          uses[n_uses] = {place, value, row};
+          n_ids += place.count == kRow;
+          n_uses += place.count > 0;
+        }
+        for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
+          gather<width>(
+              {ids, values, n_ids, n_ids}, rows_.data(), stride_, column,
+              [](const double* from, Index, bool) LOGLIN_LAMBDA { return load(from); },
+              [&](Index j, Vec sum) LOGLIN_LAMBDA { add_to(row + j, sum); });
+        });
+      }
+      for (Index u = 0; u < n_uses; ++u) add_list(uses[u].place, uses[u].value, uses[u].row);
+    }
+    if (x.n_dense) score_dense(x, first, n, out);
+  }
+
+  void score_all(const Corpus& x, double* out, Threads threads) const override {
+    constexpr Index kBlock = 64;
+    const double work = (x.offsets[x.n_rows] + x.n_rows * (x.n_dense + 1.0)) * (stride_ + 8);
+    parallel(threads.for_work(work), [&](Worker& worker) {
+      Buffer<double> block;
+      const auto [first, last] = worker.share(x.n_rows);
+      for (Index r = first; r < last; r += kBlock) {
+        const Index n = std::min(kBlock, last - r);
+        score(x, r, n, block.reserve(n * stride_));
+        for (Index i = 0; i < n; ++i)
+          std::copy_n(&block[i * stride_], n_labels_, out + (r + i) * n_labels_);
+        worker.tick((x.offsets[r + n] - x.offsets[r] + n * (x.n_dense + 1)) * stride_);
+      }
+    });
+  }
+
+ private:
+  static constexpr std::int32_t kRow = -1;
+  struct Place {
+    std::int32_t first, count;  // a stretch of `listed_`, or a row's number and kRow
+  };
+  struct Listed {
+    double weight;
+    Index label;
+  };
+
+  void add_list(Place place, double value, double* row) const {
+    for (Index k = place.first; k < place.first + place.count; ++k)
+      row[listed_[k].label] += value * listed_[k].weight;
+  }
+
+  // Columns whose rows follow each other are multiplied together.
+  void score_dense(const Corpus& x, Index first, Index n, double* out) const {
+    const double* block = x.dense + first * x.n_dense;
+    for (Index j = 0, end; j < x.n_dense; j = end) {
+      const Place place = places_[x.dense_ids[j]];
+      end = j + 1;
+      if (place.count != kRow) {
+        for (Index r = 0; r < n; ++r) add_list(place, block[r * x.n_dense + j], out + r * stride_);
+        continue;
+      }
+      while (end < x.n_dense && places_[x.dense_ids[end]].count == kRow &&
+             places_[x.dense_ids[end]].first == place.first + end - j)
+        ++end;
+      multiply_add({block + j, x.n_dense, 1}, &rows_[place.first * stride_], n, end - j, stride_, out);
+    }
+  }
+
+  const Index n_labels_, stride_;
+  std::vector<Place> places_;  // by attribute
+  Buffer<double> rows_;
+  Buffer<Listed> listed_;
+};
+
+}  // namespace loglin

@@ -1,0 +1,132 @@
+// The plain records that cross from the bindings to a CPU variant. They own nothing, and the
+// bindings have checked every size and index in them.
+#pragma once
+
+#include <vector>
+
+#include "support/threads.hpp"
+
+namespace loglin {
+
+// Rows of attribute values: compressed sparse rows beside a dense block.
+struct Corpus {
+  Index n_rows;
+  const Index* offsets;     // n_rows + 1
+  const std::int32_t* ids;  // attribute numbers
+  const double* values;     // null when all are 1
+  Index n_dense;
+  const std::int32_t* dense_ids;  // the attribute of each dense column, all different
+  const double* dense;            // n_rows x n_dense
+};
+
+// Which (attribute, label) pairs have a weight. Flat weight vectors list them in this order.
+struct Pairs {
+  Index n_attributes, n_labels;
+  const Index* offsets;        // n_attributes + 1; null when every pair has one
+  const std::int32_t* labels;  // rising within an attribute
+
+  Index first(Index attribute) const { return offsets ? offsets[attribute] : attribute * n_labels; }
+  Index count(Index attribute) const { return first(attribute + 1) - first(attribute); }
+  Index label(Index weight) const { return offsets ? labels[weight] : weight % n_labels; }
+  Index size() const { return first(n_attributes); }
+};
+
+// What is known of each row's label.
+struct LabelSets {
+  static constexpr std::int32_t kAny = -1;
+  const std::int32_t* codes;  // a label, kAny, or -2 - k for set k; null when nothing is known
+  const double* sets;         // one row of n_labels for each set: 0 for members, else -inf
+
+  // Rules out the other labels in a row of scores.
+  void restrict(Index row, Index n_labels, double* scores) const {
+    const Index code = codes[row];
+    if (code == kAny) return;
+    for (Index j = 0; j < n_labels; ++j)
+      if (code >= 0 ? j != code : sets[(-2 - code) * n_labels + j] != 0) scores[j] = -kInfinity;
+  }
+};
+
+// Weights arranged for prediction.
+class Scorer {
+ public:
+  virtual ~Scorer() = default;
+  // Writes the scores of n rows, each padded to whole vectors.
+  virtual void score(const Corpus& corpus, Index first, Index n, double* out) const = 0;
+  // Writes all of them, n_labels to a row.
+  virtual void score_all(const Corpus& corpus, double* out, Threads threads) const = 0;
+};
+
+enum class Normalization { kGlobal, kLocal, kNone };
+
+// A batch of chains. Label scores are the sum of `scores` and of the scorer's, either may be null.
+struct Chains {
+  Index n_sequences, n_labels;
+  const Index* starts;        // n_sequences + 1
+  const double* transitions;  // (n_labels + 2) x n_labels: see kernels/transitions.hpp
+  const double* scores;       // one row of n_labels for each position
+  const Scorer* scorer;
+  Corpus corpus;
+  Normalization normalization;
+  LabelSets allowed;
+};
+
+// What to compute for each chain; null means not wanted. `log_z` is always written, except that
+// with only `best` wanted it receives the best path's score. Impossible chains write nothing else.
+struct ChainOutputs {
+  double* log_z;
+  double* entropy;
+  double* marginals;          // shaped like the scores
+  double* transition_counts;  // shaped like the transitions, summed over the chains
+  std::int32_t* best;         // one label for each position
+  LabelSets given;
+  double* given_log_z;  // log of the summed weight of the paths that agree with `given`
+  const std::int32_t* span_types;  // for each label, or -1 for one outside all spans
+  const double* span_continues;    // n_labels x n_labels: 1 where a span goes on, else 0
+  double* span_probabilities;      // needs `best`; written at the first position of each of its spans
+  Index n_samples;
+  std::uint64_t seed;
+  std::int32_t* samples;  // chain after chain, n_samples x length
+  Index k;
+  std::vector<std::int32_t>* top_paths;  // for each chain, up to k x length
+  std::vector<double>* top_scores;       // for each chain, their log probabilities
+};
+
+// Training examples. Example i holds rows starts[i] to starts[i + 1], or row i if that is null.
+struct Examples {
+  Corpus corpus;
+  Pairs pairs;
+  Index size;
+  const Index* starts;
+  const double* weights;  // one for each example
+  const double* offsets;  // fixed scores, one row of n_labels for each row; may be null
+  LabelSets gold;
+};
+
+// The last n_labels + 2 attributes of the pairs stand for the transition block.
+struct ChainTask {
+  Examples examples;
+  const double* constraints;  // a transition block of fixed scores
+  Normalization normalization;
+};
+
+// A choice among a row's labels, or, with `starts` and one label, among an example's rows. One label
+// without `starts` is a choice between that label (code 0) and one that scores 0 (code 1).
+struct ChoiceTask {
+  Examples examples;
+  bool intercept;              // whether the last attribute of the pairs is an unpenalised constant
+  const double* targets;       // in place of `gold`: a distribution for each example
+  const std::uint8_t* any_of;  // examples whose target only marks acceptable choices; may be null
+};
+
+// Sums over the examples of features times (expected * probability + observed * truth).
+struct Terms {
+  enum Values { kSigned, kAbsolute, kSquared };
+  double expected, observed;
+  Values values;
+};
+
+struct Penalty {
+  double l1, l2;
+};
+
+}  // namespace loglin

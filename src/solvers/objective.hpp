@@ -1,0 +1,88 @@
+// What solvers and bindings know of each other. Weights here are flat, in the order of the Pairs.
+#pragma once
+
+#include "records.hpp"
+
+namespace loglin {
+
+// loss + l1 |w|_1 + l2 |w|^2, where the penalties cover the first n_penalized weights.
+class Objective {
+ public:
+  Objective(Index n_weights, Index n_penalized, Penalty penalty)
+      : n_weights(n_weights), n_penalized(n_penalized), penalty(penalty) {}
+  virtual ~Objective() = default;
+
+  // Gives the value, and writes the gradient of all but the l1 term unless `gradient` is null.
+  virtual double evaluate(const double* w, double* gradient, Threads threads) = 0;
+
+  const Index n_weights, n_penalized;
+  const Penalty penalty;
+};
+
+// An objective computed by the caller. `function` gives NaN to abandon the call.
+class CallbackObjective : public Objective {
+ public:
+  using Function = double (*)(void* self, const double* w, double* gradient);
+
+  CallbackObjective(Index n_weights, Index n_penalized, Penalty penalty, Function function,
+                    void* self)
+      : Objective(n_weights, n_penalized, penalty), function_(function), self_(self) {}
+
+  double evaluate(const double* w, double* gradient, Threads) override {
+    const double value = function_(self_, w, gradient);
+    if (value != value) throw Interrupted();
+    return value;
+  }
+
+ private:
+  Function function_;
+  void* self_;
+};
+
+// An objective whose loss is a sum over examples. It serves one call at a time.
+class Likelihood : public Objective {
+ public:
+  using Objective::Objective;
+
+  // Gives the value, and writes the sums of `terms`, without any penalty. With `levels`, a number
+  // for each example, it writes one vector of sums for each level.
+  virtual double sum(const double* w, Terms terms, const std::uint8_t* levels, int n_levels,
+                     double* out, Threads threads) = 0;
+
+  // Of all but the l1 term. `hessian` is false if there is no faster way than column by column.
+  virtual void hessian_vector(const double* w, const double* v, double* out, Threads threads) = 0;
+  virtual bool hessian(const double* w, double* out, Threads threads) = 0;
+
+  // For each example, a bound on the summed magnitudes of an outcome's features.
+  virtual std::vector<double> masses() const = 0;
+
+  virtual bool any_negative() const = 0;  // among the values of the attributes
+  virtual bool fully_observed() const = 0;
+  virtual Index work() const = 0;     // about the multiply-adds of one pass
+  virtual Index n_parts() const = 0;  // summed over the examples
+};
+
+struct Progress {
+  double objective;
+  double remaining;  // the solver's own estimate of the decrease still to come, or NaN
+  bool stalled;      // no further step is possible
+};
+
+// A native solver advances one iteration a call. History and stopping belong to its caller.
+class Solver {
+ public:
+  virtual ~Solver() = default;
+  virtual Progress step(Threads threads) = 0;
+  virtual void weights(double* out, Threads threads) = 0;
+};
+
+enum class Method { kOwlqn, kGis, kIis, kDual, kSgd, kPerceptron, kMargin };
+
+struct Start {
+  const double* weights;
+  const double* scales;  // for OWL-QN: the typical size of a step in each weight
+  std::uint64_t seed;
+  double examples_seen;  // for online solvers that go on from earlier batches
+};
+
+}  // namespace loglin

@@ -1,0 +1,62 @@
+// A Problem as an Objective: the penalties, the threads and the reduction.
+//
+// Each thread sums a fixed share of the examples into its own vector, and the vectors are added in
+// order, so one thread count always gives the same bits.
+#pragma once
+
+#include "problems/groups.hpp"
+#include "problems/problem.hpp"
+#include "solvers/objective.hpp"
+
+namespace loglin {
+
+class ProblemObjective : public Likelihood {
+ public:
+  ProblemObjective(std::unique_ptr<Problem> owned, Penalty penalty)
+      : Likelihood(owned->layout.pairs.size(), owned->n_penalized(), penalty),
+        problem(*owned),
+        owned_(std::move(owned)) {}
+
+  double evaluate(const double* w, double* gradient, Threads threads) override;
+  double sum(const double* w, Terms terms, const std::uint8_t* levels, int n_levels, double* out,
+             Threads threads) override;
+  void hessian_vector(const double* w, const double* v, double* out, Threads threads) override;
+  bool hessian(const double* w, double* out, Threads threads) override;
+  std::vector<double> masses() const override;
+  bool any_negative() const override;
+  bool fully_observed() const override { return problem.fully_observed; }
+  Index work() const override { return problem.work.back(); }
+  Index n_parts() const override;
+
+  // For online solvers, which keep packed weights: the plain weights, their value and their penalty.
+  const double* resolve(Weights w, Threads threads);
+  double value_of(const double* packed, Threads threads);
+  double penalty_of(const double* packed, const Worker& worker) const;
+
+  // Sums visit(cursor, first, last, worker) over the threads' shares of the examples.
+  template <class Visit>
+  double for_shares(Threads threads, Visit&& visit) const {
+    return parallel_sum(threads, [&](Worker& worker) {
+      const auto [first, last] = worker.share(problem.work.data(), problem.size());
+      return visit(*problem.open(worker), first, last, worker);
+    });
+  }
+
+  const Problem& problem;
+
+ private:
+  const double* pack(const double* w, Buffer<double>& packed, Threads threads) const;
+  const double* pack_grouped(const double* w, Threads threads);
+  Threads prepare_sums(Threads threads, double work, Index size);
+  void reduce(int n_sums, Index start, const double* w, double* out, Threads threads) const;
+  double sum_into(const double* w, Terms terms, const std::uint8_t* levels, int n_levels,
+                  bool penalized, double* out, Threads threads);
+
+  std::unique_ptr<Problem> owned_;
+  std::unique_ptr<Groups> groups_;
+  bool sought_groups_ = false;
+  Buffer<double> packed_, grouped_, direction_;
+  std::vector<Buffer<double>> sums_;  // one for each thread
+};
+
+}  // namespace loglin

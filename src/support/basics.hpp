@@ -1,0 +1,63 @@
+// The size type, and arrays aligned for vectors.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+#include <memory>
+#include <new>
+
+namespace loglin {
+
+using Index = std::int64_t;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// An array of plain values that starts on a cache line.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Index n, T value) { assign(n, value); }
+
+  // Room for n values. What it held is lost if it has to grow.
+  T* reserve(Index n) {
+    if (n > capacity_ || !data_) {
+      constexpr std::size_t kHugePage = 2 << 20;
+      if (n > (Index{1} << 56)) throw std::bad_alloc();
+      n = std::max(n, capacity_ + capacity_ / 2);
+      const std::size_t bytes = static_cast<std::size_t>(n) * sizeof(T) + 64;
+      void* memory = nullptr;
+      if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : 64, bytes)) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+      // Weights are visited at random, so with small pages most visits would miss the TLB.
+      if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+      data_.reset(static_cast<T*>(memory));
+      capacity_ = n;
+    }
+    return data();
+  }
+
+  T* assign(Index n, T value) {
+    std::fill_n(reserve(n), n, value);
+    return data();
+  }
+
+  T* data() { return data_.get(); }
+  const T* data() const { return data_.get(); }
+  T& operator[](Index i) { return data_.get()[i]; }
+  const T& operator[](Index i) const { return data_.get()[i]; }
+
+ private:
+  struct Free {
+    void operator()(T* memory) const { std::free(memory); }
+  };
+  std::unique_ptr<T, Free> data_;
+  Index capacity_ = 0;
+};
+
+}  // namespace loglin

@@ -1,0 +1,197 @@
+// Vectors of doubles, as wide as the CPU variant being compiled allows.
+//
+// GCC and Clang vector extensions give one source for every variant. Intrinsics appear only where
+// the compilers do not find the single instruction themselves.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#include "support/basics.hpp"
+
+#define LOGLIN_INLINE inline __attribute__((always_inline))
+#define LOGLIN_LAMBDA __attribute__((always_inline))
+#define LOGLIN_UNROLL _Pragma("GCC unroll 16")
+
+namespace loglin {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 8;
+#elif defined(__AVX2__)
+constexpr int kLanes = 4;
+#else
+constexpr int kLanes = 2;
+#endif
+
+using Vec = double __attribute__((vector_size(8 * kLanes)));
+using Mask = decltype(Vec{} < Vec{});
+using Bits = std::uint64_t __attribute__((vector_size(8 * kLanes)));
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+
+// The length of a row of n values once it is filled up to whole vectors.
+constexpr Index padded(Index n) { return (n + kLanes - 1) / kLanes * kLanes; }
+
+LOGLIN_INLINE Vec splat(double x) { return x - Vec{}; }
+
+LOGLIN_INLINE Vec load(const double* from) {
+  Vec v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+// Through a type that aliases doubles only, so that a store does not invalidate every pointer.
+LOGLIN_INLINE void store(double* to, Vec v) {
+  typedef double Unaligned __attribute__((vector_size(8 * kLanes), aligned(8)));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+LOGLIN_INLINE void add_to(double* to, Vec v) { store(to, load(to) + v); }
+
+// Which of the lanes hold the first n values.
+LOGLIN_INLINE Mask first_lanes(Index n) {
+  static constexpr double kLane[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+  return load(kLane) < splat(static_cast<double>(n));
+}
+
+// The first n values, 0 <= n <= kLanes; the other lanes hold `fill`. Nothing past them is read.
+LOGLIN_INLINE Vec load_first(const double* from, Index n, double fill) {
+#if defined(__AVX512F__)
+  return _mm512_mask_loadu_pd(splat(fill), static_cast<__mmask8>((1u << n) - 1), from);
+#elif defined(__AVX2__)
+  const Mask keep = first_lanes(n);
+  return keep ? _mm256_maskload_pd(from, (__m256i)keep) : splat(fill);
+#else
+  return Vec{n > 0 ? from[0] : fill, n > 1 ? from[1] : fill};
+#endif
+}
+
+LOGLIN_INLINE void store_first(double* to, Index n, Vec v) {
+  LOGLIN_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane)
+    if (lane < n) to[lane] = v[lane];
+}
+
+LOGLIN_INLINE Vec widen(Floats v) {
+#if defined(__AVX512F__)
+  return _mm512_cvtps_pd(v);
+#elif defined(__AVX2__)
+  return _mm256_cvtps_pd(v);
+#else
+  return __builtin_convertvector(v, Vec);
+#endif
+}
+
+LOGLIN_INLINE Floats narrow(Vec v) { return __builtin_convertvector(v, Floats); }
+
+// Both give b where either is NaN.
+LOGLIN_INLINE Vec max(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_max_pd(a, b);
+#elif defined(__AVX2__)
+  return _mm256_max_pd(a, b);
+#elif defined(__x86_64__)
+  return _mm_max_pd(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+LOGLIN_INLINE Vec min(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_min_pd(a, b);
+#elif defined(__AVX2__)
+  return _mm256_min_pd(a, b);
+#elif defined(__x86_64__)
+  return _mm_min_pd(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+LOGLIN_INLINE Vec abs(Vec v) { return (Vec)((Bits)v & ~(std::uint64_t{1} << 63)); }
+
+// Moves each value towards zero by `threshold`, and no further than zero.
+LOGLIN_INLINE Vec shrink(Vec v, Vec threshold) { return v - max(min(v, threshold), -threshold); }
+
+// Combines all lanes with `op`; every lane of the result holds the answer.
+template <class Op>
+LOGLIN_INLINE Vec across_lanes(Vec v, Op op) {
+#if defined(__AVX512F__)
+  v = op(v, _mm512_shuffle_f64x2(v, v, 0x4E));
+  v = op(v, _mm512_permutex_pd(v, 0x4E));
+  return op(v, _mm512_permute_pd(v, 0x55));
+#elif defined(__AVX2__)
+  v = op(v, _mm256_permute2f128_pd(v, v, 1));
+  return op(v, _mm256_permute_pd(v, 5));
+#else
+  return op(v, Vec{v[1], v[0]});
+#endif
+}
+
+LOGLIN_INLINE double sum_lanes(Vec v) {
+  return across_lanes(v, [](Vec a, Vec b) { return a + b; })[0];
+}
+
+LOGLIN_INLINE double max_lanes(Vec v) {
+  return across_lanes(v, [](Vec a, Vec b) { return max(a, b); })[0];
+}
+
+LOGLIN_INLINE bool any(Mask m) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi64_mask((__m512i)m, (__m512i)m) != 0;
+#elif defined(__AVX2__)
+  return _mm256_movemask_pd((__m256d)m) != 0;
+#else
+  return (m[0] | m[1]) != 0;
+#endif
+}
+
+// Keeps the lanes whose bit is set, and zeroes the others.
+LOGLIN_INLINE Vec keep_lanes(Vec v, std::uint8_t bits) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_mov_pd(bits, v);
+#else
+  struct Table {
+    alignas(64) std::uint64_t lanes[1 << kLanes][kLanes];
+    constexpr Table() : lanes{} {
+      for (int i = 0; i < 1 << kLanes; ++i)
+        for (int lane = 0; lane < kLanes; ++lane) lanes[i][lane] = i >> lane & 1 ? ~0ull : 0;
+    }
+  };
+  static constexpr Table kTable;
+  Bits keep;
+  std::memcpy(&keep, kTable.lanes[bits], sizeof keep);
+  return (Vec)((Bits)v & keep);
+#endif
+}
+
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
+// Calls f(Constant<n>), for 1 <= n <= Most, so that f can keep n vectors in registers.
+template <int Most, class F>
+LOGLIN_INLINE void with_constant(Index n, F&& f) {
+  if constexpr (Most > 1) {
+    if (n < Most) return with_constant<Most - 1>(n, f);
+  }
+  f(Constant<Most>{});
+}
+
+// Cuts a padded row into tiles of nearly equal size and at most Most vectors, and calls
+// f(Constant<vectors>, first column) for each.
+template <int Most, class F>
+LOGLIN_INLINE void for_tiles(Index stride, F&& f) {
+  for (Index column = 0; column < stride;) {
+    const Index left = (stride - column) / kLanes;
+    const Index n = left <= Most ? left : left < 2 * Most ? (left + 1) / 2 : Most;
+    with_constant<Most>(n, [&](auto count) LOGLIN_LAMBDA { f(count, column); });
+    column += n * kLanes;
+  }
+}
+
+}  // namespace loglin

@@ -1,0 +1,88 @@
+// exp and log on vectors, within a few units in the last place.
+#pragma once
+
+#include <cmath>
+
+#include "support/simd.hpp"
+
+namespace loglin {
+
+// exp(x) in place, for x <= 709. Results below the smallest normal number, exp(-inf) included, are
+// exactly 0. Each step waits for the one before, so N vectors side by side take little longer than one.
+//
+// x = k ln 2 + r with |r| <= ln 2 / 2, and exp(r) = 1 + r + r^2 P(r), where P is the Chebyshev
+// interpolant of degree 8. The relative error is below 2e-15.
+template <int N>
+LOGLIN_INLINE void exp_each(Vec (&x)[N]) {
+  constexpr double kRound = 0x1.8p52 + 1023;  // adding it leaves k + 1023 in the low bits
+  constexpr double kTerms[] = {2.761379555451986e-07, 2.7625102005388108e-06, 2.4801536409064087e-05, 0.0001984120875699232, 0.0013888888905871347, 0.008333333353717156, 0.041666666666651364, 0.16666666666648303, 0.5, 1, 1};
+  Vec r[N], sum[N];
+  LOGLIN_UNROLL
+  for (int i = 0; i < N; ++i) {
+    const Vec rounded = x[i] * 1.4426950408889634 + kRound, k = rounded - kRound;
+    r[i] = (x[i] - k * 0x1.62e42fee00000p-1) - k * 0x1.a39ef35793c76p-33;
+    sum[i] = splat(kTerms[0]);
+  }
+  LOGLIN_UNROLL
+  for (int term = 1; term < 11; ++term) {
+    LOGLIN_UNROLL
+    for (int i = 0; i < N; ++i) sum[i] = sum[i] * r[i] + kTerms[term];
+  }
+  LOGLIN_UNROLL
+  for (int i = 0; i < N; ++i) {
+    const Vec scale = (Vec)((Bits)(x[i] * 1.4426950408889634 + kRound) << 52);
+    x[i] = (Vec)((Bits)(sum[i] * scale) & ~(Bits)(x[i] < -708.0));
+  }
+}
+
+LOGLIN_INLINE Vec exp(Vec x) {
+  Vec one[] = {x};
+  exp_each(one);
+  return one[0];
+}
+
+// Calls take(k, exp(get(k))) for k = 0, kLanes, ... below n, which is a whole number of vectors.
+template <class Get, class Take>
+LOGLIN_INLINE void for_exps(Index n, Get&& get, Take&& take) {
+  Index k = 0;
+  for (; k + 4 * kLanes <= n; k += 4 * kLanes) {
+    Vec x[] = {get(k), get(k + kLanes), get(k + 2 * kLanes), get(k + 3 * kLanes)};
+    exp_each(x);
+    LOGLIN_UNROLL
+    for (int i = 0; i < 4; ++i) take(k + i * kLanes, x[i]);
+  }
+  for (; k < n; k += kLanes) take(k, exp(get(k)));
+}
+
+// log(x) for positive normal x.
+//
+// x = 2^k m with m in [sqrt 1/2, sqrt 2), and log m = 2 atanh(z) for z = (m - 1) / (m + 1).
+LOGLIN_INLINE Vec log(Vec x) {
+  constexpr std::uint64_t kOne = 0x3ff0000000000000, kRootHalf = 0x3fe6a09e667f3bcd;
+  const Bits exponent = ((Bits)x + (kOne - kRootHalf)) >> 52;
+  const Vec m = (Vec)((Bits)x - (exponent << 52) + kOne);
+  const Vec k = (Vec)(exponent | 0x4330000000000000) - (0x1p52 + 1023);
+  const Vec z = (m - 1.0) / (m + 1.0), s = z * z;
+  Vec series = splat(2. / 21);
+  LOGLIN_UNROLL
+  for (int n = 19; n >= 1; n -= 2) series = series * s + 2. / n;
+  return k * 0.6931471805599453 + z * series;
+}
+
+// Sums the logarithms of factors between 1e-150 and 1e150, taking few logarithms.
+class LogProduct {
+ public:
+  void times(double factor) {
+    product_ *= factor;
+    if (product_ < 1e-150 || product_ > 1e150) {
+      sum_ += std::log(product_);
+      product_ = 1;
+    }
+  }
+  double value() const { return sum_ + std::log(product_); }
+
+ private:
+  double product_ = 1, sum_ = 0;
+};
+
+}  // namespace loglin
