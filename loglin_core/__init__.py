@@ -1,0 +1,57 @@
+"""Fast log-linear models: CRFs, MaxEnt and their counted twins, on compiled kernels."""
+
+from typing import Any
+
+from loglin_core import _native, formats, kernels, metrics, solvers
+from loglin_core.features.templates import Templates
+from loglin_core.features.text import TextFeatures
+from loglin_core.models.base import load
+from loglin_core.models.chains.crf import CRF, MEMM
+from loglin_core.models.chains.feature_hmm import FeatureHMM
+from loglin_core.models.chains.hmm import HMM
+from loglin_core.models.chains.margins import StructuredPerceptron, StructuredSVM
+from loglin_core.models.choices.margins import LinearSVM, Perceptron
+from loglin_core.models.choices.maxent import LogisticRegression, MaxEnt
+from loglin_core.models.choices.naive_bayes import NaiveBayes
+from loglin_core.models.choices.ranker import Ranker
+from loglin_core.structures.chain import Chain
+from loglin_core.support import checks
+from loglin_core.support.errors import ConvergenceWarning, NotFittedError
+
+__version__ = "0.1.0"
+__all__ = [
+    "CRF",
+    "HMM",
+    "MEMM",
+    "Chain",
+    "ConvergenceWarning",
+    "FeatureHMM",
+    "LinearSVM",
+    "LogisticRegression",
+    "MaxEnt",
+    "NaiveBayes",
+    "NotFittedError",
+    "Perceptron",
+    "Ranker",
+    "StructuredPerceptron",
+    "StructuredSVM",
+    "Templates",
+    "TextFeatures",
+    "formats",
+    "info",
+    "kernels",
+    "load",
+    "metrics",
+    "solvers",
+]
+
+
+def info() -> dict[str, Any]:
+    """Say how the package runs here.
+
+    Returns
+    -------
+    dict
+        ``isa``, the CPU variant in use, and ``threads``, the number that ``n_threads=None`` means.
+    """
+    return {"isa": _native.ISA, "threads": checks.threads(None)}

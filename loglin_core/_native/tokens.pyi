@@ -1,0 +1,31 @@
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from loglin_core._native.strings import StringTable
+from loglin_core.support.arrays import Ids, Offsets
+
+def shape(word: str) -> str: ...
+
+class Column:
+    values: StringTable
+    ids: Ids
+    def __init__(self, values: StringTable, ids: Ids) -> None: ...
+    def view(self, function: str, size: int) -> Column: ...
+
+def read_columns(sequences: Iterable[Any], n_columns: int) -> tuple[Offsets, list[Column]]: ...
+
+class Lexicon:
+    def __init__(self, phrases: Iterable[Iterable[str]]) -> None: ...
+    def tag(self, column: Column, starts: Offsets) -> Column: ...
+
+def expand(
+    patterns: Sequence[object],
+    columns: Mapping[Any, Column],
+    starts: Offsets,
+    table: StringTable,
+    grow: bool,
+    n_threads: int,
+) -> tuple[Offsets, Ids]: ...
+def count_terms(
+    texts: Iterable[str], order: int, table: StringTable, grow: bool, n_threads: int
+) -> tuple[Offsets, Ids, Ids]: ...

@@ -1,0 +1,101 @@
+"""Chooses how a file is read, and declares the flags that say so."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from loglin_core.cli import row_inputs, sequence_inputs
+from loglin_core.cli.inputs import Format, Settings
+from loglin_core.formats.lines import Source, numbered_lines
+from loglin_core.models.chains.tagger import Tagger
+from loglin_core.models.choices.classifier import Classifier
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_FLAGS: dict[str, dict[str, Any]] = {
+    "label": {"help": "The label's column: a name, or a number from 0."},
+    "text": {"help": "A column of text to classify by, in place of the other columns."},
+    "columns": {"help": "The CoNLL-U fields of a token, with commas between.  [default: form]"},
+    "hidden": {"help": "A label that stands for an unknown one, such as ?."},
+    "unlabelled": {"is_flag": True, "help": "The file has no labels, or they are to be ignored."},
+    "repair": {"is_flag": True, "help": "Rewrite spans as legal IOB2 or IOBES."},
+    "header": {"help": "Whether the table's columns have names, if that does not show."},
+    "decimal": {"type": click.Choice(".,"), "help": "The decimal mark, if that does not show."},
+}
+
+
+def formats_of(model: type) -> dict[str, type[Format]]:
+    """Give the formats that a kind of model reads; the first is its default."""
+    if issubclass(model, Tagger):
+        return {
+            "conll": sequence_inputs.Conll,
+            "conllu": sequence_inputs.Conllu,
+            "crfsuite": sequence_inputs.Crfsuite,
+            "text": sequence_inputs.Sentences,
+        }
+    if issubclass(model, Classifier):
+        return {"csv": row_inputs.Csv, "libsvm": row_inputs.Libsvm, "text": row_inputs.Texts}
+    return {"libsvm": row_inputs.Queries}
+
+
+def flags(formats: list[type[Format]] | None = None) -> Callable[[_F], _F]:
+    """Add the flags that say how to read a file, for some formats or for all."""
+
+    def decorate(command: _F) -> _F:
+        for name, details in reversed(_FLAGS.items()):
+            if formats is None or any(name in each.options for each in formats):
+                declared = "--header/--no-header" if name == "header" else f"--{name}"
+                command = click.option(declared, default=None, **details)(command)
+        command = click.option("--encoding", default="utf-8-sig", show_default=True)(command)
+        return click.option("--format", help="conll, conllu, crfsuite, csv, libsvm or text.")(
+            command
+        )
+
+    return decorate
+
+
+def take_flags(options: dict[str, Any]) -> Settings:
+    """Remove the reading flags from a command's options, and give those that were set."""
+    taken = {name: options.pop(name, None) for name in (*_FLAGS, "format", "encoding")}
+    return {name: value for name, value in taken.items() if value is not None}
+
+
+def source_of(path: str) -> Source:
+    """Give a path, or standard input for -."""
+    return sys.stdin.buffer if path == "-" else path
+
+
+def format_for(model: type, path: str, given: Settings, trained: Settings | None = None) -> Format:
+    """Choose by the flag, else by the file's name, else as in training, else by its first lines."""
+    formats, given, trained = formats_of(model), dict(given), trained or {}
+    encoding = given.pop("encoding")
+    suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1][1:]
+    named = {"tsv": "csv", "svm": "libsvm", "svmlight": "libsvm"}.get(suffix, suffix)
+    name = given.get("format") or (named if named in formats and named != "text" else None)
+    name = (name or trained.get("format") or _guess(path, encoding, list(formats), given)).lower()
+    if name not in formats:
+        raise ValueError(f"{model.__name__} reads {', '.join(formats)} files, not {name!r}")
+    if extra := set(given) - {"format", *formats[name].options}:
+        raise ValueError(f"--{min(extra)} does not apply to {name} files")
+    # What concerns the labels of the training file alone does not carry over.
+    kept = {k: v for k, v in trained.items() if k not in ("unlabelled", "repair")}
+    if name != trained.get("format"):
+        kept = {k: v for k, v in kept.items() if k == "words"}
+    return formats[name](encoding, kept | given | {"format": name})
+
+
+def _guess(path: str, encoding: str, names: list[str], given: Settings) -> str:
+    if not os.path.isfile(path):  # a pipe can be read only once
+        return names[0]
+    lines = (text for _, text in numbered_lines(path, encoding))
+    first = next((text for text in lines if text.strip() and text[0] != "#"), "")
+    if "libsvm" in names and "label" not in given and re.match(r"\s*\S+\s+(qid|\d+):", first):
+        return "libsvm"
+    if "conllu" in names and first.count("\t") == 9 and re.match(r"1(-\d+)?\t", first):
+        return "conllu"
+    if "crfsuite" in names and re.search(r"\t[^\t ]+\]?[=:][^\t]+\t[^\t ]+[=:][^\t]", first):
+        return "crfsuite"
+    return names[0]

@@ -1,0 +1,65 @@
+"""What the command needs of a file format."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from loglin_core.formats.lines import Source, source_name
+
+Predict = Callable[[Any], Any]
+Settings = dict[str, Any]
+_T = TypeVar("_T")
+_PLACE = re.compile(r"(?:sequence|case) (\d+)(?:, item (\d+))?: |item (\d+): ")
+
+
+class Examples(NamedTuple):
+    """A file's examples, with the line of each item of each."""
+
+    X: Any
+    y: Any
+    lines: list[list[int]]
+
+
+@dataclass
+class Format:
+    """Reads one format. `settings` go into the model file, so later files are read alike.
+
+    Reading the training file completes them with what it shows, such as its number of columns.
+    """
+
+    options: ClassVar[tuple[str, ...]] = ()  # the flags that apply
+    encoding: str = "utf-8-sig"
+    settings: Settings = field(default_factory=dict)
+
+    def read(self, source: Source) -> Examples:
+        """Read a labelled file."""
+        raise NotImplementedError
+
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
+        """Yield the output for a file that may or may not have labels, batch by batch."""
+        raise NotImplementedError
+
+
+def batches(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
+    """Group items as they come."""
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+@contextlib.contextmanager
+def located(source: Source, lines: list[list[int]]) -> Iterator[None]:
+    """Reword a model's complaint about an item as one about a line of the file."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        message = str(error).replace("read_conll(repair=True)", "--repair")
+        if (place := _PLACE.match(message)) and int(place[1] or place[3]) < len(lines):
+            line = lines[int(place[1] or place[3])][int(place[2] or 0)]
+            raise ValueError(
+                f"{source_name(source)}, line {line}: {message[place.end() :]}"
+            ) from error
+        raise ValueError(f"{source_name(source)}: {message}") from error

@@ -1,0 +1,139 @@
+"""Files of rows, for the classifiers and the ranker. Output is a prediction a line."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
+from loglin_core.formats import libsvm
+from loglin_core.formats.lines import Source, numbered_lines, problem, source_name
+from loglin_core.formats.tables import Key, Table
+from loglin_core.metrics.report import printable
+
+_BATCH = 5000  # rows classified at a time
+
+
+def _output(predicted: Iterable[Any]) -> str:
+    return "".join(f"{printable(label)}\n" for label in predicted)
+
+
+class Libsvm(Format):
+    """LIBSVM rows. Columns that training never saw are ignored."""
+
+    def read(self, source: Source) -> Examples:  # noqa: D102
+        rows = list(libsvm.rows(source, self.encoding))
+        y = libsvm.labels_of(source, rows)
+        self.settings.setdefault("base", libsvm.first_index(rows))
+        X = self._matrix(source, rows)
+        self.settings.setdefault("width", X.shape[1])
+        return Examples(X, y, [[row.number] for row in rows])
+
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+        for rows in batches(libsvm.rows(source, self.encoding), _BATCH):
+            X = self._matrix(source, rows)
+            with located(source, [[row.number] for row in rows]):
+                yield _output(predict(X))
+
+    def _matrix(self, source: Source, rows: list[libsvm.Row]) -> Any:
+        return libsvm.matrix_of(
+            source, rows, self.settings.get("base", 1), self.settings.get("width")
+        )
+
+
+class Queries(Libsvm):
+    """LIBSVM rows with `qid`: neighbours that share one are a case, whose highest labels are chosen."""
+
+    def read(self, source: Source) -> Examples:  # noqa: D102
+        cases = list(self._cases(source))
+        rows = [row for case in cases for row in case]
+        libsvm.labels_of(source, rows)
+        self.settings.setdefault("base", libsvm.first_index(rows))
+        X = self._matrices(source, cases)
+        self.settings.setdefault("width", X[0].shape[1])
+        labels = [np.array([row.label for row in case]) for case in cases]
+        chosen = [set(np.flatnonzero(each == each.max()).tolist()) for each in labels]
+        return Examples(X, chosen, [[row.number for row in case] for case in cases])
+
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+        for cases in batches(self._cases(source), _BATCH // 10):
+            yield _output(predict(self._matrices(source, cases)))
+
+    def _cases(self, source: Source) -> Iterator[list[libsvm.Row]]:
+        seen = set()
+        for query, rows in groupby(libsvm.rows(source, self.encoding), lambda row: row.query):
+            case = list(rows)
+            if query is None or query in seen:
+                cause = "each line needs a qid, and the lines of one qid must stand together"
+                raise problem(source, case[0].number, cause)
+            seen.add(query)
+            yield case
+
+    def _matrices(self, source: Source, cases: list[list[libsvm.Row]]) -> list[Any]:
+        matrix = self._matrix(source, [row for case in cases for row in case])
+        ends = np.cumsum([len(case) for case in cases])
+        return [matrix[end - len(case) : end] for case, end in zip(cases, ends, strict=True)]
+
+
+class Csv(Format):
+    """A table. It is read whole, since a column's kind and decimal mark show only in all of it."""
+
+    options = ("label", "text", "header", "decimal")
+
+    def read(self, source: Source) -> Examples:  # noqa: D102
+        settings = self.settings
+        if "label" not in settings:
+            raise ValueError("say which column holds the label: --label NAME, or its number from 0")
+        keys = [_key(settings[name]) for name in ("label", "text") if name in settings]
+        table = Table(source, self.encoding, keys, settings.get("header"), settings.get("decimal"))
+        settings.setdefault("names", table.names)
+        settings.setdefault("header", table.has_header)
+        settings.setdefault("label_name", table.names[table.index(keys[0])])
+        if "text" in settings:
+            settings.setdefault("text_name", table.names[table.index(keys[1])])
+        elif "kinds" not in settings:
+            settings["kinds"] = table.kinds(without=keys[0])
+        return Examples(self._items(table), table.labels(keys[0]), [[n] for n, _ in table.rows])
+
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+        settings = self.settings
+        if "text" in settings:
+            settings.setdefault("text_name", _key(settings["text"]))
+        named = settings.get("header", True)
+        needed = (
+            [settings["text_name"]] if "text_name" in settings else list(settings.get("kinds", ()))
+        )
+        table = Table(
+            source, self.encoding, needed if named else [], named, settings.get("decimal")
+        )
+        if not named and "names" in settings:
+            # Without a header, only the number of columns tells whether the label is there.
+            others = [name for name in settings["names"] if name != settings["label_name"]]
+            if len(table.names) not in (len(others), len(others) + 1):
+                cause = f"found {len(table.names)} columns, but training had {len(others) + 1}"
+                raise problem(source, table.rows[0][0], cause)
+            table.names = others if len(table.names) == len(others) else settings["names"]
+        X = self._items(table)
+        with located(source, [[number] for number, _ in table.rows]):
+            yield _output(predict(X))
+
+    def _items(self, table: Table) -> list[Any]:
+        if "text_name" in self.settings:
+            return table.column(self.settings["text_name"])
+        return table.items(self.settings.get("kinds") or table.kinds(without=None))
+
+
+class Texts(Format):
+    """A text a line, without labels."""
+
+    def read(self, source: Source) -> Examples:  # noqa: D102
+        raise ValueError(f"{source_name(source)}: plain text has no labels; use a CSV or TSV file")
+
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+        for lines in batches(numbered_lines(source, self.encoding), _BATCH // 10):
+            yield _output(predict([text for _, text in lines]))
+
+
+def _key(text: str) -> Key:
+    return int(text) if text.removeprefix("-").isdecimal() else text

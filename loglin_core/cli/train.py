@@ -1,0 +1,154 @@
+"""`loglin train MODEL`: a command for each model, with its parameters as flags."""
+
+import os
+import re
+import sys
+from typing import Any
+
+import click
+
+import loglin_core as ll
+from loglin_core.cli import files
+from loglin_core.cli.inputs import Format, located
+from loglin_core.features.templates import PRESETS
+from loglin_core.formats.lines import numbered_lines, source_name
+from loglin_core.models.base import Model
+from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.trained import Trained
+
+MODELS: dict[str, type[Model[Any]]] = {
+    name.lower(): each
+    for name in ll.__all__
+    if isinstance(each := getattr(ll, name), type) and issubclass(each, Model)
+}
+_HELP = {
+    "templates": "words, chunking, or a file of templates, ours or CRF++'s.  [default: words]",
+    "constraints": "iob2 or iobes.",
+    "class_weight": "balanced, or weights such as spam=2,ham=1.",
+}
+_NO_FLAG = ("features", "warm_start", "verbose")
+
+
+class _Models(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(MODELS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = re.sub("[-_]", "", cmd_name.lower())
+        if name not in MODELS:
+            raise click.UsageError(
+                f"there is no model {cmd_name!r}; use {', '.join(sorted(MODELS))}"
+            )
+        return _command(name, MODELS[name])
+
+
+@click.group(cls=_Models, subcommand_metavar="MODEL FILE -o OUTPUT [FLAGS]")
+def train() -> None:
+    """Train a model, and save it."""
+
+
+def _command(name: str, kind: type[Model[Any]]) -> click.Command:
+    @click.command(name, help=(kind.__doc__ or "").splitlines()[0])
+    @click.argument("file")
+    @click.option("-o", "--output", required=True, help="Where to save the model.")
+    @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+    @files.flags(list(files.formats_of(kind).values()))
+    def command(file: str, output: str, quiet: bool, **options: Any) -> None:
+        _check_output(output, file)
+        reader = files.format_for(kind, file, files.take_flags(options))
+        _train(kind, file, reader, quiet, options).save(output)
+
+    extra = []
+    if issubclass(kind, Trained):
+        extra.append(click.Option(["--validation"], help="A file to score after each iteration."))
+    if "features" in kind._defaults():
+        extra.append(click.Option(["--ngrams"], type=int, help="For --text.  [default: 1]"))
+        extra.append(click.Option(["--tfidf/--no-tfidf"], default=None, help="For --text."))
+    command.params += extra + [
+        _flag(k, v) for k, v in kind._defaults().items() if k not in _NO_FLAG
+    ]
+    return command
+
+
+def _flag(name: str, default: Any) -> click.Option:
+    dashed = name.replace("_", "-")
+    if isinstance(default, bool):
+        return click.Option([f"--{dashed}/--no-{dashed}"], default=default, show_default=True)
+    kind = type(default) if default is not None else str if name in _HELP else int
+    names = dict.fromkeys([f"--{dashed}", f"--{dashed.lower()}", name])
+    return click.Option(
+        list(names), type=kind, default=default, show_default=True, help=_HELP.get(name)
+    )
+
+
+def _check_output(output: str, file: str) -> None:
+    """Refuse now what would fail, or destroy the data, only after training."""
+    folder = os.path.dirname(output) or "."
+    if not os.path.isdir(folder) or os.path.isdir(output) or not os.access(folder, os.W_OK):
+        raise OSError(f"cannot save to {output}: it must be a file in a folder that can be written")
+    if os.path.exists(output) and os.path.exists(file) and os.path.samefile(output, file):
+        raise ValueError(f"saving to {output} would overwrite the training file")
+
+
+def _train(
+    kind: type[Model[Any]], file: str, reader: Format, quiet: bool, options: dict[str, Any]
+) -> Model[Any]:
+    source, validation = files.source_of(file), options.pop("validation", None)
+    text = {name: options.pop(name, None) for name in ("ngrams", "tfidf")}
+    text = {name: value for name, value in text.items() if value is not None}
+    if text and "text" not in reader.settings:
+        raise ValueError(f"--{min(text)} needs --text, the column of text")
+    if "text" in reader.settings:
+        options["features"] = ll.TextFeatures(**{"tfidf": kind is not ll.NaiveBayes} | text)
+    if issubclass(kind, JointTagger):
+        reader.settings["words"] = True
+    if reader.settings["format"] == "crfsuite":
+        if options.get("templates") or issubclass(kind, JointTagger):
+            raise ValueError("a CRFsuite file holds attributes, not the words that are needed here")
+    elif "templates" in options:
+        options["templates"] = _templates(options["templates"] or "words", reader)
+    X, y, lines = reader.read(source)
+    if options.get("class_weight"):
+        options["class_weight"] = _class_weights(options["class_weight"], y)
+    held_out = {}
+    if validation is not None:
+        held_out["validation"] = reader.read(files.source_of(validation))[:2]
+    model: Any = kind(**options).set_params(verbose=not quiet and sys.stderr.isatty())
+    with located(source, lines):
+        model.fit(X, y, **held_out)
+    model._input = reader.settings
+    if not quiet:
+        click.echo(
+            f"trained on {len(lines):,} examples of {source_name(source)}: objective "
+            f"{model.objective_:.2f} after {model.n_iter_} iterations ({model.solver_})",
+            err=True,
+        )
+    return model  # type: ignore[no-any-return]
+
+
+def _templates(text: str, reader: Format) -> Any:
+    """Read a preset's name, or a file: CRF++'s, or ours with a line such as `columns: word pos`."""
+    if text.lower() in PRESETS:
+        return text.lower()
+    if not os.path.exists(text):
+        raise ValueError(f"--templates must be {', '.join(PRESETS)} or a file; {text!r} is neither")
+    lines = [line.strip() for _, line in numbered_lines(text, reader.encoding)]
+    lines = [line for line in lines if line and not line.startswith("#")]
+    if any("%x[" in line.lower() for line in lines):
+        return ll.Templates.from_crfpp(text, reader.encoding)
+    columns = ["word"]
+    if lines and lines[0].lower().startswith("columns:"):
+        columns = lines.pop(0)[len("columns:") :].replace(",", " ").split()
+    with located(text, []):
+        return ll.Templates(lines, columns)
+
+
+def _class_weights(text: str, y: Any) -> Any:
+    if "=" not in text:
+        return text
+    labels = {str(label): label for label in y}
+    pairs = (each.strip().rpartition("=") for each in text.split(","))
+    return {
+        labels.get(name, labels.get(name.lstrip("+"), name)): float(weight)
+        for name, _, weight in pairs
+    }

@@ -1,0 +1,1 @@
+"""Dicts, strings, arrays, text and templates, turned into one sparse corpus."""

@@ -1,0 +1,105 @@
+"""The one form in which features reach the kernels."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Rows of attribute values: compressed sparse rows, beside a dense block.
+
+    An attribute may repeat within a row, and its values then add up.
+    """
+
+    offsets: Offsets
+    ids: Ids
+    values: Floats | None = None  # None when all are 1
+    dense_ids: Ids = field(default_factory=lambda: np.empty(0, np.int32))  # all different
+    dense: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    starts: Offsets | None = None  # the rows at which sequences begin
+
+    @classmethod
+    def of_dense(cls, dense: Floats) -> "Corpus":
+        """Make a corpus whose attributes are the columns of a matrix."""
+        columns = np.arange(dense.shape[1], dtype=np.int32)
+        return cls(np.zeros(len(dense) + 1, np.int64), columns[:0], None, columns, dense)
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return len(self.offsets) - 1
+
+    @property
+    def bounds(self) -> Offsets:
+        """The rows at which sequences begin; without sequences, each row stands alone."""
+        return np.arange(self.n_rows + 1) if self.starts is None else self.starts
+
+    def entry_rows(self) -> Offsets:
+        """Give the row of each sparse entry."""
+        return np.repeat(np.arange(self.n_rows), np.diff(self.offsets))
+
+    def entry_values(self) -> Floats:
+        """Give the value of each sparse entry."""
+        return np.ones(len(self.ids)) if self.values is None else self.values
+
+    def with_entries(self, rows: Offsets, ids: Ids, values: Floats) -> "Corpus":
+        """Add sparse entries, given in any order."""
+        rows = np.concatenate([self.entry_rows(), rows])
+        order = np.argsort(rows, kind="stable")
+        values = np.concatenate([self.entry_values(), values])[order]
+        return replace(
+            self,
+            offsets=starts_of(np.bincount(rows, minlength=self.n_rows)),
+            ids=np.concatenate([self.ids, ids])[order],
+            values=None if (values == 1).all() else values,
+        )
+
+    def with_dense(self, ids: Ids, block: Floats) -> "Corpus":
+        """Add dense columns, leaving out those whose id is -1."""
+        if (ids < 0).any():
+            ids, block = ids[ids >= 0], block[:, ids >= 0]
+        if len(self.dense_ids):
+            ids, block = np.concatenate([self.dense_ids, ids]), np.hstack([self.dense, block])
+        if len(set(ids.tolist())) < len(ids):
+            raise ValueError("two dense columns have the same name")
+        return replace(self, dense_ids=ids, dense=np.ascontiguousarray(block))
+
+    def keeping(self, kept: Flags) -> "Corpus":
+        """Keep some attributes, and number them from 0 again."""
+        numbers = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+        entries = kept[self.ids]
+        sparse = Corpus(
+            starts_of(entries)[self.offsets],
+            numbers[self.ids[entries]],
+            None if self.values is None else self.values[entries],
+            starts=self.starts,
+        )
+        return sparse.with_dense(numbers[self.dense_ids], self.dense)
+
+    def row(self, index: int) -> dict[int, float]:
+        """Give one row as {attribute: value}, without zeros."""
+        entries = slice(*self.offsets[index : index + 2])
+        pairs = list(zip(self.ids[entries], self.entry_values()[entries], strict=True))
+        if len(self.dense_ids):
+            pairs += zip(self.dense_ids, self.dense[index], strict=True)
+        totals: dict[int, float] = {}
+        for attribute, value in pairs:
+            totals[int(attribute)] = totals.get(int(attribute), 0.0) + float(value)
+        return {attribute: value for attribute, value in totals.items() if value}
+
+    def to_scipy(self, n_attributes: int) -> Any:
+        """Give a new compressed sparse row matrix, with repeats added up."""
+        from scipy.sparse import csr_array
+
+        whole = self
+        if len(self.dense_ids):
+            rows, columns = np.nonzero(self.dense)
+            whole = self.with_entries(rows, self.dense_ids[columns], self.dense[rows, columns])
+        arrays = (whole.entry_values(), whole.ids, whole.offsets)
+        matrix = csr_array(arrays, shape=(self.n_rows, n_attributes), copy=True)
+        matrix.sum_duplicates()
+        return matrix

@@ -1,0 +1,52 @@
+"""Chooses the encoder for training data by looking at its first items."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from loglin_core.features.encoder import Encoder, as_collection
+from loglin_core.features.frames import FrameEncoder
+from loglin_core.features.items import ItemEncoder
+from loglin_core.features.matrices import MatrixEncoder
+from loglin_core.support.arrays import is_frame, is_sparse
+
+
+def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
+    """Give an empty encoder, and X with whatever was read of it put back."""
+    if not nested and is_frame(X):
+        return FrameEncoder(), X
+    if not nested:
+        numeric, X = _holds_numbers(X)
+        return MatrixEncoder() if numeric else ItemEncoder(), X
+    sequences, seen, numeric = iter(as_collection(X, "sequences")), [], None
+    for sequence in sequences:
+        numeric, sequence = _holds_numbers(sequence)
+        seen.append(sequence)
+        if numeric is not None:
+            break
+    return MatrixEncoder() if numeric else ItemEncoder(), chain(seen, sequences)
+
+
+def _holds_numbers(rows: Any) -> tuple[bool | None, Any]:
+    """Tell whether rows are a matrix; None if they are all empty."""
+    if is_sparse(rows) or is_frame(rows):
+        return True, rows
+    if hasattr(rows, "__array__"):
+        rows = np.asarray(rows)
+        if rows.dtype.kind not in "OUS":
+            return (None if rows.shape == (0,) else True), rows
+    if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
+        return False, rows
+    rest, seen, numeric = iter(rows), [], None
+    for row in rest:
+        seen.append(list(row) if isinstance(row, Iterator) else row)
+        if not isinstance(seen[-1], list | tuple | np.ndarray):
+            numeric = isinstance(row, Number)
+        elif len(seen[-1]):
+            numeric = isinstance(seen[-1][0], Number | np.bool_)
+        if numeric is not None:
+            break
+    return numeric, rows if isinstance(rows, np.ndarray) else chain(seen, rest)

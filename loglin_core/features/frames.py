@@ -1,0 +1,77 @@
+"""pandas DataFrames: a numeric column is an attribute, and any other gives `column:value`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core._native.strings import StringTable
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.encoder import Reading, check_values
+from loglin_core.features.items import ItemEncoder
+from loglin_core.features.matrices import MatrixEncoder
+from loglin_core.support.arrays import is_frame, is_sparse
+from loglin_core.support.stored import Record, expect, field
+
+
+class FrameEncoder(ItemEncoder, kind="frame-encoder"):
+    """Reads frames by their column names; also dicts, and matrices if every column is numeric."""
+
+    def __init__(self, table: StringTable | None = None, numeric: Any = None) -> None:
+        super().__init__(table)
+        self.numeric: dict[str, bool] | None = numeric  # for each column
+
+    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+        if is_frame(X):
+            return self._read_frame(X, how)
+        if self.numeric and all(self.numeric.values()) and (is_sparse(X) or np.ndim(X) == 2):
+            return MatrixEncoder(len(self.numeric)).read(X, how)
+        return super().read(X, how)
+
+    def pruned(self, kept: Any, corpus: Corpus) -> None:  # noqa: D102
+        return None  # matrices rely on the numbering of the columns
+
+    def _read_frame(self, frame: Any, how: Reading) -> Corpus:
+        columns = {str(name): column for name, column in frame.items()}
+        if len(columns) < frame.shape[1]:
+            raise ValueError("the DataFrame has two columns of the same name")
+        numeric = {name: _is_numeric(column) for name, column in columns.items()}
+        if self.numeric is None:
+            self.numeric = numeric
+        for name, wanted in self.numeric.items():
+            if name not in columns:
+                raise ValueError(f"the DataFrame lacks the column {name!r}, which the model reads")
+            if numeric[name] != wanted and columns[name].notna().any():
+                raise ValueError(
+                    f"column {name!r} held {'numbers' if wanted else 'categories'} in training, "
+                    f"but now has the type {columns[name].dtype}"
+                )
+        names = [name for name, is_numeric in self.numeric.items() if is_numeric]
+        block = np.empty((len(frame), len(names)))
+        for j, name in enumerate(names):
+            block[:, j] = columns[name].to_numpy(np.float64, na_value=np.nan)
+        corpus = Corpus.of_dense(block[:, :0])
+        corpus = corpus.with_dense(self.table.numbers(names, how.grow), block)
+        rows, ids = [], []
+        for name in (name for name, is_numeric in self.numeric.items() if not is_numeric):
+            codes, values = columns[name].factorize()  # a missing cell has code -1
+            numbers = self.table.numbers([f"{name}:{value}" for value in values], how.grow)
+            found = np.append(numbers, np.int32(-1))[codes]
+            rows.append(np.flatnonzero(found >= 0))
+            ids.append(found[found >= 0])
+        if rows:
+            joined = np.concatenate(ids)
+            corpus = corpus.with_entries(np.concatenate(rows), joined, np.ones(len(joined)))
+        return check_values(corpus, self.name)
+
+    def _to_record(self) -> Record:
+        return {"table": self.table, "numeric": self.numeric}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        numeric = field(record, "numeric", dict)
+        expect(all(isinstance(name, str) for name in numeric), "columns")
+        return cls(field(record, "table", StringTable), numeric)
+
+
+def _is_numeric(column: Any) -> bool:
+    return bool(column.infer_objects().dtype.kind in "biuf")

@@ -1,0 +1,131 @@
+"""Labels as numbers. A row's label may be known, hidden, or one of a set."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loglin_core._native import symbols
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
+
+ANY = -1
+
+
+@dataclass(frozen=True)
+class LabelSets:
+    """What is known of each row's label."""
+
+    codes: Ids  # a label, ANY, or -2 - k for set k
+    sets: Floats  # (number of sets, number of labels): 0 for members, and -inf for the rest
+
+    @classmethod
+    def of_codes(cls, codes: Any, n_labels: int) -> "LabelSets":
+        """Describe rows whose labels are known or hidden."""
+        return cls(np.ascontiguousarray(codes, np.int32), np.empty((0, n_labels)))
+
+    def members(self) -> Flags:
+        """Give a (rows, labels) table of the labels that each row may have."""
+        n_labels = self.sets.shape[1]
+        by_code = np.vstack([np.eye(n_labels, dtype=bool), self.sets[::-1] == 0, [[1] * n_labels]])
+        return by_code.astype(bool)[self.codes]
+
+    def rows_by_label(self, counted: Flags) -> list[Ids]:
+        """Give, for each label, the counted rows that name it alone or in a set."""
+        n_labels = self.sets.shape[1]
+        rows = np.flatnonzero(counted & (self.codes >= 0))
+        labels = self.codes[rows]
+        in_sets = np.flatnonzero(counted & (self.codes < ANY))
+        which, members = np.nonzero((self.sets == 0)[-2 - self.codes[in_sets]])
+        rows, labels = np.append(rows, in_sets[which]), np.append(labels, members)
+        order = np.argsort(labels.astype(np.min_scalar_type(n_labels)), kind="stable")
+        ends = np.cumsum(np.bincount(labels, minlength=n_labels))
+        return np.split(rows[order].astype(np.int32), ends[:-1])
+
+
+class Labelling:
+    """Sequences of labels, read once, before it is known how labels will be numbered."""
+
+    def __init__(self, sequences: Iterable[Any], name: str = "y", nested: bool = True) -> None:
+        if isinstance(sequences, str | bytes | dict) or not isinstance(sequences, Iterable):
+            raise TypeError(f"{name} should be a list of label sequences, found {sequences!r:.60}")
+        numbers: dict[Any, int] = {}
+        self.name, self.nested = name, nested
+        self.ids, self.starts = symbols.encode(sequences, numbers, "label")
+        self.distinct = [plain(label) for label in numbers]
+        for k, label in enumerate(self.distinct):
+            if label != label or label == frozenset():
+                raise ValueError(
+                    f"{self._where(k)}: {'NaN' if label != label else 'an empty set'} is not a "
+                    f"label; in {name}, None stands for any label"
+                )
+
+    def labels(self, earlier: Iterable[Any] = ()) -> list[Any]:
+        """Give every label that is named here or in `earlier`, sorted."""
+        named = set(earlier)
+        for label in self.distinct:
+            named.update(map(plain, label) if isinstance(label, frozenset) else [label])
+        return sorted_labels(named - {None})
+
+    def check_lengths(self, starts: Offsets) -> None:
+        """Require a label for each item of each sequence."""
+        if len(starts) != len(self.starts):
+            raise ValueError(
+                f"X has {len(starts) - 1} sequences, but {self.name} has {len(self.starts) - 1}"
+            )
+        ours, theirs = np.diff(self.starts), np.diff(starts)
+        for i in np.flatnonzero(ours != theirs)[:1]:
+            raise ValueError(
+                f"sequence {i} has {theirs[i]} items in X, but {ours[i]} labels in {self.name}"
+            )
+
+    def against(self, labels: list[Any], strict: bool = True) -> LabelSets:
+        """Number by `labels`. Any other label is refused, or if not `strict` matches nothing."""
+        numbers = {label: k for k, label in enumerate(labels)}
+        codes, sets = np.empty(len(self.distinct), np.int32), []
+        for k, label in enumerate(self.distinct):
+            members = label if isinstance(label, frozenset) else [label]
+            known = [numbers[member] for member in members if member in numbers]
+            if label is None:
+                codes[k] = ANY
+            elif strict and len(known) < len(members):
+                unknown = next(member for member in members if member not in numbers)
+                raise ValueError(
+                    f"{self._where(k)}: the label {unknown!r} in {self.name} is not one of the "
+                    f"model's, which are {labels!r:.300}"
+                )
+            elif len(known) == 1:
+                codes[k] = known[0]
+            else:
+                codes[k] = -2 - len(sets)
+                sets.append(np.full(len(labels), -np.inf))
+                sets[-1][known] = 0
+        return LabelSets(codes[self.ids], np.array(sets).reshape(len(sets), len(labels)))
+
+    def _where(self, k: int) -> str:
+        return position(int(np.argmax(self.ids == k)), self.starts if self.nested else None)
+
+
+def plain(value: Any) -> Any:
+    """Turn a numpy scalar into Python's own."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def sorted_labels(labels: Iterable[Any]) -> list[Any]:
+    """Sort labels; those of different types are grouped by type."""
+    labels = list(labels)
+    try:
+        return sorted(labels)
+    except TypeError:
+        return sorted(labels, key=lambda label: (type(label).__name__, repr(label)))
+
+
+def accuracy(predicted: Ids, gold: LabelSets, weights: Floats | None = None) -> float:
+    """Give the share of rows, among those that are not hidden, that have an acceptable label."""
+    right = predicted == gold.codes
+    in_sets = np.flatnonzero(gold.codes < ANY)
+    right[in_sets] = gold.sets[-2 - gold.codes[in_sets], predicted[in_sets]] == 0
+    counted = (gold.codes != ANY) * (1.0 if weights is None else weights)
+    if not counted.any():
+        raise ValueError("there is no label to score against")
+    return float(counted[right].sum() / counted.sum())

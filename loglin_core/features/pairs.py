@@ -1,0 +1,143 @@
+"""Which (attribute, label) pairs have a weight."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from loglin_core._native import symbols
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.labels import LabelSets
+from loglin_core.support import checks
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
+from loglin_core.support.stored import Record, Stored, array_field, expect
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs(Stored, kind="pairs"):
+    """Pairs in the order of flat weight vectors: by attribute, then by label."""
+
+    n_attributes: int
+    n_labels: int
+    offsets: Offsets | None = None  # None when every pair has a weight
+    labels: Ids | None = None
+
+    def __post_init__(self) -> None:
+        checks.cells(self.size, "the weights")
+
+    @classmethod
+    def of_keys(cls, keys: Offsets, n_attributes: int, n_labels: int) -> Self:
+        """Make pairs from rising keys, each ``attribute * n_labels + label``."""
+        if len(keys) == n_attributes * n_labels:
+            return cls(n_attributes, n_labels)
+        attributes, labels = np.divmod(keys, n_labels)
+        offsets = starts_of(np.bincount(attributes, minlength=n_attributes))
+        return cls(n_attributes, n_labels, offsets, labels.astype(np.int32))
+
+    @classmethod
+    def of_table(cls, present: Flags) -> Self:
+        """Make pairs from an (attributes, labels) table."""
+        return cls.of_keys(np.flatnonzero(present), *present.shape)
+
+    @classmethod
+    def choose(
+        cls, kind: str, min_count: int, corpus: Corpus, n: int, gold: LabelSets, counted: Flags
+    ) -> Self:
+        """Choose among the pairs of n attributes by how often they occur in the counted rows.
+
+        `min_count` applies to each pair for "observed", and to each attribute for "all".
+        """
+        n_labels = gold.sets.shape[1]
+        if kind == "all" and min_count == 1:
+            return cls(n, n_labels)
+        if kind == "all":
+            rows = [np.flatnonzero(counted).astype(np.int32)]
+            offsets, _, counts = symbols.count_pairs(corpus, n, rows)
+            kept = np.flatnonzero(np.diff(offsets))[counts >= min_count]
+            return cls.of_keys(
+                (kept[:, None] * n_labels + np.arange(n_labels)).ravel(), n, n_labels
+            )
+        offsets, labels, counts = symbols.count_pairs(corpus, n, gold.rows_by_label(counted))
+        if min_count > 1:
+            offsets, labels = starts_of(counts >= min_count)[offsets], labels[counts >= min_count]
+        full = len(labels) == n * n_labels
+        return cls(n, n_labels) if full else cls(n, n_labels, offsets, labels)
+
+    @property
+    def size(self) -> int:
+        """The number of pairs."""
+        return self.first(self.n_attributes)
+
+    def first(self, attribute: int) -> int:
+        """Give the index of an attribute's first pair."""
+        return attribute * self.n_labels if self.offsets is None else int(self.offsets[attribute])
+
+    def counts(self) -> Offsets:
+        """Give the number of pairs of each attribute."""
+        if self.offsets is None:
+            return np.full(self.n_attributes, self.n_labels)
+        return np.diff(self.offsets)
+
+    def keys(self, first: int = 0, end: int | None = None) -> Offsets:
+        """Give the keys of the pairs of attributes `first` to `end`."""
+        end = self.n_attributes if end is None else end
+        if self.offsets is None or self.labels is None:
+            return np.arange(self.first(first), self.first(end))
+        bases = np.arange(first, end) * self.n_labels
+        keys: Offsets = np.repeat(bases, np.diff(self.offsets[first : end + 1]))
+        return keys + self.labels[self.first(first) : self.first(end)]
+
+    def index(self, attribute: int, label: int) -> int:
+        """Give the index of a pair, or -1."""
+        keys = self.keys(attribute, attribute + 1)
+        found = np.flatnonzero(keys == attribute * self.n_labels + label)
+        return self.first(attribute) + int(found[0]) if len(found) else -1
+
+    def table(self, weights: Floats, first: int, end: int) -> Floats:
+        """Give the weights of attributes `first` to `end` as rows, with 0 for missing pairs."""
+        own = weights[self.first(first) : self.first(end)]
+        if self.offsets is None:
+            return own.reshape(end - first, self.n_labels)
+        rows = np.zeros((end - first, self.n_labels))
+        rows.ravel()[self.keys(first, end) - first * self.n_labels] = own
+        return rows
+
+    def followed_by(self, other: "Pairs") -> "Pairs":
+        """Append another's attributes."""
+        n = self.n_attributes + other.n_attributes
+        if self.offsets is None and other.offsets is None:
+            return Pairs(n, self.n_labels)
+        labels = [
+            (each.keys() % each.n_labels).astype(np.int32) if each.labels is None else each.labels
+            for each in (self, other)
+        ]
+        offsets = starts_of(np.append(self.counts(), other.counts()))
+        return Pairs(n, self.n_labels, offsets, np.concatenate(labels))
+
+    def keeping(self, kept: Flags) -> "Pairs":
+        """Drop attributes that have no pairs."""
+        n = int(kept.sum())
+        if self.size == n * self.n_labels:
+            return Pairs(n, self.n_labels)
+        return Pairs(n, self.n_labels, starts_of(self.counts()[kept]), self.labels)
+
+    def _to_record(self) -> Record:
+        counts = None if self.offsets is None else self.counts()
+        return {
+            "shape": (self.n_attributes, self.n_labels),
+            "counts": counts,
+            "labels": self.labels,
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        n, n_labels = (checks.count(size, "shape", 0, 2**31 - 1) for size in record["shape"])
+        if record["counts"] is None:
+            return cls(n, n_labels)
+        counts = array_field(record, "counts", np.int64, n)
+        expect(((counts >= 0) & (counts <= n_labels)).all(), "pairs")
+        labels = array_field(record, "labels", np.int32, int(counts.sum()))
+        pairs = cls(n, n_labels, starts_of(counts), labels)
+        expect(((labels >= 0) & (labels < n_labels)).all(), "pairs")
+        expect((np.diff(pairs.keys()) > 0).all(), "pairs")
+        return pairs

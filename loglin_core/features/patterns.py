@@ -1,0 +1,95 @@
+"""The two template languages, ours and CRF++'s, parsed into the same patterns."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+# A column's number, then the functions applied to it, each with its argument.
+View = tuple[int, tuple[tuple[str, int | str], ...]]
+
+FARTHEST = 10_000
+_MARKERS = {"bias": "everywhere", "first": "first", "last": "last"}
+_REFERENCE = re.compile(r"([^\s\[\]]+)\[([+-]?[0-9]{1,9})\]((?:\.\w+(?:\([^\s()]+\))?){0,16})")
+_FUNCTION = re.compile(r"\.(\w+)(?:\(([^\s()]+)\))?")
+_AFFIX = re.compile(r"(prefix|suffix)([1-9][0-9]{0,3})")
+_MACRO = re.compile(r"%x\[\s*([+-]?[0-9]{1,9})\s*,\s*([0-9]{1,3})\s*\]", re.IGNORECASE)
+
+
+class Pattern(NamedTuple):
+    """An attribute is the text before each reference, then its value, and so on; then `after`."""
+
+    references: tuple[tuple[str, View, int], ...]  # text before, view, offset
+    after: str = ""
+    where: str = "everywhere"
+    pad: bool = False
+
+
+def parse(
+    template: str, columns: Sequence[str], lexicons: Collection[str], vectors: Collection[str]
+) -> Pattern:
+    """Parse one template of our language."""
+    parts = template.split()
+    if len(parts) == 1 and parts[0] in _MARKERS:
+        return Pattern((), parts[0], _MARKERS[parts[0]])
+    if not parts:
+        raise ValueError("a template is empty")
+    references = []
+    for part in parts:
+        match = _REFERENCE.fullmatch(part)
+        if not match:
+            raise ValueError(
+                f"template {template!r}: cannot read {part!r}; expected something like "
+                f"'word[-1].lower', or one of {', '.join(_MARKERS)} alone"
+            )
+        if match[1] not in columns:
+            raise ValueError(
+                f"template {template!r}: there is no column {match[1]!r}; "
+                f"`columns` names {', '.join(columns)}"
+            )
+        steps = tuple(_step(template, *f, lexicons, vectors) for f in _FUNCTION.findall(match[3]))
+        if any(name == "vector" for name, _ in (steps if len(parts) > 1 else steps[:-1])):
+            raise ValueError(f"template {template!r}: a vector must stand last, and alone")
+        before = " " if references else " ".join(parts) + "="
+        references.append((before, (columns.index(match[1]), steps), _offset(match[2], template)))
+    return Pattern(tuple(references))
+
+
+def parse_crfpp(template: str) -> Pattern:
+    """Parse one unigram template of CRF++, such as ``U05:%x[-1,0]/%x[0,0]``."""
+    if template[:1] in "Bb":
+        raise ValueError(
+            f"{template!r} makes transitions depend on the input, which this CRF does not do; "
+            "keep the plain 'B' alone"
+        )
+    pieces = _MACRO.split(template)
+    if template[:1] not in "Uu" or any("%" in text for text in pieces[::3]):
+        raise ValueError(f"cannot read {template!r}; expected something like 'U01:%x[-1,0]'")
+    references = tuple(
+        (before, (int(column), ()), _offset(row, template))
+        for before, row, column in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=False)
+    )
+    return Pattern(references, pieces[-1], pad=True)
+
+
+def _offset(text: str, template: str) -> int:
+    if abs(int(text)) > FARTHEST:
+        raise ValueError(f"template {template!r} reaches further than {FARTHEST} tokens")
+    return int(text)
+
+
+def _step(
+    template: str, name: str, argument: str, lexicons: Collection[str], vectors: Collection[str]
+) -> tuple[str, int | str]:
+    if name in ("in", "vector") and argument:
+        known, parameter = (lexicons, "lexicons") if name == "in" else (vectors, "vectors")
+        if argument not in known:
+            raise ValueError(f"template {template!r}: `{parameter}` has no {argument!r}")
+        return name, argument
+    if name in ("lower", "shape") and not argument:
+        return name, 0
+    if (affix := _AFFIX.fullmatch(name)) and not argument:
+        return affix[1], int(affix[2])
+    raise ValueError(
+        f"template {template!r}: there is no function {name!r}; there are lower, shape, "
+        "prefixN, suffixN, in(lexicon) and vector(name)"
+    )

@@ -1,0 +1,118 @@
+"""The symbols of a hidden Markov model: known ones, and classes that stand for all others."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core._native import symbols, tokens
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.encoder import Encoder, Reading, as_collection
+from loglin_core.features.labels import plain
+from loglin_core.support.arrays import Ids, Offsets
+from loglin_core.support.stored import Record, expect, field
+
+UNKNOWN = "<unk>"
+LONGEST_SUFFIX = 4
+
+
+class SymbolText:
+    """Sequences of symbols, read once. A token of one column counts as its word."""
+
+    def __init__(self, X: Any) -> None:
+        numbers: dict[Any, int] = {}
+        self.ids, self.starts = symbols.encode(as_collection(X, "sequences"), numbers, "symbol")
+        self.distinct = [
+            each[0] if type(each) is tuple and len(each) == 1 else plain(each) for each in numbers
+        ]
+        if any(each != each for each in self.distinct):
+            raise ValueError("NaN is not a symbol")
+
+
+class SymbolEncoder(Encoder, kind="symbol-encoder"):
+    """Gives each token one attribute: its symbol, or else the narrowest class that holds it.
+
+    Classes are symbols too, with names such as ``<unk Xx ing>``: a word's kind of shape, then the
+    usual label of the same word in other letter cases, if there is one, then a suffix.
+    """
+
+    def __init__(self, names: Iterable[Any] = (), hints: Mapping[str, Any] | None = None) -> None:
+        self.names: list[Any] = []
+        self._numbers: dict[Any, int] = {}
+        self.hints = dict(hints or {})  # the usual label of each lower-cased word
+        self.add(names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def name(self, number: int) -> Any:  # noqa: D102
+        return self.names[number]
+
+    def number(self, name: Any) -> int:  # noqa: D102
+        return self._numbers.get(name, -1)
+
+    def copy(self) -> Self:  # noqa: D102
+        return type(self)(self.names, self.hints)
+
+    def add(self, names: Iterable[Any]) -> None:
+        """Number the symbols that are new."""
+        for name in names:
+            if self._numbers.setdefault(name, len(self.names)) == len(self.names):
+                self.names.append(name)
+
+    def row(self, symbol: Any) -> int:
+        """Give the number of a symbol or of its class, or -1 if there is neither."""
+        if (number := self._numbers.get(symbol)) is not None:
+            return number
+        hint = self.hints.get(symbol.lower()) if isinstance(symbol, str) else None
+        return next((k for k in map(self.number, classes_of(symbol, hint)[::-1]) if k >= 0), -1)
+
+    def rows(self, text: SymbolText) -> Ids:
+        """Give `row` for each token."""
+        return np.array([self.row(each) for each in text.distinct], np.int32)[text.ids]
+
+    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+        text = SymbolText(X)
+        if how.grow:
+            self.add(text.distinct)
+        return corpus_of(self.rows(text), text.starts)
+
+    def _to_record(self) -> Record:
+        return {"names": self.names, "hints": self.hints}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        self = cls(field(record, "names", list), field(record, "hints", dict))
+        expect(len(self) == len(record["names"]), "symbols")
+        return self
+
+
+def corpus_of(rows: Ids, starts: Offsets) -> Corpus:
+    """Make a corpus with one attribute a token, or none where its number is -1."""
+    return Corpus(np.append(0, np.cumsum(rows >= 0)), rows[rows >= 0], starts=starts)
+
+
+def kind_of(word: str) -> str:
+    """Give a word's shape, cut to a few kinds."""
+    shape = tokens.shape(word)
+    return shape if len(shape) <= 3 else shape[0] + "".join(c for c in "Xxd-.@/" if c in shape[1:])
+
+
+def classes_of(symbol: Any, hint: Any = None) -> list[str]:
+    """Name the classes that hold a symbol, from the widest to the narrowest."""
+    if not isinstance(symbol, str):
+        return [UNKNOWN]
+    stem, lower = f"<unk {kind_of(symbol)}", symbol.lower()
+    names = [UNKNOWN, stem + ">"]
+    if hint is not None:
+        stem += f" ={hint}"
+        names.append(stem + ">")
+    lengths = range(1, min(LONGEST_SUFFIX, len(lower) - 1) + 1)
+    return names + [f"{stem} -{lower[-n:]}>" for n in lengths]
+
+
+def is_class(symbol: Any) -> bool:
+    """Tell the name of a class from an ordinary symbol."""
+    return isinstance(symbol, str) and (
+        symbol == UNKNOWN or (symbol.startswith("<unk ") and symbol.endswith(">"))
+    )

@@ -1,0 +1,276 @@
+"""Feature templates, run natively on raw tokens."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core._native import tokens
+from loglin_core._native.strings import StringTable
+from loglin_core.features import patterns
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
+from loglin_core.formats.lines import Source, numbered_lines, source_name
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, Offsets, as_floats, split
+from loglin_core.support.stored import Record, Stored, field
+
+_WINDOW = range(-2, 3)
+PRESETS = {
+    "words": (
+        ["word"],
+        [
+            "bias",
+            *(f"word[{i}].{function}" for function in ("lower", "shape") for i in _WINDOW),
+            *(f"word[0].lower.{end}{n}" for end in ("prefix", "suffix") for n in range(1, 5)),
+        ],
+    ),
+    "chunking": (
+        ["word", "pos"],
+        [
+            *(f"word[{i}]" for i in _WINDOW),
+            *(f"word[{i}] word[{i + 1}]" for i in (-1, 0)),
+            *(f"pos[{i}]" for i in _WINDOW),
+            *(f"pos[{i}] pos[{i + 1}]" for i in range(-2, 2)),
+            *(f"pos[{i}] pos[{i + 1}] pos[{i + 2}]" for i in range(-2, 1)),
+            "first",
+            "last",
+        ],
+    ),
+}
+
+
+class Templates(Stored, kind="templates"):
+    """Rules that make a token's attributes from the tokens around it.
+
+    Parameters
+    ----------
+    templates : list of str
+        Each is ``column[offset]`` followed by any functions, or several of those with spaces
+        between, for their conjunction. The functions are ``.lower``, ``.shape``, ``.prefixN``,
+        ``.suffixN``, ``.in(lexicon)`` and ``.vector(name)``. ``bias`` holds for every token, and
+        ``first`` and ``last`` at the ends. A template that reaches past an end gives nothing.
+    columns : list of str
+        Names for a token's first columns. A token that is a string has one column.
+    lexicons : dict, optional
+        For each name, phrases: strings of words with spaces between, or lists of words.
+    vectors : dict, optional
+        For each name, ``(words, matrix)``. Other words get zeros.
+
+    Examples
+    --------
+    >>> Templates(["word[0].suffix2", "word[-1] word[0]"]).attributes([["Two", "cats"]])
+    [[{'word[0].suffix2=wo': 1.0}, {'word[0].suffix2=ts': 1.0, 'word[-1] word[0]=Two cats': 1.0}]]
+    """
+
+    def __init__(
+        self,
+        templates: Iterable[str],
+        columns: Sequence[str] = ("word",),
+        lexicons: Mapping[str, Iterable[Any]] | None = None,
+        vectors: Mapping[str, tuple[Iterable[str], Any]] | None = None,
+    ) -> None:
+        self.templates = tuple(dict.fromkeys(_strings(templates, "templates")))
+        self.columns = tuple(_strings(columns, "column names"))
+        self._phrases = {name: _phrases(name, each) for name, each in (lexicons or {}).items()}
+        self._vectors = {name: _vectors(name, each) for name, each in (vectors or {}).items()}
+        self._lexicons = {name: tokens.Lexicon(each) for name, each in self._phrases.items()}
+        self._crfpp, self._transitions = False, True
+        self._use(
+            patterns.parse(each, self.columns, self._phrases, self._vectors)
+            for each in self.templates
+        )
+
+    @classmethod
+    def from_crfpp(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
+        """Read a CRF++ template file.
+
+        Unigram templates give CRF++'s own attribute strings. A plain ``B`` asks for transition
+        weights, and without one the model has none. Bigram templates with macros are refused.
+
+        Parameters
+        ----------
+        path : path
+        encoding : str
+
+        Returns
+        -------
+        Templates
+        """
+        lines = []
+        for number, line in numbered_lines(path, encoding):
+            text = line.strip()
+            if text and not text.startswith("#"):
+                lines.append(text)
+                try:
+                    cls._of_crfpp(["U", text])
+                except ValueError as error:
+                    raise ValueError(f"{source_name(path)}, line {number}: {error}") from None
+        if all(map(_is_transition, lines)):
+            raise ValueError(f"{source_name(path)} has no unigram template such as 'U00:%x[0,0]'")
+        return cls._of_crfpp(lines)
+
+    def attributes(self, X: Iterable[Any]) -> list[list[dict[str, float]]]:
+        """Show what the templates make of some sequences.
+
+        Parameters
+        ----------
+        X : iterable of sequences of tokens
+
+        Returns
+        -------
+        list of list of dict
+            For each token, ``{attribute: value}``.
+        """
+        encoder = TemplateEncoder(self)
+        corpus = encoder.read(X, Reading(nested=True, grow=True, n_threads=1))
+        return [
+            [{encoder.name(k): value for k, value in corpus.row(row).items()} for row in rows]
+            for rows in split(np.arange(corpus.n_rows), corpus.bounds)
+        ]
+
+    def __repr__(self) -> str:
+        return f"Templates({list(self.templates)!r}, columns={list(self.columns)!r})"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes, and its vectors may be large
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._from_record, (self._to_record(),)
+
+    @classmethod
+    def _resolve(cls, templates: Any) -> "Templates":
+        """Take a model's `templates` parameter."""
+        if isinstance(templates, Templates):
+            return templates
+        if isinstance(templates, list | tuple):
+            return cls(templates)
+        columns, listed = PRESETS[checks.choice(templates, "a preset of templates", PRESETS)]
+        return cls(listed, columns)
+
+    @classmethod
+    def _of_crfpp(cls, lines: Sequence[str]) -> Self:
+        self = cls(["bias"])
+        self.templates, self._crfpp = tuple(_strings(lines, "templates")), True
+        self._transitions = any(map(_is_transition, lines))
+        self._use(patterns.parse_crfpp(line) for line in lines if not _is_transition(line))
+        self.columns = tuple(map(str, range(self._n_columns)))
+        return self
+
+    def _use(self, parsed: Iterable[patterns.Pattern]) -> None:
+        parsed = list(parsed)
+        if not parsed:
+            raise ValueError("at least one template is needed")
+        views = [view for each in parsed for _, view, _ in each.references]
+        self._n_columns = 1 + max((column for column, _ in views), default=0)
+        self._dense = [each for each in dict.fromkeys(parsed) if _vector_name(each)]
+        self._sparse = [each for each in parsed if not _vector_name(each)]
+
+    def _expand(self, X: Any, table: StringTable, how: Reading) -> Corpus:
+        starts, columns = tokens.read_columns(as_collection(X, "sequences"), self._n_columns)
+        views: dict[patterns.View, tokens.Column] = {(k, ()): c for k, c in enumerate(columns)}
+
+        def column_of(view: patterns.View) -> tokens.Column:
+            if view not in views:
+                base, (function, argument) = column_of((view[0], view[1][:-1])), view[1][-1]
+                if isinstance(argument, int):
+                    views[view] = base.view(function, argument)
+                else:
+                    views[view] = self._lexicons[argument].tag(base, starts)
+            return views[view]
+
+        needed = {view: column_of(view) for each in self._sparse for _, view, _ in each.references}
+        offsets, ids = tokens.expand(self._sparse, needed, starts, table, how.grow, how.n_threads)
+        corpus = Corpus(offsets, ids, starts=starts)
+        for pattern in self._dense:
+            ((name, (column, steps), offset),) = pattern.references
+            words, matrix = self._vectors[_vector_name(pattern)]
+            block = _look_up(column_of((column, steps[:-1])), offset, starts, words, matrix)
+            names = [f"{name[:-1]}:{j}" for j in range(matrix.shape[1])]
+            corpus = corpus.with_dense(table.numbers(names, how.grow), block)
+        return corpus
+
+    def _to_record(self) -> Record:
+        return {
+            "templates": self.templates,
+            "crfpp": self._crfpp,
+            "columns": self.columns,
+            "lexicons": {k: StringTable(map("\0".join, v)) for k, v in self._phrases.items()},
+            "vectors": self._vectors,
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        if record["crfpp"]:
+            return cls._of_crfpp(record["templates"])
+        lexicons = {k: [each.split("\0") for each in v] for k, v in record["lexicons"].items()}
+        return cls(record["templates"], record["columns"], lexicons, record["vectors"])
+
+
+class TemplateEncoder(NamedEncoder, kind="template-encoder"):
+    """Reads raw tokens through templates."""
+
+    def __init__(self, templates: Templates, table: StringTable | None = None) -> None:
+        super().__init__(table)
+        self.templates = templates
+
+    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+        return self.templates._expand(X, self.table, how)
+
+    def _to_record(self) -> Record:
+        return {"templates": self.templates, "table": self.table}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(field(record, "templates", Templates), field(record, "table", StringTable))
+
+
+def _is_transition(line: str) -> bool:
+    return line[:1] in ("B", "b") and "%" not in line and len(line.split()) == 1
+
+
+def _vector_name(pattern: patterns.Pattern) -> str:
+    steps = [step for _, view, _ in pattern.references for step in view[1]]
+    return str(steps[-1][1]) if steps and steps[-1][0] == "vector" else ""
+
+
+def _strings(values: Any, what: str) -> list[str]:
+    values = list(as_collection(values, what))
+    for value in values:
+        if not isinstance(value, str):
+            raise TypeError(f"{what} must be strings, found {value!r:.60}")
+    return values
+
+
+def _phrases(name: str, phrases: Any) -> list[list[str]]:
+    what = f"phrases in lexicon {name!r}"
+    return sorted(
+        phrase.split() if isinstance(phrase, str) else _strings(phrase, f"the words of {what}")
+        for phrase in as_collection(phrases, what)
+    )
+
+
+def _vectors(name: str, pair: Any) -> tuple[StringTable, Floats]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"vectors[{name!r}] must be a pair (words, matrix)")
+    words, matrix = _strings(pair[0], "words"), as_floats(pair[1], f"vectors[{name!r}]")
+    if matrix.ndim != 2 or len(matrix) != len(words):
+        raise ValueError(f"vectors[{name!r}] has {len(words)} words, but shape {matrix.shape}")
+    check_values(Corpus.of_dense(matrix), lambda column: f"{name}:{column}")
+    table = StringTable()
+    _, firsts = np.unique(table.add(words), return_index=True)  # a repeated word keeps its first
+    return table, matrix[firsts]
+
+
+def _look_up(
+    column: tokens.Column, offset: int, starts: Offsets, words: StringTable, matrix: Floats
+) -> Floats:
+    """Give, for each token, the vector of the word `offset` places on."""
+    lengths = np.diff(starts)
+    source = np.arange(starts[-1]) + offset
+    inside = (source >= np.repeat(starts[:-1], lengths)) & (source < np.repeat(starts[1:], lengths))
+    rows = np.full(len(source), -1)
+    rows[inside] = np.append(words.find(column.values), -1)[column.ids[source[inside]]]
+    block = matrix[rows] if len(matrix) else np.empty((len(rows), matrix.shape[1]))
+    block[rows < 0] = 0
+    return block

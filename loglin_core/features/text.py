@@ -1,0 +1,163 @@
+"""A native vectoriser for raw text."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loglin_core._native import tokens
+from loglin_core._native.strings import StringTable
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.encoder import NamedEncoder, Reading, as_collection
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats
+from loglin_core.support.errors import not_fitted
+from loglin_core.support.estimator import Estimator
+from loglin_core.support.stored import Record, array_field, expect, field
+
+
+class TextEncoder(NamedEncoder, kind="text-encoder"):
+    """Reads strings. Its terms and their idf are fixed by the first texts that it learns from."""
+
+    def __init__(self, ngrams: int, tfidf: bool) -> None:
+        super().__init__()
+        self.ngrams = checks.count(ngrams, "ngrams", 1, 16)
+        self.tfidf = checks.flag(tfidf, "tfidf")
+        self.idf: Floats | None = None
+
+    def copy(self) -> Self:  # noqa: D102
+        return copy.copy(self)
+
+    def pruned(self, kept: Any, corpus: Corpus) -> None:  # noqa: D102
+        return None  # every term counts towards a row's length
+
+    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+        learn = self.idf is None
+        texts = as_collection(X, "texts")
+        offsets, ids, counts = tokens.count_terms(
+            texts, self.ngrams, self.table, learn, how.n_threads
+        )
+        corpus = Corpus(offsets, ids)
+        if self.idf is None:
+            if not len(self.table):
+                raise ValueError("the texts hold no word of two or more letters or digits")
+            self.idf = np.log((1 + corpus.n_rows) / (1 + np.bincount(ids))) + 1
+        if not self.tfidf or not len(ids):
+            return replace(corpus, values=counts.astype(np.float64))
+        values = (1 + np.log(np.arange(1, counts.max() + 1))).take(counts - 1)
+        values *= self.idf.take(ids)
+        lengths = np.diff(offsets)
+        norms = np.sqrt(np.add.reduceat(values * values, offsets[:-1][lengths > 0]))
+        values /= np.repeat(norms, lengths[lengths > 0])
+        return replace(corpus, values=values)
+
+    def _to_record(self) -> Record:
+        return {"ngrams": self.ngrams, "tfidf": self.tfidf, "table": self.table, "idf": self.idf}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        self = cls(record["ngrams"], record["tfidf"])
+        self.table = field(record, "table", StringTable)
+        self.idf = array_field(record, "idf", np.float64, len(self.table))
+        expect(((record["idf"] >= 1) & (record["idf"] < 100)).all(), "idf")
+        return self
+
+
+class TextFeatures(Estimator, kind="text-features"):
+    """Turns texts into rows of word n-grams.
+
+    Texts are lower-cased, and a word is two or more letters, digits or underscores. Terms are in
+    sorted order. The default gives the matrix of scikit-learn's
+    ``TfidfVectorizer(sublinear_tf=True)``.
+
+    Parameters
+    ----------
+    ngrams : int
+        Use phrases of 1 to this many words.
+    tfidf : bool
+        Weigh a term by ``(1 + log count) * idf`` and scale rows to length 1; else give counts.
+    n_threads : int, optional
+    """
+
+    ngrams: int
+    tfidf: bool
+    n_threads: int | None
+
+    def __init__(self, ngrams: int = 1, tfidf: bool = True, n_threads: int | None = None) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Iterable[str], y: object = None) -> Self:
+        """Learn the terms of some texts, and their inverse document frequencies.
+
+        Returns
+        -------
+        self
+        """
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Iterable[str], y: object = None) -> Any:
+        """Do `fit` and `transform` in one reading.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix
+        """
+        encoder = TextEncoder(self.ngrams, self.tfidf)
+        matrix = self._matrix(encoder, X)
+        self._encoder = encoder
+        return matrix
+
+    def transform(self, X: Iterable[str]) -> Any:
+        """Give a row for each text, leaving out terms that `fit` did not see.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix
+        """
+        return self._matrix(self._fitted(), X)
+
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
+        """Give the term of each column.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        return np.array(list(self._fitted().table), dtype=object)
+
+    @property
+    def vocabulary_(self) -> dict[str, int]:
+        """A new dict of the column of each term."""
+        return {term: column for column, term in enumerate(self._fitted().table)}
+
+    @property
+    def idf_(self) -> Floats:
+        """The inverse document frequency of each term."""
+        return np.array(self._fitted().idf)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_encoder")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    def _fitted(self) -> TextEncoder:
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted("this TextFeatures is not fitted yet; call fit first")
+        return self._encoder
+
+    def _matrix(self, encoder: TextEncoder, X: Iterable[str]) -> Any:
+        from scipy.sparse import csr_matrix
+
+        corpus = encoder.read(X, Reading(False, False, checks.threads(self.n_threads)))
+        arrays = (corpus.entry_values(), corpus.ids, corpus.offsets)
+        return csr_matrix(arrays, shape=(corpus.n_rows, len(encoder)))

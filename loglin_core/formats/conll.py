@@ -1,0 +1,139 @@
+"""CoNLL columns: a token a line, and a blank line between sentences."""
+
+import csv
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+from loglin_core.formats.lines import BLANKS, Source, numbered_lines, problem, source_name
+from loglin_core.support import checks, schemes
+
+Row = tuple[int, list[str]]
+_SAMPLE = 500  # lines that settle the separator and the number of columns
+_CELL = re.compile(f"[^{BLANKS}]+")  # not str.split, since a no-break space belongs to its token
+_COMMENT = re.compile(r"# ?[\w. -]+ = ")
+_WORD_HEADS = {"word", "words", "token", "tokens", "form", "text"}
+_LABEL_HEADS = {"label", "labels", "tag", "tags", "pos", "upos", "chunk", "ner", "entity", "class"}
+
+
+def read_conll(
+    path: Source, label: int = -1, repair: bool = False, encoding: str = "utf-8-sig"
+) -> tuple[list[list[tuple[str, ...]]], list[list[str]]]:
+    """Read a file of CoNLL columns.
+
+    Columns are separated by spaces or tabs, or else by commas or semicolons. ``#`` is a token
+    like any other; ``-DOCSTART-`` lines are left out.
+
+    Parameters
+    ----------
+    path : path
+    label : int
+        The column that holds the label, counted from 0, or from the end if negative.
+    repair : bool
+        Rewrite spans that open with ``I-`` to open with ``B-``, which also turns IOB1 into IOB2.
+        If the file has ``E-`` or ``S-`` labels, rewrite all spans as legal IOBES.
+    encoding : str
+
+    Returns
+    -------
+    X : list of list of tuple
+        For each token, its other columns.
+    y : list of list of str
+    """
+    X, y = labelled(path, sentences(path, encoding), checks.count(label, "label", -(2**31)))
+    if not X:
+        raise ValueError(f"{source_name(path)} holds no tokens")
+    return X, schemes.repair(y) if repair else y
+
+
+def labelled(
+    path: Source, read: Iterable[list[Row]], label: int
+) -> tuple[list[list[tuple[str, ...]]], list[list[str]]]:
+    """Take the labels out of the rows of sentences."""
+    X, y = [], []
+    for rows in read:
+        number, width = rows[0][0], len(rows[0][1])
+        if width < 2:
+            cause = "found one column; a token and its label need spaces or tabs between them"
+            raise problem(path, number, cause)
+        if not -width <= label < width:
+            raise problem(path, number, f"there are {width} columns, so none is number {label}")
+        y.append([cells.pop(label) for _, cells in rows])
+        X.append([tuple(cells) for _, cells in rows])
+        if "" in y[-1]:
+            raise problem(path, rows[y[-1].index("")][0], "the label is empty")
+    return X, y
+
+
+def sentences(path: Source, encoding: str) -> Iterator[list[Row]]:
+    """Yield each sentence's line numbers and cells, as they are read."""
+    lines = numbered_lines(path, encoding)
+    sample = list(islice(lines, _SAMPLE))
+    while not any(_is_data(text) for _, text in sample):
+        if not (sample := list(islice(lines, _SAMPLE))):
+            return
+    split, width = _layout([text for _, text in sample if _is_data(text)])
+    rows: list[Row] = []
+    first = True
+    for number, text in chain(sample, lines):
+        cells = split(text)
+        if not any(cells) or cells[0].upper() == "-DOCSTART-":
+            if rows:
+                yield rows
+            rows = []
+            continue
+        if text[0] == "#" and not rows and _COMMENT.match(text):
+            continue
+        if len(cells) != width:
+            cells = [cell.strip(BLANKS) for cell in text.split("\t")]  # a token may hold spaces
+        if len(cells) != width:
+            if text[0] == "#" and first:
+                continue
+            cause = f"found {len(split(text))} columns where other lines have {width}: {text!r:.60}"
+            raise problem(path, number, cause + "; remove it if it is a title" * first)
+        if not (first and _is_header(cells)):
+            rows.append((number, list(map(sys.intern, cells))))
+        first = False
+    if rows:
+        yield rows
+
+
+def _is_data(text: str) -> bool:
+    marker = text.lstrip().upper().startswith("-DOCSTART-")
+    return bool(text.strip(BLANKS)) and not marker and not _COMMENT.match(text)
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = {cell.lower() for cell in cells}
+    return bool(names & _WORD_HEADS and names & _LABEL_HEADS)
+
+
+def _layout(sample: list[str]) -> tuple[Callable[[str], list[str]], int]:
+    """Give the function that splits a line, and the usual number of columns."""
+
+    def usual(split: Callable[[str], list[str]]) -> tuple[int, int]:
+        return Counter(len(split(text)) for text in reversed(sample)).most_common(1)[0]
+
+    width, _ = usual(_CELL.findall)
+    for delimiter in "\t,;|":
+
+        def split(text: str, delimiter: str = delimiter) -> list[str]:
+            # A token that is just a quotation mark opens no quoted cell.
+            quoted = '"' in text and not text.count('"') % 2 and delimiter != "\t"
+            quoted &= len(text) < csv.field_size_limit()
+            cells = (
+                next(csv.reader([text], delimiter=delimiter)) if quoted else text.split(delimiter)
+            )
+            return [cell.strip(BLANKS) for cell in cells]
+
+        own, n_lines = usual(split)
+        # Tabs are tried only for tokens that mostly hold spaces.
+        if delimiter == "\t" and (own == width or len({len(_CELL.findall(t)) for t in sample}) < 3):
+            continue
+        if own > 1 and n_lines >= max(0.8 * len(sample), 1 + (width > 1)):
+            ends = {split(text)[-1] for text in sample}
+            if width == 1 or not any(" " in end or "\t" in end for end in ends):
+                return split, own
+    return _CELL.findall, width

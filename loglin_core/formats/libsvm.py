@@ -1,0 +1,123 @@
+"""The LIBSVM and SVMlight format: `label [qid:n] index:value ...`."""
+
+import math
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loglin_core.formats.lines import Source, numbered_lines, problem, source_name
+from loglin_core.support import checks
+
+MOST_COLUMNS = 2**30
+
+
+class Row(NamedTuple):
+    """One line. A line may lack its label and its query."""
+
+    number: int
+    label: float | None
+    query: str | None
+    indices: list[int]
+    values: list[float]
+
+
+def read_libsvm(
+    path: Source,
+    n_features: int | None = None,
+    zero_based: bool | None = None,
+    encoding: str = "utf-8-sig",
+) -> tuple[Any, Any]:
+    """Read a LIBSVM file. Comments after ``#`` and ``qid`` fields are passed over.
+
+    Parameters
+    ----------
+    path : path
+    n_features : int, optional
+        The number of columns; by default just enough. Give a test file that of its training file.
+    zero_based : bool, optional
+        Whether indices count from 0. By default they count from 1, unless the file has a 0.
+    encoding : str
+
+    Returns
+    -------
+    X : scipy.sparse.csr_matrix
+    y : ndarray
+        Integers if all labels are whole numbers.
+    """
+    read = list(rows(path, encoding))
+    base = first_index(read) if zero_based is None else int(not zero_based)
+    if n_features is not None:
+        checks.count(n_features, "n_features", 1, MOST_COLUMNS)
+        for row in read:
+            if (last := max(row.indices, default=0)) - base >= n_features:
+                raise problem(path, row.number, f"index {last} is beyond n_features={n_features}")
+    return matrix_of(path, read, base, n_features), labels_of(path, read)
+
+
+def rows(path: Source, encoding: str) -> Iterator[Row]:
+    """Yield the lines that hold data, as they are read."""
+    for number, text in numbered_lines(path, encoding):
+        if not (cells := text.partition("#")[0].split()):
+            continue
+        cell, label, query, indices, values = cells[0], None, None, [], []
+        try:
+            if ":" not in cell:
+                label = _finite(cells.pop(0))
+            if cells and cells[0].lower().startswith("qid:"):
+                query = cells.pop(0)[4:]
+            for cell in cells:
+                index, value = cell.split(":")
+                indices.append(int(index))
+                values.append(_finite(value))
+        except ValueError:
+            cause = f"expected a numeric label, then index:value with a finite value: {cell!r:.60}"
+            raise problem(path, number, cause) from None
+        if indices and not 0 <= min(indices) <= max(indices) < MOST_COLUMNS:
+            raise problem(path, number, f"indices must be from 0 to {MOST_COLUMNS - 1}")
+        if len(set(indices)) < len(indices):
+            raise problem(path, number, "an index stands twice")
+        yield Row(number, label, query, indices, values)
+
+
+def first_index(read: Iterable[Row]) -> int:
+    """Tell whether indices count from 0 or from 1."""
+    return int(not any(0 in row.indices for row in read))
+
+
+def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) -> Any:
+    """Build the matrix. Columns beyond `n_features` are dropped."""
+    from scipy.sparse import csr_matrix
+
+    offsets, indices, values = [0], array("i"), array("d")
+    for row in read:
+        if base and 0 in row.indices:
+            raise problem(path, row.number, "found index 0, but indices count from 1 here")
+        indices.extend(row.indices)
+        values.extend(row.values)
+        offsets.append(len(indices))
+    columns = np.array(indices, np.int32) - base
+    shape = len(read), max(int(columns.max(initial=0)) + 1, n_features or 0)
+    matrix = csr_matrix((np.array(values), columns, np.array(offsets)), shape=shape)
+    matrix.sort_indices()
+    return matrix if n_features in (None, shape[1]) else matrix[:, :n_features]
+
+
+def labels_of(path: Source, read: list[Row]) -> Any:
+    """Give the labels, which every line must have."""
+    if not read:
+        raise ValueError(f"{source_name(path)} holds no rows")
+    for row in read:
+        if row.label is None:
+            raise problem(path, row.number, "the line does not start with a label")
+    labels = np.array([row.label for row in read])
+    whole = (labels == labels.round()).all() and np.abs(labels).max() < 2**53
+    return labels.astype(np.int64) if whole else labels
+
+
+def _finite(text: str) -> float:
+    value = float(text)
+    if not math.isfinite(value) or "_" in text:
+        raise ValueError(text)
+    return value

@@ -1,0 +1,82 @@
+"""Lines of text from a file, with their numbers."""
+
+import contextlib
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+Source = str | os.PathLike[str] | IO[bytes]
+Line = tuple[int, str]
+LONGEST_LINE = 2**27
+BLANKS = " \t\r\n\f\v"
+
+
+def source_name(source: Source) -> str:
+    """Name a file for a message."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return str(getattr(source, "name", "the input"))
+
+
+def problem(source: Source, number: int, cause: str) -> ValueError:
+    """Make the error for a line."""
+    return ValueError(f"{source_name(source)}, line {number}: {cause}")
+
+
+def numbered_lines(source: Source, encoding: str) -> Iterator[Line]:
+    """Yield each line, counted from 1 and without its end."""
+    number, ended = 0, ""
+    try:
+        with _opened(source, encoding) as text:
+            while line := text.readline(LONGEST_LINE):
+                # Windows programs that translate line ends twice write CR CR LF.
+                doubled, ended = ended == "\r" and line == "\r\n", line[-1]
+                if doubled:
+                    continue
+                number += 1
+                if "\0" in line:
+                    cause = f"found a NUL, so this is not {encoding} text; set `encoding`"
+                    raise problem(source, number, cause)
+                if len(line) == LONGEST_LINE:
+                    raise problem(source, number, f"longer than {LONGEST_LINE:,} characters")
+                # Files joined end to end keep their byte order marks.
+                yield number, line.rstrip("\r\n").lstrip("\ufeff")
+    except UnicodeError as error:
+        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        cause = f"this is not {encoding} text; set `encoding` to the file's own, such as 'cp1252'"
+        raise problem(source, number + 1 + before.count(b"\n"), cause) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise problem(source, number + 1, f"the gzip data is damaged ({error})") from None
+
+
+def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    """Group lines that have no blank line between them."""
+    block: list[Line] = []
+    for line in lines:
+        if line[1].strip(BLANKS):
+            block.append(line)
+        elif block:
+            yield block
+            block = []
+    if block:
+        yield block
+
+
+@contextlib.contextmanager
+def _opened(source: Source, encoding: str) -> Iterator[IO[str]]:
+    with contextlib.ExitStack() as stack:
+        raw: Any = source
+        if isinstance(source, str | os.PathLike):
+            opener: Any = gzip.open if os.fspath(source).lower().endswith(".gz") else open
+            raw = stack.enter_context(opener(source, "rb"))
+        elif not isinstance(source, io.BufferedIOBase | io.RawIOBase):
+            raise TypeError(f"expected a path or a binary file, found {source!r:.60}")
+        try:
+            text = io.TextIOWrapper(raw, encoding, newline="")
+        except LookupError:
+            raise ValueError(f"there is no text encoding named {encoding!r}") from None
+        stack.callback(text.detach)  # the caller's file stays open
+        yield text

@@ -1,0 +1,174 @@
+"""The model file: safetensors, with one metadata entry that describes the tensors.
+
+docs/formats.md gives the layout. Nothing in a file is ever executed.
+"""
+
+import contextlib
+import json
+import os
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loglin_core._native.strings import StringTable, from_arrays
+from loglin_core.support import checks
+from loglin_core.support.arrays import starts_of
+from loglin_core.support.stored import Stored, expect
+
+VERSION = 1
+_KEY = "loglin"
+_CHECKSUM = b'{\\"checksum\\": \\"'  # how the entry begins, within the header's own JSON
+_UNSET = "00000000"
+_COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+Path = str | os.PathLike[str]
+
+
+def write(path: Path, model: Stored, compact: bool) -> None:
+    """Write a new file beside `path`, and only then give it that name."""
+    from safetensors.numpy import save
+
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
+    writer = _Writer(compact)
+    entry = {"checksum": _UNSET, "version": VERSION, **writer.encode(model)}
+    data = bytearray(save(writer.tensors, {_KEY: json.dumps(entry)}))
+    at = data.index(_CHECKSUM) + len(_CHECKSUM)
+    data[at : at + 8] = _checksum(data, at)
+    temporary = os.path.join(os.path.dirname(target), f".loglin-{os.urandom(8).hex()}")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(temporary, os.stat(target).st_mode)
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+
+
+def read(path: Path) -> Stored:
+    """Read a file, checking all of it."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load
+
+    name = os.fspath(path)
+    with open(name, "rb") as file:
+        data = file.read(4096)
+        if _CHECKSUM not in data:
+            raise ValueError(f"{name} is not a loglin model file, or its start is damaged")
+        data += file.read()
+    at = data.index(_CHECKSUM) + len(_CHECKSUM)
+    if data[at : at + 8] != _checksum(data, at):
+        raise ValueError(f"{name} is damaged or cut short: its checksum does not match")
+    try:
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        entry = json.loads(header["__metadata__"][_KEY])
+        if entry["version"] != VERSION:
+            raise ValueError(f"its format is version {entry['version']}; upgrade loglin-core")
+        model = _decode(entry, load(data))
+        expect(isinstance(model, Stored), "kind")
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        SafetensorError,
+        zlib.error,
+    ) as error:
+        raise ValueError(f"{name} cannot be read: {error}") from error
+    return model  # type: ignore[no-any-return]
+
+
+def _checksum(data: bytes | bytearray, at: int) -> bytes:
+    """Give the CRC-32 of the whole file but the eight digits that hold it."""
+    view = memoryview(data)
+    return b"%08x" % zlib.crc32(view[at + 8 :], zlib.crc32(view[:at]))
+
+
+class _Writer:
+    def __init__(self, compact: bool) -> None:
+        self.compact = compact
+        self.tensors: dict[str, NDArray[Any]] = {}
+
+    def encode(self, value: Any) -> Any:
+        """Give JSON in which every object is a tag for what it stands for."""
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list | range):
+            return [self.encode(each) for each in value]
+        if isinstance(value, Stored):
+            return {"kind": value._kind, "record": self.encode(value._to_record())}
+        if isinstance(value, dict):
+            return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
+        if isinstance(value, tuple):
+            return {"collection": "tuple", "of": self.encode(list(value))}
+        if isinstance(value, set | frozenset):
+            return {"collection": type(value).__name__, "of": self.encode(sorted(value, key=repr))}
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        if isinstance(value, StringTable):
+            data, offsets = value.to_arrays()
+            return {"strings": self.encode(data), "lengths": self.encode(np.diff(offsets))}
+        if isinstance(value, np.ndarray):
+            return self._array(value) if value.dtype.kind in "biuf" else self.encode(value.tolist())
+        raise TypeError(
+            f"a model file cannot hold {value!r:.60}; labels and parameters must be made of "
+            "strings, numbers, tuples, lists, sets and dicts"
+        )
+
+    def _array(self, array: NDArray[Any]) -> dict[str, Any]:
+        described = {"array": str(len(self.tensors)), "dtype": array.dtype.name}
+        stored = np.ascontiguousarray(array)  # safetensors silently mis-saves any other
+        if array.dtype.kind == "i" and array.min(initial=0) >= 0:
+            stored = stored.astype(np.min_scalar_type(array.max(initial=0)))
+        if self.compact and stored.nbytes > 256:
+            deflated = {"dtype": stored.dtype.name, "shape": stored.shape}
+            self.tensors[described["array"]] = np.frombuffer(
+                zlib.compress(stored.data, 6), np.uint8
+            )
+            return {**described, "deflated": deflated}
+        self.tensors[described["array"]] = stored
+        return described
+
+
+def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
+    if isinstance(value, list):
+        return [_decode(each, tensors) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "kind" in value:
+        if value["kind"] not in Stored._kinds:
+            raise ValueError(f"it holds a {value['kind']!r:.40}; upgrade loglin-core")
+        return Stored._kinds[value["kind"]]._from_record(_decode(value["record"], tensors))
+    if "dict" in value:
+        return dict(_decode(value["dict"], tensors))
+    if "collection" in value:
+        return _COLLECTIONS[value["collection"]](_decode(value["of"], tensors))
+    if "bytes" in value:
+        return bytes.fromhex(value["bytes"])
+    if "strings" in value:
+        lengths = _decode(value["lengths"], tensors)
+        return from_arrays(_decode(value["strings"], tensors), starts_of(lengths))
+    stored = tensors[value["array"]]
+    if "deflated" in value:
+        dtype, shape = _numeric(value["deflated"]["dtype"]), value["deflated"]["shape"]
+        size = checks.cells(int(np.prod(shape, dtype=object)), "a tensor") * dtype.itemsize
+        inflated = zlib.decompressobj().decompress(stored.data, max(size, 1))
+        stored = np.frombuffer(inflated, dtype).reshape(shape)
+    return np.require(stored, _numeric(value["dtype"]), "CA")
+
+
+def _numeric(name: str) -> np.dtype[Any]:
+    expect(isinstance(name, str) and np.dtype(name).kind in "biuf", "tensor type")
+    return np.dtype(name)

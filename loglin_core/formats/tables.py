@@ -1,0 +1,267 @@
+"""CSV and TSV files as spreadsheets save them."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from loglin_core.formats import cells
+from loglin_core.formats.lines import (
+    LONGEST_LINE,
+    Line,
+    Source,
+    numbered_lines,
+    problem,
+    source_name,
+)
+from loglin_core.support import checks
+from loglin_core.support.errors import warn
+
+Row = tuple[int, list[str]]
+Key = str | int
+_LABEL_HEADS = {"label", "labels", "class", "target", "category", "outcome", "tag", "topic", "y"}
+
+
+def read_csv(
+    path: Source,
+    label: Key,
+    text: Key | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> tuple[list[Any], list[str | None]]:
+    """Read a table whose cells are separated by commas, semicolons, tabs or bars.
+
+    Titles above the header and empty rows are passed over.
+
+    Parameters
+    ----------
+    path : path
+    label : str or int
+        The label's column: its name in any letter case, or its number from 0.
+    text : str or int, optional
+        A column of text to take as X.
+    header : bool, optional
+        Whether the columns have names. It is needed only where the file does not show that.
+    decimal : {".", ","}, optional
+        The decimal mark. It is needed only where the file does not show that.
+    encoding : str
+
+    Returns
+    -------
+    X : list
+        With `text`, strings. Otherwise a dict of the other columns for each row: floats where the
+        column is numeric, and strings where not. An empty cell is the string ``"missing"``.
+    y : list of str
+        None for an empty cell.
+    """
+    table = Table(path, encoding, [label] if text is None else [label, text], header, decimal)
+    y = table.labels(label)
+    if text is not None:
+        return table.column(text), y
+    return table.items(table.kinds(without=label)), y
+
+
+class Table:
+    """A file's rows, below the header if there is one. `keys` are the columns that must exist."""
+
+    def __init__(
+        self,
+        path: Source,
+        encoding: str,
+        keys: Sequence[Key],
+        header: bool | None,
+        decimal: str | None = None,
+    ) -> None:
+        self.path = path
+        self.decimal = None if decimal is None else checks.choice(decimal, "decimal", (".", ","))
+        self.delimiter, rows = _split(path, list(numbered_lines(path, encoding)))
+        if not rows:
+            raise ValueError(f"{source_name(path)} holds no rows")
+        top = self._find_header(rows, keys, header)
+        self.has_header = top is not None
+        self.rows = rows if top is None else rows[top + 1 :]
+        if not self.rows:
+            raise ValueError(f"{source_name(path)} holds no rows below its header")
+        width = _usual_width(rows) if top is None else len(rows[top][1])
+        names = [""] * width if top is None else rows[top][1]
+        self.rows = [row for row in self.rows if row[1] != names]  # files joined end to end
+        for number, row in self.rows:
+            if any(row[width:]) or any(names[len(row) :]) or (top is None and len(row) < width):
+                cause = f"found {len(row)} cells where the table has {width}: {row!r:.60}"
+                raise problem(path, number, cause)
+            row[:] = row[:width] + [""] * (width - len(row))
+        self.names = [name or str(k) for k, name in enumerate(names)]
+        used = [k for k in range(width) if names[k] or any(row[k] for _, row in self.rows)]
+        # Spreadsheets add empty columns, and pandas a nameless first one that numbers the rows.
+        self.used = [k for k in used if k or top is None or names[0]]
+
+    def index(self, key: Key) -> int:
+        """Give the position of a column."""
+        if not isinstance(key, str):
+            n = 1 + max(self.used, default=0)
+            if not -n <= checks.count(key, "a column", -(2**31)) < n:
+                cause = f"there are {n} columns, so none is number {key}"
+                raise problem(self.path, self.rows[0][0], cause)
+            return key % n
+        found = [k for k, name in enumerate(self.names) if name == key]
+        found = found or [k for k, name in enumerate(self.names) if _folded(name) == _folded(key)]
+        if len(found) != 1:
+            count = "no column" if not found else "more than one column"
+            raise ValueError(f"{source_name(self.path)} has {count} named {key!r}")
+        return found[0]
+
+    def column(self, key: Key) -> list[str]:
+        """Give a column's cells."""
+        k = self.index(key)
+        return [row[k] for _, row in self.rows]
+
+    def labels(self, key: Key) -> list[str | None]:
+        """Give a column as labels."""
+        column, spellings = self.column(key), dict[str, str]()
+        for label in dict.fromkeys(column):
+            if len(label) > 1 and (other := spellings.setdefault(label.lower(), label)) != label:
+                number = self.rows[column.index(label)][0]
+                cause = f"the labels {label!r} and {other!r} differ only in case, and stay apart"
+                warn(str(problem(self.path, number, cause)), UserWarning)
+                break
+        return [label or None for label in column]
+
+    def kinds(self, without: Key | None) -> dict[str, bool]:
+        """Tell, for every other column, whether it is numeric: whether nearly all its cells are."""
+        kinds, skipped = {}, None if without is None else self.index(without)
+        for k in (k for k in self.used if k != skipped):
+            counts = Counter(cell for cell in self.column(k) if not cells.is_missing(cell))
+            numbers = [cell for cell in counts if cells.readings(cell)]
+            numeric = sum(counts[cell] for cell in numbers) >= 0.9 * counts.total() > 0
+            # A few codes such as 1, 2, 3 and "4+" are categories.
+            kinds[self.names[k]] = numeric and (len(numbers) == len(counts) or len(numbers) > 10)
+        if not kinds:
+            raise ValueError(f"{source_name(self.path)} has no column besides the label")
+        return kinds
+
+    def items(self, kinds: dict[str, bool]) -> list[dict[str, Any]]:
+        """Give some columns as a feature dict for each row."""
+        texts = {name: self.column(name) for name in kinds}
+        readings = {c: cells.readings(c) for k in kinds if kinds[k] for c in set(texts[k])}
+        shown = self.decimal or cells.decimal_mark(list(readings.values()))
+        columns = [
+            self._numbers(name, column, readings, shown)
+            if kinds[name]
+            else [cell or "missing" for cell in column]
+            for name, column in texts.items()
+        ]
+        return [dict(zip(kinds, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _numbers(
+        self, name: str, column: list[str], readings: dict[str, dict[str, float]], shown: str | None
+    ) -> list[Any]:
+        mark = self.decimal or cells.decimal_mark([readings[c] for c in set(column)]) or shown
+        values: dict[str, Any] = {}
+        for cell in dict.fromkeys(column):
+            found = readings[cell]
+            # Where commas or tabs separate cells, 1.234 has a decimal point.
+            usual = "." in cell and self.delimiter != ";"
+            if cells.is_missing(cell):
+                values[cell] = "missing"
+            elif mark in found or (not mark and found and (usual or found["."] == found[","])):
+                values[cell] = found[mark or "."]
+            else:
+                cause = "is not a number like the others"
+                if not mark and found:
+                    cause = f"could be {found['.']:g} or {found[',']:g}; set `decimal`"
+                number = self.rows[column.index(cell)][0]
+                raise problem(self.path, number, f"{cell!r:.40} in column {name!r} {cause}")
+        return [values[cell] for cell in column]
+
+    def _find_header(self, rows: list[Row], keys: Sequence[Key], header: bool | None) -> int | None:
+        if names := {_folded(key) for key in keys if isinstance(key, str)}:
+            if header is False:
+                raise ValueError("without a header, columns are given by number")
+            for k, (_, row) in enumerate(rows[:100]):
+                if names <= set(map(_folded, row)) and (sum(map(bool, row)) > 1 or k == 0):
+                    return k
+        width = _usual_width(rows)
+        top = next((k for k, (_, row) in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+        number, first = rows[top]
+        if names:
+            absent = [
+                k for k in keys if isinstance(k, str) and _folded(k) not in map(_folded, first)
+            ]
+            raise problem(self.path, number, f"there is no column {absent!r} in {first!r:.200}")
+        if header is not None:
+            return top if header else None
+        below = [row for _, row in rows[top + 1 : top + 200] if len(row) == len(first)]
+        numeric = [
+            k
+            for k, column in enumerate(zip(*below, strict=True))
+            if any(map(cells.readings, column))
+            and all(cells.readings(cell) or cells.is_missing(cell) for cell in column)
+        ]
+        if any(not (cells.readings(first[k]) or cells.is_missing(first[k])) for k in numeric):
+            return top
+        key = keys[0] if keys else width
+        if isinstance(key, str) or not -len(first) <= key < len(first):
+            return None
+        labels = Counter(row[key] for _, row in rows[top + 1 :] if len(row) == len(first))
+        if first[key] in labels or not first[key]:
+            return None
+        if _folded(first[key]) in _LABEL_HEADS and len(first[key]) > 1:
+            return top
+        counted = first == [str(k) for k in range(len(first))]  # as pandas names nameless columns
+        if counted or (not numeric and labels.total() >= 5 * len(labels) > 0):
+            cause = f"{first[key]!r:.40} is the label of no other row, so this may be a header"
+            raise problem(self.path, number, f"{cause}; set `header` to say")
+        return None
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
+
+
+def _parse(lines: Iterable[Line], delimiter: str, quoted: bool) -> tuple[list[Row], int]:
+    """Give the rows that are not empty, and the line of the first that cannot be read, or 0."""
+    rows, number = [], 1
+    reader = csv.reader(
+        (text + "\n" for _, text in lines),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    try:
+        for row in reader:
+            if any(row := [cell.strip() for cell in row]):
+                rows.append((number, row))
+            number = reader.line_num + 1
+    except csv.Error:
+        return rows, number
+    return rows, 0
+
+
+def _split(path: Source, lines: list[Line]) -> tuple[str, list[Row]]:
+    """Choose the delimiter under which most of the first rows agree on two or more cells."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # the default is 128 kB
+
+    def agreement(delimiter: str) -> float:
+        rows, failed = _parse(lines[:300], delimiter, True)
+        if failed and delimiter == "\t":
+            rows, _ = _parse(lines[:300], delimiter, False)
+        width = _usual_width(rows) if rows else 0
+        share = sum(len(row) == width for _, row in rows) / (len(rows) + bool(failed) + 0.01)
+        return (share if width > 1 else 0.3) * (0.9 if delimiter in ",|" else 1)
+
+    delimiter = max(",\t;|", key=agreement)
+    rows, failed = _parse(lines, delimiter, True)
+    if delimiter == "\t" and (failed or len(rows) < sum(bool(text.strip()) for _, text in lines)):
+        # Programs write TSV without quoting, so a quotation mark may be just text.
+        plain, _ = _parse(lines, delimiter, False)
+        if failed or len({len(row) for _, row in plain}) == 1:
+            return delimiter, plain
+    if failed:
+        raise problem(path, failed, "a quoted cell is not closed, or text follows its closing mark")
+    return delimiter, rows

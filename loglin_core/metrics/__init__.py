@@ -1,0 +1,7 @@
+"""Measures of predictions. Scores are fractions."""
+
+from loglin_core.metrics.labels import label_report, many_to_one
+from loglin_core.metrics.report import Report
+from loglin_core.metrics.spans import span_f1, span_report
+
+__all__ = ["Report", "label_report", "many_to_one", "span_f1", "span_report"]

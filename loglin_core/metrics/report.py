@@ -1,0 +1,81 @@
+"""Precision, recall and F1, by label and over all."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from loglin_core.features.encoder import as_collection
+from loglin_core.features.labels import sorted_labels
+
+Scores = dict[str, float]
+
+
+class Report(Mapping[Any, Scores]):
+    """Maps each label to its ``precision``, ``recall``, ``f1`` and ``support``; prints as a table.
+
+    A score whose denominator is 0 is 0.
+
+    Attributes
+    ----------
+    micro : dict
+        The same scores over all items together.
+    macro : dict
+        Their plain means over the labels.
+    """
+
+    def __init__(self, gold: Counter[Any], predicted: Counter[Any], right: Counter[Any]) -> None:
+        labels = sorted_labels({*gold, *predicted})
+        self._rows = {k: _scores(gold[k], predicted[k], right[k]) for k in labels}
+        self.micro = _scores(gold.total(), predicted.total(), right.total())
+        self.macro = {
+            name: sum(row[name] for row in self._rows.values()) / max(len(labels), 1)
+            for name in self.micro
+        } | {"support": gold.total()}
+
+    def __getitem__(self, label: Any) -> Scores:
+        return self._rows[label]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        rows = [(printable(label), row) for label, row in self._rows.items()]
+        rows += [("(micro)", self.micro), ("(macro)", self.macro)]
+        width = max(len(name) for name, _ in rows)
+        line = "{:<{}}  {precision:9.4f}  {recall:6.4f}  {f1:6.4f}  {support:7}"
+        head = f"{'':{width}}  precision  recall      f1  support"
+        return "\n".join([head, *(line.format(name, width, **row) for name, row in rows)])
+
+
+def printable(value: Any) -> str:
+    """Write a name so that it cannot break a line or steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def aligned(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[list[Any], list[Any]]]:
+    """Pair up two lists of sequences, which must match in shape."""
+    sides = [
+        [list(as_collection(labels, "labels")) for labels in as_collection(side, "sequences")]
+        for side in (gold, predicted)
+    ]
+    if len(sides[0]) != len(sides[1]):
+        raise ValueError(f"there are {len(sides[0])} gold sequences, but {len(sides[1])} predicted")
+    pairs = list(zip(*sides, strict=True))
+    for i, (ours, theirs) in enumerate(pairs):
+        if len(ours) != len(theirs):
+            raise ValueError(
+                f"sequence {i} has {len(ours)} gold labels, but {len(theirs)} predicted"
+            )
+    return pairs
+
+
+def _scores(gold: int, predicted: int, right: int) -> Scores:
+    return {
+        "precision": right / max(predicted, 1),
+        "recall": right / max(gold, 1),
+        "f1": 2 * right / max(gold + predicted, 1),
+        "support": gold,
+    }

@@ -1,0 +1,1 @@
+"""The models. Each joins features, a kernel and a way of training."""

@@ -1,0 +1,131 @@
+"""What every model has: a fitted state that is replaced whole, and a file."""
+
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+from loglin_core.features.encoder import Reading
+from loglin_core.formats import model_file
+from loglin_core.support import checks
+from loglin_core.support.errors import not_fitted
+from loglin_core.support.estimator import Estimator
+from loglin_core.support.stored import Record, Stored, expect, field
+
+State = TypeVar("State", bound=Stored)
+
+
+class Summary(NamedTuple):
+    """How training went."""
+
+    objective: float
+    solver: str
+    converged: bool | None
+    history: list[dict[str, Any]]
+
+
+class Model(Estimator, Generic[State]):
+    """An estimator whose fitted state is one object that never changes.
+
+    So threads can share a model, and a `fit` that fails leaves the earlier state whole.
+    """
+
+    _state_type: ClassVar[type[Stored]]
+    _state: State | None = None
+    _summary: Summary | None = None
+    _input: dict[str, Any] | None = None  # how the command read the training file
+    n_threads: int | None
+
+    def save(self, path: model_file.Path) -> None:
+        """Write the fitted model to one file, for `load`. A failure leaves an earlier file whole.
+
+        Parameters
+        ----------
+        path : path
+        """
+        model_file.write(path, self, self._is_mostly_zeros())
+
+    @property
+    def objective_(self) -> float:
+        """The value of the training objective."""
+        return self._trained().objective
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """A record for each iteration: ``objective``, ``seconds``, ``solver``, any ``validation``."""
+        return self._trained().history
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of iterations."""
+        return len(self.history_)
+
+    @property
+    def solver_(self) -> str:
+        """The solver that took the last step."""
+        return self._trained().solver
+
+    @property
+    def converged_(self) -> bool | None:
+        """Whether `tol` was met; None for methods that run a set number of passes."""
+        return self._trained().converged
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None
+
+    @property
+    def _fitted(self) -> State:
+        if self._state is None:
+            raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self._state
+
+    def _trained(self) -> Summary:
+        if self._fitted is None or self._summary is None:
+            raise AttributeError(f"this {type(self).__name__} was built from weights, not trained")
+        return self._summary
+
+    def _adopt(self, state: State, summary: Summary | None) -> Self:
+        vars(self).update(_state=state, _summary=summary, _input=None)
+        return self
+
+    def _reading(self, nested: bool, grow: bool = False) -> Reading:
+        return Reading(nested, grow, checks.threads(self.n_threads))
+
+    def _is_mostly_zeros(self) -> bool:
+        return False
+
+    def _check_state(self) -> None:
+        """Refuse a loaded state that does not suit this kind of model."""
+
+    def _to_record(self) -> Record:
+        summary = self._summary and tuple(self._summary)
+        state = {"state": self._fitted, "summary": summary, "input": self._input}
+        return super()._to_record() | state
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        summary = record["summary"] and Summary(*record["summary"])
+        self = super()._from_record(record)._adopt(field(record, "state", cls._state_type), summary)
+        expect(not summary or isinstance(summary.history, list), "history")
+        self._input = field(record, "input", dict | None)
+        self._check_state()
+        return self
+
+
+def load(path: model_file.Path) -> Any:
+    """Open a file that a model's `save` wrote.
+
+    Parameters
+    ----------
+    path : path
+
+    Returns
+    -------
+    model
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or was written in a later format.
+    """
+    model = model_file.read(path)
+    if not isinstance(model, Model):
+        raise ValueError(f"{path} holds no model")
+    return model

@@ -1,0 +1,87 @@
+"""The conditional random field, and its locally normalised relative."""
+
+from typing import Any
+
+from loglin_core.models.chains.conditional import ConditionalTagger
+from loglin_core.models.chains.tagger import ProbabilisticTagger
+from loglin_core.models.trained import ByLikelihood
+
+
+class _LikelihoodTagger(ProbabilisticTagger, ByLikelihood, ConditionalTagger):
+    def __init__(
+        self,
+        templates: Any = None,
+        *,
+        pairs: str = "observed",
+        transition_pairs: str = "all",
+        boundaries: bool = True,
+        min_count: int = 1,
+        constraints: Any = None,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-5,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+
+class CRF(_LikelihoodTagger, kind="crf"):
+    """A linear-chain conditional random field.
+
+    `X` is an iterable of sequences. An item is a feature dict or a list of attribute strings, or
+    with `templates` a word or a tuple of columns; a sequence may also be a (T, D) matrix. In `y`, a
+    label may be None (hidden) or a set (one of these).
+
+    Parameters
+    ----------
+    templates : Templates, "words" or "chunking", optional
+        Makes the attributes from raw tokens.
+    pairs : {"observed", "all"}
+        Which (attribute, label) pairs get a weight.
+    transition_pairs : {"all", "observed"}
+        Which transitions get a weight. The others score 0.
+    boundaries : bool
+        Whether the first and the last label have weights of their own.
+    min_count : int
+        Leave out observed pairs, or with ``pairs="all"`` attributes, that occur less often.
+    constraints : "iob2", "iobes" or list of (from, to), optional
+        The transitions that are allowed. In a pair, None stands for the start or the end.
+    l1, l2 : float
+        The objective is the summed negative log-likelihood + ``l1 * |w|_1 + l2 * |w|^2``.
+    solver : str
+        "auto", "lbfgs", "owlqn", "dual", "sgd", "cg", "newton-cg", "gd", "gis" or "iis".
+    tol : float
+        Stop when the estimated remaining decrease is below ``tol * max(1, |objective|)``.
+    max_iter : int, optional
+    patience : int, optional
+        Stop after so many iterations without a better validation score, and keep the best weights.
+    warm_start : bool
+        Start from the fitted model, keeping its features, labels and attributes and adding new ones.
+    n_threads : int, optional
+        By default, the cores that this process may use.
+    random_state : int or None
+    verbose : bool
+        Show a progress bar on standard error.
+
+    Examples
+    --------
+    >>> crf = CRF("words").fit([["Ann", "runs"], ["it", "sleeps"]], [["N", "V"], ["N", "V"]])
+    >>> crf.predict([["Bob", "sings"]])
+    [['N', 'V']]
+    """
+
+
+class MEMM(_LikelihoodTagger, kind="memm"):
+    """A maximum-entropy Markov model: each label is a softmax choice, given the one before.
+
+    It takes the input and the parameters of `CRF`. It cannot let later items overturn an earlier
+    choice, which is called label bias, so give it templates that look ahead.
+    """
+
+    _normalization = "local"

@@ -1,0 +1,190 @@
+"""A hidden Markov model whose emissions are log-linear in the features of words."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core._native.strings import StringTable
+from loglin_core.features.encoder import Reading
+from loglin_core.features.items import ItemEncoder
+from loglin_core.features.labels import Labelling, accuracy
+from loglin_core.features.pairs import Pairs
+from loglin_core.features.symbols import SymbolEncoder, SymbolText
+from loglin_core.models.chains.feature_hmm_training import (
+    DirectGradient,
+    FeatureTables,
+    attributes_of,
+    identity,
+)
+from loglin_core.models.chains.joint import JointScores, JointTagger, Sequences
+from loglin_core.models.chains.unknown_words import UnknownWords
+from loglin_core.models.linear import Linear
+from loglin_core.models.trained import ByLikelihood, Data
+from loglin_core.solvers.monitor import Callback
+from loglin_core.solvers.objective import Objective
+from loglin_core.support import checks
+
+
+class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
+    """An HMM in which words that look alike share what they learn.
+
+    A state's score for a word sums weights for the word, its lower-cased form, its shape and its
+    last one to three letters. It is trained by the gradient of the likelihood, with labels, without
+    them, or with some.
+
+    Parameters
+    ----------
+    n_hidden : int, optional
+        The number of states, which is needed without labels.
+    normalization : {"local", "global"}
+        "local" normalises each decision, the end included. "global" normalises once, exactly, over
+        all sequences of the same length.
+    solver : str
+        "auto", "lbfgs", "owlqn", "cg", "newton-cg" or "gd".
+    l1, l2, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`.
+    """
+
+    _state_type = FeatureTables
+    _own = ("chain",)
+    n_hidden: int | None
+    normalization: str
+
+    def __init__(
+        self,
+        n_hidden: int | None = None,
+        normalization: str = "local",
+        *,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-5,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        validation: tuple[Any, Any] | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train the model.
+
+        Parameters
+        ----------
+        X : iterable of sequences of symbols
+        y : iterable of sequences, optional
+            A label, or a whole sequence, may be None; a label may be a set.
+        sample_weight, validation, callback
+            As for `CRF.fit`.
+
+        Returns
+        -------
+        self
+        """
+        return super().fit(X, y, sample_weight, validation, callback)
+
+    @property
+    def classes_(self) -> list[Any]:
+        """The states, in the order of the columns of marginals."""
+        return list(self._fitted.labels)
+
+    def explain(self, x: Any, label: Any = None) -> list[tuple[Any, float, float, float]]:
+        """Show how a symbol's attributes make up a state's score for it.
+
+        Parameters
+        ----------
+        x : symbol
+        label : optional
+            By default the state that is most likely to emit it.
+
+        Returns
+        -------
+        list of (attribute, value, weight, contribution)
+        """
+        state = _tables(self._fitted)
+        if (row := int(state.symbols.rows(SymbolText([[x]]))[0])) < 0:
+            raise ValueError(f"the model cannot emit the symbol {x!r}")
+        if label is None:
+            label = state.labels[state.joint_scores.table[row].argmax()]
+        return self._explain(state.corpus, row, label)
+
+    @classmethod
+    def _twin_of(cls, scores: JointScores, states: list[Any], n_threads: int | None) -> Self:
+        encoder = ItemEncoder(StringTable(map(identity, scores.encoder.names)))
+        options = {"symbols": scores.encoder, "local": False, "ends": scores.ends}
+        state = FeatureTables.of_table(encoder, states, "chain", scores.table, **options)
+        return cls(len(states), "global", warm_start=True, n_threads=n_threads)._adopt(state, None)
+
+    def _scores(self) -> JointScores:
+        return _tables(self._fitted).joint_scores
+
+    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
+        text, labelling = SymbolText(data.X), Labelling(data.y)
+        labelling.check_lengths(text.starts)
+        rows, gold = _tables(state).symbols.rows(text), labelling.against(state.labels, False)
+        n_threads = checks.threads(self.n_threads)
+        return lambda trial: accuracy(
+            _tables(trial).joint_scores.chains(rows, text.starts, n_threads).best(), gold
+        )
+
+    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
+        known = earlier.labels if earlier else []
+        read = Sequences.read(data.X, data.y, data.sample_weight, self.n_hidden, known)
+        if earlier is not None and not grow:
+            if read.states != known:
+                raise ValueError(f"the model has no label {read.states[len(known)]!r}")
+            state = _tables(earlier)
+        else:
+            state = self._grown(read, earlier and _tables(earlier))
+        return state, DirectGradient(state, read, *self._penalty(), self.n_threads)
+
+    def _grown(self, data: Sequences, earlier: FeatureTables | None) -> FeatureTables:
+        local = checks.choice(self.normalization, "normalization", ("local", "global")) == "local"
+        symbols = earlier.symbols.copy() if earlier else SymbolEncoder()
+        symbols.add(data.text.distinct)
+        if earlier is None:
+            totals = np.bincount(symbols.rows(data.text), data.token_weights(), len(symbols))
+            UnknownWords(symbols, totals, None)
+        encoder = earlier.encoder.copy() if earlier else ItemEncoder()
+        encoder.read(map(attributes_of, symbols.names), Reading(False, True, 1))
+        states, n = data.states, len(data.states)
+        pairs = Pairs(len(encoder) + n + 2, n)
+        weights = np.zeros(pairs.size)
+        state = FeatureTables(
+            encoder,
+            states,
+            "chain",
+            pairs,
+            weights,
+            states,
+            symbols=symbols,
+            local=local,
+            ends=local,
+        )
+        if earlier is not None:
+            return state.continuing(earlier)
+        # States that no label tells apart would stay alike for ever without some noise.
+        unnamed = np.bincount(data.gold.codes[data.gold.codes >= 0], minlength=n) == 0
+        noise = checks.generator(self.random_state).normal(0, 0.1, (pairs.n_attributes, n))
+        return replace(state, weights=(noise * unnamed).ravel())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
+
+def _tables(state: Linear) -> FeatureTables:
+    assert isinstance(state, FeatureTables)
+    return state

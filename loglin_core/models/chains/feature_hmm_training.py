@@ -1,0 +1,146 @@
+"""A FeatureHMM's state, and its direct gradient (Berg-Kirkpatrick and others, 2010).
+
+Weights give a table of scores: each symbol's row is the sum of its attributes' rows. The gradient in
+that table is expected minus observed counts, and the same sum carries it back to the weights.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.encoder import Reading
+from loglin_core.features.items import ItemEncoder
+from loglin_core.features.labels import ANY, LabelSets
+from loglin_core.features.symbols import LONGEST_SUFFIX, SymbolEncoder, is_class, kind_of
+from loglin_core.kernels import logsumexp, sparse_dot
+from loglin_core.models.chains.joint import Expectation, JointScores, Sequences, condition_totals
+from loglin_core.models.linear import Linear
+from loglin_core.solvers.objective import Objective
+from loglin_core.support.arrays import Floats, starts_of
+from loglin_core.support.stored import Record, expect
+
+
+def identity(symbol: Any) -> str:
+    """Name the attribute that only this symbol has."""
+    return f"word={symbol}" if isinstance(symbol, str) else f"symbol={symbol!r}"
+
+
+def attributes_of(symbol: Any) -> list[str]:
+    """Name a symbol's attributes. These names are part of the file format."""
+    if not isinstance(symbol, str):
+        return [identity(symbol)]
+    if is_class(symbol):
+        parts = symbol[5:-1].split(" ")
+        kind, ending = parts[0], parts[-1][1:] if parts[-1][:1] == "-" and parts[1:] else ""
+        names = [identity(symbol)]
+    else:
+        kind, ending = kind_of(symbol), symbol.lower()[1:][-LONGEST_SUFFIX:]
+        names = [identity(symbol), f"lower={symbol.lower()}"]
+    names += [f"has={mark}" for mark in "d-" if mark in kind]
+    names += ["capital"] * kind.startswith("X") + ["no letters"] * (not {*kind} & {*"Xxd"})
+    return [*names, f"shape={kind}", *(f"suffix={ending[-n:]}" for n in (1, 2, 3)[: len(ending)])]
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureTables(Linear, kind="feature-hmm-tables"):
+    """Weights for the attributes of symbols, and for transitions."""
+
+    symbols: SymbolEncoder = field(default_factory=SymbolEncoder)
+    local: bool = True
+    ends: bool = True
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """A row of attributes for each symbol."""
+        return self.encoder.read(map(attributes_of, self.symbols.names), Reading(False, False, 1))
+
+    @cached_property
+    def joint_scores(self) -> JointScores:
+        """The table of these weights."""
+        table = np.vstack([self.scores(self.corpus, 1), self.own_scores])
+        return JointScores(
+            self.symbols, _normalize(table) if self.local else table, self.ends, self.local
+        )
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        self = super()._from_record(record)
+        expect(isinstance(self.symbols, SymbolEncoder) and len(self.symbols), "symbols")
+        expect(isinstance(self.encoder, ItemEncoder) and self.pairs.offsets is None, "attributes")
+        expect(self.labels == self.classes, "labels")
+        return self
+
+
+def _normalize(table: Floats) -> Floats:
+    """Make each decision's scores log probabilities, in place."""
+    n = table.shape[1]
+    emissions, moves, start, end = table[: -n - 2], table[-n - 2 : -2], table[-2], table[-1]
+    leaving = np.maximum(np.logaddexp(logsumexp(moves), end), -1e300)
+    emissions -= np.maximum(logsumexp(emissions, axis=0, n_threads=1), -1e300)
+    moves -= leaving[:, None]
+    end -= leaving
+    start -= logsumexp(start)
+    return table
+
+
+class DirectGradient(Objective):
+    """The negative log-likelihood of symbols and whatever labels are known."""
+
+    def __init__(self, state: FeatureTables, data: Sequences, l1: float, l2: float, n_threads: Any):
+        super().__init__(state.pairs.size, l1, l2, 0, n_threads)
+        self._state, n, starts = state, len(state.labels), data.text.starts
+        self._features = state.corpus.to_scipy(state.n_attributes)
+        self._transposed = self._features.T.tocsr()
+        fixed = state.fixed_scores(state.corpus)
+        self._fixed = np.vstack(
+            [np.zeros((len(state.symbols), n)) if fixed is None else fixed, state.own_fixed]
+        )
+        rows = state.symbols.rows(data.text)
+        if (rows < 0).any():
+            symbol = data.text.distinct[data.text.ids[np.argmin(rows)]]
+            raise ValueError(f"the model cannot emit the symbol {symbol!r}")
+        self._observed = Expectation(
+            rows, starts, data.gold, data.weights, len(state.symbols), n_threads
+        )
+        self._totals = np.bincount(rows, data.token_weights(), len(state.symbols))
+        self._work = self._observed.likelihood._work + 100 * self.n_weights
+        # Z is that of a chain whose symbols are summed out, once for each length.
+        lengths, which = np.unique(np.diff(starts), return_inverse=True)
+        blank, hidden = np.zeros(lengths.sum(), np.int32), np.full(lengths.sum(), ANY)
+        weights = np.bincount(which, data.weights)
+        self._free = Expectation(
+            blank, starts_of(lengths), LabelSets.of_codes(hidden, n), weights, 1, n_threads
+        )
+
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+        return self._sum(w, 1, -1)
+
+    def _sum(self, w: Floats, expected: float, observed: float) -> tuple[float, Floats]:
+        n = len(self._state.labels)
+        rows = w.reshape(-1, n)
+        table = np.vstack(
+            [sparse_dot(self._features, rows[: -n - 2], self.n_threads), rows[-n - 2 :]]
+        )
+        table += self._fixed
+        if self._state.local:
+            loss, counts = self._observed.counts(_normalize(table))
+            emitted, left = condition_totals(counts, True)
+            shares = np.exp(table)
+            block = shares[-n - 2 :] * left
+        else:
+            loss, counts = self._observed.counts(table)
+            any_symbol = np.maximum(logsumexp(table[: -n - 2], axis=0), -1e300)
+            minus_log_z, free = self._free.counts(np.vstack([any_symbol, table[-n - 2 :]]))
+            loss, emitted, block = loss - minus_log_z, free[0], free[1:]
+            shares = np.exp(table[: -n - 2] - any_symbol)
+        emissions = shares[: len(self._totals)] * (expected * emitted) + observed * counts[: -n - 2]
+        block = expected * block + observed * counts[-n - 2 :]
+        return loss, np.append(sparse_dot(self._transposed, emissions, self.n_threads), block)
+
+    def _scales(self) -> Floats:
+        n = len(self._state.labels)
+        counts = np.append(self._transposed @ self._totals, np.full(n + 2, self._totals.sum() / n))
+        return np.repeat((2 * self.l2 + 0.1 + counts / n) ** -0.5, n)

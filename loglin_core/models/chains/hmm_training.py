@@ -1,0 +1,175 @@
+"""An HMM's tables, and how counting and Baum-Welch arrive at them."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core.features.symbols import SymbolEncoder
+from loglin_core.models.chains.constraints import steps
+from loglin_core.models.chains.joint import Expectation, JointScores, Sequences, condition_totals
+from loglin_core.models.chains.unknown_words import UnknownWords
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, log
+from loglin_core.support.stored import Record, Stored, array_field, expect, field
+
+Tables = tuple[Floats, Floats]  # probabilities, and the counts that they come from
+
+
+@dataclass(frozen=True, eq=False)
+class HMMTables(Stored, kind="hmm-tables"):
+    """A row of p(symbol | state) for each symbol, then a transition block of probabilities."""
+
+    encoder: SymbolEncoder
+    states: list[Any]
+    probabilities: Floats
+    counts: Floats | None
+    ends: bool  # without an end decision, the block's last row is all 1
+
+    @cached_property
+    def scores(self) -> JointScores:
+        """The logarithms."""
+        return JointScores(self.encoder, log(self.probabilities), self.ends, local=True)
+
+    def __getstate__(self) -> Record:
+        return self._to_record()  # without what is cached
+
+    def _to_record(self) -> Record:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        n = len(set(field(record, "states", list)))
+        expect(0 < n == len(record["states"]), "states")
+        shape = len(field(record, "encoder", SymbolEncoder)) + n + 2, n
+        table = array_field(record, "probabilities", np.float64, *shape)
+        expect(((table >= 0) & (table <= 1 + 1e-6)).all(), "probabilities")
+        if record["counts"] is not None:
+            array_field(record, "counts", np.float64, *shape)
+        field(record, "ends", bool)
+        return cls(**record)
+
+
+def normalized(counts: Floats, ends: bool) -> Floats:
+    """Turn counts into probabilities. A condition that has none gets the uniform distribution."""
+    n = counts.shape[1]
+    emitted, left = condition_totals(counts, ends)
+    if not (emitted.all() and left.all()):
+        unused = np.vstack([np.tile(emitted == 0, (len(counts) - n - 2, 1)), left == 0])
+        return normalized(counts + unused, ends)
+    table = np.empty(counts.shape)
+    np.divide(counts[: -n - 2], emitted, out=table[: -n - 2])
+    table[-n - 2 :] = counts[-n - 2 :] / left
+    if not ends:
+        table[-1] = 1
+    return table
+
+
+class BaumWelch:
+    """The steps of EM. The prior adds fixed pseudo-counts, so the objective never rises."""
+
+    def __init__(self, data: Sequences, alpha: float, earlier: HMMTables | None, n_threads: Any):
+        self._data, self._earlier, self._alpha = data, earlier, alpha
+        self.ends = earlier.ends if earlier else True
+        self.encoder = earlier.encoder.copy() if earlier else SymbolEncoder()
+        self.encoder.add(data.text.distinct)
+        self._rows, n = self.encoder.rows(data.text), len(data.states)
+        self._totals = np.bincount(self._rows, data.token_weights(), len(self.encoder))
+        self._unknown, self._prior = None, None
+        if alpha:
+            labelled = self._known_counts()[: -n - 2] if (data.gold.codes >= 0).any() else None
+            self._unknown = UnknownWords(self.encoder, self._totals, labelled)
+        checks.cells(len(self.encoder) * n, "the emission table")
+        self._known = self._known_counts()
+        if self._unknown is not None:
+            emissions = self._unknown.prior(self._known[: -n - 2], alpha)
+            self._prior = np.vstack([emissions, np.full((n + 2, n), alpha)])
+        self._expectation = Expectation(
+            self._rows, data.text.starts, data.gold, data.weights, len(self.encoder), n_threads
+        )
+
+    def counted(self) -> Tables:
+        """Give the tables of the labels that are known."""
+        return self._maximize(self._known)
+
+    def start(self, random: "np.random.Generator", attempt: int) -> Tables:  # noqa: D102
+        n = len(self._data.states)
+        if self._earlier is not None and attempt == 0:
+            return self._carried(self._earlier), self._known
+        # Every state starts near the overall frequencies; the noise lets them part.
+        guess = random.gamma(4, 0.25, self._known.shape)
+        guess[: len(self._totals)] *= self._totals[:, None] / n
+        guess[len(self._totals) : -n - 2] = 0
+        length = len(self._rows) / (len(self._data.text.starts) - 1)
+        guess[-1] *= n / max(length, 1)
+        guess[-n - 2 :] *= self._totals.sum() / n**2
+        # Where a state has labelled tokens, they say much more than the guess.
+        guided = self._known[: -n - 2].any(axis=0)
+        if guided.any():
+            share = 0.01 * self._known[: -n - 2].sum() / self._totals.sum()
+            guess[: -n - 2] *= np.where(guided, share, 1)
+            guess[-n - 2 :] *= share * (1 if guided.all() else 100)
+        return self._maximize(self._known + guess)[0], self._known
+
+    def step(self, tables: Tables) -> tuple[float, Tables]:  # noqa: D102
+        scores = log(tables[0])
+        value, counts = self._expectation.counts(scores)
+        return self._with_prior(value, scores), self._maximize(counts)
+
+    def value(self, tables: Tables) -> float:  # noqa: D102
+        scores = log(tables[0])
+        return self._with_prior(self._expectation.likelihood._value(scores.ravel()), scores)
+
+    def finished(self, tables: Tables) -> HMMTables:
+        """Give the model. With hidden labels, what EM found about rare words now serves unseen ones.
+
+        That only moves probability among the classes, so the data's likelihood stays as it is.
+        """
+        table, counts = tables
+        if self._unknown is not None and counts is not self._known:
+            classes = self._unknown.classes[~counts[self._unknown.classes].any(axis=1)]
+            better = self._unknown.prior(counts[: len(self.encoder)], self._alpha)[classes]
+            if len(classes):
+                table[classes] = better * table[classes].sum(axis=0) / better.sum(axis=0)
+        return HMMTables(self.encoder, self._data.states, table, counts, self.ends)
+
+    def _maximize(self, counts: Floats) -> Tables:
+        return normalized(
+            counts if self._prior is None else counts + self._prior, self.ends
+        ), counts
+
+    def _with_prior(self, value: float, scores: Floats) -> float:
+        if value == np.inf:
+            data = self._data
+            chains = JointScores(self.encoder, scores, self.ends, True).chains(
+                self._rows, data.text.starts, 1
+            )
+            i = np.argmax((chains.log_weights(data.gold)[0] == -np.inf) & (data.weights > 0))
+            raise ValueError(f"sequence {i} is impossible under the starting tables; set alpha > 0")
+        return (
+            value if self._prior is None else value - float(np.einsum("ij,ij", self._prior, scores))
+        )
+
+    def _known_counts(self) -> Floats:
+        data, n = self._data, len(self._data.states)
+        codes, weights, size = data.gold.codes, data.token_weights(), len(self.encoder)
+        rows, columns, places = steps(codes, data.text.starts, n)
+        known = np.flatnonzero(codes >= 0)
+        cells = np.append(
+            self._rows[known].astype(int) * n + codes[known], (size + rows) * n + columns
+        )
+        counts = np.bincount(cells, weights[np.append(known, places)], (size + n + 2) * n)
+        return counts.astype(np.float64).reshape(-1, n)
+
+    def _carried(self, earlier: HMMTables) -> Floats:
+        """Give the earlier tables, with a little room made for new symbols and states."""
+        old, n, size = earlier.probabilities, len(earlier.states), len(earlier.encoder)
+        if old.shape == self._known.shape and self._prior is None:
+            return old
+        table = np.full(self._known.shape, 1e-2 / len(self._data.states))
+        table[: len(self.encoder)] = 1e-2 / len(self.encoder)
+        table[:size, :n], table[-2:, :n] = old[:size], old[-2:]
+        table[len(self.encoder) : len(self.encoder) + n, :n] = old[size:-2]
+        # Under a prior, a probability of 0 would make the objective infinite.
+        return normalized(table if self._prior is None else np.maximum(table, 1e-12), self.ends)

@@ -1,0 +1,78 @@
+"""Taggers that learn scores without probabilities."""
+
+from typing import Any
+
+from loglin_core.models.chains.conditional import ConditionalTagger
+from loglin_core.models.trained import ByMargin, ByPerceptron
+
+
+class StructuredPerceptron(ByPerceptron, ConditionalTagger, kind="structured-perceptron"):
+    """The averaged structured perceptron. Its objective counts the wrong sequences of a pass.
+
+    Parameters
+    ----------
+    max_iter : int, optional
+        The number of passes; 10 by default.
+    templates, pairs, transition_pairs, boundaries, min_count, constraints
+        As for `CRF`.
+    patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`.
+    """
+
+    _takes_hidden_labels = False
+
+    def __init__(
+        self,
+        templates: Any = None,
+        *,
+        pairs: str = "observed",
+        transition_pairs: str = "all",
+        boundaries: bool = True,
+        min_count: int = 1,
+        constraints: Any = None,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+
+class StructuredSVM(ByMargin, ConditionalTagger, kind="structured-svm"):
+    """A structured SVM: gold labels must beat any others by as much as those have mistakes.
+
+    Parameters
+    ----------
+    C : float
+        The objective is the summed hinge loss + ``|w|^2 / (2 C)``.
+    tol : float
+        Stop when the duality gap is below ``tol * max(1, objective)``.
+    templates, pairs, transition_pairs, boundaries, min_count, constraints
+        As for `CRF`.
+    max_iter, patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`, but `warm_start` keeps only the labels and attributes.
+    """
+
+    _takes_hidden_labels = False
+
+    def __init__(
+        self,
+        templates: Any = None,
+        *,
+        pairs: str = "observed",
+        transition_pairs: str = "all",
+        boundaries: bool = True,
+        min_count: int = 1,
+        constraints: Any = None,
+        C: float = 0.1,
+        tol: float = 1e-2,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())

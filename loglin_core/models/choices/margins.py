@@ -1,0 +1,69 @@
+"""Classifiers that learn scores without probabilities. Two classes share one weight vector."""
+
+from typing import Any
+
+from loglin_core.features.text import TextFeatures
+from loglin_core.models.choices.conditional import ConditionalClassifier
+from loglin_core.models.trained import ByMargin, ByPerceptron
+
+
+class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
+    """The averaged perceptron. Its objective counts the wrong rows of a pass.
+
+    Parameters
+    ----------
+    max_iter : int, optional
+        The number of passes; 10 by default.
+    fit_intercept, class_weight, features
+        As for `MaxEnt`.
+    patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`.
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        features: TextFeatures | None = None,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+
+class LinearSVM(ByMargin, ConditionalClassifier, kind="linear-svm"):
+    """A linear SVM: the hinge loss for two classes, and Crammer and Singer's for more.
+
+    Parameters
+    ----------
+    C : float
+        The objective is the summed loss + ``|w|^2 / (2 C)``. Intercepts are not penalised.
+    tol : float
+        Stop when the duality gap is below ``tol * max(1, objective)``.
+    fit_intercept, class_weight, features
+        As for `MaxEnt`.
+    max_iter, patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`, but `warm_start` keeps only the classes and attributes.
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        features: TextFeatures | None = None,
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())

@@ -1,0 +1,153 @@
+"""Maximum-entropy classification, in this package's terms and in scikit-learn's."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core._native.strings import StringTable
+from loglin_core.features.encoder import Encoder
+from loglin_core.features.items import ItemEncoder
+from loglin_core.features.labels import plain, sorted_labels
+from loglin_core.features.matrices import MOST_COLUMNS, MatrixEncoder
+from loglin_core.features.pairs import Pairs
+from loglin_core.features.text import TextFeatures
+from loglin_core.models.choices.classifier import ProbabilisticClassifier
+from loglin_core.models.choices.conditional import ConditionalClassifier
+from loglin_core.models.linear import Linear
+from loglin_core.models.trained import ByLikelihood
+from loglin_core.support import checks
+
+
+class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind="maxent"):
+    """A maximum-entropy classifier: a softmax over a weight for each (attribute, class).
+
+    `X` is a sparse matrix, an array, a DataFrame, or an iterable of feature dicts or of lists of
+    attribute strings. `y` holds labels, sets of labels (one of these), or a distribution for each
+    row, as a dict or as a row of a matrix.
+
+    Parameters
+    ----------
+    pairs : {"all", "observed"}
+        Which (attribute, class) pairs get a weight.
+    fit_intercept : bool
+        Give each class a constant score, which is not penalised.
+    class_weight : dict or "balanced", optional
+    features : TextFeatures, optional
+        Makes the model take raw strings.
+    l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`.
+
+    Examples
+    --------
+    >>> model = MaxEnt().fit([{"word": "good"}, {"word": "bad"}], ["yes", "no"])
+    >>> model.predict([{"word": "good", "length": 4}]).tolist()
+    ['yes']
+    """
+
+    _shares_a_vector = False
+    _takes_soft_targets = True
+
+    def __init__(
+        self,
+        *,
+        pairs: str = "all",
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        features: TextFeatures | None = None,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-5,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    @classmethod
+    def from_weights(cls, weights: Mapping[tuple[Any, Any], float]) -> Self:
+        """Build a model, without intercepts, from its weights.
+
+        Parameters
+        ----------
+        weights : dict
+            Keyed (attribute, label). Attributes are all strings, or all column numbers.
+
+        Returns
+        -------
+        MaxEnt
+        """
+        if not isinstance(weights, Mapping) or not all(
+            isinstance(key, tuple) and len(key) == 2 for key in weights
+        ):
+            raise TypeError("weights must be a dict keyed (attribute, label)")
+        if not weights:
+            raise ValueError("weights is empty")
+        attributes = [attribute for attribute, _ in weights]
+        encoder: Encoder
+        if all(isinstance(attribute, str) for attribute in attributes):
+            encoder = ItemEncoder(StringTable(attributes))
+        elif all(
+            isinstance(attribute, Integral) and int(attribute) >= 0 for attribute in attributes
+        ):
+            encoder = MatrixEncoder(checks.count(max(attributes) + 1, "columns", 1, MOST_COLUMNS))
+        else:
+            raise TypeError("attributes must be all strings, or all column numbers")
+        classes = sorted_labels({plain(label) for _, label in weights})
+        columns = {label: j for j, label in enumerate(classes)}
+        keys = np.array([encoder.number(a) * len(classes) + columns[label] for a, label in weights])
+        pairs = Pairs.of_keys(np.sort(keys), len(encoder), len(classes))
+        model = cls(pairs="observed", fit_intercept=False)
+        model._adopt(Linear(encoder, classes, "none", pairs, np.zeros(len(keys)), classes), None)
+        model.weights_ = np.array(list(weights.values()))[np.argsort(keys)]
+        return model
+
+
+class LogisticRegression(
+    ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind="logistic-regression"
+):
+    """`MaxEnt` with scikit-learn's parameters and optimum. Two classes share one weight vector.
+
+    Parameters
+    ----------
+    C : float
+        The inverse of the penalty's strength; ``inf`` turns it off.
+    l1_ratio : float
+        ``l1 = l1_ratio / C`` and ``l2 = (1 - l1_ratio) / (2 C)``.
+    fit_intercept, class_weight, features
+        As for `MaxEnt`.
+    solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`.
+    """
+
+    C: float
+    l1_ratio: float
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        *,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        features: TextFeatures | None = None,
+        solver: str = "auto",
+        tol: float = 1e-5,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _penalty(self) -> tuple[float, float]:
+        strength = 1 / checks.number(self.C, "C", positive=True, most=np.inf)
+        ratio = checks.number(self.l1_ratio, "l1_ratio", most=1)
+        return ratio * strength, (1 - ratio) * strength / 2

@@ -1,0 +1,266 @@
+"""Naive Bayes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core import kernels
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.encoder import Encoder
+from loglin_core.features.labels import plain
+from loglin_core.features.matrices import MatrixEncoder
+from loglin_core.features.presence import PresenceEncoder
+from loglin_core.features.text import TextEncoder, TextFeatures
+from loglin_core.models.base import Model, Summary
+from loglin_core.models.choices.classifier import ProbabilisticClassifier, check_classes
+from loglin_core.models.choices.maxent import MaxEnt
+from loglin_core.models.choices.naive_bayes_training import BayesCounts, BayesSteps
+from loglin_core.models.choices.targets import Targets
+from loglin_core.models.linear import Linear
+from loglin_core.models.mappings import Key, Names, TableView
+from loglin_core.solvers.em import run_em
+from loglin_core.solvers.monitor import Callback
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats
+
+
+class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"):
+    """Naive Bayes, counted from labelled rows, with EM over rows whose label is None or a set.
+
+    `X` is as for `MaxEnt`. Attributes first seen at prediction are ignored.
+
+    Parameters
+    ----------
+    alpha : float
+        The pseudo-count of each attribute in each class.
+    kind : {"multinomial", "bernoulli"}
+        Values are counts of words, or only say whether an attribute is present (above 0).
+    features : TextFeatures, optional
+        Makes the model take raw strings.
+    max_iter, tol, n_init, warm_start, n_threads, random_state, verbose
+        As for `HMM`.
+    """
+
+    _state_type = BayesCounts
+    alpha: float
+    kind: str
+    warm_start: bool
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        kind: str = "multinomial",
+        *,
+        features: TextFeatures | None = None,
+        max_iter: int | None = None,
+        tol: float = 1e-5,
+        n_init: int = 1,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, callback: Callback | None = None
+    ) -> Self:
+        """Count, and run EM if any label is hidden.
+
+        Parameters
+        ----------
+        X, y, sample_weight, callback
+            As for `MaxEnt.fit`; a label may also be None.
+
+        Returns
+        -------
+        self
+        """
+        earlier = self._state if checks.flag(self.warm_start, "warm_start") else None
+        steps, shares, hidden = self._steps(X, y, sample_weight, (), earlier, adding=False)
+        if not hidden:
+            return self._counted(steps, shares)
+        counts, value, converged, history = run_em(steps, self, callback)
+        return self._adopt(counts, Summary(value, "em", converged, history))
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Iterable[Any] | None = None, sample_weight: Any = None
+    ) -> Self:
+        """Add a labelled batch to the counts, with any new classes and attributes.
+
+        Parameters
+        ----------
+        X, y, classes, sample_weight
+            As for `MaxEnt.partial_fit`.
+
+        Returns
+        -------
+        self
+        """
+        declared = () if classes is None else classes
+        steps, shares, hidden = self._steps(X, y, sample_weight, declared, self._state, adding=True)
+        if hidden:
+            raise ValueError("partial_fit needs every label; fit runs EM over hidden ones")
+        return self._counted(steps, shares)
+
+    def log_joint(self, X: Any, y: Any) -> Floats:
+        """Give log p(x, y) for each row. A multinomial row is its words in one order, given their number.
+
+        Parameters
+        ----------
+        X, y
+
+        Returns
+        -------
+        ndarray
+        """
+        return self._of_labels(self._scores(X), y)
+
+    def log_probability(self, X: Any, y: Any = None) -> Floats:
+        """Give log p(x) for each row, or with `y` log p(y | x).
+
+        Parameters
+        ----------
+        X
+        y : optional
+
+        Returns
+        -------
+        ndarray
+        """
+        if y is not None:
+            return super().log_probability(X, y)
+        return np.asarray(kernels.logsumexp(self._scores(X)))
+
+    def sample(
+        self, n: int, random_state: Any = None, length: int | None = None
+    ) -> tuple[Any, Any]:
+        """Draw rows with their classes.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int or numpy Generator, optional
+        length : int, optional
+            The number of words in a multinomial row; by default its class's mean.
+
+        Returns
+        -------
+        X, y
+            X is a matrix, or texts, or dicts, like the training data.
+        """
+        state, random = self._fitted, checks.generator(random_state)
+        checks.cells(checks.count(n, "n", 0) * len(state.counts), "the samples")
+        labels = random.choice(len(state.classes), n, p=state.probabilities[-1])
+        rows = np.zeros((n, len(state.encoder)), np.int64)
+        for j in np.unique(labels) if len(state.encoder) else ():
+            own, size = state.probabilities[:-1, j], int((labels == j).sum())
+            if state.bernoulli:
+                rows[labels == j] = random.random((size, len(own))) < own
+            else:
+                mean = max(1, round(state.counts[:-1, j].sum() / state.counts[-1, j]))
+                words = checks.count(mean if length is None else length, "length", 0, 2**31)
+                rows[labels == j] = random.multinomial(words, own, size)
+        return _written(rows, self._source()), self.classes_[labels]
+
+    @property
+    def probabilities_(self) -> Mapping[Key, float]:
+        """The probabilities, keyed ``(None, class)`` and ``(class, attribute)``.
+
+        In the Bernoulli model the latter is the probability that the attribute is present.
+        """
+        return self._view(self._fitted.probabilities)
+
+    @property
+    def counts_(self) -> Mapping[Key, float]:
+        """The counts, expected where labels are hidden, keyed as `probabilities_` is."""
+        return self._view(self._fitted.counts)
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of iterations of EM; counting is one."""
+        return max(1, len(self.history_))
+
+    def to_loglinear(self) -> MaxEnt:
+        """Give the `MaxEnt` with the same p(y | x), whose weights come from the log probabilities.
+
+        It has ``warm_start=True``, so `fit` goes on from there. Zero probabilities stay zero.
+
+        Returns
+        -------
+        MaxEnt
+        """
+        twin = MaxEnt(features=self.features, warm_start=True, n_threads=self.n_threads)
+        return twin._adopt(self._linear, None)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = self.kind == "multinomial"
+        tags.classifier_tags.poor_score = True  # its checks use data that is not counts
+        return tags
+
+    @property
+    def _linear(self) -> Linear:
+        return self._fitted.linear
+
+    def _read(self, encoder: Encoder, X: Any, grow: bool = False) -> Corpus:
+        corpus = super()._read(encoder, X, grow)
+        if min(corpus.entry_values().min(initial=0), corpus.dense.min(initial=0)) < 0:
+            rows, columns = (corpus.to_scipy(len(encoder)) < 0).nonzero()
+            for row, column in zip(rows[:1], columns[:1], strict=True):
+                raise ValueError(
+                    f"Negative values in data cannot be counts: item {row}, feature "
+                    f"{encoder.name(int(column))!r}; MaxEnt takes any values"
+                )
+        return corpus
+
+    def _steps(
+        self, X: Any, y: Any, weights: Any, declared: Any, earlier: BayesCounts | None, adding: bool
+    ) -> tuple[BayesSteps, Floats, bool]:
+        """Give the steps, each row's share or allowance of each class, and whether any is hidden."""
+        bernoulli = checks.choice(self.kind, "kind", ("multinomial", "bernoulli")) == "bernoulli"
+        alpha = checks.number(self.alpha, "alpha", positive=bernoulli)
+        if earlier is None:
+            encoder, X = self._new_encoder(X)
+            encoder = PresenceEncoder(encoder) if bernoulli else encoder
+        elif earlier.bernoulli != bernoulli:
+            raise ValueError("a fitted model cannot go on as another kind; fit it afresh")
+        else:
+            encoder = earlier.encoder.copy()
+        corpus = self._read(encoder, X, grow=True)
+        targets = Targets(y, corpus.n_rows)
+        if not corpus.n_rows:
+            raise ValueError("there is nothing to train on: X has 0 sample(s)")
+        classes = targets.classes([*(earlier.classes if earlier else ()), *map(plain, declared)])
+        check_classes(classes)
+        counts = np.zeros((checks.cells((len(encoder) + 1) * len(classes), "the counts"),))
+        counts = counts.reshape(-1, len(classes))
+        carried = earlier and BayesCounts(
+            encoder, classes, earlier.aligned(encoder, classes), alpha
+        )
+        blank = carried if carried and adding else BayesCounts(encoder, classes, counts, alpha)
+        shares, weights = targets.table(classes), checks.sample_weights(weights, corpus.n_rows)
+        steps = BayesSteps(blank, corpus, shares > 0, weights, checks.threads(self.n_threads))
+        steps.warm = carried if earlier and earlier.classes == classes else None
+        return steps, shares, targets.soft is None and bool((shares.sum(axis=1) > 1).any())
+
+    def _counted(self, steps: BayesSteps, shares: Floats) -> Self:
+        counts = steps.counted(shares)
+        return self._adopt(counts, Summary(steps.value(counts), "counting", True, []))
+
+    def _view(self, table: Floats) -> TableView:
+        classes, attributes = Names.of(self._fitted.classes), Names.of(self._fitted.encoder)
+        return TableView(
+            (Names.of([None]), classes, table[-1:]), (classes, attributes, table[:-1].T)
+        )
+
+
+def _written(rows: Any, encoder: Encoder) -> Any:
+    """Put counts of attributes into the form that an encoder reads."""
+    if isinstance(encoder, MatrixEncoder):
+        return rows
+    items = [{encoder.name(k): int(row[k]) for k in np.flatnonzero(row)} for row in rows]
+    if isinstance(encoder, TextEncoder):
+        return [" ".join(term for term in item for _ in range(item[term])) for item in items]
+    return items

@@ -1,0 +1,124 @@
+"""Naive Bayes's counts, the weights that follow from them, and the steps of EM."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core import kernels
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.encoder import Encoder
+from loglin_core.features.presence import PresenceEncoder
+from loglin_core.models.linear import Linear
+from loglin_core.support.arrays import Flags, Floats, log
+from loglin_core.support.stored import Record, Stored, array_field, expect, field
+
+
+@dataclass(frozen=True, eq=False)
+class BayesCounts(Stored, kind="naive-bayes-counts"):
+    """A row of counts for each attribute, and then one for the classes themselves."""
+
+    encoder: Encoder
+    classes: list[Any]
+    counts: Floats
+    alpha: float
+
+    @property
+    def bernoulli(self) -> bool:
+        """Whether each attribute is a decision of its own, rather than one word of many."""
+        return isinstance(self.encoder, PresenceEncoder)
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """The counts, smoothed and normalised. The class prior is not smoothed."""
+        own, sizes = self.counts[:-1] + self.alpha, self.counts[-1]
+        own = np.where(own.any(axis=0), own, 1)
+        totals = sizes + 2 * self.alpha if self.bernoulli else own.sum(axis=0)
+        return np.vstack([own / totals, sizes / sizes.sum()])
+
+    @cached_property
+    def log_absent(self) -> Floats:
+        """For the Bernoulli model, log p(the attribute is absent | class)."""
+        sizes = self.counts[-1]
+        return log(
+            (np.maximum(sizes - self.counts[:-1], 0) + self.alpha) / (sizes + 2 * self.alpha)
+        )
+
+    @cached_property
+    def linear(self) -> Linear:
+        """Weights whose scores are log p(x, class)."""
+        table = log(self.probabilities)
+        if self.bernoulli:
+            table[:-1] -= self.log_absent
+            table[-1] += self.log_absent.sum(axis=0)
+        return Linear.of_table(self.encoder, self.classes, "intercept", table)
+
+    def aligned(self, encoder: Encoder, classes: list[Any]) -> Floats:
+        """Give the counts within more attributes and classes."""
+        counts = np.zeros((len(encoder) + 1, len(classes)))
+        rows = np.append(np.arange(len(self.encoder)), -1)
+        counts[np.ix_(rows, [classes.index(label) for label in self.classes])] = self.counts
+        return counts
+
+    def __getstate__(self) -> Record:
+        return self._to_record()  # without what is cached
+
+    def _to_record(self) -> Record:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        self, n = cls(**record), len(set(field(record, "classes", list)))
+        shape = len(field(record, "encoder", Encoder)) + 1, n
+        counts = array_field(record, "counts", np.float64, *shape)
+        expect(n == len(self.classes) and ((counts >= 0) & (counts < 1e300)).all(), "counts")
+        expect(counts[-1].any() and 0 <= field(record, "alpha", float) <= 1e100, "counts")
+        expect(self.alpha or not self.bernoulli, "alpha")
+        return self
+
+
+class BayesSteps:
+    """Counting, and EM over rows that allow more than one class. `blank` holds any earlier counts."""
+
+    def __init__(
+        self, blank: BayesCounts, corpus: Corpus, allowed: Flags, weights: Floats, n_threads: int
+    ) -> None:
+        self._blank, self._corpus, self._allowed = blank, corpus, allowed
+        self._weights, self._n_threads = weights, n_threads
+        self._transposed = corpus.to_scipy(len(blank.encoder)).T
+        self.warm: BayesCounts | None = None
+
+    def counted(self, shares: Floats) -> BayesCounts:
+        """Count each row into the classes by its shares."""
+        shares, blank = shares * self._weights[:, None], self._blank
+        counts = np.vstack([self._transposed @ shares, shares.sum(axis=0)]) + blank.counts
+        return BayesCounts(blank.encoder, blank.classes, counts, blank.alpha)
+
+    def start(self, random: "np.random.Generator", attempt: int) -> BayesCounts:  # noqa: D102
+        if self.warm is not None and attempt == 0:
+            return self.warm
+        # The labelled rows lead. The others only keep everything possible, or break the symmetry.
+        known = self._allowed.sum(axis=1, keepdims=True) == 1
+        guess = self._allowed * random.gamma(1, 1, self._allowed.shape)
+        guess /= guess.sum(axis=1, keepdims=True)
+        return self.counted(guess * np.where(known, 1, 1e-6 if attempt == 0 and known.any() else 1))
+
+    def step(self, tables: BayesCounts) -> tuple[float, BayesCounts]:  # noqa: D102
+        value, shares = self._expect(tables)
+        return value, self.counted(shares)
+
+    def value(self, tables: BayesCounts) -> float:  # noqa: D102
+        return self._expect(tables)[0]
+
+    def _expect(self, tables: BayesCounts) -> tuple[float, Floats]:
+        scores = np.where(
+            self._allowed, tables.linear.scores(self._corpus, self._n_threads), -np.inf
+        )
+        scores[self._weights == 0] = 0
+        log_z = kernels.logsumexp(scores)
+        for row in np.flatnonzero(log_z == -np.inf)[:1]:
+            raise ValueError(f"item {row} is impossible under the starting counts; set alpha > 0")
+        prior = np.log(tables.probabilities[:-1]).sum() if tables.alpha else 0.0
+        prior += tables.log_absent.sum() if tables.bernoulli else 0.0
+        return -float(self._weights @ log_z + tables.alpha * prior), np.exp(scores - log_z[:, None])

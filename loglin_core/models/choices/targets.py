@@ -1,0 +1,119 @@
+"""A classifier's `y`: labels, sets of labels, or a distribution for each row."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from loglin_core.features.labels import ANY, Labelling, LabelSets, plain, sorted_labels
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse
+from loglin_core.support.errors import warn
+
+
+class Targets:
+    """Reads `y` once. Either `labelling` is set, or `soft`, whose columns are `names`."""
+
+    def __init__(self, y: Any, n_rows: int) -> None:
+        if y is None:
+            raise ValueError("this model requires y to be passed, but the target y is None")
+        if isinstance(y, str | bytes | Mapping) or is_sparse(y):
+            raise TypeError(f"y should be a list of labels, found {y!r:.60}")
+        self.names: list[Any] = list(y.columns) if is_frame(y) else []
+        self.labelling: Labelling | None = None
+        self.soft: Floats | None = None
+        self._which: Any = (
+            None  # for an array of labels, the number of each among the distinct ones
+        )
+        if hasattr(y, "isna") and not is_frame(y) and y.dtype.kind == "O":
+            y = y.astype(object).where(
+                y.notna(), None
+            )  # pandas marks missing labels in its own way
+        y = np.asarray(y) if hasattr(y, "__array__") else y
+        if not isinstance(y, Iterable) or getattr(y, "ndim", 1) == 0:
+            raise TypeError(f"y should be a list of labels, found {y!r:.60}")
+        y = y if isinstance(y, np.ndarray) else list(y)
+        if len(y) != n_rows:
+            raise ValueError(f"X has {n_rows} items, but y has {len(y)}")
+        if len(y) and isinstance(y[0], Mapping):
+            self.names = sorted_labels({plain(label) for row in y for label in row})
+            self._read_soft([[row.get(label, 0) for label in self.names] for row in y])
+        elif len(y) and isinstance(y[0], list | np.ndarray) and len(y[0]) != 1:
+            self._read_soft(y)
+        else:
+            self._read_labels(y)
+
+    def classes(self, earlier: Iterable[Any] = ()) -> list[Any]:
+        """Give the labels named here or in `earlier`, sorted."""
+        if self.labelling is not None:
+            return self.labelling.labels(earlier)
+        return sorted_labels({*self.names, *earlier})
+
+    def sets(self, classes: list[Any], strict: bool = True) -> LabelSets:
+        """Give the labels by number; for distributions, the likeliest."""
+        if self.labelling is None:
+            return LabelSets.of_codes(self.table(classes).argmax(axis=1), len(classes))
+        known = self.labelling.against(classes, strict)
+        return known if self._which is None else LabelSets(known.codes[self._which], known.sets)
+
+    def table(self, classes: list[Any]) -> Floats:
+        """Give a (rows, classes) table: the distributions, or 1 for each label that a row allows."""
+        if self.soft is None:
+            return self.sets(classes).members().astype(np.float64)
+        if unknown := [name for name in self.names if name not in classes]:
+            raise ValueError(f"the label {unknown[0]!r} in y is not one of {classes!r:.300}")
+        table = np.zeros((len(self.soft), len(classes)))
+        table[:, [classes.index(name) for name in self.names]] = self.soft
+        return table
+
+    def require_labels(self, classes: list[Any], model: str) -> None:
+        """Refuse hidden labels."""
+        for row in np.flatnonzero(self.sets(classes).codes == ANY)[:1]:
+            raise ValueError(
+                f"item {row} has no label. {model} models p(y | x) and learns nothing from such "
+                "rows; leave them out, or use NaiveBayes"
+            )
+
+    def _read_soft(self, rows: Any) -> None:
+        self.soft = as_floats(rows, "y")
+        if self.soft.ndim != 2:
+            raise ValueError(f"y must hold labels or distributions, found shape {self.soft.shape}")
+        self.names = self.names or list(range(self.soft.shape[1]))
+        proper = (self.soft >= 0).all(axis=1) & (np.abs(self.soft.sum(axis=1) - 1) < 1e-3)
+        for row in np.flatnonzero(~proper)[:1]:
+            raise ValueError(
+                f"item {row}: a row of y must be a distribution over the classes, which sums to 1; "
+                f"found {self.soft[row].tolist()!r:.80}"
+            )
+        self.soft = self.soft / self.soft.sum(axis=1, keepdims=True)
+
+    def _read_labels(self, y: Any) -> None:
+        if len(y) and isinstance(y[0], list | np.ndarray):
+            theirs = sys.modules.get("sklearn.exceptions")
+            message = "A column-vector y was passed when a 1d array was expected; it is flattened"
+            warn(message, theirs.DataConversionWarning if theirs else UserWarning)
+            y = [row[0] for row in y]
+        if isinstance(y, np.ndarray) and y.dtype.kind in "biuf" and not np.isnan(y).any():
+            distinct = np.unique(y)
+            y, self._which = distinct, np.searchsorted(distinct, y)
+        self.labelling = Labelling([y], nested=False)
+        for label in self.labelling.distinct:
+            if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
+                raise ValueError(
+                    f"Unknown label type: y holds {label!r}, which looks continuous; classes are "
+                    "strings or whole numbers, and soft targets are a distribution for each row"
+                )
+
+
+def class_weights(setting: Any, classes: list[Any], totals: Floats) -> Floats:
+    """Give each class's weight, for `class_weight` and the classes' total sample weights."""
+    if isinstance(setting, str):
+        checks.choice(setting, "class_weight", ["balanced"])
+        return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1))
+    if not isinstance(setting, Mapping):
+        raise TypeError(f"class_weight must be None, 'balanced' or a dict, found {setting!r:.60}")
+    # A name that matches nothing is harmless only if every class has its own.
+    if (unknown := set(setting) - set(classes)) and set(classes) - set(setting):
+        raise ValueError(f"class_weight names {unknown!r}, but the classes are {classes!r:.300}")
+    return np.array([checks.number(setting.get(label, 1), "a class_weight") for label in classes])

@@ -1,0 +1,300 @@
+"""Linear models that a solver trains: the one `fit`, and what can be asked of weights."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from loglin_core.features.corpus import Corpus
+from loglin_core.models.base import Model, Summary
+from loglin_core.models.linear import Linear, WeightName
+from loglin_core.solvers.dispatch import SOLVERS, Run
+from loglin_core.solvers.likelihood import Likelihood
+from loglin_core.solvers.monitor import Callback, Monitor, Result
+from loglin_core.solvers.objective import Objective
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, as_floats, read_only
+from loglin_core.support.stored import expect
+
+MOST_FOR_ERRORS = 5000
+Explanation = list[tuple[Any, float, float, float]]
+
+
+class Data(NamedTuple):
+    """What `fit` was given. `extra` is the Ranker's offsets, or the classes of `partial_fit`."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    extra: Any = None
+
+
+class Trained(Model[Linear]):
+    """A subclass says how data becomes an objective, and how a state is scored."""
+
+    _state_type = Linear
+    _own: ClassVar[tuple[str, ...]]  # the kinds of own rows that suit it
+    tol: float
+    max_iter: int | None
+    patience: int | None
+    warm_start: bool
+    random_state: Any
+    verbose: bool
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        validation: tuple[Any, Any] | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train the model.
+
+        Parameters
+        ----------
+        X, y
+            The examples and their labels. Each is read once.
+        sample_weight : array, optional
+            How many times each example counts.
+        validation : (X, y), optional
+            Its `score` goes into `history_` after each iteration, and `patience` follows it.
+        callback : function, optional
+            Gets each record of `history_`, and stops training by returning True.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(Data(X, y, sample_weight), validation, callback)
+
+    @property
+    def weights_(self) -> Floats:
+        """Every parameter, in the order of `weight_names`. Assign a whole array to change them."""
+        return read_only(self._fitted.weights)
+
+    @weights_.setter
+    def weights_(self, values: Any) -> None:
+        weights = Objective(self._fitted.pairs.size)._checked(
+            as_floats(values, "weights_"), "weights_"
+        )
+        self._state = replace(self._fitted, weights=weights.copy())
+
+    def weight_names(self) -> list[WeightName]:
+        """Name each of `weights_`.
+
+        Returns
+        -------
+        list of (kind, source, label)
+            The kind is "attribute" or "transition", with the attribute or the label before as its
+            source; or "start", "end" or "intercept", with None.
+        """
+        return self._fitted.names()
+
+    def top_features(self, label: Any = None, n: int = 10) -> list[tuple[Any, float]]:
+        """Give the attributes with the highest weights for a label.
+
+        Parameters
+        ----------
+        label
+            May be left out if the model has a single weight for each attribute.
+        n : int
+
+        Returns
+        -------
+        list of (attribute, weight)
+        """
+        state, (column, sign) = self._fitted, self._column(label)
+        attributes, columns = np.divmod(state.pairs.keys(0, state.n_attributes), len(state.labels))
+        own = np.flatnonzero(columns == column)
+        own = own[np.argsort(-sign * state.weights[own], kind="stable")[: checks.count(n, "n", 0)]]
+        return [
+            (state.encoder.name(int(attributes[k])), sign * float(state.weights[k])) for k in own
+        ]
+
+    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
+        """Give a state and its objective. Without `grow`, the state is `earlier` itself."""
+        raise NotImplementedError
+
+    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
+        """Read data once, and give the function that scores any weights of this state on it."""
+        raise NotImplementedError
+
+    def _solve(self, run: Run, partial: bool) -> Result:
+        raise NotImplementedError
+
+    def _fit(self, data: Data, validation: Any, callback: Callback | None) -> Self:
+        earlier = self._state if checks.flag(self.warm_start, "warm_start") else None
+        if validation is not None and not (
+            isinstance(validation, tuple | list) and len(validation) in (2, 3)
+        ):
+            raise TypeError("validation must be a pair (X, y)")
+
+        def validate(weights: Floats) -> float:
+            return score(replace(state, weights=weights))
+
+        checked = None if validation is None else validate
+        monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, checked, self.patience)
+        state, objective = self._prepare(data, earlier, grow=True)
+        if validation is not None:
+            score = self._scoring(state, Data(*validation[:2], None, *validation[2:]))
+        result = self._solve(Run(objective, state.weights, monitor, self.random_state), False)
+        return self._finish(state, objective, result, 0)
+
+    def _partial_fit(self, data: Data) -> Self:
+        state, objective = self._prepare(data, self._state, grow=True)
+        run = Run(objective, state.weights, Monitor(0, 1), self.random_state)
+        run.seen, run.seed = state.seen, run.seed + int(state.seen)
+        return self._finish(state, objective, self._solve(run, True), state.seen)
+
+    def _finish(self, state: Linear, objective: Objective, result: Result, seen: float) -> Self:
+        seen += len(objective._task.weights) if isinstance(objective, Likelihood) else 0
+        summary = Summary(result.objective, result.solver, result.converged, result.history)
+        return self._adopt(replace(state, weights=result.weights, seen=seen), summary)
+
+    def _column(self, label: Any) -> tuple[int, float]:
+        """Give the column of weights that votes for a label, and its sign."""
+        state = self._fitted
+        if label in state.labels:
+            return state.labels.index(label), 1.0
+        if len(state.labels) == 1 and (label is None or label in state.classes):
+            return 0, 1.0 if label is None else -1.0
+        raise ValueError(f"there is no label {label!r}; the labels are {state.classes!r:.300}")
+
+    def _explain(self, corpus: Corpus, row: int, label: Any) -> Explanation:
+        state, (column, sign) = self._fitted, self._column(label)
+        values = [(k, state.encoder.name(k), value) for k, value in corpus.row(row).items()]
+        if state.own == "intercept":
+            values.append((state.n_attributes, "(intercept)", 1.0))
+        rows = []
+        for attribute, name, value in values:
+            if state.forbidden is not None and state.forbidden.index(attribute, column) >= 0:
+                rows.append((name, value, -np.inf, -np.inf))
+            elif (index := state.pairs.index(attribute, column)) >= 0:
+                weight = sign * float(state.weights[index])
+                rows.append((name, value, weight, value * weight))
+        return sorted(rows, key=lambda each: -abs(each[3]))
+
+    def _is_mostly_zeros(self) -> bool:
+        return 2 * int(np.count_nonzero(self._fitted.weights)) < len(self._fitted.weights)
+
+    def _check_state(self) -> None:
+        expect(self._fitted.own in self._own, "kind")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+class ByLikelihood(Trained):
+    """Models that minimise a penalised negative log-likelihood."""
+
+    l1: float
+    l2: float
+    solver: str
+
+    def objective(self, X: Any, y: Any, sample_weight: Any = None) -> Objective:
+        """Give the training objective on some data.
+
+        Its weights are laid out as `weights_` if the model is fitted, and else as `fit` would.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        Objective
+        """
+        return self._objective(Data(X, y, sample_weight))
+
+    def expectations(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Floats, Floats]:
+        """Give each feature's observed count, and its expected count under the model.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Where labels are hidden, the observed counts are expectations too.
+
+        Returns
+        -------
+        observed, expected : ndarray, aligned with `weights_`
+        """
+        return self._expectations(Data(X, y, sample_weight))
+
+    def standard_errors(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
+        """Give the roots of the diagonal of the inverse Hessian of the objective.
+
+        The l2 penalty counts as a prior. Weights that only matter through their differences, such
+        as the intercepts, are taken to sum to zero. The model may have up to 5,000 weights.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            The training data.
+
+        Returns
+        -------
+        ndarray, aligned with `weights_`
+        """
+        return self._standard_errors(Data(X, y, sample_weight))
+
+    def _penalty(self) -> tuple[float, float]:
+        return checks.number(self.l1, "l1"), checks.number(self.l2, "l2")
+
+    def _solve(self, run: Run, partial: bool) -> Result:
+        solver = checks.choice(self.solver, "solver", SOLVERS)
+        return run.passes("sgd", 1) if partial else run.solve(solver)
+
+    def _objective(self, data: Data) -> Objective:
+        return self._prepare(data, self._state, grow=self._state is None)[1]
+
+    def _expectations(self, data: Data) -> tuple[Floats, Floats]:
+        weights, objective = self._fitted.weights, self._objective(data)
+        return objective._sum(weights, 0, 1)[1], objective._sum(weights, 1, 0)[1]
+
+    def _standard_errors(self, data: Data) -> Floats:
+        weights = self._fitted.weights
+        checks.count(len(weights), "for standard errors, the number of weights", 0, MOST_FOR_ERRORS)
+        hessian = self._objective(data)._hessian(weights)
+        diagonal = hessian.diagonal()
+        # Scaled first, so that a feature's units cannot pass for a flat direction.
+        scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
+        values, vectors = np.linalg.eigh(hessian * scales * scales[:, None])
+        if values.min(initial=0) < -1e-6:
+            raise ValueError("the weights are not at a minimum of the objective on this data")
+        flat, vectors = values < 1e-11 * values.max(initial=0), vectors * scales[:, None]
+        free = np.linalg.qr(vectors[:, flat])[0]
+        root = vectors[:, ~flat] / np.sqrt(values[~flat])
+        root -= free @ (free.T @ root)
+        return np.where(diagonal > 0, np.sqrt((root * root).sum(axis=1)), np.inf)
+
+
+class ByPerceptron(Trained):
+    """Models that the averaged perceptron trains."""
+
+    tol = 0.0
+
+    def _penalty(self) -> tuple[float, float]:
+        return 0.0, 0.0
+
+    def _solve(self, run: Run, partial: bool) -> Result:
+        return run.passes("perceptron", 10)
+
+
+class ByMargin(Trained):
+    """Models that minimise a hinge loss plus ``|w|^2 / (2 C)``."""
+
+    C: float
+
+    def _penalty(self) -> tuple[float, float]:
+        return 0.0, 0.5 / checks.number(self.C, "C", positive=True)
+
+    def _solve(self, run: Run, partial: bool) -> Result:
+        if partial:
+            return run.passes("margin", 1)
+        run.weights = np.zeros_like(run.weights)  # the dual cannot start from given weights
+        return run.solve("margin")

@@ -1,0 +1,218 @@
+"""Runs a named solver, or lets "auto" choose among them."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from loglin_core.solvers import descent, lbfgs
+from loglin_core.solvers.likelihood import Likelihood
+from loglin_core.solvers.monitor import Callback, Iterate, Monitor, Phase, Result
+from loglin_core.solvers.newton import newton
+from loglin_core.solvers.objective import Objective
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats
+from loglin_core.support.errors import warn
+
+SOLVERS = ("auto", "lbfgs", "gis", "iis", "cg", "newton-cg", "gd", "sgd", "owlqn", "dual")
+DUAL_BYTES = 2**31  # the most that "auto" lets dual passes store
+NEWTON_WEIGHTS = 1500
+_IN_PYTHON = {
+    "gd": descent.gradient_descent,
+    "cg": descent.conjugate_gradient,
+    "newton-cg": descent.newton_cg,
+    "newton": newton,
+}
+
+
+def minimize(
+    objective: Objective,
+    start: Any = None,
+    *,
+    solver: str = "auto",
+    tol: float = 1e-5,
+    max_iter: int | None = None,
+    callback: Callback | None = None,
+    random_state: Any = 0,
+    verbose: bool = False,
+) -> Result:
+    """Minimise an objective, as a model's `fit` does.
+
+    Parameters
+    ----------
+    objective : Objective
+    start : array, optional
+        The first weights; zeros by default.
+    solver : str
+        "gis", "iis", "sgd" and "dual" need the objective of a conditional model.
+    tol, max_iter, callback, random_state, verbose
+        As for the models.
+
+    Returns
+    -------
+    Result
+    """
+    weights = np.zeros(objective.n_weights) if start is None else objective._checked(start, "start")
+    monitor = Monitor(tol, max_iter, callback, verbose)
+    return Run(objective, weights, monitor, random_state).solve(
+        checks.choice(solver, "solver", SOLVERS)
+    )
+
+
+class Run:
+    """One training run. It holds the weights as solvers hand them on."""
+
+    def __init__(
+        self, objective: Objective, start: Floats, monitor: Monitor, random_state: Any
+    ) -> None:
+        self.objective, self.monitor = objective, monitor
+        self.weights, self.value = start, math.nan
+        self.solver, self.converged = "none", False
+        self.seed = checks.seed(random_state)
+        self.seen = 0.0  # examples in earlier batches, for online solvers
+
+    def solve(self, solver: str) -> Result:
+        """Run to convergence, and warn if that was not reached."""
+        if reason := self._cannot(solver):
+            raise ValueError(f"solver={solver!r} {reason}")
+        with self.monitor, lbfgs.numpy_blas.held():
+            if not self.objective.n_weights:
+                self.converged = True
+            elif solver == "auto":
+                self._auto()
+            else:
+                too_large = self.objective.n_weights > lbfgs.MOST_WEIGHTS
+                self._phase("owlqn" if solver == "lbfgs" and too_large else solver)
+        if self._separable():
+            self.converged = False
+            warn(
+                "the data is separable, so without a penalty the weights grow for ever; set l2 > 0"
+            )
+        elif not self.converged and not self.monitor.stopped:
+            warn(
+                f"{self.solver!r} stopped after {len(self.monitor.history)} iterations, short of "
+                f"tol={self.monitor.tol:g}; raise max_iter or tol, strengthen the penalty, or "
+                "scale the features"
+            )
+        return self._result(self.converged)
+
+    def passes(self, solver: str, default: int) -> Result:
+        """Run a set number of passes, with no test of convergence."""
+        self.monitor.tol = 0
+        with self.monitor:
+            self._phase(solver, default)
+        return self._result(None)
+
+    def _cannot(self, solver: str) -> str:
+        """Say why a solver cannot serve the objective, if it cannot."""
+        objective = self.objective
+        if objective.l1 and solver in ("lbfgs", "cg", "newton-cg", "gd"):
+            return "needs a smooth objective, so l1 must be 0; use 'auto' or 'owlqn'"
+        if solver not in ("gis", "iis", "sgd", "dual", "margin"):
+            return ""
+        if not isinstance(objective, Likelihood):
+            return "serves conditional models only; use 'auto'"
+        if solver in ("dual", "margin") and objective.l2 < 1e-100:
+            return "needs l2 > 0; use 'auto'"
+        if solver == "dual" and not objective._native.fully_observed:
+            return "needs fully observed labels; use 'auto'"
+        return ""
+
+    def _phase(
+        self,
+        solver: str,
+        limit: int | None = None,
+        give_up: Callable[[Iterate], bool] | None = None,
+    ) -> None:
+        if limit is None:
+            # Small problems may take many cheap iterations.
+            stochastic = solver in ("sgd", "dual", "margin")
+            least, most = (300, 20_000) if stochastic else (3000, 200_000)
+            limit = int(np.clip(1e11 / (self.objective._work + 1), least, most))
+        phase = Phase(self.monitor, solver, limit)
+        if phase.room <= 0:
+            return
+        if solver == "lbfgs":
+            lbfgs.run_lbfgs(self.objective, self.weights, phase)
+        else:
+            for iterate in self._iterates(solver):
+                if phase.note(iterate) or (give_up and give_up(iterate)):
+                    break
+        assert phase.last is not None
+        self.weights, self.value = phase.last.weights(), phase.last.objective
+        self.solver, self.converged = solver, phase.converged
+
+    def _iterates(self, solver: str) -> Iterator[Iterate]:
+        if solver in _IN_PYTHON:
+            yield from _IN_PYTHON[solver](self.objective, self.weights)
+            return
+        native = self.objective._solver(solver, self.weights, self.seed, self.seen)
+        weights, before = partial(native.weights, self.objective.n_threads), math.inf
+        while True:
+            value, remaining, stalled = native.step(self.objective.n_threads)
+            if solver == "dual":
+                # Its gap is an estimate, so the objective must have settled too.
+                remaining = max(remaining, abs(before - value))
+            yield Iterate(value, weights, remaining, stalled)
+            before = value
+
+    def _auto(self) -> None:
+        """Choose by counted work and by progress, never by the clock, so that runs repeat."""
+        objective, n = self.objective, self.objective.n_weights
+        work = objective._work + 2e5  # with the cost of a call
+        convex = isinstance(objective, Likelihood) and objective._native.fully_observed
+        newton_passes = objective._hessian_passes() + n**3 / (2 * work)
+        if not convex or n > NEWTON_WEIGHTS:
+            newton_passes = math.inf
+        if newton_passes > 16:
+            self._try_dual()
+        if newton_passes < math.inf:
+            # Go on with cheap steps until they have cost what Newton's would.
+            if newton_passes > 16 and not self.converged:
+                left = iter(range(int(4 * newton_passes), 0, -1))
+                self._phase("owlqn", give_up=lambda _: next(left) == 1)
+            if not self.converged:
+                self._phase("newton", 200)
+        if not self.converged:
+            # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.
+            native = objective.l1 or 1000 * n > work or n > lbfgs.MOST_WEIGHTS
+            self._phase("owlqn" if native else "lbfgs")
+
+    def _try_dual(self) -> None:
+        objective, start = self.objective, self.weights
+        if not isinstance(objective, Likelihood) or self._cannot("dual") or start.any():
+            return
+        if 4 * objective._native.n_parts > DUAL_BYTES:
+            return
+        first, gaps = objective._value(start), []
+
+        def too_slow(iterate: Iterate) -> bool:
+            gaps.append(min([iterate.remaining, *gaps[-1:]]))
+            if not iterate.objective < first * (30, 10, 3, 1)[min(len(gaps) - 1, 3)]:
+                return True
+            return len(gaps) > 10 and not gaps[-1] < 0.6 * gaps[-9]
+
+        self._phase("dual", give_up=too_slow)
+        if not self.value < first:
+            self.weights, self.value = start, first
+
+    def _separable(self) -> bool:
+        objective = self.objective
+        if objective.l1 or objective.l2 or not isinstance(objective, Likelihood):
+            return False
+        if math.isnan(self.value) or not self.weights.any():
+            return False
+        # Only if every example is already right does the loss vanish as the weights are stretched.
+        return objective._value(64 * self.weights) <= max(1e-3 * self.value, 1e-9)
+
+    def _result(self, converged: bool | None) -> Result:
+        history, best = self.monitor.history, self.monitor.best
+        if best is not None:
+            self.weights, self.value = best[1], history[best[0]]["objective"]
+        if math.isnan(self.value):
+            self.value = self.objective._value(self.weights)
+        if not (np.abs(self.weights) <= 1e150).all():
+            raise ValueError("the weights overflowed; scale the features or strengthen the penalty")
+        return Result(self.weights, self.value, self.solver, converged, history)

@@ -1,0 +1,53 @@
+"""The EM loop of every counted model with hidden parts: restarts, history and stopping."""
+
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from loglin_core.solvers.monitor import Callback, Monitor, remaining_decrease
+from loglin_core.support import checks
+
+Tables = TypeVar("Tables")
+DEFAULT_ITERATIONS = 500
+
+
+class Steps(Protocol[Tables]):
+    """What a model gives the loop. Its objective is the negative log-likelihood, with any prior."""
+
+    def start(self, random: "np.random.Generator", attempt: int) -> Tables:
+        """Give the first tables of one attempt."""
+
+    def step(self, tables: Tables) -> tuple[float, Tables]:
+        """Give the objective of these tables, and the tables of the counts expected under them."""
+
+    def value(self, tables: Tables) -> float:
+        """Give the objective alone."""
+
+
+class Fit(NamedTuple, Generic[Tables]):
+    """The best attempt. Each record of the history holds the objective before that update."""
+
+    tables: Tables
+    objective: float
+    converged: bool
+    history: list[dict[str, Any]]
+
+
+def run_em(steps: Steps[Tables], model: Any, callback: Callback | None) -> Fit[Tables]:
+    """Run EM with the model's `n_init`, `max_iter`, `tol`, `random_state` and `verbose`."""
+    random, fits = checks.generator(model.random_state), []
+    for attempt in range(checks.count(model.n_init, "n_init")):
+        with Monitor(model.tol, model.max_iter, callback, model.verbose) as monitor:
+            tables, values, converged = steps.start(random, attempt), [], False
+            for _ in range(monitor.room(DEFAULT_ITERATIONS)):
+                value, tables = steps.step(tables)
+                values.append(value)
+                monitor.record("em", value, None)
+                converged = remaining_decrease(values) < monitor.allowed(value)
+                if converged or monitor.stopped:
+                    break
+        fits.append(Fit(tables, steps.value(tables), converged, monitor.history))
+        fits = [min(fits, key=lambda fit: fit.objective)]
+        if monitor.stopped:
+            break
+    return fits[0]

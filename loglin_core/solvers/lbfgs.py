@@ -1,0 +1,99 @@
+"""The driver for scipy's L-BFGS-B."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from loglin_core.solvers.monitor import Iterate, Phase
+from loglin_core.solvers.objective import Objective
+from loglin_core.support.arrays import Floats
+
+HISTORY = 6
+# scipy's workspace has (2 * history + 5) numbers a weight, and unchecked 32-bit offsets.
+MOST_WEIGHTS = (2**31 - 10_000) // (2 * HISTORY + 5)
+
+
+class _OneBlasThread:
+    """Holds BLAS to one thread, whose idle threads would otherwise spin on our cores.
+
+    The limit is process-wide, so it is lifted only when its last user leaves.
+    """
+
+    def __init__(self) -> None:
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.restore_original_limits()
+
+
+# numpy and scipy may each bring a BLAS, and a controller knows only those loaded before it.
+numpy_blas, _scipy_blas = _OneBlasThread(), _OneBlasThread()
+
+
+def run_lbfgs(objective: Objective, start: Floats, phase: Phase) -> None:
+    """Minimise in variables that are scaled by the objective's preconditioner."""
+    from scipy.optimize import minimize
+
+    scales = objective._scales()
+    halted = False
+
+    def evaluate(z: Floats) -> tuple[float, Floats]:
+        value, gradient = objective._evaluate(z * scales)
+        gradient *= scales
+        return value, gradient
+
+    def after_iteration(intermediate_result: Any) -> None:
+        nonlocal halted
+        state = intermediate_result
+        if phase.note(Iterate(float(state.fun), lambda: state.x * scales)):
+            halted = True
+            raise StopIteration
+
+    # Stopping is ours, so scipy's own tests are off.
+    options = {"maxcor": HISTORY, "ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30}
+    with _scipy_blas.held():
+        result = minimize(  # type: ignore[call-overload]
+            evaluate,
+            start / scales,
+            jac=True,
+            method="L-BFGS-B",
+            callback=after_iteration,
+            options={**options, "maxls": 50},
+        )
+    weights = result.x * scales
+    if halted:
+        phase.last = Iterate(float(result.fun), lambda: weights)
+        return
+    # The line search found no lower point. A Newton step along the gradient says what is left.
+    value, gradient = objective._evaluate(weights)
+    direction = gradient * scales**2
+    slope = float(gradient @ direction)
+    curvature = float(direction @ objective._hessian_vector(weights, direction)) if slope else 1.0
+    remaining = slope * slope / curvature if curvature > 0 else np.inf if slope > 1e-20 else 0.0
+    phase.note(Iterate(value, lambda: weights, remaining, final=True))

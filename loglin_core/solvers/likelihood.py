@@ -1,0 +1,99 @@
+"""Objectives that the compiled problems compute."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from loglin_core._native import training
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.labels import LabelSets
+from loglin_core.features.pairs import Pairs
+from loglin_core.solvers.objective import Objective
+from loglin_core.support.arrays import Flags, Floats, Offsets
+
+
+@dataclass(frozen=True)
+class Task:
+    """Training examples for a compiled problem; src/records.hpp describes each field.
+
+    With `constraints` it is a chain, and otherwise a choice.
+    """
+
+    corpus: Corpus
+    pairs: Pairs
+    weights: Floats
+    gold: LabelSets | None = None
+    starts: Offsets | None = None
+    offsets: Floats | None = None
+    constraints: Floats | None = None
+    normalization: str = "global"
+    intercept: bool = False
+    targets: Floats | None = None
+    any_of: Flags | None = None
+
+
+class Likelihood(Objective):
+    """The weighted negative log-likelihood of a Task, with its penalties."""
+
+    def __init__(self, task: Task, l1: float, l2: float, n_threads: int | None) -> None:
+        super().__init__(task.pairs.size, l1, l2, task.intercept * task.pairs.n_labels, n_threads)
+        self._task = task
+        self._native = training.Likelihood(task, self.l1, self.l2)
+        self._work = self._native.work
+        self._lock = threading.Lock()  # the native object has one set of buffers
+
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+        w = self._checked(w, "w")
+        value, gradient = self._sum(w, 1, -1)
+        penalized = w[: self._n_penalized]
+        return value - self.l1 * np.abs(penalized).sum() - self.l2 * penalized @ penalized, gradient
+
+    def _sum(
+        self, w: Floats, expected: float, observed: float, values: str = "signed"
+    ) -> tuple[float, Floats]:
+        with self._lock:
+            return self._native.sum(w, expected, observed, values, self.n_threads)
+
+    def _evaluate(self, w: Floats) -> tuple[float, Floats]:
+        gradient = np.empty(self.n_weights)
+        with self._lock:
+            return self._native.evaluate(w, gradient, self.n_threads), gradient
+
+    def _value(self, w: Floats) -> float:
+        with self._lock:
+            return self._native.evaluate(w, None, self.n_threads)
+
+    def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
+        with self._lock:
+            return self._native.hessian_vector(w, v, self.n_threads)
+
+    def _hessian(self, w: Floats) -> Floats:
+        with self._lock:
+            direct = self._native.hessian(w, self.n_threads)
+        return super()._hessian(w) if direct is None else direct
+
+    def _hessian_passes(self) -> float:
+        task = self._task
+        if task.starts is not None or task.pairs.offsets is not None:
+            return super()._hessian_passes()
+        # Each value of a row adds that row once more for each label; dense rows do so from cache.
+        row = len(task.corpus.ids) / task.corpus.n_rows / 2 + len(task.corpus.dense_ids) / 4
+        return 1 + (row + 1) * task.pairs.n_labels
+
+    def _scales(self) -> Floats:
+        # The inverse square root of the Hessian's diagonal over-corrects, because frequent
+        # attributes are also the most correlated; the fourth root of their count does better. The
+        # size of an attribute's values is corrected in full, by the second factor.
+        zero, corpus = np.zeros(self.n_weights), self._task.corpus
+        squares = self._sum(zero, 0.05, 0.05, "squared")[1]
+        ridge = 2 * self.l2 + 0.02 * float(self._task.weights.mean())
+        curvature = ridge + squares
+        if corpus.values is not None or len(corpus.dense_ids):
+            sizes = squares / np.maximum(self._sum(zero, 0.05, 0.05, "absolute")[1], 1e-300)
+            return np.asarray(curvature**-0.25 * (ridge + 0.1 * sizes**2) ** -0.25)
+        return np.asarray(1 / np.sqrt(np.sqrt(curvature)))
+
+    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> training.Solver:
+        scales = self._scales() if method == "owlqn" else None
+        return training.Solver(method, self._native, w, scales, seed, seen)

@@ -1,0 +1,53 @@
+"""Newton's method with the whole Hessian, for models with few weights.
+
+It does not care how the features are scaled or correlated. With l1 it is the proximal Newton method.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loglin_core._native import training
+from loglin_core.solvers.descent import Point
+from loglin_core.solvers.monitor import Iterate
+from loglin_core.solvers.objective import Objective
+from loglin_core.support.arrays import Floats
+
+
+def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
+    """Take Newton steps, shortened until they descend."""
+    point, n = Point.at(objective, start), objective._n_penalized
+    earlier = np.inf
+    while True:
+        direction = _direction(objective, point)
+        promised = -float(point.gradient @ direction) - objective.l1 * float(
+            np.abs((point.w + direction)[:n]).sum() - np.abs(point.w[:n]).sum()
+        )
+        step = 1.0
+        while promised * step > 4e-16 * max(abs(point.value), 1e-3):
+            trial = Point.at(objective, point.w + step * direction)
+            if trial.value < point.value and trial.value <= point.value - 1e-4 * step * promised:
+                break
+            step /= 2
+        else:
+            yield point.iterate(promised, final=True)
+            return
+        # A step promises about twice what was left before it. The one before must be small too.
+        yield trial.iterate(max(promised, earlier / 100))
+        point, earlier = trial, promised
+
+
+def _direction(objective: Objective, point: Point) -> Floats:
+    hessian = objective._hessian(point.w)
+    # A little damping settles the directions along which nothing changes, such as all intercepts
+    # rising together.
+    diagonal = np.abs(hessian.diagonal())
+    diagonal = np.maximum(diagonal, 1e-8 * np.abs(point.gradient))
+    diagonal[diagonal < 1e-290] = 1
+    np.fill_diagonal(hessian, diagonal * (1 + 1e-10))
+    if objective.l1:
+        n = objective._n_penalized
+        return training.lasso(hessian, point.gradient, point.w, n, objective.l1) - point.w
+    scales = diagonal**-0.5
+    scaled = hessian * scales * scales[:, None]
+    return np.asarray(-scales * np.linalg.solve(scaled, scales * point.gradient), np.float64)

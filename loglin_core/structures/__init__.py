@@ -1,0 +1,1 @@
+"""Structures that answer questions about any scores."""

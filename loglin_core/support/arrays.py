@@ -1,0 +1,83 @@
+"""The array types that kernels take, and conversions to them."""
+
+import sys
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ids = NDArray[np.int32]
+Offsets = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """Give an aligned, C-contiguous float64 array, copying only if needed."""
+    if is_sparse(values):
+        raise TypeError(f"{name} must be a dense array, found a sparse matrix")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "c":
+            raise ValueError("Complex data not supported")
+        if array.dtype.kind in "US":
+            raise TypeError("found strings")
+        return np.require(array, np.float64, "CA")
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} must be an array of real numbers: {error}") from None
+
+
+def as_integers(values: Any, name: str) -> Offsets:
+    """Give a C-contiguous int64 array, refusing fractions."""
+    array = np.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, found {array.dtype} values")
+    return np.require(array, np.int64, "CA")
+
+
+def is_sparse(matrix: object) -> bool:
+    """Tell a scipy sparse matrix, without the cost of importing scipy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(matrix))
+
+
+def is_frame(table: object) -> bool:
+    """Tell a pandas DataFrame, without importing pandas."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(table, pandas.DataFrame)
+
+
+def starts_of(lengths: Any) -> Offsets:
+    """Give the n + 1 boundaries of n stretches laid end to end."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:], dtype=np.int64)
+    return starts
+
+
+def split(rows: _Array, starts: Offsets) -> list[_Array]:
+    """Cut rows into the stretches between boundaries."""
+    return [rows[first:end] for first, end in pairwise(starts.tolist())]  # type: ignore[misc]
+
+
+def position(row: int, starts: Offsets | None, noun: str = "sequence") -> str:
+    """Say where a row is, for an error message."""
+    if starts is None:
+        return f"item {row}"
+    sequence = int(np.searchsorted(starts, row, "right")) - 1
+    return f"{noun} {sequence}, item {row - starts[sequence]}"
+
+
+def read_only(array: _Array) -> _Array:
+    """Give a view that cannot be written to."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def log(values: Floats) -> Floats:
+    """Take logarithms, with -inf for 0 and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(values)

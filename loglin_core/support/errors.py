@@ -1,0 +1,36 @@
+"""The package's own warning and error."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class ConvergenceWarning(UserWarning):
+    """Training stopped short of the optimum, or there is no finite optimum."""
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A model was used before `fit`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return not_fitted, self.args
+
+
+def not_fitted(message: str) -> NotFittedError:
+    """Make the error; where scikit-learn is in use, it is that library's NotFittedError too."""
+    theirs = sys.modules.get("sklearn.exceptions")
+    if theirs is None:
+        return NotFittedError(message)
+    both: type[NotFittedError] = type("NotFittedError", (NotFittedError, theirs.NotFittedError), {})
+    return both(message)
+
+
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    """Warn at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,80 @@
+"""scikit-learn's conventions for parameters, without depending on it."""
+
+import inspect
+from typing import Any, Self
+
+from loglin_core.support.stored import Record, Stored, field
+
+
+class Estimator(Stored):
+    """An object whose constructor only stores its arguments."""
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        return {each.name: each.default for each in parameters}
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's `locals()`, untouched."""
+        vars(self).update((k, v) for k, v in arguments.items() if k not in ("self", "__class__"))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the constructor's arguments.
+
+        Parameters
+        ----------
+        deep : bool
+            Also give those of arguments that are estimators, as ``name__parameter``.
+
+        Returns
+        -------
+        dict
+        """
+        parameters = {name: getattr(self, name) for name in self._defaults()}
+        for name, value in list(parameters.items()):
+            if deep and isinstance(value, Estimator):
+                parameters.update({f"{name}__{k}": v for k, v in value.get_params().items()})
+        return parameters
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change arguments, by the names that `get_params` gives.
+
+        Returns
+        -------
+        self
+        """
+        for key in sorted(parameters, key=lambda key: "__" in key):
+            name, _, inner = key.partition("__")
+            if name not in self._defaults() or (
+                inner and not isinstance(getattr(self, name), Estimator)
+            ):
+                raise ValueError(
+                    f"{type(self).__name__} has no parameter {key!r}; "
+                    f"it has {', '.join(self.get_params())}"
+                )
+            if inner:
+                getattr(self, name).set_params(**{inner: parameters[key]})
+            else:
+                setattr(self, name, parameters[key])
+        return self
+
+    def __repr__(self) -> str:
+        shown = ((k, repr(getattr(self, k)), repr(v)) for k, v in self._defaults().items())
+        changed = [f"{name}={now:.200}" for name, now, default in shown if now != default]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+    def _to_record(self) -> Record:
+        parameters = self.get_params(deep=False)
+        # A generator's state is no part of a model.
+        if not hasattr(parameters.get("random_state", 0), "__index__"):
+            parameters["random_state"] = None
+        return {"parameters": parameters}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(**field(record, "parameters", dict))
