@@ -18,6 +18,8 @@ VARIANTS = {"baseline": []}
 if platform.machine() == "x86_64":
     VARIANTS["avx2"] = ["-mavx2", "-mfma"]
     VARIANTS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"]
+    # GCC 12 warns of the undefined lanes in its own AVX-512 headers.
+    VARIANTS["avx512"] += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
 
 
 def files(pattern):
@@ -59,7 +61,7 @@ class BuildVariants(build_ext):
         compile_together = self.compiler.compile
 
         def compile_apart(sources, output_dir, extra_postargs, **options):
-            variant = next((n for n in reversed(VARIANTS) if {*VARIANTS[n]} <= {*extra_postargs}))
+            variant = next(n for n in reversed(VARIANTS) if {*VARIANTS[n]} <= {*extra_postargs})
             options.update(output_dir=f"{output_dir}/{variant}", extra_postargs=extra_postargs)
             objects = pool.map(lambda source: compile_together([source], **options), sources)
             return [name for names in objects for name in names]

@@ -39,7 +39,12 @@ Solver* new_solver(Method method, Objective* objective, Start start) {
 
 extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_engine() {
   using namespace loglin;
-  static constexpr Engine kEngine{normalize_rows, multiply_rows, run_chains, new_scorer,
-                                  new_likelihood<ChainTask>, new_likelihood<ChoiceTask>, new_solver};
+  static constexpr Engine kEngine{normalize_rows,
+                                  multiply_rows,
+                                  run_chains,
+                                  new_scorer,
+                                  new_likelihood<ChainTask>,
+                                  new_likelihood<ChoiceTask>,
+                                  new_solver};
   return &kEngine;
 }

@@ -79,10 +79,10 @@ struct ChainOutputs {
   double* transition_counts;  // shaped like the transitions, summed over the chains
   std::int32_t* best;         // one label for each position
   LabelSets given;
-  double* given_log_z;  // log of the summed weight of the paths that agree with `given`
+  double* given_log_z;             // log of the summed weight of the paths that agree with `given`
   const std::int32_t* span_types;  // for each label, or -1 for one outside all spans
   const double* span_continues;    // n_labels x n_labels: 1 where a span goes on, else 0
-  double* span_probabilities;      // needs `best`; written at the first position of each of its spans
+  double* span_probabilities;  // needs `best`; written at the first position of each of its spans
   Index n_samples;
   std::uint64_t seed;
   std::int32_t* samples;  // chain after chain, n_samples x length
@@ -109,8 +109,8 @@ struct ChainTask {
   Normalization normalization;
 };
 
-// A choice among a row's labels, or, with `starts` and one label, among an example's rows. One label
-// without `starts` is a choice between that label (code 0) and one that scores 0 (code 1).
+// A choice among a row's labels, or, with `starts` and one label, among an example's rows. One
+// label without `starts` is a choice between that label (code 0) and one that scores 0 (code 1).
 struct ChoiceTask {
   Examples examples;
   bool intercept;              // whether the last attribute of the pairs is an unpenalised constant

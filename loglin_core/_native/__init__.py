@@ -14,6 +14,8 @@ except ModuleNotFoundError as error:
         "Run `pip install -e .` in that folder, or leave the folder to use an installed copy."
     ) from None
 
+__all__ = ["ISA", "VARIANTS", "engine"]
+
 _FOLDER = Path(engine.__file__).parent
 _LIBRARIES = {
     name: path

@@ -25,6 +25,7 @@ _COLOURS = {
     "number": "cyan",
     "operator": "yellow",
 }
+_MARKS = {"space": " ", "number": "0"}  # other labels show as their initial
 _TEMPLATES = [
     "bias",
     *(f"piece[{i}]" for i in range(-2, 3)),
@@ -53,7 +54,7 @@ def _kind(token: tokenize.TokenInfo) -> str | None:
 
 
 def _statements(source: str) -> Iterator[Example]:
-    """Cut source into words, spaces and single marks, each labelled as `tokenize` sees its start."""
+    """Cut source into words, spaces and single marks, labelled by `tokenize`."""
     starts = [0, *accumulate(map(len, io.StringIO(source)))]
     kinds, begin = ["space"] * len(source), 0
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
@@ -107,15 +108,17 @@ def demo() -> None:
     lines = [_PIECE.findall(line) for line in _SNIPPET.splitlines(keepends=True)]
     for pieces, kinds in zip(lines, crf.predict(lines), strict=True):
         _show(pieces[:-1], kinds[:-1])
-    click.echo("\n" + "  ".join(click.style(f"{k[0]}={k}", c) for k, c in _COLOURS.items()))
+    click.echo(
+        "\n" + "  ".join(click.style(f"{_MARKS.get(k, k[0])}={k}", c) for k, c in _COLOURS.items())
+    )
 
 
 def _show(pieces: list[str], kinds: list[str]) -> None:
-    """Print a line in colour, with each label's initial below for those who see none."""
+    """Print a line in colour, with a mark for each label below for those who see none."""
     runs = [
         (kind, "".join(piece for piece, _ in run))
         for kind, run in groupby(zip(pieces, kinds, strict=True), lambda pair: pair[1])
     ]
     click.echo("  " + "".join(click.style(text, _COLOURS.get(kind)) for kind, text in runs))
-    marks = ((" " if kind == "space" else kind[0]) * len(text) for kind, text in runs)
+    marks = (_MARKS.get(kind, kind[0]) * len(text) for kind, text in runs)
     click.echo("  " + click.style("".join(marks).rstrip(), dim=True))

@@ -82,7 +82,12 @@ def format_for(model: type, path: str, given: Settings, trained: Settings | None
         raise ValueError(f"--{min(extra)} does not apply to {name} files")
     # What concerns the labels of the training file alone does not carry over.
     kept = {k: v for k, v in trained.items() if k not in ("unlabelled", "repair")}
+    kept = {k: v for k, v in kept.items() if k.removesuffix("_name") not in given}
     if name != trained.get("format"):
+        if "crfsuite" in (name, trained.get("format")) and trained:
+            raise ValueError(
+                f"the model was trained on a {trained['format']} file, not a {name} one"
+            )
         kept = {k: v for k, v in kept.items() if k == "words"}
     return formats[name](encoding, kept | given | {"format": name})
 

@@ -43,7 +43,7 @@ class Libsvm(Format):
 
 
 class Queries(Libsvm):
-    """LIBSVM rows with `qid`: neighbours that share one are a case, whose highest labels are chosen."""
+    """LIBSVM rows with `qid`: those that share one are a case, whose top labels are chosen."""
 
     def read(self, source: Source) -> Examples:  # noqa: D102
         cases = list(self._cases(source))
@@ -86,6 +86,11 @@ class Csv(Format):
         if "label" not in settings:
             raise ValueError("say which column holds the label: --label NAME, or its number from 0")
         keys = [_key(settings[name]) for name in ("label", "text") if name in settings]
+        if settings.get("header"):  # then names, not positions, say which column is which
+            keys = [
+                settings.get(f"{name}_name", key)
+                for name, key in zip(("label", "text"), keys, strict=False)
+            ]
         table = Table(source, self.encoding, keys, settings.get("header"), settings.get("decimal"))
         settings.setdefault("names", table.names)
         settings.setdefault("header", table.has_header)
@@ -104,9 +109,13 @@ class Csv(Format):
         needed = (
             [settings["text_name"]] if "text_name" in settings else list(settings.get("kinds", ()))
         )
-        table = Table(
-            source, self.encoding, needed if named else [], named, settings.get("decimal")
-        )
+        try:
+            table = Table(
+                source, self.encoding, needed if named else [], named, settings.get("decimal")
+            )
+        except ValueError as error:
+            hint = "; for a text a line, use --format text" * ("text_name" in settings)
+            raise ValueError(f"{error}{hint}") from None
         if not named and "names" in settings:
             # Without a header, only the number of columns tells whether the label is there.
             others = [name for name in settings["names"] if name != settings["label_name"]]

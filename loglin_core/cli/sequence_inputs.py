@@ -46,6 +46,11 @@ class Conll(_Sequences):
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
         for batch in batches(conll.sentences(source, self.encoding), _BATCH):
             width, trained = len(batch[0][0][1]), self.settings.get("width")
+            if trained and width > trained:
+                cause = f"found {width} columns, but the training file had {trained}"
+                raise problem(
+                    source, batch[0][0][0], f"{cause}; for a sentence a line, use --format text"
+                )
             # With as many columns as in training, one of them is the label.
             skipped = self._label() % width if width == trained else None
             X = [

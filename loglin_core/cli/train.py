@@ -148,7 +148,9 @@ def _class_weights(text: str, y: Any) -> Any:
         return text
     labels = {str(label): label for label in y}
     pairs = (each.strip().rpartition("=") for each in text.split(","))
-    return {
-        labels.get(name, labels.get(name.lstrip("+"), name)): float(weight)
-        for name, _, weight in pairs
-    }
+    try:
+        return {
+            labels.get(k, labels.get(k.lstrip("+"), k)): float(weight) for k, _, weight in pairs
+        }
+    except ValueError:
+        raise ValueError(f"--class-weight should look like spam=2,ham=1; found {text!r}") from None

@@ -10,6 +10,7 @@ import click
 import loglin_core as ll
 from loglin_core.cli import files
 from loglin_core.cli.inputs import Format, located
+from loglin_core.formats import cells
 from loglin_core.metrics.report import Report, printable
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
@@ -26,9 +27,9 @@ def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
         reader.settings["words"] = True
     if reader.settings["format"] == "libsvm":
         reader.settings.setdefault("width", len(model._fitted.encoder))
-    if getattr(model, "features", None) and reader.settings["format"] == "csv":
-        if "text" not in reader.settings:
-            raise ValueError("say which column holds the text with --text, or use --format text")
+    reads_text = getattr(model, "features", None) is not None
+    if reads_text and reader.settings["format"] == "csv" and "text" not in reader.settings:
+        raise ValueError("say which column holds the text with --text, or use --format text")
     return reader
 
 
@@ -76,13 +77,30 @@ def evaluate(model: str, file: str, as_json: bool, **options: Any) -> None:
     _write("\n".join([*(f"{each}\n" for each in reports[-1:]), *figures, ""]))
 
 
+def _as_classes(y: Any, classes: list[str]) -> list[str | None]:
+    """Spell labels as the model does, for which 1 and 1.0 are the same."""
+
+    def value(text: str) -> float | str:
+        return cells.readings(text).get(".", text)
+
+    spellings = {value(name): name for name in classes}
+    texts = {label: str(label) for label in set(y) - {None}}
+    names = {
+        k: text if text in classes else spellings.get(value(text), text)
+        for k, text in texts.items()
+    }
+    if names and not set(names.values()) & set(classes):
+        raise ValueError(f"no label is one of the model's, which are {classes!r:.200}")
+    return [names.get(label) for label in y]
+
+
 def _measure(model: Any, X: Any, y: Any) -> dict[str, Any]:
     if isinstance(model, ll.Ranker):
         return {"accuracy": model.score(X, y)}
     predicted = model.predict(X)
     if not isinstance(model, Tagger):
         predicted = [str(label) for label in predicted]
-        y = [None if label is None else str(label) for label in y]
+        y = _as_classes(y, [str(label) for label in model.classes_])
     elif not any(isinstance(label, str) for label in model.classes_):  # states without names
         return {"many_to_one": ll.metrics.many_to_one(y, predicted)}
     report = ll.metrics.label_report(y, predicted)

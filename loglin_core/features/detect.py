@@ -21,8 +21,10 @@ def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
     if not nested:
         numeric, X = _holds_numbers(X)
         return MatrixEncoder() if numeric else ItemEncoder(), X
-    sequences, seen, numeric = iter(as_collection(X, "sequences")), [], None
+    sequences, seen, numeric = iter(as_collection(X, "sequences")), list[Any](), None
     for sequence in sequences:
+        if is_frame(sequence):
+            return FrameEncoder(), chain(seen, [sequence], sequences)
         numeric, sequence = _holds_numbers(sequence)
         seen.append(sequence)
         if numeric is not None:
@@ -32,7 +34,7 @@ def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
 
 def _holds_numbers(rows: Any) -> tuple[bool | None, Any]:
     """Tell whether rows are a matrix; None if they are all empty."""
-    if is_sparse(rows) or is_frame(rows):
+    if is_sparse(rows):
         return True, rows
     if hasattr(rows, "__array__"):
         rows = np.asarray(rows)
@@ -46,7 +48,7 @@ def _holds_numbers(rows: Any) -> tuple[bool | None, Any]:
         if not isinstance(seen[-1], list | tuple | np.ndarray):
             numeric = isinstance(row, Number)
         elif len(seen[-1]):
-            numeric = isinstance(seen[-1][0], Number | np.bool_)
+            numeric = any(isinstance(cell, Number | np.bool_) for cell in seen[-1])
         if numeric is not None:
             break
     return numeric, rows if isinstance(rows, np.ndarray) else chain(seen, rest)

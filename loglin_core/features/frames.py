@@ -1,15 +1,17 @@
 """pandas DataFrames: a numeric column is an attribute, and any other gives `column:value`."""
 
+import sys
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from loglin_core._native.strings import StringTable
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Reading, check_values
+from loglin_core.features.encoder import Reading, as_collection, check_values
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
-from loglin_core.support.arrays import is_frame, is_sparse
+from loglin_core.support.arrays import is_frame, is_sparse, starts_of
 from loglin_core.support.stored import Record, expect, field
 
 
@@ -21,14 +23,26 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
         self.numeric: dict[str, bool] | None = numeric  # for each column
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+        if how.nested:
+            X = list(as_collection(X, "DataFrames"))
+            if frames := [each for each in X if is_frame(each)]:
+                return self._read_frames(X, frames, how)
+            return super().read(X, how)
         if is_frame(X):
-            return self._read_frame(X, how)
+            return check_values(self._read_frame(X, how), self.name)
         if self.numeric and all(self.numeric.values()) and (is_sparse(X) or np.ndim(X) == 2):
             return MatrixEncoder(len(self.numeric)).read(X, how)
         return super().read(X, how)
 
     def pruned(self, kept: Any, corpus: Corpus) -> None:  # noqa: D102
         return None  # matrices rely on the numbering of the columns
+
+    def _read_frames(self, X: list[Any], frames: list[Any], how: Reading) -> Corpus:
+        for i, each in enumerate(X):
+            if len(each) and not (is_frame(each) and set(each.columns) == set(frames[0].columns)):
+                raise ValueError(f"sequence {i} is not a DataFrame with the columns of the first")
+        corpus = self._read_frame(sys.modules["pandas"].concat(frames), how)
+        return check_values(replace(corpus, starts=starts_of([len(each) for each in X])), self.name)
 
     def _read_frame(self, frame: Any, how: Reading) -> Corpus:
         columns = {str(name): column for name, column in frame.items()}
@@ -61,7 +75,7 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
         if rows:
             joined = np.concatenate(ids)
             corpus = corpus.with_entries(np.concatenate(rows), joined, np.ones(len(joined)))
-        return check_values(corpus, self.name)
+        return corpus
 
     def _to_record(self) -> Record:
         return {"table": self.table, "numeric": self.numeric}

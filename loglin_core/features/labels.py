@@ -54,10 +54,10 @@ class Labelling:
         self.ids, self.starts = symbols.encode(sequences, numbers, "label")
         self.distinct = [plain(label) for label in numbers]
         for k, label in enumerate(self.distinct):
-            if label != label or label == frozenset():
+            if (label != label) is not False or label == frozenset():  # pandas' NA is neither
+                what = "an empty set" if isinstance(label, frozenset) else "NaN"
                 raise ValueError(
-                    f"{self._where(k)}: {'NaN' if label != label else 'an empty set'} is not a "
-                    f"label; in {name}, None stands for any label"
+                    f"{self._where(k)}: {what} is not a label; in {name}, None stands for any label"
                 )
 
     def labels(self, earlier: Iterable[Any] = ()) -> list[Any]:
@@ -80,9 +80,9 @@ class Labelling:
             )
 
     def against(self, labels: list[Any], strict: bool = True) -> LabelSets:
-        """Number by `labels`. Any other label is refused, or if not `strict` matches nothing."""
+        """Code by `labels`. Any other label is refused, or if not `strict` matches nothing."""
         numbers = {label: k for k, label in enumerate(labels)}
-        codes, sets = np.empty(len(self.distinct), np.int32), []
+        codes, sets = np.empty(len(self.distinct), np.int32), list[Floats]()
         for k, label in enumerate(self.distinct):
             members = label if isinstance(label, frozenset) else [label]
             known = [numbers[member] for member in members if member in numbers]

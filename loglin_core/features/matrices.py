@@ -23,8 +23,8 @@ def sparse_rows(matrix: Any) -> Corpus:
     if ids.dtype != np.int32:
         ids = ids.clip(-1, MOST_COLUMNS)
     return Corpus(
-        np.require(rows.indptr, np.int64, "CA"),
-        np.require(ids, np.int32, "CA"),
+        np.require(rows.indptr, np.int64, ["C", "A"]),
+        np.require(ids, np.int32, ["C", "A"]),
         as_floats(rows.data[: len(ids)], "X"),
     )
 
@@ -68,7 +68,10 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
         if not (is_sparse(X) or hasattr(X, "__array__")):
             X = list(as_collection(X, "rows"))
             if X and (isinstance(X[0], dict) or any(isinstance(x, str) for x in np.ravel(X[0]))):
-                raise TypeError(f"the model was fitted on matrices, but {name} holds {X[0]!r:.60}")
+                raise TypeError(
+                    f"expected rows of numbers, but {name} holds {X[0]!r:.60}; to mix numbers "
+                    "and strings, train and predict on dicts or on a DataFrame"
+                )
         matrix = X if is_sparse(X) else as_floats(X, name)
         if matrix.shape == (0,):
             return np.empty((0, len(self)))

@@ -33,7 +33,7 @@ def parse(
         return Pattern((), parts[0], _MARKERS[parts[0]])
     if not parts:
         raise ValueError("a template is empty")
-    references = []
+    references: list[tuple[str, View, int]] = []
     for part in parts:
         match = _REFERENCE.fullmatch(part)
         if not match:
@@ -46,7 +46,9 @@ def parse(
                 f"template {template!r}: there is no column {match[1]!r}; "
                 f"`columns` names {', '.join(columns)}"
             )
-        steps = tuple(_step(template, *f, lexicons, vectors) for f in _FUNCTION.findall(match[3]))
+        steps = tuple(
+            _step(template, f, x, lexicons, vectors) for f, x in _FUNCTION.findall(match[3])
+        )
         if any(name == "vector" for name, _ in (steps if len(parts) > 1 else steps[:-1])):
             raise ValueError(f"template {template!r}: a vector must stand last, and alone")
         before = " " if references else " ".join(parts) + "="

@@ -1,6 +1,7 @@
 """The symbols of a hidden Markov model: known ones, and classes that stand for all others."""
 
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +23,14 @@ class SymbolText:
     def __init__(self, X: Any) -> None:
         numbers: dict[Any, int] = {}
         self.ids, self.starts = symbols.encode(as_collection(X, "sequences"), numbers, "symbol")
-        self.distinct = [
-            each[0] if type(each) is tuple and len(each) == 1 else plain(each) for each in numbers
-        ]
-        if any(each != each for each in self.distinct):
-            raise ValueError("NaN is not a symbol")
+        self.distinct = list(numbers)
+        if not set(map(type, numbers)) <= {str, int}:
+            single = (
+                each[0] if type(each) is tuple and len(each) == 1 else each for each in numbers
+            )
+            self.distinct = list(map(plain, single))
+            if any(each != each for each in self.distinct):
+                raise ValueError("NaN is not a symbol")
 
 
 class SymbolEncoder(Encoder, kind="symbol-encoder"):
@@ -55,7 +59,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         return type(self)(self.names, self.hints)
 
     def add(self, names: Iterable[Any]) -> None:
-        """Number the symbols that are new."""
+        """Add the symbols that are new."""
         for name in names:
             if self._numbers.setdefault(name, len(self.names)) == len(self.names):
                 self.names.append(name)
@@ -69,7 +73,10 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
 
     def rows(self, text: SymbolText) -> Ids:
         """Give `row` for each token."""
-        return np.array([self.row(each) for each in text.distinct], np.int32)[text.ids]
+        rows = np.fromiter(map(self._numbers.get, text.distinct, repeat(-1)), np.int32)
+        for k in np.flatnonzero(rows < 0).tolist():
+            rows[k] = self.row(text.distinct[k])
+        return rows[text.ids]
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         text = SymbolText(X)

@@ -23,6 +23,10 @@ PRESETS = {
             "bias",
             *(f"word[{i}].{function}" for function in ("lower", "shape") for i in _WINDOW),
             *(f"word[0].lower.{end}{n}" for end in ("prefix", "suffix") for n in range(1, 5)),
+            "word[0]",
+            *(f"word[{i}].lower word[{i + 1}].lower" for i in (-1, 0)),
+            *(f"word[{i}].lower.suffix3" for i in (-1, 1)),
+            "word[-1].shape word[0].shape word[1].shape",
         ],
     ),
     "chunking": (
@@ -53,7 +57,8 @@ class Templates(Stored, kind="templates"):
     columns : list of str
         Names for a token's first columns. A token that is a string has one column.
     lexicons : dict, optional
-        For each name, phrases: strings of words with spaces between, or lists of words.
+        For each name, phrases: strings of words with spaces between, or lists of words. After
+        ``.lower``, they are lower-cased too.
     vectors : dict, optional
         For each name, ``(words, matrix)``. Other words get zeros.
 
@@ -74,7 +79,6 @@ class Templates(Stored, kind="templates"):
         self.columns = tuple(_strings(columns, "column names"))
         self._phrases = {name: _phrases(name, each) for name, each in (lexicons or {}).items()}
         self._vectors = {name: _vectors(name, each) for name, each in (vectors or {}).items()}
-        self._lexicons = {name: tokens.Lexicon(each) for name, each in self._phrases.items()}
         self._crfpp, self._transitions = False, True
         self._use(
             patterns.parse(each, self.columns, self._phrases, self._vectors)
@@ -125,7 +129,7 @@ class Templates(Stored, kind="templates"):
         encoder = TemplateEncoder(self)
         corpus = encoder.read(X, Reading(nested=True, grow=True, n_threads=1))
         return [
-            [{encoder.name(k): value for k, value in corpus.row(row).items()} for row in rows]
+            [{encoder.name(k): value for k, value in corpus.row(int(row)).items()} for row in rows]
             for rows in split(np.arange(corpus.n_rows), corpus.bounds)
         ]
 
@@ -163,8 +167,18 @@ class Templates(Stored, kind="templates"):
             raise ValueError("at least one template is needed")
         views = [view for each in parsed for _, view, _ in each.references]
         self._n_columns = 1 + max((column for column, _ in views), default=0)
+        self._lexicons = {
+            steps[: k + 1]: self._lexicon(str(name), ("lower", 0) in steps[:k])
+            for steps in {steps for _, steps in views}
+            for k, (function, name) in enumerate(steps)
+            if function == "in"
+        }
         self._dense = [each for each in dict.fromkeys(parsed) if _vector_name(each)]
         self._sparse = [each for each in parsed if not _vector_name(each)]
+
+    def _lexicon(self, name: str, lower: bool) -> tokens.Lexicon:
+        phrases = self._phrases[name]
+        return tokens.Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
 
     def _expand(self, X: Any, table: StringTable, how: Reading) -> Corpus:
         starts, columns = tokens.read_columns(as_collection(X, "sequences"), self._n_columns)
@@ -176,7 +190,7 @@ class Templates(Stored, kind="templates"):
                 if isinstance(argument, int):
                     views[view] = base.view(function, argument)
                 else:
-                    views[view] = self._lexicons[argument].tag(base, starts)
+                    views[view] = self._lexicons[view[1]].tag(base, starts)
             return views[view]
 
         needed = {view: column_of(view) for each in self._sparse for _, view, _ in each.references}
@@ -235,11 +249,11 @@ def _vector_name(pattern: patterns.Pattern) -> str:
 
 
 def _strings(values: Any, what: str) -> list[str]:
-    values = list(as_collection(values, what))
-    for value in values:
+    listed = list(as_collection(values, what))
+    for value in listed:
         if not isinstance(value, str):
             raise TypeError(f"{what} must be strings, found {value!r:.60}")
-    return values
+    return listed
 
 
 def _phrases(name: str, phrases: Any) -> list[list[str]]:

@@ -1,6 +1,5 @@
 """A native vectoriser for raw text."""
 
-import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
@@ -20,31 +19,33 @@ from loglin_core.support.stored import Record, array_field, expect, field
 
 
 class TextEncoder(NamedEncoder, kind="text-encoder"):
-    """Reads strings. Its terms and their idf are fixed by the first texts that it learns from."""
+    """Reads strings. A term's idf is fixed by the first batch of texts that holds it."""
 
     def __init__(self, ngrams: int, tfidf: bool) -> None:
         super().__init__()
         self.ngrams = checks.count(ngrams, "ngrams", 1, 16)
         self.tfidf = checks.flag(tfidf, "tfidf")
-        self.idf: Floats | None = None
-
-    def copy(self) -> Self:  # noqa: D102
-        return copy.copy(self)
+        self.idf: Floats = np.empty(0)
 
     def pruned(self, kept: Any, corpus: Corpus) -> None:  # noqa: D102
         return None  # every term counts towards a row's length
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        learn = self.idf is None
-        texts = as_collection(X, "texts")
+        texts, known = as_collection(X, "texts"), len(self.table)
+        table = StringTable() if how.grow else self.table
         offsets, ids, counts = tokens.count_terms(
-            texts, self.ngrams, self.table, learn, how.n_threads
+            texts, self.ngrams, table, how.grow, how.n_threads
         )
-        corpus = Corpus(offsets, ids)
-        if self.idf is None:
-            if not len(self.table):
+        if how.grow:
+            if known:
+                ids = self.table.add(table)[ids]
+            elif len(table):
+                self.table = table
+            else:
                 raise ValueError("the texts hold no word of two or more letters or digits")
-            self.idf = np.log((1 + corpus.n_rows) / (1 + np.bincount(ids))) + 1
+            idf = np.log(len(offsets) / (1 + np.bincount(ids)[known:])) + 1
+            self.idf = np.append(self.idf, idf)
+        corpus = Corpus(offsets, ids)
         if not self.tfidf or not len(ids):
             return replace(corpus, values=counts.astype(np.float64))
         values = (1 + np.log(np.arange(1, counts.max() + 1))).take(counts - 1)
@@ -158,6 +159,6 @@ class TextFeatures(Estimator, kind="text-features"):
     def _matrix(self, encoder: TextEncoder, X: Iterable[str]) -> Any:
         from scipy.sparse import csr_matrix
 
-        corpus = encoder.read(X, Reading(False, False, checks.threads(self.n_threads)))
+        corpus = encoder.read(X, Reading(False, not len(encoder), checks.threads(self.n_threads)))
         arrays = (corpus.entry_values(), corpus.ids, corpus.offsets)
         return csr_matrix(arrays, shape=(corpus.n_rows, len(encoder)))

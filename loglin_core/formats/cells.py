@@ -11,7 +11,8 @@ _SPACES = str.maketrans("\u00a0\u202f\u2212", "  -")
 def _grammar(point: str, group: str) -> re.Pattern[str]:
     whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+"
     return re.compile(
-        f"[+-]?(?:(?:{whole})(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][+-]?[0-9]{{1,3}})?(?: ?%)?"
+        f"[+-]?(?:(?:{whole})(?:[{point}][0-9]*)?|[{point}][0-9]+)"
+        "(?:[eE][+-]?[0-9]{1,3})?(?: ?%)?"
     )
 
 
@@ -21,6 +22,11 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 def is_missing(cell: str) -> bool:
     """Tell a cell that stands for no value."""
     return cell.lower() in MISSING
+
+
+def is_fault(cell: str) -> bool:
+    """Tell what a failed calculation leaves, such as #DIV/0! or inf."""
+    return bool(re.fullmatch(r"#[A-Z/0]+[!?]|#{2,}|[+-]?inf(inity)?", cell, re.IGNORECASE))
 
 
 def readings(cell: str) -> dict[str, float]:

@@ -79,15 +79,13 @@ def sentences(path: Source, encoding: str) -> Iterator[list[Row]]:
     first = True
     for number, text in chain(sample, lines):
         cells = split(text)
-        if not any(cells) or cells[0].upper() == "-DOCSTART-":
+        if not any(cells) or cells[0][:10].upper() == "-DOCSTART-":
             if rows:
                 yield rows
             rows = []
             continue
         if text[0] == "#" and not rows and _COMMENT.match(text):
             continue
-        if len(cells) != width:
-            cells = [cell.strip(BLANKS) for cell in text.split("\t")]  # a token may hold spaces
         if len(cells) != width:
             if text[0] == "#" and first:
                 continue
@@ -116,22 +114,25 @@ def _layout(sample: list[str]) -> tuple[Callable[[str], list[str]], int]:
     def usual(split: Callable[[str], list[str]]) -> tuple[int, int]:
         return Counter(len(split(text)) for text in reversed(sample)).most_common(1)[0]
 
+    def at_tabs(text: str) -> list[str]:
+        return [cell for each in text.split("\t") if (cell := each.strip(BLANKS))]
+
+    # Between tabs a token may hold spaces. If every line has some, they separate columns too.
+    tabbed = sum("\t" in text for text in sample) >= 0.8 * len(sample)
+    if tabbed and not all(" " in "".join(at_tabs(text)) for text in sample):
+        return at_tabs, usual(at_tabs)[0]
     width, _ = usual(_CELL.findall)
-    for delimiter in "\t,;|":
+    for delimiter in ",;|":
 
         def split(text: str, delimiter: str = delimiter) -> list[str]:
             # A token that is just a quotation mark opens no quoted cell.
-            quoted = '"' in text and not text.count('"') % 2 and delimiter != "\t"
-            quoted &= len(text) < csv.field_size_limit()
+            quoted = '"' in text and not text.count('"') % 2 and len(text) < csv.field_size_limit()
             cells = (
                 next(csv.reader([text], delimiter=delimiter)) if quoted else text.split(delimiter)
             )
             return [cell.strip(BLANKS) for cell in cells]
 
         own, n_lines = usual(split)
-        # Tabs are tried only for tokens that mostly hold spaces.
-        if delimiter == "\t" and (own == width or len({len(_CELL.findall(t)) for t in sample}) < 3):
-            continue
         if own > 1 and n_lines >= max(0.8 * len(sample), 1 + (width > 1)):
             ends = {split(text)[-1] for text in sample}
             if width == 1 or not any(" " in end or "\t" in end for end in ends):

@@ -38,6 +38,9 @@ def read_all(path: Source, encoding: str) -> tuple[list[Items], list[list[str]],
     read = list(sequences(path, encoding))
     if not any(item for items, _, _ in read for item in items):
         raise ValueError(f"{source_name(path)} holds no attributes; they follow a label and a tab")
+    for _, labels, numbers in read:
+        if "" in labels:
+            raise problem(path, numbers[labels.index("")], "the label is empty")
     return [each[0] for each in read], [each[1] for each in read], [each[2] for each in read]
 
 

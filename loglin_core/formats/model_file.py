@@ -166,7 +166,7 @@ def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
         size = checks.cells(int(np.prod(shape, dtype=object)), "a tensor") * dtype.itemsize
         inflated = zlib.decompressobj().decompress(stored.data, max(size, 1))
         stored = np.frombuffer(inflated, dtype).reshape(shape)
-    return np.require(stored, _numeric(value["dtype"]), "CA")
+    return np.require(stored, _numeric(value["dtype"]), ["C", "A"])
 
 
 def _numeric(name: str) -> np.dtype[Any]:

@@ -128,14 +128,19 @@ class Table:
         return [label or None for label in column]
 
     def kinds(self, without: Key | None) -> dict[str, bool]:
-        """Tell, for every other column, whether it is numeric: whether nearly all its cells are."""
+        """Tell, for every other column, whether it is meant to be numeric."""
         kinds, skipped = {}, None if without is None else self.index(without)
         for k in (k for k in self.used if k != skipped):
             counts = Counter(cell for cell in self.column(k) if not cells.is_missing(cell))
             numbers = [cell for cell in counts if cells.readings(cell)]
-            numeric = sum(counts[cell] for cell in numbers) >= 0.9 * counts.total() > 0
-            # A few codes such as 1, 2, 3 and "4+" are categories.
-            kinds[self.names[k]] = numeric and (len(numbers) == len(counts) or len(numbers) > 10)
+            share = sum(counts[cell] for cell in numbers) / max(counts.total(), 1)
+            faults = all(cells.is_fault(cell) for cell in counts.keys() - numbers)
+            # A few codes such as 1, 2, 3 and "4+" are categories, but stray text among
+            # measurements is a mistake, which reading the column will report.
+            measured = any(not cell.lstrip("+-").isdigit() for cell in numbers)
+            kinds[self.names[k]] = bool(numbers) and (
+                faults or (share >= 0.9 and len(numbers) > 10) or (share >= 0.6 and measured)
+            )
         if not kinds:
             raise ValueError(f"{source_name(self.path)} has no column besides the label")
         return kinds
@@ -182,7 +187,8 @@ class Table:
                 if names <= set(map(_folded, row)) and (sum(map(bool, row)) > 1 or k == 0):
                     return k
         width = _usual_width(rows)
-        top = next((k for k, (_, row) in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+        full = (len(row) >= width and sum(map(bool, row)) > 1 for _, row in rows)
+        top = next((k for k, is_full in enumerate(full) if is_full), 0)
         number, first = rows[top]
         if names:
             absent = [
@@ -198,20 +204,21 @@ class Table:
             if any(map(cells.readings, column))
             and all(cells.readings(cell) or cells.is_missing(cell) for cell in column)
         ]
-        if any(not (cells.readings(first[k]) or cells.is_missing(first[k])) for k in numeric):
-            return top
-        key = keys[0] if keys else width
-        if isinstance(key, str) or not -len(first) <= key < len(first):
-            return None
+        n = 1 + max(k for row in (first, *below) for k, cell in enumerate(row) if cell)
+        key = (keys[0] if keys and isinstance(keys[0], int) else -1) % n
         labels = Counter(row[key] for _, row in rows[top + 1 :] if len(row) == len(first))
-        if first[key] in labels or not first[key]:
-            return None
-        if _folded(first[key]) in _LABEL_HEADS and len(first[key]) > 1:
-            return top
-        counted = first == [str(k) for k in range(len(first))]  # as pandas names nameless columns
-        if counted or (not numeric and labels.total() >= 5 * len(labels) > 0):
-            cause = f"{first[key]!r:.40} is the label of no other row, so this may be a header"
-            raise problem(self.path, number, f"{cause}; set `header` to say")
+        words = [k for k in numeric if not (cells.readings(first[k]) or cells.is_missing(first[k]))]
+        if first[key] not in labels and first[key]:
+            if words or (_folded(first[key]) in _LABEL_HEADS and len(first[key]) > 1):
+                return top
+            counted = first == [str(k) for k in range(len(first))]  # as pandas names columns
+            if counted or labels.total() >= 2 * len(labels) > 0:
+                cause = f"{first[key]!r:.40} is the label of no other row, so this may be a header"
+                raise problem(self.path, number, f"{cause}; set `header` to say")
+        if top and (len(title := rows[0][1]) != len(first) or title[key] not in labels):
+            raise problem(
+                self.path, rows[0][0], f"this looks like a title; remove it: {title!r:.60}"
+            )
         return None
 
 

@@ -49,7 +49,7 @@ class Model(Estimator, Generic[State]):
 
     @property
     def history_(self) -> list[dict[str, Any]]:
-        """A record for each iteration: ``objective``, ``seconds``, ``solver``, any ``validation``."""
+        """Each iteration's ``objective``, ``seconds``, ``solver`` and any ``validation``."""
         return self._trained().history
 
     @property

@@ -1,6 +1,6 @@
 """The fitted state of a linear model: a weight for pairs of an attribute and a label."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,13 +11,13 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.pairs import Pairs
 from loglin_core.support.arrays import Floats, Offsets
-from loglin_core.support.stored import Record, Stored, array_field, expect, field
+from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 WeightName = tuple[str, Any, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(Stored, kind="linear"):
+class Linear(StoredFields, kind="linear"):
     """Rows of weights for the encoder's attributes, then the model's own rows.
 
     `own` is "chain" (a row after each label, then start and end), "intercept" or "none".
@@ -146,12 +146,6 @@ class Linear(Stored, kind="linear"):
     def _forbidding(self) -> engine.Scorer:
         assert self.forbidden is not None
         return engine.Scorer(self.forbidden, np.ones(self.forbidden.size))
-
-    def __getstate__(self) -> Record:
-        return self._to_record()  # without what is cached
-
-    def _to_record(self) -> Record:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:

@@ -21,7 +21,7 @@ class Names(NamedTuple):
 
     @classmethod
     def of(cls, names: Sequence[Any] | Encoder) -> "Names":
-        """Number a list, or an encoder's attributes."""
+        """Make one of a list, or of an encoder's attributes."""
         if isinstance(names, Encoder):
             return cls(len(names), names.name, names.number)
         numbers = {name: k for k, name in enumerate(names)}
@@ -62,7 +62,12 @@ class WeightView(_View):
     def _find(self, first: Any, second: Any) -> float | None:
         row, column = self._rows.number(first), self._labels.number(second)
         index = self._state.pairs.index(self._first + row, column) if min(row, column) >= 0 else -1
-        return None if index < 0 else float(self._state.weights[index])
+        if index < 0:
+            return None
+        forbidden = self._state.forbidden
+        if forbidden is not None and forbidden.index(self._first + row, column) >= 0:
+            return -np.inf
+        return float(self._state.weights[index])
 
 
 class TableView(_View):

@@ -28,6 +28,7 @@ class Data(NamedTuple):
     y: Any
     sample_weight: Any = None
     extra: Any = None
+    solving: bool = False  # whether the objective may use variables of its own; see `_outward`
 
 
 class Trained(Model[Linear]):
@@ -108,6 +109,8 @@ class Trained(Model[Linear]):
         state, (column, sign) = self._fitted, self._column(label)
         attributes, columns = np.divmod(state.pairs.keys(0, state.n_attributes), len(state.labels))
         own = np.flatnonzero(columns == column)
+        if state.forbidden is not None:
+            own = own[~np.isin(state.pairs.keys()[own], state.forbidden.keys())]
         own = own[np.argsort(-sign * state.weights[own], kind="stable")[: checks.count(n, "n", 0)]]
         return [
             (state.encoder.name(int(attributes[k])), sign * float(state.weights[k])) for k in own
@@ -132,14 +135,17 @@ class Trained(Model[Linear]):
             raise TypeError("validation must be a pair (X, y)")
 
         def validate(weights: Floats) -> float:
-            return score(replace(state, weights=weights))
+            return score(replace(state, weights=objective._outward(weights)))
 
         checked = None if validation is None else validate
         monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, checked, self.patience)
-        state, objective = self._prepare(data, earlier, grow=True)
+        state, objective = self._prepare(data._replace(solving=True), earlier, grow=True)
         if validation is not None:
-            score = self._scoring(state, Data(*validation[:2], None, *validation[2:]))
-        result = self._solve(Run(objective, state.weights, monitor, self.random_state), False)
+            X, y, extra = [*validation, None][:3]
+            score = self._scoring(state, Data(X, y, None, extra))
+        run = Run(objective, objective._outward(state.weights, -1), monitor, self.random_state)
+        result = self._solve(run, False)
+        result = replace(result, weights=objective._outward(result.weights))
         return self._finish(state, objective, result, 0)
 
     def _partial_fit(self, data: Data) -> Self:

@@ -88,7 +88,9 @@ def _first_order(objective: Objective, start: Floats, conjugate: bool) -> Iterat
             if not (steepest + beta * direction) @ found.gradient < 0:
                 beta = 0.0
             direction = steepest + beta * direction
-            step = (taken or step) * min(4.0, slope / min(direction @ found.gradient, -1e-300))
+            step = (taken or step) * min(
+                4.0, slope / min(float(direction @ found.gradient), -1e-300)
+            )
         else:
             curvature = float(direction @ change)
             step = -taken * slope / curvature if curvature > 0 else 2 * taken

@@ -131,7 +131,7 @@ class Run:
             stochastic = solver in ("sgd", "dual", "margin")
             least, most = (300, 20_000) if stochastic else (3000, 200_000)
             limit = int(np.clip(1e11 / (self.objective._work + 1), least, most))
-        phase = Phase(self.monitor, solver, limit)
+        phase = Phase(self.monitor, solver, limit, self.objective._most_remaining)
         if phase.room <= 0:
             return
         if solver == "lbfgs":
@@ -166,11 +166,12 @@ class Run:
         newton_passes = objective._hessian_passes() + n**3 / (2 * work)
         if not convex or n > NEWTON_WEIGHTS:
             newton_passes = math.inf
-        if newton_passes > 16:
+        newton_is_dear = newton_passes > max(16, 1e8 / work)
+        if newton_is_dear:
             self._try_dual()
         if newton_passes < math.inf:
             # Go on with cheap steps until they have cost what Newton's would.
-            if newton_passes > 16 and not self.converged:
+            if newton_is_dear and not self.converged:
                 left = iter(range(int(4 * newton_passes), 0, -1))
                 self._phase("owlqn", give_up=lambda _: next(left) == 1)
             if not self.converged:
@@ -186,7 +187,7 @@ class Run:
             return
         if 4 * objective._native.n_parts > DUAL_BYTES:
             return
-        first, gaps = objective._value(start), []
+        first, gaps = objective._value(start), list[float]()
 
         def too_slow(iterate: Iterate) -> bool:
             gaps.append(min([iterate.remaining, *gaps[-1:]]))

@@ -31,6 +31,7 @@ class Task:
     intercept: bool = False
     targets: Floats | None = None
     any_of: Flags | None = None
+    centres: Floats | None = None  # what was subtracted from each dense column
 
 
 class Likelihood(Objective):
@@ -80,6 +81,18 @@ class Likelihood(Objective):
         # Each value of a row adds that row once more for each label; dense rows do so from cache.
         row = len(task.corpus.ids) / task.corpus.n_rows / 2 + len(task.corpus.dense_ids) / 4
         return 1 + (row + 1) * task.pairs.n_labels
+
+    def _outward(self, w: Floats, direction: int = 1) -> Floats:
+        # w . (x - centre) + b = w . x + (b - w . centre)
+        task, pairs = self._task, self._task.pairs
+        if task.centres is None:
+            return w
+        moved = w.copy()
+        for attribute, centre in zip(task.corpus.dense_ids.tolist(), task.centres, strict=True):
+            moved[self._n_penalized :] -= (
+                direction * centre * pairs.table(w, attribute, attribute + 1)[0]
+            )
+        return moved
 
     def _scales(self) -> Floats:
         # The inverse square root of the Hessian's diagonal over-corrects, because frequent

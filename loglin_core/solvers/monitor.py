@@ -48,7 +48,8 @@ def remaining_decrease(values: Sequence[float]) -> float:
     """Estimate how much further a falling sequence will fall.
 
     The falls over the last two windows are continued as a geometric series, and that is doubled;
-    at least the last fall is taken to be left. The windows grow with the run, so that a slow tail is not taken for the end.
+    at least the last fall is taken to be left. The windows grow with the run, so that
+    a slow tail is not taken for the end.
     """
     window = max(3, len(values) // 8)
     if len(values) <= 2 * window:
@@ -128,10 +129,13 @@ class Monitor:
 
 
 class Phase:
-    """One solver's share of a run."""
+    """One solver's share of a run. `bound` gives an upper bound on the remaining decrease."""
 
-    def __init__(self, monitor: Monitor, solver: str, default_limit: int) -> None:
+    def __init__(
+        self, monitor: Monitor, solver: str, default_limit: int, bound: Callable[[Floats], float]
+    ) -> None:
         self.monitor, self.solver = monitor, solver
+        self._bound, self._next_check = bound, 0
         self.room = monitor.room(default_limit)
         self.converged = False
         self.last: Iterate | None = None
@@ -150,4 +154,11 @@ class Phase:
         # A solver that cannot move has converged if rounding explains that.
         allowed = max(self.monitor.allowed(value), iterate.final * 1e-11 * max(1.0, abs(value)))
         self.converged = math.isfinite(value) and (remaining < allowed)
+        if self.converged and math.isnan(iterate.remaining):
+            # A plateau can pass for the end. The bound is usually tens of times too high, but it
+            # cannot be fooled.
+            n = len(self._lowest)
+            due = n >= self._next_check
+            self.converged = due and self._bound(iterate.weights()) < 300 * allowed
+            self._next_check = n + 1 + n // 20 if due else self._next_check
         return self.converged or iterate.final or self.room <= 0 or self.monitor.stopped

@@ -1,6 +1,6 @@
 """Newton's method with the whole Hessian, for models with few weights.
 
-It does not care how the features are scaled or correlated. With l1 it is the proximal Newton method.
+It does not care how the features are scaled or correlated. With l1 it is proximal Newton.
 """
 
 from collections.abc import Iterator

@@ -121,6 +121,19 @@ class Objective:
         """Estimate what `_hessian` costs, in evaluations."""
         return 3.0 * self.n_weights
 
+    def _outward(self, w: Floats, direction: int = 1) -> Floats:
+        """Turn this objective's variables into the model's weights, or with -1 the reverse."""
+        return w
+
+    def _most_remaining(self, w: Floats) -> float:
+        """Bound the remaining decrease from the gradient: for certain with l2, and else roughly."""
+        slope, n = self._evaluate(w)[1], self._n_penalized
+        slope[:n] += self.l1 * np.sign(w[:n])
+        slope[:n] = np.maximum(np.abs(slope[:n]) - self.l1 * (w[:n] == 0), 0)
+        if self.l2:
+            return float(slope @ slope) / (4 * self.l2)
+        return float(np.square(slope * self._scales()).sum())
+
     def _scales(self) -> Floats:
         """Give the typical size of a step in each weight, for preconditioning."""
         return np.ones(self.n_weights)

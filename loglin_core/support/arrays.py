@@ -24,7 +24,7 @@ def as_floats(values: Any, name: str) -> Floats:
             raise ValueError("Complex data not supported")
         if array.dtype.kind in "US":
             raise TypeError("found strings")
-        return np.require(array, np.float64, "CA")
+        return np.require(array, np.float64, ["C", "A"])
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{name} must be an array of real numbers: {error}") from None
@@ -35,7 +35,7 @@ def as_integers(values: Any, name: str) -> Offsets:
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, found {array.dtype} values")
-    return np.require(array, np.int64, "CA")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def is_sparse(matrix: object) -> bool:

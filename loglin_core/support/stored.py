@@ -1,5 +1,6 @@
 """Objects that can go into a model file."""
 
+from dataclasses import fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,6 +31,18 @@ class Stored:
     def _from_record(cls, record: Record) -> Self:
         """Build the object, checking all that a kernel or a later call will rely on."""
         raise NotImplementedError
+
+
+class StoredFields(Stored):
+    """A dataclass whose record and pickle hold its fields, and nothing that it has cached."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __getstate__(self) -> Record:
+        return self._to_record()
+
+    def _to_record(self) -> Record:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 def expect(condition: object, what: str) -> None:

@@ -34,8 +34,8 @@ inline void raise_in_python() {
   }
 }
 
-// The start of a C-contiguous array of exactly `size` values of type T, or null for None. The caller
-// keeps the array alive.
+// The start of a C-contiguous array of exactly `size` values of type T, or null for None. The
+// caller keeps the array alive.
 template <class T>
 T* array_data(PyObject* array, Index size) {
   if (array == Py_None) return nullptr;
@@ -58,7 +58,8 @@ template <class T>
 const T* bounded_data(PyObject* array, Index size, Index low, Index high) {
   const T* data = array_data<const T>(array, size);
   if (!data || size == 0) return data;
-  const T least = static_cast<T>(low), most = static_cast<T>(std::min<Index>(high - 1, std::numeric_limits<T>::max()));
+  const T least = static_cast<T>(low),
+          most = static_cast<T>(std::min<Index>(high - 1, std::numeric_limits<T>::max()));
   T outside = 0;
   for (Index k = 0; k < size; ++k) outside |= (data[k] < least) | (data[k] > most);
   if (outside) throw std::invalid_argument("an index is out of range");

@@ -29,3 +29,17 @@ cdef inline object copy_to_array(const void* data, Index size, str dtype):
     if size:
         memcpy(<void*><size_t>array.__array_interface__["data"][0], data, array.nbytes)
     return array
+
+
+cdef inline int check_sequence(object sequence, Index number, str noun) except -1:
+    # Iterating over a string gives its letters, and over a table its column names.
+    if (
+        isinstance(sequence, (str, bytes, dict))
+        or not hasattr(sequence, "__iter__")
+        or hasattr(sequence, "columns")
+    ):
+        raise TypeError(
+            f"sequence {number} should be a list of {noun}s, "
+            f"found the {type(sequence).__name__} {sequence!r:.60}"
+        )
+    return 0

@@ -102,7 +102,9 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         CallbackObjective(Index, Index, Penalty, Function, void*) except +raise_in_python
 
     cdef cppclass Likelihood(Objective):
-        double sum(const double*, Terms, const uint8_t*, int, double*, Threads) except +raise_in_python
+        double sum(
+            const double*, Terms, const uint8_t*, int, double*, Threads
+        ) except +raise_in_python
         void hessian_vector(const double*, const double*, double*, Threads) except +raise_in_python
         bint hessian(const double*, double*, Threads) except +raise_in_python
         bint fully_observed()

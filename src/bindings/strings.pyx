@@ -17,6 +17,9 @@ cdef class StringTable:
             raise IndexError(i)
         return text_at(self.table.strings(), i)
 
+    def __iter__(self):
+        return map(self.__getitem__, range(self.table.size()))
+
     def __reduce__(self):
         return from_arrays, self.to_arrays()
 

@@ -11,7 +11,15 @@ from libcpp.vector cimport vector
 
 from .engine cimport corpus_of
 from . cimport records as c
-from .glue cimport Index, copy_to_array, ids_within, offsets_data, out_ids, out_offsets
+from .glue cimport (
+    Index,
+    check_sequence,
+    copy_to_array,
+    ids_within,
+    offsets_data,
+    out_ids,
+    out_offsets,
+)
 
 
 def encode(sequences, dict numbers, str noun):
@@ -21,10 +29,8 @@ def encode(sequences, dict numbers, str noun):
     cdef PyObject* found
     starts.push_back(0)
     for sequence in sequences:
-        if isinstance(sequence, (str, bytes, dict)) or not hasattr(sequence, "__iter__"):
-            raise TypeError(
-                f"sequence {starts.size() - 1} should be a list of {noun}s, found {sequence!r:.60}"
-            )
+        if type(sequence) is not list:
+            check_sequence(sequence, starts.size() - 1, noun)
         if isinstance(sequence, np.ndarray):
             sequence = sequence.tolist()
         for symbol in sequence:

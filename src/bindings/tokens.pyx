@@ -12,6 +12,7 @@ from libcpp.vector cimport vector
 from .glue cimport (
     Index,
     Threads,
+    check_sequence,
     copy_to_array,
     ids_within,
     offsets_data,
@@ -127,10 +128,8 @@ def read_columns(sequences, Index n_columns):
         if type(sequence) is list:
             for j in range(len(<list>sequence)):
                 prefetch(PyList_GET_ITEM(sequence, j))
-        elif isinstance(sequence, (str, bytes, dict)) or not hasattr(sequence, "__iter__"):
-            raise TypeError(
-                f"sequence {starts.size() - 1} should be a list of tokens, found {sequence!r:.60}"
-            )
+        else:
+            check_sequence(sequence, starts.size() - 1, "token")
         for token in sequence:
             try:
                 if type(token) is tuple:

@@ -28,7 +28,8 @@ class Lexicon {
       for (Index t = starts[s], end; t < starts[s + 1]; t = std::max(end, t + 1)) {
         std::int32_t node = -1;
         end = t;
-        for (Index k = t; k < starts[s + 1] && column.ids[k] >= 0 && known[column.ids[k]] >= 0; ++k) {
+        for (Index k = t; k < starts[s + 1] && column.ids[k] >= 0 && known[column.ids[k]] >= 0;
+             ++k) {
           if ((node = nodes_.find(Edge{node, known[column.ids[k]]}.bytes())) < 0) break;
           if (complete_[node]) end = k + 1;
         }

@@ -35,11 +35,15 @@ struct Template {
 class Expansion {
  public:
   Expansion(const std::vector<Template>& templates, const Index* starts, Index n_sequences)
-      : templates_(templates), starts_(starts), n_sequences_(n_sequences), n_(starts[n_sequences]) {}
+      : templates_(templates),
+        starts_(starts),
+        n_sequences_(n_sequences),
+        n_(starts[n_sequences]) {}
 
   // Writes n + 1 offsets, and at most one attribute number for each token and template. Attributes
   // that the table lacks are added if `grow`, and dropped otherwise.
-  void run(StringTable& table, bool grow, Index* offsets, std::int32_t* ids, Threads threads) const {
+  void run(StringTable& table, bool grow, Index* offsets, std::int32_t* ids,
+           Threads threads) const {
     const Index n_templates = templates_.size();
     Buffer<std::int32_t> all;  // template by template, a number for each token
     all.reserve(n_templates * n_);
@@ -66,7 +70,8 @@ class Expansion {
  private:
   // From template order to token order, without the -1s. Counting first frees the copying of any
   // dependence between tokens.
-  void transpose(const std::int32_t* all, Index* offsets, std::int32_t* ids, Threads threads) const {
+  void transpose(const std::int32_t* all, Index* offsets, std::int32_t* ids,
+                 Threads threads) const {
     const Index n_templates = templates_.size();
     std::vector<std::int32_t> counts(n_);
     for (Index k = 0; k < n_templates; ++k)
@@ -107,7 +112,8 @@ class Expansion {
 
    private:
     std::size_t home(std::uint64_t key) const {
- return direct_ ? key : key * 0x9e3779b97f4a7c15 >> (64 - bits_); }
+      return direct_ ? key : key * 0x9e3779b97f4a7c15 >> (64 - bits_);
+    }
 
     const bool direct_;
     int bits_ = 1;
@@ -137,7 +143,8 @@ class Expansion {
       const Index inner = std::min(to, std::max(from, first - lowest));
       const Index outer = std::max(inner, std::min(to, end - highest));
       for (Index t = from; (pattern.pad || !keyed) && t < to; ++t)
-        if (t < inner || t >= outer ? pattern.pad : !keyed) out[t] = spell(pattern, t, first, end, names);
+        if (t < inner || t >= outer ? pattern.pad : !keyed)
+          out[t] = spell(pattern, t, first, end, names);
       if (!keyed || inner == outer) continue;
       keys.assign(outer - inner, 0);
       for (const Reference& each : pattern.references) {

@@ -1,7 +1,7 @@
 // Counts the word n-grams of UTF-8 documents.
 //
-// A word is a run of two or more letters, digits or underscores. ASCII capitals are lowered here; the
-// caller lowers other documents. An n-gram is its words joined by spaces.
+// A word is a run of two or more letters, digits or underscores. ASCII capitals are lowered here;
+// the caller lowers other documents. An n-gram is its words joined by spaces.
 #pragma once
 
 #include <array>
@@ -180,7 +180,8 @@ class TextCounter {
     while (true) {
       std::size_t least = shares_.size();
       for (std::size_t s = 0; s < shares_.size(); ++s)
-        if (next[s] < shares_[s].sorted.size() && (least == shares_.size() || head(s) < head(least)))
+        if (next[s] < shares_[s].sorted.size() &&
+            (least == shares_.size() || head(s) < head(least)))
           least = s;
       if (least == shares_.size()) break;
       if (merged.size() == 0 || merged[merged.size() - 1] != head(least)) merged.push(head(least));

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "kernels/chain_log.hpp"
+#include "kernels/lookahead.hpp"
 
 namespace loglin {
 
@@ -55,6 +56,7 @@ class Lattice {
   const Transitions& transitions;
   Worker& worker;
   const Index n_labels, stride;
+  Lookahead during_forward, during_backward;
 
   Index length() const { return length_; }
 
@@ -94,9 +96,9 @@ class Lattice {
     double* out = matrix_.reserve(n_labels * stride);
     if (!scaled_) return log_.predecessors(t, out), out;
     const double* a = &alpha_[(t - 1) * stride];
-    vector_times_matrix<SumProduct>(a, n_labels, transitions.factors(), stride, [&](Index j, Vec m) {
-      store(&row_[j], m > 1e-300 ? 1 / m : Vec{});
-    });
+    vector_times_matrix<SumProduct>(
+        a, n_labels, transitions.factors(), stride,
+        [&](Index j, Vec m) { store(&row_[j], m > 1e-300 ? 1 / m : Vec{}); });
     for (Index i = 0; i < n_labels; ++i)
       for (Index j = 0; j < stride; j += kLanes)
         store(out + i * stride + j, a[i] * load(transitions.factors(i) + j) * load(&row_[j]));
@@ -147,6 +149,7 @@ class Lattice {
     double inverse = 1;
     checked_ = -2;
     for (Index t = 0; t < length_; ++t, a += stride, e += stride) {
+      during_forward.turn();
       Vec sum{}, least = splat(1);
       const auto take = [&](Index j, Vec unscaled) LOGLIN_LAMBDA {
         // Dividing here, after the product, lets the division of the step before overlap it.
@@ -200,6 +203,7 @@ class Lattice {
   void scaled_backward(double weight, double* marginals, TransitionCounts* counts) {
     for (Index t = length_ - 1; t >= 0; --t) {
       double *a = &alpha_[t * stride], *e = &emission_[t * stride], *p = marginals + t * stride;
+      during_backward.turn();
       const double inverse = inverses_[t];
       const auto take = [&](Index j, Vec b) LOGLIN_LAMBDA {
         store(e + j, load(e + j) * inverse * b);

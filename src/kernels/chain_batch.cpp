@@ -70,8 +70,8 @@ class Runner {
 
   double* load_scores(Index first, Index length) {
     const Index n = m_.n_labels, stride = m_.stride;
-    double* scores = in_.scorer ? scores_.reserve(length * stride)
-                                : scores_.assign(length * stride, 0.0);
+    double* scores =
+        in_.scorer ? scores_.reserve(length * stride) : scores_.assign(length * stride, 0.0);
     if (in_.scorer) in_.scorer->score(in_.corpus, first, length, scores);
     for (Index t = 0; in_.scores && t < length; ++t)
       add_scaled(1, in_.scores + (first + t) * n, n, scores + t * stride);
@@ -118,7 +118,8 @@ void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
   parallel(threads, [&](Worker& worker) {
     Runner runner(in, out, transitions, worker);
     for (Index piece; (piece = next++) < n_pieces;) {
-      TransitionCounts* sums = out.transition_counts ? &counts[piece].emplace(transitions) : nullptr;
+      TransitionCounts* sums =
+          out.transition_counts ? &counts[piece].emplace(transitions) : nullptr;
       const Index end = Worker::cut(in.starts, in.n_sequences, piece + 1, n_pieces);
       for (Index i = Worker::cut(in.starts, in.n_sequences, piece, n_pieces); i < end; ++i)
         runner.run(i, sums);

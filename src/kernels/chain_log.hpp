@@ -59,7 +59,8 @@ class LogForward {
 
   // Column j of the same, up to a factor.
   void predecessors_of(Index t, Index j, double* out) const {
-    for (Index i = 0; i < m_.n_labels; ++i) out[i] = alpha_[(t - 1) * stride_ + i] + m_.scores(i)[j];
+    for (Index i = 0; i < m_.n_labels; ++i)
+      out[i] = alpha_[(t - 1) * stride_ + i] + m_.scores(i)[j];
     softmax(out, m_.n_labels, out);
   }
 

@@ -1,7 +1,8 @@
 // What follows from a chain's forward pass besides its marginals.
 //
 // Read from right to left, the labels are a Markov chain: the last label, then each label given the
-// one after it. Everything here walks that chain, so it holds for scaled and log-space passes alike.
+// one after it. Everything here walks that chain, so it holds for scaled and log-space passes
+// alike.
 #pragma once
 
 #include <numeric>
@@ -29,8 +30,8 @@ class Posterior {
     }
   }
 
-  // H = H(last) + sum_t sum_j p[t][j] H(label at t - 1 | j). No term is negative, so nothing cancels
-  // however large the scores are.
+  // H = H(last) + sum_t sum_j p[t][j] H(label at t - 1 | j). No term is negative, so nothing
+  // cancels however large the scores are.
   double entropy() {
     const auto plogp = [](Vec p) { return p * log(max(p, splat(1e-300))); };
     lattice_.last(p_.data());
@@ -75,8 +76,8 @@ class Posterior {
     out[0] = std::accumulate(inside, inside + n_, 0.0);
   }
 
-  // Adds `scale` times the rate at which marginals and transition counts change when the scores move
-  // along `direction`. Both hold label rows and then a transition block.
+  // Adds `scale` times the rate at which marginals and transition counts change when the scores
+  // move along `direction`. Both hold label rows and then a transition block.
   //
   // With u the direction's label rows and U its block, let A[t][j] be the expected sum of u and U
   // over all that comes before label j at t:

@@ -11,7 +11,7 @@ struct SparseRow {
   const std::int32_t* ids;
   const double* values;  // null when all are 1
   Index size;
-  Index known;  // how many ids may be read, counting those of the rows that follow
+  Index known;  // how many ids may be read, counting later rows'; 0 turns prefetching off
 };
 
 constexpr int kSparseTile = 8;
@@ -20,10 +20,12 @@ constexpr int kSparseTile = 8;
 template <int Width, class Number, class F>
 LOGLIN_INLINE void for_rows(SparseRow x, Number* matrix, Index step, F&& f) {
   constexpr Index kAhead = 16;
-  const std::int32_t* ahead = x.ids + std::min(kAhead, x.known - x.size);
+  const std::int32_t* ahead = x.known ? x.ids + std::min(kAhead, x.known - x.size) : nullptr;
   const auto row = [&](Index i) LOGLIN_LAMBDA {
-    LOGLIN_UNROLL
-    for (int j = 0; j < Width * kLanes; j += 8) __builtin_prefetch(matrix + ahead[i] * step + j);
+    if (ahead) {
+      LOGLIN_UNROLL
+      for (int j = 0; j < Width * kLanes; j += 8) __builtin_prefetch(matrix + ahead[i] * step + j);
+    }
     return matrix + x.ids[i] * step;
   };
   if (x.values) {
@@ -33,8 +35,8 @@ LOGLIN_INLINE void for_rows(SparseRow x, Number* matrix, Index step, F&& f) {
   }
 }
 
-// Calls take(column, v) for Width vectors v of the sum of value * row, from `column` on. The matrix's
-// rows are `step` apart; read(address, column, is the last vector) loads from them.
+// Calls take(column, v) for Width vectors v of the sum of value * row, from `column` on. The
+// matrix's rows are `step` apart; read(address, column, is the last vector) loads from them.
 template <int Width, class Read, class Take>
 LOGLIN_INLINE void gather(SparseRow x, const double* matrix, Index step, Index column, Read&& read,
                           Take&& take) {
@@ -48,8 +50,8 @@ LOGLIN_INLINE void gather(SparseRow x, const double* matrix, Index step, Index c
   for (int k = 0; k < Width; ++k) take(column + k * kLanes, sum[k]);
 }
 
-// Adds scale * value * addend to Width vectors of each of x's rows. With `masks`, which hold one byte
-// of lane bits for each vector of the matrix, only those lanes change.
+// Adds scale * value * addend to Width vectors of each of x's rows. With `masks`, which hold one
+// byte of lane bits for each vector of the matrix, only those lanes change.
 template <int Width, bool Masked>
 LOGLIN_INLINE void scatter(SparseRow x, const double* addend, double scale, double* matrix,
                            Index stride, const std::uint8_t* masks) {
@@ -67,8 +69,9 @@ LOGLIN_INLINE void scatter(SparseRow x, const double* addend, double scale, doub
   });
 }
 
-// *address(k) += term(k) for k below n. Where the CPU may not let a load pass a store whose address is
-// unknown, as under many hypervisors, finding several addresses before any store is twice as fast.
+// *address(k) += term(k) for k below n. Where the CPU may not let a load pass a store whose address
+// is unknown, as under many hypervisors, finding several addresses before any store is twice as
+// fast.
 template <class Address, class Term>
 LOGLIN_INLINE void add_each(Index n, Address&& address, Term&& term) {
   constexpr int kAtOnce = 6;

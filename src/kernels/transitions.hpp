@@ -57,7 +57,9 @@ class Transitions {
   double boundary_shift() const { return shifts_[1] + shifts_[2]; }
 
   // 0 for labels and -inf for padding: added to the last vector of a row of scores.
-  Vec padding() const { return first_lanes(n_labels - stride + kLanes) ? Vec{} : splat(-kInfinity); }
+  Vec padding() const {
+    return first_lanes(n_labels - stride + kLanes) ? Vec{} : splat(-kInfinity);
+  }
 
   // The score of a whole path, given its (length x stride) label scores.
   double path_score(const double* label_scores, const std::int32_t* path, Index length) const {

@@ -29,10 +29,9 @@ class Viterbi {
       store(d + j, load(m_.start_scores() + j) + load(scores + j));
     for (Index t = 1; t < length; ++t, d += stride_) {
       const double* own = scores + t * stride_;
-      vector_times_matrix<MaxSum>(d, m_.n_labels, m_.scores(), stride_,
-                                  [&](Index j, Vec top) LOGLIN_LAMBDA {
-                                    store(d + stride_ + j, top + load(own + j));
-                                  });
+      vector_times_matrix<MaxSum>(
+          d, m_.n_labels, m_.scores(), stride_,
+          [&](Index j, Vec top) LOGLIN_LAMBDA { store(d + stride_ + j, top + load(own + j)); });
       worker_.tick(m_.block_size);
     }
     complete(length, path);

@@ -62,20 +62,27 @@ class ChainCursor : public Cursor {
         counts_(m_),
         row_(2 * stride_, 0.0) {}
 
-  double accumulate(const Design& design, Index first, Index last, const double* packed, Terms terms,
-                    double* sums) override {
+  double accumulate(const Design& design, Index first, Index last, const double* packed,
+                    Terms terms, double* sums) override {
     score_block({packed}, true, scores_.reserve(p_.block_size));
     begin(scores_.data());
+    const bool fetched = p_.normalization != Normalization::kLocal && stride_ <= Lookahead::kWidest;
     double loss = 0;
     for (Index i = first; i < last; ++i) {
       const double weight = p_.weight(i);
       if (weight == 0) continue;
       const Index size = p_.n_row_parts(i);
       double* scores = scores_.reserve(size);
-      score_rows(design, i, {packed}, true, scores);
+      score_rows(design, i, {packed, 1, 0, fetched}, true, scores);
+      const Index length = p_.n_rows(i), next = std::min(i + 1, last - 1);
+      (sums ? lattice_.during_backward : lattice_.during_forward) =
+          design.lookahead(p_.first_row(next), p_.n_rows(next), packed, length);
+      if (sums) lattice_.during_forward = design.lookahead(p_.first_row(i), length, sums, length);
       double* rows = sums ? rows_.reserve(size) : nullptr;
       loss += weight * infer(i, scores, weight * terms.expected, weight * terms.observed, rows);
-      if (sums) design.add(p_.first_row(i), p_.n_rows(i), rows, 1, Target::sums(sums, terms.values), scratch_);
+      if (sums)
+        design.add(p_.first_row(i), p_.n_rows(i), rows, 1, {sums, terms.values, false, fetched},
+                   scratch_);
       lattice_.worker.tick(p_.work[i + 1] - p_.work[i]);
     }
     if (sums) p_.layout.add_own(counts_.finish(), 1, sums);
@@ -107,7 +114,8 @@ class ChainCursor : public Cursor {
     const Index length = p_.n_rows(i);
     begin(scores + p_.n_row_parts(i));
     std::fill_n(out, p_.n_parts(i), 0.0);
-    if (p_.normalization == Normalization::kLocal) return local_curvature(i, scores, direction, out);
+    if (p_.normalization == Normalization::kLocal)
+      return local_curvature(i, scores, direction, out);
     if (p_.normalization == Normalization::kGlobal && lattice_.forward(scores, length) > -kInfinity)
       posterior_.add_change(direction, 1, out);
     if (!p_.labelled(i) && lattice_.forward(clamp(i, scores), length) > -kInfinity)
@@ -181,8 +189,8 @@ class ChainCursor : public Cursor {
     return clamped;
   }
 
-  // Gives the loss. Unless `rows` is null, writes the label rows of the given combination of expected
-  // and observed parts there, and adds its transitions to the counts.
+  // Gives the loss. Unless `rows` is null, writes the label rows of the given combination of
+  // expected and observed parts there, and adds its transitions to the counts.
   double infer(Index i, const double* scores, double expected, double observed, double* rows) {
     const Index length = p_.n_rows(i), size = p_.n_row_parts(i);
     if (p_.normalization == Normalization::kLocal)
@@ -248,7 +256,8 @@ class ChainCursor : public Cursor {
     if (t + 1 == p_.n_rows(i)) add_scaled(scale, row_.data(), stride_, block + (n_ + 1) * stride_);
   }
 
-  double infer_local(Index i, const double* scores, double expected, double observed, double* rows) {
+  double infer_local(Index i, const double* scores, double expected, double observed,
+                     double* rows) {
     const bool labelled = p_.labelled(i);
     double gold_z = local_posteriors(i, scores, rows ? observed : 0);
     if (rows) {
@@ -265,8 +274,9 @@ class ChainCursor : public Cursor {
     return -gold_z;
   }
 
-  // The gradient is sum q(before) p(. | before) - posterior parts. Each p changes as a softmax does.
-  // With hidden labels q and the posterior change too, along the direction less its local means.
+  // The gradient is sum q(before) p(. | before) - posterior parts. Each p changes as a softmax
+  // does. With hidden labels q and the posterior change too, along the direction less its local
+  // means.
   void local_curvature(Index i, const double* scores, const double* direction, double* out) {
     const Index size = p_.n_row_parts(i), n_parts = p_.n_parts(i);
     if (local_posteriors(i, scores, 0) == -kInfinity) return;

@@ -50,12 +50,15 @@ class ChoiceCursor : public Cursor {
         observed_(problem.most_parts, 0.0),
         expected_(problem.most_parts, 0.0) {}
 
-  double accumulate(const Design& design, Index first, Index last, const double* packed, Terms terms,
-                    double* sums) override {
+  double accumulate(const Design& design, Index first, Index last, const double* packed,
+                    Terms terms, double* sums) override {
     double loss = 0;
     for_blocks(design, first, last, packed, [&](Index i, Index end, double* cells) {
-      loss += p_.binary ? binary_terms(i, end - i, terms, cells) : option_terms(i, end, terms, cells);
-      if (sums) add_rows(design, p_.first_row(i), p_.first_row(end), cells, {1, 1}, Target::sums(sums, terms.values));
+      loss +=
+          p_.binary ? binary_terms(i, end - i, terms, cells) : option_terms(i, end, terms, cells);
+      if (sums)
+        add_rows(design, p_.first_row(i), p_.first_row(end), cells, {1, 1},
+                 Target::sums(sums, terms.values));
     });
     return loss;
   }
@@ -124,8 +127,7 @@ class ChoiceCursor : public Cursor {
   void diagonal(Index i, Step step, double* out) override {
     store(out + p_.n_parts(i) - kLanes, Vec{});
     for (Index r = p_.first_row(i); r < p_.first_row(i + 1); ++r, out += stride_) {
-      std::fill_n(out, stride_,
-                  step.weights * p_.squared_norm(r) + p_.intercept * step.intercepts);
+      std::fill_n(out, stride_, step.weights * p_.squared_norm(r) + p_.intercept * step.intercepts);
     }
   }
 
@@ -143,7 +145,9 @@ class ChoiceCursor : public Cursor {
       }
       double *change = changes_.reserve(2 * n * stride_), *scaled = change + n * stride_;
       for (Index k = 0; k < p_.n_labels; ++k) {
-        const auto row_of = [&](Index row) { return Target::sums(hessian + (row * stride_ + k) * size, Terms::kSigned); };
+        const auto row_of = [&](Index row) {
+          return Target::sums(hessian + (row * stride_ + k) * size, Terms::kSigned);
+        };
         for (Index r = 0; r < n; ++r) {
           double* own = change + r * stride_;
           const double share = p_.weight(i + r) * p[r * stride_ + k];
@@ -177,9 +181,10 @@ class ChoiceCursor : public Cursor {
   }
 
  private:
-  // Adds to `matrix` a half of scale * x x', such that its transpose is the other half. x has a 1 at
-  // `constant` too, unless that is -1.
-  static void add_half_square(SparseRow x, double scale, Index constant, double* matrix, Index size) {
+  // Adds to `matrix` a half of scale * x x', such that its transpose is the other half. x has a 1
+  // at `constant` too, unless that is -1.
+  static void add_half_square(SparseRow x, double scale, Index constant, double* matrix,
+                              Index size) {
     for (Index e = 0; e < x.size; ++e) {
       double* row = matrix + x.ids[e] * size;
       const double own = x.values ? x.values[e] : 1, term = scale * own;
@@ -216,7 +221,8 @@ class ChoiceCursor : public Cursor {
     }
   }
 
-  void score_rows(const Design& design, Index first, Index last, Weights w, bool fixed, double* scores) {
+  void score_rows(const Design& design, Index first, Index last, Weights w, bool fixed,
+                  double* scores) {
     design.score(first, last - first, w, scores, scratch_);
     const double* offsets = fixed ? p_.examples.offsets : nullptr;
     for (Index r = first; r < last; ++r, scores += stride_) {
@@ -225,7 +231,8 @@ class ChoiceCursor : public Cursor {
     }
   }
 
-  void add_rows(const Design& design, Index first, Index last, const double* cells, Step step, Target to) {
+  void add_rows(const Design& design, Index first, Index last, const double* cells, Step step,
+                Target to) {
     design.add(first, last - first, cells, step.weights, to, scratch_);
     for (Index r = first; p_.intercept && r < last; ++r, cells += stride_)
       add_scaled(step.intercepts, cells, stride_, to.packed + p_.layout.own_start());
@@ -236,7 +243,8 @@ class ChoiceCursor : public Cursor {
     double loss = 0;
     for (Index i = first; i < last; cells += p_.n_rows(i++) * stride_) {
       const Index n = p_.n_options(i);
-      const double weight = p_.weight(i), own = compare(i, cells, observed_.data(), expected_.data());
+      const double weight = p_.weight(i),
+                   own = compare(i, cells, observed_.data(), expected_.data());
       if (weight != 0) loss += weight * own;
       for (Index j = 0; j < n; ++j)
         cells[j] = weight * (terms.expected * expected_[j] + terms.observed * observed_[j]);
@@ -250,7 +258,8 @@ class ChoiceCursor : public Cursor {
     Vec loss{};
     for (Index r = 0; r < n; r += kLanes) {
       const Vec score = load(cells + r), truth = load(positive + r);
-      const Vec weight = load_first(p_.examples.weights + first + r, std::min<Index>(kLanes, n - r), 0);
+      const Vec weight =
+          load_first(p_.examples.weights + first + r, std::min<Index>(kLanes, n - r), 0);
       const Logistic fit = logistic(score);
       loss += weight * (fit.log_z - truth * score);
       store(cells + r, weight * (terms.expected * fit.p + terms.observed * truth));

@@ -69,34 +69,34 @@ void Design::gather_tile(Index first, Index n, Index column, Weights w, double* 
   const double* rows = w.packed + layout_.rows_start;
   const Vec threshold = splat(w.threshold);
   for (Index r = first; r < first + n; ++r, out += stride) {
-    prefetch_listed(r, w.packed);
+    if (!w.fetched) prefetch_listed(r, w.packed);
     gather<Width>(
-        row(r, row_values_, 0), rows, stride, column,
-        [&](const double* from, Index, bool) LOGLIN_LAMBDA {
-          return Shrunk ? loglin::shrink(load(from), threshold) : load(from);
-        },
+        row(r, row_values_, 0, w.fetched), rows, stride, column,
+        [&](const double* from, Index, bool)
+            LOGLIN_LAMBDA { return Shrunk ? loglin::shrink(load(from), threshold) : load(from); },
         [&](Index j, Vec sum) LOGLIN_LAMBDA { store(out + j, sum); });
   }
 }
 
 template <int Width, bool Masked>
 void Design::scatter_tile(Index first, Index n, Index column, const double* parts, double scale,
-                          const double* values, double* packed) const {
+                          const double* values, Target to) const {
   const Index stride = layout_.stride, first_id = row_offsets_[first];
-  double* rows = packed + layout_.rows_start + column;
+  double* rows = to.packed + layout_.rows_start + column;
   const std::uint8_t* lanes = Masked ? layout_.lanes() + column / kLanes : nullptr;
   for (Index r = first; r < first + n; ++r, parts += stride) {
-    if (!Masked) prefetch_listed(r, packed);  // weights have just been read, but sums have not
-    scatter<Width, Masked>(row(r, values, first_id), parts + column, scale, rows, stride, lanes);
+    if (!Masked && !to.fetched)
+      prefetch_listed(r, to.packed);  // weights have just been read, but sums have not
+    scatter<Width, Masked>(row(r, values, first_id, Masked || to.fetched), parts + column, scale,
+                           rows, stride, lanes);
   }
 }
 
 template <bool Shrunk>
 void Design::score_sparse(Index first, Index n, Weights w, double* out) const {
   const Index stride = layout_.stride;
-  const auto read = [&](double weight) LOGLIN_LAMBDA {
-    return Shrunk ? shrink(weight, w.threshold) : weight;
-  };
+  const auto read = [&](double weight)
+                        LOGLIN_LAMBDA { return Shrunk ? shrink(weight, w.threshold) : weight; };
   if (stride == 1) {
     const double* rows = w.packed + layout_.rows_start;
     for (Index r = 0; r < n; ++r) out[r] = sparse_dot(row(first + r, row_values_, 0), rows, read);
@@ -137,8 +137,9 @@ void Design::score(Index first, Index n, Weights w, double* out, Buffer<double>&
     for (Index k = 0; k < n * stride; ++k) out[k] *= w.scale;
 }
 
-void Design::add(Index first, Index n, const double* parts, double scale, Target to, Buffer<double>& scratch) const {
-  const auto [packed, kind, masked] = to;
+void Design::add(Index first, Index n, const double* parts, double scale, Target to,
+                 Buffer<double>& scratch) const {
+  const auto [packed, kind, masked, fetched] = to;
   const std::uint8_t* lanes = masked ? layout_.lanes() : nullptr;
   const Index stride = layout_.stride, first_id = row_offsets_[first];
   double* rows = packed + layout_.rows_start;
@@ -154,19 +155,22 @@ void Design::add(Index first, Index n, const double* parts, double scale, Target
     }
   } else {
     for_tiles<kSparseTile>(stride, [&](auto width, Index column) {
-      lanes ? scatter_tile<width, true>(first, n, column, parts, scale, values, to.packed)
-            : scatter_tile<width, false>(first, n, column, parts, scale, values, to.packed);
+      lanes ? scatter_tile<width, true>(first, n, column, parts, scale, values, to)
+            : scatter_tile<width, false>(first, n, column, parts, scale, values, to);
     });
   }
 
-  const Index first_entry = list_offsets_[first], n_entries = list_offsets_[first + n] - first_entry;
+  const Index first_entry = list_offsets_[first],
+              n_entries = list_offsets_[first + n] - first_entry;
   const Entry* entries = entries_.data() + first_entry;
   const auto base = static_cast<std::uint32_t>(first * stride);
   values = mapped(entry_values_.data() ? &entry_values_[first_entry] : nullptr, n_entries, kind,
                   scratch);
   add_each(
       n_entries, [&](Index k) { return to.packed + entries[k].weight; },
-      [&](Index k) { return (values ? values[k] * scale : scale) * parts[entries[k].cell - base]; });
+      [&](Index k) {
+        return (values ? values[k] * scale : scale) * parts[entries[k].cell - base];
+      });
 
   if (!corpus_.n_dense) return;
   Buffer<double> copy;
@@ -175,7 +179,7 @@ void Design::add(Index first, Index n, const double* parts, double scale, Target
 }
 
 void Design::add_dense(const double* x, Index n, const double* parts, double scale, double* rows,
- const std::uint8_t* lanes,                       Buffer<double>& scratch) const {
+                       const std::uint8_t* lanes, Buffer<double>& scratch) const {
   const Index stride = layout_.stride, n_dense = corpus_.n_dense;
   if (stride == 1) {
     for (Index r = 0; r < n; ++r) add_scaled(scale * parts[r], x + r * n_dense, n_dense, rows);

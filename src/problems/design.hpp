@@ -1,8 +1,10 @@
-// A corpus rewritten against a Layout: the linear map F from packed weights to rows of label scores,
-// and its transpose. A stride of 1 stands for a single score a row, and needs every pair to exist.
+// A corpus rewritten against a Layout: the linear map F from packed weights to rows of label
+// scores, and its transpose. A stride of 1 stands for a single score a row, and needs every pair to
+// exist.
 #pragma once
 
 #include "kernels/dense.hpp"
+#include "kernels/lookahead.hpp"
 #include "kernels/sparse.hpp"
 #include "problems/layout.hpp"
 
@@ -12,10 +14,11 @@ namespace loglin {
 struct Weights {
   const double* packed;
   double scale = 1, threshold = 0;
+  bool fetched = false;  // whether a Lookahead has asked for them
 };
 
-// Where F' parts goes. Cells that stand for no weight must stay 0 in weights; in sums, which are only
-// unpacked, it is faster to let them fill.
+// Where F' parts goes. Cells that stand for no weight must stay 0 in weights; in sums, which are
+// only unpacked, it is faster to let them fill.
 struct Target {
   static Target weights(double* packed) { return {packed, Terms::kSigned, true}; }
   static Target sums(double* packed, Terms::Values values) { return {packed, values, false}; }
@@ -23,6 +26,7 @@ struct Target {
   double* packed;
   Terms::Values values;
   bool masked;
+  bool fetched = false;
 };
 
 class Design {
@@ -34,12 +38,25 @@ class Design {
   void score(Index first, Index n, Weights w, double* out, Buffer<double>& scratch) const;
 
   // packed += scale * F' parts, for n rows whose padding is 0.
-  void add(Index first, Index n, const double* parts, double scale, Target to, Buffer<double>& scratch) const;
+  void add(Index first, Index n, const double* parts, double scale, Target to,
+           Buffer<double>& scratch) const;
 
   // About the multiply-adds of scoring all rows before `row`.
   Index work_before(Index row) const {
     return (row_offsets_[row] + row * (corpus_.n_dense + 2)) * (layout_.stride + 3) +
            4 * list_offsets_[row];
+  }
+
+  // What n rows will touch in a packed vector, spread over so many turns.
+  Lookahead lookahead(Index first, Index n, const double* packed, Index turns) const {
+    const auto* entries = reinterpret_cast<const std::int32_t*>(entries_.data());
+    const Index n_ids = row_offsets_[first + n] - row_offsets_[first];
+    const Index n_entries = list_offsets_[first + n] - list_offsets_[first];
+    return {{&row_ids_[row_offsets_[first]], &row_ids_[row_offsets_[first + n]],
+             packed + layout_.rows_start, n_ids / turns + 1},
+            layout_.stride,
+            {entries + 2 * list_offsets_[first], entries + 2 * list_offsets_[first + n], packed,
+             2 * (n_entries / turns + 1)}};
   }
 
   // A corpus row's entries that have a row in the layout.
@@ -51,10 +68,10 @@ class Design {
     std::uint32_t weight, cell;
   };
 
-  SparseRow row(Index r, const double* values, Index first_value) const {
+  SparseRow row(Index r, const double* values, Index first_value, bool fetched = false) const {
     const Index at = row_offsets_[r];
-    return {&row_ids_[at], values ? values + (at - first_value) : nullptr,
-            row_offsets_[r + 1] - at, row_offsets_[corpus_.n_rows] - at};
+    return {&row_ids_[at], values ? values + (at - first_value) : nullptr, row_offsets_[r + 1] - at,
+            fetched ? 0 : row_offsets_[corpus_.n_rows] - at};
   }
 
   // A fixed number of them, because a loop over the row's own would be mispredicted.
@@ -70,11 +87,14 @@ class Design {
   template <bool Shrunk>
   void score_sparse(Index first, Index n, Weights w, double* out) const;
   template <int Width, bool Shrunk>
-  __attribute__((noinline)) void gather_tile(Index first, Index n, Index column, Weights w, double* out) const;
+  __attribute__((noinline)) void gather_tile(Index first, Index n, Index column, Weights w,
+                                             double* out) const;
   template <int Width, bool Masked>
-  __attribute__((noinline)) void scatter_tile(Index first, Index n, Index column, const double* parts, double scale, const double* values, double* packed) const;
+  __attribute__((noinline)) void scatter_tile(Index first, Index n, Index column,
+                                              const double* parts, double scale,
+                                              const double* values, Target to) const;
   void add_dense(const double* x, Index n, const double* parts, double scale, double* rows,
- const std::uint8_t* lanes,                 Buffer<double>& scratch) const;
+                 const std::uint8_t* lanes, Buffer<double>& scratch) const;
 
   const Corpus corpus_;
   const Layout& layout_;

@@ -61,9 +61,8 @@ class Finder {
   // Those of a leader's followers that are left in this row.
   std::uint64_t present(const Leader& leader) const {
     std::uint64_t found = 0;
-    for_bits(leader.followers, [&](int k) {
-      found |= std::uint64_t{left_[ranks_[leader.candidates[k]]] > 0} << k;
-    });
+    for_bits(leader.followers,
+             [&](int k) { found |= std::uint64_t{left_[ranks_[leader.candidates[k]]] > 0} << k; });
     return found;
   }
 
@@ -76,7 +75,8 @@ class Finder {
         if (!leader.candidates) {
           for (Index j = 0, end = distinct ? 0 : std::min(size, kCandidates); j < end; ++j)
             distinct |= std::uint64_t{std::find(ids, ids + j, ids[j]) == ids + j} << j;
-          leader = {ids, distinct & ~(k < kCandidates ? std::uint64_t{1} << k : 0), -1};  // not itself
+          leader = {ids, distinct & ~(k < kCandidates ? std::uint64_t{1} << k : 0),
+                    -1};  // not itself
         }
         leader.followers = present(leader);
       }

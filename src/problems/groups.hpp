@@ -1,7 +1,8 @@
 // Attributes that always occur together, merged for the passes in which weights stay fixed.
 //
-// A word brings its suffixes, and a tag triple its pairs and single tags. A pass can sum such a group's
-// weights once, use one row wherever the group occurs, and hand the row's gradient back at the end:
+// A word brings its suffixes, and a tag triple its pairs and single tags. A pass can sum such a
+// group's weights once, use one row wherever the group occurs, and hand the row's gradient back at
+// the end:
 //
 //   F = rows * members
 //
@@ -33,7 +34,8 @@ class Groups {
 
   void fold(double* sums) const {
     Buffer<double> scratch;
-    members_->add(0, n_groups_, sums + layout_.size, 1, Target::sums(sums, Terms::kSigned), scratch);
+    members_->add(0, n_groups_, sums + layout_.size, 1, Target::sums(sums, Terms::kSigned),
+                  scratch);
   }
 
   explicit Groups(const Layout& layout) : layout_(layout) {}

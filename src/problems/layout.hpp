@@ -1,9 +1,9 @@
 // Where each weight lies in the packed vectors that kernels read and write.
 //
-// An attribute with several labels gets a padded row, so that using it costs a few vector additions;
-// rows are ordered by frequency, which keeps the busy ones together in the cache. The weights of the
-// other attributes are listed in their flat order, which is the order of first use, so a pass over
-// the corpus streams through them.
+// An attribute with several labels gets a padded row, so that using it costs a few vector
+// additions; rows are ordered by frequency, which keeps the busy ones together in the cache. The
+// weights of the other attributes are listed in their flat order, which is the order of first use,
+// so a pass over the corpus streams through them.
 //
 //   [ listed weights | rows of dense columns | rows by frequency | rows of the model's own ]
 #pragma once
@@ -18,7 +18,8 @@ namespace loglin {
 
 class Layout {
  public:
-  // The last `n_own` attributes are the model's own (transitions, intercepts): no corpus holds them.
+  // The last `n_own` attributes are the model's own (transitions, intercepts): no corpus holds
+  // them.
   Layout(const Pairs& pairs, const Corpus& corpus, Index stride, Index n_own)
       : pairs(pairs), stride(stride), n_own_(n_own), places_(pairs.n_attributes, kUnplaced) {
     const Index n_plain = pairs.n_attributes - n_own;
@@ -46,7 +47,8 @@ class Layout {
     for (const Index a : busy) places_[a] = starts[rank(a)]++;
     n_rows += busy.size();
     for (Index a = n_plain; a < pairs.n_attributes; ++a) places_[a] = n_rows++;
-    if (n_listed > INT32_MAX) throw std::invalid_argument("more than 2**31 weights of rare attributes");
+    if (n_listed > INT32_MAX)
+      throw std::invalid_argument("more than 2**31 weights of rare attributes");
 
     n_rows_ = n_rows;
     rows_start = (n_listed + 7) / 8 * 8;

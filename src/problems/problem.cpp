@@ -18,7 +18,8 @@ void Problem::measure_norms() const {
   std::vector<double> norms(x.n_rows), sums(examples.pairs.n_attributes);
   for (Index r = 0; r < x.n_rows; ++r) {
     double norm = x.n_dense ? dot(x.dense + r * x.n_dense, x.dense + r * x.n_dense, x.n_dense) : 0;
-    // An attribute may repeat within a row. In a sequence the norm is only a guide, so that is ignored.
+    // An attribute may repeat within a row. In a sequence the norm is only a guide, so that is
+    // ignored.
     for (Index k = x.offsets[r]; k < x.offsets[r + 1]; ++k) {
       const double value = x.values ? x.values[k] : 1;
       norm += value * value;

@@ -21,8 +21,8 @@ class Cursor {
 
   // Gives the loss of examples [first, last), and adds their terms to `sums` unless that is null.
   // `design` is the problem's own, or one that stands in for it.
-  virtual double accumulate(const Design& design, Index first, Index last, const double* packed, Terms terms,
-                            double* sums) = 0;
+  virtual double accumulate(const Design& design, Index first, Index last, const double* packed,
+                            Terms terms, double* sums) = 0;
 
   // F_i w, plus the task's fixed scores if `fixed`.
   virtual void score(Index i, Weights w, bool fixed, double* scores) = 0;
@@ -45,7 +45,8 @@ class Cursor {
   // The diagonal of F_i step F_i': how far a part's own score moves when `add` is given that part.
   virtual void diagonal(Index i, Step step, double* out) = 0;
 
-  // Writes the Hessian in the packed weights over a square matrix of zeros; false if the problem has no direct way.
+  // Writes the Hessian in the packed weights over a square matrix of zeros; false if the problem
+  // has no direct way.
   virtual bool add_hessian(Index, Index, const double*, double*) { return false; }
 };
 
@@ -68,6 +69,9 @@ class Problem {
 
   Index size() const { return examples.size; }
   double weight(Index i) const { return examples.weights[i]; }
+  double mean_weight() const {
+    return std::accumulate(examples.weights, examples.weights + size(), 0.0) / size();
+  }
   Index first_row(Index i) const { return examples.starts ? examples.starts[i] : i; }
   Index n_rows(Index i) const { return first_row(i + 1) - first_row(i); }
 
@@ -78,7 +82,8 @@ class Problem {
   // The sum of the magnitudes of a row's values.
   double row_mass(Index row) const;
 
-  // The sum of their squares. The first call measures all rows, so it must not come from two threads.
+  // The sum of their squares. The first call measures all rows, so it must not come from two
+  // threads.
   double squared_norm(Index row) const {
     if (squared_norms_.empty()) measure_norms();
     return squared_norms_[row];
@@ -88,8 +93,7 @@ class Problem {
   double mean_squared_norm() const {
     double sum = 0, total = 0;
     for (Index i = 0; i < size(); ++i) {
-      for (Index r = first_row(i); r < first_row(i + 1); ++r)
-        sum += weight(i) * squared_norm(r);
+      for (Index r = first_row(i); r < first_row(i + 1); ++r) sum += weight(i) * squared_norm(r);
       total += weight(i) * n_rows(i);
     }
     return sum > 0 ? sum / total : 1;

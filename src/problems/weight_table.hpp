@@ -25,7 +25,8 @@ class WeightTable : public Scorer {
                     static_cast<std::int32_t>(row ? kRow : count)};
       if (!row) n_listed += count;
     }
-    if (n_listed > INT32_MAX) throw std::invalid_argument("more than 2**31 weights of rare attributes");
+    if (n_listed > INT32_MAX)
+      throw std::invalid_argument("more than 2**31 weights of rare attributes");
     rows_.assign(n_rows * stride_, 0.0);
     listed_.reserve(n_listed);
     for (Index a = 0; a < pairs.n_attributes; ++a) {
@@ -62,8 +63,9 @@ class WeightTable : public Scorer {
           __builtin_prefetch(&places_[x.ids[std::min(k + 32, end - 1)]]);
           const Place place = places_[x.ids[k]];
           const double value = x.values ? x.values[k] : 1;
-          __builtin_prefetch(place.count == kRow ? static_cast<const void*>(&rows_[place.first * stride_])
-                                                 : listed_.data() + place.first);
+          __builtin_prefetch(place.count == kRow
+                                 ? static_cast<const void*>(&rows_[place.first * stride_])
+                                 : listed_.data() + place.first);
           ids[n_ids] = place.first;
           values[n_ids] = value;
           uses[n_uses] = {place, value, row};
@@ -72,7 +74,7 @@ class WeightTable : public Scorer {
         }
         for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
           gather<width>(
-              {ids, values, n_ids, n_ids}, rows_.data(), stride_, column,
+              {ids, x.values ? values : nullptr, n_ids, 0}, rows_.data(), stride_, column,
               [](const double* from, Index, bool) LOGLIN_LAMBDA { return load(from); },
               [&](Index j, Vec sum) LOGLIN_LAMBDA { add_to(row + j, sum); });
         });
@@ -126,7 +128,8 @@ class WeightTable : public Scorer {
       while (end < x.n_dense && places_[x.dense_ids[end]].count == kRow &&
              places_[x.dense_ids[end]].first == place.first + end - j)
         ++end;
-      multiply_add({block + j, x.n_dense, 1}, &rows_[place.first * stride_], n, end - j, stride_, out);
+      multiply_add({block + j, x.n_dense, 1}, &rows_[place.first * stride_], n, end - j, stride_,
+                   out);
     }
   }
 

@@ -30,7 +30,8 @@ class Margin : public OnlineSolver {
     random_.shuffle(order_);
     const auto run = [&](Cursor& cursor, Index i) { idle_[i] = !visit(cursor, i); };
     pass(order_, threads, run);
-    // Examples that did not move rarely start to, so the others get further turns for the same cost.
+    // Examples that did not move rarely start to, so the others get further turns for the same
+    // cost.
     std::vector<Index> busy = order_;
     for (std::size_t n_visits = 0; n_visits < 2 * order_.size(); n_visits += busy.size()) {
       busy.erase(std::remove_if(busy.begin(), busy.end(), [&](Index i) { return idle_[i]; }),
@@ -86,7 +87,8 @@ class Margin : public OnlineSolver {
   }
 
   // Moves mass between one pair, in `scores` and `change` too. Gives the gain, to first order.
-  double trade(std::vector<Outcome>& known, double* scores, const double* diagonal, double* change) {
+  double trade(std::vector<Outcome>& known, double* scores, const double* diagonal,
+               double* change) {
     Outcome *best = nullptr, *worst = nullptr;
     double highest = -kInfinity, lowest = kInfinity;
     for (Outcome& each : known) {
@@ -119,8 +121,7 @@ class Margin : public OnlineSolver {
   bool visit(Cursor& cursor, Index i) {
     double *scores = parts(0), *model = parts(2), *diagonal = parts(3), *change = parts(4);
     const Index n = problem_.n_parts(i);
-    const double weight = problem_.weight(i);
-    const Step step{weight * intercept_.rate.weights, weight * intercept_.rate.intercepts};
+    const Step step = intercept_.step(problem_.weight(i));
     std::vector<Outcome>& known = outcomes_[i];
     cursor.score(i, {packed_.data()}, true, scores);
     recruit(cursor, i, scores);
@@ -158,8 +159,8 @@ class Margin : public OnlineSolver {
   Progress assess(Threads threads) {
     threads = threads.for_work(objective_.work());
     std::vector<double> gaps(threads.count);
-    const double value =
-        objective_.for_shares(threads, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
+    const double value = objective_.for_shares(
+        threads, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
           Buffer<double> scores(problem_.most_parts, 0.0), chosen(problem_.most_parts, 0.0);
           double loss = 0, gap = 0;
           for (Index i = first; i < last; ++i) {
@@ -178,7 +179,8 @@ class Margin : public OnlineSolver {
           gaps[worker.index] = gap;
           return loss + objective_.penalty_of(packed_.data(), worker);
         });
-    return {value, std::accumulate(gaps.begin(), gaps.end(), intercept_.paid(packed_.data())), false};
+    return {value, std::accumulate(gaps.begin(), gaps.end(), intercept_.paid(packed_.data())),
+            false};
   }
 
   ProximalIntercept intercept_;

@@ -48,17 +48,22 @@ class OnlineSolver : public Solver {
   Buffer<double> parts_;
 };
 
-// In a dual solver, w = sum_i weight_i F_i' residual_i / (2 l2), which has no room for an unpenalised
-// intercept. So the intercept b is penalised for leaving a centre, b = centre + its own such sum, and
-// the centre moves to b after each pass. At a fixed point that sum, the gradient in b, is zero.
+// In a dual solver, w = sum_i weight_i F_i' residual_i / (2 l2), which has no room for an
+// unpenalised intercept. So the intercept b is penalised for leaving a centre, b = centre + its own
+// such sum, and the centre moves to b after each pass. At a fixed point that sum, the gradient in
+// b, is zero.
 class ProximalIntercept {
  public:
+  // The intercept acts as one more attribute. A large one lets the centre arrive in few moves, and
+  // a small one leaves the examples less coupled. The floor keeps it moving under a strong penalty.
   ProximalIntercept(const Problem& problem, double l2)
       : problem_(problem),
         centre_(problem.layout.size - problem.n_packed_penalized()),
-        // The intercept acts as one more attribute. A large one lets the centre arrive in few moves;
-        // a small one leaves the examples less coupled.
-        rate{1 / (2 * l2), 0.05 * problem.mean_squared_norm() / (2 * l2)} {}
+        rate_{1 / (2 * l2), std::max(0.05 * problem.mean_squared_norm() / (2 * l2),
+                                     0.2 / problem.mean_weight())} {}
+
+  // From a change in the residual of an example of this weight, to the change in the weights.
+  Step step(double weight) const { return {weight * rate_.weights, weight * rate_.intercepts}; }
 
   void centre_on(const double* packed) {
     std::copy_n(packed + problem_.n_packed_penalized(), centre_.size(), centre_.begin());
@@ -79,15 +84,13 @@ class ProximalIntercept {
     double total = 0;
     for (std::size_t j = 0; j < centre_.size(); ++j)
       total += (intercepts[j] - centre_[j]) * (intercepts[j] - centre_[j]);
-    return total / (2 * rate.intercepts);
+    return total / (2 * rate_.intercepts);
   }
 
  private:
   const Problem& problem_;
   std::vector<double> centre_;
-
- public:
-  const Step rate;  // from a change in an example's weighted residual to the change in the weights
+  const Step rate_;
 };
 
 }  // namespace loglin

@@ -1,8 +1,9 @@
 // Orthant-wise L-BFGS (Andrew and Gao, 2007) for  smooth(w) + l1 |w|_1.  Without l1 it is L-BFGS.
 //
-// Within an orthant the l1 term is linear. A step follows the quasi-Newton direction of the steepest
-// slope there, and stops each weight at zero rather than let it change sign. Weights that stay at
-// zero are left out of the curvature pairs, so the model is that of the weights that can move.
+// Within an orthant the l1 term is linear. A step follows the quasi-Newton direction of the
+// steepest slope there, and stops each weight at zero rather than let it change sign. Weights that
+// stay at zero are left out of the curvature pairs, so the model is that of the weights that can
+// move.
 #include <cmath>
 #include <deque>
 

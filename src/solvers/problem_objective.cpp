@@ -86,17 +86,19 @@ double ProblemObjective::sum_into(const double* w, Terms terms, const std::uint8
   const Design& design = groups_ ? groups_->rows() : problem.design;
   const Index size = problem.layout.size + (groups_ ? groups_->extra_size() : 0);
   const Threads used = prepare_sums(threads, work(), size * n_levels);
-  const double value = for_shares(used, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
-    double* sums = sums_[worker.index].assign(size * n_levels, 0.0);
-    double total = penalty_of(packed, worker);
-    for (Index i = first, end; i < last; i = end) {
-      const Index level = levels ? levels[i] : 0;
-      for (end = levels ? i : last; end < last && levels[end] == level;) ++end;
-      total += cursor.accumulate(design, i, end, packed, terms, sums + level * size);
-    }
-    for (Index level = 0; groups_ && level < n_levels; ++level) groups_->fold(sums + level * size);
-    return total;
-  });
+  const double value =
+      for_shares(used, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
+        double* sums = sums_[worker.index].assign(size * n_levels, 0.0);
+        double total = penalty_of(packed, worker);
+        for (Index i = first, end; i < last; i = end) {
+          const Index level = levels ? levels[i] : 0;
+          for (end = levels ? i : last; end < last && levels[end] == level;) ++end;
+          total += cursor.accumulate(design, i, end, packed, terms, sums + level * size);
+        }
+        for (Index level = 0; groups_ && level < n_levels; ++level)
+          groups_->fold(sums + level * size);
+        return total;
+      });
   for (Index level = 0; level < n_levels; ++level)
     reduce(used.count, level * size, penalized ? w : nullptr, out + level * n_weights, threads);
   return value;

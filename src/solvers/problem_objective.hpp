@@ -28,7 +28,8 @@ class ProblemObjective : public Likelihood {
   Index work() const override { return problem.work.back(); }
   Index n_parts() const override;
 
-  // For online solvers, which keep packed weights: the plain weights, their value and their penalty.
+  // For online solvers, which keep packed weights: the plain weights, their value and their
+  // penalty.
   const double* resolve(Weights w, Threads threads);
   double value_of(const double* packed, Threads threads);
   double penalty_of(const double* packed, const Worker& worker) const;

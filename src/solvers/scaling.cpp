@@ -6,8 +6,8 @@
 //   sum_m (P_m (exp(m d) - 1) + N_m (exp(-m d) - 1)) / m - observed d + penalty(w + d)
 //
 // where P_m and N_m are the expectations of the feature's positive and negative values over the
-// examples of mass m. GIS takes one m for the corpus. IIS takes each example's own, rounded up to one
-// of a few levels. No slack feature is needed. Long examples make m large and progress slow.
+// examples of mass m. GIS takes one m for the corpus. IIS takes each example's own, rounded up to
+// one of a few levels. No slack feature is needed. Long examples make m large and progress slow.
 #include <cmath>
 
 #include "solvers/solvers.hpp"
@@ -101,7 +101,8 @@ class Scaling : public Solver {
         slope += up - down;
         curvature += levels_[level] * (up + down);
       }
-      const Vec target = l1 > 0 ? shrink(w * curvature - slope, l1) / curvature : w - slope / curvature;
+      const Vec target =
+          l1 > 0 ? shrink(w * curvature - slope, l1) / curvature : w - slope / curvature;
       const Vec moved = max(min(target, w + reach), w - reach), step = abs(moved - w);
       w = moved;
       // Newton's next step would be under a hundredth of this one.

@@ -47,7 +47,8 @@ class Sgd : public OnlineSolver {
     if (!values_.empty() && !(value < values_.back())) rate_ *= 1 - 2 / (3.0 + values_.size());
     values_.push_back(value);
     // An error that falls as 1 / t has as far to go as it came in the second half of the passes.
-    const auto [low, high] = std::minmax_element(values_.begin() + values_.size() / 2, values_.end());
+    const auto [low, high] =
+        std::minmax_element(values_.begin() + values_.size() / 2, values_.end());
     return {value, values_.size() < 8 ? kInfinity : 2 * (*high - *low), false};
   }
 

@@ -31,7 +31,8 @@ class Buffer {
       n = std::max(n, capacity_ + capacity_ / 2);
       const std::size_t bytes = static_cast<std::size_t>(n) * sizeof(T) + 64;
       void* memory = nullptr;
-      if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : 64, bytes)) throw std::bad_alloc();
+      if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : 64, bytes))
+        throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
       // Weights are visited at random, so with small pages most visits would miss the TLB.
       if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);

@@ -23,8 +23,8 @@ std::uint64_t read_bytes(const char* from) {
   return value;
 }
 
-// Most strings here are too short to repay a call of memcpy or memcmp. This covers n bytes with a few
-// pieces of fixed size, which may overlap, and calls f(position, a value of the piece's type).
+// Most strings here are too short to repay a call of memcpy or memcmp. This covers n bytes with a
+// few pieces of fixed size, which may overlap, and calls f(position, a value of the piece's type).
 template <class F>
 inline __attribute__((always_inline)) void for_pieces(std::size_t n, F&& f) {
   if (n >= 8) {
@@ -52,7 +52,8 @@ class Strings {
       bytes.resize(end + length + std::min<Index>(end + 64, 1 << 16));
     char* to = bytes.data() + end;
     end += length;
-    for_pieces(length, [=](std::size_t i, auto piece) { std::memcpy(to + i, text + i, sizeof piece); });
+    for_pieces(length,
+               [=](std::size_t i, auto piece) { std::memcpy(to + i, text + i, sizeof piece); });
   }
   void extend(std::string_view text) { extend(text.data(), text.size()); }
   void close() { offsets.push_back(end); }

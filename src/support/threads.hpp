@@ -78,8 +78,9 @@ class Worker {
   Clock::time_point asked_ = Clock::now();
 };
 
-// Linux often starts a thread on its parent's core, and takes milliseconds to move it to an idle one:
-// as long as many of our calls last. So a helper is started elsewhere, and then set free again.
+// Linux often starts a thread on its parent's core, and takes milliseconds to move it to an idle
+// one: as long as many of our calls last. So a helper is started elsewhere, and then set free
+// again.
 class Placement {
  public:
 #ifdef __linux__

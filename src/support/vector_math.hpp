@@ -8,14 +8,25 @@
 namespace loglin {
 
 // exp(x) in place, for x <= 709. Results below the smallest normal number, exp(-inf) included, are
-// exactly 0. Each step waits for the one before, so N vectors side by side take little longer than one.
+// exactly 0. Each step waits for the one before, so N vectors side by side take little longer than
+// one.
 //
 // x = k ln 2 + r with |r| <= ln 2 / 2, and exp(r) = 1 + r + r^2 P(r), where P is the Chebyshev
 // interpolant of degree 8. The relative error is below 2e-15.
 template <int N>
 LOGLIN_INLINE void exp_each(Vec (&x)[N]) {
   constexpr double kRound = 0x1.8p52 + 1023;  // adding it leaves k + 1023 in the low bits
-  constexpr double kTerms[] = {2.761379555451986e-07, 2.7625102005388108e-06, 2.4801536409064087e-05, 0.0001984120875699232, 0.0013888888905871347, 0.008333333353717156, 0.041666666666651364, 0.16666666666648303, 0.5, 1, 1};
+  constexpr double kTerms[] = {2.761379555451986e-07,
+                               2.7625102005388108e-06,
+                               2.4801536409064087e-05,
+                               0.0001984120875699232,
+                               0.0013888888905871347,
+                               0.008333333353717156,
+                               0.041666666666651364,
+                               0.16666666666648303,
+                               0.5,
+                               1,
+                               1};
   Vec r[N], sum[N];
   LOGLIN_UNROLL
   for (int i = 0; i < N; ++i) {

@@ -140,6 +140,10 @@ class ConditionalTagger(Tagger, Trained):
             raise unlabelled
         if earlier is not None:
             encoder = earlier.encoder.copy() if grow else earlier.encoder
+            if grow and self.templates is not None:
+                if not isinstance(encoder, TemplateEncoder):
+                    raise ValueError("a model fitted without templates cannot go on with them")
+                encoder.templates = Templates._resolve(self.templates)
         elif self.templates is not None:
             encoder = TemplateEncoder(Templates._resolve(self.templates))
         else:

@@ -25,7 +25,7 @@ def constraint_block(constraints: Any, labels: list[Any]) -> Floats | None:
             raise ValueError(
                 f"constraints={scheme!r} needs labels such as B-PER, not {labels!r:.80}"
             )
-        legal = [[schemes.is_legal(*cell, scheme) for cell in row] for row in cells]
+        legal = [[schemes.is_legal(a, b, scheme) for a, b in row] for row in cells]
     else:
         allowed = _pairs(constraints)
         legal = [[cell in allowed for cell in row] for row in cells]

@@ -62,7 +62,7 @@ class CRF(_LikelihoodTagger, kind="crf"):
     patience : int, optional
         Stop after so many iterations without a better validation score, and keep the best weights.
     warm_start : bool
-        Start from the fitted model, keeping its features, labels and attributes and adding new ones.
+        Start from the fitted model, keeping its labels and attributes and adding new ones.
     n_threads : int, optional
         By default, the cores that this process may use.
     random_state : int or None

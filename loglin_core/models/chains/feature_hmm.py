@@ -30,9 +30,9 @@ from loglin_core.support import checks
 class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     """An HMM in which words that look alike share what they learn.
 
-    A state's score for a word sums weights for the word, its lower-cased form, its shape and its
-    last one to three letters. It is trained by the gradient of the likelihood, with labels, without
-    them, or with some.
+    A state's score for a word sums weights for the word, its lower-cased form, its shape, its
+    length and its last one to three letters. It is trained by the gradient of the likelihood, with
+    labels, without them, or with some.
 
     Parameters
     ----------
@@ -146,7 +146,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
                 raise ValueError(f"the model has no label {read.states[len(known)]!r}")
             state = _tables(earlier)
         else:
-            state = self._grown(read, earlier and _tables(earlier))
+            state = self._grown(read, _tables(earlier) if earlier else None)
         return state, DirectGradient(state, read, *self._penalty(), self.n_threads)
 
     def _grown(self, data: Sequences, earlier: FeatureTables | None) -> FeatureTables:
@@ -154,7 +154,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         symbols = earlier.symbols.copy() if earlier else SymbolEncoder()
         symbols.add(data.text.distinct)
         if earlier is None:
-            totals = np.bincount(symbols.rows(data.text), data.token_weights(), len(symbols))
+            totals = data.totals(symbols.rows(data.text), len(symbols))
             UnknownWords(symbols, totals, None)
         encoder = earlier.encoder.copy() if earlier else ItemEncoder()
         encoder.read(map(attributes_of, symbols.names), Reading(False, True, 1))

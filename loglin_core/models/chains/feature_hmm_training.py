@@ -1,7 +1,7 @@
 """A FeatureHMM's state, and its direct gradient (Berg-Kirkpatrick and others, 2010).
 
-Weights give a table of scores: each symbol's row is the sum of its attributes' rows. The gradient in
-that table is expected minus observed counts, and the same sum carries it back to the weights.
+Weights give a table of scores: each symbol's row is the sum of its attributes' rows. The gradient
+in that table is expected minus observed counts, and the same sum carries it back to the weights.
 """
 
 from dataclasses import dataclass, field
@@ -38,7 +38,8 @@ def attributes_of(symbol: Any) -> list[str]:
         names = [identity(symbol)]
     else:
         kind, ending = kind_of(symbol), symbol.lower()[1:][-LONGEST_SUFFIX:]
-        names = [identity(symbol), f"lower={symbol.lower()}"]
+        # Length matters without labels: it is the one sign in a word's spelling of a closed class.
+        names = [identity(symbol), f"lower={symbol.lower()}", f"length={min(len(symbol), 6)}"]
     names += [f"has={mark}" for mark in "d-" if mark in kind]
     names += ["capital"] * kind.startswith("X") + ["no letters"] * (not {*kind} & {*"Xxd"})
     return [*names, f"shape={kind}", *(f"suffix={ending[-n:]}" for n in (1, 2, 3)[: len(ending)])]
@@ -105,12 +106,12 @@ class DirectGradient(Objective):
         self._observed = Expectation(
             rows, starts, data.gold, data.weights, len(state.symbols), n_threads
         )
-        self._totals = np.bincount(rows, data.token_weights(), len(state.symbols))
+        self._totals = data.totals(rows, len(state.symbols))
         self._work = self._observed.likelihood._work + 100 * self.n_weights
         # Z is that of a chain whose symbols are summed out, once for each length.
         lengths, which = np.unique(np.diff(starts), return_inverse=True)
         blank, hidden = np.zeros(lengths.sum(), np.int32), np.full(lengths.sum(), ANY)
-        weights = np.bincount(which, data.weights)
+        weights = np.bincount(which, data.weights).astype(np.float64)
         self._free = Expectation(
             blank, starts_of(lengths), LabelSets.of_codes(hidden, n), weights, 1, n_threads
         )
@@ -143,4 +144,4 @@ class DirectGradient(Objective):
     def _scales(self) -> Floats:
         n = len(self._state.labels)
         counts = np.append(self._transposed @ self._totals, np.full(n + 2, self._totals.sum() / n))
-        return np.repeat((2 * self.l2 + 0.1 + counts / n) ** -0.5, n)
+        return np.repeat((2 * self.l2 + 0.1 + counts / n) ** -0.25, n)

@@ -81,7 +81,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         states: Sequence[Any] | None = None,
         symbols: Sequence[Any] | None = None,
     ) -> Self:
-        """Build a model from probabilities. It has ``alpha=0``; with `warm_start` EM goes on from it.
+        """Build a model from probabilities, with ``alpha=0``. `warm_start` lets EM go on.
 
         Parameters
         ----------

@@ -1,6 +1,6 @@
 """An HMM's tables, and how counting and Baum-Welch arrive at them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,13 +12,13 @@ from loglin_core.models.chains.joint import Expectation, JointScores, Sequences,
 from loglin_core.models.chains.unknown_words import UnknownWords
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log
-from loglin_core.support.stored import Record, Stored, array_field, expect, field
+from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 Tables = tuple[Floats, Floats]  # probabilities, and the counts that they come from
 
 
 @dataclass(frozen=True, eq=False)
-class HMMTables(Stored, kind="hmm-tables"):
+class HMMTables(StoredFields, kind="hmm-tables"):
     """A row of p(symbol | state) for each symbol, then a transition block of probabilities."""
 
     encoder: SymbolEncoder
@@ -31,12 +31,6 @@ class HMMTables(Stored, kind="hmm-tables"):
     def scores(self) -> JointScores:
         """The logarithms."""
         return JointScores(self.encoder, log(self.probabilities), self.ends, local=True)
-
-    def __getstate__(self) -> Record:
-        return self._to_record()  # without what is cached
-
-    def _to_record(self) -> Record:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -75,7 +69,7 @@ class BaumWelch:
         self.encoder = earlier.encoder.copy() if earlier else SymbolEncoder()
         self.encoder.add(data.text.distinct)
         self._rows, n = self.encoder.rows(data.text), len(data.states)
-        self._totals = np.bincount(self._rows, data.token_weights(), len(self.encoder))
+        self._totals = data.totals(self._rows, len(self.encoder))
         self._unknown, self._prior = None, None
         if alpha:
             labelled = self._known_counts()[: -n - 2] if (data.gold.codes >= 0).any() else None
@@ -122,7 +116,7 @@ class BaumWelch:
         return self._with_prior(self._expectation.likelihood._value(scores.ravel()), scores)
 
     def finished(self, tables: Tables) -> HMMTables:
-        """Give the model. With hidden labels, what EM found about rare words now serves unseen ones.
+        """Give the model. What EM found about rare words is passed on to unseen ones.
 
         That only moves probability among the classes, so the data's likelihood stays as it is.
         """

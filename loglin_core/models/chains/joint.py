@@ -111,6 +111,10 @@ class Sequences(NamedTuple):
             raise ValueError("every sequence that has items has a sample_weight of zero")
         return cls(text, states, gold, weights)
 
+    def totals(self, rows: Ids, n_symbols: int) -> Floats:
+        """Give the weighted count of each symbol, from each token's number."""
+        return np.bincount(rows, self.token_weights(), n_symbols).astype(np.float64)
+
     def token_weights(self) -> Floats:
         """Give each token the weight of its sequence."""
         return np.repeat(self.weights, np.diff(self.text.starts))

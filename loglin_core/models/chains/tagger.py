@@ -70,7 +70,9 @@ class Tagger:
         """
         chains = self._chains([x])
         block = chains.transitions
-        chain = Chain(chains.label_scores(), block[:-2], None, *block[-2:], chains.n_threads)
+        chain = Chain(
+            chains.label_scores(), block[:-2], None, block[-2], block[-1], chains.n_threads
+        )
         chain._batch = replace(chain._batch, normalization=chains.normalization)
         return chain
 

@@ -14,7 +14,7 @@ from loglin_core.support.arrays import Floats
 
 # Chosen on the development set of the English Web Treebank.
 RARE = 10  # the most occurrences of a word that is taken to behave like unseen ones
-PULL = 3.0  # a class leans on its parent as much as on so many words of its own
+PULL = 8.0  # a class leans on its parent as much as on so many words of its own
 LEAST_WORDS = 2  # in a class that is kept
 
 
@@ -45,8 +45,8 @@ class UnknownWords:
     def prior(self, counts: Floats, alpha: float) -> Floats:
         """Give pseudo-counts for all symbols, from the (symbols, states) counts of the known ones.
 
-        A word gets `alpha` occurrences, spread over the states as its class is. The classes together
-        get as many as there are words seen once, which estimates how often the next word is new.
+        A word gets `alpha` occurrences, spread over the states as its class is. The classes get
+        as many as there are words seen once, which estimates how often the next word is new.
         """
         n_states = counts.shape[1]
         own = counts[self._words]
@@ -59,7 +59,7 @@ class UnknownWords:
             np.add.at(sums, members, own[inside])
             sums += PULL * shares[self._paths[inside, depth - 1][firsts] if depth else classes]
             shares[classes] = sums / sums.sum(axis=1, keepdims=True)
-        prior = alpha * shares
+        prior: Floats = alpha * shares
         prior[self._words] = alpha * shares[self._narrowest]
         mass = np.bincount(self._narrowest[self._once], minlength=self._n)[self.classes] + 0.1
         prior[self.classes] = min(1, 10 * alpha) * mass[:, None] * shares[self.classes]

@@ -153,7 +153,7 @@ class ProbabilisticClassifier(Classifier):
         -------
         ndarray, shape (n, classes)
         """
-        return kernels.softmax(self._scores(X), n_threads=self.n_threads)
+        return kernels.softmax(_possible(self._scores(X)), n_threads=self.n_threads)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Give the logarithms of `predict_proba`.
@@ -200,7 +200,7 @@ def class_scores(state: Linear, corpus: Corpus, n_threads: int) -> Floats:
 
 def best(scores: Floats) -> Ids:
     """Give the first best class of each row."""
-    return _possible(scores).argmax(axis=1).astype(np.int32)
+    return np.asarray(_possible(scores).argmax(axis=1), np.int32)
 
 
 def check_classes(classes: list[Any]) -> None:
@@ -216,5 +216,7 @@ def check_classes(classes: list[Any]) -> None:
 def _possible(scores: Floats) -> Floats:
     if scores.min(initial=0) == -np.inf:
         for row in np.flatnonzero(scores.max(axis=1) == -np.inf)[:1]:
-            raise ValueError(f"item {row} is impossible in every class; smooth with alpha > 0")
+            raise ValueError(
+                f"item {row}: this is impossible in every class; smooth with alpha > 0"
+            )
     return scores

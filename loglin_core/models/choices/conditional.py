@@ -1,10 +1,12 @@
 """Training for the classifiers that a solver fits."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from loglin_core.features.centring import distant_columns
 from loglin_core.features.labels import LabelSets, accuracy, plain
 from loglin_core.features.pairs import Pairs
 from loglin_core.models.choices.classifier import Classifier, best, check_classes, class_scores
@@ -12,6 +14,7 @@ from loglin_core.models.choices.targets import Targets, class_weights
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import Data, Explanation, Trained
 from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.solvers.monitor import Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, is_frame, is_sparse
@@ -23,6 +26,7 @@ class ConditionalClassifier(Classifier, Trained):
     _own = ("intercept", "none")
     _shares_a_vector: ClassVar[bool] = True  # whether two classes have one weight an attribute
     _takes_soft_targets: ClassVar[bool] = False
+    _centres_columns: ClassVar[bool] = True  # harmless wherever training finds an optimum
     pairs = "all"
     fit_intercept: bool
     class_weight: Any
@@ -136,6 +140,9 @@ class ConditionalClassifier(Classifier, Trained):
                 raise ValueError(f"item {row}: the counted model gave its label probability 0")
         if state.labels != classes:  # the kernel counts the class with weights first
             gold = LabelSets.of_codes(1 - gold.codes, 2)
+        centres, movable = None, data.solving and self._centres_columns and state.own == "intercept"
+        if movable and (found := distant_columns(corpus, state.n_attributes)):
+            corpus, centres = replace(found[0], dense=found[0].dense - found[1]), found[1]
         task = Task(
             corpus,
             state.pairs,
@@ -145,8 +152,20 @@ class ConditionalClassifier(Classifier, Trained):
             intercept=state.own == "intercept",
             targets=table,
             any_of=any_of,
+            centres=centres,
         )
         return state, Likelihood(task, *penalty, self.n_threads)
+
+    def _finish(self, state: Linear, objective: Objective, result: Result, seen: float) -> Self:
+        # Adding the same to every class changes nothing, so unpenalised rows are centred.
+        n = len(state.labels)
+        free = not (objective.l1 or objective.l2) and state.pairs.offsets is None
+        if n > 1:
+            weights = result.weights.copy()
+            rows = weights[0 if free else len(weights) - objective.n_intercepts :].reshape(-1, n)
+            rows -= rows.mean(axis=1, keepdims=True)
+            result = replace(result, weights=weights)
+        return super()._finish(state, objective, result, seen)
 
     def _weigh_classes(
         self, classes: list[Any], gold: LabelSets, table: Floats | None, weights: Floats

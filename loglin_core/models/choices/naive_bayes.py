@@ -105,7 +105,9 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         return self._counted(steps, shares)
 
     def log_joint(self, X: Any, y: Any) -> Floats:
-        """Give log p(x, y) for each row. A multinomial row is its words in one order, given their number.
+        """Give log p(x, y) for each row.
+
+        A multinomial row is its words in one order, given their number.
 
         Parameters
         ----------
@@ -218,7 +220,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
     def _steps(
         self, X: Any, y: Any, weights: Any, declared: Any, earlier: BayesCounts | None, adding: bool
     ) -> tuple[BayesSteps, Floats, bool]:
-        """Give the steps, each row's share or allowance of each class, and whether any is hidden."""
+        """Give the steps, the rows' shares of the classes, and whether a label is hidden."""
         bernoulli = checks.choice(self.kind, "kind", ("multinomial", "bernoulli")) == "bernoulli"
         alpha = checks.number(self.alpha, "alpha", positive=bernoulli)
         if earlier is None:
@@ -234,8 +236,8 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
             raise ValueError("there is nothing to train on: X has 0 sample(s)")
         classes = targets.classes([*(earlier.classes if earlier else ()), *map(plain, declared)])
         check_classes(classes)
-        counts = np.zeros((checks.cells((len(encoder) + 1) * len(classes), "the counts"),))
-        counts = counts.reshape(-1, len(classes))
+        checks.cells(len(encoder) * len(classes), "the counts")
+        counts = np.zeros((len(encoder) + 1, len(classes)))
         carried = earlier and BayesCounts(
             encoder, classes, earlier.aligned(encoder, classes), alpha
         )
@@ -260,7 +262,7 @@ def _written(rows: Any, encoder: Encoder) -> Any:
     """Put counts of attributes into the form that an encoder reads."""
     if isinstance(encoder, MatrixEncoder):
         return rows
-    items = [{encoder.name(k): int(row[k]) for k in np.flatnonzero(row)} for row in rows]
+    items = [{encoder.name(int(k)): int(row[k]) for k in np.flatnonzero(row)} for row in rows]
     if isinstance(encoder, TextEncoder):
         return [" ".join(term for term in item for _ in range(item[term])) for item in items]
     return items

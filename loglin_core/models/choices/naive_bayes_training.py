@@ -1,6 +1,6 @@
 """Naive Bayes's counts, the weights that follow from them, and the steps of EM."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,11 +12,11 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.presence import PresenceEncoder
 from loglin_core.models.linear import Linear
 from loglin_core.support.arrays import Flags, Floats, log
-from loglin_core.support.stored import Record, Stored, array_field, expect, field
+from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 
 @dataclass(frozen=True, eq=False)
-class BayesCounts(Stored, kind="naive-bayes-counts"):
+class BayesCounts(StoredFields, kind="naive-bayes-counts"):
     """A row of counts for each attribute, and then one for the classes themselves."""
 
     encoder: Encoder
@@ -58,14 +58,8 @@ class BayesCounts(Stored, kind="naive-bayes-counts"):
         """Give the counts within more attributes and classes."""
         counts = np.zeros((len(encoder) + 1, len(classes)))
         rows = np.append(np.arange(len(self.encoder)), -1)
-        counts[np.ix_(rows, [classes.index(label) for label in self.classes])] = self.counts
+        counts[rows[:, None], [classes.index(label) for label in self.classes]] = self.counts
         return counts
-
-    def __getstate__(self) -> Record:
-        return self._to_record()  # without what is cached
-
-    def _to_record(self) -> Record:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -79,7 +73,7 @@ class BayesCounts(Stored, kind="naive-bayes-counts"):
 
 
 class BayesSteps:
-    """Counting, and EM over rows that allow more than one class. `blank` holds any earlier counts."""
+    """Counting, and EM over rows that allow several classes. `blank` holds earlier counts."""
 
     def __init__(
         self, blank: BayesCounts, corpus: Corpus, allowed: Flags, weights: Floats, n_threads: int

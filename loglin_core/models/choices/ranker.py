@@ -1,12 +1,14 @@
 """A choice among candidates that each have their own features."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from loglin_core.features.centring import distant_columns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, as_collection
@@ -97,7 +99,7 @@ class Ranker(ByLikelihood, kind="ranker"):
         return self._partial_fit(Data(candidates, chosen, sample_weight, offset))
 
     def objective(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Objective:
-        """Give the training objective on candidates `X` and choices `y`, as `CRF.objective` does."""
+        """Give the objective on candidates `X` and choices `y`, as `CRF.objective` does."""
         return self._objective(Data(X, y, sample_weight, offset))
 
     def expectations(
@@ -256,8 +258,13 @@ class Ranker(ByLikelihood, kind="ranker"):
             encoder, [None], "none", Pairs(len(encoder), 1), np.zeros(len(encoder)), [None]
         )
         state = state.continuing(earlier) if earlier else state
+        corpus = cases.corpus
+        if data.solving and (found := distant_columns(corpus, len(encoder))):
+            # Only differences within a case matter.
+            firsts = np.repeat(cases.starts[:-1], np.diff(cases.starts))
+            corpus = replace(found[0], dense=found[0].dense - found[0].dense[firsts])
         task = Task(
-            cases.corpus,
+            corpus,
             state.pairs,
             weights,
             starts=cases.starts,

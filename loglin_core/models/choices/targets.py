@@ -58,7 +58,7 @@ class Targets:
         return known if self._which is None else LabelSets(known.codes[self._which], known.sets)
 
     def table(self, classes: list[Any]) -> Floats:
-        """Give a (rows, classes) table: the distributions, or 1 for each label that a row allows."""
+        """Give a (rows, classes) table: the distributions, or 1 for each allowed label."""
         if self.soft is None:
             return self.sets(classes).members().astype(np.float64)
         if unknown := [name for name in self.names if name not in classes]:
@@ -71,8 +71,8 @@ class Targets:
         """Refuse hidden labels."""
         for row in np.flatnonzero(self.sets(classes).codes == ANY)[:1]:
             raise ValueError(
-                f"item {row} has no label. {model} models p(y | x) and learns nothing from such "
-                "rows; leave them out, or use NaiveBayes"
+                f"item {row}: there is no label. {model} models p(y | x) and learns nothing "
+                "from such rows; leave them out, or use NaiveBayes"
             )
 
     def _read_soft(self, rows: Any) -> None:
