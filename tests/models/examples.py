@@ -1,0 +1,74 @@
+"""A small model of every kind, with its data. Run this to save them in a new format."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import loglin_core as ll
+from loglin_core.formats.model_file import VERSION
+from tests import helpers
+
+
+def templates():
+    return ll.Templates(
+        ["word[0]", "word[-1].prefix1", "word[0].in(known)", "word[0].vector(tiny)"],
+        lexicons={"known": ["a0", "a1 b1"]},
+        vectors={"tiny": (["a0", "b0"], [[1, -1], [0.5, 2]])},
+    )
+
+
+def texts():
+    X, y = helpers.sentences(12)
+    return [" ".join(words) for words in X], [labels[-1] for labels in y]
+
+
+def items():
+    X, y = helpers.sequences(8, real=True)
+    return [item for x in X for item in x], [label for labels in y for label in labels]
+
+
+def frame():
+    X, y = helpers.rows(20, 2, 2)
+    return pd.DataFrame({"x": X[:, 0], "sign": np.where(X[:, 1] > 0, "up", "down")}), y
+
+
+def words():
+    return helpers.sentences(12)
+
+
+EXAMPLES = {
+    "crf": lambda: (ll.CRF(templates()), *words()),
+    "crf-l1": lambda: (ll.CRF("words", l1=0.5, max_iter=500), *words()),
+    "memm": lambda: (ll.MEMM(), *helpers.sequences(12)),
+    "structured-perceptron": lambda: (ll.StructuredPerceptron(), *helpers.sequences(12, real=True)),
+    "structured-svm": lambda: (ll.StructuredSVM(), *helpers.sequences(12)),
+    "hmm": lambda: (ll.HMM(), *words()),
+    "feature-hmm": lambda: (ll.FeatureHMM(), *words()),
+    "maxent": lambda: (ll.MaxEnt(pairs="observed"), *items()),
+    "logistic-regression": lambda: (ll.LogisticRegression(), *frame()),
+    "perceptron": lambda: (ll.Perceptron(features=ll.TextFeatures(2)), *texts()),
+    "linear-svm": lambda: (ll.LinearSVM(), *helpers.rows(20)),
+    "naive-bayes": lambda: (ll.NaiveBayes(kind="bernoulli"), *items()),
+    "ranker": lambda: (ll.Ranker(), *helpers.cases(12)),
+}
+
+
+def outputs(model, X):
+    if hasattr(model, "chain"):
+        numbers = [model.chain(x).marginals() for x in X]
+    else:
+        numbers = model.decision_function(X)
+    labels = [np.asarray(each).tolist() for each in model.predict(X)]
+    return {"labels": labels, "numbers": np.concatenate([np.ravel(n) for n in numbers]).tolist()}
+
+
+if __name__ == "__main__":
+    folder, expected = Path(__file__).parent / "saved" / str(VERSION), {}
+    folder.mkdir()  # released files are never written again
+    for name, make in EXAMPLES.items():
+        model, X, y = make()
+        model.fit(X, y).save(folder / f"{name}.loglin")
+        expected[name] = outputs(model, X[:4])
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")

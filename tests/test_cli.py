@@ -1,0 +1,152 @@
+import io
+import json
+import re
+import sys
+
+import pytest
+
+import loglin_core as ll
+from loglin_core.cli import main
+from loglin_core.cli.train import MODELS
+from tests import helpers
+
+TAGGERS = ["crf", "memm", "structuredperceptron", "structured-svm", "hmm", "featurehmm"]
+CLASSIFIERS = ["maxent", "logisticregression", "perceptron", "linearsvm", "naivebayes"]
+CONLL = "Ann N B-PER\nLee N I-PER\nruns V O\n\nsee V O\nRome N B-LOC\n\n" * 5
+FILES = {
+    "csv": (
+        "size;kind;y\n" + "1,5;red;a\n0,5;blue;b\n" * 5,
+        ["--label", "y"],
+        "kind,size\nblue,0.5\n",
+        "b\n",
+    ),
+    "tsv": ("a\tgood film\nb\tbad plot\n" * 5, ["--label", "0", "--text", "1"], "so bad\n", "b\n"),
+    "dat": ("+1 1:1\n-1 2:1\n" * 5, [], "2:1 9:1\n", "-1\n"),
+}
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin="", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        code, printed = main([str(each) for each in arguments]), capsys.readouterr()
+        assert code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+def test_every_model_is_tried():
+    assert sorted(name.replace("-", "") for name in [*TAGGERS, *CLASSIFIERS, "ranker"]) == sorted(
+        MODELS
+    )
+
+
+@pytest.mark.parametrize("name", TAGGERS)
+def test_taggers(run, write, name):
+    assert run("train", name, write(CONLL), "-o", "model") == ""
+    assert json.loads(run("evaluate", "model", "-", "--json", stdin=CONLL))["span_f1"] == 1
+    assert run("predict", "model", "-", stdin="see\nRome\n") == "see\tO\nRome\tB-LOC\n\n"
+    assert run("predict", "model", stdin="see V X\n") == "see\tV\tX\tO\n\n"
+    assert (
+        run("predict", "model", "--format", "text", stdin="see Rome\n") == "see\tO\nRome\tB-LOC\n\n"
+    )
+    assert "labels: B-LOC B-PER I-PER O" in run("inspect", "model")
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("suffix", FILES)
+def test_classifiers(run, write, name, suffix):
+    text, flags, new, answer = FILES[suffix]
+    run("train", name, path := write(text, f"train.{suffix}"), "-o", "model", *flags)
+    assert "accuracy: 1.0000" in run("evaluate", "model", path)
+    assert run("predict", "model", stdin=new) == answer
+    assert len(run("predict", "model", path).splitlines()) == 10
+    assert len(json.loads(run("inspect", "model", "--json"))["top_features"]) == 2
+
+
+def test_ranker(run, write):
+    path = write("1 qid:1 1:2\n0 qid:1 1:1\n0 qid:2 1:0\n2 qid:2 1:3\n")
+    run("train", "ranker", path, "-o", "model")
+    assert run("predict", "model", path) == "0\n1\n"
+    assert run("evaluate", "model", path) == "accuracy: 1.0000\n"
+    assert "weights: 1" in run("inspect", "model")
+
+
+def test_flags_reach_the_model(run, write):
+    path, templates = write(CONLL), write("columns: word pos\n# a comment\npos[0]\n", "templates")
+    flags = ["--l2", "0.5", "--no-boundaries", "--constraints", "iob2", "--hidden", "B-LOC"]
+    run("train", "crf", path, "-o", "model", "--templates", templates, "--validation", path, *flags)
+    crf = ll.load("model")
+    assert (crf.l2, crf.boundaries, crf.classes_) == (0.5, False, ["B-PER", "I-PER", "O"])
+    assert {name for name, _ in crf.state_weights_} == {"pos[0]=N", "pos[0]=V"}
+    assert "validation" in crf.history_[0]
+
+
+def test_other_sequence_formats_and_no_labels(run, write):
+    conllu = "# note\n1\tsee\t_\tVERB" + "\t_" * 6 + "\n2\tRome\t_\tPROPN" + "\t_" * 6 + "\n\n"
+    run("train", "crf", write(conllu, "a.conllu"), "-o", "model")
+    assert run("predict", "model", stdin=conllu.replace("VERB", "_")) == conllu
+    run("train", "crf", path := write("a\tw=x\tp=1\nb\tw=y\tp=1\n"), "-o", "model")
+    assert run("predict", "model", path) == "a\nb\n\n"
+    run("train", "hmm", write(CONLL), "-o", "model", "--unlabelled", "--n-hidden", 5)
+    assert json.loads(run("evaluate", "model", write(CONLL), "--json"))["many_to_one"] > 0.5
+
+
+def test_a_model_saved_from_python(run):
+    ll.CRF("words").fit(*helpers.sentences()).save("model")
+    assert "accuracy: 1.0000" in run("evaluate", "model", "-", stdin="a1 L0\nb1 L1\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "message"),
+    [
+        (
+            ["train", "crf", "file.txt", "-o", "m"],
+            "a O\nb O\nc\n",
+            "file.txt, line 3: found 1 columns",
+        ),
+        (
+            ["train", "crf", "file.txt", "-o", "m", "--constraints", "iob2"],
+            "a B-X\n\nb O\nc I-X\n",
+            "file.txt, line 4: .*--repair",
+        ),
+        (
+            ["train", "crf", "file.txt", "-o", "m", "--templates", "chunking"],
+            "a O\n",
+            "file.txt, line 1: the templates need",
+        ),
+        (["train", "crf", "absent", "-o", "m"], "", "absent: No such file"),
+        (["train", "crf", "file.txt", "-o", "no/m"], CONLL, "cannot save to no/m"),
+        (["train", "crf", "file.txt", "-o", "file.txt"], CONLL, "overwrite the training file"),
+        (["train", "crf", "file.txt", "-o", "m", "--l2", "x"], CONLL, "not a valid float"),
+        (["train", "maxent", "file.txt", "-o", "m"], "a,b\n", "--label"),
+        (
+            ["train", "maxent", "file.txt", "-o", "m", "--label", "y"],
+            "x,y\n1,a\n2,b\n3,\n",
+            "line 4: .*no label",
+        ),
+        (["train", "forest", "file.txt"], "", "no model 'forest'"),
+        (["predict", "file.txt"], CONLL, "not a loglin model"),
+    ],
+)
+def test_bad_input_exits_with_one_line(run, write, arguments, text, message):
+    write(text)
+    assert re.fullmatch(f"loglin: .*{message}.*\n", run(*arguments, status=2))
+
+
+def test_info_and_demo(run):
+    assert f"isa: {ll.info()['isa']}" in run("info")
+    printed = run("demo")
+    assert float(re.search(r"accuracy: ([\d.]+)%", printed)[1]) > 98
+    assert "kkk nnnnn" in printed
+
+
+def test_later_files_are_matched_with_the_training_file(run, write):
+    run("train", "maxent", write("a,y,b\n" + "1,0,5\n9,1,5\n" * 4), "-o", "model", "--label", 1)
+    assert "accuracy: 1.0000" in run("evaluate", "model", write("y,a,b\n0.0,1,5\n1.0,9,5\n"))
+    assert "no label is one" in run("evaluate", "model", write("y,a,b\nno,1,5\n"), status=2)
+    run("train", "crf", write(CONLL), "-o", "model")
+    assert "--format text" in run("predict", "model", stdin="Ann lives in Rome\n", status=2)

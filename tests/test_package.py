@@ -1,0 +1,121 @@
+"""CPU variants, imports, signals and processes."""
+
+import doctest
+import inspect
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import loglin_core as ll
+from loglin_core import _native
+
+ROOT = Path(__file__).parents[1]
+MODULES = (ll, ll.kernels, ll.formats, ll.metrics, ll.solvers)
+PUBLIC = [
+    each
+    for module in MODULES
+    for name in module.__all__
+    if not inspect.ismodule(each := getattr(module, name))
+]
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+@pytest.mark.parametrize("variant", [name for name in _native.VARIANTS if name != _native.ISA])
+def test_the_other_cpu_variants(variant):
+    suites = ["tests/test_kernels.py", "tests/structures", "tests/solvers", "tests/models"]
+    options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not real_data"]
+    done = python("-m", "pytest", *options, *suites, LOGLIN_ISA=variant)
+    assert done.returncode == 0, done.stdout[-3000:]
+    assert f"CPU variant in use: {variant}" in done.stdout
+
+
+def test_a_variant_that_cannot_run_fails_loudly():
+    assert "set it to one of: baseline" in python("-c", "import loglin_core", LOGLIN_ISA="x").stderr
+
+
+def test_info():
+    assert ll.info() == {"isa": _native.ISA, "threads": ll.info()["threads"]}
+    assert 1 <= ll.info()["threads"] <= os.cpu_count()
+
+
+def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
+    ignore = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "loglin_core", tmp_path / "loglin_core", ignore=ignore)
+    assert "pip install -e ." in python("-c", "import loglin_core", cwd=tmp_path).stderr
+
+
+def test_loading_and_predicting_import_nothing_slow():
+    code = """
+import sys, loglin_core as ll
+ll.load("tests/models/saved/1/crf.loglin").predict([["a1"]])
+print([name for name in ("scipy", "sklearn", "pandas", "click", "tqdm") if name in sys.modules])
+"""
+    assert python("-c", code).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ll.Chain(np.zeros((20_000, 1500)), np.zeros((1500, 1500)), [10_000] * 2).marginals",
+        "lambda: ll.CRF(solver='dual').fit([np.ones((20_000, 1))], [np.arange(20_000) % 1000])",
+    ],
+)
+def test_ctrl_c_is_heard_within_a_long_call(call):
+    code = f"""
+import os, signal, threading, time, numpy as np, loglin_core as ll
+call = {call}
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    call()
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert python("-c", code).stdout == "interrupted\n"
+
+
+def test_fork_after_threads_have_run():
+    code = """
+import os, numpy as np, loglin_core as ll
+run = ll.Chain(np.zeros((9000, 30)), np.zeros((30, 30)), [9] * 1000, n_threads=2).marginals
+run()
+if os.fork():
+    print(os.wait()[1])
+else:
+    os._exit(int(abs(run() - 1 / 30).max() > 1e-12))
+"""
+    assert python("-c", code).stdout == "0\n"
+
+
+@pytest.mark.parametrize("thing", PUBLIC, ids=lambda each: each.__name__)
+def test_public_names_have_docstrings_whose_examples_run(thing):
+    assert thing.__doc__
+    for test in doctest.DocTestFinder().find(thing, globs={thing.__name__: thing}):
+        assert not doctest.DocTestRunner().run(test).failed
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text(encoding="utf-8")
+    assert text.startswith("# ")
+    examples = doctest.DocTestParser().get_doctest(
+        text.replace("```", "\n"), {"ll": ll}, page.name, None, 0
+    )
+    assert not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(examples).failed
