@@ -124,9 +124,9 @@ def test_dense_values(note):
     dicts = [[dict(zip(map(str, range(300)), row, strict=True)) for row in x.tolist()] for x in X]
     # CRFsuite drops features whose values sum to less than `minfreq`, so this gives it our model.
     (theirs,) = seconds_side_by_side(dicts, y, [], 10, **{"feature.minfreq": -1e30})
-    crf = CRF(n_threads=1, solver="lbfgs").fit(X, y)
+    crf = CRF(solver="lbfgs").fit(X, y)
     ours = jobs.iteration_seconds(crf)
-    note("300 dense values, an iteration on one thread", jobs.ratio(theirs, ours, 50))
+    note("300 dense values, an iteration", jobs.ratio(theirs, ours, 50))
     assert len(crf.state_weights_) == 300 * len(crf.classes_)
 
 

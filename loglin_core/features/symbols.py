@@ -96,6 +96,8 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
 
 def corpus_of(rows: Ids, starts: Offsets) -> Corpus:
     """Make a corpus with one attribute a token, or none where its number is -1."""
+    if rows.min(initial=0) >= 0:
+        return Corpus(np.arange(len(rows) + 1), rows, starts=starts)
     return Corpus(np.append(0, np.cumsum(rows >= 0)), rows[rows >= 0], starts=starts)
 
 

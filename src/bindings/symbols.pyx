@@ -22,6 +22,11 @@ from .glue cimport (
 )
 
 
+cdef extern from "Python.h":
+    bint PyGC_Disable()
+    bint PyGC_Enable()
+
+
 def encode(sequences, dict numbers, str noun):
     """Give (ids, starts). Symbols that `numbers` lacks are added to it; a set becomes frozen."""
     cdef vector[int32_t] ids
@@ -31,10 +36,9 @@ def encode(sequences, dict numbers, str noun):
     for sequence in sequences:
         if type(sequence) is not list:
             check_sequence(sequence, starts.size() - 1, noun)
-        if isinstance(sequence, np.ndarray):
-            sequence = sequence.tolist()
-        for symbol in sequence:
-            if isinstance(symbol, set):
+            sequence = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
+        for symbol in <list>sequence:
+            if type(symbol) is set:
                 symbol = frozenset(symbol)
             try:
                 found = PyDict_GetItemWithError(numbers, symbol)
@@ -61,13 +65,19 @@ def decode(ids, starts, list symbols):
     cdef const Index* bounds = offsets_data(starts, n, len(ids), 0)
     cdef const int32_t* numbers = ids_within(ids, len(ids), 0, len(symbols))
     result = []
-    for i in range(n):
-        sequence = PyList_New(bounds[i + 1] - bounds[i])
-        for k in range(bounds[i], bounds[i + 1]):
-            symbol = symbols[numbers[k]]
-            Py_INCREF(symbol)
-            PyList_SET_ITEM(sequence, k - bounds[i], symbol)
-        result.append(sequence)
+    # These lists cannot be garbage, but making them would set off one collection after another.
+    cdef bint collecting = PyGC_Disable()
+    try:
+        for i in range(n):
+            sequence = PyList_New(bounds[i + 1] - bounds[i])
+            for k in range(bounds[i], bounds[i + 1]):
+                symbol = symbols[numbers[k]]
+                Py_INCREF(symbol)
+                PyList_SET_ITEM(sequence, k - bounds[i], symbol)
+            result.append(sequence)
+    finally:
+        if collecting:
+            PyGC_Enable()
     return result
 
 

@@ -64,7 +64,7 @@ class Lattice {
   double forward(const double* scores, Index length) {
     length_ = length;
     double log_z = 0;
-    scaled_ = scaled_forward(scores, log_z);
+    with_stride(stride, [&](auto width) { scaled_ = scaled_forward(width, scores, log_z); });
     return scaled_ ? log_z : log_.run(scores, length);
   }
 
@@ -72,7 +72,8 @@ class Lattice {
   // unless that is null. At most once after each `forward`.
   void backward(double weight, double* marginals, TransitionCounts* counts) {
     if (scaled_) {
-      scaled_backward(weight, marginals, counts);
+      with_stride(stride, [&](auto width) { scaled_backward(width, weight, marginals); });
+      if (counts) count_transitions(*counts);
     } else {
       log_backward(weight, marginals, counts);
     }
@@ -117,7 +118,7 @@ class Lattice {
   static constexpr double kLeastMass = 1e-130;
 
   // Fills e, and gives the sum of the rows' shifts.
-  double exponentiate(const double* scores) {
+  LOGLIN_INLINE double exponentiate(const Index stride, const double* scores) {
     double* e = emission_.reserve(length_ * stride);
     const Vec padding = transitions.padding();
     const Index last = stride - kLanes;
@@ -138,8 +139,10 @@ class Lattice {
     return shifts;
   }
 
-  bool scaled_forward(const double* scores, double& log_z) {
-    const double shifts = exponentiate(scores);
+  template <class Width>
+  __attribute__((noinline)) bool scaled_forward(Width width, const double* scores, double& log_z) {
+    const Index stride = width;
+    const double shifts = exponentiate(stride, scores);
     if (!(shifts > -kInfinity)) return false;
     double* a = alpha_.reserve(length_ * stride);
     double* inverses = inverses_.reserve(length_);
@@ -200,7 +203,9 @@ class Lattice {
   }
 
   // Leaves a / c in a, and w in e.
-  void scaled_backward(double weight, double* marginals, TransitionCounts* counts) {
+  template <class Width>
+  __attribute__((noinline)) void scaled_backward(Width width, double weight, double* marginals) {
+    const Index stride = width;
     for (Index t = length_ - 1; t >= 0; --t) {
       double *a = &alpha_[t * stride], *e = &emission_[t * stride], *p = marginals + t * stride;
       during_backward.turn();
@@ -220,10 +225,13 @@ class Lattice {
       }
       worker.tick(transitions.block_size);
     }
-    for (Index t = 1; counts && t < length_; t += 256) {
+  }
+
+  void count_transitions(TransitionCounts& counts) {
+    for (Index t = 1; t < length_; t += 256) {
       const Index n = std::min<Index>(256, length_ - t);
       multiply_add({&alpha_[(t - 1) * stride], 1, stride}, &emission_[t * stride], n_labels, n,
-                   stride, counts->unscaled.data());
+                   stride, counts.unscaled.data());
       worker.tick(n * transitions.block_size);
     }
   }

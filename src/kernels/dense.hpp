@@ -57,9 +57,11 @@ struct Strided {
 };
 
 template <int Rows, int Width>
-LOGLIN_INLINE void multiply_tile(Strided a, const double* b, Index depth, Index stride, double* c) {
+LOGLIN_INLINE void multiply_tile(Strided a, const double* b, Index depth, Index stride, double* c,
+                                 const double* ahead) {
   Vec sum[Rows][Width] = {};
   for (Index k = 0; k < depth; ++k, b += stride, a.data += a.column_step) {
+    if (ahead) __builtin_prefetch(ahead + k * Rows);
     Vec right[Width];
     LOGLIN_UNROLL
     for (int j = 0; j < Width; ++j) right[j] = load(b + j * kLanes);
@@ -78,15 +80,17 @@ LOGLIN_INLINE void multiply_tile(Strided a, const double* b, Index depth, Index 
 // c (rows x stride) += a (rows x depth) times b (depth x stride).
 inline void multiply_add(Strided a, const double* b, Index rows, Index depth, Index stride,
                          double* c) {
-  constexpr Index kDepth = 256;  // keeps a tile's strip of b in the first-level cache
+  constexpr Index kDepth = 320;  // keeps a tile's strip of b in the first-level cache
   for (Index k = 0; k < depth; k += kDepth) {
     for_tiles<3>(stride, [&](auto width, Index column) {
       for (Index i = 0; i < rows; i += 4) {
         const Strided from{a.data + i * a.row_step + k * a.column_step, a.row_step, a.column_step};
+        // Rows of features stream from memory, so the first strip asks for the four after next.
+        const bool streams = a.column_step == 1 && column == 0 && k == 0;
         with_constant<4>(rows - i, [&](auto height) LOGLIN_LAMBDA {
-          multiply_tile<height, decltype(width)::value>(from, b + k * stride + column,
-                                                        std::min(kDepth, depth - k), stride,
-                                                        c + i * stride + column);
+          multiply_tile<height, decltype(width)::value>(
+              from, b + k * stride + column, std::min(kDepth, depth - k), stride,
+              c + i * stride + column, streams ? from.data + 8 * a.row_step : nullptr);
         });
       }
     });
@@ -103,14 +107,14 @@ inline double dot(const double* a, const double* b, Index n) {
   }
   for (; i + kLanes <= n; i += kLanes) sum[0] += load(a + i) * load(b + i);
   double total = sum_lanes((sum[0] + sum[1]) + (sum[2] + sum[3]));
-  for (; i < n; ++i) total += a[i] * b[i];
+  for (i = n - n % kLanes; i < n; ++i) total += a[i] * b[i];
   return total;
 }
 
 inline void add_scaled(double scale, const double* from, Index n, double* to) {
   Index i = 0;
   for (; i + kLanes <= n; i += kLanes) add_to(to + i, scale * load(from + i));
-  for (; i < n; ++i) to[i] += scale * from[i];
+  for (i = n - n % kLanes; i < n; ++i) to[i] += scale * from[i];
 }
 
 }  // namespace loglin

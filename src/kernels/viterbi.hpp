@@ -24,16 +24,7 @@ class Viterbi {
   // Writes the best path and gives its score, which is -inf if there is none.
   double best(const double* scores, Index length, std::int32_t* path) {
     length_ = length;
-    double* d = best_.reserve(length * stride_);
-    for (Index j = 0; j < stride_; j += kLanes)
-      store(d + j, load(m_.start_scores() + j) + load(scores + j));
-    for (Index t = 1; t < length; ++t, d += stride_) {
-      const double* own = scores + t * stride_;
-      vector_times_matrix<MaxSum>(
-          d, m_.n_labels, m_.scores(), stride_,
-          [&](Index j, Vec top) LOGLIN_LAMBDA { store(d + stride_ + j, top + load(own + j)); });
-      worker_.tick(m_.block_size);
-    }
+    with_stride(stride_, [&](auto width) { forward(width, scores); });
     complete(length, path);
     return reach(length - 1, path)[path[length - 1]];
   }
@@ -80,19 +71,44 @@ class Viterbi {
   }
 
  private:
-  // For each label at t, the best score up to and including the step into the path's next label.
+  template <class Width>
+  void forward(Width width, const double* scores) {
+    const Index stride = width;
+    double* d = best_.reserve(length_ * stride);
+    for (Index j = 0; j < stride; j += kLanes)
+      store(d + j, load(m_.start_scores() + j) + load(scores + j));
+    for (Index t = 1; t < length_; ++t, d += stride) {
+      const double* own = scores + t * stride;
+      vector_times_matrix<MaxSum>(
+          d, m_.n_labels, m_.scores(), stride,
+          [&](Index j, Vec top) LOGLIN_LAMBDA { store(d + stride + j, top + load(own + j)); });
+      worker_.tick(m_.block_size);
+    }
+  }
+
+  // The scores of the step from each label at t into the path's next label.
+  const double* step(Index t, const std::int32_t* path) const {
+    return t + 1 == length_ ? m_.end_scores() : m_.scores_into(path[t + 1]);
+  }
+
+  // For each label at t, the best score up to and including that step.
   const double* reach(Index t, const std::int32_t* path) {
-    const double* step = t + 1 == length_ ? m_.end_scores() : m_.scores_into(path[t + 1]);
     for (Index j = 0; j < stride_; j += kLanes)
-      store(&row_[j], load(&best_[t * stride_ + j]) + load(step + j));
+      store(&row_[j], load(&best_[t * stride_ + j]) + load(step(t, path) + j));
     return row_.data();
   }
 
-  // Fills the positions before `end` with the best labels that lead to it.
+  // Fills the positions before `end` with the best labels that lead to it. Which label wins cannot
+  // be predicted, so it is found without a branch: negated, the lowest winner is the largest.
   void complete(Index end, std::int32_t* path) {
     for (Index t = end - 1; t >= 0; --t) {
-      const Index label = first_largest(reach(t, path), stride_);
-      path[t] = static_cast<std::int32_t>(std::min(label, m_.n_labels - 1));
+      const double *d = &best_[t * stride_], *into = step(t, path);
+      Vec top = splat(-kInfinity), winner = splat(1.0 - m_.n_labels), label = -lane_numbers();
+      for (Index j = 0; j < stride_; j += kLanes) top = max(top, load(d + j) + load(into + j));
+      top = splat(max_lanes(top));
+      for (Index j = 0; j < stride_; j += kLanes, label -= kLanes)
+        winner = max(winner, load(d + j) + load(into + j) == top ? label : splat(-kInfinity));
+      path[t] = static_cast<std::int32_t>(-max_lanes(winner));
     }
   }
 

@@ -52,11 +52,13 @@ LOGLIN_INLINE void store(double* to, Vec v) {
 
 LOGLIN_INLINE void add_to(double* to, Vec v) { store(to, load(to) + v); }
 
-// Which of the lanes hold the first n values.
-LOGLIN_INLINE Mask first_lanes(Index n) {
-  static constexpr double kLane[8] = {0, 1, 2, 3, 4, 5, 6, 7};
-  return load(kLane) < splat(static_cast<double>(n));
+LOGLIN_INLINE Vec lane_numbers() {
+  static constexpr double kNumbers[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+  return load(kNumbers);
 }
+
+// Which of the lanes hold the first n values.
+LOGLIN_INLINE Mask first_lanes(Index n) { return lane_numbers() < splat(static_cast<double>(n)); }
 
 // The first n values, 0 <= n <= kLanes; the other lanes hold `fill`. Nothing past them is read.
 LOGLIN_INLINE Vec load_first(const double* from, Index n, double fill) {
@@ -180,6 +182,15 @@ LOGLIN_INLINE void with_constant(Index n, F&& f) {
     if (n < Most) return with_constant<Most - 1>(n, f);
   }
   f(Constant<Most>{});
+}
+
+// Calls f(stride), with a compile-time constant for the rows that fit in registers, so that the
+// loops over a row unroll and nothing is decided again for each row.
+template <class F>
+LOGLIN_INLINE void with_stride(Index stride, F&& f) {
+  constexpr int kMost = 6;
+  if (stride > kMost * kLanes) return f(stride);
+  with_constant<kMost>(stride / kLanes, [&](auto n) LOGLIN_LAMBDA { f(Constant<n * kLanes>{}); });
 }
 
 // Cuts a padded row into tiles of nearly equal size and at most Most vectors, and calls
