@@ -95,8 +95,10 @@ def test_one_pass(note):
     w = CRF().fit(*attribute_lists()).weights_
     calls = [partial(each.value_and_gradient, w) for each in objectives]
     assert calls[0]()[0] == pytest.approx(calls[1]()[0], 1e-12)
-    theirs, one, two = seconds_side_by_side(*attribute_lists(), calls, 40)
+    theirs, one = seconds_side_by_side(*attribute_lists(), calls[:1], 40)
     note("one pass, one thread", jobs.ratio(theirs, one, 10))
+    # Passes follow each other as in training, since a core that has slept is slow to wake.
+    one, two = np.median([[jobs.timed(call, 15)[0] for call in calls] for _ in range(9)], axis=0)
     note("one pass, two threads against one", jobs.ratio(one, two, 1.7))
 
 

@@ -13,9 +13,10 @@ from loglin_core.solvers.monitor import Iterate, Phase
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Floats
 
-HISTORY = 6
+# scipy's time goes with the history's length. Where that matters, 4 is hardly worse than more.
+HISTORY, SHORT_HISTORY, MANY_WEIGHTS = 10, 4, 50_000
 # scipy's workspace has (2 * history + 5) numbers a weight, and unchecked 32-bit offsets.
-MOST_WEIGHTS = (2**31 - 10_000) // (2 * HISTORY + 5)
+MOST_WEIGHTS = (2**31 - 10_000) // (2 * SHORT_HISTORY + 5)
 
 
 class _OneBlasThread:
@@ -76,7 +77,8 @@ def run_lbfgs(objective: Objective, start: Floats, phase: Phase) -> None:
             raise StopIteration
 
     # Stopping is ours, so scipy's own tests are off.
-    options = {"maxcor": HISTORY, "ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30}
+    history = HISTORY if len(start) < MANY_WEIGHTS else SHORT_HISTORY
+    options = {"maxcor": history, "ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30}
     with _scipy_blas.held():
         result = minimize(  # type: ignore[call-overload]
             evaluate,

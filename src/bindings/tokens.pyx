@@ -189,11 +189,15 @@ def expand(patterns, columns, starts, StringTable table not None, bint grow, int
     cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
     cdef vector[Template] templates
     cdef Reference reference
+    cdef vector[NativeColumn] checked
+    for column in columns.values():
+        checked.push_back((<Column?>column).native(n))
+    places = {view: k for k, view in enumerate(columns)}
     templates.resize(len(patterns))
     for k, pattern in enumerate(patterns):
         for before, view, offset in pattern.references:
             reference.before = before.encode()
-            reference.column = (<Column?>columns[view]).native(n)
+            reference.column = checked[places[view]]
             reference.offset = offset
             templates[k].references.push_back(reference)
         templates[k].after = pattern.after.encode()

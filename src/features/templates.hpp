@@ -5,7 +5,9 @@
 // and looked up. Templates are independent of each other, so threads take them in turn.
 #pragma once
 
+#include <numeric>
 #include <string>
+#include <utility>
 
 #include "support/string_table.hpp"
 #include "support/threads.hpp"
@@ -45,26 +47,35 @@ class Expansion {
   void run(StringTable& table, bool grow, Index* offsets, std::int32_t* ids,
            Threads threads) const {
     const Index n_templates = templates_.size();
-    Buffer<std::int32_t> all;  // template by template, a number for each token
-    all.reserve(n_templates * n_);
-    std::vector<Strings> names(n_templates);
-    const auto renumber = [&](Index k) {
-      std::vector<std::int32_t> known(names[k].size() + 1, -1);
-      grow ? table.add_all(names[k], known.data() + 1) : table.find_all(names[k], known.data() + 1);
+    // Template by template, a number for each token. It is read in order, so it needs no Buffer.
+    const std::unique_ptr<std::int32_t[]> all(new std::int32_t[n_templates * n_]);
+    const auto renumber = [&](Index k, const Strings& names) {
+      std::vector<std::int32_t> known(names.size() + 1, -1);
+      grow ? table.add_all(names, known.data() + 1) : table.find_all(names, known.data() + 1);
       for (Index t = k * n_; t < (k + 1) * n_; ++t) all[t] = known[all[t] + 1];
-      names[k] = Strings();
     };
+    // The costliest go first, so that the threads finish together.
+    std::vector<Index> order(n_templates);
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(),
+              [&](Index a, Index b) { return n_keys(templates_[a]) > n_keys(templates_[b]); });
+    std::vector<Strings> kept(grow ? n_templates : 0);
     std::atomic<Index> next{0};
     parallel(threads.for_work(20.0 * n_ * n_templates), [&](Worker& worker) {
-      for (Index k; (k = next++) < n_templates; worker.tick(50 * n_)) {
-        number(templates_[k], &all[k * n_], names[k]);
-        if (!grow) renumber(k);
+      KeyNumbers numbers;
+      Strings reused;
+      for (Index turn; (turn = next++) < n_templates; worker.tick(50 * n_)) {
+        const Index k = order[turn];
+        reused.clear();
+        number(templates_[k], &all[k * n_], grow ? kept[k] : reused, numbers);
+        if (!grow) renumber(k, reused);
       }
     });
     serial(threads, [&](Worker& worker) {
-      for (Index k = 0; grow && k < n_templates; ++k, worker.tick(50 * n_)) renumber(k);
+      for (Index k = 0; grow && k < n_templates; ++k, worker.tick(50 * n_))
+        renumber(k, std::exchange(kept[k], {}));
     });
-    transpose(all.data(), offsets, ids, threads);
+    transpose(all.get(), offsets, ids, threads);
   }
 
  private:
@@ -91,7 +102,9 @@ class Expansion {
   // Numbers distinct 64-bit keys: directly if they are small, and else by open addressing.
   class KeyNumbers {
    public:
-    KeyNumbers(double n_possible, Index most) : direct_(n_possible <= 4.0 * most) {
+    void reset(double n_possible, Index most) {
+      direct_ = n_possible <= 4.0 * most;
+      keys_.clear();
       while (!direct_ && (Index{1} << bits_) < most + most / 2 + 1) ++bits_;
       numbers_.assign(direct_ ? static_cast<Index>(n_possible) : Index{1} << bits_, -1);
     }
@@ -115,23 +128,31 @@ class Expansion {
       return direct_ ? key : key * 0x9e3779b97f4a7c15 >> (64 - bits_);
     }
 
-    const bool direct_;
+    bool direct_ = true;
     int bits_ = 1;
     std::vector<std::int32_t> numbers_;
     std::vector<std::uint64_t> keys_;
   };
 
+  // How many combinations of values a template could meet.
+  static double n_keys(const Template& pattern) {
+    double product = 1;
+    for (const Reference& each : pattern.references)
+      product *= static_cast<double>(each.column.values->size() + 1);
+    return product;
+  }
+
   // Gives each token the number of its attribute among `names`, or -1.
-  void number(const Template& pattern, std::int32_t* out, Strings& names) const {
-    double n_possible = 1;
+  void number(const Template& pattern, std::int32_t* out, Strings& names,
+              KeyNumbers& numbers) const {
+    const double n_possible = n_keys(pattern);
     Index lowest = 0, highest = 0;
     for (const Reference& each : pattern.references) {
-      n_possible *= static_cast<double>(each.column.values->size() + 1);
       lowest = std::min(lowest, each.offset);
       highest = std::max(highest, each.offset);
     }
     const bool keyed = n_possible < 1e19;
-    KeyNumbers numbers(keyed ? n_possible : 0, n_);
+    numbers.reset(keyed ? n_possible : 0, n_);
     std::vector<std::int32_t> name_of;  // by key number
     std::vector<std::uint64_t> keys;
     std::fill_n(out, n_, -1);

@@ -32,6 +32,8 @@ class Lookahead {
       __builtin_prefetch(row + std::min<Index>(16, stride_ - 1));
     }
     rows_.next += n_rows;
+    __builtin_prefetch(rows_.next + 512);  // the indices themselves come from memory too
+    __builtin_prefetch(numbers_.next + 512);
     const Index n_numbers = std::min<Index>(numbers_.per_turn, numbers_.end - numbers_.next);
     for (Index i = 0; i < n_numbers; i += 2) __builtin_prefetch(numbers_.base + numbers_.next[i]);
     numbers_.next += n_numbers;

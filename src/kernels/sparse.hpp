@@ -3,6 +3,8 @@
 // Both are bound by fetching the matrix's rows, so they ask for each row several entries ahead.
 #pragma once
 
+#include <utility>
+
 #include "support/simd.hpp"
 
 namespace loglin {
@@ -21,12 +23,16 @@ template <int Width, class Number, class F>
 LOGLIN_INLINE void for_rows(SparseRow x, Number* matrix, Index step, F&& f) {
   constexpr Index kAhead = 16;
   const std::int32_t* ahead = x.known ? x.ids + std::min(kAhead, x.known - x.size) : nullptr;
+  if (x.size == 0) return;
+  // Each address is found before the stores to the row before it; see `add_each`.
+  Number* next = matrix + x.ids[0] * step;
   const auto row = [&](Index i) LOGLIN_LAMBDA {
     if (ahead) {
       LOGLIN_UNROLL
       for (int j = 0; j < Width * kLanes; j += 8) __builtin_prefetch(matrix + ahead[i] * step + j);
     }
-    return matrix + x.ids[i] * step;
+    if constexpr (std::is_const_v<Number>) return matrix + x.ids[i] * step;
+    return std::exchange(next, matrix + x.ids[i + (i + 1 < x.size)] * step);
   };
   if (x.values) {
     for (Index i = 0; i < x.size; ++i) f(row(i), x.values[i]);

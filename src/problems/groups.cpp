@@ -39,6 +39,7 @@ class Finder {
     left_.resize(n_leaders + 1);
     find_followers();
     cover_rows();
+    order_by_use();
   }
 
   Rows rows, members;
@@ -119,6 +120,26 @@ class Finder {
     --left_[ranks_[id]];
     for_bits(followers, [&](int k) { --left_[ranks_[leader.candidates[k]]]; });
     rows.ids.push_back(static_cast<std::int32_t>(n_ + group));
+  }
+
+  // As the layout does for its own rows.
+  void order_by_use() {
+    std::vector<Index> uses(groups_.size()), order(groups_.size()), numbers(groups_.size());
+    for (const Index id : rows.ids)
+      if (id >= n_) ++uses[id - n_];
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](Index a, Index b) { return uses[a] > uses[b]; });
+    Rows sorted;
+    for (const Index group : order) {
+      numbers[group] = n_ + sorted.offsets.size() - 1;
+      sorted.ids.insert(sorted.ids.end(), members.ids.begin() + members.offsets[group],
+                        members.ids.begin() + members.offsets[group + 1]);
+      sorted.offsets.push_back(sorted.ids.size());
+    }
+    members = std::move(sorted);
+    for (std::int32_t& id : rows.ids)
+      if (id >= n_) id = static_cast<std::int32_t>(numbers[id - n_]);
   }
 
   const Corpus& x_;

@@ -1,9 +1,8 @@
 // Where each weight lies in the packed vectors that kernels read and write.
 //
 // An attribute with several labels gets a padded row, so that using it costs a few vector
-// additions; rows are ordered by frequency, which keeps the busy ones together in the cache. The
-// weights of the other attributes are listed in their flat order, which is the order of first use,
-// so a pass over the corpus streams through them.
+// additions, and the weights of the others are listed. Both are ordered by frequency, which keeps
+// the busy ones on few pages, and then by first use, so that a pass streams through the rare ones.
 //
 //   [ listed weights | rows of dense columns | rows by frequency | rows of the model's own ]
 #pragma once
@@ -28,24 +27,23 @@ class Layout {
 
     Index n_rows = 0, n_listed = 0;
     for (Index j = 0; j < corpus.n_dense; ++j) places_[corpus.dense_ids[j]] = n_rows++;
-    std::vector<std::int32_t> busy;
-    for (std::int32_t a = 0; a < n_plain; ++a) {
+    // By the bit length of the count: as good for the cache as a full sort, and linear.
+    const auto rank = [&](Index a) { return __builtin_clzll(2 * uses[a] + 1); };
+    Index starts[65] = {};
+    for (Index a = 0; a < n_plain; ++a) ++starts[rank(a) + 1];
+    std::partial_sum(starts, starts + 65, starts);
+    std::vector<std::int32_t> order(n_plain);
+    for (std::int32_t a = 0; a < n_plain; ++a) order[starts[rank(a)]++] = a;
+    for (const Index a : order) {
       if (places_[a] != kUnplaced) continue;
       // Below 4 labels a list is faster; a rare attribute's list is far smaller than its row.
       if (!pairs.offsets || (pairs.count(a) >= 4 && 2 * pairs.count(a) * uses[a] >= stride)) {
-        busy.push_back(a);
+        places_[a] = n_rows++;
       } else {
         places_[a] = ~n_listed;
         n_listed += pairs.count(a);
       }
     }
-    // By the bit length of the count: as good for the cache as a full sort, and linear.
-    const auto rank = [&](Index a) { return __builtin_clzll(2 * uses[a] + 1); };
-    Index starts[65] = {n_rows};
-    for (const Index a : busy) ++starts[rank(a) + 1];
-    std::partial_sum(starts, starts + 65, starts);
-    for (const Index a : busy) places_[a] = starts[rank(a)]++;
-    n_rows += busy.size();
     for (Index a = n_plain; a < pairs.n_attributes; ++a) places_[a] = n_rows++;
     if (n_listed > INT32_MAX)
       throw std::invalid_argument("more than 2**31 weights of rare attributes");

@@ -42,44 +42,12 @@ class WeightTable : public Scorer {
     }
   }
 
-  // Sorts a stretch of the corpus into rows and lists without branching, and prefetches both.
   void score(const Corpus& x, Index first, Index n, double* out) const override {
-    constexpr Index kStretch = 512;
-    std::int32_t ids[kStretch + 1];
-    double values[kStretch + 1];
-    struct Use {
-      Place place;
-      double value, *row;
-    } uses[kStretch + 1];
     std::fill_n(out, n * stride_, 0.0);
     const Index end = x.offsets[first + n];
-    for (Index r = 0, k = x.offsets[first]; k < end;) {
-      Index n_uses = 0;
-      for (const Index stop = std::min(end, k + kStretch); k < stop;) {
-        while (x.offsets[first + r + 1] <= k) ++r;
-        double* row = out + r * stride_;
-        Index n_ids = 0;
-        for (const Index row_stop = std::min(stop, x.offsets[first + r + 1]); k < row_stop; ++k) {
-          __builtin_prefetch(&places_[x.ids[std::min(k + 32, end - 1)]]);
-          const Place place = places_[x.ids[k]];
-          const double value = x.values ? x.values[k] : 1;
-          __builtin_prefetch(place.count == kRow
-                                 ? static_cast<const void*>(&rows_[place.first * stride_])
-                                 : listed_.data() + place.first);
-          ids[n_ids] = place.first;
-          values[n_ids] = value;
-          uses[n_uses] = {place, value, row};
-          n_ids += place.count == kRow;
-          n_uses += place.count > 0;
-        }
-        for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
-          gather<width>(
-              {ids, x.values ? values : nullptr, n_ids, 0}, rows_.data(), stride_, column,
-              [](const double* from, Index, bool) LOGLIN_LAMBDA { return load(from); },
-              [&](Index j, Vec sum) LOGLIN_LAMBDA { add_to(row + j, sum); });
-        });
-      }
-      for (Index u = 0; u < n_uses; ++u) add_list(uses[u].place, uses[u].value, uses[u].row);
+    for (Index k = x.offsets[first], r = 0; k < end; k += kStretch) {
+      while (x.offsets[first + r + 1] <= k) ++r;
+      score_stretch(x, first + r, k, std::min(kStretch, end - k), out + r * stride_);
     }
     if (x.n_dense) score_dense(x, first, n, out);
   }
@@ -102,6 +70,7 @@ class WeightTable : public Scorer {
 
  private:
   static constexpr std::int32_t kRow = -1;
+  static constexpr Index kStretch = 256;
   struct Place {
     std::int32_t first, count;  // a stretch of `listed_`, or a row's number and kRow
   };
@@ -109,6 +78,56 @@ class WeightTable : public Scorer {
     double weight;
     Index label;
   };
+
+  // Adds n entries from `base` on, which begin in row r. Every step misses the cache, so each is
+  // taken for the whole stretch before the next, and without a branch on what it finds.
+  void score_stretch(const Corpus& x, Index r, Index base, Index n, double* out) const {
+    Place places[kStretch];
+    for (Index j = 0; j < n; ++j) places[j] = places_[x.ids[base + j]];
+    const char* const tables[] = {reinterpret_cast<const char*>(listed_.data()),
+                                  reinterpret_cast<const char*>(rows_.data())};
+    const Index sizes[] = {sizeof(Listed), stride_ * 8};
+    for (Index j = 0; j < n; ++j) {
+      const Index is_row = places[j].count == kRow;
+      const char* start = tables[is_row] + places[j].first * sizes[is_row];
+      for (Index line = 0; line < 3; ++line) __builtin_prefetch(start + 64 * line * is_row);
+    }
+    const double* values = x.values ? x.values + base : nullptr;
+    std::int32_t ids[kStretch + 1], lists[kStretch + 1];
+    double own_values[kStretch + 1], *rows[kStretch];
+    Index n_lists = 0;
+    for (Index j = 0; j < n; ++r, out += stride_) {
+      Index n_ids = 0;
+      for (const Index end = std::min(n, x.offsets[r + 1] - base); j < end; ++j) {
+        const Place place = places[j];
+        ids[n_ids] = place.first;
+        if (values) own_values[n_ids] = values[j];
+        lists[n_lists] = static_cast<std::int32_t>(j);
+        rows[j] = out;
+        n_ids += place.count == kRow;
+        n_lists += place.count > 0;
+      }
+      for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
+        gather<width>(
+            {ids, values ? own_values : nullptr, n_ids, 0}, rows_.data(), stride_, column,
+            [](const double* from, Index, bool) LOGLIN_LAMBDA { return load(from); },
+            [&](Index at, Vec sum) LOGLIN_LAMBDA { add_to(out + at, sum); });
+      });
+    }
+    // The first weight of every list, then the second of those that have one, and so on.
+    for (Index depth = 0; n_lists; ++depth) {
+      const auto entry = [&](Index u) { return listed_[places[lists[u]].first + depth]; };
+      add_each(
+          n_lists, [&](Index u) { return rows[lists[u]] + entry(u).label; },
+          [&](Index u) { return values ? values[lists[u]] * entry(u).weight : entry(u).weight; });
+      Index n_longer = 0;
+      for (Index u = 0; u < n_lists; ++u) {
+        const std::int32_t j = lists[n_longer] = lists[u];
+        n_longer += places[j].count > depth + 1;
+      }
+      n_lists = n_longer;
+    }
+  }
 
   void add_list(Place place, double value, double* row) const {
     for (Index k = place.first; k < place.first + place.count; ++k)

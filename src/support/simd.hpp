@@ -188,7 +188,7 @@ LOGLIN_INLINE void with_constant(Index n, F&& f) {
 // loops over a row unroll and nothing is decided again for each row.
 template <class F>
 LOGLIN_INLINE void with_stride(Index stride, F&& f) {
-  constexpr int kMost = 6;
+  constexpr int kMost = 12;
   if (stride > kMost * kLanes) return f(stride);
   with_constant<kMost>(stride / kLanes, [&](auto n) LOGLIN_LAMBDA { f(Constant<n * kLanes>{}); });
 }
