@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -148,10 +147,17 @@ class Run:
         if solver in _IN_PYTHON:
             yield from _IN_PYTHON[solver](self.objective, self.weights)
             return
-        native = self.objective._solver(solver, self.weights, self.seed, self.seen)
-        weights, before = partial(native.weights, self.objective.n_threads), math.inf
+        objective, before = self.objective, math.inf
+        with objective._lock:
+            native = objective._solver(solver, self.weights, self.seed, self.seen)
+
+        def weights() -> Floats:
+            with objective._lock:
+                return native.weights(objective.n_threads)
+
         while True:
-            value, remaining, stalled = native.step(self.objective.n_threads)
+            with objective._lock:
+                value, remaining, stalled = native.step(objective.n_threads)
             if solver == "dual":
                 # Its gap is an estimate, so the objective must have settled too.
                 remaining = max(remaining, abs(before - value))

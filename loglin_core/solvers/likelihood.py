@@ -1,6 +1,5 @@
 """Objectives that the compiled problems compute."""
 
-import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,7 +41,6 @@ class Likelihood(Objective):
         self._task = task
         self._native = training.Likelihood(task, self.l1, self.l2)
         self._work = self._native.work
-        self._lock = threading.Lock()  # the native object has one set of buffers
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
         w = self._checked(w, "w")

@@ -1,5 +1,6 @@
 """The function that training minimises."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Objective:
         self.n_intercepts = checks.count(n_intercepts, "n_intercepts", 0, n_weights)
         self.n_threads = checks.threads(n_threads)
         self._n_penalized = self.n_weights - self.n_intercepts
+        self._lock = threading.RLock()  # compiled objectives have one set of buffers
         self._work = 100 * self.n_weights  # about the multiply-adds of one evaluation
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:

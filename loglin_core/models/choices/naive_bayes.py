@@ -196,6 +196,14 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         twin = MaxEnt(features=self.features, warm_start=True, n_threads=self.n_threads)
         return twin._adopt(self._linear, None)
 
+    def top_features(self, label: Any, n: int = 10) -> list[tuple[Any, float]]:
+        """Give a class's likeliest attributes, as `MaxEnt.top_features` does."""
+        return self.to_loglinear().top_features(label, n)
+
+    def explain(self, x: Any, label: Any = None) -> list[tuple[Any, float, float, float]]:
+        """Show the terms of one row's log p(x, class), as `MaxEnt.explain` does."""
+        return self.to_loglinear().explain(x, label)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = self.kind == "multinomial"

@@ -26,6 +26,8 @@ def test_agrees_with_scikit_learn_in_one_batch_or_several(kind):
     for model in (whole, parts, whole.to_loglinear()):
         assert_allclose(model.predict_log_proba(X), peer.predict_log_proba(X), 0, 1e-12)
     assert_allclose(whole.log_joint(X, y), peer.predict_joint_log_proba(X)[np.arange(90), y])
+    assert sum(row[3] for row in whole.explain(X[0], 0)) == pytest.approx(whole.log_joint(X, y)[0])
+    assert whole.top_features(1, 1)[0][0] == peer.feature_count_[1].argmax()
     assert whole.counts_[1, 4] == peer.feature_count_[1, 4]
     assert whole.probabilities_[None, 2] == pytest.approx(1 / 3)
 
