@@ -74,11 +74,14 @@ def sentences(path: Source, encoding: str) -> Iterator[list[Row]]:
     while not any(_is_data(text) for _, text in sample):
         if not (sample := list(islice(lines, _SAMPLE))):
             return
-    split, width = _layout([text for _, text in sample if _is_data(text)])
+    texts = [text for _, text in sample if _is_data(text)]
+    split, width = _layout(texts)
+    # A quotation mark is a token, unless a spreadsheet has put every cell between two.
+    quoted = all(len(c) > 1 and c[0] == c[-1] == '"' for text in texts for c in split(text))
     rows: list[Row] = []
     first = True
     for number, text in chain(sample, lines):
-        cells = split(text)
+        cells = [c[1:-1].replace('""', '"') for c in split(text)] if quoted else split(text)
         if not any(cells) or cells[0][:10].upper() == "-DOCSTART-":
             if rows:
                 yield rows

@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import pytest
 
@@ -72,6 +73,7 @@ def test_gzip_other_encodings_and_empty_files(write, reader):
         *(CONLL.replace(" ", separator) for separator in ("\t", "   ", " \t", ",", ";")),
         "-DOCSTART- -X- -X- O\n\n" + CONLL,
         "Word POS Chunk\n" + CONLL,
+        re.sub(r"(\S+)", r'"\1"', CONLL).replace(" ", "\t"),
         "# sent_id = 1\n" + CONLL,
         CONLL.replace("\n", " \n"),
     ],
