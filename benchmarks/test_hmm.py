@@ -42,6 +42,7 @@ def test_counted_tagger(note):
     assert accuracy >= 0.92
 
 
+@pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
 def test_without_labels(note):
     X, y = jobs.english()
     means = []

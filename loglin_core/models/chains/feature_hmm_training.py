@@ -18,6 +18,7 @@ from loglin_core.features.symbols import LONGEST_SUFFIX, SymbolEncoder, is_class
 from loglin_core.kernels import logsumexp, sparse_dot
 from loglin_core.models.chains.joint import Expectation, JointScores, Sequences, condition_totals
 from loglin_core.models.linear import Linear
+from loglin_core.solvers.em import DEFAULT_ITERATIONS
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Floats, starts_of
 from loglin_core.support.stored import Record, expect
@@ -108,6 +109,8 @@ class DirectGradient(Objective):
         )
         self._totals = data.totals(rows, len(state.symbols))
         self._work = self._observed.likelihood._work + 100 * self.n_weights
+        if (data.gold.codes < 0).any():  # the objective then creeps on long after the states settle
+            self._least_limit = DEFAULT_ITERATIONS
         # Z is that of a chain whose symbols are summed out, once for each length.
         lengths, which = np.unique(np.diff(starts), return_inverse=True)
         blank, hidden = np.zeros(lengths.sum(), np.int32), np.full(lengths.sum(), ANY)
