@@ -14,16 +14,22 @@ from loglin_core.models.choices.margins import LinearSVM, Perceptron
 from loglin_core.models.choices.maxent import LogisticRegression, MaxEnt
 from loglin_core.models.choices.naive_bayes import NaiveBayes
 from loglin_core.models.choices.ranker import Ranker
+from loglin_core.models.grammars.pcfg import PCFG
+from loglin_core.models.grammars.tree_crf import TreeCRF
 from loglin_core.structures.chain import Chain
+from loglin_core.structures.chart import Chart
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, NotFittedError
+from loglin_core.trees.tree import Tree
 
 __version__ = "0.1.0"
 __all__ = [
     "CRF",
     "HMM",
     "MEMM",
+    "PCFG",
     "Chain",
+    "Chart",
     "ConvergenceWarning",
     "FeatureHMM",
     "LinearSVM",
@@ -37,6 +43,8 @@ __all__ = [
     "StructuredSVM",
     "Templates",
     "TextFeatures",
+    "Tree",
+    "TreeCRF",
     "formats",
     "info",
     "kernels",

@@ -1,6 +1,7 @@
 #include "engine.hpp"
 
 #include "kernels/chain_batch.hpp"
+#include "kernels/chart/parser.hpp"
 #include "kernels/rows.hpp"
 #include "problems/weight_table.hpp"
 #include "solvers/solvers.hpp"
@@ -45,6 +46,8 @@ extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_e
                                   new_scorer,
                                   new_likelihood<ChainTask>,
                                   new_likelihood<ChoiceTask>,
+                                  new_parser,
+                                  new_likelihood<TreeTask>,
                                   new_solver};
   return &kEngine;
 }

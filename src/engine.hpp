@@ -5,6 +5,7 @@
 // The caller owns what a `new_` function gives, and keeps alive the arrays that it was made from.
 #pragma once
 
+#include "grammar_records.hpp"
 #include "records.hpp"
 #include "solvers/objective.hpp"
 
@@ -19,6 +20,8 @@ struct Engine {
   Scorer* (*new_scorer)(const Pairs& pairs, const double* weights);
   Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty);
   Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty);
+  Parser* (*new_parser)(const Rules& rules);
+  Likelihood* (*new_tree_likelihood)(const TreeTask& task, Penalty penalty);
   // Only OWL-QN takes an objective that was not made here.
   Solver* (*new_solver)(Method method, Objective* objective, Start start);
 };

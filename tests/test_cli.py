@@ -8,10 +8,11 @@ import pytest
 import loglin_core as ll
 from loglin_core.cli import main
 from loglin_core.cli.train import MODELS
-from tests import helpers
+from tests import grammars, helpers
 
 TAGGERS = ["crf", "memm", "structuredperceptron", "structured-svm", "hmm", "featurehmm"]
 CLASSIFIERS = ["maxent", "logisticregression", "perceptron", "linearsvm", "naivebayes"]
+PARSERS = ["pcfg", "treecrf"]
 CONLL = "Ann N B-PER\nLee N I-PER\nruns V O\n\nsee V O\nRome N B-LOC\n\n" * 5
 FILES = {
     "csv": (
@@ -39,9 +40,8 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_every_model_is_tried():
-    assert sorted(name.replace("-", "") for name in [*TAGGERS, *CLASSIFIERS, "ranker"]) == sorted(
-        MODELS
-    )
+    tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, "ranker"]
+    assert sorted(name.replace("-", "") for name in tried) == sorted(MODELS)
 
 
 @pytest.mark.parametrize("name", TAGGERS)
@@ -65,6 +65,30 @@ def test_classifiers(run, write, name, suffix):
     assert run("predict", "model", stdin=new) == answer
     assert len(run("predict", "model", path).splitlines()) == 10
     assert len(json.loads(run("inspect", "model", "--json"))["top_features"]) == 2
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_parsers(run, write, name):
+    trees = "".join(f"{tree}\n" for tree in grammars.treebank())
+    run("train", name, path := write(trees), "-o", "model")
+    assert json.loads(run("evaluate", "model", path, "--json"))["bracket_f1"] == 1
+    parsed = "(ROOT (S (VP (V sleep))))\n()\n"
+    assert run("predict", "model", stdin="sleep\n\n") == parsed
+    assert run("predict", "model", "--decoder", "brackets", stdin="sleep\n\n") == parsed
+    assert len(run("predict", "model", stdin=trees).splitlines()) == 6
+    assert "labels: . D J N NP" in run("inspect", "model")
+    assert "line 7: the brackets" in run("evaluate", "model", "-", stdin=trees + "(S", status=2)
+
+
+def test_a_grammar_from_text_to_samples_and_back(run, write):
+    run("convert", grammar := write(grammars.ENGLISH, "english.pcfg"), "model")
+    assert run("score", "model", stdin="park\nthe\n") == f"{0.008**-0.5:.4f}\ninf\n"
+    text = run("sample", "model", "-n", 30, "--random-state", 0) + "(the dog) (saw men)\n"
+    run("train", "pcfg", write(text), "--grammar", grammar, "--format", "brackets", "-o", "em")
+    run("convert", "em", "em.pcfg")
+    with open("em.pcfg") as file:
+        assert ll.PCFG.from_string(file.read()).probabilities_ == ll.load("em").probabilities_
+    assert run("sample", "em", "-n", 1, "--labels").startswith("(S (")
 
 
 def test_ranker(run, write):

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import click
 
 import loglin_core as ll
-from loglin_core.cli import demo, train, use
-from loglin_core.metrics.report import printable
+from loglin_core.cli import convert, demo, joint, train, use
+from loglin_core.support.text import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -19,6 +19,8 @@ def loglin() -> None:
 
 
 for command in (demo.demo, train.train, use.predict, use.evaluate, use.inspect, use.info):
+    loglin.add_command(command)
+for command in (joint.score, joint.sample, convert.convert):
     loglin.add_command(command)
 
 

@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 
 import click
 
-from loglin_core.cli import row_inputs, sequence_inputs
+from loglin_core.cli import row_inputs, sequence_inputs, tree_inputs
 from loglin_core.cli.inputs import Format, Settings
 from loglin_core.formats.lines import Source, numbered_lines
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
+from loglin_core.models.grammars.parser import Parser
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_FORMAT = "conll, conllu, crfsuite, csv, libsvm, text, trees or brackets."
 _FLAGS: dict[str, dict[str, Any]] = {
     "label": {"help": "The label's column: a name, or a number from 0."},
     "text": {"help": "A column of text to classify by, in place of the other columns."},
@@ -36,6 +38,8 @@ def formats_of(model: type) -> dict[str, type[Format]]:
             "crfsuite": sequence_inputs.Crfsuite,
             "text": sequence_inputs.Sentences,
         }
+    if issubclass(model, Parser):
+        return dict.fromkeys(("auto", "trees", "text", "brackets"), tree_inputs.Trees)
     if issubclass(model, Classifier):
         return {"csv": row_inputs.Csv, "libsvm": row_inputs.Libsvm, "text": row_inputs.Texts}
     return {"libsvm": row_inputs.Queries}
@@ -50,9 +54,7 @@ def flags(formats: list[type[Format]] | None = None) -> Callable[[_F], _F]:
                 declared = "--header/--no-header" if name == "header" else f"--{name}"
                 command = click.option(declared, default=None, **details)(command)
         command = click.option("--encoding", default="utf-8-sig", show_default=True)(command)
-        return click.option("--format", help="conll, conllu, crfsuite, csv, libsvm or text.")(
-            command
-        )
+        return click.option("--format", help=_FORMAT)(command)
 
     return decorate
 

@@ -1,7 +1,9 @@
 """What the command needs of a file format."""
 
 import contextlib
+import io
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -58,8 +60,16 @@ def located(source: Source, lines: list[list[int]]) -> Iterator[None]:
     except (ValueError, TypeError) as error:
         message = str(error).replace("read_conll(repair=True)", "--repair")
         if (place := _PLACE.match(message)) and int(place[1] or place[3]) < len(lines):
-            line = lines[int(place[1] or place[3])][int(place[2] or 0)]
+            own = lines[int(place[1] or place[3])]
+            line = own[min(int(place[2] or 0), len(own) - 1)]
             raise ValueError(
                 f"{source_name(source)}, line {line}: {message[place.end() :]}"
             ) from error
         raise ValueError(f"{source_name(source)}: {message}") from error
+
+
+def write(text: str) -> None:
+    """Write to standard output, in UTF-8 whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.stdout.write(text)

@@ -9,6 +9,7 @@ import click
 
 import loglin_core as ll
 from loglin_core.cli import files
+from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.inputs import Format, located
 from loglin_core.features.templates import PRESETS
 from loglin_core.formats.lines import numbered_lines, source_name
@@ -54,7 +55,7 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
     @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
     @files.flags(list(files.formats_of(kind).values()))
     def command(file: str, output: str, quiet: bool, **options: Any) -> None:
-        _check_output(output, file)
+        check_output(output, file)
         reader = files.format_for(kind, file, files.take_flags(options))
         _train(kind, file, reader, quiet, options).save(output)
 
@@ -64,6 +65,8 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
     if "features" in kind._defaults():
         extra.append(click.Option(["--ngrams"], type=int, help="For --text.  [default: 1]"))
         extra.append(click.Option(["--tfidf/--no-tfidf"], default=None, help="For --text."))
+    if kind is ll.PCFG:
+        extra.append(click.Option(["--grammar"], help="Start EM from a file in NLTK's notation."))
     command.params += extra + [
         _flag(k, v) for k, v in kind._defaults().items() if k not in _NO_FLAG
     ]
@@ -79,15 +82,6 @@ def _flag(name: str, default: Any) -> click.Option:
     return click.Option(
         list(names), type=kind, default=default, show_default=True, help=_HELP.get(name)
     )
-
-
-def _check_output(output: str, file: str) -> None:
-    """Refuse now what would fail, or destroy the data, only after training."""
-    folder = os.path.dirname(output) or "."
-    if not os.path.isdir(folder) or os.path.isdir(output) or not os.access(folder, os.W_OK):
-        raise OSError(f"cannot save to {output}: it must be a file in a folder that can be written")
-    if os.path.exists(output) and os.path.exists(file) and os.path.samefile(output, file):
-        raise ValueError(f"saving to {output} would overwrite the training file")
 
 
 def _train(
@@ -113,7 +107,9 @@ def _train(
     held_out = {}
     if validation is not None:
         held_out["validation"] = reader.read(files.source_of(validation))[:2]
-    model: Any = kind(**options).set_params(verbose=not quiet and sys.stderr.isatty())
+    grammar = options.pop("grammar", None)
+    model: Any = kind(**options) if grammar is None else _from_grammar(grammar, reader, options)
+    model.set_params(verbose=not quiet and sys.stderr.isatty())
     with located(source, lines):
         model.fit(X, y, **held_out)
     model._input = reader.settings
@@ -124,6 +120,11 @@ def _train(
             err=True,
         )
     return model  # type: ignore[no-any-return]
+
+
+def _from_grammar(path: str, reader: Format, options: dict[str, Any]) -> ll.PCFG:
+    kept = ("max_iter", "tol", "n_init", "n_threads", "random_state")
+    return read_grammar(path, reader.encoding).set_params(**{k: options[k] for k in kept})
 
 
 def _templates(text: str, reader: Format) -> Any:

@@ -5,5 +5,6 @@ from loglin_core.formats.conllu import read_conllu
 from loglin_core.formats.crfsuite_text import read_crfsuite
 from loglin_core.formats.libsvm import read_libsvm
 from loglin_core.formats.tables import read_csv
+from loglin_core.formats.trees import read_trees
 
-__all__ = ["read_conll", "read_conllu", "read_crfsuite", "read_csv", "read_libsvm"]
+__all__ = ["read_conll", "read_conllu", "read_crfsuite", "read_csv", "read_libsvm", "read_trees"]

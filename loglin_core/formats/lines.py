@@ -1,9 +1,10 @@
-"""Lines of text from a file, with their numbers."""
+"""Lines of text from a file, with their numbers, and to a file."""
 
 import contextlib
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -12,6 +13,7 @@ Source = str | os.PathLike[str] | IO[bytes]
 Line = tuple[int, str]
 LONGEST_LINE = 2**27
 BLANKS = " \t\r\n\f\v"
+_TOKEN = re.compile(f"[^{BLANKS}]+")
 
 
 def source_name(source: Source) -> str:
@@ -63,6 +65,42 @@ def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
             block = []
     if block:
         yield block
+
+
+def tokens_of(line: str) -> list[str]:
+    """Split at ASCII white space only, so that a no-break space stays within its word."""
+    return _TOKEN.findall(line)
+
+
+def write_lines(path: str | os.PathLike[str], parts: Iterable[str | bytes]) -> None:
+    """Write text in UTF-8, gzipped if the name ends in `.gz`."""
+    with replacing(path) as raw, contextlib.ExitStack() as stack:
+        file: Any = raw
+        if os.fspath(path).lower().endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, raw, 0))
+        file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Open a new file beside `path`, which takes that name only once it is whole."""
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
+    temporary = os.path.join(os.path.dirname(target), f".loglin-{os.urandom(8).hex()}")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(temporary, os.stat(target).st_mode)
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
 
 
 @contextlib.contextmanager

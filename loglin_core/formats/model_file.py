@@ -3,7 +3,6 @@
 docs/formats.md gives the layout. Nothing in a file is ever executed.
 """
 
-import contextlib
 import json
 import os
 import zlib
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.strings import StringTable, from_arrays
+from loglin_core.formats.lines import replacing
 from loglin_core.support import checks
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.stored import Stored, expect
@@ -26,31 +26,16 @@ Path = str | os.PathLike[str]
 
 
 def write(path: Path, model: Stored, compact: bool) -> None:
-    """Write a new file beside `path`, and only then give it that name."""
+    """Write a model; a failure leaves an earlier file whole."""
     from safetensors.numpy import save
 
-    target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
     writer = _Writer(compact)
     entry = {"checksum": _UNSET, "version": VERSION, **writer.encode(model)}
     data = bytearray(save(writer.tensors, {_KEY: json.dumps(entry)}))
     at = data.index(_CHECKSUM) + len(_CHECKSUM)
     data[at : at + 8] = _checksum(data, at)
-    temporary = os.path.join(os.path.dirname(target), f".loglin-{os.urandom(8).hex()}")
-    try:
-        with open(temporary, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            os.chmod(temporary, os.stat(target).st_mode)
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
+    with replacing(path) as file:
+        file.write(data)
 
 
 def read(path: Path) -> Stored:

@@ -1,7 +1,16 @@
 """Measures of predictions. Scores are fractions."""
 
+from loglin_core.metrics.brackets import bracket_f1, bracket_report
 from loglin_core.metrics.labels import label_report, many_to_one
 from loglin_core.metrics.report import Report
 from loglin_core.metrics.spans import span_f1, span_report
 
-__all__ = ["Report", "label_report", "many_to_one", "span_f1", "span_report"]
+__all__ = [
+    "Report",
+    "bracket_f1",
+    "bracket_report",
+    "label_report",
+    "many_to_one",
+    "span_f1",
+    "span_report",
+]

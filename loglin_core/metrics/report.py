@@ -6,6 +6,7 @@ from typing import Any
 
 from loglin_core.features.encoder import as_collection
 from loglin_core.features.labels import sorted_labels
+from loglin_core.support.text import printable
 
 Scores = dict[str, float]
 
@@ -48,11 +49,6 @@ class Report(Mapping[Any, Scores]):
         line = "{:<{}}  {precision:9.4f}  {recall:6.4f}  {f1:6.4f}  {support:7}"
         head = f"{'':{width}}  precision  recall      f1  support"
         return "\n".join([head, *(line.format(name, width, **row) for name, row in rows)])
-
-
-def printable(value: Any) -> str:
-    """Write a name so that it cannot break a line or steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def aligned(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[list[Any], list[Any]]]:

@@ -15,7 +15,7 @@ from loglin_core.solvers.monitor import Callback, Monitor, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, read_only
-from loglin_core.support.stored import expect
+from loglin_core.support.stored import Stored, expect
 
 MOST_FOR_ERRORS = 5000
 Explanation = list[tuple[Any, float, float, float]]
@@ -34,7 +34,7 @@ class Data(NamedTuple):
 class Trained(Model[Linear]):
     """A subclass says how data becomes an objective, and how a state is scored."""
 
-    _state_type = Linear
+    _state_type: ClassVar[type[Stored]] = Linear
     _own: ClassVar[tuple[str, ...]]  # the kinds of own rows that suit it
     tol: float
     max_iter: int | None
@@ -201,7 +201,7 @@ class ByLikelihood(Trained):
     l2: float
     solver: str
 
-    def objective(self, X: Any, y: Any, sample_weight: Any = None) -> Objective:
+    def objective(self, X: Any, y: Any = None, sample_weight: Any = None) -> Objective:
         """Give the training objective on some data.
 
         Its weights are laid out as `weights_` if the model is fitted, and else as `fit` would.
@@ -217,7 +217,9 @@ class ByLikelihood(Trained):
         """
         return self._objective(Data(X, y, sample_weight))
 
-    def expectations(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Floats, Floats]:
+    def expectations(
+        self, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> tuple[Floats, Floats]:
         """Give each feature's observed count, and its expected count under the model.
 
         Parameters
@@ -231,7 +233,7 @@ class ByLikelihood(Trained):
         """
         return self._expectations(Data(X, y, sample_weight))
 
-    def standard_errors(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
+    def standard_errors(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:
         """Give the roots of the diagonal of the inverse Hessian of the objective.
 
         The l2 penalty counts as a prior. Weights that only matter through their differences, such

@@ -83,7 +83,8 @@ class Run:
                 self._auto()
             else:
                 too_large = self.objective.n_weights > lbfgs.MOST_WEIGHTS
-                self._phase("owlqn" if solver == "lbfgs" and too_large else solver)
+                too_hard = too_large or self.objective._has_walls
+                self._phase("owlqn" if solver == "lbfgs" and too_hard else solver)
         if self._separable():
             self.converged = False
             warn(
@@ -99,6 +100,8 @@ class Run:
 
     def passes(self, solver: str, default: int) -> Result:
         """Run a set number of passes, with no test of convergence."""
+        if reason := self._cannot(solver):
+            raise ValueError(f"a stochastic pass {reason}")
         self.monitor.tol = 0
         with self.monitor:
             self._phase(solver, default)
@@ -113,6 +116,8 @@ class Run:
             return ""
         if not isinstance(objective, Likelihood):
             return "serves conditional models only; use 'auto'"
+        if objective._has_walls:
+            return "cannot keep a grammar's cycles of unary rules from diverging; use 'auto'"
         if solver in ("dual", "margin") and objective.l2 < 1e-100:
             return "needs l2 > 0; use 'auto'"
         if solver == "dual" and not objective._native.fully_observed:
@@ -185,7 +190,7 @@ class Run:
         if not self.converged:
             # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.
             native = objective.l1 or 1000 * n > work or n > lbfgs.MOST_WEIGHTS
-            self._phase("owlqn" if native else "lbfgs")
+            self._phase("owlqn" if native or objective._has_walls else "lbfgs")
 
     def _try_dual(self) -> None:
         objective, start = self.objective, self.weights

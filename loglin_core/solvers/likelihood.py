@@ -1,6 +1,7 @@
 """Objectives that the compiled problems compute."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from loglin_core.support.arrays import Flags, Floats, Offsets
 class Task:
     """Training examples for a compiled problem; src/records.hpp describes each field.
 
-    With `constraints` it is a chain, and otherwise a choice.
+    With `trees` it is a grammar, with `constraints` a chain, and otherwise a choice.
     """
 
     corpus: Corpus
@@ -30,6 +31,7 @@ class Task:
     intercept: bool = False
     targets: Floats | None = None
     any_of: Flags | None = None
+    trees: tuple[Any, ...] | None = None  # the rest of a TreeTask
     centres: Floats | None = None  # what was subtracted from each dense column
 
 

@@ -40,6 +40,7 @@ class Objective:
         self._n_penalized = self.n_weights - self.n_intercepts
         self._lock = threading.RLock()  # compiled objectives have one set of buffers
         self._least_limit = 3000  # of iterations, without `max_iter`
+        self._has_walls = False  # whether finite weights can give inf, at which scipy gives up
         self._work = 100 * self.n_weights  # about the multiply-adds of one evaluation
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:

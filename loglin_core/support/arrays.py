@@ -81,3 +81,8 @@ def log(values: Floats) -> Floats:
     """Take logarithms, with -inf for 0 and no warning."""
     with np.errstate(divide="ignore"):
         return np.log(values)
+
+
+def sums_by(groups: NDArray[Any], values: Floats, n: int = 0) -> Floats:
+    """Add up the values of each group, for at least n groups."""
+    return np.asarray(np.bincount(groups, values, n), np.float64)

@@ -7,3 +7,8 @@ cdef c.Corpus corpus_of(object corpus, Index n_attributes) except *
 cdef c.Pairs pairs_of(object pairs) except *
 cdef c.LabelSets label_sets_of(object labels, Index n_rows, Index n_labels) except *
 cdef c.Normalization normalization_of(str name) except *
+
+
+cdef class Scorer:
+    cdef c.Scorer* scorer
+    cdef Index n_attributes, n_labels

@@ -104,9 +104,6 @@ def multiply_rows(corpus, matrix, int n_threads):
 
 
 cdef class Scorer:
-    cdef c.Scorer* scorer
-    cdef Index n_attributes, n_labels
-
     def __cinit__(self, pairs, weights):
         cdef c.Pairs p = pairs_of(pairs)
         cdef const double* w = reals(weights, pairs.size)

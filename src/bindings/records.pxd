@@ -79,6 +79,86 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         const double* targets
         const uint8_t* any_of
 
+    cdef struct NodeColumns:
+        Index n_tags
+        Index n_phrases
+        const int32_t* tags
+        const int32_t* phrases
+        const double* type_scores
+
+    cdef struct Rules:
+        Index n_symbols
+        Index n_rules
+        Index n_labels
+        const int32_t* rules
+        const double* scores
+        Pairs lexicon
+        const double* word_scores
+        const int32_t* labels
+        NodeColumns columns
+
+    cdef struct Derivations:
+        const Index* starts
+        const int32_t* nodes
+
+    cdef struct Sentences:
+        Index size
+        const Index* starts
+        const int32_t* words
+        const int32_t* kinds
+
+    cdef struct NodeScores:
+        const Scorer* scorer
+        Corpus corpus
+        const double* spans
+        const Index* bracket_starts
+        const int32_t* brackets
+
+    cdef cppclass Forest:
+        vector[int32_t] nodes
+        vector[Index] ends
+        vector[double] scores
+
+    cdef enum class Decoding:
+        kBest
+
+    cdef struct ChartOutputs:
+        double* log_z
+        double* entropy
+        const double* weights
+        double* counts
+        double* marginals
+        double* inside
+        double* outside
+        const double* log_masses
+        double* prefixes
+        Derivations given
+        double* given_scores
+        Forest* forests
+        Decoding decoding
+        Index n_trees
+        uint64_t seed
+
+    cdef cppclass Parser:
+        double chart_bytes(Index)
+        bint has_cycles()
+        void run(
+            const Sentences&, const NodeScores&, const ChartOutputs&, Threads
+        ) except +raise_in_python
+        void generate(
+            Index, Index, uint64_t, Forest&, vector[int32_t]&, vector[Index]&, Threads
+        ) except +raise_in_python
+
+    cdef struct TreeTask:
+        Examples examples
+        Index n_own
+        Rules rules
+        Sentences sentences
+        Derivations gold
+
+    const Index kSpanTypes
+    const Index kWordKinds
+
     cdef enum Values "loglin::Terms::Values":
         pass
 
@@ -140,4 +220,6 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Scorer* new_scorer(const Pairs&, const double*) except +raise_in_python
         Likelihood* new_chain_likelihood(const ChainTask&, Penalty) except +raise_in_python
         Likelihood* new_choice_likelihood(const ChoiceTask&, Penalty) except +raise_in_python
+        Parser* new_parser(const Rules&) except +raise_in_python
+        Likelihood* new_tree_likelihood(const TreeTask&, Penalty) except +raise_in_python
         Solver* new_solver(Method, Objective*, Start) except +raise_in_python

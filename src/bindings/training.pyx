@@ -7,6 +7,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from . cimport records as c
+from .charts cimport derivations_of, rules_of, sentences_of
 from .engine cimport corpus_of, engine, label_sets_of, normalization_of, pairs_of
 from .glue cimport (
     Index,
@@ -45,6 +46,22 @@ cdef c.Examples examples_of(task, Index n_own, Index n_choices) except *:
     return examples
 
 
+cdef c.TreeTask tree_task_of(task) except *:
+    cdef c.TreeTask tree
+    rules, sentences, tree.n_own, node_starts, nodes = task.trees
+    tree.examples = examples_of(task, tree.n_own, task.pairs.n_labels)
+    tree.rules = rules_of(rules)
+    tree.sentences = sentences_of(sentences, tree.rules)
+    tree.gold = derivations_of(node_starts, nodes, sentences.starts, tree.rules)
+    if not (
+        np.array_equal(task.starts, sentences.starts)
+        and tree.rules.columns.tags != NULL
+        and rules.columns.n_tags + 2 * rules.columns.n_phrases == task.pairs.n_labels
+    ):
+        raise ValueError("the trees do not match the grammar")
+    return tree
+
+
 cdef class Likelihood:
     cdef c.Likelihood* native
     cdef object task  # owns the arrays that `native` reads
@@ -54,9 +71,14 @@ cdef class Likelihood:
     def __cinit__(self, task, double l1, double l2):
         cdef c.ChainTask chain
         cdef c.ChoiceTask choice
+        cdef c.TreeTask tree
         cdef Index n_labels = task.pairs.n_labels
         self.task = task
-        if task.constraints is not None:
+        if task.trees is not None:
+            tree = tree_task_of(task)
+            with nogil:
+                self.native = engine().new_tree_likelihood(tree, c.Penalty(l1, l2))
+        elif task.constraints is not None:
             chain.examples = examples_of(task, n_labels + 2, n_labels)
             chain.constraints = reals(task.constraints, (n_labels + 2) * n_labels)
             chain.normalization = normalization_of(task.normalization)

@@ -1,21 +1,9 @@
 // Small dense products. The right-hand matrix and the result have rows padded to whole vectors.
 #pragma once
 
-#include "support/simd.hpp"
+#include "kernels/semirings.hpp"
 
 namespace loglin {
-
-struct SumProduct {
-  static constexpr double kZero = 0;
-  static LOGLIN_INLINE Vec plus(Vec a, Vec b) { return a + b; }
-  static LOGLIN_INLINE Vec times(Vec a, Vec b) { return a * b; }
-};
-
-struct MaxSum {
-  static constexpr double kZero = -kInfinity;
-  static LOGLIN_INLINE Vec plus(Vec a, Vec b) { return max(a, b); }
-  static LOGLIN_INLINE Vec times(Vec a, Vec b) { return a + b; }
-};
 
 // Accumulators that fit in the registers of every variant, beside the operands.
 constexpr int kAccumulators = 12;

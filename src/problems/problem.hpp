@@ -5,6 +5,7 @@
 // are padded with zeros to whole vectors.
 #pragma once
 
+#include "grammar_records.hpp"
 #include "problems/design.hpp"
 
 namespace loglin {
@@ -37,7 +38,9 @@ class Cursor {
   virtual void truth(Index i, double* parts) = 0;
 
   // Writes the outcome with the highest score + cost * mistakes, and gives its mistakes.
-  virtual Index contest(Index i, const double* scores, double cost, double* parts) = 0;
+  virtual Index contest(Index, const double* /*scores*/, double /*cost*/, double* /*parts*/) {
+    throw std::invalid_argument("this structure is trained by likelihood only");
+  }
 
   // packed += step * F_i' parts
   virtual void add(Index i, const double* parts, Step step, double* packed) = 0;
@@ -125,5 +128,6 @@ class Problem {
 
 std::unique_ptr<Problem> make_problem(const ChainTask& task);
 std::unique_ptr<Problem> make_problem(const ChoiceTask& task);
+std::unique_ptr<Problem> make_problem(const TreeTask& task);
 
 }  // namespace loglin

@@ -35,7 +35,15 @@ class Dual : public OnlineSolver {
 
   Progress step(Threads threads) override {
     intercept_.recentre(packed_.data());
-    pass(schedule(), threads, [&](Cursor& cursor, Index i) { visit(cursor, i); });
+    const std::vector<Index> visits = schedule();
+    const Index n = visits.size(), size = problem_.layout.size;
+    if (averages_) mean_.assign(size, 0.0);
+    Index done = 0, taken = 0;
+    pass(visits, threads, [&](Cursor& cursor, Index i) {
+      visit(cursor, i);
+      for (++done; averages_ && (kSnapshots + taken + 1) * n <= 2 * kSnapshots * done; ++taken)
+        add_scaled(1.0 / kSnapshots, packed_.data(), size, mean_.data());
+    });
     ++n_passes_;
     const double gap = std::accumulate(gaps_.begin(), gaps_.end(), 0.0);
     caution_ = gap > last_gap_ ? std::max(0.8 * caution_, 0.25) : caution_;
@@ -46,7 +54,8 @@ class Dual : public OnlineSolver {
 
  private:
   const double* current(Threads threads) override {
-    return objective_.resolve({packed_.data(), 1, threshold_}, threads);
+    return objective_.resolve({mean_.data() ? mean_.data() : packed_.data(), 1, threshold_},
+                              threads);
   }
 
   // As much work as one even pass. After two of those, most of it goes by the root of the gap over
@@ -144,6 +153,11 @@ class Dual : public OnlineSolver {
   ProximalIntercept intercept_;
   const double threshold_;
   const bool exact_ = problem_.diagonal_is_exact && !threshold_;  // whether q is
+  // Weights that all examples share swing with each visit. Where visits are so dear that the passes
+  // will be few, the answer is the mean over the later half of a pass.
+  static constexpr Index kSnapshots = 64;
+  const bool averages_ = objective_.work() > 1e6 * problem_.size() && !exact_;
+  Buffer<double> mean_;
   double caution_ = exact_ ? 1 : 0.7;  // shortens steps, the more after a pass that widens the gap
   double last_gap_ = kInfinity;
   std::vector<Index> starts_;      // of each example's residual

@@ -1,4 +1,4 @@
-"""A small model of every kind, with its data. Run this to save them in a new format."""
+"""A small model of every kind, with its data. Run this to save those that have no file yet."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,8 @@ import pandas as pd
 
 import loglin_core as ll
 from loglin_core.formats.model_file import VERSION
-from tests import helpers
+from loglin_core.trees.treebank import stripped
+from tests import grammars, helpers
 
 
 def templates():
@@ -38,6 +39,11 @@ def words():
     return helpers.sentences(12)
 
 
+def trees():
+    y = [stripped(tree) for tree in grammars.treebank()]
+    return [tree.leaves() for tree in y], y
+
+
 EXAMPLES = {
     "crf": lambda: (ll.CRF(templates()), *words()),
     "crf-l1": lambda: (ll.CRF("words", l1=0.5, max_iter=500), *words()),
@@ -52,10 +58,15 @@ EXAMPLES = {
     "linear-svm": lambda: (ll.LinearSVM(), *helpers.rows(20)),
     "naive-bayes": lambda: (ll.NaiveBayes(kind="bernoulli"), *items()),
     "ranker": lambda: (ll.Ranker(), *helpers.cases(12)),
+    "pcfg": lambda: (ll.PCFG(), *trees()),
+    "tree-crf": lambda: (ll.TreeCRF(templates=ll.Templates(["word[0]", "word[1]"])), *trees()),
 }
 
 
 def outputs(model, X):
+    if hasattr(model, "chart"):
+        numbers = [model.chart(x).log_partition() for x in X]
+        return {"labels": [str(tree) for tree in model.predict(X)], "numbers": numbers}
     if hasattr(model, "chain"):
         numbers = [model.chain(x).marginals() for x in X]
     else:
@@ -65,10 +76,12 @@ def outputs(model, X):
 
 
 if __name__ == "__main__":
-    folder, expected = Path(__file__).parent / "saved" / str(VERSION), {}
-    folder.mkdir()  # released files are never written again
-    for name, make in EXAMPLES.items():
-        model, X, y = make()
+    folder = Path(__file__).parent / "saved" / str(VERSION)
+    folder.mkdir(exist_ok=True)
+    listing = folder / "expected.json"
+    expected = json.loads(listing.read_text()) if listing.exists() else {}
+    for name in EXAMPLES.keys() - expected.keys():  # released files are never written again
+        model, X, y = EXAMPLES[name]()
         model.fit(X, y).save(folder / f"{name}.loglin")
         expected[name] = outputs(model, X[:4])
-    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    listing.write_text(json.dumps(expected) + "\n")

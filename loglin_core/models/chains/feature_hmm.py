@@ -19,9 +19,9 @@ from loglin_core.models.chains.feature_hmm_training import (
     identity,
 )
 from loglin_core.models.chains.joint import JointScores, JointTagger, Sequences
-from loglin_core.models.chains.unknown_words import UnknownWords
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data
+from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks

@@ -9,7 +9,7 @@ import numpy as np
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.models.chains.constraints import steps
 from loglin_core.models.chains.joint import Expectation, JointScores, Sequences, condition_totals
-from loglin_core.models.chains.unknown_words import UnknownWords
+from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field

@@ -98,18 +98,20 @@ class Ranker(ByLikelihood, kind="ranker"):
         """
         return self._partial_fit(Data(candidates, chosen, sample_weight, offset))
 
-    def objective(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Objective:
+    def objective(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Objective:
         """Give the objective on candidates `X` and choices `y`, as `CRF.objective` does."""
         return self._objective(Data(X, y, sample_weight, offset))
 
     def expectations(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> tuple[Floats, Floats]:
         """Give the observed and the expected feature counts, as `CRF.expectations` does."""
         return self._expectations(Data(X, y, sample_weight, offset))
 
     def standard_errors(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> Floats:
         """Give the standard error of each weight, as `CRF.standard_errors` does."""
         return self._standard_errors(Data(X, y, sample_weight, offset))

@@ -1,0 +1,63 @@
+"""`loglin convert`: between the model file and outside formats."""
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+import loglin_core as ll
+from loglin_core.cli.inputs import located
+from loglin_core.formats.lines import numbered_lines, write_lines
+
+
+def check_output(output: str, file: str) -> None:
+    """Refuse now what would fail, or destroy the data, only after the work."""
+    folder = os.path.dirname(output) or "."
+    if not os.path.isdir(folder) or os.path.isdir(output) or not os.access(folder, os.W_OK):
+        raise OSError(f"cannot save to {output}: it must be a file in a folder that can be written")
+    if os.path.exists(output) and os.path.exists(file) and os.path.samefile(output, file):
+        raise ValueError(f"saving to {output} would overwrite the training file or model")
+
+
+def read_grammar(path: str, encoding: str) -> ll.PCFG:
+    """Read a file in NLTK's notation."""
+    text = "\n".join(line for _, line in numbered_lines(path, encoding))
+    with located(path, []):
+        return ll.PCFG.from_string(text)
+
+
+class _Outside(NamedTuple):
+    kind: type
+    read: Callable[[str, str], Any]
+    write: Callable[[Any, str], None]
+
+
+_FORMATS = {
+    "pcfg": _Outside(
+        ll.PCFG, read_grammar, lambda model, path: write_lines(path, [model.to_string()])
+    ),
+}
+
+
+def _format_of(path: str) -> _Outside | None:
+    return _FORMATS.get(os.path.splitext(path.lower().removesuffix(".gz"))[1][1:])
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+@click.option("--encoding", default="utf-8-sig", show_default=True, help="Of the source.")
+def convert(source: str, target: str, encoding: str) -> None:
+    """Convert a model file to or from a grammar (.pcfg), going by the names."""
+    check_output(target, source)
+    given, wanted = _format_of(source), _format_of(target)
+    if not given and not wanted:
+        raise ValueError(f"one of the two names must end in .{' or .'.join(_FORMATS)}")
+    model = given.read(source, encoding) if given else ll.load(source)
+    if not wanted:
+        model.save(target)
+    elif isinstance(model, wanted.kind):
+        wanted.write(model, target)
+    else:
+        raise ValueError(f"{target} needs a {wanted.kind.__name__}, not a {type(model).__name__}")

@@ -1,0 +1,49 @@
+"""The commands for models of whole sentences: `score` and `sample`."""
+
+from typing import Any
+
+import click
+import numpy as np
+
+import loglin_core as ll
+from loglin_core.cli import files
+from loglin_core.cli.inputs import batches, located, write
+from loglin_core.formats.lines import numbered_lines, tokens_of
+from loglin_core.models.chains.joint import JointTagger
+
+
+def _sentence_model(path: str) -> Any:
+    model = ll.load(path)
+    if not isinstance(model, ll.PCFG | JointTagger):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which is no model of sentences")
+    return model
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", default="-")
+@click.option("--encoding", default="utf-8-sig", show_default=True)
+def score(model: str, file: str, encoding: str) -> None:
+    """Write the perplexity of each line of a text, counting its end as a word."""
+    loaded, source = _sentence_model(model), files.source_of(file)
+    for batch in batches(numbered_lines(source, encoding), 1000):
+        sentences = [tokens_of(text) for _, text in batch]
+        with located(source, [[number] for number, _ in batch]), np.errstate(over="ignore"):
+            values = np.exp(-loaded.log_probability(sentences) / [len(x) + 1 for x in sentences])
+        write("".join(f"{value:.4f}\n" for value in values.tolist()))
+
+
+@click.command()
+@click.argument("model")
+@click.option("-n", default=10, type=click.IntRange(0), show_default=True, help="How many.")
+@click.option("--labels", is_flag=True, help="Write trees, or a word and its label a line.")
+@click.option("--random-state", type=click.IntRange(0), help="A seed, for samples that repeat.")
+def sample(model: str, n: int, labels: bool, random_state: int | None) -> None:
+    """Write random sentences, one a line."""
+    for words, label in zip(*_sentence_model(model).sample(n, random_state), strict=True):
+        if not labels:
+            write(" ".join(map(str, words)) + "\n")
+        elif isinstance(label, ll.Tree):
+            write(f"{label}\n")
+        else:
+            write("".join(f"{a}\t{b}\n" for a, b in zip(words, label, strict=True)) + "\n")

@@ -1,0 +1,92 @@
+"""What `evaluate` and `inspect` say of each family of models."""
+
+from collections import defaultdict
+from functools import singledispatch
+from typing import Any
+
+import loglin_core as ll
+from loglin_core.formats import cells
+from loglin_core.models.chains.tagger import Tagger
+from loglin_core.models.grammars.parser import Parser
+from loglin_core.models.trained import Trained
+from loglin_core.support import schemes
+
+Strongest = dict[str, list[tuple[Any, float]]]
+
+
+def _as_classes(y: Any, classes: list[str]) -> list[str | None]:
+    """Spell labels as the model does, for which 1 and 1.0 are the same."""
+
+    def value(text: str) -> float | str:
+        return cells.readings(text).get(".", text)
+
+    spellings = {value(name): name for name in classes}
+    texts = {label: str(label) for label in set(y) - {None}}
+    names = {
+        k: text if text in classes else spellings.get(value(text), text)
+        for k, text in texts.items()
+    }
+    if names and not set(names.values()) & set(classes):
+        raise ValueError(f"no label is one of the model's, which are {classes!r:.200}")
+    return [names.get(label) for label in y]
+
+
+@singledispatch
+def measure(model: Any, X: Any, y: Any) -> dict[str, Any]:
+    """Score a model on labelled examples."""
+    predicted = model.predict(X)
+    if not isinstance(model, Tagger):
+        predicted = [str(label) for label in predicted]
+        y = _as_classes(y, [str(label) for label in model.classes_])
+    elif not any(isinstance(label, str) for label in model.classes_):  # states without names
+        return {"many_to_one": ll.metrics.many_to_one(y, predicted)}
+    report = ll.metrics.label_report(y, predicted)
+    if not report.micro["support"]:
+        raise ValueError("there are no labels to score against")
+    results = {"accuracy": report.micro["f1"], "macro_f1": report.macro["f1"], "labels": report}
+    known = isinstance(model, Tagger) and not any(None in labels for labels in y)
+    if known and all(label == "O" or schemes.has_prefix(label) for label in model.classes_):
+        spans = ll.metrics.span_report(y, predicted)
+        results |= {f"span_{k}": spans.micro[k] for k in ("precision", "recall", "f1")}
+        results["spans"] = spans
+    return results
+
+
+@measure.register
+def _(model: ll.Ranker, X: Any, y: Any) -> dict[str, Any]:
+    return {"accuracy": model.score(X, y)}
+
+
+@measure.register
+def _(model: Parser, X: Any, y: Any) -> dict[str, Any]:
+    parses = model.predict(X)
+    report = ll.metrics.bracket_report(y, parses)
+    return {
+        "parsed": 1 - parses.count(None) / len(parses),
+        **{f"bracket_{k}": report.micro[k] for k in ("precision", "recall")},
+        "bracket_f1": ll.metrics.bracket_f1(y, parses),
+        "brackets": report,
+    }
+
+
+@singledispatch
+def describe(model: Any, top: int) -> tuple[dict[str, Any], Strongest]:
+    """Give a model's sizes, and its strongest attributes under each heading."""
+    labels = list(model.classes_) if hasattr(model, "classes_") else [None]
+    facts: dict[str, Any] = {"attributes": len(model._fitted.encoder)}
+    if labels != [None]:
+        facts["labels"] = [str(label) for label in labels]
+    weighted = model if isinstance(model, Trained) else model.to_loglinear()
+    facts |= {"weights": len(weighted.weights_), "nonzero": int((weighted.weights_ != 0).sum())}
+    return facts, {str(label): weighted.top_features(label, top) for label in labels}
+
+
+@describe.register
+def _(model: ll.PCFG, top: int) -> tuple[dict[str, Any], Strongest]:
+    rules: Strongest = defaultdict(list)
+    for (parent, decision), p in model.probabilities_.items():
+        rules[parent].append(
+            (repr(decision) if isinstance(decision, str) else " ".join(decision), p)
+        )
+    facts = {"labels": model.classes_, "symbols": len(rules), "rules": len(model.probabilities_)}
+    return facts, {k: sorted(own, key=lambda rule: -rule[1])[:top] for k, own in rules.items()}

@@ -1,0 +1,30 @@
+"""Trees in Penn Treebank brackets."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from loglin_core.formats.lines import Source, numbered_lines, problem
+from loglin_core.trees.tree import Tree, parse
+
+
+def read_trees(path: Source, encoding: str = "utf-8-sig") -> list[Tree]:
+    """Read trees in brackets, one a line or indented over several.
+
+    An unlabelled outer bracket gets the label ``ROOT``. All else is kept as it is, function tags
+    and empty elements too. Between trees, lines that start with ``#`` or ``*x*`` are skipped.
+
+    Parameters
+    ----------
+    path : path or binary file
+    encoding : str
+
+    Returns
+    -------
+    list of Tree
+    """
+    return [tree for _, tree in numbered_trees(path, encoding)]
+
+
+def numbered_trees(source: Source, encoding: str) -> Iterator[tuple[int, Tree]]:
+    """Yield each tree with the line on which it opens."""
+    return parse(numbered_lines(source, encoding), partial(problem, source))

@@ -1,0 +1,301 @@
+"""The conditional log-linear grammar."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self, cast
+
+import numpy as np
+
+from loglin_core._native import symbols
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.pairs import Pairs
+from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
+from loglin_core.features.templates import TemplateEncoder, Templates
+from loglin_core.metrics.brackets import bracket_f1
+from loglin_core.models.grammars.parser import Parser
+from loglin_core.models.grammars.pcfg_training import paired
+from loglin_core.models.grammars.tree_weights import NodeColumns, TreeWeights, own_names
+from loglin_core.models.linear import Linear
+from loglin_core.models.trained import ByLikelihood, Data, Explanation
+from loglin_core.solvers.dispatch import Run
+from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.solvers.monitor import Callback, Result
+from loglin_core.solvers.objective import Objective
+from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats
+from loglin_core.trees.derivations import Derivations
+from loglin_core.trees.grammar import Grammar, markov_of
+from loglin_core.trees.symbols import Markov
+from loglin_core.trees.tree import Tree
+from loglin_core.trees.treebank import trees_of
+
+LEAST_PASSES, WORK = 12, 5e11  # without max_iter, "auto" takes the longer of the two
+FREQUENT = (
+    100  # an attribute that occurs so often gets a weight in every column, to vote against too
+)
+
+
+class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
+    """A grammar that is normalised over each sentence's trees, with features of rules and spans.
+
+    A phrase is scored by its rule, its length and shape, and the attributes of its first and last
+    word, which take in their neighbours. A tag is scored by its word's attributes. After Hall,
+    Durrett and Klein (2014).
+
+    Parameters
+    ----------
+    vertical, horizontal : int
+        As for `PCFG`. Span features do most of their work, and larger grammars train slower.
+    templates : Templates or str
+        The attributes of a word, from one column.
+    max_iter : int, optional
+        On a treebank, parses stop improving long before the objective meets `tol`. So by default
+        "auto" stops there after 12 passes, and warns of it; smaller data gets more.
+    l1, l2, solver, tol, patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`.
+    """
+
+    _state_type = TreeWeights
+    _own = ("grammar",)
+    vertical: int
+    horizontal: int | None
+    templates: Any
+
+    def __init__(
+        self,
+        vertical: int = 1,
+        horizontal: int | None = 0,
+        *,
+        templates: Any = "words",
+        l1: float = 0.0,
+        l2: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-5,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(
+        self,
+        X: Iterable[Any],
+        y: Iterable[Tree] | None = None,
+        sample_weight: Any = None,
+        validation: Any = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train on trees, stripped of function tags, indices and empty elements.
+
+        Parameters
+        ----------
+        X : iterable of Tree
+            Or, with `y`, their sentences.
+        y : iterable of Tree, optional
+        sample_weight : array, optional
+        validation : list of Tree, or (X, y), optional
+            Its `score` goes into `history_` after each iteration, and `patience` follows it.
+        callback : function, optional
+            Gets each record of `history_`, and stops training by returning True.
+
+        Returns
+        -------
+        self
+        """
+        is_pair = isinstance(validation, tuple) and len(validation) == 2
+        if validation is not None and (not is_pair or isinstance(validation[0], Tree)):
+            validation = validation, None
+        return self._fit(Data(X, y, sample_weight), validation, callback)
+
+    def partial_fit(self, X: Iterable[Any], y: Any = None, sample_weight: Any = None) -> Self:
+        """Go on training with one stochastic pass. New rules and attributes join at zero.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        self
+        """
+        return self._partial_fit(Data(X, y, sample_weight))
+
+    def log_probability(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> Floats:
+        """Give log p(tree | sentence); -inf where the grammar cannot make the tree.
+
+        Parameters
+        ----------
+        X : iterable of lists of words
+            Or, without `y`, the trees.
+        y : iterable of Tree, optional
+
+        Returns
+        -------
+        ndarray
+        """
+        trees = trees_of(X if y is None else y)
+        return self._conditional(trees if y is None else X, trees)
+
+    def top_features(self, label: Any = None, n: int = 10) -> list[tuple[Any, float]]:
+        """Give the attributes with the highest weights for a label.
+
+        Parameters
+        ----------
+        label : str
+        n : int
+
+        Returns
+        -------
+        list of (attribute, weight)
+            For a phrase, each begins with ``first`` or ``last``: the word that has it.
+        """
+        words = self._trees.word_part
+        if label not in self.classes_:
+            raise ValueError(f"there is no label {label!r}; the labels are {self.classes_!r:.300}")
+        attributes, columns = np.divmod(words.pairs.keys(), len(words.labels))
+        ours = np.array([name in (label, f"{label}/unary") for _, name in words.labels])
+        own = np.flatnonzero(ours[columns])
+        own = own[np.argsort(-words.weights[own], kind="stable")[: checks.count(n, "n", 0)]]
+        kinds = ["" if kind == "tag" else f"{kind} " for kind, _ in words.labels]
+        return [
+            (f"{kinds[columns[k]]}{words.encoder.name(attributes[k])}", float(words.weights[k]))
+            for k in own
+        ]
+
+    def explain(self, x: Any, label: Tree | None = None) -> Explanation:
+        """Show what makes up a tree's score.
+
+        Parameters
+        ----------
+        x : list of words
+        label : Tree, optional
+            By default the one that is predicted.
+
+        Returns
+        -------
+        list of (feature, count, weight, contribution)
+            Largest first, with features named as in `weight_names`.
+        """
+        words = sentences_of([x])
+        tree = self.chart(words[0]).best() if label is None else label
+        state = self._trees
+        counts = self._objective(Data(words, [tree]))._sum(state.weights, 0, 1)[1]
+        used = np.flatnonzero(counts)
+        rows = zip(
+            state.names(used), counts[used].tolist(), state.weights[used].tolist(), strict=True
+        )
+        return sorted(((*row, row[1] * row[2]) for row in rows), key=lambda row: -abs(row[3]))
+
+    @classmethod
+    def _twin_of(cls, weighted: WeightedGrammar, n_threads: int | None) -> Self:
+        grammar, possible = weighted.grammar, weighted.scores > -np.inf
+        own, lexical = np.split(np.where(possible, weighted.scores, 0), [len(grammar.rules)])
+        columns = NodeColumns(grammar)
+        rows, tags = np.divmod(grammar.lexicon.keys(), len(grammar.symbols))
+        keys = rows * len(columns.labels) + columns.tags[tags]
+        order = np.argsort(keys)
+        pairs = Pairs.of_keys(keys[order], len(grammar.words), len(columns.labels))
+        words = Linear(grammar.words, columns.labels, "none", pairs, lexical[order], columns.labels)
+        twin = cls(*grammar.markov[:2], warm_start=True, n_threads=n_threads)
+        return twin._adopt(TreeWeights.of_parts(words, grammar, own, possible), None)
+
+    @property
+    def _trees(self) -> TreeWeights:
+        return cast(TreeWeights, self._fitted)
+
+    def _weighted(self) -> WeightedGrammar:
+        return self._trees.weighted
+
+    def _solve(self, run: Run, partial: bool) -> Result:
+        if run.monitor.max_iter is None and self.solver == "auto":
+            run.monitor.max_iter = max(LEAST_PASSES, int(WORK / (run.objective._work + 1e8)))
+        return super()._solve(run, partial)
+
+    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
+        gold, n_threads = trees_of(paired(data.X, data.y)), checks.threads(self.n_threads)
+        batch = ChartBatch(cast(TreeWeights, state).weighted, sentences_of(gold), n_threads)
+        batch.check_size()
+
+        def score(trial: Linear) -> float:
+            batch.weighted = cast(TreeWeights, trial).weighted
+            return bracket_f1(gold, [trees[0] if trees else None for trees in batch.trees("best")])
+
+        return score
+
+    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
+        penalty, trees = self._penalty(), trees_of(paired(data.X, data.y))
+        if not trees:
+            raise ValueError("there is nothing to train on")
+        weights = checks.sample_weights(data.sample_weight, len(trees))
+        state = cast(TreeWeights | None, earlier)
+        known = state.grammar if state else None
+        markov = known.markov if known else markov_of(self.vertical, self.horizontal, layered=True)
+        grow = grow and markov.layered  # a PCFG's twin keeps its rules and words
+        gold = Derivations(enumerate(trees), markov, known, grow)
+        if state is None or grow:
+            state, corpus = self._grown(gold, markov, state)
+        else:
+            corpus = state.encoder.read(gold.sentences, self._reading(nested=True))
+        fixed = state.fixed
+        batch = ChartBatch(fixed, gold.sentences, 1)
+        batch.check_size()
+        gold.checked_places(state.grammar, batch.words, fixed.scores)
+        n_own = state.pairs.n_attributes - state.n_attributes
+        parts = fixed.rules, batch, n_own, gold.starts, gold.nodes
+        task = Task(corpus, state.pairs, weights, starts=batch.starts, trees=parts)
+        objective = Likelihood(task, *penalty, self.n_threads)
+        objective._has_walls = fixed.parser.has_cycles()
+        return state, objective
+
+    def _grown(
+        self, gold: Derivations, markov: Markov, earlier: TreeWeights | None
+    ) -> tuple[TreeWeights, Corpus]:
+        grammar = _open_grammar(gold, markov)
+        encoder = (
+            earlier.encoder.copy()
+            if earlier
+            else TemplateEncoder(Templates._resolve(self.templates))
+        )
+        corpus = encoder.read(gold.sentences, self._reading(nested=True, grow=True))
+        columns = NodeColumns(grammar)
+        pairs = _chosen_pairs(corpus, len(encoder), gold, columns)
+        words = Linear(encoder, columns.labels, "none", pairs, np.zeros(pairs.size), columns.labels)
+        before = {}
+        if earlier is not None:
+            words = words.continuing(earlier.word_part)
+            before = dict(
+                zip(own_names(earlier.grammar), earlier.own_weights.tolist(), strict=True)
+            )
+        own = np.array([before.get(name, 0.0) for name in own_names(grammar)])
+        return TreeWeights.of_parts(
+            words, grammar, own, np.ones(len(grammar.parents), bool)
+        ), corpus
+
+
+def _open_grammar(gold: Derivations, markov: Markov) -> Grammar:
+    """Give the grammar in which any word may have any tag."""
+    known = list(gold.inventory.symbols)
+    tags = [k for k, each in enumerate(known) if each.role == "node" and not each.level]
+    bare = {each.label: k for k, each in enumerate(known) if each.role == "word"}
+    words = SymbolEncoder([UNKNOWN, *bare])
+    keys = (np.arange(len(words))[:, None] * len(known) + np.array(tags, int)).ravel()
+    own = np.array([words.number(word) * len(known) + k for word, k in bare.items()], int)
+    return gold.inventory.grammar(words, np.union1d(keys, own), markov)
+
+
+def _chosen_pairs(corpus: Corpus, n: int, gold: Derivations, columns: NodeColumns) -> Pairs:
+    symbol, rule, start, end = gold.nodes.T
+    first, tag, phrase = gold.positions(), columns.tags[symbol], columns.phrases[symbol]
+    rows = [first[(rule < 0) & (tag == k)] for k in range(len(columns.tag_names))]
+    for edge in (first, first + end - start - 1):
+        rows += [edge[phrase == k] for k in range(len(columns.phrase_names))]
+    offsets, labels, _ = symbols.count_pairs(corpus, n, [each.astype(np.int32) for each in rows])
+    frequent = np.union1d(np.flatnonzero(np.bincount(corpus.ids) >= FREQUENT), corpus.dense_ids)
+    full = (frequent[:, None] * len(rows) + np.arange(len(rows))).ravel()
+    return Pairs.of_keys(
+        np.union1d(Pairs(n, len(rows), offsets, labels).keys(), full), n, len(rows)
+    )

@@ -1,0 +1,1 @@
+"""Trees, and the grammars that they are made of."""

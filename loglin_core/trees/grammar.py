@@ -1,0 +1,154 @@
+"""Which symbols, rules and words a grammar has; its weights are kept elsewhere."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core.features.pairs import Pairs
+from loglin_core.features.symbols import SymbolEncoder
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, Ids, Offsets
+from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
+from loglin_core.trees.symbols import ROLES, Markov, Symbol
+
+Key = tuple[str, tuple[str, ...] | str]  # a parent, with the names of its children or with a word
+MOST_VERTICAL = 100
+
+
+def markov_of(vertical: Any, horizontal: Any, layered: bool = False) -> Markov:
+    """Check a model's two orders."""
+    horizontal = None if horizontal is None else checks.count(horizontal, "horizontal", 0)
+    return Markov(checks.count(vertical, "vertical", 1, MOST_VERTICAL), horizontal, True, layered)
+
+
+@dataclass(frozen=True, eq=False)
+class Grammar(StoredFields, kind="grammar"):
+    """Flat vectors of weights or counts list the rules, and then the lexicon's pairs."""
+
+    symbols: list[Symbol]  # the first is the start
+    rules: Ids  # parent, left child, and right child or -1
+    words: SymbolEncoder
+    lexicon: Pairs  # of a word and a symbol that yields it
+    markov: Markov
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The labels that trees show, sorted."""
+        return sorted({symbol.label for symbol in self.symbols if symbol.role == "node"})
+
+    @cached_property
+    def shown(self) -> Ids:
+        """Each symbol's number among the labels, or -1."""
+        numbers = {label: k for k, label in enumerate(self.labels)}
+        shown = [numbers[each.label] if each.role == "node" else -1 for each in self.symbols]
+        return np.array(shown, np.int32)
+
+    @cached_property
+    def parents(self) -> Offsets:
+        """The parent of each rule and of each pair of the lexicon."""
+        return np.append(self.rules[:, 0], self.lexicon.keys() % len(self.symbols))
+
+    @cached_property
+    def inventory(self) -> "Inventory":
+        """The numbers of the symbols and rules."""
+        return Inventory(self.symbols, self.rules.tolist())
+
+    def pairs_of(self, words: Ids, symbols: Ids) -> Offsets:
+        """Give the places of lexical rules in flat vectors, or -1."""
+        keys, wanted = self.lexicon.keys(), words.astype(np.int64) * len(self.symbols) + symbols
+        places = np.searchsorted(keys, wanted)
+        found = (np.append(keys, -1)[places] == wanted) & (words >= 0)
+        return np.where(found, len(self.rules) + places, -1)
+
+    def own_rules(
+        self, places: Offsets | None = None
+    ) -> Iterator[tuple[int, Symbol, list[Symbol]]]:
+        """Yield each rule's place, parent and children, as its author or treebank had it.
+
+        A word is a child with the role "word". With a horizontal order, long rules stay in parts.
+        """
+        rules, symbols, keys = self.rules.tolist(), self.symbols, self.lexicon.keys()
+        whole = self.markov.horizontal is None
+        tails = {rule[0]: rule[1:] for rule in rules if whole and symbols[rule[0]].role == "rest"}
+        for k in range(len(self.parents)) if places is None else places.tolist():
+            if k >= len(rules):
+                word, parent = divmod(int(keys[k - len(rules)]), len(symbols))
+                if symbols[parent].role != "word":
+                    yield k, symbols[parent], [Symbol(self.words.names[word], "word")]
+            elif rules[k][0] not in tails:
+                parent, *children = rules[k]
+                while children[-1] in tails and len(children) <= len(rules):
+                    children[-1:] = tails[children[-1]]
+                yield k, symbols[parent], [symbols[child] for child in children if child >= 0]
+
+    def named(self, values: Floats, places: Offsets | None = None) -> dict[Key, float]:
+        """Key a flat vector, or some places in it, by (parent, children) or by (tag, word)."""
+        n, listed = len(self.rules), values.tolist()
+        return {
+            (parent.name, _names(children) if k < n else children[0].label): listed[k]
+            for k, parent, children in self.own_rules(places)
+        }
+
+    def _to_record(self) -> Record:
+        symbols = [
+            [*each[:2], list(each.above), list(each.ahead), each.level] for each in self.symbols
+        ]
+        return super()._to_record() | {"symbols": symbols}
+
+    def __getstate__(self) -> Record:
+        return super()._to_record()
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        symbols = [
+            Symbol(label, role, tuple(above), tuple(ahead), checks.count(level, "a level", 0))
+            for label, role, above, ahead, level in field(record, "symbols", list)
+        ]
+        texts = [text for each in symbols for text in (each.label, *each.above, *each.ahead)]
+        words, lexicon = field(record, "words", SymbolEncoder), field(record, "lexicon", Pairs)
+        expect(all(isinstance(text, str) for text in texts + words.names), "names")
+        expect(0 < len(symbols) == len(set(symbols)), "symbols")
+        expect(all(each.role in ROLES for each in symbols), "symbols")
+        expect((lexicon.n_attributes, lexicon.n_labels) == (len(words), len(symbols)), "lexicon")
+        rules = array_field(record, "rules", np.int32, None, 3)
+        expect(((rules >= (0, 0, -1)) & (rules < len(symbols))).all(), "rules")
+        markov = Markov(*field(record, "markov", tuple))
+        markov_of(markov.vertical, markov.horizontal)
+        return cls(symbols, rules, words, lexicon, markov)
+
+
+def _names(symbols: Iterable[Symbol]) -> tuple[str, ...]:
+    return tuple(symbol.name for symbol in symbols)
+
+
+class Inventory:
+    """Numbers symbols and rules in the order in which they come."""
+
+    def __init__(self, symbols: Iterable[Symbol], rules: Iterable[Sequence[int]] = ()) -> None:
+        self.symbols = {symbol: k for k, symbol in enumerate(symbols)}
+        listed = list(self.symbols)
+        self.rules = {
+            (listed[parent], tuple(listed[child] for child in children if child >= 0)): k
+            for k, (parent, *children) in enumerate(rules)
+        }
+
+    def add(self, parent: Symbol, children: tuple[Symbol, ...]) -> int:
+        """Give a rule's number, or -1 for a symbol above a word."""
+        if (number := self.rules.get((parent, children))) is None:
+            for symbol in (parent, *children):
+                self.symbols.setdefault(symbol, len(self.symbols))
+            number = self.rules.setdefault((parent, children), len(self.rules)) if children else -1
+        return number
+
+    def grammar(self, words: SymbolEncoder, keys: Offsets, markov: Markov) -> Grammar:
+        """Make the grammar whose lexicon has the rising keys ``word * symbols + symbol``."""
+        number = self.symbols.__getitem__
+        rules = [
+            [number(parent), *map(number, children), -1][:3] for parent, children in self.rules
+        ]
+        lexicon = Pairs.of_keys(keys, len(words), len(self.symbols))
+        table = np.array(rules, np.int32).reshape(-1, 3)
+        return Grammar(list(self.symbols), table, words, lexicon, markov)

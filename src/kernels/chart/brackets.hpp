@@ -1,0 +1,127 @@
+// The tree with the most expected right brackets, less a cost for each bracket (Goodman, 1996).
+//
+// It is put together from marginals, so it may use rules that the grammar lacks.
+#pragma once
+
+#include "kernels/chart/sums.hpp"
+
+namespace loglin {
+
+// A bracket raises F1 if its probability is above about half of that F1.
+constexpr double kBracketCost = 0.4;
+
+template <class Ring>
+class BracketDecoder {
+ public:
+  BracketDecoder(const Chart<Ring>& chart, SpanTable& marginals)
+      : chart_(chart), rules_(chart.grammar.given), n_(chart.sentence->n), p_(marginals) {
+    sum_marginals(chart, rules_.labels, rules_.n_labels, p_);
+    take_tags();
+    take_root();
+  }
+
+  void write(Forest& forest) {
+    std::vector<double> best((n_ + 1) * (n_ + 1));
+    std::vector<std::int32_t> splits(best.size());
+    const auto cell = [&](Index start, Index width) { return start * (n_ + 1) + width; };
+    for (Index width = 1; width <= n_; ++width) {
+      for (Index i = 0; i + width <= n_; ++i) {
+        double gain = width == 1 ? 0 : -1;
+        for (Index k = 1; k < width; ++k) {
+          const double both = best[cell(i, k)] + best[cell(i + k, width - k)];
+          if (both > gain) gain = both, splits[cell(i, width)] = k;
+        }
+        for (Index label = 0; label < rules_.n_labels; ++label)
+          gain += std::max(std::min(p_.row(width, label)[i], 1.0) - kBracketCost, 0.0);
+        best[cell(i, width)] = gain;
+      }
+      chart_.worker.tick(4 * n_ * width);
+    }
+    const auto add = [&](std::int32_t label, std::int32_t start, std::int32_t width) {
+      if (label >= 0) forest.nodes.insert(forest.nodes.end(), {label, start, start + width});
+    };
+    add(root_, 0, n_);
+    for (std::vector<std::pair<Index, Index>> stack{{0, n_}}; !stack.empty();) {
+      const auto [start, width] = stack.back();
+      stack.pop_back();
+      for (const std::int32_t label : chain(start, width)) add(label, start, width);
+      const Index k = splits[cell(start, width)];
+      if (width == 1) add(tags_[start], start, 1);
+      if (width > 1) stack.push_back({start + k, width - k}), stack.push_back({start, k});
+    }
+    forest.ends.push_back(forest.nodes.size());
+  }
+
+ private:
+  // Each word gets its likeliest tag, which may be none. Tags are not brackets.
+  void take_tags() {
+    const Sentence& sentence = *chart_.sentence;
+    for (Index t = 0; t < n_; ++t) {
+      std::vector<double> totals(rules_.n_labels + 1);
+      for (Index k = sentence.leaf_starts[t]; k < sentence.leaf_starts[t + 1]; ++k) {
+        const Index label = rules_.labels[sentence.leaves[k].symbol];
+        totals[label + 1] += chart_.leaf_marginal(k);
+        if (label >= 0) p_.row(1, label)[t] -= chart_.leaf_marginal(k);
+      }
+      tags_.push_back(std::max_element(totals.begin(), totals.end()) - totals.begin() - 1);
+    }
+  }
+
+  // The start's label, or the likeliest label just below it. A lone tag is its own root.
+  void take_root() {
+    root_ = rules_.labels[0];
+    if (root_ < 0) {
+      std::vector<std::int32_t> all(rules_.n_labels);
+      std::iota(all.begin(), all.end(), 0);
+      const std::vector<double> covered = covered_by(all, 0, n_);
+      double most = 1e-9;
+      for (const std::int32_t label : all) {
+        const double p = p_.row(n_, label)[0] - covered[label];
+        if (p > most) most = p, root_ = label;
+      }
+    }
+    if (root_ < 0) return;
+    double& p = p_.row(n_, root_)[0];
+    p -= 1;
+    if (n_ == 1 && root_ == tags_[0] && p < kBracketCost - 1) root_ = -1;
+  }
+
+  // For each label, how often one of the rising `parents` stands right above it on this span.
+  std::vector<double> covered_by(const std::vector<std::int32_t>& parents, Index start,
+                                 Index width) const {
+    std::vector<double> counts(rules_.n_labels);
+    for (const auto [parent, child, rule] : chart_.grammar.unary_up.steps()) {
+      const std::int32_t upper = rules_.labels[parent], lower = rules_.labels[child];
+      if (lower < 0 || !std::binary_search(parents.begin(), parents.end(), upper)) continue;
+      const double below =
+          Ring::times(chart_.weights->by_rule[rule], chart_.inside(child, start, width));
+      counts[lower] += Ring::number(Ring::times(chart_.above(parent, start, width), below));
+    }
+    chart_.worker.tick(10 * chart_.grammar.unary_up.steps().size());
+    return counts;
+  }
+
+  // The labels of a span that are worth their cost, from the top down.
+  std::vector<std::int32_t> chain(Index start, Index width) const {
+    std::vector<std::int32_t> labels;
+    const auto p = [&](Index label) { return p_.row(width, label)[start]; };
+    for (std::int32_t label = 0; label < rules_.n_labels; ++label)
+      if (p(label) > kBracketCost) labels.push_back(label);
+    for (auto next = labels.begin(); labels.end() - next > 1; ++next) {
+      const std::vector<double> covered = covered_by({next, labels.end()}, start, width);
+      const auto freer = [&](Index a, Index b) { return covered[a] / p(a) < covered[b] / p(b); };
+      const auto top = std::min_element(next, labels.end(), freer);
+      std::rotate(next, top, top + 1);
+    }
+    return labels;
+  }
+
+  const Chart<Ring>& chart_;
+  const Rules& rules_;
+  const Index n_;
+  SpanTable& p_;
+  std::vector<std::int32_t> tags_;
+  std::int32_t root_;
+};
+
+}  // namespace loglin

@@ -1,0 +1,286 @@
+#include "kernels/chart/parser.hpp"
+
+#include <optional>
+
+#include "kernels/chart/brackets.hpp"
+#include "kernels/chart/generate.hpp"
+#include "kernels/chart/prefixes.hpp"
+#include "kernels/chart/span_features.hpp"
+#include "kernels/chart/trees.hpp"
+
+namespace loglin {
+namespace {
+
+// Calls f(start, width) for each span of n words.
+template <class F>
+void for_spans(Index n, F&& f) {
+  for (Index width = 1; width <= n; ++width)
+    for (Index start = 0; start + width <= n; ++start) f(start, width);
+}
+
+// Where a span's values begin in a table of start x end x `depth`.
+Index span_cell(Index n, Index start, Index width, Index depth) {
+  return (start * (n + 1) + start + width) * depth;
+}
+
+// Makes each Sentence from the lexicon and the NodeScores.
+class SentenceReader {
+ public:
+  SentenceReader(const Rules& rules, const Sentences& all, const NodeScores& scores)
+      : rules_(rules), all_(all), scores_(scores), features_(rules.columns) {}
+
+  const Sentence& read(Index i) {
+    sentence_.read(rules_, all_, i);
+    if (scores_.scorer) {
+      const Index stride = padded(rules_.columns.n_tags + 2 * rules_.columns.n_phrases);
+      double* rows = rows_.reserve(sentence_.n * stride);
+      scores_.scorer->score(scores_.corpus, all_.starts[i], sentence_.n, rows);
+      features_.score(all_.kinds + all_.starts[i], rows, stride, rules_.columns.type_scores,
+                      sentence_);
+    }
+    if (scores_.spans) add_span_scores();
+    if (scores_.brackets && scores_.bracket_starts[i] < scores_.bracket_starts[i + 1])
+      forbid_crossing(i);
+    return sentence_;
+  }
+
+ private:
+  // Gives the sentence a row for each distinct `key` of a symbol, and adds score(symbol, span).
+  template <class Key, class Score>
+  void add_scores(Key&& key, Score&& score) {
+    std::vector<std::int32_t> columns(rules_.n_symbols, -1), examples;
+    std::unordered_map<Index, std::int32_t> numbers;
+    for (Index symbol = 0; symbol < rules_.n_symbols; ++symbol) {
+      const Index earlier = sentence_.columns ? sentence_.columns[symbol] : -1;
+      if (earlier < 0 && key(symbol) < 0) continue;
+      const auto [at, fresh] =
+          numbers.emplace((earlier + 1) << 32 | (key(symbol) + 1), numbers.size());
+      if (fresh) examples.push_back(symbol);
+      columns[symbol] = at->second;
+    }
+    table_.shape(sentence_.n, examples.size());
+    std::fill_n(table_.block(1), table_.size(), -kInfinity);
+    for_spans(sentence_.n, [&](Index start, Index width) {
+      for (const Index symbol : examples) {
+        table_.row(width, columns[symbol])[start] =
+            sentence_.span_score(symbol, start, width) +
+            (key(symbol) < 0 ? 0 : score(symbol, start, width));
+      }
+    });
+    std::swap(table_, sentence_.spans), columns_.swap(columns);
+    sentence_.columns = columns_.data();
+  }
+
+  void add_span_scores() {
+    const auto label = [&](Index symbol) { return rules_.labels[symbol]; };
+    add_scores(label, [&](Index symbol, Index start, Index width) {
+      return scores_.spans[span_cell(sentence_.n, start, width, rules_.n_labels) + label(symbol)];
+    });
+  }
+
+  // Nodes that trees do not show may cross: they only stand for part of a long rule.
+  void forbid_crossing(Index i) {
+    const Index n = sentence_.n;
+    std::vector<bool> crosses((n + 1) * (n + 1));
+    for (Index b = scores_.bracket_starts[i]; b < scores_.bracket_starts[i + 1]; ++b) {
+      const Index open = scores_.brackets[2 * b];
+      const Index close = std::min<Index>(scores_.brackets[2 * b + 1], n);
+      for (Index within = open + 1; within < close; ++within) {
+        for (Index start = 0; start < open; ++start) crosses[start * (n + 1) + within] = true;
+        for (Index end = close + 1; end <= n; ++end) crosses[within * (n + 1) + end] = true;
+      }
+    }
+    add_scores([&](Index symbol) { return std::min(rules_.labels[symbol], 0); },
+               [&](Index, Index start, Index width) {
+                 return crosses[span_cell(n, start, width, 1)] ? -kInfinity : 0;
+               });
+  }
+
+  const Rules& rules_;
+  const Sentences& all_;
+  const NodeScores& scores_;
+  Sentence sentence_;
+  SpanFeatures features_;
+  Buffer<double> rows_;
+  std::vector<std::int32_t> columns_;
+  SpanTable table_;
+};
+
+// One thread's answers to a batch.
+class Answers {
+ public:
+  Answers(const Grammar& grammar, const GrammarScores& scores, const ChartOutputs& out,
+          Worker& worker, double* counts)
+      : grammar_(grammar),
+        rules_(grammar.given),
+        out_(out),
+        sums_(grammar, worker),
+        best_(grammar, worker),
+        counts_(counts) {
+    sums_.use(scores), best_.use(scores);
+    if (out.prefixes) prefixes_.emplace(grammar, out.log_masses);
+  }
+
+  void answer(const Sentence& sentence, Index i, Index first_word) {
+    const auto decodes = [&](Decoding how) { return out_.forests && out_.decoding == how; };
+    if (decodes(Decoding::kBest)) {
+      best_.prepare(sentence);
+      if (best_.run_inside(best_.kNothing) > -kInfinity)
+        BestTrees(best_, out_.n_trees).write(out_.forests[i]);
+    }
+    if (out_.given_scores) out_.given_scores[i] = given_score(sentence, i);
+    if (out_.inside) write_tables(sentence);
+    if (!out_.log_z) return;
+    const bool outside = out_.entropy || counts_ || out_.marginals || decodes(Decoding::kBrackets);
+    const auto need = outside ? sums_.kOutside : prefixes_ ? sums_.kRelative : sums_.kInside;
+    out_.log_z[i] = sums_.run(sentence, need, [&](const auto& chart, double log_z) {
+      if (prefixes_) prefixes_->run(chart, out_.prefixes + first_word);
+      if (log_z == -kInfinity) return;
+      if (counts_) add_counts(chart, out_.weights[i]);
+      if (out_.entropy) out_.entropy[i] = std::max(log_z - mean_score(chart), 0.0);
+      if (out_.marginals) write_marginals(chart);
+      if (decodes(Decoding::kBrackets)) BracketDecoder(chart, table_).write(out_.forests[i]);
+      if (decodes(Decoding::kSample))
+        sample_trees(chart, out_.n_trees, Random(out_.seed, i), out_.forests[i]);
+    });
+  }
+
+ private:
+  double given_score(const Sentence& sentence, Index i) const {
+    double total = out_.given.starts[i] < out_.given.starts[i + 1] ? 0 : -kInfinity;
+    for (Index k = out_.given.starts[i]; k < out_.given.starts[i + 1]; ++k) {
+      const std::int32_t* node = out_.given.nodes + 4 * k;
+      total += node[1] < 0 ? sentence.leaf_score(node[0], node[2]) : rules_.scores[node[1]];
+      total += sentence.span_score(node[0], node[2], node[3] - node[2]);
+    }
+    return total;
+  }
+
+  template <class Ring>
+  void add_counts(const Chart<Ring>& chart, double weight) {
+    add_scaled(weight, sums_.counts.data(), rules_.n_rules, counts_);
+    const std::vector<Leaf>& leaves = chart.sentence->leaves;
+    for (std::size_t k = 0; k < leaves.size(); ++k)
+      counts_[rules_.n_rules + leaves[k].pair] += weight * chart.leaf_marginal(k);
+  }
+
+  template <class Ring>
+  double mean_score(const Chart<Ring>& chart) {
+    const Sentence& sentence = *chart.sentence;
+    double total = 0;
+    const auto add = [&](double count, double score) { total += count > 0 ? count * score : 0; };
+    for (Index r = 0; r < rules_.n_rules; ++r) add(sums_.counts[r], rules_.scores[r]);
+    for (std::size_t k = 0; k < sentence.leaves.size(); ++k)
+      add(chart.leaf_marginal(k), sentence.leaves[k].score);
+    if (!sentence.columns) return total;
+    sum_marginals(chart, sentence.columns, sentence.spans.n_rows, table_);
+    for (Index k = 0; k < table_.size(); ++k) add(table_.block(1)[k], sentence.spans.block(1)[k]);
+    return total;
+  }
+
+  template <class Ring>
+  void write_marginals(const Chart<Ring>& chart) {
+    const Index n = chart.sentence->n, depth = rules_.n_labels;
+    sum_marginals(chart, rules_.labels, depth, table_);
+    for_spans(n, [&](Index start, Index width) {
+      for (Index label = 0; label < depth; ++label)
+        out_.marginals[span_cell(n, start, width, depth) + label] = table_.row(width, label)[start];
+    });
+  }
+
+  // In logarithms, so that even the smallest values are right.
+  void write_tables(const Sentence& sentence) {
+    Chart<LogSum>& chart = sums_.logs;
+    chart.prepare(sentence);
+    const double log_z = chart.run_inside(out_.outside ? chart.kEveryOutside : chart.kNothing);
+    if (out_.outside) chart.run_outside(sums_.counts.data());
+    for_spans(sentence.n, [&](Index start, Index width) {
+      const Index cell = span_cell(sentence.n, start, width, rules_.n_symbols);
+      for (Index symbol = 0; symbol < rules_.n_symbols; ++symbol) {
+        out_.inside[cell + symbol] = chart.inside(symbol, start, width);
+        const double own = sentence.span_score(symbol, start, width);
+        if (!out_.outside || own == -kInfinity) continue;
+        out_.outside[cell + symbol] =
+            chart.above(symbol, start, width) - own + (log_z > -kInfinity ? log_z : 0);
+      }
+    });
+  }
+
+  const Grammar& grammar_;
+  const Rules& rules_;
+  const ChartOutputs& out_;
+  ChartSums sums_;
+  Chart<MaxSum> best_;
+  std::optional<Prefixes> prefixes_;
+  SpanTable table_;
+  double* counts_;
+};
+
+class ChartParser : public Parser {
+ public:
+  explicit ChartParser(const Rules& rules) : grammar_(rules) {
+    scores_.set(grammar_, rules.scores);
+  }
+
+  double chart_bytes(Index n) const override { return grammar_.bytes(n); }
+  bool has_cycles() const override { return grammar_.unary_up.has_cycles(); }
+
+  // Counts are summed over fixed shares, so that they repeat. Else a thread takes the next
+  // sentence.
+  void run(const Sentences& sentences, const NodeScores& scores, const ChartOutputs& out,
+           Threads threads) const override {
+    std::vector<Index> work{0};
+    for (Index i = 0; i < sentences.size; ++i)
+      work.push_back(work.back() + grammar_.work(sentences.starts[i + 1] - sentences.starts[i]));
+    threads = threads.for_work(std::min(work.back() / 2.0, 4e5 * sentences.size));
+    const Index n_counts = out.counts ? grammar_.given.n_rules + grammar_.given.lexicon.size() : 0;
+    std::vector<std::vector<double>> counts(threads.count);
+    std::atomic<Index> next{0};
+    parallel(threads, [&](Worker& worker) {
+      counts[worker.index].resize(n_counts + 1);
+      SentenceReader reader(grammar_.given, sentences, scores);
+      Answers answers(grammar_, scores_, out, worker,
+                      out.counts ? counts[worker.index].data() : nullptr);
+      const auto visit = [&](Index i) {
+        if (sentences.starts[i] < sentences.starts[i + 1]) {
+          answers.answer(reader.read(i), i, sentences.starts[i]);
+        } else if (out.log_z) {
+          out.log_z[i] = -kInfinity;
+        }
+      };
+      if (out.counts) {
+        for (auto [i, last] = worker.share(work.data(), sentences.size); i < last; ++i) visit(i);
+      } else {
+        for (Index i; (i = next++) < sentences.size;) visit(i);
+      }
+    });
+    for (const auto& own : counts) add_scaled(1, own.data(), n_counts, out.counts);
+  }
+
+  void generate(Index n, Index longest, std::uint64_t seed, Forest& trees,
+                std::vector<std::int32_t>& words, std::vector<Index>& word_ends,
+                Threads threads) const override {
+    const Generator generator(grammar_);
+    serial(threads, [&](Worker& worker) {
+      for (Index i = 0, failures = 0; i < n; ++i) {
+        Random random(seed, i);
+        while (!generator.draw(longest, random, trees, words, worker)) {
+          if (++failures > 1000 * (i + 1))
+            throw std::invalid_argument(
+                "nearly every sentence is longer than max_length; raise it");
+        }
+        word_ends.push_back(words.size());
+      }
+    });
+  }
+
+ private:
+  const Grammar grammar_;
+  GrammarScores scores_;
+};
+
+}  // namespace
+
+Parser* new_parser(const Rules& rules) { return new ChartParser(rules); }
+
+}  // namespace loglin

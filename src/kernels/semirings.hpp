@@ -1,0 +1,77 @@
+// The ways to combine weights. `times` joins the parts of an outcome, and `plus` joins outcomes.
+//
+// `star(a)` is 1 + a + a^2 + ..., which exists while a < kMostLoop. `log` and `number` turn a value
+// into its logarithm and into a plain weight.
+#pragma once
+
+#include "support/vector_math.hpp"
+
+namespace loglin {
+
+struct SumProduct {
+  static constexpr double kZero = 0, kOne = 1, kMostLoop = 1 - 1e-12;
+  static LOGLIN_INLINE Vec plus(Vec a, Vec b) { return a + b; }
+  template <class T>
+  static LOGLIN_INLINE T times(T a, T b) {
+    return a * b;
+  }
+  static Vec over(Vec a, Vec b) { return a / b; }
+  static Vec star(Vec a) { return 1 / (1 - a); }
+  static double log(double a) { return std::log(a); }
+  static double number(double a) { return a; }
+  static Vec number(Vec a) { return a; }
+};
+
+struct MaxSum {
+  static constexpr double kZero = -kInfinity, kOne = 0, kMostLoop = -1e-12;
+  static LOGLIN_INLINE Vec plus(Vec a, Vec b) { return max(a, b); }
+  template <class T>
+  static LOGLIN_INLINE T times(T a, T b) {
+    return a + b;
+  }
+  static Vec over(Vec a, Vec b) { return a - b; }
+  static Vec star(Vec) { return Vec{}; }
+  static double log(double a) { return a; }
+  static double number(double a) { return std::exp(std::min(a, 700.0)); }
+  static Vec number(Vec a) { return exp(min(a, splat(700))); }
+};
+
+// Sums of weights kept as logarithms: safe for any scores, and some thirty times slower.
+struct LogSum : MaxSum {
+  static __attribute__((noinline)) Vec plus(Vec a, Vec b) {
+    const Vec high = max(a, b), low = min(a, b);
+    const Mask both = low > kZero;
+    return any(both) ? (both ? high + loglin::log(1 + exp(low - high)) : high) : high;
+  }
+  static Vec star(Vec a) {
+    for (int lane = 0; lane < kLanes; ++lane) a[lane] = -std::log(-std::expm1(a[lane]));
+    return a;
+  }
+};
+
+template <class Ring>
+LOGLIN_INLINE Vec plus_times(Vec sum, Vec a, Vec b) {
+  return Ring::plus(sum, Ring::times(a, b));
+}
+
+template <class Ring>
+LOGLIN_INLINE double plus_lanes(Vec v) {
+  return across_lanes(v, [](Vec a, Vec b) LOGLIN_LAMBDA { return Ring::plus(a, b); })[0];
+}
+
+// The sum of a[i] times b[i], for a length of whole vectors.
+template <class Ring>
+LOGLIN_INLINE double inner(const double* a, const double* b, Index length) {
+  Vec sum = Ring::times(load(a), load(b));
+  for (Index i = kLanes; i < length; i += kLanes)
+    sum = plus_times<Ring>(sum, load(a + i), load(b + i));
+  return plus_lanes<Ring>(sum);
+}
+
+// As `for_tiles`, except that LogSum gains nothing from tiles.
+template <class Ring, int Most, class F>
+LOGLIN_INLINE void for_ring_tiles(Index length, F&& f) {
+  for_tiles<std::is_same_v<Ring, LogSum> ? 1 : Most>(length, f);
+}
+
+}  // namespace loglin
