@@ -5,11 +5,13 @@ from typing import Any
 from loglin_core import _native, formats, kernels, metrics, solvers
 from loglin_core.features.templates import Templates
 from loglin_core.features.text import TextFeatures
+from loglin_core.models.alignment.aligner import Aligner
 from loglin_core.models.base import load
 from loglin_core.models.chains.crf import CRF, MEMM
 from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm import HMM
 from loglin_core.models.chains.margins import StructuredPerceptron, StructuredSVM
+from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.choices.margins import LinearSVM, Perceptron
 from loglin_core.models.choices.maxent import LogisticRegression, MaxEnt
 from loglin_core.models.choices.naive_bayes import NaiveBayes
@@ -28,6 +30,7 @@ __all__ = [
     "HMM",
     "MEMM",
     "PCFG",
+    "Aligner",
     "Chain",
     "Chart",
     "ConvergenceWarning",
@@ -35,6 +38,7 @@ __all__ = [
     "LinearSVM",
     "LogisticRegression",
     "MaxEnt",
+    "NGram",
     "NaiveBayes",
     "NotFittedError",
     "Perceptron",

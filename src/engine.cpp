@@ -1,5 +1,6 @@
 #include "engine.hpp"
 
+#include "alignment/align.hpp"
 #include "kernels/chain_batch.hpp"
 #include "kernels/chart/parser.hpp"
 #include "kernels/rows.hpp"
@@ -48,6 +49,7 @@ extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_e
                                   new_likelihood<ChoiceTask>,
                                   new_parser,
                                   new_likelihood<TreeTask>,
+                                  run_alignment,
                                   new_solver};
   return &kEngine;
 }

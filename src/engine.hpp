@@ -5,6 +5,7 @@
 // The caller owns what a `new_` function gives, and keeps alive the arrays that it was made from.
 #pragma once
 
+#include "alignment_records.hpp"
 #include "grammar_records.hpp"
 #include "records.hpp"
 #include "solvers/objective.hpp"
@@ -22,6 +23,7 @@ struct Engine {
   Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty);
   Parser* (*new_parser)(const Rules& rules);
   Likelihood* (*new_tree_likelihood)(const TreeTask& task, Penalty penalty);
+  double (*run_alignment)(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads);
   // Only OWL-QN takes an objective that was not made here.
   Solver* (*new_solver)(Method method, Objective* objective, Start start);
 };

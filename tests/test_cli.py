@@ -40,7 +40,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_every_model_is_tried():
-    tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, "ranker"]
+    tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, "ranker", "ngram", "aligner"]
     assert sorted(name.replace("-", "") for name in tried) == sorted(MODELS)
 
 
@@ -89,6 +89,44 @@ def test_a_grammar_from_text_to_samples_and_back(run, write):
     with open("em.pcfg") as file:
         assert ll.PCFG.from_string(file.read()).probabilities_ == ll.load("em").probabilities_
     assert run("sample", "em", "-n", 1, "--labels").startswith("(S (")
+
+
+def test_a_language_model(run, write):
+    text = "a b\nb a b\n\nc\n"
+    run(
+        "train",
+        "ngram",
+        "-",
+        "-o",
+        "model",
+        "--smoothing",
+        "witten-bell",
+        "--prune",
+        "0,0,1",
+        stdin=text,
+    )
+    values = ll.load("model").perplexities([line.split() for line in text.splitlines()])
+    run("convert", "model", "model.arpa.gz")
+    for name in ("model", "model.arpa.gz"):
+        assert run("score", name, stdin=text) == "".join(f"{value:.4f}\n" for value in values)
+    assert run("evaluate", "model", write(text)).startswith("perplexity: ")
+    assert len(run("sample", "model", "-n", 7).split("\n")) == 8
+    assert "3-grams: 1" in run("inspect", "model")
+    assert "does not predict" in run("predict", "model", status=2)
+
+
+def test_an_aligner(run, write):
+    source, target = write("a b\n\nb c\na c\n", "source"), write("A B\nX\nB C\nA C\n", "target")
+    run("train", "aligner", source, target, "-o", "model", "--model", "ibm1", "--alpha", "0.0")
+    assert run("predict", "model", source, target) == "0-0 1-1\n\n0-0 1-1\n0-0 1-1\n"
+    pairs = "a b ||| B A\n\nc |||\n"
+    assert run("predict", "model", "--symmetrize", "union", stdin=pairs) == "0-1 1-0\n\n\n"
+    scored = run("evaluate", "model", "-", "--links", write("1 1 2 S\n"), stdin=pairs)
+    assert scored == "alignment error rate: 0.3333\n"
+    assert "-> A" in run("inspect", "model")
+    assert "line 2: expected" in run("predict", "model", stdin="a ||| A\nb B\n", status=2)
+    error = run("train", "aligner", source, write("A\n"), "-o", "model", status=2)
+    assert re.search("source has 4 lines, but .* has 1", error)
 
 
 def test_ranker(run, write):

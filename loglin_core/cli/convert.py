@@ -9,6 +9,7 @@ import click
 import loglin_core as ll
 from loglin_core.cli.inputs import located
 from loglin_core.formats.lines import numbered_lines, write_lines
+from loglin_core.formats.model_file import is_model_file
 
 
 def check_output(output: str, file: str) -> None:
@@ -34,6 +35,7 @@ class _Outside(NamedTuple):
 
 
 _FORMATS = {
+    "arpa": _Outside(ll.NGram, ll.NGram.from_arpa, ll.NGram.to_arpa),
     "pcfg": _Outside(
         ll.PCFG, read_grammar, lambda model, path: write_lines(path, [model.to_string()])
     ),
@@ -44,20 +46,26 @@ def _format_of(path: str) -> _Outside | None:
     return _FORMATS.get(os.path.splitext(path.lower().removesuffix(".gz"))[1][1:])
 
 
+def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
+    """Open a model file, or an outside format that its name shows."""
+    outside = _format_of(path)
+    return outside.read(path, encoding) if outside and not is_model_file(path) else ll.load(path)
+
+
 @click.command()
 @click.argument("source")
 @click.argument("target")
 @click.option("--encoding", default="utf-8-sig", show_default=True, help="Of the source.")
 def convert(source: str, target: str, encoding: str) -> None:
-    """Convert a model file to or from a grammar (.pcfg), going by the names."""
+    """Convert a model file to or from .arpa or .pcfg, going by the names."""
     check_output(target, source)
     given, wanted = _format_of(source), _format_of(target)
     if not given and not wanted:
         raise ValueError(f"one of the two names must end in .{' or .'.join(_FORMATS)}")
-    model = given.read(source, encoding) if given else ll.load(source)
+    model = open_model(source, encoding)
     if not wanted:
         model.save(target)
     elif isinstance(model, wanted.kind):
         wanted.write(model, target)
     else:
-        raise ValueError(f"{target} needs a {wanted.kind.__name__}, not a {type(model).__name__}")
+        raise ValueError(f"{target} is for {wanted.kind.__name__}, not {type(model).__name__}")

@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 import click
 
-from loglin_core.cli import row_inputs, sequence_inputs, tree_inputs
+from loglin_core.cli import row_inputs, sequence_inputs, text_inputs, tree_inputs
 from loglin_core.cli.inputs import Format, Settings
 from loglin_core.formats.lines import Source, numbered_lines
+from loglin_core.models.alignment.aligner import Aligner
+from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
@@ -38,6 +40,10 @@ def formats_of(model: type) -> dict[str, type[Format]]:
             "crfsuite": sequence_inputs.Crfsuite,
             "text": sequence_inputs.Sentences,
         }
+    if issubclass(model, NGram):
+        return {"text": text_inputs.PlainText}
+    if issubclass(model, Aligner):
+        return {"pairs": text_inputs.ParallelText}
     if issubclass(model, Parser):
         return dict.fromkeys(("auto", "trees", "text", "brackets"), tree_inputs.Trees)
     if issubclass(model, Classifier):
@@ -53,6 +59,8 @@ def flags(formats: list[type[Format]] | None = None) -> Callable[[_F], _F]:
             if formats is None or any(name in each.options for each in formats):
                 declared = "--header/--no-header" if name == "header" else f"--{name}"
                 command = click.option(declared, default=None, **details)(command)
+        if formats is None or text_inputs.ParallelText in formats:
+            command = click.argument("target", required=False)(command)
         command = click.option("--encoding", default="utf-8-sig", show_default=True)(command)
         return click.option("--format", help=_FORMAT)(command)
 
@@ -61,7 +69,9 @@ def flags(formats: list[type[Format]] | None = None) -> Callable[[_F], _F]:
 
 def take_flags(options: dict[str, Any]) -> Settings:
     """Remove the reading flags from a command's options, and give those that were set."""
-    taken = {name: options.pop(name, None) for name in (*_FLAGS, "format", "encoding")}
+    taken = {
+        name: options.pop(name, None) for name in (*_FLAGS, "target", "links", "format", "encoding")
+    }
     return {name: value for name, value in taken.items() if value is not None}
 
 
@@ -81,7 +91,8 @@ def format_for(model: type, path: str, given: Settings, trained: Settings | None
     if name not in formats:
         raise ValueError(f"{model.__name__} reads {', '.join(formats)} files, not {name!r}")
     if extra := set(given) - {"format", *formats[name].options}:
-        raise ValueError(f"--{min(extra)} does not apply to {name} files")
+        what = "a second file" if "target" in extra else f"--{min(extra)}"
+        raise ValueError(f"{what} does not apply to {name} files")
     # What concerns the labels of the training file alone does not carry over.
     kept = {k: v for k, v in trained.items() if k not in ("unlabelled", "repair")}
     kept = {k: v for k, v in kept.items() if k.removesuffix("_name") not in given}

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from loglin_core.formats.lines import Source, source_name
 
-Predict = Callable[[Any], Any]
+Predict = Callable[..., Any]
 Settings = dict[str, Any]
 _T = TypeVar("_T")
 _PLACE = re.compile(r"(?:sequence|case) (\d+)(?:, item (\d+))?: |item (\d+): ")
@@ -59,6 +59,10 @@ def located(source: Source, lines: list[list[int]]) -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         message = str(error).replace("read_conll(repair=True)", "--repair")
+        if message.startswith(
+            f"{source_name(source)}, line "
+        ):  # from a file that the model streams
+            raise
         if (place := _PLACE.match(message)) and int(place[1] or place[3]) < len(lines):
             own = lines[int(place[1] or place[3])]
             line = own[min(int(place[2] or 0), len(own) - 1)]

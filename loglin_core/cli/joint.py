@@ -7,14 +7,15 @@ import numpy as np
 
 import loglin_core as ll
 from loglin_core.cli import files
+from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import batches, located, write
 from loglin_core.formats.lines import numbered_lines, tokens_of
 from loglin_core.models.chains.joint import JointTagger
 
 
 def _sentence_model(path: str) -> Any:
-    model = ll.load(path)
-    if not isinstance(model, ll.PCFG | JointTagger):
+    model = open_model(path)
+    if not isinstance(model, ll.NGram | ll.PCFG | JointTagger):
         raise ValueError(f"{path} holds a {type(model).__name__}, which is no model of sentences")
     return model
 
@@ -26,10 +27,13 @@ def _sentence_model(path: str) -> Any:
 def score(model: str, file: str, encoding: str) -> None:
     """Write the perplexity of each line of a text, counting its end as a word."""
     loaded, source = _sentence_model(model), files.source_of(file)
-    for batch in batches(numbered_lines(source, encoding), 1000):
-        sentences = [tokens_of(text) for _, text in batch]
-        with located(source, [[number] for number, _ in batch]), np.errstate(over="ignore"):
-            values = np.exp(-loaded.log_probability(sentences) / [len(x) + 1 for x in sentences])
+    for batch in batches(numbered_lines(source, encoding), 5000):
+        if isinstance(loaded, ll.NGram):
+            values = loaded.perplexities(ll.formats.Lines([text for _, text in batch]))
+        else:
+            X = [tokens_of(text) for _, text in batch]
+            with located(source, [[number] for number, _ in batch]), np.errstate(over="ignore"):
+                values = np.exp(-loaded.log_probability(X) / [len(x) + 1 for x in X])
         write("".join(f"{value:.4f}\n" for value in values.tolist()))
 
 
@@ -40,7 +44,13 @@ def score(model: str, file: str, encoding: str) -> None:
 @click.option("--random-state", type=click.IntRange(0), help="A seed, for samples that repeat.")
 def sample(model: str, n: int, labels: bool, random_state: int | None) -> None:
     """Write random sentences, one a line."""
-    for words, label in zip(*_sentence_model(model).sample(n, random_state), strict=True):
+    loaded = _sentence_model(model)
+    drawn = loaded.sample(n, random_state)
+    if isinstance(loaded, ll.NGram):
+        gap = "" if loaded._fitted.characters else " "
+        write("".join(gap.join(words) + "\n" for words in drawn))
+        return
+    for words, label in zip(*drawn, strict=True):
         if not labels:
             write(" ".join(map(str, words)) + "\n")
         elif isinstance(label, ll.Tree):

@@ -4,8 +4,12 @@ from collections import defaultdict
 from functools import singledispatch
 from typing import Any
 
+import numpy as np
+
 import loglin_core as ll
+from loglin_core.cli.inputs import Predict
 from loglin_core.formats import cells
+from loglin_core.models.alignment.bitext import MARKS, NULL
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.trained import Trained
@@ -32,9 +36,9 @@ def _as_classes(y: Any, classes: list[str]) -> list[str | None]:
 
 
 @singledispatch
-def measure(model: Any, X: Any, y: Any) -> dict[str, Any]:
+def measure(model: Any, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
     """Score a model on labelled examples."""
-    predicted = model.predict(X)
+    predicted = predict(X)
     if not isinstance(model, Tagger):
         predicted = [str(label) for label in predicted]
         y = _as_classes(y, [str(label) for label in model.classes_])
@@ -53,13 +57,13 @@ def measure(model: Any, X: Any, y: Any) -> dict[str, Any]:
 
 
 @measure.register
-def _(model: ll.Ranker, X: Any, y: Any) -> dict[str, Any]:
+def _(model: ll.Ranker, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
     return {"accuracy": model.score(X, y)}
 
 
 @measure.register
-def _(model: Parser, X: Any, y: Any) -> dict[str, Any]:
-    parses = model.predict(X)
+def _(model: Parser, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
+    parses = predict(X)
     report = ll.metrics.bracket_report(y, parses)
     return {
         "parsed": 1 - parses.count(None) / len(parses),
@@ -67,6 +71,16 @@ def _(model: Parser, X: Any, y: Any) -> dict[str, Any]:
         "bracket_f1": ll.metrics.bracket_f1(y, parses),
         "brackets": report,
     }
+
+
+@measure.register
+def _(model: ll.NGram, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
+    return {"perplexity": predict(X)}
+
+
+@measure.register
+def _(model: ll.Aligner, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
+    return {"alignment_error_rate": ll.metrics.alignment_error_rate(y[0], predict(*X), y[1])}
 
 
 @singledispatch
@@ -90,3 +104,25 @@ def _(model: ll.PCFG, top: int) -> tuple[dict[str, Any], Strongest]:
         )
     facts = {"labels": model.classes_, "symbols": len(rules), "rules": len(model.probabilities_)}
     return facts, {k: sorted(own, key=lambda rule: -rule[1])[:top] for k, own in rules.items()}
+
+
+@describe.register
+def _(model: ll.NGram, top: int) -> tuple[dict[str, Any], Strongest]:
+    facts = {f"{k}-grams": n for k, n in enumerate(model._fitted.table.sizes(), 1)}
+    words = [(word, model.probabilities_[(), word]) for word in model.vocabulary_]
+    return facts, {"unigrams": sorted(words, key=lambda each: -each[1])[:top]}
+
+
+@describe.register
+def _(model: ll.Aligner, top: int) -> tuple[dict[str, Any], Strongest]:
+    state = model._fitted
+    sizes = [len(words) - len(MARKS) for words in (state.source_words, state.target_words)]
+    facts = {"source words": sizes[0], "target words": sizes[1], "translations": len(model.counts_)}
+    tables, strongest = state.forward, []
+    assert tables.counts is not None
+    counts = np.where(tables.sources == NULL, -1, tables.counts)
+    for k in np.argsort(-counts, kind="stable")[: min(top, (counts >= 0).sum())]:
+        target = state.target_words[int(np.searchsorted(tables.offsets, k, "right")) - 1]
+        source = state.source_words[tables.sources[k]]
+        strongest.append((f"{source} -> {target}", float(tables.probabilities[k])))
+    return facts, {"most frequent translations": strongest}

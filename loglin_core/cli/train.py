@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from inspect import Parameter, signature
 from typing import Any
 
 import click
@@ -24,6 +25,7 @@ MODELS: dict[str, type[Model[Any]]] = {
 }
 _HELP = {
     "templates": "words, chunking, or a file of templates, ours or CRF++'s.  [default: words]",
+    "prune": "Drop n-grams that occur at most so often, or by order, as in 0,0,1.",
     "constraints": "iob2 or iobes.",
     "class_weight": "balanced, or weights such as spam=2,ham=1.",
 }
@@ -55,7 +57,8 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
     @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
     @files.flags(list(files.formats_of(kind).values()))
     def command(file: str, output: str, quiet: bool, **options: Any) -> None:
-        check_output(output, file)
+        for each in (file, options.get("target") or file):
+            check_output(output, each)
         reader = files.format_for(kind, file, files.take_flags(options))
         _train(kind, file, reader, quiet, options).save(output)
 
@@ -68,16 +71,18 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
     if kind is ll.PCFG:
         extra.append(click.Option(["--grammar"], help="Start EM from a file in NLTK's notation."))
     command.params += extra + [
-        _flag(k, v) for k, v in kind._defaults().items() if k not in _NO_FLAG
+        _flag(each) for k, each in signature(kind).parameters.items() if k not in _NO_FLAG
     ]
     return command
 
 
-def _flag(name: str, default: Any) -> click.Option:
+def _flag(parameter: Parameter) -> click.Option:
+    name, default = parameter.name, parameter.default
     dashed = name.replace("_", "-")
     if isinstance(default, bool):
         return click.Option([f"--{dashed}/--no-{dashed}"], default=default, show_default=True)
-    kind = type(default) if default is not None else str if name in _HELP else int
+    number = float if parameter.annotation == float | None else int
+    kind = str if name in _HELP else number if default is None else type(default)
     names = dict.fromkeys([f"--{dashed}", f"--{dashed.lower()}", name])
     return click.Option(
         list(names), type=kind, default=default, show_default=True, help=_HELP.get(name)
@@ -104,18 +109,22 @@ def _train(
     X, y, lines = reader.read(source)
     if options.get("class_weight"):
         options["class_weight"] = _class_weights(options["class_weight"], y)
+    if "prune" in options:
+        options["prune"] = _thresholds(options["prune"])
     held_out = {}
     if validation is not None:
         held_out["validation"] = reader.read(files.source_of(validation))[:2]
     grammar = options.pop("grammar", None)
     model: Any = kind(**options) if grammar is None else _from_grammar(grammar, reader, options)
-    model.set_params(verbose=not quiet and sys.stderr.isatty())
+    if "verbose" in kind._defaults():
+        model.set_params(verbose=not quiet and sys.stderr.isatty())
     with located(source, lines):
         model.fit(X, y, **held_out)
     model._input = reader.settings
     if not quiet:
+        size = f"{len(lines):,} examples of " if lines else ""
         click.echo(
-            f"trained on {len(lines):,} examples of {source_name(source)}: objective "
+            f"trained on {size}{source_name(source)}: objective "
             f"{model.objective_:.2f} after {model.n_iter_} iterations ({model.solver_})",
             err=True,
         )
@@ -142,6 +151,13 @@ def _templates(text: str, reader: Format) -> Any:
         columns = lines.pop(0)[len("columns:") :].replace(",", " ").split()
     with located(text, []):
         return ll.Templates(lines, columns)
+
+
+def _thresholds(text: str) -> int | list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(map(str.isdecimal, parts)):
+        raise ValueError(f"--prune should look like 1 or 0,0,1; found {text!r}")
+    return int(parts[0]) if len(parts) == 1 else list(map(int, parts))
 
 
 def _class_weights(text: str, y: Any) -> Any:

@@ -1,6 +1,7 @@
 """The commands that use a saved model, and `loglin info`."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -9,6 +10,7 @@ import click
 
 import loglin_core as ll
 from loglin_core.cli import files
+from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import Format, Predict, located, write
 from loglin_core.cli.reports import describe, measure
 from loglin_core.metrics.report import Report
@@ -16,6 +18,14 @@ from loglin_core.models.chains.joint import JointTagger
 from loglin_core.support.text import printable
 
 _json = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+
+
+def _decoding(command: Callable[..., None]) -> Callable[..., None]:
+    ways = "grow-diag-final-and (the default), intersection, union, forward or reverse"
+    command = click.option("--symmetrize", help=f"For an aligner: {ways}.")(command)
+    return click.option("--decoder", help="For a grammar: viterbi (the default) or brackets.")(
+        command
+    )
 
 
 def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
@@ -32,23 +42,28 @@ def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
 
 
 def _predictor(model: Any, options: dict[str, Any]) -> Predict:
-    """Give the model's `predict`, with the flags that are its own arguments."""
-    given = {name: value for name in ("decoder",) if (value := options.pop(name)) is not None}
-    if not hasattr(model, "predict"):
-        raise ValueError(f"a {type(model).__name__} does not predict; try score or sample")
-    if foreign := set(given) - set(signature(model.predict).parameters):
-        raise ValueError(f"--{min(foreign)} does not apply to a {type(model).__name__}")
-    return partial(model.predict, **given)
+    """Give what the model makes of an input, with the flags that are its own arguments."""
+    given = {
+        name: value
+        for name in ("decoder", "symmetrize")
+        if (value := options.pop(name, None)) is not None
+    }
+    method = model.predict if hasattr(model, "predict") else model.perplexity
+    if foreign := set(given) - set(signature(method).parameters):
+        raise ValueError(f"--{min(foreign)} does not apply to {type(model).__name__}")
+    return partial(method, **given)
 
 
 @click.command()
 @click.argument("model")
 @click.argument("file", default="-")
-@click.option("--decoder", help="For a grammar: viterbi or brackets.  [default: viterbi]")
+@_decoding
 @files.flags()
 def predict(model: str, file: str, **options: Any) -> None:
     """Write the predictions for a file, which need not have labels."""
-    loaded = ll.load(model)
+    loaded = open_model(model)
+    if not hasattr(loaded, "predict"):
+        raise ValueError(f"{type(loaded).__name__} does not predict; try score or sample")
     run = _predictor(loaded, options)
     for text in _reader(loaded, file, options).predictions(files.source_of(file), run):
         write(text)
@@ -58,15 +73,20 @@ def predict(model: str, file: str, **options: Any) -> None:
 @click.argument("model")
 @click.argument("file")
 @_json
+@click.option("--links", help="For an aligner: the file of gold links.")
+@_decoding
 @files.flags()
 def evaluate(model: str, file: str, as_json: bool, **options: Any) -> None:
     """Score a model on a labelled file."""
-    loaded, source = ll.load(model), files.source_of(file)
+    loaded, source = open_model(model), files.source_of(file)
+    if isinstance(loaded, ll.Aligner) and options["links"] is None:
+        raise ValueError("name the file of gold links with --links")
+    run = _predictor(loaded, options)
     X, y, lines = _reader(loaded, file, options).read(source)
     with located(source, lines):
-        if y is None:
+        if y is None and not isinstance(loaded, ll.NGram):
             raise ValueError("there are no labels to score against")
-        results = measure(loaded, X, y)
+        results = measure(loaded, X, y, run)
     if as_json:
         plain = {
             k: {str(a): b for a, b in v.items()} if isinstance(v, Report) else v
@@ -87,7 +107,7 @@ def evaluate(model: str, file: str, as_json: bool, **options: Any) -> None:
 @_json
 def inspect(model: str, top: int, as_json: bool) -> None:
     """Describe a model: its parameters, its size and its strongest attributes."""
-    loaded = ll.load(model)
+    loaded = open_model(model)
     sizes, strongest = describe(loaded, top)
     facts: dict[str, Any] = {"model": repr(loaded), **sizes}
     if hasattr(loaded, "objective_"):

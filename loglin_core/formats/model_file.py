@@ -38,6 +38,12 @@ def write(path: Path, model: Stored, compact: bool) -> None:
         file.write(data)
 
 
+def is_model_file(path: Path) -> bool:
+    """Tell whether a file starts as ours do, whatever its name."""
+    with open(path, "rb") as file:
+        return _CHECKSUM in file.read(4096)
+
+
 def read(path: Path) -> Stored:
     """Read a file, checking all of it."""
     from safetensors import SafetensorError

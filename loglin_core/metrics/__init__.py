@@ -2,11 +2,13 @@
 
 from loglin_core.metrics.brackets import bracket_f1, bracket_report
 from loglin_core.metrics.labels import label_report, many_to_one
+from loglin_core.metrics.links import alignment_error_rate
 from loglin_core.metrics.report import Report
 from loglin_core.metrics.spans import span_f1, span_report
 
 __all__ = [
     "Report",
+    "alignment_error_rate",
     "bracket_f1",
     "bracket_report",
     "label_report",

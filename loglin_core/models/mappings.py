@@ -28,7 +28,9 @@ class Names(NamedTuple):
         return cls(len(names), names.__getitem__, lambda name: numbers.get(name, -1))
 
 
-class _View(Mapping[Key, float]):
+class View(Mapping[Key, float]):
+    """A mapping whose keys are pairs, and whose values are looked up when asked for."""
+
     def __getitem__(self, key: Key) -> float:
         found = self._find(*key) if isinstance(key, tuple) and len(key) == 2 else None
         if found is None:
@@ -43,7 +45,7 @@ class _View(Mapping[Key, float]):
         raise NotImplementedError
 
 
-class WeightView(_View):
+class WeightView(View):
     """The weights of some rows, starting at row `first`, keyed (row's name, label)."""
 
     def __init__(self, state: Linear, first: int, rows: Names) -> None:
@@ -70,7 +72,7 @@ class WeightView(_View):
         return float(self._state.weights[index])
 
 
-class TableView(_View):
+class TableView(View):
     """Tables of conditions by decisions, keyed (condition, decision)."""
 
     def __init__(self, *tables: tuple[Names, Names, Floats]) -> None:

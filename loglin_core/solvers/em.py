@@ -33,13 +33,15 @@ class Fit(NamedTuple, Generic[Tables]):
     history: list[dict[str, Any]]
 
 
-def run_em(steps: Steps[Tables], model: Any, callback: Callback | None) -> Fit[Tables]:
+def run_em(
+    steps: Steps[Tables], model: Any, callback: Callback | None, usual: int = DEFAULT_ITERATIONS
+) -> Fit[Tables]:
     """Run EM with the model's `n_init`, `max_iter`, `tol`, `random_state` and `verbose`."""
     random, fits = checks.generator(model.random_state), []
     for attempt in range(checks.count(model.n_init, "n_init")):
         with Monitor(model.tol, model.max_iter, callback, model.verbose) as monitor:
             tables, values, converged = steps.start(random, attempt), [], False
-            for _ in range(monitor.room(DEFAULT_ITERATIONS)):
+            for _ in range(monitor.room(usual)):
                 value, tables = steps.step(tables)
                 values.append(value)
                 monitor.record("em", value, None)

@@ -19,6 +19,9 @@ cdef extern from "bindings/glue.hpp" namespace "loglin":
     const int32_t* ids_within "loglin::bounded_data<int32_t>"(
         object, Index size, Index low, Index high
     ) except +raise_in_python
+    const Index* indices_within "loglin::bounded_data<int64_t>"(
+        object, Index size, Index low, Index high
+    ) except +raise_in_python
     const Index* offsets_data(object, Index n, Index total, Index least) except +raise_in_python
 
 

@@ -159,6 +159,45 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     const Index kSpanTypes
     const Index kWordKinds
 
+    cdef struct Bitext:
+        Index size
+        Index n_source_words
+        Index n_target_words
+        const Index* source_starts
+        const Index* target_starts
+        const int32_t* source
+        const int32_t* target
+
+    cdef struct Translations:
+        const Index* offsets
+        const int32_t* sources
+        const double* probabilities
+        const double* floors
+
+    cdef enum class AlignmentModel:
+        kIbm1
+
+    cdef struct AlignmentTask:
+        Bitext text
+        Translations t
+        AlignmentModel model
+        AlignmentModel counted
+        double null_probability
+        double tension
+        const double* own
+        Index n_own
+        const Index* positions
+        uint64_t seed
+
+    cdef struct AlignmentOutputs:
+        double* translation_counts
+        double* own_counts
+        int32_t* links
+        double* posteriors
+
+    const Index kLongestSentence, kZeroStep, kSteps, kFertilities
+    const Index kJumpsAt, kHeadsAt, kTailsAt, kSpuriousAt, kFertilitiesAt
+
     cdef enum Values "loglin::Terms::Values":
         pass
 
@@ -222,4 +261,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Likelihood* new_choice_likelihood(const ChoiceTask&, Penalty) except +raise_in_python
         Parser* new_parser(const Rules&) except +raise_in_python
         Likelihood* new_tree_likelihood(const TreeTask&, Penalty) except +raise_in_python
+        double run_alignment(
+            const AlignmentTask&, const AlignmentOutputs&, Threads
+        ) except +raise_in_python
         Solver* new_solver(Method, Objective*, Start) except +raise_in_python

@@ -9,12 +9,31 @@
 #include <limits>
 #include <memory>
 #include <new>
+#include <vector>
 
 namespace loglin {
 
 using Index = std::int64_t;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+constexpr std::size_t kHugePage = 2 << 20;
+
+// Large tables are visited at random, so with small pages most visits would miss the TLB.
+inline void use_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(memory) % kHugePage;
+  if (bytes >= skipped + kHugePage)
+    madvise(static_cast<char*>(memory) + skipped, bytes - skipped, MADV_HUGEPAGE);
+#endif
+}
+
+template <class T>
+void resize_table(std::vector<T>& table, Index n) {
+  table.reserve(n);
+  use_huge_pages(table.data(), n * sizeof(T));
+  table.resize(n);
+}
 
 // An array of plain values that starts on a cache line.
 template <class T>
@@ -26,17 +45,13 @@ class Buffer {
   // Room for n values. What it held is lost if it has to grow.
   T* reserve(Index n) {
     if (n > capacity_ || !data_) {
-      constexpr std::size_t kHugePage = 2 << 20;
       if (n > (Index{1} << 56)) throw std::bad_alloc();
       n = std::max(n, capacity_ + capacity_ / 2);
       const std::size_t bytes = static_cast<std::size_t>(n) * sizeof(T) + 64;
       void* memory = nullptr;
       if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : 64, bytes))
         throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-      // Weights are visited at random, so with small pages most visits would miss the TLB.
-      if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
+      use_huge_pages(memory, bytes);
       data_.reset(static_cast<T*>(memory));
       capacity_ = n;
     }

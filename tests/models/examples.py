@@ -63,7 +63,22 @@ EXAMPLES = {
 }
 
 
+# Models that do not learn y from X. Each gives the arguments of its `fit`.
+OTHERS = {
+    "ngram": lambda: (ll.NGram(3, "witten-bell"), words()[0]),
+    "aligner-ibm3": lambda: (ll.Aligner("ibm3"), *words()),
+    "aligner-gibbs": lambda: (ll.Aligner("gibbs"), *words()),
+}
+ALL = EXAMPLES | OTHERS
+
+
 def outputs(model, X):
+    if isinstance(model, ll.NGram):
+        return {"labels": model.sample(3, 0), "numbers": model.log_probability(X).tolist()}
+    if isinstance(model, ll.Aligner):
+        target = words()[1][: len(X)]
+        shares = np.concatenate([each.ravel() for each in model.predict_proba(X, target)])
+        return {"labels": str(model.predict(X, target)), "numbers": shares.tolist()}
     if hasattr(model, "chart"):
         numbers = [model.chart(x).log_partition() for x in X]
         return {"labels": [str(tree) for tree in model.predict(X)], "numbers": numbers}
@@ -80,8 +95,8 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     listing = folder / "expected.json"
     expected = json.loads(listing.read_text()) if listing.exists() else {}
-    for name in EXAMPLES.keys() - expected.keys():  # released files are never written again
-        model, X, y = EXAMPLES[name]()
-        model.fit(X, y).save(folder / f"{name}.loglin")
+    for name in ALL.keys() - expected.keys():  # released files are never written again
+        model, X, *y = ALL[name]()
+        model.fit(X, *y).save(folder / f"{name}.loglin")
         expected[name] = outputs(model, X[:4])
     listing.write_text(json.dumps(expected) + "\n")

@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 import loglin_core as ll
 from loglin_core.support.stored import Stored
 from tests import helpers
-from tests.models.examples import EXAMPLES, outputs
+from tests.models.examples import ALL, EXAMPLES, outputs
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -26,9 +26,14 @@ def example(request):
     return EXAMPLES[request.param]()
 
 
-def test_predicting_or_saving_before_fit(example, tmp_path):
-    model, X, _ = example
-    for call in (lambda: model.predict(X), lambda: model.save(tmp_path / "model")):
+@pytest.fixture(params=ALL)
+def any_example(request):
+    return ALL[request.param]()
+
+
+def test_predicting_or_saving_before_fit(any_example, tmp_path):
+    model, X, *_ = any_example
+    for call in (lambda: outputs(model, X), lambda: model.save(tmp_path / "model")):
         with pytest.raises(ll.NotFittedError, match="call fit first"):
             call()
     assert not hasattr(model, "objective_")
@@ -46,9 +51,9 @@ def test_bad_training_data_leaves_the_earlier_fit_whole(example):
     assert_equal(outputs(model, X), before)
 
 
-def test_save_pickle_and_clone(example, tmp_path):
-    model, X, y = example
-    expected = outputs(model.fit(X, y), X)
+def test_save_pickle_and_clone(any_example, tmp_path):
+    model, X, *y = any_example
+    expected = outputs(model.fit(X, *y), X)
     folder = tmp_path / "größe"
     folder.mkdir()
     model.save(folder / "model.loglin")
@@ -56,22 +61,24 @@ def test_save_pickle_and_clone(example, tmp_path):
     for other in (ll.load(folder / "model.loglin"), pickle.loads(pickle.dumps(model))):
         assert_equal(outputs(other, X), expected)
         assert (repr(other), other.history_) == (repr(model), model.history_)
-    assert_equal(outputs(clone(model).fit(X, y), X), expected)
+    assert_equal(outputs(clone(model).fit(X, *y), X), expected)
     with pytest.raises(OSError, match="missing"):
         model.save(tmp_path / "missing" / "model.loglin")
 
 
-def test_generators_are_read_once_and_input_is_not_changed(example):
-    model, X, y = example
+def test_generators_are_read_once_and_input_is_not_changed(any_example):
+    model, X, *y = any_example
     before = pickle.dumps((X, y))
-    expected = outputs(model.fit(X, y), X)
+    expected = outputs(model.fit(X, *y), X)
     assert pickle.dumps((X, y)) == before
-    assert_equal(outputs(model.fit(iter(X) if isinstance(X, list) else X, iter(y)), X), expected)
+    assert_equal(
+        outputs(model.fit(iter(X) if isinstance(X, list) else X, *map(iter, y)), X), expected
+    )
 
 
-def test_threads_share_a_model(example):
-    model, X, y = example
-    model.fit(X, y)
+def test_threads_share_a_model(any_example):
+    model, X, *y = any_example
+    model.fit(X, *y)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: outputs(model, X), range(8)))
     assert_equal(results, [outputs(model.set_params(n_threads=1), X)] * 8)
@@ -96,7 +103,7 @@ def test_scikit_learn_can_search_over_a_tagger():
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.loglin")), ids=lambda path: path.stem)
 def test_files_of_released_versions_open_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
-    actual = outputs(ll.load(path), EXAMPLES[path.stem]()[1][:4])
+    actual = outputs(ll.load(path), ALL[path.stem]()[1][:4])
     assert actual["labels"] == expected["labels"]
     assert_allclose(actual["numbers"], expected["numbers"], 1e-9, 1e-12)
 

@@ -224,7 +224,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         return float(log(self._fitted.masses[:1])[0])
 
     def surprisal(self, X: Iterable[Any]) -> list[Floats]:
-        """Give -log p(word | the words before it) in nats, for each word and for the end.
+        """Give -log p(word | the words before it) in nats, for each word and the end.
 
         A sentence's values sum to ``-log_probability``. From the first word that no sentence of the
         grammar could have there, they are inf.
@@ -279,7 +279,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         return X, [assemble(own.tolist(), grammar.labels, words) for own, words in parts]
 
     def to_loglinear(self) -> TreeCRF:
-        """Give the `TreeCRF` whose weights are the log probabilities, with the same p(tree | words).
+        """Give the `TreeCRF` with the same p(tree | words); its weights are the log probabilities.
 
         It has ``warm_start=True``, so `fit` goes on from there. It keeps this grammar's rules and
         words, and has no span features.

@@ -1,0 +1,48 @@
+"""Text for the models that only ever need its words: streamed, and split natively."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from loglin_core._native.text import Batch
+from loglin_core.features.encoder import as_collection
+from loglin_core.formats.lines import Source, numbered_lines
+
+
+class Lines:
+    """Lines of text, each a sentence, for `NGram` and `Aligner` to split natively.
+
+    Words lie between ASCII spaces and tabs. Those models also take a `pathlib.Path` or an open file
+    as its lines.
+
+    Parameters
+    ----------
+    source : path, open file, or iterable of str
+        A path is read afresh on each use, and gunzipped if it ends in ``.gz``.
+    encoding : str
+    """
+
+    def __init__(self, source: Source | Iterable[str], encoding: str = "utf-8-sig") -> None:
+        self._source: Any = source
+        self._encoding = encoding
+
+    def __iter__(self) -> Iterator[str]:
+        if isinstance(self._source, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
+            return (line for _, line in numbered_lines(self._source, self._encoding))  # type: ignore[arg-type]
+        if isinstance(self._source, io.TextIOBase):
+            return (line.rstrip("\r\n").lstrip("\ufeff") for line in self._source)
+        strings: Iterable[str] = self._source
+        return iter(strings)
+
+
+def text_batches(X: Any, characters: bool = False) -> Iterator[Batch]:
+    """Read sentences once, a few megabytes at a time."""
+    if isinstance(X, str):
+        raise TypeError(f"expected a list of sentences, found {X!r:.60}; give a file as a Path")
+    if isinstance(X, os.PathLike | io.IOBase):
+        X = Lines(X)  # type: ignore[arg-type]
+    rest, number = iter(as_collection(X, "sentences")), 0
+    while batch := Batch(rest, number, isinstance(X, Lines), characters):
+        yield batch
+        number += len(batch)

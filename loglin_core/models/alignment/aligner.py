@@ -1,0 +1,262 @@
+"""The word aligner."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core._native import alignment, symbols
+from loglin_core._native.alignment import LONGEST, MODELS, SYMMETRIZATIONS
+from loglin_core._native.strings import StringTable
+from loglin_core.metrics.links import alignment_error_rate
+from loglin_core.models.alignment.bitext import MARKS, Bitext
+from loglin_core.models.alignment.tables import MOST_TENSION, AlignerTables, TranslationView
+from loglin_core.models.alignment.training import Expectation, Settings, run_gibbs
+from loglin_core.models.base import Model, Summary
+from loglin_core.models.mappings import Key
+from loglin_core.solvers.em import run_em
+from loglin_core.solvers.monitor import Callback
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, Offsets, split, starts_of
+
+DIRECTIONS = ("forward", "reverse")
+_ALPHAS = {"ibm1": 0.0, "ibm2": 0.0, "diagonal": 0.01}
+Links = list[list[tuple[int, int]]]
+
+
+class Aligner(Model[AlignerTables], kind="aligner"):
+    """Finds which words of a sentence and of its translation belong together.
+
+    It trains in both directions. "forward" gives each target word one source word or none, and
+    "reverse" gives each source word one target word or none. Sentences are lists of words, or
+    `formats.Lines`, a `pathlib.Path` or an open file with one a line. A pair with an empty side, or
+    over 1,000 words on one, gets no links.
+
+    Parameters
+    ----------
+    model : str
+        "ibm1" to "ibm5"; "diagonal", Model 2 with a prior that falls from the diagonal; "hmm"; or
+        "gibbs", the Bayesian HMM with fertility, which is usually the best.
+    alpha : float, optional
+        The prior count of each translation: 0 for "ibm1" and "ibm2", 0.01 for "diagonal", where it
+        makes EM variational Bayes, and else 0.001.
+    null_probability : float, optional
+        How likely a word is to have no link: 0.16 for "diagonal", else 0.2. IBM models learn it.
+    tension : float
+        How fast the diagonal prior falls.
+    max_iter : int, optional
+        Iterations of the model itself, after those of the simpler ones that it starts from. By
+        default 5 of EM, 2 for Models 3 to 5, and for "gibbs" 8 to 200 sweeps, by the corpus's size.
+    tol : float
+        EM stops sooner if the estimated remaining decrease is below ``tol * max(1, objective)``.
+    n_init : int
+        For EM, starts of which the best is kept. For "gibbs", samplers that are averaged.
+    warm_start : bool
+        Go on from the present tables.
+    n_threads, random_state, verbose
+        As for `CRF`.
+
+    Examples
+    --------
+    >>> source = [["the", "house"], ["the", "book"], ["a", "book"]]
+    >>> target = [["das", "Haus"], ["das", "Buch"], ["ein", "Buch"]]
+    >>> Aligner("ibm1").fit(source, target).predict([["a", "house"]], [["Haus", "ein"]])
+    [[(0, 1), (1, 0)]]
+    """
+
+    _state_type = AlignerTables
+    model: str
+    alpha: float | None
+    null_probability: float | None
+    tension: float
+    warm_start: bool
+
+    def __init__(
+        self,
+        model: str = "hmm",
+        *,
+        alpha: float | None = None,
+        null_probability: float | None = None,
+        tension: float = 5.0,
+        max_iter: int | None = None,
+        tol: float = 1e-5,
+        n_init: int = 1,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, source: Any, target: Any, callback: Callback | None = None) -> Self:
+        """Train on parallel sentences. The objective is the sum over both directions.
+
+        Parameters
+        ----------
+        source, target : sentences
+        callback : function, optional
+            Gets each record of `history_`, and stops training by returning True.
+
+        Returns
+        -------
+        self
+        """
+        settings = self._settings()
+        state = self._state if checks.flag(self.warm_start, "warm_start") else None
+        if state and state.forward.model != settings.model:
+            raise ValueError(
+                f"warm_start cannot turn {state.forward.model!r} into {settings.model!r}"
+            )
+        known = (state.source_words, state.target_words) if state else (MARKS, MARKS)
+        words = StringTable(known[0]), StringTable(known[1])
+        text = Bitext.read(source, target, words, grow=True)[0].by_shape()
+        if not len(text.source.ids):
+            raise ValueError("there is nothing to train on: no pair has words on both sides")
+        earlier = [state.forward, state.reverse] if state else None
+        if settings.model == "gibbs":
+            both, summary = run_gibbs(text, settings, earlier, self, callback)
+        else:
+            usual = 2 if settings.model in ("ibm3", "ibm4", "ibm5") else 5
+            fit = run_em(Expectation(text, settings, earlier), self, callback, usual)
+            both = [
+                replace(t, counts=0 * t.probabilities) if t.counts is None else t
+                for t in fit.tables[0]
+            ]
+            summary = Summary(fit.objective, "em", fit.converged, fit.history)
+        return self._adopt(AlignerTables(*words, both[0], both[1]), summary)
+
+    def predict(self, source: Any, target: Any, symmetrize: str = "grow-diag-final-and") -> Links:
+        """Align pairs, which need not have been seen in training.
+
+        Parameters
+        ----------
+        source, target : sentences
+        symmetrize : {"grow-diag-final-and", "intersection", "union", "forward", "reverse"}
+
+        Returns
+        -------
+        list of sorted lists of (source index, target index)
+        """
+        how, state = checks.choice(symmetrize, "symmetrize", SYMMETRIZATIONS), self._fitted
+        text, n_threads = self._read(source, target)[0], checks.threads(self.n_threads)
+        forward, reverse = (
+            np.zeros(len(own.target.ids), np.int32)
+            if how == other
+            else tables.links(own, n_threads)
+            for tables, own, other in zip(
+                (state.forward, state.reverse), text.directions, DIRECTIONS[::-1], strict=True
+            )
+        )
+        codes, starts = alignment.symmetrize(text, forward, reverse, how)
+        distinct, places = np.unique(codes, return_inverse=True)  # equal links share one tuple
+        return symbols.decode(
+            places.astype(np.int32), starts, [divmod(k, LONGEST) for k in distinct.tolist()]
+        )
+
+    def predict_proba(self, source: Any, target: Any, direction: str = "forward") -> list[Floats]:
+        """Give the probability of each link.
+
+        Parameters
+        ----------
+        source, target : sentences
+        direction : {"forward", "reverse"}
+            Forward, what a column lacks of 1 is the probability that its word has no link. In
+            reverse, the same holds for the rows.
+
+        Returns
+        -------
+        list of ndarray, each of shape (source length, target length)
+        """
+        reverse = checks.choice(direction, "direction", DIRECTIONS) == "reverse"
+        text, lengths = self._read(source, target)
+        tables, text = (
+            self._fitted.reverse if reverse else self._fitted.forward,
+            text.directions[reverse],
+        )
+        widths, heights = np.diff([side.starts for side in text])
+        checks.cells(int((lengths[0] + 1) @ (lengths[1] + 1)), "the probabilities")
+        starts = starts_of((widths + 1) * heights)
+        tables.run(text, checks.threads(self.n_threads), posteriors=(cells := np.zeros(starts[-1])))
+        result = []
+        for own, height, shape in zip(
+            split(cells.clip(0, 1), starts), heights, lengths.T, strict=True
+        ):
+            table = (
+                own.reshape(height, -1)[:, 1:]
+                if height
+                else np.zeros(shape if reverse else shape[::-1])
+            )
+            result.append(table if reverse else table.T)
+        return result
+
+    def score(self, source: Any, target: Any, sure: Iterable[Any], possible: Any = None) -> float:
+        """Give 1 minus the alignment error rate of `predict`.
+
+        Parameters
+        ----------
+        source, target : sentences
+        sure, possible
+            As for `metrics.alignment_error_rate`.
+
+        Returns
+        -------
+        float
+        """
+        return 1 - alignment_error_rate(sure, self.predict(source, target), possible)
+
+    def translation_probability(
+        self, word: str, given: str | None, direction: str = "forward"
+    ) -> float:
+        """Give t(word | given), or 0 if either word is unknown.
+
+        Parameters
+        ----------
+        word : str
+            A target word, or in reverse a source word.
+        given : str or None
+            A word of the other language, or None for the null word.
+        direction : {"forward", "reverse"}
+
+        Returns
+        -------
+        float
+        """
+        reverse = checks.choice(direction, "direction", DIRECTIONS) == "reverse"
+        return TranslationView(self._fitted, reverse, counts=False).smoothed(given, word)
+
+    @property
+    def probabilities_(self) -> Mapping[Key, float]:
+        """The forward translation probabilities, keyed (source word or None, target word)."""
+        return TranslationView(self._fitted, reverse=False, counts=False)
+
+    @property
+    def counts_(self) -> Mapping[Key, float]:
+        """Their expected counts, keyed alike."""
+        return TranslationView(self._fitted, reverse=False, counts=True)
+
+    def _read(self, source: Any, target: Any) -> tuple[Bitext, Offsets]:
+        return Bitext.read(
+            source, target, (self._fitted.source_words, self._fitted.target_words), False
+        )
+
+    def _settings(self) -> Settings:
+        model = checks.choice(self.model, "model", sorted(MODELS))
+        alpha = _ALPHAS.get(model, 0.001) if self.alpha is None else self.alpha
+        alpha = checks.number(alpha, "alpha", positive=model == "gibbs", most=1000)
+        if 0 < alpha < (least := 0.005 if model == "diagonal" else 1e-8):
+            raise ValueError(
+                f"with {model!r}, an alpha above 0 must be at least {least}, found {alpha}"
+            )
+        null = (
+            (0.16 if model == "diagonal" else 0.2)
+            if self.null_probability is None
+            else self.null_probability
+        )
+        return Settings(
+            model,
+            alpha,
+            checks.number(null, "null_probability", positive=True, most=0.99),
+            checks.number(self.tension, "tension", most=MOST_TENSION),
+            checks.threads(self.n_threads),
+        )

@@ -1,0 +1,79 @@
+"""Parallel text as word numbers."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from loglin_core._native.alignment import LONGEST
+from loglin_core._native.strings import StringTable
+from loglin_core.formats.sentences import text_batches
+from loglin_core.support.arrays import Ids, Offsets, starts_of
+from loglin_core.support.errors import warn
+
+NULL, UNSEEN = 0, 1
+MARKS = ("\0null", "\0unseen")  # the first two words of a vocabulary; no file holds a NUL
+Vocabularies = tuple[StringTable, StringTable]
+
+
+class Side(NamedTuple):
+    """The sentences of one language."""
+
+    ids: Ids
+    starts: Offsets
+    size: int  # of the vocabulary
+
+
+class Bitext(NamedTuple):
+    """Pairs of sentences. A pair with an empty or an overlong side is empty on both."""
+
+    source: Side
+    target: Side
+
+    @classmethod
+    def read(
+        cls, source: Any, target: Any, words: Vocabularies, grow: bool
+    ) -> tuple[Self, Offsets]:
+        """Give the pairs, and their true lengths, with a row for each side."""
+        sides = [_numbers(X, own, grow) for X, own in zip((source, target), words, strict=True)]
+        n, m = (len(lengths) for _, lengths in sides)
+        if n != m:
+            raise ValueError(f"the source has {n} sentences, but the target has {m}")
+        lengths = np.array([lengths for _, lengths in sides])
+        if len(long := np.flatnonzero(lengths.max(axis=0) > LONGEST)):
+            warn(
+                f"{len(long):,} pair(s) have over {LONGEST:,} words on a side and get no links; "
+                f"the first is pair {long[0]}",
+                UserWarning,
+            )
+        kept = ((lengths > 0) & (lengths <= LONGEST)).all(axis=0)
+        made = (
+            Side(np.maximum(ids[np.repeat(kept, own)], UNSEEN), starts_of(own * kept), len(table))
+            for (ids, own), table in zip(sides, words, strict=True)
+        )
+        return cls(*made), lengths
+
+    def by_shape(self) -> "Bitext":
+        """Sort the pairs by their lengths, so that passes run through memory in order."""
+        order, sides = np.argsort(self.shapes, kind="stable"), []
+        for ids, starts, size in self:
+            lengths = np.diff(starts)[order]
+            moved = starts_of(lengths)
+            places = np.repeat(starts[order] - moved[:-1], lengths) + np.arange(len(ids))
+            sides.append(Side(ids[places], moved, size))
+        return Bitext(*sides)
+
+    @property
+    def directions(self) -> tuple["Bitext", "Bitext"]:
+        """These pairs, and the same from target to source."""
+        return self, Bitext(self.target, self.source)
+
+    @property
+    def shapes(self) -> Offsets:
+        """One number for each pair's two lengths."""
+        return np.asarray(np.diff(self.source.starts) * (LONGEST + 1) + np.diff(self.target.starts))
+
+
+def _numbers(X: Any, words: StringTable, grow: bool) -> tuple[Ids, Offsets]:
+    parts = [batch.numbers(words, grow) for batch in text_batches(X)]
+    ids, lengths = zip((np.empty(0, np.int32), np.empty(0, np.int64)), *parts, strict=True)
+    return np.concatenate(ids), np.concatenate(lengths)

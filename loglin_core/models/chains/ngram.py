@@ -1,0 +1,309 @@
+"""The n-gram language model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core._native import symbols
+from loglin_core._native.ngrams import MARKS, SMOOTHINGS, Counts
+from loglin_core.formats import arpa, model_file
+from loglin_core.formats.lines import Source, write_lines
+from loglin_core.formats.sentences import text_batches
+from loglin_core.models.base import Model, Summary
+from loglin_core.models.chains.ngram_tables import NGramTables, NGramView
+from loglin_core.models.mappings import Key
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, Ids, Offsets, split, starts_of
+from loglin_core.support.errors import warn
+
+UNITS = ("words", "characters")
+_START = MARKS.index("<s>")
+
+
+class NGram(Model[NGramTables], kind="ngram"):
+    """A language model in which each word depends on the few before it.
+
+    Sentences are lists of words, or `formats.Lines`, a `pathlib.Path` or an open file with one a
+    line. The end, ``</s>``, is scored and counted; the start, ``<s>``, is context only. Unseen
+    words score as ``<unk>``.
+
+    Parameters
+    ----------
+    order : int
+    smoothing : {"kneser-ney", "witten-bell", "additive", "none"}
+        The first two are interpolated, and Kneser-Ney is the modified form, as in KenLM.
+    alpha : float
+        What "additive" adds to each count.
+    unit : {"words", "characters"}
+        With "characters", a sentence may also be a string.
+    min_count : int
+        Rarer words are counted as ``<unk>``.
+    max_words : int, optional
+        So are all but so many of the most frequent.
+    prune : int or list of int
+        Drop n-grams of two or more words that occur at most so often. A list has a threshold for
+        each order from 1, as KenLM's ``--prune`` has: it opens with 0 and never falls, and its last
+        holds for the higher orders.
+    n_threads : int, optional
+        For scoring.
+
+    Examples
+    --------
+    >>> lm = NGram(2, "none").fit([["a", "b"], ["a", "a"]])
+    >>> round(lm.next_distribution(["a"])["b"], 3)
+    0.333
+    """
+
+    _state_type = NGramTables
+    order: int
+    smoothing: str
+    alpha: float
+    unit: str
+    min_count: int
+    max_words: int | None
+    prune: int | Sequence[int]
+
+    def __init__(
+        self,
+        order: int = 3,
+        smoothing: str = "kneser-ney",
+        *,
+        alpha: float = 1.0,
+        unit: str = "words",
+        min_count: int = 1,
+        max_words: int | None = None,
+        prune: int | Sequence[int] = 0,
+        n_threads: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    @classmethod
+    def from_arpa(cls, path: Source, encoding: str = "utf-8-sig", unit: str = "words") -> Self:
+        """Read an ARPA file. It holds no counts, so `counts_` are 0.
+
+        Parameters
+        ----------
+        path : path or binary file
+        encoding : str
+        unit : {"words", "characters"}
+
+        Returns
+        -------
+        NGram
+        """
+        characters = checks.choice(unit, "unit", UNITS) == "characters"
+        state = NGramTables(*arpa.read(path, encoding), characters)
+        return cls(len(state.table.sizes()), unit=unit)._adopt(state, None)
+
+    def to_arpa(self, path: model_file.Path) -> None:
+        """Write an ARPA file in UTF-8, gzipped if the name ends in ``.gz``.
+
+        A token that is one blank is written as ``<U+0020>`` and the like, and read back as it was.
+
+        Parameters
+        ----------
+        path : path
+        """
+        write_lines(path, arpa.parts(self._fitted.vocabulary, self._fitted.table))
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Count the sentences as they stream by, and smooth.
+
+        Parameters
+        ----------
+        X : sentences
+        y : None
+            For pipelines.
+
+        Returns
+        -------
+        self
+        """
+        order = checks.count(self.order, "order", 1, arpa.MOST_ORDER)
+        smoothing = checks.choice(self.smoothing, "smoothing", SMOOTHINGS)
+        alpha, thresholds = checks.number(self.alpha, "alpha"), self._thresholds(order)
+        characters = checks.choice(self.unit, "unit", UNITS) == "characters"
+        least = checks.count(self.min_count, "min_count")
+        most = None if self.max_words is None else checks.count(self.max_words, "max_words")
+        if y is not None:
+            raise TypeError("an NGram learns from sentences alone, so y must be None")
+        counts = Counts(order)
+        for batch in text_batches(X, characters):
+            counts.add(batch)
+        totals = counts.word_counts()
+        if totals.sum() == totals[MARKS.index("</s>")]:
+            raise ValueError("there is nothing to train on")
+        kept = np.arange(len(totals)) < len(MARKS)
+        ranked = np.argsort(-totals[len(MARKS) :], kind="stable")[:most] + len(MARKS)
+        kept[ranked] = totals[ranked] >= least
+        if not kept.all():
+            counts.keep_words(kept)
+        likelihood, fallbacks = counts.smooth(smoothing, alpha, thresholds)
+        if fallbacks:
+            warn(
+                f"the text is too small or too regular to estimate Kneser-Ney discounts for order "
+                f"{', '.join(map(str, fallbacks)):.60}, so they fall back to 0.5, 1 and 1.5",
+                UserWarning,
+            )
+        state = NGramTables(counts.vocabulary, counts.finish(), characters)
+        return self._adopt(state, Summary(-likelihood, "counting", True, []))
+
+    @property
+    def vocabulary_(self) -> list[str]:
+        """The words that can be predicted, ``<unk>`` and ``</s>`` among them."""
+        return [word for k, word in enumerate(self._fitted.words) if k != _START]
+
+    @property
+    def counts_(self) -> Mapping[Key, float]:
+        """How often each n-gram occurs, keyed ``(("the", "big"), "dog")`` or ``((), "dog")``."""
+        return NGramView(self._fitted, counts=True)
+
+    @property
+    def probabilities_(self) -> Mapping[Key, float]:
+        """The smoothed probabilities of the same n-grams; `next_distribution` has the others."""
+        return NGramView(self._fitted, counts=False)
+
+    def log_probability(self, X: Any) -> Floats:
+        """Give the natural log probability of each sentence, its end included.
+
+        Parameters
+        ----------
+        X : sentences
+
+        Returns
+        -------
+        ndarray
+        """
+        return self._scored(X)[0]
+
+    def perplexity(self, X: Any) -> float:
+        """Give the perplexity of all the sentences together.
+
+        Parameters
+        ----------
+        X : sentences
+
+        Returns
+        -------
+        float
+        """
+        with np.errstate(over="ignore"):
+            return float(np.exp(-self.score(X)))
+
+    def perplexities(self, X: Any) -> Floats:
+        """Give the perplexity of each sentence.
+
+        Parameters
+        ----------
+        X : sentences
+
+        Returns
+        -------
+        ndarray
+        """
+        totals, lengths, _ = self._scored(X)
+        with np.errstate(over="ignore"):
+            return np.exp(-totals / lengths)
+
+    def score(self, X: Any, y: None = None) -> float:
+        """Give the mean log probability of a word, which model selection maximises.
+
+        Parameters
+        ----------
+        X : sentences
+        y : None
+            For pipelines.
+
+        Returns
+        -------
+        float
+        """
+        totals, lengths, _ = self._scored(X)
+        if not len(totals):
+            raise ValueError("there are no sentences to score")
+        return float(totals.sum() / lengths.sum())
+
+    def surprisal(self, X: Any) -> list[Floats]:
+        """Give -log p in nats for each word, and then for the end.
+
+        Parameters
+        ----------
+        X : sentences
+
+        Returns
+        -------
+        list of ndarray
+        """
+        _, lengths, scores = self._scored(X, each=True)
+        return split(0 - scores, starts_of(lengths))
+
+    def next_distribution(self, context: Iterable[str] = ()) -> dict[str, float]:
+        """Give the probability of every word of `vocabulary_` after a sentence's first words.
+
+        Parameters
+        ----------
+        context : list of str
+            The sentence so far. Only the last ``order - 1`` words matter, and fewer than that are
+            taken to open the sentence.
+
+        Returns
+        -------
+        dict
+        """
+        state = self._fitted
+        shares = np.exp(state.table.next(self._opening(context))).tolist()
+        distribution = dict(zip(state.words, shares, strict=True))
+        del distribution[MARKS[_START]]
+        return distribution
+
+    def sample(
+        self,
+        n: int,
+        random_state: Any = None,
+        context: Iterable[str] = (),
+        max_length: int = 10_000,
+    ) -> list[list[str]]:
+        """Draw sentences.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int or numpy generator, optional
+        context : list of str
+            Words to go on from. They are not part of the result.
+        max_length : int
+            A sentence is cut after so many words.
+
+        Returns
+        -------
+        list of lists of str
+        """
+        state, longest = self._fitted, checks.count(max_length, "max_length", 0, 2**31)
+        checks.cells(10 * checks.count(n, "n", 0), "the samples")
+        drawn = state.table.sample(n, self._opening(context), longest, checks.seed(random_state))
+        return symbols.decode(*drawn, state.words)
+
+    def _thresholds(self, order: int) -> list[int]:
+        given = list(self.prune) if isinstance(self.prune, Iterable) else [0, self.prune]
+        listed = [checks.count(each, "prune", 0, 2**62) for each in given]
+        if listed[:1] != [0] or any(a > b for a, b in pairwise(listed)):
+            raise ValueError(
+                f"prune must open with 0 and never fall, found {listed}; min_count drops words"
+            )
+        return (listed + listed[-1:] * order)[:order]
+
+    def _opening(self, context: Any) -> Ids:
+        state = self._fitted
+        words = next(text_batches([context], state.characters)).numbers(state.vocabulary, False)[0]
+        words = words[1:] if len(words) and words[0] == _START else words
+        return np.append(_START, np.where(words < len(MARKS), 0, words)).astype(np.int32)
+
+    def _scored(self, X: Any, each: bool = False) -> tuple[Floats, Offsets, Floats]:
+        state, n_threads = self._fitted, checks.threads(self.n_threads)
+        parts = [(np.empty(0), np.empty(0, np.int64), np.empty(0))]
+        for batch in text_batches(X, state.characters):
+            parts.append(state.table.score(batch, state.vocabulary, each, n_threads))
+        totals, lengths, scores = map(np.concatenate, zip(*parts, strict=True))
+        return totals, lengths, scores

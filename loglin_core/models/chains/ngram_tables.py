@@ -1,0 +1,69 @@
+"""The fitted state of an n-gram model, and its view by n-gram."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from loglin_core._native.ngrams import MARKS, Listing, Table
+from loglin_core._native.strings import StringTable
+from loglin_core.models.mappings import Key, View
+from loglin_core.support.stored import Record, Stored, expect, field
+
+_CHUNK = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class NGramTables(Stored, kind="ngram-tables"):
+    """A vocabulary, and the n-grams over it."""
+
+    vocabulary: StringTable
+    table: Table
+    characters: bool
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The vocabulary, as Python's strings."""
+        return list(self.vocabulary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._from_record, (self._to_record(),)
+
+    def _to_record(self) -> Record:
+        levels = self.table.arrays()
+        return {"vocabulary": self.vocabulary, "levels": levels, "characters": self.characters}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        vocabulary, table = (
+            field(record, "vocabulary", StringTable),
+            Table(field(record, "levels", list)),
+        )
+        expect(len(vocabulary) == table.sizes()[0], "vocabulary")
+        expect(vocabulary.find(MARKS).tolist() == [0, 1, 2], "vocabulary")
+        return cls(vocabulary, table, field(record, "characters", bool))
+
+
+class NGramView(View):
+    """The listed n-grams' counts or probabilities, keyed (context, word)."""
+
+    def __init__(self, state: NGramTables, counts: bool) -> None:
+        self._state, self._counts = state, counts
+
+    def __len__(self) -> int:
+        return sum(self._state.table.sizes())
+
+    def __iter__(self) -> Iterator[Key]:
+        listing, name = Listing(self._state.table), self._state.words.__getitem__
+        for order, size in enumerate(self._state.table.sizes()):
+            for first in range(0, size, _CHUNK):
+                for *context, word in listing.words(order, first, _CHUNK).tolist():
+                    yield tuple(map(name, context)), name(word)
+
+    def _find(self, first: Any, second: Any) -> float | None:
+        if not isinstance(first, tuple) or not all(isinstance(w, str) for w in (*first, second)):
+            return None
+        words = self._state.vocabulary.find([*first, second])
+        found = self._state.table.find(words) if words.min() >= 0 else None
+        return found and (found[1] if self._counts else math.exp(found[0]))

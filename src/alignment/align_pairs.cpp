@@ -1,0 +1,103 @@
+// Pairs are taken in blocks of like lengths. A pass by target word fills a block's cells with
+// translation probabilities, each pair's model turns them into posteriors, and a second pass by
+// target word counts those.
+#include <optional>
+
+#include "alignment/align.hpp"
+#include "alignment/climbing.hpp"
+#include "alignment/resampling.hpp"
+
+namespace loglin {
+namespace {
+
+constexpr Index kBlockCells = 1 << 23;
+
+// Gives the log-likelihood of some pairs, whose cells begin at `starts`.
+double align_some(const AlignmentTask& task, const AlignmentOutputs& out, const std::int32_t* first,
+                  const std::int32_t* last, double* block, const Index* starts, double* counts,
+                  Worker& worker) {
+  const bool hmm = task.model == AlignmentModel::kHmm;
+  const bool counts_jumps = counts && task.counted == AlignmentModel::kHmm;
+  std::optional<JumpChain> chain;
+  Climber climber(task, worker);
+  Resampler resampler(task, worker);
+  std::vector<std::int32_t> spare(kLongestSentence);
+  double likelihood = 0;
+  for (const std::int32_t* s = first; s < last; ++s) {
+    const Index I = task.text.source_length(*s), J = task.text.target_length(*s);
+    if (!I || !J) continue;
+    if (!chain || chain->length != I) {
+      if (chain && counts_jumps) chain->add_counts(counts);
+      chain.emplace(task, I, worker);
+    }
+    double* cells = block + starts[*s];
+    std::int32_t* links = out.links ? out.links + task.text.target_starts[*s] : spare.data();
+    chain->read(cells, J);
+    if (!hmm || out.links || (counts && !counts_jumps)) chain->best(links);
+    if (task.model == AlignmentModel::kGibbs) {
+      resampler.run(*s, cells, links);
+    } else if (hmm && (!counts || counts_jumps)) {
+      if (!out.links) likelihood += chain->infer(cells);
+    } else {  // from the HMM, Model 3 is counted on the best links alone
+      climber.start(*s, cells, links);
+      if (!hmm) likelihood += climber.climb();
+      climber.finish(cells, counts);
+    }
+  }
+  if (chain && counts_jumps) chain->add_counts(counts);
+  return likelihood;
+}
+
+}  // namespace
+
+double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads) {
+  const Bitext& text = task.text;
+  const std::vector<std::int32_t> order = pairs_by_shape(text);
+  std::vector<Index> starts = cell_starts(text);
+  threads = threads.for_work(200.0 * starts.back());
+  OwnCounts own_counts(task, out.own_counts, threads);
+  Buffer<double> buffer;
+  double likelihood = 0;
+  for (Index first = 0, last; first < text.size; first = last) {
+    std::vector<Index> work{0};
+    Index size = 0;
+    for (last = first; last < text.size && size < kBlockCells; ++last) {
+      const Index s = order[last];
+      if (!out.posteriors) starts[s] = size;
+      size += text.n_cells(s);
+      work.push_back(work.back() + text.n_cells(s) * (text.source_length(s) + 20));
+    }
+    double* block = out.posteriors ? out.posteriors : buffer.reserve(size);
+    const Occurrences occurrences(text, &order[first], last - first);
+    const auto by_word = [&](double* counts, auto&& f) {
+      const auto row = [&](const Occurrence& at) {
+        return block + starts[at.pair] + at.j * (at.source_length + 1);
+      };
+      parallel(threads, [&](Worker& worker) {
+        for_rows(text, task.t, occurrences, counts, worker, [&](Index word, Cell* cells) {
+          const auto visit = [&](Occurrence at, const std::int32_t* source) {
+            double* own = row(at);
+            f(cells[0], own[0]);
+            for (Index i = 0; i < at.source_length; ++i) f(cells[source[i]], own[i + 1]);
+          };
+          occurrences.for_each(word, worker, visit, [&](const Occurrence& at) {
+            for (Index i = 0; i < 32; i += 8) __builtin_prefetch(row(at) + i);
+          });
+        });
+      });
+    };
+    by_word(nullptr, [](Cell cell, double& own) { own = std::max(cell.probability, 1e-60); });
+    likelihood += parallel_sum(threads, [&](Worker& worker) {
+      const auto [from, to] = worker.share(work.data(), last - first);
+      return align_some(task, out, &order[first] + from, &order[first] + to, block, starts.data(),
+                        own_counts.of(worker), worker);
+    });
+    if (out.translation_counts)
+      by_word(out.translation_counts,
+              [](Cell& cell, double own) { cell.count += std::max(own, 0.0); });
+  }
+  own_counts.finish();
+  return likelihood;
+}
+
+}  // namespace loglin

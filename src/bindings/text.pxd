@@ -1,0 +1,22 @@
+cimport cython
+from libcpp.vector cimport vector
+
+from .glue cimport Index, raise_in_python
+from .strings cimport Strings
+
+
+cdef extern from "ngrams/sentences.hpp" namespace "loglin" nogil:
+    cdef cppclass TextBatch:
+        TextBatch(bint) except +raise_in_python
+        Strings pieces
+        vector[Index] totals
+        void close(bint) except +raise_in_python
+        Index size()
+        void split(Index, Index, Strings&, vector[Index]&) except +raise_in_python
+
+
+@cython.final
+cdef class Batch:
+    cdef TextBatch* native
+    cdef int take_tokens(self, sentence, Index number) except -1
+    cdef int take(self, token, Index number, Index k) except -1

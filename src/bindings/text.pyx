@@ -1,0 +1,78 @@
+"""Sentences, as lines or as lists of tokens, copied out of Python a batch at a time."""
+
+cimport cython
+from libc.stdint cimport int32_t
+from libcpp.vector cimport vector
+
+from .glue cimport Index, check_sequence, copy_to_array
+from .strings cimport Strings, StringTable, push
+
+cdef Index BATCH_BYTES = 1 << 22
+
+
+@cython.final
+cdef class Batch:
+    def __cinit__(self, rest, Index number, bint lines, bint characters):
+        """Take sentences from an iterator. `number` is that of the first, for messages."""
+        self.native = new TextBatch(characters)
+        for sentence in rest:
+            if isinstance(sentence, str) and (lines or characters):
+                self.take(sentence, number, 0)
+                self.native.close(True)
+            elif lines:
+                raise TypeError(f"line {number + 1} should be a string, found {sentence!r:.60}")
+            else:
+                self.take_tokens(sentence, number)
+            number += 1
+            if self.native.totals.back() > BATCH_BYTES:
+                break
+
+    def __dealloc__(self):
+        del self.native
+
+    def __len__(self):
+        return self.native.size()
+
+    cdef int take_tokens(self, sentence, Index number) except -1:
+        cdef Index k = 0
+        if type(sentence) is not list:
+            if isinstance(sentence, str):
+                raise TypeError(
+                    f"sequence {number} should be a list of words, found the str "
+                    f"{sentence!r:.60}; split it, or wrap the lines in loglin_core.formats.Lines"
+                )
+            check_sequence(sentence, number, "word")
+            sentence = list(sentence)
+        for token in <list>sentence:
+            self.take(token, number, k)
+            k += 1
+        self.native.close(False)
+        return 0
+
+    cdef int take(self, token, Index number, Index k) except -1:
+        if not isinstance(token, str):
+            raise TypeError(
+                f"sequence {number}, item {k}: a word must be a string, found {token!r:.60}"
+            )
+        return push(self.native.pieces, token)
+
+    def numbers(self, StringTable table not None, bint grow):
+        """Give the tokens' numbers, with -1 for unknown ones, and each sentence's length."""
+        cdef Strings tokens
+        cdef vector[Index] ends, lengths
+        cdef vector[int32_t] ids
+        cdef Index k, before
+        while <Index>lengths.size() < self.native.size():
+            self.native.split(lengths.size(), self.native.size(), tokens, ends)
+            before = ids.size()
+            ids.resize(before + tokens.size())
+            if grow:
+                table.table.add_all(tokens, ids.data() + before)
+            else:
+                table.table.find_all(tokens, ids.data() + before)
+            for k in range(<Index>ends.size()):
+                lengths.push_back(ends[k] - (ends[k - 1] if k else 0))
+        return (
+            copy_to_array(ids.data(), ids.size(), "int32"),
+            copy_to_array(lengths.data(), lengths.size(), "int64"),
+        )

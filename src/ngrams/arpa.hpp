@@ -1,0 +1,109 @@
+// The entries of an ARPA file: a log10 probability, the words, and perhaps a log10 back-off.
+// -99 stands for the logarithm of 0. loglin_core/formats/arpa.py handles the rest of the file.
+#pragma once
+
+#include <charconv>
+#include <string>
+
+#include "ngrams/model.hpp"
+
+namespace loglin {
+
+constexpr double kLogTen = 2.302585092994046;
+
+class ArpaReader {
+ public:
+  // Adds one entry of the given order, counted from 0.
+  void add(std::string_view line, Index order, StringTable& vocabulary, NGramCounts& all) {
+    fields_.clear(), split_words(line, fields_);
+    const Index n = order + 1;
+    if (fields_.size() != n + 1 && fields_.size() != n + 2)
+      fail("expected a number, " + std::to_string(n) + " word(s) and perhaps a back-off");
+    const double score = number(fields_[0]);
+    const double backoff = fields_.size() > n + 1 ? number(fields_[n + 1]) : 0;
+    if (score > 1e-5) fail("a log probability cannot be above 0");
+    if (backoff > 230) fail("the back-off is above 100");
+    Index id = 0;
+    for (Index k = 0; k < n; ++k) {
+      const std::string_view text = fields_[k + 1];
+      const Index word = text == "<UNK>" ? kUnknownWord
+                         : order         ? vocabulary.find(text)
+                                         : vocabulary.add(text);
+      if (word < 0) fail("word " + std::to_string(k + 1) + " is not among the 1-grams");
+      if (order == 0) all.cover(vocabulary.size());
+      const auto key = Grams::key(id, word);
+      id = k == 0      ? word
+           : k < order ? all.orders[k].table.find(key)
+                       : all.orders[k].count(key, 0, 0);
+      if (id < 0) fail("its first " + std::to_string(k + 1) + " words are not listed as an n-gram");
+    }
+    Grams& grams = all.orders[order];
+    grams.scores.resize(grams.size(), NAN), grams.backoffs.resize(grams.size());
+    if (grams.scores[id] == grams.scores[id]) fail("this n-gram is listed twice");
+    grams.scores[id] = std::min(score, 0.0), grams.backoffs[id] = backoff;
+  }
+
+  // After the 1-grams. As in KenLM, a missing <unk> scores -100, and <s> is never predicted.
+  static void check_marks(NGramCounts& all) {
+    std::vector<double>& scores = all.orders[0].scores;
+    if (scores.empty() || std::isnan(scores[kStartWord]) || std::isnan(scores[kEndWord]))
+      fail("the 1-grams must include <s> and </s>");
+    if (std::isnan(scores[kUnknownWord])) scores[kUnknownWord] = -100 * kLogTen;
+    scores[kStartWord] = -kInfinity;
+  }
+
+ private:
+  [[noreturn]] static void fail(const std::string& cause) { throw std::invalid_argument(cause); }
+
+  static double number(std::string_view text) {
+    double value = NAN;
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data() + (text[0] == '+'), end, value).ptr != end ||
+        !(value < kInfinity))
+      fail("a log probability or a back-off is not a number");
+    return value == -99 ? -kInfinity : value * kLogTen;
+  }
+
+  Strings fields_;
+};
+
+// Each n-gram's context and last word, so that it can be spelled out.
+class NGramListing {
+ public:
+  explicit NGramListing(const NGramModel& model) : model_(model), keys_(model.levels.size()) {
+    for (std::size_t order = 0; order < keys_.size(); ++order) {
+      keys_[order].resize(model.levels[order].size());
+      model.levels[order].for_each(
+          [&](Index k, Index context, Index word) { keys_[order][k] = {context, word}; });
+    }
+  }
+
+  void spell(Index order, Index k, std::int32_t* words) const {
+    for (; order >= 0; k = keys_[order--][k].first) words[order] = keys_[order][k].second;
+  }
+
+  std::string lines(Index order, Index first, Index last, const StringTable& vocabulary) const {
+    const Level& level = model_.levels[order];
+    std::vector<std::int32_t> words(order + 1);
+    std::string text;
+    const auto put = [&](double value) {
+      char digits[32];
+      value = value == -kInfinity ? -99 : value / kLogTen;
+      text.append(digits,
+                  std::to_chars(digits, digits + 32, value, std::chars_format::general, 12).ptr);
+    };
+    for (Index k = first; k < last; ++k) {
+      put(level.scores[k]), spell(order, k, words.data());
+      for (Index j = 0; j <= order; ++j) text += j ? ' ' : '\t', text += vocabulary[words[j]];
+      if (order + 1 < static_cast<Index>(keys_.size())) text += '\t', put(level.backoff(k));
+      text += '\n';
+    }
+    return text;
+  }
+
+ private:
+  const NGramModel& model_;
+  std::vector<std::vector<std::pair<std::int32_t, std::int32_t>>> keys_;
+};
+
+}  // namespace loglin
