@@ -18,8 +18,15 @@ from loglin_core.models.choices.naive_bayes import NaiveBayes
 from loglin_core.models.choices.ranker import Ranker
 from loglin_core.models.grammars.pcfg import PCFG
 from loglin_core.models.grammars.tree_crf import TreeCRF
+from loglin_core.models.networks.bayesian import BayesianNetwork
+from loglin_core.models.networks.belief_net import SigmoidBeliefNet
+from loglin_core.models.networks.boltzmann import BoltzmannMachine, Hopfield
+from loglin_core.models.networks.joint_maxent import JointMaxEnt
+from loglin_core.models.networks.markov import MarkovNetwork
+from loglin_core.models.networks.rbm import RBM
 from loglin_core.structures.chain import Chain
 from loglin_core.structures.chart import Chart
+from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, NotFittedError
 from loglin_core.trees.tree import Tree
@@ -30,19 +37,27 @@ __all__ = [
     "HMM",
     "MEMM",
     "PCFG",
+    "RBM",
     "Aligner",
+    "BayesianNetwork",
+    "BoltzmannMachine",
     "Chain",
     "Chart",
     "ConvergenceWarning",
+    "FactorGraph",
     "FeatureHMM",
+    "Hopfield",
+    "JointMaxEnt",
     "LinearSVM",
     "LogisticRegression",
+    "MarkovNetwork",
     "MaxEnt",
     "NGram",
     "NaiveBayes",
     "NotFittedError",
     "Perceptron",
     "Ranker",
+    "SigmoidBeliefNet",
     "StructuredPerceptron",
     "StructuredSVM",
     "Templates",

@@ -3,6 +3,7 @@
 #include "alignment/align.hpp"
 #include "kernels/chain_batch.hpp"
 #include "kernels/chart/parser.hpp"
+#include "kernels/graph/graph.hpp"
 #include "kernels/rows.hpp"
 #include "problems/weight_table.hpp"
 #include "solvers/solvers.hpp"
@@ -50,6 +51,11 @@ extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_e
                                   new_parser,
                                   new_likelihood<TreeTask>,
                                   run_alignment,
+                                  run_exact,
+                                  run_gibbs,
+                                  score_rows,
+                                  pseudo_likelihood,
+                                  run_beliefs,
                                   new_solver};
   return &kEngine;
 }

@@ -7,6 +7,7 @@
 
 #include "alignment_records.hpp"
 #include "grammar_records.hpp"
+#include "graph_records.hpp"
 #include "records.hpp"
 #include "solvers/objective.hpp"
 
@@ -24,6 +25,14 @@ struct Engine {
   Parser* (*new_parser)(const Rules& rules);
   Likelihood* (*new_tree_likelihood)(const TreeTask& task, Penalty penalty);
   double (*run_alignment)(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads);
+  bool (*run_exact)(const Factors& factors, const Rows& rows, const ExactOutputs& out,
+                    double budget, Threads threads);
+  Index (*run_gibbs)(const Factors& factors, const GibbsRun& run, Threads threads);
+  void (*score_rows)(const Factors& factors, const Rows& rows, double* scores, double* counts,
+                     Threads threads);
+  double (*pseudo_likelihood)(const Factors& factors, const Rows& rows, double* gradient,
+                              Threads threads);
+  void (*run_beliefs)(const BeliefRun& run, Threads threads);
   // Only OWL-QN takes an objective that was not made here.
   Solver* (*new_solver)(Method method, Objective* objective, Start start);
 };

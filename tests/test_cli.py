@@ -13,6 +13,14 @@ from tests import grammars, helpers
 TAGGERS = ["crf", "memm", "structuredperceptron", "structured-svm", "hmm", "featurehmm"]
 CLASSIFIERS = ["maxent", "logisticregression", "perceptron", "linearsvm", "naivebayes"]
 PARSERS = ["pcfg", "treecrf"]
+NETWORKS = {
+    "bayesiannetwork": ["--parents", "rain:wet"],
+    "markovnetwork": ["--edges", "rain:WET"],
+    "boltzmannmachine": ["--n-hidden", 1],
+    "rbm": ["--n-hidden", 2],
+    "sigmoidbeliefnet": ["--layers", "1,2"],
+    "hopfield": ["--method", "likelihood"],
+}
 CONLL = "Ann N B-PER\nLee N I-PER\nruns V O\n\nsee V O\nRome N B-LOC\n\n" * 5
 FILES = {
     "csv": (
@@ -40,7 +48,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_every_model_is_tried():
-    tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, "ranker", "ngram", "aligner"]
+    tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, *NETWORKS, "ranker", "ngram", "aligner"]
     assert sorted(name.replace("-", "") for name in tried) == sorted(MODELS)
 
 
@@ -127,6 +135,40 @@ def test_an_aligner(run, write):
     assert "line 2: expected" in run("predict", "model", stdin="a ||| A\nb B\n", status=2)
     error = run("train", "aligner", source, write("A\n"), "-o", "model", status=2)
     assert re.search("source has 4 lines, but .* has 1", error)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks(run, write, name):
+    rows = "0,0\n1,1\n" * 20 + "0,1\n"
+    run("train", name, path := write("rain,wet\n" + rows, "a.csv"), "-o", "model", *NETWORKS[name])
+    scores = json.loads(run("evaluate", "model", path, "--json"))
+    assert -1.4 < scores["mean_log_likelihood"] < -0.7
+    for text in (rows, "Weather\n\nRAIN;Wet\r\n" + rows.replace(",", ";").replace("1", "1,0")):
+        assert json.loads(run("evaluate", "model", "-", "--json", stdin=text)) == scores
+    assert re.fullmatch("rain,wet\n([01],[01]\n){3}", run("sample", "model", "-n", 3))
+    assert "variables: rain wet" in run("inspect", "model")
+    assert "line 3: 'wet' has no state '2'" in run(
+        "evaluate", "model", write("rain,wet\n0,0\n1,2"), status=2
+    )
+
+
+def test_queries(run, write):
+    table = "rain,wet\n" + "yes,yes\n" * 3 + "no,no\n" * 3 + "no,yes\n?,no\n"
+    run("train", "bayesiannetwork", write(table), "-o", "model", "--alpha", 0, "--tol", 1e-12)
+    run("convert", "model", "net.bif")
+    assert (
+        run("query", "net.bif", "rain", "-g", "Wet=YES")
+        == "rain\tno\t0.250000\nrain\tyes\t0.750000\n"
+    )
+    run("convert", "net.bif", "net.uai")
+    sampled = json.loads(
+        run("query", "net.uai", "--evidence", write("1 1 1"), "--method", "gibbs", "--json")
+    )
+    assert (sampled["method"], round(sampled["marginals"]["0"]["1"], 3)) == ("gibbs", 0.75)
+    assert run("query", "model", "--best") == "rain\tno\nwet\tno\n"
+    assert run("sample", "model", "-n", 1, "-g", "rain=yes") == "rain,wet\nyes,yes\n"
+    assert run("predict", "model", stdin="wet,rain\nyes,\n") == "rain,wet\nyes,yes\n"
+    assert "its states are 'no', 'yes'" in run("query", "model", "-g", "wet=damp", status=2)
 
 
 def test_ranker(run, write):

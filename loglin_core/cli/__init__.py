@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 import loglin_core as ll
-from loglin_core.cli import convert, demo, joint, train, use
+from loglin_core.cli import convert, demo, joint, query, train, use
 from loglin_core.support.text import printable
 
 
@@ -20,7 +20,7 @@ def loglin() -> None:
 
 for command in (demo.demo, train.train, use.predict, use.evaluate, use.inspect, use.info):
     loglin.add_command(command)
-for command in (joint.score, joint.sample, convert.convert):
+for command in (joint.score, joint.sample, query.query, convert.convert):
     loglin.add_command(command)
 
 

@@ -35,6 +35,8 @@ class _Outside(NamedTuple):
 
 
 _FORMATS = {
+    "bif": _Outside(ll.BayesianNetwork, ll.BayesianNetwork.from_bif, ll.BayesianNetwork.to_bif),
+    "uai": _Outside(ll.MarkovNetwork, ll.MarkovNetwork.from_uai, ll.MarkovNetwork.to_uai),
     "arpa": _Outside(ll.NGram, ll.NGram.from_arpa, ll.NGram.to_arpa),
     "pcfg": _Outside(
         ll.PCFG, read_grammar, lambda model, path: write_lines(path, [model.to_string()])
@@ -57,12 +59,14 @@ def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
 @click.argument("target")
 @click.option("--encoding", default="utf-8-sig", show_default=True, help="Of the source.")
 def convert(source: str, target: str, encoding: str) -> None:
-    """Convert a model file to or from .arpa or .pcfg, going by the names."""
+    """Convert a model file to or from .arpa, .bif, .pcfg or .uai, going by the names."""
     check_output(target, source)
     given, wanted = _format_of(source), _format_of(target)
     if not given and not wanted:
         raise ValueError(f"one of the two names must end in .{' or .'.join(_FORMATS)}")
     model = open_model(source, encoding)
+    if wanted and wanted.kind is ll.MarkovNetwork and isinstance(model, ll.BayesianNetwork):
+        model = model.to_loglinear()
     if not wanted:
         model.save(target)
     elif isinstance(model, wanted.kind):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from loglin_core.cli import row_inputs, sequence_inputs, text_inputs, tree_inputs
+from loglin_core.cli import row_inputs, sequence_inputs, table_inputs, text_inputs, tree_inputs
 from loglin_core.cli.inputs import Format, Settings
 from loglin_core.formats.lines import Source, numbered_lines
 from loglin_core.models.alignment.aligner import Aligner
@@ -16,6 +16,8 @@ from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
+from loglin_core.models.networks.network import Network
+from loglin_core.models.networks.units import BinaryModel
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _FORMAT = "conll, conllu, crfsuite, csv, libsvm, text, trees or brackets."
@@ -40,6 +42,8 @@ def formats_of(model: type) -> dict[str, type[Format]]:
             "crfsuite": sequence_inputs.Crfsuite,
             "text": sequence_inputs.Sentences,
         }
+    if issubclass(model, Network | BinaryModel):
+        return {"csv": table_inputs.Records}
     if issubclass(model, NGram):
         return {"text": text_inputs.PlainText}
     if issubclass(model, Aligner):

@@ -1,20 +1,22 @@
-"""The commands for models of whole sentences: `score` and `sample`."""
+"""The commands for joint models: `score` and `sample`."""
 
-from typing import Any
+from typing import Any, cast
 
 import click
 import numpy as np
 
 import loglin_core as ll
-from loglin_core.cli import files
+from loglin_core.cli import files, query
 from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import batches, located, write
+from loglin_core.cli.table_inputs import csv_text, states_of
 from loglin_core.formats.lines import numbered_lines, tokens_of
 from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.networks.network import Network
+from loglin_core.models.networks.units import BinaryModel
 
 
-def _sentence_model(path: str) -> Any:
-    model = open_model(path)
+def _sentence_model(model: Any, path: str) -> Any:
     if not isinstance(model, ll.NGram | ll.PCFG | JointTagger):
         raise ValueError(f"{path} holds a {type(model).__name__}, which is no model of sentences")
     return model
@@ -26,7 +28,7 @@ def _sentence_model(path: str) -> Any:
 @click.option("--encoding", default="utf-8-sig", show_default=True)
 def score(model: str, file: str, encoding: str) -> None:
     """Write the perplexity of each line of a text, counting its end as a word."""
-    loaded, source = _sentence_model(model), files.source_of(file)
+    loaded, source = _sentence_model(open_model(model), model), files.source_of(file)
     for batch in batches(numbered_lines(source, encoding), 5000):
         if isinstance(loaded, ll.NGram):
             values = loaded.perplexities(ll.formats.Lines([text for _, text in batch]))
@@ -42,10 +44,22 @@ def score(model: str, file: str, encoding: str) -> None:
 @click.option("-n", default=10, type=click.IntRange(0), show_default=True, help="How many.")
 @click.option("--labels", is_flag=True, help="Write trees, or a word and its label a line.")
 @click.option("--random-state", type=click.IntRange(0), help="A seed, for samples that repeat.")
-def sample(model: str, n: int, labels: bool, random_state: int | None) -> None:
-    """Write random sentences, one a line."""
-    loaded = _sentence_model(model)
-    drawn = loaded.sample(n, random_state)
+@query.given
+def sample(
+    model: str, n: int, labels: bool, random_state: int | None, given: tuple[str, ...]
+) -> None:
+    """Write random sentences, one a line, or a network's rows as CSV."""
+    loaded = open_model(model)
+    if given and not isinstance(loaded, Network):
+        raise ValueError("--given is for Markov and Bayesian networks")
+    if isinstance(loaded, Network | BinaryModel):
+        options: Any = (
+            {"evidence": query.evidence_of(loaded, given)} if isinstance(loaded, Network) else {}
+        )
+        rows = cast(Any, loaded).sample(n, random_state=random_state, **options)
+        write(csv_text(states_of(loaded), rows.tolist()))
+        return
+    drawn = _sentence_model(loaded, model).sample(n, random_state)
     if isinstance(loaded, ll.NGram):
         gap = "" if loaded._fitted.characters else " "
         write("".join(gap.join(words) + "\n" for words in drawn))

@@ -8,10 +8,13 @@ import numpy as np
 
 import loglin_core as ll
 from loglin_core.cli.inputs import Predict
+from loglin_core.cli.table_inputs import states_of
 from loglin_core.formats import cells
 from loglin_core.models.alignment.bitext import MARKS, NULL
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.grammars.parser import Parser
+from loglin_core.models.networks.network import Network
+from loglin_core.models.networks.units import BinaryModel
 from loglin_core.models.trained import Trained
 from loglin_core.support import schemes
 
@@ -75,12 +78,19 @@ def _(model: Parser, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
 
 @measure.register
 def _(model: ll.NGram, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
-    return {"perplexity": predict(X)}
+    return {"perplexity": model.perplexity(X)}
 
 
 @measure.register
 def _(model: ll.Aligner, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
     return {"alignment_error_rate": ll.metrics.alignment_error_rate(y[0], predict(*X), y[1])}
+
+
+@measure.register(Network)
+@measure.register(BinaryModel)
+def _(model: Any, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
+    error = model.log_partition().standard_error
+    return {"mean_log_likelihood": model.score(X), "standard_error_of_log_z": error}
 
 
 @singledispatch
@@ -126,3 +136,21 @@ def _(model: ll.Aligner, top: int) -> tuple[dict[str, Any], Strongest]:
         source = state.source_words[tables.sources[k]]
         strongest.append((f"{source} -> {target}", float(tables.probabilities[k])))
     return facts, {"most frequent translations": strongest}
+
+
+@describe.register
+def _(model: ll.BayesianNetwork, top: int) -> tuple[dict[str, Any], Strongest]:
+    arcs = [f"{parent}->{name}" for name, own in model.parents_.items() for parent in own]
+    return {"variables": [*map(str, model.variables_)], "arcs": arcs}, {}
+
+
+@describe.register(ll.MarkovNetwork)
+@describe.register(BinaryModel)
+def _(model: Any, top: int) -> tuple[dict[str, Any], Strongest]:
+    weights, names = model.weights_, model.weight_names()
+    facts = {"variables": [*map(str, states_of(model))], "method": model.method_}
+    facts |= {"weights": len(weights), "nonzero": int(np.count_nonzero(weights))}
+    strongest = np.argsort(-np.abs(weights), kind="stable")[:top]
+    return facts, {
+        "strongest": [(" ".join(map(str, names[k])), float(weights[k])) for k in strongest]
+    }

@@ -12,24 +12,31 @@ import loglin_core as ll
 from loglin_core.cli import files
 from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.inputs import Format, located
+from loglin_core.cli.table_inputs import spelled
 from loglin_core.features.templates import PRESETS
 from loglin_core.formats.lines import numbered_lines, source_name
 from loglin_core.models.base import Model
 from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.trained import Trained
 
 MODELS: dict[str, type[Model[Any]]] = {
     name.lower(): each
     for name in ll.__all__
-    if isinstance(each := getattr(ll, name), type) and issubclass(each, Model)
+    if isinstance(each := getattr(ll, name), type)
+    and issubclass(each, Model)
+    and each is not ll.JointMaxEnt
 }
 _HELP = {
     "templates": "words, chunking, or a file of templates, ours or CRF++'s.  [default: words]",
     "prune": "Drop n-grams that occur at most so often, or by order, as in 0,0,1.",
+    "edges": "all, or groups of columns such as a:b,b:c.",
+    "parents": "Arcs from parent to child, such as rain:wet,hose:wet.  [default: a Chow-Liu tree]",
+    "layers": "The sizes of the hidden layers from the top, such as 10,20.",
     "constraints": "iob2 or iobes.",
     "class_weight": "balanced, or weights such as spam=2,ham=1.",
 }
-_NO_FLAG = ("features", "warm_start", "verbose")
+_NO_FLAG = ("features", "states", "tables", "factors", "warm_start", "verbose")
 
 
 class _Models(click.Group):
@@ -38,6 +45,10 @@ class _Models(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = re.sub("[-_]", "", cmd_name.lower())
+        if name == "jointmaxent":
+            raise click.UsageError(
+                "a JointMaxEnt needs a feature function, so train it from Python"
+            )
         if name not in MODELS:
             raise click.UsageError(
                 f"there is no model {cmd_name!r}; use {', '.join(sorted(MODELS))}"
@@ -63,7 +74,7 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
         _train(kind, file, reader, quiet, options).save(output)
 
     extra = []
-    if issubclass(kind, Trained):
+    if issubclass(kind, Trained | JointTrained):
         extra.append(click.Option(["--validation"], help="A file to score after each iteration."))
     if "features" in kind._defaults():
         extra.append(click.Option(["--ngrams"], type=int, help="For --text.  [default: 1]"))
@@ -78,6 +89,7 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
 
 def _flag(parameter: Parameter) -> click.Option:
     name, default = parameter.name, parameter.default
+    default = None if default == () else default
     dashed = name.replace("_", "-")
     if isinstance(default, bool):
         return click.Option([f"--{dashed}/--no-{dashed}"], default=default, show_default=True)
@@ -110,7 +122,16 @@ def _train(
     if options.get("class_weight"):
         options["class_weight"] = _class_weights(options["class_weight"], y)
     if "prune" in options:
-        options["prune"] = _thresholds(options["prune"])
+        prune = _numbers(options["prune"], "--prune")
+        options["prune"] = prune[0] if len(prune) == 1 else prune
+    if "layers" in options:
+        options["layers"] = tuple(_numbers(options["layers"] or "", "--layers"))
+    if options.get("edges", "all") != "all":
+        options["edges"] = _groups(options["edges"], X, "--edges")
+    if arcs := options.get("parents"):
+        options["parents"] = {}
+        for *parents, child in _groups(arcs, X, "--parents"):
+            options["parents"].setdefault(child, []).extend(parents)
     held_out = {}
     if validation is not None:
         held_out["validation"] = reader.read(files.source_of(validation))[:2]
@@ -153,11 +174,20 @@ def _templates(text: str, reader: Format) -> Any:
         return ll.Templates(lines, columns)
 
 
-def _thresholds(text: str) -> int | list[int]:
+def _numbers(text: str, flag: str) -> list[int]:
     parts = text.replace(",", " ").split()
-    if not parts or not all(map(str.isdecimal, parts)):
-        raise ValueError(f"--prune should look like 1 or 0,0,1; found {text!r}")
-    return int(parts[0]) if len(parts) == 1 else list(map(int, parts))
+    if not all(map(str.isdecimal, parts)):
+        raise ValueError(f"{flag} should be whole numbers with commas between; found {text!r}")
+    return list(map(int, parts))
+
+
+def _groups(text: str, columns: Any, flag: str) -> list[list[Any]]:
+    groups = [
+        [spelled(name.strip(), columns) for name in group.split(":")] for group in text.split(",")
+    ]
+    if min(map(len, groups)) < 2:
+        raise ValueError(f"{flag} should look like a:b,b:c; found {text!r}")
+    return groups
 
 
 def _class_weights(text: str, y: Any) -> Any:

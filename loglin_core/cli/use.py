@@ -13,10 +13,14 @@ from loglin_core.cli import files
 from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import Format, Predict, located, write
 from loglin_core.cli.reports import describe, measure
+from loglin_core.cli.table_inputs import Records, states_of
 from loglin_core.metrics.report import Report
 from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.networks.network import Network
+from loglin_core.models.networks.units import BinaryModel
 from loglin_core.support.text import printable
 
+_PREDICTIONS = ("predict", "impute", "recall")
 _json = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 
 
@@ -31,6 +35,8 @@ def _decoding(command: Callable[..., None]) -> Callable[..., None]:
 def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
     reader = files.format_for(type(model), file, files.take_flags(options), model._input)
     # A model that was saved from Python says what it reads only through its state.
+    if isinstance(reader, Records):
+        reader.states = states_of(model)
     if isinstance(model, JointTagger):
         reader.settings["words"] = True
     if reader.settings["format"] == "libsvm":
@@ -48,7 +54,7 @@ def _predictor(model: Any, options: dict[str, Any]) -> Predict:
         for name in ("decoder", "symmetrize")
         if (value := options.pop(name, None)) is not None
     }
-    method = model.predict if hasattr(model, "predict") else model.perplexity
+    method = next(getattr(model, name) for name in (*_PREDICTIONS, "score") if hasattr(model, name))
     if foreign := set(given) - set(signature(method).parameters):
         raise ValueError(f"--{min(foreign)} does not apply to {type(model).__name__}")
     return partial(method, **given)
@@ -62,8 +68,8 @@ def _predictor(model: Any, options: dict[str, Any]) -> Predict:
 def predict(model: str, file: str, **options: Any) -> None:
     """Write the predictions for a file, which need not have labels."""
     loaded = open_model(model)
-    if not hasattr(loaded, "predict"):
-        raise ValueError(f"{type(loaded).__name__} does not predict; try score or sample")
+    if not any(hasattr(loaded, name) for name in _PREDICTIONS):
+        raise ValueError(f"{type(loaded).__name__} does not predict; try evaluate, score or sample")
     run = _predictor(loaded, options)
     for text in _reader(loaded, file, options).predictions(files.source_of(file), run):
         write(text)
@@ -84,7 +90,7 @@ def evaluate(model: str, file: str, as_json: bool, **options: Any) -> None:
     run = _predictor(loaded, options)
     X, y, lines = _reader(loaded, file, options).read(source)
     with located(source, lines):
-        if y is None and not isinstance(loaded, ll.NGram):
+        if y is None and not isinstance(loaded, ll.NGram | Network | BinaryModel):
             raise ValueError("there are no labels to score against")
         results = measure(loaded, X, y, run)
     if as_json:

@@ -8,6 +8,7 @@ from loglin_core.formats.libsvm import read_libsvm
 from loglin_core.formats.sentences import Lines
 from loglin_core.formats.tables import read_csv
 from loglin_core.formats.trees import read_trees
+from loglin_core.formats.uai import read_uai_evidence
 
 __all__ = [
     "Lines",
@@ -18,4 +19,5 @@ __all__ = [
     "read_csv",
     "read_libsvm",
     "read_trees",
+    "read_uai_evidence",
 ]

@@ -72,8 +72,9 @@ class Table:
         keys: Sequence[Key],
         header: bool | None,
         decimal: str | None = None,
+        labelled: bool = True,
     ) -> None:
-        self.path = path
+        self.path, self._labelled = path, labelled
         self.decimal = None if decimal is None else checks.choice(decimal, "decimal", (".", ","))
         self.delimiter, rows = _split(path, list(numbered_lines(path, encoding)))
         if not rows:
@@ -197,6 +198,8 @@ class Table:
             raise problem(self.path, number, f"there is no column {absent!r} in {first!r:.200}")
         if header is not None:
             return top if header else None
+        if not self._labelled:
+            return top if self._names_variables(rows, top) else None
         below = [row for _, row in rows[top + 1 : top + 200] if len(row) == len(first)]
         numeric = [
             k
@@ -220,6 +223,23 @@ class Table:
                 self.path, rows[0][0], f"this looks like a title; remove it: {title!r:.60}"
             )
         return None
+
+    def _names_variables(self, rows: list[Row], top: int) -> bool:
+        """Tell a header over discrete columns: its cells differ, and none recurs below itself."""
+        (number, first), below = (
+            rows[top],
+            [row for _, row in rows[top + 1 :] if row != rows[top][1]],
+        )
+        named = [k for k, cell in enumerate(first) if not cells.is_missing(cell)]
+        recurs = [any(row[k : k + 1] == [first[k]] for row in below) for k in named]
+        distinct = len({first[k] for k in named}) == len(named)
+        if distinct and not any(recurs) and not all(cells.readings(first[k]) for k in named):
+            return True
+        if top or (distinct and not all(recurs)):
+            raise problem(
+                self.path, number, "this may be a header, or lie below a title; set `header` to say"
+            )
+        return False
 
 
 def _folded(name: str) -> str:

@@ -1,5 +1,6 @@
 """What every model has: a fitted state that is replaced whole, and a file."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from loglin_core.features.encoder import Reading
@@ -29,6 +30,7 @@ class Model(Estimator, Generic[State]):
 
     _state_type: ClassVar[type[Stored]]
     _state: State | None = None
+    _built: State | None = None  # from the parameters alone
     _summary: Summary | None = None
     _input: dict[str, Any] | None = None  # how the command read the training file
     n_threads: int | None
@@ -41,6 +43,11 @@ class Model(Estimator, Generic[State]):
         path : path
         """
         model_file.write(path, self, self._is_mostly_zeros())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            vars(self).pop("_built", None)
+        super().__setattr__(name, value)
 
     @property
     def objective_(self) -> float:
@@ -68,13 +75,19 @@ class Model(Estimator, Generic[State]):
         return self._trained().converged
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._state is not None
+        return self._state is not None or self._from_parameters() is not None
 
     @property
     def _fitted(self) -> State:
-        if self._state is None:
+        if self._state is None and self._built is None:
+            self._built = self._from_parameters()
+        if (state := self._built if self._state is None else self._state) is None:
             raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
-        return self._state
+        return state
+
+    def _from_parameters(self) -> State | None:
+        """Give the state that the parameters spell out, if they do."""
+        return None
 
     def _trained(self) -> Summary:
         if self._fitted is None or self._summary is None:
@@ -109,12 +122,14 @@ class Model(Estimator, Generic[State]):
         return self
 
 
-def load(path: model_file.Path) -> Any:
+def load(path: model_file.Path, feature_function: Callable[[Any], Any] | None = None) -> Any:
     """Open a file that a model's `save` wrote.
 
     Parameters
     ----------
     path : path
+    feature_function : function, optional
+        The one that a `JointMaxEnt` was built on, since a file holds no code.
 
     Returns
     -------
@@ -128,4 +143,13 @@ def load(path: model_file.Path) -> Any:
     model = model_file.read(path)
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds no model")
+    if (feature_function is not None) != ("feature_function" in model._defaults()):
+        needs = (
+            "takes no feature_function"
+            if feature_function
+            else "needs its function again: load(path, feature_function=...)"
+        )
+        raise ValueError(f"{path} holds a {type(model).__name__}, which {needs}")
+    if feature_function is not None:
+        model.set_params(feature_function=feature_function)
     return model

@@ -266,19 +266,24 @@ class ByLikelihood(Trained):
 
     def _standard_errors(self, data: Data) -> Floats:
         weights = self._fitted.weights
-        checks.count(len(weights), "for standard errors, the number of weights", 0, MOST_FOR_ERRORS)
-        hessian = self._objective(data)._hessian(weights)
-        diagonal = hessian.diagonal()
-        # Scaled first, so that a feature's units cannot pass for a flat direction.
-        scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
-        values, vectors = np.linalg.eigh(hessian * scales * scales[:, None])
-        if values.min(initial=0) < -1e-6:
-            raise ValueError("the weights are not at a minimum of the objective on this data")
-        flat, vectors = values < 1e-11 * values.max(initial=0), vectors * scales[:, None]
-        free = np.linalg.qr(vectors[:, flat])[0]
-        root = vectors[:, ~flat] / np.sqrt(values[~flat])
-        root -= free @ (free.T @ root)
-        return np.where(diagonal > 0, np.sqrt((root * root).sum(axis=1)), np.inf)
+        return standard_errors(self._objective(data), weights)
+
+
+def standard_errors(objective: Objective, weights: Floats) -> Floats:
+    """Give the roots of the diagonal of the inverse Hessian, less its flat directions."""
+    checks.count(len(weights), "for standard errors, the number of weights", 0, MOST_FOR_ERRORS)
+    hessian = objective._hessian(weights)
+    diagonal = hessian.diagonal()
+    # Scaled first, so that a feature's units cannot pass for a flat direction.
+    scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
+    values, vectors = np.linalg.eigh(hessian * scales * scales[:, None])
+    if values.min(initial=0) < -1e-6:
+        raise ValueError("the weights are not at a minimum of the objective on this data")
+    flat, vectors = values < 1e-11 * values.max(initial=0), vectors * scales[:, None]
+    free = np.linalg.qr(vectors[:, flat])[0]
+    root = vectors[:, ~flat] / np.sqrt(values[~flat])
+    root -= free @ (free.T @ root)
+    return np.where(diagonal > 0, np.sqrt((root * root).sum(axis=1)), np.inf)
 
 
 class ByPerceptron(Trained):

@@ -72,7 +72,7 @@ class Run:
         self.seed = checks.seed(random_state)
         self.seen = 0.0  # examples in earlier batches, for online solvers
 
-    def solve(self, solver: str) -> Result:
+    def solve(self, solver: str, warns: bool = True) -> Result:
         """Run to convergence, and warn if that was not reached."""
         if reason := self._cannot(solver):
             raise ValueError(f"solver={solver!r} {reason}")
@@ -90,7 +90,7 @@ class Run:
             warn(
                 "the data is separable, so without a penalty the weights grow for ever; set l2 > 0"
             )
-        elif not self.converged and not self.monitor.stopped:
+        elif warns and not self.converged and not self.monitor.stopped:
             warn(
                 f"{self.solver!r} stopped after {len(self.monitor.history)} iterations, short of "
                 f"tol={self.monitor.tol:g}; raise max_iter or tol, strengthen the penalty, or "

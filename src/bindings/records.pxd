@@ -198,6 +198,60 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     const Index kLongestSentence, kZeroStep, kSteps, kFertilities
     const Index kJumpsAt, kHeadsAt, kTailsAt, kSpuriousAt, kFertilitiesAt
 
+    cdef struct Factors:
+        Index n_variables
+        Index size
+        const int32_t* sizes
+        const Index* state_starts
+        const Index* scope_starts
+        const int32_t* scopes
+        const Index* table_starts
+        const double* tables
+
+    cdef struct Rows:
+        Index size
+        const int32_t* states
+        const double* weights
+
+    cdef struct ExactOutputs:
+        double* log_z
+        double* marginals
+        double* counts
+        bint best
+        Index n_draws
+        int32_t* draws
+        uint64_t seed
+
+    cdef struct GibbsRun:
+        const int32_t* evidence
+        Index n_chains
+        Index n_rungs
+        Index n_sweeps
+        const double* ladder
+        const double* schedule
+        int32_t* states
+        bint fresh
+        const uint8_t* clamped
+        uint64_t seed
+        double* scores
+        double* sums
+        double* log_weights
+        double* rejections
+        Index thinning
+        int32_t* trace
+
+    cdef struct BeliefRun:
+        Index n_rows
+        Index n_units
+        Index n_hidden
+        Index n_sweeps
+        const double* weights
+        const double* schedule
+        int32_t* states
+        bint fresh
+        uint64_t seed
+        double* log_weights
+
     cdef enum Values "loglin::Terms::Values":
         pass
 
@@ -264,4 +318,15 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         double run_alignment(
             const AlignmentTask&, const AlignmentOutputs&, Threads
         ) except +raise_in_python
+        bint run_exact(
+            const Factors&, const Rows&, const ExactOutputs&, double, Threads
+        ) except +raise_in_python
+        Index run_gibbs(const Factors&, const GibbsRun&, Threads) except +raise_in_python
+        void score_rows(
+            const Factors&, const Rows&, double*, double*, Threads
+        ) except +raise_in_python
+        double pseudo_likelihood(
+            const Factors&, const Rows&, double*, Threads
+        ) except +raise_in_python
+        void run_beliefs(const BeliefRun&, Threads) except +raise_in_python
         Solver* new_solver(Method, Objective*, Start) except +raise_in_python

@@ -1,6 +1,7 @@
 """A small model of every kind, with its data. Run this to save those that have no file yet."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,18 @@ def trees():
     return [tree.leaves() for tree in y], y
 
 
+def bits():
+    return [[k % 2, k % 3 % 2, k % 5 % 2, k % 2 * (k > 4)] for k in range(20)]
+
+
+def count_ones(row):
+    return {"ones": sum(row), "first": row[0]}
+
+
+def load(path, model):
+    return ll.load(path, getattr(model, "feature_function", None))
+
+
 EXAMPLES = {
     "crf": lambda: (ll.CRF(templates()), *words()),
     "crf-l1": lambda: (ll.CRF("words", l1=0.5, max_iter=500), *words()),
@@ -68,6 +81,13 @@ OTHERS = {
     "ngram": lambda: (ll.NGram(3, "witten-bell"), words()[0]),
     "aligner-ibm3": lambda: (ll.Aligner("ibm3"), *words()),
     "aligner-gibbs": lambda: (ll.Aligner("gibbs"), *words()),
+    "bayesian-network": lambda: (ll.BayesianNetwork(), [*bits(), [None, 1, 0, None]]),
+    "markov-network": lambda: (ll.MarkovNetwork(), bits()),
+    "boltzmann-machine": lambda: (ll.BoltzmannMachine(1, max_iter=3, method="pcd"), bits()),
+    "rbm": lambda: (ll.RBM(2), bits()),
+    "hopfield": lambda: (ll.Hopfield(), bits()),
+    "sigmoid-belief-net": lambda: (ll.SigmoidBeliefNet((2,)), bits()),
+    "joint-maxent": lambda: (ll.JointMaxEnt(count_ones, list(product((0, 1), repeat=4))), bits()),
 }
 ALL = EXAMPLES | OTHERS
 
@@ -79,6 +99,8 @@ def outputs(model, X):
         target = words()[1][: len(X)]
         shares = np.concatenate([each.ravel() for each in model.predict_proba(X, target)])
         return {"labels": str(model.predict(X, target)), "numbers": shares.tolist()}
+    if not hasattr(model, "predict"):
+        return {"labels": [], "numbers": model.log_probability(X).tolist()}
     if hasattr(model, "chart"):
         numbers = [model.chart(x).log_partition() for x in X]
         return {"labels": [str(tree) for tree in model.predict(X)], "numbers": numbers}

@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 import loglin_core as ll
 from loglin_core.support.stored import Stored
 from tests import helpers
-from tests.models.examples import ALL, EXAMPLES, outputs
+from tests.models.examples import ALL, EXAMPLES, load, outputs
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -58,7 +58,7 @@ def test_save_pickle_and_clone(any_example, tmp_path):
     folder.mkdir()
     model.save(folder / "model.loglin")
     assert os.listdir(folder) == ["model.loglin"]
-    for other in (ll.load(folder / "model.loglin"), pickle.loads(pickle.dumps(model))):
+    for other in (load(folder / "model.loglin", model), pickle.loads(pickle.dumps(model))):
         assert_equal(outputs(other, X), expected)
         assert (repr(other), other.history_) == (repr(model), model.history_)
     assert_equal(outputs(clone(model).fit(X, *y), X), expected)
@@ -103,7 +103,8 @@ def test_scikit_learn_can_search_over_a_tagger():
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.loglin")), ids=lambda path: path.stem)
 def test_files_of_released_versions_open_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
-    actual = outputs(ll.load(path), ALL[path.stem]()[1][:4])
+    model, X, *_ = ALL[path.stem]()
+    actual = outputs(load(path, model), X[:4])
     assert actual["labels"] == expected["labels"]
     assert_allclose(actual["numbers"], expected["numbers"], 1e-9, 1e-12)
 

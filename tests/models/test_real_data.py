@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loglin_core as ll
-from loglin_core.formats import read_conll, read_conllu, read_csv, read_libsvm
+from loglin_core.formats import Lines, read_conll, read_conllu, read_csv, read_libsvm, read_trees
 from loglin_core.metrics import span_f1
 from tests.helpers import CRFSUITE_MODEL, hide
 
@@ -74,3 +74,17 @@ def test_a9a(data):
     train = read_libsvm(data / "a9a" / "a9a.gz")
     assert ll.LogisticRegression().fit(*train).objective_ == pytest.approx(10528.5724, abs=1e-3)
     assert ll.LogisticRegression(l1_ratio=1).fit(*train).objective_ < 10558.7
+
+
+def test_perplexities_are_kenlms(data):
+    train, test = (
+        [line.replace("<unk>", "UNK") for line in Lines(data / "ptb-lm" / f"ptb.{name}.txt.gz")]
+        for name in ("train", "test")
+    )
+    found = [ll.NGram(order).fit(Lines(train)).perplexity(Lines(test)) for order in (3, 5)]
+    assert found == pytest.approx([148.281, 141.186], abs=0.001)
+
+
+def test_a_treebank_grammar_parses(data):
+    train, dev = (read_trees(data / "gum" / f"{name}.trees.gz") for name in ("train", "dev"))
+    assert ll.PCFG().fit(train).score([tree for tree in dev if len(tree.leaves()) <= 20]) > 0.76

@@ -1,0 +1,80 @@
+"""CSV files of discrete values, for the networks."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from loglin_core.cli.inputs import Examples, Format, Predict, located
+from loglin_core.formats.lines import Source, problem
+from loglin_core.formats.tables import Table
+
+_HIDDEN = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+_WHOLE = re.compile(r"([-+]?[0-9]{1,15})([.,]0*)?")
+
+
+class Records(Format):
+    """A column for each variable. Output is the table with its hidden cells filled."""
+
+    options = ("header",)
+    states: dict[Any, list[Any]] | None = None  # those of the model in use
+
+    def read(self, source: Source) -> Examples:  # noqa: D102
+        table = Table(source, self.encoding, [], self.settings.pop("header", None), labelled=False)
+        names: list[Any] = [table.names[k] for k in table.used]
+        if not table.has_header:
+            names = list(self.states or range(len(names)))
+            if len(names) != len(table.used):
+                cause = f"found {len(table.used)} cells, for {len(names)} variables; add a header"
+                raise problem(source, table.rows[0][0], cause)
+        names = [spelled(name, self.states or ()) for name in names]
+        if len(set(names)) < len(names):
+            raise problem(source, table.rows[0][0], "two of the columns above have the same name")
+        X = {name: self._column(table, k, name) for name, k in zip(names, table.used, strict=True)}
+        return Examples(X, None, [[number] for number, _ in table.rows])
+
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+        X, _, lines = self.read(source)
+        with located(source, lines):
+            filled = predict(X)
+        rows = zip(*filled.values(), strict=True) if isinstance(filled, dict) else filled.tolist()
+        yield csv_text(self.states or (), rows)
+
+    def _column(self, table: Table, k: int, name: Any) -> list[Any]:
+        known = (self.states or {}).get(name, [])
+        cells = table.column(k) if known else [cell or "" for cell in table.labels(k)]
+        values = {cell: spelled(cell, known) for cell in set(cells)}
+        values = {
+            cell: None if cell.lower() in _HIDDEN and value not in known else value
+            for cell, value in values.items()
+        }
+        if not known and all(
+            _WHOLE.fullmatch(value) for value in values.values() if value is not None
+        ):
+            values = {
+                cell: value and int(_WHOLE.sub(r"\1", value)) for cell, value in values.items()
+            }
+        return [values[cell] for cell in cells]
+
+
+def states_of(model: Any) -> dict[Any, list[Any]]:
+    """Give the variables and states of a network, or of a model of binary units."""
+    if hasattr(model, "states_"):
+        return dict(model.states_)
+    return {name: [0, 1] for name in model._fitted.variables}
+
+
+def spelled(text: Any, names: Iterable[Any]) -> Any:
+    """Give the name that a text stands for, letter case aside if that is clear; else the text."""
+    listed = list(names)
+    for key in (str, lambda name: _WHOLE.sub(r"\1", str(name).casefold()).lstrip("+")):
+        if len(found := [name for name in listed if key(name) == key(text)]) == 1:
+            return found[0]
+    return text
+
+
+def csv_text(variables: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
+    """Write a header and rows."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([variables, *rows])
+    return text.getvalue()

@@ -1,0 +1,58 @@
+"""A file as a stream of tokens that know their lines."""
+
+import re
+from collections.abc import Iterable
+
+from loglin_core.formats.lines import Line, Source, problem
+
+_NUMBER = re.compile(r"[+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|-0[.]?0*")
+
+
+class Tokens:
+    """Errors name the line of the last token that was taken."""
+
+    def __init__(self, source: Source, lines: Iterable[Line], pattern: str) -> None:
+        find = re.compile(pattern).findall
+        self._rest = ((number, token) for number, text in lines for token in find(text))
+        self._source, self.line = source, 1
+        self._next = next(self._rest, None)
+
+    def peek(self) -> str:
+        """Give the next token in lower case, or "" at the end."""
+        return "" if self._next is None else self._next[1].lower()
+
+    def take(self, what: str) -> str:
+        """Give the next token."""
+        if self._next is None:
+            raise self.problem(f"the file ends where {what} should come")
+        (self.line, token), self._next = self._next, next(self._rest, None)
+        return str(token)
+
+    def expect(self, *wanted: str) -> str:
+        """Take one of some tokens, in any letter case."""
+        what = " or ".join(map(repr, wanted))
+        if (token := self.take(what)).lower() not in wanted:
+            raise self.problem(f"expected {what}, found {token!r:.40}")
+        return token.lower()
+
+    def count(self, what: str, least: int, most: int) -> int:
+        """Take a whole number."""
+        if (
+            not re.fullmatch("[0-9]{1,18}", token := self.take(what))
+            or not least <= int(token) <= most
+        ):
+            raise self.problem(f"expected {what}, from {least} to {most:,}; found {token!r:.40}")
+        return int(token)
+
+    def weight(self) -> float:
+        """Take a finite number that is not negative."""
+        if (
+            not _NUMBER.fullmatch(token := self.take("a number"))
+            or (value := float(token.replace(",", "."))) > 1.7e308
+        ):
+            raise self.problem(f"expected a number that is not negative, found {token!r:.40}")
+        return abs(value)
+
+    def problem(self, cause: str) -> ValueError:
+        """Make the error."""
+        return problem(self._source, self.line, cause)

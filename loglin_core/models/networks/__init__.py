@@ -1,0 +1,1 @@
+"""Models over graphs, and joint log-linear models."""

@@ -1,0 +1,212 @@
+"""The Bayesian network."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core.features.cells import Cells
+from loglin_core.formats import bif, model_file
+from loglin_core.formats.lines import Source, source_name, write_lines
+from loglin_core.models.base import Model, Summary
+from loglin_core.models.networks.bayesian_tables import (
+    BayesianTables,
+    Completion,
+    Parents,
+    checked_parents,
+    chow_liu,
+)
+from loglin_core.models.networks.markov import MarkovNetwork
+from loglin_core.models.networks.network import NamedGraph, Network, checked_states, states_from
+from loglin_core.models.networks.objectives import Data
+from loglin_core.solvers.em import run_em
+from loglin_core.solvers.monitor import Callback
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, Ids, as_floats, read_only
+
+
+class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
+    """A directed model of discrete variables, each with a table of probabilities given its parents.
+
+    Parameters
+    ----------
+    parents : dict, optional
+        Each variable's list of parents. Without it, `fit` finds a Chow-Liu tree.
+    states : dict, optional
+        Variables' states. Others take those of their column, or 0, 1, ... along their table.
+    tables : dict, optional
+        A model that is ready for use. Each variable has an array with an axis for each parent and
+        then its own, or a dict from tuples of its parents' states to its probabilities.
+    alpha : float
+        The pseudo-count of each cell.
+    max_iter, tol, n_init, warm_start, n_threads, random_state, verbose
+        For EM, as in `HMM`.
+
+    Examples
+    --------
+    >>> net = BayesianNetwork(
+    ...     {"wet": ["rain"]}, tables={"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.2, 0.8]]}
+    ... )
+    >>> net.marginals({"wet": 1})["rain"].round(2)
+    array([0.33, 0.67])
+    """
+
+    _state_type = BayesianTables
+    parents: Any
+    states: Any
+    tables: Any
+    alpha: float
+    warm_start: bool
+
+    def __init__(
+        self,
+        parents: Any = None,
+        states: Any = None,
+        tables: Any = None,
+        *,
+        alpha: float = 0.1,
+        max_iter: int | None = None,
+        tol: float = 1e-5,
+        n_init: int = 1,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    @classmethod
+    def from_bif(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
+        """Read a BIF file. Rounded probabilities are scaled to sum to 1.
+
+        Parameters
+        ----------
+        path : path or binary file
+        encoding : str
+
+        Returns
+        -------
+        BayesianNetwork
+        """
+        parents, states, tables = bif.read(path, encoding)
+        try:
+            return cls(parents, states)._adopt(
+                BayesianTables.uniform(states, parents).with_given(tables), None
+            )
+        except ValueError as error:
+            raise ValueError(f"{source_name(path)}: {error}") from None
+
+    def to_bif(self, path: model_file.Path) -> None:
+        """Write a BIF file, from which names and states come back as strings."""
+        write_lines(path, bif.parts(self._fitted.parents, self._fitted.states, self.tables_))
+
+    def fit(
+        self, table: Any, y: Any = None, sample_weight: Any = None, callback: Callback | None = None
+    ) -> Self:
+        """Count the rows, and run EM if cells are hidden or a variable has no column.
+
+        Parameters
+        ----------
+        table : table
+        y
+            Ignored; it is there for pipelines.
+        sample_weight : array, optional
+        callback : function, optional
+            Gets each record of `history_`, and stops EM by returning True.
+
+        Returns
+        -------
+        self
+        """
+        alpha, n_threads = checks.number(self.alpha, "alpha"), checks.threads(self.n_threads)
+        given = self._from_parameters()
+        warm = (self._state or given) if checks.flag(self.warm_start, "warm_start") else None
+        if (first := warm or given) is not None:
+            data = Data.of(
+                Cells(table, list(first.states)).rows(first.states),
+                sample_weight,
+                warm.factors if warm else None,
+            )
+        else:
+            first, data = self._structure(table, sample_weight)
+        steps = Completion(first, warm is not None, data, alpha, n_threads)
+        if not len(steps.partial.rows):
+            return self._adopt(
+                tables := steps.counted(), Summary(steps.value(tables), "counting", True, [])
+            )
+        if not first.factors.fits(steps.partial.rows):
+            raise ValueError(
+                "the hidden cells of a row are too many, and too closely tied, for exact EM"
+            )
+        tables, value, converged, history = run_em(steps, self, callback)
+        return self._adopt(tables, Summary(value, "em", converged, history))
+
+    @property
+    def parents_(self) -> Parents:
+        """Each variable's parents."""
+        return {name: list(own) for name, own in self._fitted.parents.items()}
+
+    @property
+    def tables_(self) -> dict[Any, Floats]:
+        """Each variable's probabilities, with an axis for each parent and then its own."""
+        return self._fitted.by_variable(read_only(self._fitted.probabilities))
+
+    @property
+    def probabilities_(self) -> Mapping[tuple[Any, Any], float]:
+        """The probabilities, keyed ``((variable, tuple of its parents' states), state)``."""
+        return self._fitted.named_probabilities
+
+    @property
+    def counts_(self) -> Mapping[tuple[Any, Any], float]:
+        """The counts, expected where cells are hidden, keyed as `probabilities_` is."""
+        return self._fitted.named_counts
+
+    def to_loglinear(self) -> MarkovNetwork:
+        """Give the `MarkovNetwork` whose factors are the log probabilities, so that its Z is 1.
+
+        It has ``warm_start=True``, so `fit` goes on from there. Zero probabilities stay zero.
+
+        Returns
+        -------
+        MarkovNetwork
+        """
+        return MarkovNetwork._of(self._fitted.states, self._fitted.factors, self.n_threads)
+
+    def _graph(self) -> NamedGraph:
+        return self._fitted
+
+    def _draw(self, n: int, evidence: dict[int, int], random_state: Any) -> Ids:
+        if evidence:
+            return super()._draw(n, evidence, random_state)
+        return self._fitted.draw(n, checks.generator(random_state))
+
+    def _from_parameters(self) -> BayesianTables | None:
+        if self.tables is None:
+            return None
+        if not isinstance(self.tables, Mapping) or not self.tables:
+            raise TypeError(
+                f"tables must be a dict of variables and tables, found {self.tables!r:.60}"
+            )
+        states = checked_states(self.states)
+        for name, table in self.tables.items():
+            row = next(iter(table.values()), ()) if isinstance(table, Mapping) else table
+            if name not in states:
+                states[name] = list(
+                    range(max(np.atleast_1d(as_floats(row, f"the table of {name!r}")).shape[-1], 1))
+                )
+        return BayesianTables.uniform(states, checked_parents(self.parents or {})).with_given(
+            self.tables
+        )
+
+    def _structure(self, table: Any, sample_weight: Any) -> tuple[BayesianTables, Data]:
+        known = checked_states(self.states)
+        parents = None if self.parents is None else checked_parents(self.parents)
+        named = [each for child, own in (parents or {}).items() for each in (child, *own)]
+        order = list(dict.fromkeys([*known, *named]))
+        # Numbers name the columns of an array by their positions.
+        cells = Cells(table, None if all(isinstance(name, int) for name in order) else order)
+        states = states_from(cells, known, named)
+        data = Data.of(cells.rows(states), sample_weight)
+        return BayesianTables.uniform(
+            states, chow_liu(states, data) if parents is None else parents
+        ), data

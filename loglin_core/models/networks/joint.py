@@ -1,0 +1,171 @@
+"""Joint log-linear models that a solver trains: the one `fit`, and what can be asked of weights."""
+
+from typing import Any, Generic, Self, TypeVar
+
+from loglin_core.models.base import Model, Summary
+from loglin_core.models.networks.network import mean_of
+from loglin_core.models.trained import standard_errors
+from loglin_core.solvers.dispatch import SOLVERS, Run
+from loglin_core.solvers.monitor import Callback, Monitor, Result
+from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.sampled import Moments, Sampled, descend
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, read_only
+from loglin_core.support.stored import StoredFields
+
+State = TypeVar("State", bound=StoredFields)
+
+
+class JointTrained(Model[State], Generic[State]):
+    """A state has `weights`, `method`, `names()` and `with_weights(w)`."""
+
+    l1: float
+    l2: float
+    solver: str
+    tol: float
+    max_iter: int | None
+    patience: int | None
+    warm_start: bool
+    random_state: Any
+    verbose: bool
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        validation: Any = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train the model.
+
+        Parameters
+        ----------
+        X
+            The examples, which are read once.
+        y
+            Ignored; it is there for pipelines.
+        sample_weight : array, optional
+        validation : optional
+            More examples, or ``(examples, None)``. Their `score` goes into `history_` after each
+            iteration, and `patience` follows it.
+        callback : function, optional
+            Gets each record of `history_`, and stops training by returning True.
+
+        Returns
+        -------
+        self
+        """
+
+        def validate(weights: Floats) -> float:
+            return mean_of(self._log_probability(state.with_weights(weights), held_out))
+
+        checked = None if validation is None else validate
+        monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, checked, self.patience)
+        state, objective = self._prepare(X, sample_weight, self._earlier(), grow=True)
+        if validation is not None:
+            is_pair = (
+                isinstance(validation, tuple) and len(validation) == 2 and validation[1] is None
+            )
+            held_out = self._read(state, validation[0] if is_pair else validation)
+        state, result = self._solve(state, objective, monitor)
+        summary = Summary(result.objective, result.solver, result.converged, result.history)
+        return self._adopt(state.with_weights(result.weights), summary)
+
+    @property
+    def weights_(self) -> Floats:
+        """Every parameter, in the order of `weight_names`. Assign a whole array to change them."""
+        return read_only(self._weighted.weights)  # type: ignore[no-any-return]
+
+    @weights_.setter
+    def weights_(self, values: Any) -> None:
+        weights = Objective(len(self.weights_))._checked(values, "weights_")
+        self._state = self._reweighted(weights.copy())
+
+    @property
+    def method_(self) -> str | None:
+        """How training dealt with Z; None if the model was not trained."""
+        return self._weighted.method  # type: ignore[no-any-return]
+
+    def weight_names(self) -> list[Any]:
+        """Name each of `weights_`."""
+        return list(self._weighted.names())
+
+    def objective(self, X: Any, y: None = None, sample_weight: Any = None) -> Objective:
+        """Give the training objective on some data, by the model's `method`.
+
+        A sampled one also has ``sampled_gradient(w)``, which gives standard errors.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        Objective
+        """
+        return self._prepare(X, sample_weight, self._state, grow=self._state is None)[1]
+
+    def expectations(
+        self, X: Any, y: None = None, sample_weight: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Give each feature's observed count, and its expected count by the model's `method`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Where something is hidden, the observed counts are expectations too.
+
+        Returns
+        -------
+        observed, expected : ndarray, aligned with `weights_`
+        """
+        return self._prepare(X, sample_weight, self._fitted, grow=False)[1]._moments(self.weights_)[
+            1:
+        ]
+
+    def standard_errors(self, X: Any, y: None = None, sample_weight: Any = None) -> Floats:
+        """Give the roots of the diagonal of the inverse Hessian, as `CRF.standard_errors` does."""
+        state, objective = self._prepare(X, sample_weight, self._fitted, grow=False)
+        if state.method != "exact":
+            raise ValueError(f"standard errors need the exact likelihood, not {state.method!r}")
+        return standard_errors(objective, self.weights_)
+
+    def log_probability(self, X: Any) -> Floats:
+        """Give the log probability of each example. It is an estimate where `log_partition` is."""
+        return self._log_probability(self._fitted, self._read(self._fitted, X))
+
+    def score(self, X: Any, y: None = None) -> float:
+        """Give the mean of `log_probability`. `y` is for pipelines."""
+        return mean_of(self.log_probability(X))
+
+    @property
+    def _weighted(self) -> Any:
+        return self._fitted
+
+    def _reweighted(self, weights: Floats) -> Any:
+        return self._weighted.with_weights(weights)
+
+    def _earlier(self) -> State | None:
+        return self._state if checks.flag(self.warm_start, "warm_start") else None
+
+    def _solve(self, state: Any, objective: Moments, monitor: Monitor) -> tuple[Any, Result]:
+        solver = checks.choice(self.solver, "solver", SOLVERS)
+        if not isinstance(objective, Sampled):
+            return state, Run(objective, state.weights, monitor, self.random_state).solve(solver)
+        if solver not in ("auto", "sgd"):
+            raise ValueError(
+                f"solver={solver!r} needs an exact objective, not {state.method!r}; use 'auto'"
+            )
+        return state, descend(objective, state.weights, monitor, state.method)
+
+    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+        """Give a state and its objective. Without `grow`, it has the weights of `earlier`."""
+        raise NotImplementedError
+
+    def _read(self, state: Any, X: Any) -> Any:
+        raise NotImplementedError
+
+    def _log_probability(self, state: Any, rows: Any) -> Floats:
+        raise NotImplementedError

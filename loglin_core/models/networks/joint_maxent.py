@@ -1,0 +1,325 @@
+"""The joint log-linear model with any features."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from itertools import islice
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from loglin_core.features.cells import valid_names
+from loglin_core.features.encoder import as_collection
+from loglin_core.kernels import logsumexp, softmax
+from loglin_core.models.base import Summary
+from loglin_core.models.networks.joint import JointTrained
+from loglin_core.models.networks.joint_features import JointLikelihood, JointWeights, feature_rows
+from loglin_core.solvers.dispatch import Run
+from loglin_core.solvers.monitor import Monitor, Result
+from loglin_core.solvers.sampled import Moments
+from loglin_core.structures.estimates import Estimate
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.errors import warn
+from loglin_core.support.stored import Record
+
+MOST_OUTCOMES = 10**7
+MOST_GROWTH = 16  # how many times `n_samples` may be drawn in all
+
+
+class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
+    """A distribution over any outcomes: ``p(x) = base(x) exp(w . features(x)) / Z``.
+
+    Give either `space` or `base`. A file holds no function, so open it with
+    ``load(path, feature_function=...)``.
+
+    Parameters
+    ----------
+    feature_function : function
+        Gives an outcome's features, in any form that a classifier takes as one row.
+    space : iterable, optional
+        All outcomes. Z is then exact.
+    base : model, optional
+        Anything with ``sample(n, random_state=...)`` and ``log_probability(outcomes)``, such as an
+        `NGram`. Z is then estimated from its samples, by importance weighting.
+    n_samples : int
+        Samples of `base` to start with. Whenever their effective number falls below half of this,
+        as many again as there are join them, up to 16 times this in all.
+    l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+        As for `CRF`.
+
+    Examples
+    --------
+    >>> die = JointMaxEnt(lambda face: {"value": face}, range(1, 7)).fit_moments({"value": 4.5})
+    >>> round(die.probabilities_[6], 4)
+    0.3475
+    """
+
+    _state_type = JointWeights
+    feature_function: Callable[[Any], Any]
+    space: Iterable[Any] | None
+    base: Any
+    n_samples: int
+
+    def __init__(
+        self,
+        feature_function: Callable[[Any], Any],
+        space: Iterable[Any] | None = None,
+        base: Any = None,
+        *,
+        n_samples: int = 20_000,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-5,
+        max_iter: int | None = None,
+        patience: int | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def fit_moments(self, targets: Mapping[Any, float]) -> Self:
+        """Find the distribution with the most entropy, or the nearest to `base`, with given means.
+
+        There is no penalty. Features without a target get no weight.
+
+        Parameters
+        ----------
+        targets : dict of features and their means
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If no distribution has those means.
+        """
+        if not isinstance(targets, Mapping):
+            raise TypeError(f"targets must be a dict of features and means, found {targets!r:.60}")
+        means = as_floats(list(targets.values()), "targets")
+        if means.ndim != 1 or not (np.abs(means) <= 1e100).all():
+            raise ValueError("each target must be one finite number")
+        state = self._started(None, [])
+        while True:
+            columns = [state.encoder.number(name) for name in targets]
+            found = (
+                None
+                if min(columns, default=0) < 0
+                else _meet(state.matrix[:, columns], means, state.space is None)
+            )
+            enough = found is not None and found[1] >= self.n_samples / 2
+            if enough or (larger := self._enlarged(state, grow=True)) is None:
+                break
+            state = larger
+        if min(columns, default=0) < 0:
+            name = list(targets)[columns.index(-1)]
+            raise ValueError(
+                f"there is no feature {name!r}; the features are {valid_names(state.names())}"
+            )
+        if found is None:
+            over = "the space" if state.space else f"{state.matrix.shape[0]:,} samples of the base"
+            raise ValueError(
+                f"the targets are infeasible: no distribution over {over} has those means"
+            )
+        result, weights = found[0], np.zeros(len(state.encoder))
+        weights[columns] = result.weights
+        self._check_size(state, found[1])
+        return self._adopt(
+            state.with_weights(weights),
+            Summary(result.objective, result.solver, True, result.history),
+        )
+
+    @property
+    def probabilities_(self) -> Mapping[Any, float]:
+        """The probability of each outcome of the space, in which a list is keyed as a tuple."""
+        space, scores = self._enumerated()
+        return MappingProxyType(dict(zip(map(_key, space), softmax(scores).tolist(), strict=True)))
+
+    @property
+    def effective_sample_size_(self) -> float:
+        """How many plain samples the weighted ones of `base` are worth; inf over a space."""
+        state = self._fitted
+        return np.inf if state.space else 1 / float(np.square(softmax(state.log_weights)).sum())
+
+    def entropy(self) -> float:
+        """Give the entropy over the space, in nats."""
+        scores = self._enumerated()[1]
+        return max(float(logsumexp(scores) - softmax(scores) @ scores), 0.0)
+
+    def log_partition(self) -> Estimate:
+        """Give log Z, with its ``method`` and ``standard_error``."""
+        return self._fitted.log_z
+
+    def sample(self, n: int, random_state: Any = None) -> list[Any]:
+        """Draw outcomes: exactly from a space, or by weight from fresh samples of the base.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int or numpy generator, optional
+
+        Returns
+        -------
+        list
+        """
+        state, random = self._fitted, checks.generator(random_state)
+        pool, scores = state.space, state.log_weights
+        checks.count(n, "n", 0, 100 * MOST_OUTCOMES)
+        if pool is None:
+            wanted = 4 * n * len(scores) / self.effective_sample_size_
+            pool = self._drawn(
+                int(np.clip(wanted, 1000, MOST_GROWTH * max(self.n_samples, n))), random
+            )
+            scores = (
+                feature_rows(self.feature_function, pool, state.encoder, False)[1] @ state.weights
+            )
+        return [pool[k] for k in random.choice(len(pool), n, p=softmax(scores))]
+
+    def _enumerated(self) -> tuple[list[Any], Floats]:
+        if self._fitted.space is None:
+            raise AttributeError("this needs an enumerated space, not a base model")
+        return self._fitted.space, self._fitted.log_weights
+
+    def _drawn(self, n: int, random: "np.random.Generator") -> list[Any]:
+        drawn = self.base.sample(n, random_state=int(random.integers(2**31)))
+        # Models with labels give them beside the outcomes.
+        return list(drawn[0] if isinstance(drawn, tuple) and len(drawn) == 2 != n else drawn)
+
+    def _started(
+        self, earlier: JointWeights | None, outcomes: list[Any], grow: bool = True
+    ) -> JointWeights:
+        """Give a state with the matrix of the space, or of the first samples."""
+        if (self.space is None) == (self.base is None):
+            raise ValueError(
+                "give either `space`, the outcomes to enumerate, or `base`, a model to sample"
+            )
+        space = None
+        if self.space is not None:
+            # A generator is spent by the first fit.
+            space = list(islice(self.space, MOST_OUTCOMES + 1)) or (
+                self._state.space if self._state else []
+            )
+            checks.count(len(space or ()), "the size of the space", 1, MOST_OUTCOMES)
+            if len(set(map(_key, space or ()))) < len(space or ()):
+                raise ValueError("the space lists an outcome twice")
+        n = checks.count(self.n_samples, "n_samples", 3, MOST_OUTCOMES)
+        pool = space or self._drawn(n, checks.generator(self.random_state))
+        encoder, matrix = feature_rows(
+            self.feature_function, pool + outcomes, earlier.encoder if earlier else None, grow
+        )
+        weights = np.zeros(len(encoder))
+        if earlier is not None:
+            weights[: len(earlier.weights)] = earlier.weights
+        return JointWeights(encoder, weights, space, np.empty(0), matrix[: len(pool)])
+
+    def _enlarged(self, state: JointWeights, grow: bool) -> JointWeights | None:
+        """Give the state with twice the samples, if more may be drawn."""
+        from scipy.sparse import vstack
+
+        n = state.matrix.shape[0]
+        if state.space or 2 * n > MOST_GROWTH * self.n_samples:
+            return None
+        random = np.random.default_rng([n, checks.seed(self.random_state)])
+        encoder, more = feature_rows(
+            self.feature_function, self._drawn(n, random), state.encoder, grow
+        )
+        (matrix := state.matrix.copy()).resize(n, len(encoder))
+        weights = np.pad(state.weights, (0, len(encoder) - len(state.weights)))
+        return replace(
+            state, encoder=encoder, weights=weights, matrix=vstack([matrix, more], "csr")
+        )
+
+    def _check_size(self, state: JointWeights, effective: float) -> None:
+        if state.space is None and effective < self.n_samples / 20:
+            warn(
+                f"the {state.matrix.shape[0]:,} samples are worth only {effective:.0f}, so the "
+                "model is too far from its base to be trusted; raise n_samples or l2"
+            )
+
+    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+        if not (outcomes := list(as_collection(X, "outcomes"))):
+            raise ValueError("there is nothing to train on")
+        weights = checks.sample_weights(sample_weight, len(outcomes))
+        state = self._started(earlier, [] if self.space is not None else outcomes, grow)
+        for i in np.flatnonzero(~_within(state, outcomes))[:1]:
+            raise ValueError(f"item {i}: {outcomes[i]!r:.60} is not in the space")
+        observed = weights @ feature_rows(self.feature_function, outcomes, state.encoder, False)[1]
+        return state, JointLikelihood(
+            state.matrix, state.space is None, observed, float(weights.sum()), self.l1, self.l2
+        )
+
+    def _solve(self, state: Any, objective: Any, monitor: Monitor) -> tuple[Any, Result]:
+        while True:
+            result = super()._solve(state, objective, monitor)[1]
+            effective = objective.effective_size(result.weights)
+            larger = (
+                None
+                if effective >= self.n_samples / 2 or not monitor.room(1)
+                else self._enlarged(state, grow=False)
+            )
+            if larger is None:
+                self._check_size(state, effective)
+                return state, result
+            state = replace(larger, weights=result.weights)
+            objective = JointLikelihood(
+                state.matrix, True, objective._observed, objective._total, self.l1, self.l2
+            )
+
+    def _read(self, state: Any, X: Any) -> list[Any]:
+        return list(as_collection(X, "outcomes"))
+
+    def _log_probability(self, state: Any, rows: list[Any]) -> Floats:
+        if not rows:
+            return np.empty(0)
+        inside, scores = _within(state, rows), np.full(len(rows), -np.inf)
+        if kept := [row for row, is_inside in zip(rows, inside, strict=True) if is_inside]:
+            scores[inside] = (
+                feature_rows(self.feature_function, kept, state.encoder, False)[1] @ state.weights
+            )
+        return scores - float(state.log_z) + (0 if state.space else self.base.log_probability(rows))  # type: ignore[no-any-return]
+
+    def _reweighted(self, weights: Floats) -> JointWeights:
+        return self._started(self._fitted, [], grow=False).with_weights(weights)
+
+    def _to_record(self) -> Record:
+        record = super()._to_record()
+        record["parameters"] |= {"feature_function": None, "space": None}
+        return record
+
+    def _check_state(self) -> None:
+        self.space = self._fitted.space
+
+
+def _key(outcome: Any) -> Any:
+    if isinstance(outcome, np.ndarray | list | tuple):
+        return tuple(map(_key, outcome.tolist() if isinstance(outcome, np.ndarray) else outcome))
+    if isinstance(outcome, set | dict):
+        return frozenset(map(_key, outcome.items() if isinstance(outcome, dict) else outcome))
+    return outcome
+
+
+def _within(state: JointWeights, outcomes: list[Any]) -> Any:
+    known = state.space and set(map(_key, state.space))
+    return np.array([not known or _key(outcome) in known for outcome in outcomes])
+
+
+def _meet(matrix: Any, means: Floats, sampled: bool) -> tuple[Result, float] | None:
+    """Give the weights that meet the means, and the effective size; None if there are none."""
+    objective, n = JointLikelihood(matrix, sampled, means, 1.0, 0, 0), matrix.shape[0]
+    # At the optimum the objective is an entropy, so a value below all entropies rules one out.
+    least = -1e-6 - sampled * np.log(n)
+    run = Run(
+        objective,
+        np.zeros(len(means)),
+        Monitor(1e-15, 500, lambda record: record["objective"] < least),
+        0,
+    )
+    result = run.solve("newton-cg", warns=False)
+    sizes = abs(matrix).max(axis=0).toarray().ravel() if len(means) else 0
+    missed = np.abs(objective.loss_and_gradient(result.weights)[1]) > 1e-7 * sizes
+    return None if missed.any() else (result, objective.effective_size(result.weights))

@@ -1,0 +1,110 @@
+"""Likelihoods whose expectations are sampled, and the stochastic descent that trains them."""
+
+from typing import Any
+
+import numpy as np
+
+from loglin_core.solvers.monitor import Monitor, Result
+from loglin_core.solvers.objective import Objective
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats
+
+ITERATIONS, STEPS = 50, 40  # an iteration is so many updates
+BATCH = 256  # rows, and chains
+BURN_IN = 200
+
+
+class Moments(Objective):
+    """A likelihood whose gradient is expected minus observed feature counts."""
+
+    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+        """Give the loss, and the observed and the expected counts."""
+        raise NotImplementedError
+
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+        loss, observed, expected = self._moments(w)
+        return loss, expected - observed
+
+
+class Sampled(Moments):
+    """The same, by sampling. Values and gradients are estimates."""
+
+    _rate = 0.03  # the largest step in a weight
+
+    def __init__(self, n_weights: int, weights: Floats, model: Any) -> None:
+        super().__init__(n_weights, model.l1, model.l2, 0, model.n_threads)
+        self._weights, self._total = weights, float(weights.sum())
+        self._bounds = np.cumsum(weights)[:-1] / self._total
+        self._random = checks.generator(model.random_state)
+
+    def sampled_gradient(self, w: Any, n_repeats: int = 16) -> tuple[Floats, Floats]:
+        """Give the gradient of the loss, without the penalties, and its standard error.
+
+        Parameters
+        ----------
+        w : array, shape (n_weights,)
+        n_repeats : int
+            Independent estimates to average, each from fresh chains.
+
+        Returns
+        -------
+        gradient, standard_error : ndarray
+        """
+        w, n = self._checked(w, "w"), checks.count(n_repeats, "n_repeats", 2)
+        each = np.array([np.subtract(*self._means(w, True)[::-1]) for _ in range(n)]) * self._total
+        return each.mean(axis=0), each.std(axis=0, ddof=1) / np.sqrt(n)
+
+    def _means(self, w: Floats, fresh: bool) -> tuple[Floats, Floats]:
+        """Estimate the observed and the expected features of a row. Chains go on unless `fresh`."""
+        raise NotImplementedError
+
+    def _loss(self, w: Floats) -> float:
+        """Estimate the loss, cheaply."""
+        raise NotImplementedError
+
+    def _batch(self) -> Any:
+        """Draw the numbers of some rows, evenly by their weights."""
+        return np.searchsorted(
+            self._bounds, (np.arange(BATCH) + self._random.random(BATCH)) / BATCH, "right"
+        )
+
+    def _centred(self, vector: Floats, transpose: bool) -> Floats:
+        """Turn a step in variables that are less correlated into one in the weights."""
+        return vector
+
+    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+        observed, expected = self._total * np.mean(
+            [self._means(w, True) for _ in range(16)], axis=0
+        )
+        return self._loss(w), observed, expected
+
+    def _value(self, w: Floats) -> float:
+        return self._loss(w) + self.l1 * float(np.abs(w).sum()) + self.l2 * float(w @ w)
+
+
+def descend(objective: Sampled, start: Floats, monitor: Monitor, name: str) -> Result:
+    """Take Adam's steps (Kingma and Ba, 2015), falling to 0 so that the noise dies out."""
+    w, slope, square = start.copy(), np.zeros_like(start), np.zeros_like(start)
+    n_steps, total = STEPS * monitor.room(ITERATIONS), objective._total
+    with monitor:
+        for t in range(1, n_steps + 1):
+            observed, expected = objective._means(w, t == 1)
+            gradient = objective._centred(expected - observed + 2 * objective.l2 / total * w, True)
+            slope += 0.2 * (gradient - slope)
+            square += max(0.01, 1 / t) * (gradient**2 - square)
+            # The floor keeps a weight whose features are almost never seen from taking full steps.
+            sizes = (
+                objective._rate * min(t / 20, 1, 1.5 * (1 - t / n_steps)) / (np.sqrt(square) + 1e-3)
+            )
+            w -= objective._centred(sizes * slope, False)
+            w -= np.clip(w, -sizes * objective.l1 / total, sizes * objective.l1 / total)
+            if t % STEPS == 0:
+                monitor.record(name, objective._value(w), w.copy)
+            if monitor.stopped:
+                break
+    history = monitor.history
+    if monitor.best is not None:
+        return Result(monitor.best[1], history[monitor.best[0]]["objective"], name, None, history)
+    return Result(
+        w, history[-1]["objective"] if history else objective._value(w), name, None, history
+    )

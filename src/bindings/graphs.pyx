@@ -1,0 +1,133 @@
+"""Factor graphs. src/graph_records.hpp describes the records that are checked here."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, uint64_t
+from libc.string cimport memset
+
+from . cimport records as c
+from .engine cimport engine
+from .glue cimport Index, flags, ids_within, offsets_data, out_ids, out_reals, reals, threads_of
+
+
+cdef class Graph:
+    """The shape of a graph, checked once. Each call brings its own tables."""
+
+    cdef c.Factors factors
+    cdef object arrays  # owns what `factors` points to
+
+    def __cinit__(self, sizes, state_starts, scope_starts, scopes, table_starts):
+        cdef c.Factors* f = &self.factors
+        cdef Index v, k, cells
+        self.arrays = sizes, state_starts, scope_starts, scopes, table_starts
+        f.n_variables, f.size = len(sizes), len(scope_starts) - 1
+        f.sizes = ids_within(sizes, f.n_variables, 1, 2**31)
+        f.state_starts = offsets_data(state_starts, f.n_variables, state_starts[-1], 1)
+        f.scope_starts = offsets_data(scope_starts, f.size, len(scopes), 0)
+        f.scopes = ids_within(scopes, len(scopes), 0, f.n_variables)
+        f.table_starts = offsets_data(table_starts, f.size, table_starts[-1], 1)
+        cdef Index[::1] seen = np.full(f.n_variables, -1)
+        cdef bint sound = (np.diff(state_starts) == sizes).all()
+        for k in range(f.size):
+            cells = 1
+            for v in f.scopes[f.scope_starts[k]:f.scope_starts[k + 1]]:
+                cells, sound = min(cells * f.sizes[v], 2**31), sound and seen[v] != k
+                seen[v] = k
+            sound = sound and cells == f.table_starts[k + 1] - f.table_starts[k] < 2**31
+        if not sound:
+            raise ValueError("the tables do not match their variables")
+
+    cdef c.Factors scored(self, tables) except *:
+        cdef c.Factors f = self.factors
+        f.tables = reals(tables, f.table_starts[f.size])
+        return f
+
+    cdef const int32_t* states_of(self, states, Index n_rows, int32_t least) except? NULL:
+        cdef Index n = self.factors.n_variables, r, v
+        cdef const int32_t* data = ids_within(states, n_rows * n, least, 2**31)
+        for r in range(n_rows):
+            for v in range(n):
+                if data[r * n + v] >= self.factors.sizes[v]:
+                    raise ValueError("a state is out of range")
+        return data
+
+    cdef c.Rows rows_of(self, rows, weights) except *:
+        return c.Rows(len(rows), self.states_of(rows, len(rows), -1), reals(weights, len(rows)))
+
+    def exact(
+        self, tables, rows, double budget, int n_threads, *, log_z=None, weights=None,
+        marginals=None, counts=None, bint best=False, draws=None, uint64_t seed=0
+    ):
+        cdef c.Factors f = self.scored(tables)
+        cdef c.Rows given = self.rows_of(rows, weights)
+        cdef c.ExactOutputs out
+        cdef bint fits
+        memset(&out, 0, sizeof(out))
+        out.log_z, out.best, out.seed = out_reals(log_z, given.size), best, seed
+        if weights is not None:
+            out.marginals = out_reals(marginals, f.state_starts[f.n_variables])
+            out.counts = out_reals(counts, f.table_starts[f.size])
+        if draws is not None:
+            out.n_draws = draws.shape[1]
+            out.draws = out_ids(draws, given.size * out.n_draws * f.n_variables)
+        with nogil:
+            fits = engine().run_exact(f, given, out, min(budget, 2.0**30), threads_of(n_threads))
+        return fits
+
+    def gibbs(
+        self, tables, evidence, states, ladder, Index n_sweeps, uint64_t seed, int n_threads, *,
+        bint fresh=False, clamped=None, schedule=None, sums=None, log_weights=None, rejections=None,
+        trace=None, Index thinning=1
+    ):
+        cdef c.Factors f = self.scored(tables)
+        cdef c.GibbsRun run
+        run.n_chains, run.n_rungs, run.n_sweeps = len(states), len(ladder), n_sweeps
+        if 32 % run.n_rungs or thinning < 1:
+            raise ValueError("the number of temperatures must divide 32")
+        cdef Index n = run.n_chains * run.n_rungs, work
+        scores = np.empty(n)
+        run.evidence = self.states_of(evidence, 1, -1)
+        self.states_of(states, n, 0)
+        run.states, run.fresh, run.seed = out_ids(states, n * f.n_variables), fresh, seed
+        run.ladder, run.schedule = reals(ladder, run.n_rungs), reals(schedule, n_sweeps)
+        run.clamped, run.scores = flags(clamped, n * f.n_variables), out_reals(scores, n)
+        run.sums = out_reals(sums, run.n_chains * f.state_starts[f.n_variables])
+        run.log_weights, run.rejections = out_reals(log_weights, n), out_reals(rejections, n)
+        run.thinning = thinning
+        run.trace = out_ids(trace, n_sweeps // thinning * run.n_chains * f.n_variables)
+        with nogil:
+            work = engine().run_gibbs(f, run, threads_of(n_threads))
+        return scores, work
+
+    def observe(self, tables, rows, int n_threads, *, scores=None, weights=None, counts=None):
+        cdef c.Factors f = self.scored(tables)
+        cdef c.Rows given = self.rows_of(rows, weights)
+        cdef double* totals = out_reals(scores, given.size)
+        cdef double* sums = out_reals(None if weights is None else counts, len(tables))
+        with nogil:
+            engine().score_rows(f, given, totals, sums, threads_of(n_threads))
+
+    def pseudo_likelihood(self, tables, rows, weights not None, int n_threads):
+        cdef c.Factors f = self.scored(tables)
+        cdef c.Rows given = self.rows_of(rows, weights)
+        gradient = np.zeros(len(tables))
+        cdef double* out = out_reals(gradient, len(tables))
+        cdef double loss
+        with nogil:
+            loss = engine().pseudo_likelihood(f, given, out, threads_of(n_threads))
+        return loss, gradient
+
+
+def run_beliefs(
+    weights, Index n_hidden, states, schedule, bint fresh, uint64_t seed, int n_threads
+):
+    cdef c.BeliefRun run
+    run.n_rows, run.n_units = states.shape
+    run.n_hidden, run.n_sweeps = min(max(n_hidden, 0), run.n_units), len(schedule)
+    run.weights = reals(weights, (run.n_units + 1) * run.n_units)
+    run.schedule, run.states = reals(schedule, run.n_sweeps), out_ids(states, states.size)
+    log_weights = np.empty(run.n_rows)
+    run.fresh, run.seed, run.log_weights = fresh, seed, out_reals(log_weights, run.n_rows)
+    with nogil:
+        engine().run_beliefs(run, threads_of(n_threads))
+    return log_weights

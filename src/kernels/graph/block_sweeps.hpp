@@ -1,0 +1,201 @@
+// Sweeps over any factor graph.
+//
+// Variables that share a factor with a zero could trap a chain that moves one at a time. So each
+// set of them is drawn whole, by a junction tree that runs in every lane. Then any possible state
+// is one sweep from any other, and a first sweep finds a possible state wherever there is one.
+#pragma once
+
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/graph/plan.hpp"
+#include "kernels/graph/sweeps.hpp"
+
+namespace loglin {
+
+class BlockSweeps : public Sweeps {
+ public:
+  static constexpr double kBudget = 1 << 17;  // for one block, in each lane
+
+  BlockSweeps(const Factors& factors, const std::int32_t* evidence, Worker& worker)
+      : factors_(factors) {
+    const Index n = factors.n_variables;
+    std::vector<std::int32_t> leaders(n), places(n, -1);
+    std::iota(leaders.begin(), leaders.end(), 0);
+    const auto leader = [&](std::int32_t v) {
+      while (leaders[v] != v) v = leaders[v] = leaders[leaders[v]];
+      return v;
+    };
+    tables_.resize(factors.table_starts[factors.size]);
+    for (Index f = 0; f < factors.size; ++f) {
+      std::int32_t last = -1;
+      if (!take_table(f, evidence)) continue;
+      factors.for_scope(f, [&](std::int32_t v, Index) {
+        if (evidence[v] < 0) last = leaders[leader(v)] = last < 0 ? leader(v) : last;
+      });
+    }
+    std::vector<std::vector<std::int32_t>> blocks(n);
+    std::vector<std::vector<Index>> members(n);
+    for (std::int32_t v = 0; v < n; ++v)
+      if (evidence[v] < 0) blocks[leader(v)].push_back(v);
+    for (Index f = 0; f < factors.size; ++f) {
+      factors.for_scope(f, [&](std::int32_t v, Index) {
+        std::vector<Index>& own = members[leader(v)];
+        if (own.empty() || own.back() != f) own.push_back(f);
+      });
+    }
+    for (Index v = 0; v < n; ++v) {
+      if (blocks[v].empty()) continue;
+      const Plan& plan =
+          plans_.emplace_back(factors, blocks[v], members[v], kBudget, places, worker);
+      if (!plan.fits)
+        throw std::invalid_argument(
+            std::to_string(blocks[v].size()) +
+            " variables are tied by zeros too tightly to be drawn together, and one at a time a "
+            "chain could be trapped; give evidence, or replace the zeros by small numbers");
+      n_scratch_ = std::max(n_scratch_, plan.n_messages + plan.largest);
+      for (const Clique& clique : plan.cliques)
+        work += clique.n_states * (8 * clique.message_size + 2 * clique.inputs.size());
+    }
+  }
+
+  void sweep(Replicas& r, double* log_counts) const override {
+    Reals* messages = r.scratch.reserve(n_scratch_);
+    for (Index j = 0; j < r.n_vectors; ++j) {
+      LaneTotal normalizers(log_counts ? log_counts + j * kFloatLanes : nullptr);
+      // At a beta of 0, what is impossible stays so.
+      const View view{r.states + j, r.clamped ? r.clamped + j : nullptr, r.n_vectors,
+                      max(r.betas[j], reals(1e-30f))};
+      for (const Plan& plan : plans_) {
+        Reals* table = messages + plan.n_messages;
+        for (const Clique& clique : plan.cliques)
+          if (clique.message_size > 1) collect(clique, view, table, messages);
+        for (auto clique = plan.cliques.rbegin(); clique != plan.cliques.rend(); ++clique) {
+          if (view.clamped && !r.sums && all(view.clamped[clique->variable * view.step])) continue;
+          const auto [top, total] = weigh(*clique, view, table, messages);
+          if (log_counts && clique->message_size == 1)
+            normalizers.add(top + log(max(total, reals(1))));
+          const Reals drawn = r.random.uniform() * total;
+          Reals below{};
+          Ints state{};
+          for (Index k = 0; k + 1 < clique->n_states; ++k) state += (below += table[k]) < drawn;
+          Ints& own = view.states[clique->variable * view.step];
+          own = view.clamped ? (view.clamped[clique->variable * view.step] ? own : state) : state;
+          if (!r.sums) continue;
+          Reals *sums = r.sums + factors_.state_starts[clique->variable] * view.step + j,
+                share = r.counted[j] / total;
+          for (Index k = 0; k < clique->n_states; ++k) sums[k * view.step] += share * table[k];
+        }
+      }
+    }
+  }
+
+  void score(const Replicas& r, double* scores) const override {
+    for (Index j = 0; j < r.n_vectors; ++j) {
+      LaneTotal total(scores + j * kFloatLanes);
+      for (Index f = 0; f < factors_.size; ++f) {
+        Ints cells{};
+        factors_.for_scope(f, [&](Index v, std::int32_t stride) {
+          cells -= stride * r.states[v * r.n_vectors + j];
+        });
+        total.add(gather(&tables_[factors_.table_starts[f]], cells));
+      }
+    }
+    for (Index lane = 0; lane < r.n_lanes; ++lane) scores[lane] += constant_;
+  }
+
+ private:
+  struct View {  // one vector of the replicas
+    Ints* states;
+    const Ints* clamped;
+    Index step;
+    Reals beta;
+
+    Ints cells(const Input& input, Index n_terms) const {
+      Ints cells{};
+      for (Index k = 0; k < n_terms; ++k)
+        cells -= std::int32_t(input.terms[k].stride) * states[input.terms[k].variable * step];
+      return cells;
+    }
+    Reals allowing(Index variable, std::int32_t state, Reals score) const {
+      return !clamped                                                         ? score
+             : clamped[variable * step] & (states[variable * step] != -state) ? reals(kNever)
+                                                                              : score;
+    }
+  };
+
+  // Shifts a table to a top of 0 among the cells that the evidence allows. Tells if one is a zero.
+  bool take_table(Index f, const std::int32_t* evidence) {
+    const Index first = factors_.table_starts[f], size = factors_.table_starts[f + 1] - first;
+    double top = -kInfinity, least = kInfinity;
+    for (Index k = 0; k < size; ++k) {
+      bool allowed = true;
+      factors_.for_scope(f, [&](Index v, Index stride) {
+        allowed &= evidence[v] < 0 || k / stride % factors_.sizes[v] == evidence[v];
+      });
+      if (allowed)
+        top = std::max(top, factors_.tables[first + k]),
+        least = std::min(least, factors_.tables[first + k]);
+    }
+    constant_ += top;
+    for (Index k = first; k < first + size; ++k)
+      tables_[k] = factors_.tables[k] == -kInfinity
+                       ? kNever
+                       : std::clamp(factors_.tables[k] - top, -1e20, 0.0);
+    return least == -kInfinity;
+  }
+
+  void collect(const Clique& clique, const View& view, Reals* table, Reals* messages) const {
+    clique.build(table, [&](const Input& input) {
+      if (input.is_message)
+        return input.for_cells(
+            [&](Index cell, Index own) { table[cell] += messages[input.first + own]; });
+      const float* from = &tables_[input.first];
+      if (!input.n_held)
+        return input.for_cells(
+            [&](Index cell, Index own) { table[cell] += view.beta * from[own]; });
+      const Ints held = view.cells(input, input.n_held);
+      input.for_cells(
+          [&](Index cell, Index own) { table[cell] += view.beta * gather(from + own, held); });
+    });
+    const Index n = clique.message_size;
+    for (Index i = 0; i < n; ++i) {
+      Reals top = reals(kNever), sum{};
+      for (Index k = 0; k < clique.n_states; ++k)
+        top = max(top, table[k * n + i] = view.allowing(clique.variable, k, table[k * n + i]));
+      for (Index k = 0; k < clique.n_states; ++k) sum += exp(table[k * n + i] - top);
+      messages[clique.message + i] = top + log(max(sum, reals(1)));
+    }
+  }
+
+  // Writes exp(score - top) of a variable's states given the later ones. Gives top and their sum.
+  std::pair<Reals, Reals> weigh(const Clique& clique, const View& view, Reals* weights,
+                                const Reals* messages) const {
+    const Index n = clique.n_states;
+    Ints lanes;
+    for (int lane = 0; lane < kFloatLanes; ++lane) lanes[lane] = lane;
+    for (Index k = 0; k < n; ++k) weights[k] = Reals{};
+    for (const Input& input : clique.inputs) {
+      const Ints cells = view.cells(input, input.terms.size());
+      for (Index k = 0, first = input.first; k < n; ++k, first += input.stride) {
+        weights[k] += input.is_message ? gather(reinterpret_cast<const float*>(messages + first),
+                                                cells * kFloatLanes + lanes)
+                                       : view.beta * gather(&tables_[first], cells);
+      }
+    }
+    Reals top = reals(kNever), total{};
+    for (Index k = 0; k < n; ++k)
+      top = max(top, weights[k] = view.allowing(clique.variable, k, weights[k]));
+    for (Index k = 0; k < n; ++k) total += weights[k] = exp(weights[k] - top);
+    return {top, total};
+  }
+
+  const Factors& factors_;
+  std::vector<float> tables_;
+  double constant_ = 0;
+  std::vector<Plan> plans_;
+  Index n_scratch_ = 0;
+};
+
+}  // namespace loglin

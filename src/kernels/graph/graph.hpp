@@ -1,0 +1,38 @@
+// The kernels on factor graphs.
+#pragma once
+
+#include "graph_records.hpp"
+
+namespace loglin {
+
+// False, with the outputs unfinished, if some row's junction tree needs more than `budget` numbers.
+bool run_exact(const Factors& factors, const Rows& rows, const ExactOutputs& out, double budget,
+               Threads threads);
+
+// Gives about the operations that one replica spends on a sweep.
+Index run_gibbs(const Factors& factors, const GibbsRun& run, Threads threads);
+
+// Over the factors that a row observes in full: writes its score, and adds its weight to `counts`.
+// Either may be null.
+void score_rows(const Factors& factors, const Rows& rows, double* scores, double* counts,
+                Threads threads);
+
+// Gives -sum log p(variable | its neighbours), where those are all observed, and adds its gradient.
+double pseudo_likelihood(const Factors& factors, const Rows& rows, double* gradient,
+                         Threads threads);
+
+void run_beliefs(const BeliefRun& run, Threads threads);
+
+// Runs job(worker, sums) with a vector of sums for each thread, and adds them to `total` in order.
+template <class Job>
+void parallel_sums(Threads threads, Index size, double* total, Job&& job) {
+  std::vector<std::vector<double>> others(threads.count);
+  parallel(threads, [&](Worker& worker) {
+    if (total && worker.index) others[worker.index].resize(size);
+    job(worker, total && worker.index ? others[worker.index].data() : total);
+  });
+  for (const std::vector<double>& own : others)
+    for (std::size_t k = 0; k < own.size(); ++k) total[k] += own[k];
+}
+
+}  // namespace loglin

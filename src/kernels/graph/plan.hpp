@@ -1,0 +1,71 @@
+// A junction tree over some of a graph's variables, with the others held at their states.
+//
+// There is a clique for each variable, in the order of elimination. It adds up its inputs, which
+// are factors and earlier cliques' messages, and sums its variable out into its own message. That
+// variable changes slowest, so the sum is over whole slabs. A table grows one variable at a time,
+// and takes each input as soon as it has all its variables: so many small inputs cost about two
+// passes in all.
+#pragma once
+
+#include "graph_records.hpp"
+#include "kernels/graph/ordering.hpp"
+
+namespace loglin {
+
+struct Term {
+  std::int32_t variable;
+  Index stride;
+};
+
+struct Input {
+  bool is_message;
+  Index first;              // its first cell, among the tables or among the messages
+  Index stride;             // of the clique's own variable
+  std::vector<Term> terms;  // its other variables; the first `n_held` are not in the plan
+  Index n_held, size;       // `size` is that of the growing table when it is added
+  std::vector<std::int32_t> outer, inner;  // each cell of that table reads outer + inner
+
+  // Calls f(cell of the growing table, cell of the input).
+  template <class F>
+  void for_cells(F&& f) const {
+    Index cell = 0;
+    for (const Index base : outer)
+      for (const Index offset : inner) f(cell++, base + offset);
+  }
+};
+
+struct Clique {
+  std::int32_t variable;
+  Index n_states, message, message_size;
+  std::vector<Input> inputs;
+
+  // Fills a table: add(input) must add that input to its first input.size cells.
+  template <class T, class Add>
+  void build(T* table, Add&& add) const {
+    Index size = 1;
+    const auto grow = [&](Index to) {
+      const Index times = to / size;
+      for (Index k = size - 1; times > 1 && k >= 0; --k)
+        std::fill_n(table + k * times, times, T(table[k]));
+      size = to;
+    };
+    table[0] = T{};
+    for (const Input& input : inputs) grow(input.size), add(input);
+    grow(n_states * message_size);
+  }
+};
+
+class Plan {
+ public:
+  // `members` are the factors to take in. `places` must be all -1, and is left so.
+  Plan(const Factors& factors, const std::vector<std::int32_t>& variables,
+       const std::vector<Index>& members, double budget, std::vector<std::int32_t>& places,
+       Worker& worker);
+
+  bool fits;
+  std::vector<Clique> cliques;
+  std::vector<Index> constants;       // the members that have none of the variables
+  Index n_messages = 0, largest = 1;  // in cells
+};
+
+}  // namespace loglin
