@@ -10,7 +10,8 @@ from loglin_core.cli import files, query
 from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import batches, located, write
 from loglin_core.cli.table_inputs import csv_text, states_of
-from loglin_core.formats.lines import numbered_lines, tokens_of
+from loglin_core.cli.tree_inputs import NESTED
+from loglin_core.formats.lines import problem, sentence_lines, tokens_of
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.networks.network import Network
 from loglin_core.models.networks.units import BinaryModel
@@ -18,7 +19,7 @@ from loglin_core.models.networks.units import BinaryModel
 
 def _sentence_model(model: Any, path: str) -> Any:
     if not isinstance(model, ll.NGram | ll.PCFG | JointTagger):
-        raise ValueError(f"{path} holds a {type(model).__name__}, which is no model of sentences")
+        raise ValueError(f"the {type(model).__name__} in {path} is no model of sentences")
     return model
 
 
@@ -29,10 +30,13 @@ def _sentence_model(model: Any, path: str) -> Any:
 def score(model: str, file: str, encoding: str) -> None:
     """Write the perplexity of each line of a text, counting its end as a word."""
     loaded, source = _sentence_model(open_model(model), model), files.source_of(file)
-    for batch in batches(numbered_lines(source, encoding), 5000):
+    for batch in batches(sentence_lines(source, encoding), 5000):
         if isinstance(loaded, ll.NGram):
             values = loaded.perplexities(ll.formats.Lines([text for _, text in batch]))
         else:
+            for number, text in batch:
+                if NESTED.match(text):
+                    raise problem(source, number, "this is a tree; score takes a sentence a line")
             X = [tokens_of(text) for _, text in batch]
             with located(source, [[number] for number, _ in batch]), np.errstate(over="ignore"):
                 values = np.exp(-loaded.log_probability(X) / [len(x) + 1 for x in X])
@@ -66,7 +70,7 @@ def sample(
         return
     for words, label in zip(*drawn, strict=True):
         if not labels:
-            write(" ".join(map(str, words)) + "\n")
+            write(" ".join("_".join(str(word).split()) for word in words) + "\n")
         elif isinstance(label, ll.Tree):
             write(f"{label}\n")
         else:

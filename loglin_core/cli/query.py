@@ -51,7 +51,7 @@ def query(
     network = open_model(model)
     if not isinstance(network, Network):
         raise ValueError(
-            f"{model} holds a {type(network).__name__}, not a Markov or Bayesian network"
+            f"the {type(network).__name__} in {model} is no Markov or Bayesian network"
         )
     states = network.states_
     evidence = (read_uai_evidence(evidence_file) if evidence_file else {}) | evidence_of(

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from loglin_core.cli.inputs import Examples, Format, Predict, batches
 from loglin_core.formats.alignments import pharaoh, read_alignments
-from loglin_core.formats.lines import Source, numbered_lines, problem, source_name
+from loglin_core.formats.lines import Source, problem, sentence_lines, source_name
 from loglin_core.formats.sentences import Lines
 
 _BATCH = 20_000
@@ -37,7 +37,7 @@ class ParallelText(Format):
             yield "".join(pharaoh(links) + "\n" for links in aligned)
 
     def _pairs(self, source: Source) -> Iterator[tuple[str, str]]:
-        lines, target = numbered_lines(source, self.encoding), self.settings.pop("target", None)
+        lines, target = sentence_lines(source, self.encoding), self.settings.pop("target", None)
         for number, text in lines if target is None else ():
             sides = text.split("|||" if "|||" in text else "\t")
             if len(sides) != 2 and text.strip():
@@ -46,7 +46,7 @@ class ParallelText(Format):
             yield sides[0], sides[-1]
         counts = [0, 0]
         for ours, theirs in zip_longest(
-            lines, numbered_lines(target, self.encoding) if target else ()
+            lines, sentence_lines(target, self.encoding) if target else ()
         ):
             counts = [counts[0] + bool(ours), counts[1] + bool(theirs)]
             if ours and theirs:

@@ -8,9 +8,12 @@ from typing import Any
 
 from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
 from loglin_core.formats.lines import Source, numbered_lines, problem, source_name, tokens_of
+from loglin_core.support.errors import warn
 from loglin_core.trees import tree
 
 _BATCH = 200
+_GLUED = re.compile(r"\(\w+")
+NESTED = re.compile(r"\s*\((\s*\([^\s()]|[^\s()]+ \()")  # surely a tree
 _TREE = re.compile(r"\s*\((\s*$|\s*\(|[^\s()]+(\s|\(|$))")
 
 
@@ -25,6 +28,12 @@ class Trees(Format):
         if not items:
             raise ValueError(f"{source_name(source)} holds no trees or sentences")
         X = [item for _, item in items]
+        glued = (n for n, x in items if isinstance(x, list) and any(map(_GLUED.fullmatch, x)))
+        if self.settings["format"] == "auto" and (number := next(glued, 0)):
+            cause = (
+                "brackets are read as parts of words; for partial brackets use --format brackets"
+            )
+            warn(str(problem(source, number, cause)), UserWarning)
         self.settings["format"] = "auto"  # later files need not be of this kind
         return Examples(X, X if isinstance(X[0], tree.Tree) else None, [[n] for n, _ in items])
 
@@ -45,9 +54,7 @@ class Trees(Format):
             yield from tree.parse(chain(seen, lines), partial(problem, source))
             return
         for number, text in chain(seen, lines):
-            if self.settings["format"] == "auto" and re.match(
-                r"\s*\((\s*\([^\s()]|[^\s()]+ \()", text
-            ):
+            if self.settings["format"] == "auto" and NESTED.match(text):
                 raise problem(
                     source, number, "a tree follows plain text; remove that, or set --format"
                 )

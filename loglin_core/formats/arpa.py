@@ -10,17 +10,18 @@ from loglin_core.formats.lines import BLANKS, Source, numbered_lines, problem, t
 MOST_ORDER = 1000
 _CHUNK = 50_000
 _BLANK_NAMES = {blank: f"<U+{ord(blank):04X}>" for blank in BLANKS}  # for models of characters
+_CHARACTERS = "# unit: characters"
 _SIZE = re.compile(r"\s*ngram\s+(\d{1,9})\s*=\s*(\d{1,18})\s*", re.IGNORECASE)
 
 
-def read(source: Source, encoding: str) -> tuple[StringTable, Table]:
-    """Give the vocabulary and the n-grams. Anything before the data section is passed over."""
+def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
+    """Give the vocabulary, the n-grams, and whether a comment says that they are of characters."""
     number, reader = 1, _Reader()
     for number, line in numbered_lines(source, encoding):
         try:
             if (counts := reader.take(line)) is not None:
                 blanks = {name: blank for blank, name in _BLANK_NAMES.items()}
-                return _renamed(counts.vocabulary, blanks), counts.finish()
+                return _renamed(counts.vocabulary, blanks), counts.finish(), reader.characters
         except ValueError as error:
             raise problem(source, number, str(error)) from None
     lacking = "\\end\\, so it is cut short" if reader.began else "\\data\\, so it is not ARPA"
@@ -29,7 +30,7 @@ def read(source: Source, encoding: str) -> tuple[StringTable, Table]:
 
 class _Reader:
     def __init__(self) -> None:
-        self.began = False
+        self.began = self.characters = False
         self._sizes: list[int] = []
         self._counts: Counts | None = None
         self._order = self._left = 0  # of the section in hand
@@ -41,6 +42,7 @@ class _Reader:
             self._counts.add_entry(text, self._order - 1)
             self._left -= 1
         elif not self.began or not text:
+            self.characters |= text == _CHARACTERS
             self.began = self.began or text.lower() == "\\data\\"
         elif self._counts is None and (size := _SIZE.fullmatch(text)):
             if int(size[1]) != len(self._sizes) + 1 or len(self._sizes) == MOST_ORDER:
@@ -69,12 +71,13 @@ class _Reader:
         return None
 
 
-def parts(vocabulary: StringTable, table: Table) -> Iterator[str | bytes]:
+def parts(vocabulary: StringTable, table: Table, characters: bool) -> Iterator[str | bytes]:
     """Yield the file's text piece by piece."""
     written, sizes, listing = _renamed(vocabulary, _BLANK_NAMES), table.sizes(), Listing(table)
     for word in written:
         if tokens_of(word) != [word] or "\0" in word or word == "<UNK>":
             raise ValueError(f"an ARPA file cannot hold the word {word!r:.60}; use save")
+    yield f"{_CHARACTERS}\n" * characters
     yield "\\data\\\n" + "".join(f"ngram {k}={n}\n" for k, n in enumerate(sizes, 1))
     for order, size in enumerate(sizes):
         yield f"\n\\{order + 1}-grams:\n"

@@ -7,6 +7,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import IO, Any
 
 Source = str | os.PathLike[str] | IO[bytes]
@@ -28,11 +29,11 @@ def problem(source: Source, number: int, cause: str) -> ValueError:
     return ValueError(f"{source_name(source)}, line {number}: {cause}")
 
 
-def numbered_lines(source: Source, encoding: str) -> Iterator[Line]:
-    """Yield each line, counted from 1 and without its end."""
+def numbered_lines(source: Source, encoding: str, newline: str = "") -> Iterator[Line]:
+    """Yield each line, counted from 1 and without its end. `newline` is as for `open`."""
     number, ended = 0, ""
     try:
-        with _opened(source, encoding) as text:
+        with _opened(source, encoding, newline) as text:
             while line := text.readline(LONGEST_LINE):
                 # Windows programs that translate line ends twice write CR CR LF.
                 doubled, ended = ended == "\r" and line == "\r\n", line[-1]
@@ -52,6 +53,16 @@ def numbered_lines(source: Source, encoding: str) -> Iterator[Line]:
         raise problem(source, number + 1 + before.count(b"\n"), cause) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise problem(source, number + 1, f"the gzip data is damaged ({error})") from None
+
+
+def sentence_lines(source: Source, encoding: str) -> Iterator[Line]:
+    """Yield lines as other tools count them: a stray CR ends none, unless no LF does."""
+    lines = numbered_lines(source, encoding, "\n")
+    first, second = next(lines, None), next(lines, None)
+    if first and second:
+        yield from chain((first, second), lines)
+    elif first:
+        yield from enumerate(first[1].split("\r"), 1)
 
 
 def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
@@ -104,7 +115,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def _opened(source: Source, encoding: str) -> Iterator[IO[str]]:
+def _opened(source: Source, encoding: str, newline: str) -> Iterator[IO[str]]:
     with contextlib.ExitStack() as stack:
         raw: Any = source
         if isinstance(source, str | os.PathLike):
@@ -113,7 +124,7 @@ def _opened(source: Source, encoding: str) -> Iterator[IO[str]]:
         elif not isinstance(source, io.BufferedIOBase | io.RawIOBase):
             raise TypeError(f"expected a path or a binary file, found {source!r:.60}")
         try:
-            text = io.TextIOWrapper(raw, encoding, newline="")
+            text = io.TextIOWrapper(raw, encoding, newline=newline)
         except LookupError:
             raise ValueError(f"there is no text encoding named {encoding!r}") from None
         stack.callback(text.detach)  # the caller's file stays open

@@ -7,7 +7,7 @@ from typing import Any
 
 from loglin_core._native.text import Batch
 from loglin_core.features.encoder import as_collection
-from loglin_core.formats.lines import Source, numbered_lines
+from loglin_core.formats.lines import Source, sentence_lines
 
 
 class Lines:
@@ -29,7 +29,7 @@ class Lines:
 
     def __iter__(self) -> Iterator[str]:
         if isinstance(self._source, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
-            return (line for _, line in numbered_lines(self._source, self._encoding))  # type: ignore[arg-type]
+            return (line for _, line in sentence_lines(self._source, self._encoding))  # type: ignore[arg-type]
         if isinstance(self._source, io.TextIOBase):
             return (line.rstrip("\r\n").lstrip("\ufeff") for line in self._source)
         strings: Iterable[str] = self._source

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from loglin_core.metrics.report import Report
-from loglin_core.trees.tree import Tree
+from loglin_core.trees.tree import WRITTEN, Tree
 from loglin_core.trees.treebank import brackets_of, stripped, trees_of
 
 
@@ -34,6 +34,9 @@ def bracket_report(gold: Iterable[Tree], predicted: Iterable[Tree | None]) -> Re
             raise ValueError(
                 f"item {i}: one tree has {min(lengths)} words, the other {max(lengths)}"
             )
+        for a, b in zip(*(tree.leaves() for tree in trees), strict=True) if trees[1:] else ():
+            if a != b and a.translate(WRITTEN) != b.translate(WRITTEN):
+                raise ValueError(f"item {i}: the trees' words differ: {a!r:.40} and {b!r:.40}")
         true, found = [*(Counter(brackets_of(tree)) for tree in trees), Counter()][:2]
         for counter, each in zip(counts, (true, found, true & found), strict=True):
             counter.update(label for label, _, _ in each.elements())

@@ -149,7 +149,7 @@ def load(path: model_file.Path, feature_function: Callable[[Any], Any] | None = 
             if feature_function
             else "needs its function again: load(path, feature_function=...)"
         )
-        raise ValueError(f"{path} holds a {type(model).__name__}, which {needs}")
+        raise ValueError(f"the {type(model).__name__} in {path} {needs}")
     if feature_function is not None:
         model.set_params(feature_function=feature_function)
     return model

@@ -20,6 +20,7 @@ from loglin_core.trees.tree import Tree, assemble
 from loglin_core.trees.treebank import as_tree, stripped
 
 MOST_CHART_BYTES = 2**32  # on each thread
+_SPELT = {"(": "-LRB-", ")": "-RRB-"}
 MOST_WORDS = 5000  # a chart's time grows with the cube of the length
 
 
@@ -79,6 +80,11 @@ def sentences_of(X: Any) -> list[list[str]]:
     return sentences
 
 
+def spelt(sentences: list[list[str]]) -> list[list[str]]:
+    """Write round brackets as treebanks do."""
+    return [[_SPELT.get(word, word) for word in words] for words in sentences]
+
+
 def text_of(sentences: list[list[str]]) -> SymbolText:
     """Give numbers to the words, which must be strings."""
     if not all(isinstance(word, str) for words in sentences for word in words):
@@ -105,7 +111,9 @@ class ChartBatch:
     ) -> None:
         self.weighted, self.sentences, self.n_threads = weighted, sentences, n_threads
         text = text_of(sentences)
-        self.starts, self.words = text.starts, weighted.grammar.words.rows(text)
+        known = weighted.grammar.words
+        text.distinct = [w if known.number(w) >= 0 else _SPELT.get(w, w) for w in text.distinct]
+        self.starts, self.words = text.starts, known.rows(text)
         self.numbers: Sequence[int] = range(len(sentences))  # among the user's items
         self.kinds: Ids | None = None
         self.corpus: Corpus | None = None
@@ -121,7 +129,7 @@ class ChartBatch:
             return None
         encoder, scorer = self.weighted.features
         if self.corpus is None:
-            self.corpus = encoder.read(self.sentences, Reading(True, False, self.n_threads))
+            self.corpus = encoder.read(spelt(self.sentences), Reading(True, False, self.n_threads))
         return scorer()
 
     def check_size(self) -> None:

@@ -10,7 +10,7 @@ DEEPEST = 1_000_000
 ROOT = "ROOT"  # the label of an unlabelled outer bracket
 _TOKEN = re.compile(r"[()]|[^() \t\r\n\f\v]+")
 COMMENT = re.compile(r"\s*(#|\*x\*|%%|;;)")
-_WRITTEN = str.maketrans({"(": "-LRB-", ")": "-RRB-"} | dict.fromkeys(" \t\r\n\f\v", "_"))
+WRITTEN = str.maketrans({"(": "-LRB-", ")": "-RRB-"} | dict.fromkeys(" \t\r\n\f\v", "_"))
 
 
 class Tree:
@@ -117,9 +117,9 @@ class Tree:
         return "".join(
             ")"
             if step is None
-            else f" {step.translate(_WRITTEN)}"
+            else f" {step.translate(WRITTEN)}"
             if isinstance(step, str)
-            else f" ({step[0].translate(_WRITTEN)}"
+            else f" ({step[0].translate(WRITTEN)}"
             for step in self._steps()
         )[1:]
 
@@ -162,7 +162,7 @@ def parse(
                 unlabelled = True
             elif not stack:
                 closes = "the brackets are unbalanced: there is a closing one too many"
-                outside = f"{token!r:.40} is outside any bracket"
+                outside = f"{token!r:.40} is outside any bracket, so this is no file of trees"
                 raise problem(number, closes if token == ")" else outside)
             elif token == ")":
                 node = stack.pop()

@@ -9,7 +9,7 @@ namespace loglin {
 
 class Resampler {
  public:
-  static constexpr int kSweeps = 24;
+  static constexpr int kSweeps = 18;
 
   Resampler(const AlignmentTask& task, Worker& worker) : task_(task), worker_(worker) {}
 
@@ -21,7 +21,7 @@ class Resampler {
     double *p = buffer_.assign((J + 3) * (I + 1), 0.0), *gains = p + I + 1, *ones = gains + I + 1;
     double* sums = ones + I + 1;
     std::fill_n(ones, I + 1, 1.0);
-    fertilities_.assign(I + 1, 0);
+    fertilities_.assign(I + 1, 0), due_.assign(J, 0);
     const auto change = [&](Index i, Index by) {
       const Index k = fertilities_[i] += by;
       if (!i) return;
@@ -33,6 +33,7 @@ class Resampler {
     Random random(task_.seed);  // the same for every pair, so that a batch's order does not matter
     for (int sweep = 0; sweep < kSweeps; ++sweep) {
       for (Index j = 0; j < J; ++j) {
+        if (sweep < due_[j]) continue;
         const auto [before, after] = neighbours(links, j, I, J);
         const double* t = cells + j * (I + 1);
         change(links[j], -1);
@@ -40,7 +41,9 @@ class Resampler {
         for (Index i = 1; i <= I; ++i)
           p[i] = t[i] * gains[i] * jumps[i - before] * jumps[after - i];
         const double total = std::max(dot(p, ones, I + 1), 1e-300);
-        add_scaled(1 / (kSweeps * total), p, I + 1, sums + j * (I + 1));
+        // A link that is all but certain rests, and this visit stands for those that it misses.
+        due_[j] = std::min(sweep + (p[links[j]] > 0.98 * total ? 6 : 1), kSweeps);
+        add_scaled((due_[j] - sweep) / (kSweeps * total), p, I + 1, sums + j * (I + 1));
         double left = random.uniform() * total - p[links[j]];  // most links stay
         for (Index i = 0, kept = links[j]; left >= 0 && i <= I; ++i)
           if (i != kept) left -= p[links[j] = i];
@@ -58,6 +61,7 @@ class Resampler {
   Worker& worker_;
   Buffer<double> buffer_;
   std::vector<Index> fertilities_;
+  std::vector<int> due_;  // each word's next sweep
 };
 
 }  // namespace loglin

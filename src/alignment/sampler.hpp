@@ -10,6 +10,9 @@
 // word, so the counts of t are only ever held for one word; see occurrences.hpp.
 #pragma once
 
+#include <stdexcept>
+#include <utility>
+
 #include "alignment/diagonal.hpp"
 #include "alignment/occurrences.hpp"
 #include "support/random.hpp"
@@ -19,7 +22,7 @@ namespace loglin {
 
 // The sentence's own ends stand in where there is no such link.
 template <class Link>
-std::pair<Index, Index> neighbours(const Link* links, Index j, Index I, Index J) {
+LOGLIN_INLINE std::pair<Index, Index> neighbours(const Link* links, Index j, Index I, Index J) {
   Index left = j - 1, right = j + 1;
   while (left >= 0 && !links[left]) --left;
   while (right < J && !links[right]) ++right;
@@ -30,18 +33,23 @@ class LinkSampler {
  public:
   // A sweep weighs translations and the diagonal; or translations and jumps; or fertilities too.
   enum Stage { kWords, kJumps, kAll };
-  static constexpr double kOwnPrior = 0.5;
+  static constexpr float kOwnPrior = 0.5;
 
   LinkSampler(const Bitext& text, double alpha, double null_weight, double tension,
               std::uint64_t seed)
-      : text_(text),
+      : tokens_(tokens_of(text)),
+        text_{text.size,          text.n_source_words, text.n_target_words, text.source_starts,
+              text.target_starts, tokens_.data(),      text.target},
         occurrences_(text_, pairs_by_shape(text).data(), text.size),
         alpha_(alpha),
+        prior_(alpha * text.n_target_words),
         null_weight_(null_weight),
         diagonal_(tension),
         random_(seed),
-        words_(text.n_source_words, {}),
+        translations_(text.n_source_words + 1),
+        gains_((text.n_source_words + 1) * kFertilities, kBeyondFertilities),
         tallies_(text.n_source_words),
+        censuses_(text.n_source_words * kFertilities),
         links_(text.target_starts[text.size] + 1, 0),
         fertilities_(text.source_starts[text.size] + 1, 0) {}
 
@@ -51,15 +59,14 @@ class LinkSampler {
       const Index I = text_.source_length(s), first = text_.source_starts[s];
       for (Index k = text_.target_starts[s]; k < text_.target_starts[s + 1]; ++k) {
         const Index i = links_[k] = links ? std::min<Index>(links[k], I) : random_.below(I + 1);
-        ++tallies_[i ? text_.source[first + i - 1] : 0].total;
-        if (i) ++fertilities_[first + i - 1];
+        ++tallies_[word_at(&tokens_[first], i)].total;
+        if (i) refertilize(kWords, first + i - 1, 1);
       }
     }
     serial(threads, [&](Worker& worker) {
       for (Index word = 0; word < text_.n_target_words; ++word) {
         occurrences_.for_each(word, worker, [&](Occurrence at, const std::int32_t* source) {
-          const Index i = links_[at.target + at.j];
-          linked_.push_back(i ? source[i - 1] : 0);
+          linked_.push_back(word_at(source, links_[at.target + at.j]));
         });
       }
     });
@@ -76,30 +83,24 @@ class LinkSampler {
       used.clear();
       const auto fetch = [&](const Occurrence& at) {
         __builtin_prefetch(&links_[at.target + at.j]);
-        __builtin_prefetch(&fertilities_[at.source]),
-            __builtin_prefetch(&fertilities_[at.source] + 32);
       };
       const auto add = [&](Index e) {
-        if (tallies_[e].pair++ == 0) used.push_back(e);
-        weigh(e);
+        if (!tallies_[e].listed) used.push_back(e), tallies_[e].listed = true;
+        ++tallies_[e].pair, weigh(e);
+      };
+      const auto visit = [&](Occurrence at, const std::int32_t*) {
+        total.times(stage == kWords   ? redraw<kWords>(at, *linked, add)
+                    : stage == kJumps ? redraw<kJumps>(at, *linked, add)
+                                      : redraw<kAll>(at, *linked, add));
+        ++linked;
       };
       std::for_each(linked, linked + occurrences_.count(word), add);
-      occurrences_.for_each(
-          word, worker,
-          [&](Occurrence at, const std::int32_t* source) {
-            const double weight = stage == kWords   ? redraw<kWords>(at, source, add)
-                                  : stage == kJumps ? redraw<kJumps>(at, source, add)
-                                                    : redraw<kAll>(at, source, add);
-            const Index i = links_[at.target + at.j];
-            *linked++ = i ? source[i - 1] : 0;
-            total.times(weight);
-          },
-          fetch);
+      occurrences_.for_each(word, worker, visit, fetch);
       for (const Index e : used) {
         if (keep && tallies_[e].pair)
           kept_keys.push_back(word * text_.n_source_words + e),
               kept_counts.push_back(tallies_[e].pair);
-        tallies_[e].pair = 0, weigh(e);
+        tallies_[e].pair = 0, tallies_[e].listed = false, weigh(e);
       }
     }
     if (stage != kAll) recount();
@@ -108,36 +109,40 @@ class LinkSampler {
 
   void add_own_counts(double* own) const {
     for (Index k = 0; k < kSteps; ++k) own[kJumpsAt + k] += jump_counts_[k];
-    for (Index e = 0; e < text_.n_source_words; ++e)
-      for (Index k = 0; k < kFertilities; ++k)
-        own[kFertilitiesAt + e * kFertilities + k] += tallies_[e].fertilities[k];
+    for (std::size_t k = 0; k < censuses_.size(); ++k) own[kFertilitiesAt + k] += censuses_[k];
   }
 
   std::vector<Index> kept_keys, kept_counts;  // a key is target word * source words + source word
 
  private:
-  // All that a cell reads of a source word.
-  struct Word {
-    float translation;          // of the target word in hand
-    float gains[kFertilities];  // for one more link, by fertility
-  };
   struct Tally {
-    Index pair, total, fertilities[kFertilities];
+    Index pair, total;  // a source word's links to the target word in hand, and to any
+    bool listed;
   };
-  static Index capped(Index fertility) { return std::min(fertility, kFertilities - 1); }
 
-  void weigh(Index e) {
-    words_[e].translation =
-        (tallies_[e].pair + alpha_) / (tallies_[e].total + alpha_ * text_.n_target_words);
+  // A token is its word * kFertilities + its fertility, which is all that a cell needs of it.
+  static Buffer<std::int32_t> tokens_of(const Bitext& text) {
+    if (text.n_source_words >= INT32_MAX / kFertilities)
+      throw std::invalid_argument("too many words");
+    Buffer<std::int32_t> tokens(text.source_starts[text.size] + 1, 0);
+    for (Index k = 0; k < text.source_starts[text.size]; ++k)
+      tokens[k] = text.source[k] * kFertilities;
+    return tokens;
+  }
+  static Index word_of(std::uint32_t token) { return token / std::uint32_t{kFertilities}; }
+  static Index word_at(const std::int32_t* tokens, Index link) {
+    return link ? word_of(tokens[link - 1]) : 0;
   }
 
-  // The token's own fertility is among the counts, and is left out.
+  void weigh(Index e) {
+    translations_[e] = (tallies_[e].pair + alpha_) / (tallies_[e].total + prior_);
+  }
+
+  // The token's own fertility is in the census, and is left out.
   void weigh_fertilities(Index e) {
-    const Index* n = tallies_[e].fertilities;
-    for (Index k = 0; k + 1 < kFertilities; ++k)
-      words_[e].gains[k] =
-          float(n[k + 1] + kOwnPrior) / float(std::max<Index>(n[k], 1) - 1 + kOwnPrior);
-    words_[e].gains[kFertilities - 1] = kBeyondFertilities;
+    for (Index k = e * kFertilities; k + 1 < (e + 1) * kFertilities; ++k)
+      gains_[k] =
+          (censuses_[k + 1] + kOwnPrior) / (std::max<Index>(censuses_[k] - 1, 0) + kOwnPrior);
   }
 
   void count_jump(Index step, Index by) {
@@ -147,94 +152,95 @@ class LinkSampler {
   // The counts that an early stage does not keep up.
   void recount() {
     jump_counts_.assign(kSteps, 0), jumps_.assign(kSteps, kOwnPrior), n_jumps_ = 0;
-    for (Tally& tally : tallies_) std::fill_n(tally.fertilities, kFertilities, 0);
+    std::fill(censuses_.begin(), censuses_.end(), 0);
     for (Index s = 0; s < text_.size; ++s) {
       Index before = 0;
       for (Index k = text_.target_starts[s]; k < text_.target_starts[s + 1]; ++k)
         if (links_[k]) count_jump(links_[k] - before, 1), before = links_[k];
       if (text_.source_length(s)) count_jump(text_.source_length(s) + 1 - before, 1);
     }
-    for (Index k = 0; k < text_.source_starts[text_.size]; ++k)
-      ++tallies_[text_.source[k]].fertilities[capped(fertilities_[k])];
+    for (Index k = 0; k < text_.source_starts[text_.size]; ++k) ++censuses_[tokens_[k]];
     for (Index e = 0; e < text_.n_source_words; ++e) weigh(e), weigh_fertilities(e);
   }
 
   template <Stage Which, class Add>
-  double redraw(Occurrence at, const std::int32_t* source, Add&& add) {
+  double redraw(Occurrence at, std::int32_t& word, Add&& add) {
     const Index I = at.source_length;
     std::int16_t* links = &links_[at.target];
-    std::int16_t* fertilities = &fertilities_[at.source];
-    const Index old = links[at.j], old_word = old ? source[old - 1] : 0;
+    std::int32_t* tokens = &tokens_[at.source];
+    const Index old = links[at.j];
     const auto [before, after] = neighbours(links, at.j, I, at.target_length);
     const auto count_jumps = [&, before = before, after = after](Index i, Index by) {
       if (Which == kWords) return;
       i ? (count_jump(i - before, by), count_jump(after - i, by)) : count_jump(after - before, by);
     };
-    --tallies_[old_word].pair, --tallies_[old_word].total, weigh(old_word);
+    --tallies_[word].pair, --tallies_[word].total, weigh(word);
     count_jumps(old, -1);
 
     float* p = p_;
     const float *into = &jumps_[kZeroStep + 1 - before], *out_of = &jumps_[kZeroStep + after - 1];
     const float scale = Which == kWords ? diagonal_.weights(I, at.j, at.target_length, p + 1)
-                                        : float(n_jumps_ + kOwnPrior * kSteps);
-    const Word* words = words_.data();
+                                        : n_jumps_ + kOwnPrior * kSteps;
+    const float *translations = translations_.data(), *gains = gains_.data();
     const auto weight = [&](Index i) LOGLIN_LAMBDA {
-      return words[source[i]].translation * (Which == kWords ? p[i + 1] : into[i] * out_of[-i]);
+      return translations[word_of(tokens[i])] * (Which == kWords ? p[i + 1] : into[i] * out_of[-i]);
     };
-    // Most links stay, so the present one is weighed apart. p holds running totals of the others.
+    // Most links stay, so the present one is weighed apart. Meanwhile a word of weight 0 takes its
+    // place.
+    const float null = null_weight_ * translations[0] * scale *
+                       (Which == kWords ? 1 : jumps_[kZeroStep + after - before]);
     const float own =
-        old ? weight(old - 1) * (Which == kAll ? own_gain(old_word, fertilities[old - 1]) : 1) : 0;
-    float sum = null_weight_ * words[0].translation * scale;
-    p[0] = sum *= Which == kWords ? 1 : jumps_[kZeroStep + after - before];
-    if (old) mask_[old - 1] = 0;
-    for (Index i = 0; i < I; ++i) {
-      const float gain = Which == kAll ? words[source[i]].gains[capped(fertilities[i])] : 1;
-      p[i + 1] = sum += weight(i) * (gain * mask_[i]);
-    }
-    if (old) mask_[old - 1] = 1;
-    const float drawn = random_.uniform() * (sum + own);
-    const auto passed = [&](float total) { return total <= drawn; };
-    const Index chosen = drawn < sum ? std::count_if(p, p + I, passed) : old;
+        !old ? null : weight(old - 1) * (Which == kAll ? own_gain(at.source + old - 1) : 1);
+    const std::int32_t token =
+        old ? std::exchange(tokens[old - 1], text_.n_source_words * kFertilities) : 0;
+    float sum = p[0] = old ? null : 0, other = 0;
+    for (Index i = 0; i < I; ++i, std::swap(sum, other))
+      sum += p[i + 1] = Which == kAll ? weight(i) * gains[tokens[i]] : weight(i);
+    if (old) tokens[old - 1] = token;
+    const float total = sum + other + own;
+    Index chosen = old;
+    float left = random_.uniform() * total - own;
+    for (Index i = 0; left > 0 && i <= I; left -= p[i++]) chosen = p[i] > 0 ? i : chosen;
 
-    const Index word = chosen ? source[chosen - 1] : 0;
-    ++tallies_[word].total, add(word), count_jumps(chosen, 1);
     if (chosen != old) {
-      links[at.j] = chosen;
-      if (old) refertilize(Which, old_word, fertilities[old - 1], -1);
-      if (chosen) refertilize(Which, word, fertilities[chosen - 1], 1);
+      links[at.j] = chosen, word = word_at(tokens, chosen);
+      if (old) refertilize(Which, at.source + old - 1, -1);
+      if (chosen) refertilize(Which, at.source + chosen - 1, 1);
     }
-    return std::max<double>((sum + own) / (Which == kWords ? scale : scale * scale), 1e-100);
+    ++tallies_[word].total, add(word), count_jumps(chosen, 1);
+    return std::max<double>(total / (Which == kWords ? scale : scale * scale), 1e-100);
   }
 
-  // For the position that has the link now, and is counted at the fertility that includes it.
-  float own_gain(Index e, Index fertility) const {
-    const Index* n = tallies_[e].fertilities;
-    return fertility >= kFertilities
-               ? kBeyondFertilities
-               : float(n[fertility] - 1 + kOwnPrior) / float(n[fertility - 1] + kOwnPrior);
+  // For the token that has the link now, and is counted at the fertility that includes it.
+  float own_gain(Index k) const {
+    const Index token = tokens_[k];
+    if (token % kFertilities == kFertilities - 1 && fertilities_[k] >= kFertilities)
+      return kBeyondFertilities;
+    return (censuses_[token] - 1 + kOwnPrior) / (censuses_[token - 1] + kOwnPrior);
   }
 
-  void refertilize(Stage stage, Index e, std::int16_t& fertility, Index by) {
-    fertility += by;
-    if (stage != kAll) return;
-    --tallies_[e].fertilities[capped(fertility - by)], ++tallies_[e].fertilities[capped(fertility)];
-    weigh_fertilities(e);
+  void refertilize(Stage stage, Index k, Index by) {
+    const Index before = tokens_[k], word = word_of(before);
+    tokens_[k] = word * kFertilities + std::min<Index>(fertilities_[k] += by, kFertilities - 1);
+    if (stage == kAll) --censuses_[before], ++censuses_[tokens_[k]], weigh_fertilities(word);
   }
 
-  const Bitext text_;
+  Buffer<std::int32_t> tokens_;
+  const Bitext text_;  // with those as its source
   const Occurrences occurrences_;
-  const double alpha_, null_weight_;
+  const float alpha_, prior_, null_weight_;
   Diagonal diagonal_;
   Random random_;
-  Buffer<Word> words_;
+  std::vector<float> translations_;  // of the target word in hand, by source word
+  std::vector<float> gains_;         // for one more link, by token
   std::vector<Tally> tallies_;
+  std::vector<Index> censuses_;  // how many there are of each token
   Buffer<std::int16_t> links_, fertilities_;
   std::vector<std::int32_t> linked_;  // the source word of each occurrence, in their order
   std::vector<Index> jump_counts_;
   std::vector<float> jumps_;  // the same, with the prior
   Index n_jumps_ = 0;
   float p_[kLongestSentence + 1];
-  std::vector<float> mask_ = std::vector<float>(kLongestSentence, 1);
 };
 
 // One sweep of each of several samplers, side by side.

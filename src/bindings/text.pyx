@@ -17,7 +17,7 @@ cdef class Batch:
         self.native = new TextBatch(characters)
         for sentence in rest:
             if isinstance(sentence, str) and (lines or characters):
-                self.take(sentence, number, 0)
+                self.take(sentence.rstrip("\r\n") if lines and characters else sentence, number, 0)
                 self.native.close(True)
             elif lines:
                 raise TypeError(f"line {number + 1} should be a string, found {sentence!r:.60}")

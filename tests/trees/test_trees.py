@@ -58,3 +58,5 @@ def test_bracket_f1():
     assert bracket_f1([gold, gold], [gold, None]) == 2 / 3
     with pytest.raises(ValueError, match="item 0: one tree has 1 words"):
         bracket_f1([gold], [tree("(S a)")])
+    with pytest.raises(ValueError, match="words differ: 'a' and 'b'"):
+        bracket_f1([tree("(S a)")], [tree("(S b)")])

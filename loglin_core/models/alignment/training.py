@@ -56,6 +56,11 @@ class Expectation:
             if attempt:
                 drawn = random.uniform(0.5, 1.5, len(tables.sources))
                 tables = estimation.translations(tables, drawn, 0, text)[0]
+            elif (
+                settings.model == "diagonal" and settings.alpha
+            ):  # variational Bayes, from its prior
+                tables, nothing = replace(tables, model="diagonal"), np.zeros(len(tables.sources))
+                tables = estimation.translations(tables, nothing, settings.alpha, text)[0]
             for model, n in EARLIER.get(settings.model, ()):
                 tables = self._becoming(tables, text, model)
                 for _ in range(n):
@@ -137,7 +142,10 @@ def run_gibbs(
     """Sample links, and give the tables of the mean counts over the later half of the sweeps."""
     random, n_init = checks.generator(model.random_state), checks.count(model.n_init, "n_init")
     texts, n_threads = text.directions, settings.n_threads
-    links = [widened(e, t).links(t, n_threads) for e, t in zip(earlier or (), texts, strict=False)]
+    before = [widened(tables, each) for tables, each in zip(earlier or (), texts, strict=False)]
+    if before and model.max_iter == 0:
+        return before, Summary(np.nan, "gibbs", None, [])
+    links = [tables.links(each, n_threads) for tables, each in zip(before, texts, strict=False)]
     samplers = [
         alignment.Sampler(each, links[k] if links else None, *settings[1:4], checks.seed(random))
         for k, each in enumerate(texts)

@@ -80,21 +80,23 @@ class NGram(Model[NGramTables], kind="ngram"):
         self._keep(locals())
 
     @classmethod
-    def from_arpa(cls, path: Source, encoding: str = "utf-8-sig", unit: str = "words") -> Self:
+    def from_arpa(cls, path: Source, encoding: str = "utf-8-sig", unit: str | None = None) -> Self:
         """Read an ARPA file. It holds no counts, so `counts_` are 0.
 
         Parameters
         ----------
         path : path or binary file
         encoding : str
-        unit : {"words", "characters"}
+        unit : {"words", "characters"}, optional
+            Words by default, unless `to_arpa` wrote the file from a model of characters.
 
         Returns
         -------
         NGram
         """
-        characters = checks.choice(unit, "unit", UNITS) == "characters"
-        state = NGramTables(*arpa.read(path, encoding), characters)
+        vocabulary, table, characters = arpa.read(path, encoding)
+        unit = UNITS[characters] if unit is None else checks.choice(unit, "unit", UNITS)
+        state = NGramTables(vocabulary, table, unit == "characters")
         return cls(len(state.table.sizes()), unit=unit)._adopt(state, None)
 
     def to_arpa(self, path: model_file.Path) -> None:
@@ -106,7 +108,8 @@ class NGram(Model[NGramTables], kind="ngram"):
         ----------
         path : path
         """
-        write_lines(path, arpa.parts(self._fitted.vocabulary, self._fitted.table))
+        state = self._fitted
+        write_lines(path, arpa.parts(state.vocabulary, state.table, state.characters))
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Count the sentences as they stream by, and smooth.

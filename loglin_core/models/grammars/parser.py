@@ -69,7 +69,8 @@ class Parser:
         -------
         float
         """
-        gold = trees_of(X if y is None else y)
+        if not (gold := trees_of(X if y is None else y)):
+            raise ValueError("there are no trees to score")
         return bracket_f1(gold, self.predict(gold if y is None else X))
 
     def chart(self, words: Iterable[str], span_scores: Any = None) -> Chart:

@@ -20,7 +20,7 @@ from loglin_core.solvers.dispatch import Run
 from loglin_core.solvers.likelihood import Likelihood, Task
 from loglin_core.solvers.monitor import Callback, Result
 from loglin_core.solvers.objective import Objective
-from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
+from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of, spelt
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 from loglin_core.trees.derivations import Derivations
@@ -239,7 +239,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         if state is None or grow:
             state, corpus = self._grown(gold, markov, state)
         else:
-            corpus = state.encoder.read(gold.sentences, self._reading(nested=True))
+            corpus = state.encoder.read(spelt(gold.sentences), self._reading(nested=True))
         fixed = state.fixed
         batch = ChartBatch(fixed, gold.sentences, 1)
         batch.check_size()
@@ -260,7 +260,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
             if earlier
             else TemplateEncoder(Templates._resolve(self.templates))
         )
-        corpus = encoder.read(gold.sentences, self._reading(nested=True, grow=True))
+        corpus = encoder.read(spelt(gold.sentences), self._reading(nested=True, grow=True))
         columns = NodeColumns(grammar)
         pairs = _chosen_pairs(corpus, len(encoder), gold, columns)
         words = Linear(encoder, columns.labels, "none", pairs, np.zeros(pairs.size), columns.labels)

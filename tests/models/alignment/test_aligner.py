@@ -174,7 +174,10 @@ def test_the_other_models_agree_with_enumeration(name):
 @pytest.mark.parametrize("name", ["ibm1", "ibm2", "diagonal", "hmm"])
 def test_exact_em_never_rises(name, alpha):
     model = ll.Aligner(name, alpha=alpha, max_iter=15, tol=0).fit(*toy(40)[:2])
-    assert (np.diff([*objectives(model)[name != "hmm" :], model.objective_]) < 1e-6).all()
+    assert (
+        np.diff([*objectives(model)[name in ("ibm1", "ibm2") and alpha > 0 :], model.objective_])
+        < 1e-6
+    ).all()
 
 
 @pytest.mark.parametrize("name", native.MODELS)

@@ -119,12 +119,18 @@ def test_files_lines_marks_and_threads_give_the_same(write):
         ll.NGram().fit([[], []])
 
 
+def test_a_stray_carriage_return_ends_no_line(write):
+    assert list(Lines(write("a\rb\nc\r\n"))) == ["a\rb", "c"]
+    assert list(Lines(write("a\rb\r"))) == ["a", "b"]
+
+
 def test_characters(tmp_path):
     lm = ll.NGram(30, unit="characters").fit(["é a", "a é 犬"])
     assert lm.counts_[(" ", "é"), " "] == 1
     lm.to_arpa(tmp_path / "lm")
-    again = ll.NGram.from_arpa(tmp_path / "lm", unit="characters")
+    again = ll.NGram.from_arpa(tmp_path / "lm")
     assert again.perplexity([list("a é")]) == pytest.approx(lm.perplexity(["a é"]))
+    assert again.perplexity(Lines(["a é\n"])) == again.perplexity(["a é"])
 
 
 def test_small_texts_fall_back_with_a_warning():

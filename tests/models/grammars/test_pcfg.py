@@ -62,6 +62,13 @@ def test_trees_with_different_roots_and_bare_words():
         assert model.predict(trees, "brackets") == trees
 
 
+def test_round_brackets_are_read_as_treebanks_spell_them():
+    trees = [ll.Tree.from_string(f"(S ({a} {a}) ({b} {b}))") for a, b in (("-LRB-", "-RRB-"), "xy")]
+    for model in (ll.PCFG(alpha=0), ll.TreeCRF()):
+        assert model.fit([*trees, trees[1]]).score([["(", ")"]], trees[:1]) == 1
+        assert str(model.predict([["(", ")"]])[0]) == str(trees[0])
+
+
 def test_rules_keep_their_own_shape():
     model = ll.PCFG.from_string(
         """# unary chains come in any order
