@@ -147,7 +147,7 @@ def test_networks(run, write, name):
         assert json.loads(run("evaluate", "model", "-", "--json", stdin=text)) == scores
     assert re.fullmatch("rain,wet\n([01],[01]\n){3}", run("sample", "model", "-n", 3))
     assert "variables: rain wet" in run("inspect", "model")
-    assert "line 3: 'wet' has no state '2'" in run(
+    assert "line 3: variable 'wet' has no state '2'" in run(
         "evaluate", "model", write("rain,wet\n0,0\n1,2"), status=2
     )
 

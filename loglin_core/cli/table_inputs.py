@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loglin_core.cli.inputs import Examples, Format, Predict, located
+from loglin_core.formats.cells import is_fault
 from loglin_core.formats.lines import Source, problem
 from loglin_core.formats.tables import Table
 
 _HIDDEN = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
-_WHOLE = re.compile(r"([-+]?[0-9]{1,15})([.,]0*)?")
+_WHOLE = re.compile(r"([-+]?(?:0|[1-9][0-9]{0,14}))([.,]0*)?")
 
 
 class Records(Format):
@@ -21,7 +22,13 @@ class Records(Format):
     states: dict[Any, list[Any]] | None = None  # those of the model in use
 
     def read(self, source: Source) -> Examples:  # noqa: D102
-        table = Table(source, self.encoding, [], self.settings.pop("header", None), labelled=False)
+        table = Table(
+            source,
+            self.encoding,
+            [],
+            self.settings.pop("header", None),
+            variables=list(self.states or ()),
+        )
         names: list[Any] = [table.names[k] for k in table.used]
         if not table.has_header:
             names = list(self.states or range(len(names)))
@@ -49,6 +56,9 @@ class Records(Format):
             cell: None if cell.lower() in _HIDDEN and value not in known else value
             for cell, value in values.items()
         }
+        if not known and any(map(is_fault, cells)):
+            k = next(k for k, cell in enumerate(cells) if is_fault(cell))
+            raise problem(table.path, table.rows[k][0], f"{cells[k]!r} is no state; leave it empty")
         if not known and all(
             _WHOLE.fullmatch(value) for value in values.values() if value is not None
         ):
@@ -75,6 +85,8 @@ def spelled(text: Any, names: Iterable[Any]) -> Any:
 
 
 def csv_text(variables: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
-    """Write a header and rows."""
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([variables, *rows])
+    """Write rows, under a header unless the variables are just numbered."""
+    names = list(variables)
+    header = [names] * (names != list(range(len(names))))
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([*header, *rows])
     return text.getvalue()

@@ -1,5 +1,6 @@
 """Tables of discrete values, as users hold them, turned into rows of state numbers."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,17 @@ from loglin_core.support.arrays import Ids, is_frame, is_sparse
 
 
 def is_hidden(cell: Any) -> bool:
-    """Tell None and NaN."""
-    return cell is None or (isinstance(cell, float | np.floating) and bool(np.isnan(cell)))
+    """Tell None, NaN, and pandas' own marks for a missing value."""
+    pandas = sys.modules.get("pandas")
+    if cell is None or (pandas is not None and (cell is pandas.NA or cell is pandas.NaT)):
+        return True
+    return isinstance(cell, float | np.floating) and bool(np.isnan(cell))
+
+
+def column_names(named: Iterable[Any]) -> list[Any] | None:
+    """Give the names that an array's columns take from these variables; None for numbers."""
+    listed = list(dict.fromkeys(named))
+    return None if all(isinstance(name, int) for name in listed) else listed
 
 
 def valid_names(names: Iterable[Any]) -> str:
@@ -30,7 +40,10 @@ class Cells:
 
     def __init__(self, table: Any, variables: Sequence[Any] | None = None) -> None:
         self._given, names = table, None
+        self._declared: dict[Any, list[Any]] = {}  # the categories of a DataFrame's columns
         if is_frame(table):
+            kinds = table.dtypes.items()
+            self._declared = {k: list(t.categories) for k, t in kinds if hasattr(t, "categories")}
             names, columns = (
                 list(table.columns),
                 table.astype(object).where(table.notna(), None).to_numpy().T.tolist(),
@@ -54,7 +67,7 @@ class Cells:
         ]
         if len(set(self.names)) < len(self.names) or len({len(column) for column in columns}) > 1:
             raise ValueError("the columns must have different names, and the same length")
-        self.n_rows = len(columns[0]) if columns else 0
+        self.n_rows = len(columns[0]) if columns else len(self._given)
         self._columns = {}
         for name, column in zip(self.names, columns, strict=True):
             numbers: dict[Any, int] = {}
@@ -62,7 +75,9 @@ class Cells:
             self._columns[name] = [_state(cell) for cell in numbers], codes
 
     def states_of(self, name: Any) -> list[Any]:
-        """Give the values that a column holds, sorted."""
+        """Give a column's categories, or else the values that it holds, sorted."""
+        if name in self._declared:
+            return [_state(each) for each in self._declared[name]]
         return sorted_labels(set(self._columns[name][0]) - {None}) if name in self._columns else []
 
     def rows(self, states: Mapping[Any, list[Any]]) -> Ids:
@@ -80,8 +95,8 @@ class Cells:
             for code, value in enumerate(values):
                 if value not in numbers:
                     raise ValueError(
-                        f"item {np.argmax(codes == code)}: {name!r} has no state {value!r:.60}; "
-                        f"its states are {valid_names(states[name])}"
+                        f"item {np.argmax(codes == code)}: variable {name!r} has no state "
+                        f"{value!r:.60}; its states are {valid_names(states[name])}"
                     )
             rows[:, places[name]] = np.array([numbers[value] for value in values], np.int32)[codes]
         return rows

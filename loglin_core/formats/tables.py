@@ -63,7 +63,10 @@ def read_csv(
 
 
 class Table:
-    """A file's rows, below the header if there is one. `keys` are the columns that must exist."""
+    """A file's rows, below the header if there is one. `keys` are the columns that must exist.
+
+    With `variables`, which may be empty, there is no label and every column is discrete.
+    """
 
     def __init__(
         self,
@@ -72,9 +75,9 @@ class Table:
         keys: Sequence[Key],
         header: bool | None,
         decimal: str | None = None,
-        labelled: bool = True,
+        variables: Sequence[Any] | None = None,
     ) -> None:
-        self.path, self._labelled = path, labelled
+        self.path, self._variables = path, variables
         self.decimal = None if decimal is None else checks.choice(decimal, "decimal", (".", ","))
         self.delimiter, rows = _split(path, list(numbered_lines(path, encoding)))
         if not rows:
@@ -198,7 +201,7 @@ class Table:
             raise problem(self.path, number, f"there is no column {absent!r} in {first!r:.200}")
         if header is not None:
             return top if header else None
-        if not self._labelled:
+        if self._variables is not None:
             return top if self._names_variables(rows, top) else None
         below = [row for _, row in rows[top + 1 : top + 200] if len(row) == len(first)]
         numeric = [
@@ -230,10 +233,20 @@ class Table:
             rows[top],
             [row for _, row in rows[top + 1 :] if row != rows[top][1]],
         )
+        known = {_folded(str(name)) for name in self._variables or ()}
+        if known and not all(map(str.isdecimal, known)):
+            return bool(known & set(map(_folded, first)))
         named = [k for k, cell in enumerate(first) if not cells.is_missing(cell)]
         recurs = [any(row[k : k + 1] == [first[k]] for row in below) for k in named]
         distinct = len({first[k] for k in named}) == len(named)
-        if distinct and not any(recurs) and not all(cells.readings(first[k]) for k in named):
+        if len(first) > 2 and first == [str(k) for k in range(len(first))] and not all(recurs):
+            return True  # as pandas names columns
+        if all(cells.readings(first[k]) for k in named) and not top:
+            return False
+        repeats = any(
+            2 * len({"".join(row[k : k + 1]) for row in below}) <= len(below) for k in named
+        )
+        if distinct and not any(recurs) and repeats:
             return True
         if top or (distinct and not all(recurs)):
             raise problem(

@@ -21,6 +21,10 @@ class Moments(Objective):
         """Give the loss, and the observed and the expected counts."""
         raise NotImplementedError
 
+    def _misfit(self, w: Floats) -> float:
+        """Give how far some variable's frequency is surely off, if training can miss that."""
+        return 0.0
+
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
         loss, observed, expected = self._moments(w)
         return loss, expected - observed

@@ -7,7 +7,7 @@ import numpy as np
 from loglin_core.structures.estimates import Diagnosed, Estimate
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.arrays import Floats, Ids, sums_by
 from loglin_core.support.errors import warn
 
 IMPOSSIBLE = "the evidence is impossible: no state that agrees with it has any probability"
@@ -207,6 +207,20 @@ def _annealed(
         n, schedule=np.linspace(0, 1, n + 1)[1:] ** 2, log_weights=weights, **options
     )
     return chains, np.where(scores.reshape(weights.shape) > -np.inf, weights, -np.inf)
+
+
+def weighted_marginals(
+    factors: Factors, random: "np.random.Generator", n_threads: int
+) -> tuple[Floats, float]:
+    """Give rough marginals that weigh modes rightly, and their effective sample size."""
+    chains, (weights,) = _annealed(
+        factors, factors.nothing[None], 256, random, n_threads, work=USUAL_WORK / 5
+    )
+    shares = np.exp(weights - log_means(weights)) / len(weights)
+    cells = (chains.states[:, 0] + factors.state_starts[:-1]).ravel()
+    return sums_by(
+        cells, np.repeat(shares, len(factors.sizes)), int(factors.state_starts[-1])
+    ), 1 / float(shares @ shares)
 
 
 def log_means(log_weights: Floats) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import Cells
+from loglin_core.features.cells import Cells, column_names
 from loglin_core.formats import bif, model_file
 from loglin_core.formats.lines import Source, source_name, write_lines
 from loglin_core.models.base import Model, Summary
@@ -17,12 +17,19 @@ from loglin_core.models.networks.bayesian_tables import (
     chow_liu,
 )
 from loglin_core.models.networks.markov import MarkovNetwork
-from loglin_core.models.networks.network import NamedGraph, Network, checked_states, states_from
+from loglin_core.models.networks.network import (
+    NamedGraph,
+    Network,
+    checked_states,
+    states_from,
+    with_plain_states,
+)
 from loglin_core.models.networks.objectives import Data
 from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, read_only
+from loglin_core.support.stored import Record
 
 
 class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
@@ -121,6 +128,9 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         alpha, n_threads = checks.number(self.alpha, "alpha"), checks.threads(self.n_threads)
         given = self._from_parameters()
         warm = (self._state or given) if checks.flag(self.warm_start, "warm_start") else None
+        wanted = warm and self.parents is not None and checked_parents(self.parents)
+        if warm and wanted and any(own != wanted.get(k, []) for k, own in warm.parents.items()):
+            raise ValueError("warm_start cannot change the parents; set it to False")
         if (first := warm or given) is not None:
             data = Data.of(
                 Cells(table, list(first.states)).rows(first.states),
@@ -172,6 +182,9 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         """
         return MarkovNetwork._of(self._fitted.states, self._fitted.factors, self.n_threads)
 
+    def _to_record(self) -> Record:
+        return with_plain_states(super()._to_record())
+
     def _graph(self) -> NamedGraph:
         return self._fitted
 
@@ -202,9 +215,7 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         known = checked_states(self.states)
         parents = None if self.parents is None else checked_parents(self.parents)
         named = [each for child, own in (parents or {}).items() for each in (child, *own)]
-        order = list(dict.fromkeys([*known, *named]))
-        # Numbers name the columns of an array by their positions.
-        cells = Cells(table, None if all(isinstance(name, int) for name in order) else order)
+        cells = Cells(table, column_names([*known, *named]))
         states = states_from(cells, known, named)
         data = Data.of(cells.rows(states), sample_weight)
         return BayesianTables.uniform(

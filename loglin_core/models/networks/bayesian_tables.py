@@ -110,6 +110,8 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         for name, even in self.by_variable(self.probabilities).items():
             conditions = list(product(*(self.states[parent] for parent in self.parents[name])))
             given = tables[name]
+            if hasattr(given, "axes"):  # a Series or a DataFrame, whose labels must not mislead
+                given = _in_order(given, name, self.states[name], conditions)
             if isinstance(given, Mapping):
                 rows = {
                     key if isinstance(key, tuple) else (key,): row for key, row in given.items()
@@ -177,6 +179,17 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
             "tables",
         )
         return self
+
+
+def _in_order(table: Any, name: Any, states: list[Any], conditions: list[Any]) -> Any:
+    rows = [each[0] if len(each) == 1 else each for each in conditions]
+    for axis, wanted in zip(range(table.ndim - 1, -1, -1), (states, rows), strict=False):
+        labels = list(table.axes[axis])
+        if len(labels) == len(wanted) and set(labels) == set(wanted):
+            table = table.take([labels.index(each) for each in wanted], axis=axis)
+        elif labels != list(range(len(labels))):
+            raise ValueError(f"the table of {name!r} should have the labels {valid_names(wanted)}")
+    return table
 
 
 def checked_parents(given: Any) -> Parents:

@@ -72,6 +72,12 @@ class BoltzmannMachine(Undirected, kind="boltzmann-machine"):
     ) -> None:
         self._keep(locals())
 
+    def impute(self, X: Any) -> Ids:
+        """Give the rows with their hidden cells filled, in the likeliest state of all units."""
+        state = self._fitted
+        rows = state.padded(self._read(state, X))
+        return self._inference(state)._completed(rows)[:, state.n_hidden :]
+
     def _layers(self) -> list[int]:
         return [n] if (n := checks.count(self.n_hidden, "n_hidden", 0)) else []
 

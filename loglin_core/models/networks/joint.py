@@ -1,5 +1,6 @@
 """Joint log-linear models that a solver trains: the one `fit`, and what can be asked of weights."""
 
+from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 from loglin_core.models.base import Model, Summary
@@ -11,8 +12,10 @@ from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.sampled import Moments, Sampled, descend
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, read_only
+from loglin_core.support.errors import warn
 from loglin_core.support.stored import StoredFields
 
+MOST_MISFIT = 0.15
 State = TypeVar("State", bound=StoredFields)
 
 
@@ -69,6 +72,8 @@ class JointTrained(Model[State], Generic[State]):
             )
             held_out = self._read(state, validation[0] if is_pair else validation)
         state, result = self._solve(state, objective, monitor)
+        if result.history and not monitor.stopped:
+            result = _checked(result, objective, state.method)
         summary = Summary(result.objective, result.solver, result.converged, result.history)
         return self._adopt(state.with_weights(result.weights), summary)
 
@@ -169,3 +174,19 @@ class JointTrained(Model[State], Generic[State]):
 
     def _log_probability(self, state: Any, rows: Any) -> Floats:
         raise NotImplementedError
+
+
+def _checked(result: Result, objective: Moments, method: str) -> Result:
+    """Warn of an end that the solver could not tell from a good one."""
+    w = result.weights
+    free = result.converged and not (objective.l1 or objective.l2) and abs(w).max(initial=0) > 3
+    if free and objective._value(64 * w) <= result.objective + 1e-6 * max(abs(result.objective), 1):
+        warn("the data is separable, so without a penalty the weights grow for ever; set l2 > 0")
+        return replace(result, converged=False)
+    if (gap := objective._misfit(w)) > MOST_MISFIT:
+        warn(
+            f"after training by {method!r}, some state's probability is {gap:.2f} or more from its "
+            "frequency in the data. The data may fall into clusters that this method cannot weigh; "
+            "try a larger l2, another method, or a directed model"
+        )
+    return result

@@ -81,6 +81,12 @@ class JointLikelihood(Moments):
         self, matrix: Any, sampled: bool, observed: Floats, total: float, l1: float, l2: float
     ) -> None:
         super().__init__(len(observed), l1, l2, 0, 1)
+        # Z cannot feel a feature that no sample has, so its weight would only run away.
+        self.counts, self.unseen = (
+            observed,
+            sampled & (observed != 0) & (abs(matrix).sum(axis=0) == 0),
+        )
+        observed = np.where(self.unseen, 0, observed)
         self._matrix, self._sampled, self._observed, self._total = matrix, sampled, observed, total
 
     def sampled_gradient(self, w: Any) -> tuple[Floats, Floats]:

@@ -264,10 +264,16 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
             )
             if larger is None:
                 self._check_size(state, effective)
+                if len(unseen := np.flatnonzero(objective.unseen)):
+                    warn(
+                        f"{len(unseen):,} feature(s) of the data, such as "
+                        f"{state.encoder.name(int(unseen[0]))!r}, are in no sample of the base, "
+                        "and get no weight; raise n_samples"
+                    )
                 return state, result
             state = replace(larger, weights=result.weights)
             objective = JointLikelihood(
-                state.matrix, True, objective._observed, objective._total, self.l1, self.l2
+                state.matrix, True, objective.counts, objective._total, self.l1, self.l2
             )
 
     def _read(self, state: Any, X: Any) -> list[Any]:
@@ -310,6 +316,10 @@ def _within(state: JointWeights, outcomes: list[Any]) -> Any:
 
 def _meet(matrix: Any, means: Floats, sampled: bool) -> tuple[Result, float] | None:
     """Give the weights that meet the means, and the effective size; None if there are none."""
+    from scipy.sparse import csr_array
+
+    if matrix.nnz > matrix.shape[0] * matrix.shape[1] / 10:  # so that an offset costs no digits
+        matrix, means = csr_array(matrix.toarray() - means), np.zeros(len(means))
     objective, n = JointLikelihood(matrix, sampled, means, 1.0, 0, 0), matrix.shape[0]
     # At the optimum the objective is an entropy, so a value below all entropies rules one out.
     least = -1e-6 - sampled * np.log(n)
@@ -321,5 +331,5 @@ def _meet(matrix: Any, means: Floats, sampled: bool) -> tuple[Result, float] | N
     )
     result = run.solve("newton-cg", warns=False)
     sizes = abs(matrix).max(axis=0).toarray().ravel() if len(means) else 0
-    missed = np.abs(objective.loss_and_gradient(result.weights)[1]) > 1e-7 * sizes
+    missed = np.abs(objective.loss_and_gradient(result.weights)[1]) > 1e-8 * sizes
     return None if missed.any() else (result, objective.effective_size(result.weights))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import Cells, valid_names
+from loglin_core.features.cells import Cells, column_names, valid_names
 from loglin_core.features.encoder import as_collection
 from loglin_core.formats import model_file, uai
 from loglin_core.formats.lines import Source, write_lines
@@ -19,6 +19,7 @@ from loglin_core.models.networks.network import (
     States,
     checked_states,
     states_from,
+    with_plain_states,
 )
 from loglin_core.models.networks.objectives import Data, Learned, objective_of
 from loglin_core.solvers.sampled import Moments
@@ -26,6 +27,7 @@ from loglin_core.structures.factor_graph import factors_of
 from loglin_core.structures.factors import MOST_STATES, Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, is_sparse, log, read_only
+from loglin_core.support.stored import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,10 +190,16 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
             MarkovTables(states, factors, given=True), None
         )
 
+    def _to_record(self) -> Record:
+        return with_plain_states(super()._to_record())
+
     def _graph(self) -> NamedGraph:
         return self._fitted
 
     def _from_parameters(self) -> MarkovTables | None:
+        for name in ("edges", "factors"):
+            if isinstance(getattr(self, name), Iterator):  # which would be empty the next time
+                setattr(self, name, list(getattr(self, name)))
         if self.factors is None:
             return None
         states, pairs = checked_states(self.states), []
@@ -231,6 +239,10 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
             rows = self._read(state, X)
         else:
             state, rows = self._grown(X, state)
+        if grow and (rows < 0).all(axis=0).any() and not state.weights.any():
+            # At zero, the states of a variable that is never observed would stay alike for ever.
+            noise = checks.generator(self.random_state).normal(0, 0.3, len(state.weights))
+            state = state.with_weights(noise)
         method, objective = objective_of(
             state.learned, Data.of(rows, sample_weight, state.factors), self
         )
@@ -238,7 +250,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
 
     def _grown(self, X: Any, earlier: MarkovTables | None) -> tuple[MarkovTables, Ids]:
         known = checked_states(self.states)
-        cells = Cells(X, list(earlier.states if earlier else known) or None)
+        cells = Cells(X, column_names(earlier.states if earlier else known))
         for name, own in earlier.states.items() if earlier else ():
             known.setdefault(name, list(dict.fromkeys(own + cells.states_of(name))))
         states = states_from(cells, known)

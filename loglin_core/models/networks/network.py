@@ -61,9 +61,11 @@ class NamedGraph(StoredFields):
         numbered = {}
         for name, state in evidence_items(given):
             number, own = self.number(name), self.states[name]
+            if is_hidden(state):
+                continue
             if state in own:
                 numbered[number] = own.index(state)
-            elif not is_hidden(state):
+            else:
                 raise ValueError(
                     f"{name!r} has no state {state!r}; its states are {valid_names(own)}"
                 )
@@ -99,9 +101,16 @@ def checked_states(given: Any) -> States:
     return states
 
 
+def with_plain_states(record: Record) -> Record:
+    """Give a network's record with its `states` parameter as lists, whatever held them."""
+    if record["parameters"]["states"] is not None:
+        record["parameters"]["states"] = checked_states(record["parameters"]["states"])
+    return record
+
+
 def states_from(cells: Cells, known: States, others: Iterable[Any] = ()) -> States:
     """Give the known states, and for any other variable those that its column holds."""
-    if not cells.n_rows:
+    if not cells.n_rows or not cells.names:
         raise ValueError("there is nothing to train on")
     states = {
         name: known.get(name) or cells.states_of(name) for name in (*cells.names, *known, *others)
@@ -109,7 +118,7 @@ def states_from(cells: Cells, known: States, others: Iterable[Any] = ()) -> Stat
     for name, own in states.items():
         if not own:
             raise ValueError(
-                f"{name!r} is never observed, so name its states in `states`; "
+                f"{name!r} is never observed, so drop it or give its `states`; "
                 f"the columns are {valid_names(cells.names)}"
             )
     return states

@@ -74,6 +74,27 @@ def objective_of(cells: Learned, data: Data, model: Any) -> tuple[str, Moments]:
     return method, kinds[method](cells, data, model)
 
 
+def misfit(factors: Factors, data: Data, objective: Moments, w: Floats) -> float:
+    """Give the largest gap between the frequencies of a state in the data and under the model.
+
+    What sampling or the penalties could explain is taken off.
+    """
+    p, effective = sampling.weighted_marginals(
+        factors, np.random.default_rng(0), objective.n_threads
+    )
+    rows, columns = np.nonzero(data.rows >= 0)
+    counts = sums_by(
+        factors.state_starts[columns] + data.rows[rows, columns], data.weights[rows], len(p)
+    )
+    totals = np.repeat(np.add.reduceat(counts, factors.state_starts[:-1]), factors.sizes)
+    pull = objective.l1 + 2 * objective.l2 * np.abs(w).max(initial=0)
+    # Cells that are hidden may have had any state.
+    gaps = np.maximum(
+        counts - p * data.weights.sum(), (p - 1) * data.weights.sum() + totals - counts
+    )
+    return float((gaps.max() - pull) / data.weights.sum() - 1 / effective**0.5 / 2)
+
+
 class _Counted(Moments):
     def __init__(self, cells: Learned, data: Data, model: Any) -> None:
         super().__init__(len(cells.places), model.l1, model.l2, 0, model.n_threads)
@@ -119,6 +140,9 @@ class Pseudo(_Counted):
         )
         return loss, self._counts, self._counts + gradient[self._cells.places]
 
+    def _misfit(self, w: Floats) -> float:
+        return misfit(self._cells.at(w), self._data, self, w)
+
 
 class Persistent(Sampled):
     """Persistent contrastive divergence (Tieleman, 2008). Rows keep their hidden cells too."""
@@ -126,7 +150,7 @@ class Persistent(Sampled):
     def __init__(self, cells: Learned, data: Data, model: Any) -> None:
         whole, self._partial = data.split()
         super().__init__(len(cells.places), data.weights, model)
-        self._cells, factors = cells, cells.factors
+        self._cells, self._data, factors = cells, data, cells.factors
         self._whole = factors.counts(*whole, self.n_threads)[cells.places] / self._total
         self._share = float(self._partial.weights.sum()) / self._total
         self._bounds = np.cumsum(self._partial.weights)[:-1] / max(
@@ -160,6 +184,9 @@ class Persistent(Sampled):
 
         hidden = self._share and self._share * log_z(self._partial.rows[self._batch()], 2)
         return self._total * (log_z(factors.nothing[None], 32) - float(self._whole @ w) - hidden)
+
+    def _misfit(self, w: Floats) -> float:
+        return misfit(self._cells.at(w), self._data, self, w)
 
     def _counted(self, chains: sampling.Chains) -> Floats:
         counts = chains.factors.counts(

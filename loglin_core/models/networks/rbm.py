@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core.models.networks.boltzmann import Undirected
-from loglin_core.models.networks.objectives import EXACT_WORK, Data
+from loglin_core.models.networks.objectives import EXACT_WORK, Data, misfit
 from loglin_core.models.networks.units import Units, sigmoid, softplus_sums
 from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
 from loglin_core.structures import sampling
@@ -151,7 +151,7 @@ class _Exact(Moments):
 class _Contrastive(Sampled):
     def __init__(self, state: Units, data: Data, model: Any) -> None:
         super().__init__(len(state.weights), data.weights, model)
-        self._state, self._rows = state, data.rows
+        self._state, self._data, self._rows = state, data, data.rows
         self._n_steps = checks.count(model.n_steps, "n_steps")
         self._chains = data.rows[self._batch()].astype(float)
         self._centres = data.weights @ data.rows / self._total
@@ -186,6 +186,10 @@ class _Contrastive(Sampled):
             hidden -= couplings @ self._centres
             visible -= couplings.sum(axis=0) / 2
         return moved
+
+    def _misfit(self, w: Floats) -> float:
+        padded = self._data._replace(rows=self._state.padded(self._rows))
+        return misfit(self._state.learned.at(w), padded, self, w)
 
     def _loss(self, w: Floats) -> float:
         factors = self._state.learned.at(w)

@@ -125,7 +125,8 @@ class Units(StoredFields, kind="binary-units"):
 def binary_rows(X: Any, variables: list[Any] | None) -> tuple[list[Any], Ids]:
     """Give the columns' names, and rows of 0, 1, and -1 for None or NaN."""
     numbered = variables is not None and variables == list(range(len(variables)))
-    cells = Cells(X.to_numpy() if numbered and is_frame(X) else X, variables)
+    renamed = numbered and is_frame(X) and not set(X.columns) & set(variables or ())
+    cells = Cells(X.to_numpy() if renamed else X, variables)
     names = variables or cells.names
     return names, cells.rows(dict.fromkeys(names, [0, 1]))  # noqa: RUF024
 
@@ -167,6 +168,8 @@ class BinaryModel(JointTrained[Units]):
 
     def _units(self, X: Any, earlier: Units | None) -> tuple[Units, Ids]:
         if earlier is not None:
+            if earlier.layers != self._layers():
+                raise ValueError("the hidden layers have changed; fit anew, without warm_start")
             return earlier, self._read(earlier, X)
         names, rows = binary_rows(X, None)
         if not len(rows):

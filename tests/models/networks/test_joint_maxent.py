@@ -42,6 +42,22 @@ def test_infeasible_moments(targets):
         ll.JointMaxEnt(face, range(1, 7)).fit_moments(targets)
 
 
+def test_an_offset_in_a_feature_changes_nothing():
+    die = ll.JointMaxEnt(lambda face: {"value": face + 1e9}, range(1, 7))
+    assert die.fit_moments({"value": 1e9 + 4.5}).probabilities_[6] == pytest.approx(0.34749, 1e-4)
+    years = ll.JointMaxEnt(lambda x: {"x": x, "square": x * x}, range(1990, 2025))
+    with pytest.raises(ValueError, match="infeasible"):
+        years.fit_moments({"x": 2010, "square": 2010**2 - 0.1})
+    shares = list(years.fit_moments({"x": 2010, "square": 2010**2 + 9}).probabilities_.values())
+    assert np.dot(shares, np.arange(-20, 15) ** 2) == pytest.approx(9, 1e-3)
+
+
+def test_a_feature_that_no_sample_has_gets_no_weight():
+    model = ll.JointMaxEnt(lambda pair: {"new": pair[0] > 8}, base=uniform(), n_samples=100)
+    with pytest.warns(ll.ConvergenceWarning, match="'new', are in no sample"):
+        assert not model.fit([(9, 9)] * 50).weights_.any()
+
+
 def test_expected_counts_equal_observed_ones():
     outcomes = [*PAIRS, (1, 1), (3, 3), (3, 2)]
     model = ll.JointMaxEnt(pair_features, PAIRS, l2=0, tol=1e-12).fit(outcomes)

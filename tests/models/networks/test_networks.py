@@ -87,6 +87,23 @@ def test_em_with_hidden_cells_and_a_hidden_variable():
     assert latent.score(table()[["a", "c", "d"]]) > tree().score(table()[["a", "c", "d"]])
 
 
+def test_a_markov_network_learns_a_hidden_variable():
+    seen = table()[["a", "c", "d"]]
+    net = ll.MarkovNetwork(((name, "b") for name in seen), {"b": 3})
+    assert net.fit(seen).fit(seen).score(seen) > tree().score(seen) - 0.005
+
+
+def test_what_pandas_says_is_heard(tmp_path):
+    frame = pd.DataFrame(
+        {"a": pd.array([1, None, 2], "Int64"), "b": pd.Categorical(list("lhl"), list("lmh"))}
+    )
+    assert ll.BayesianNetwork().fit(frame).states_ == {"a": [1, 2], "b": list("lmh")}
+    ll.BayesianNetwork(states={"b": frame.b.unique()}).fit(dict(frame)).save(tmp_path / "net")
+    assert ll.load(tmp_path / "net").states_["a"] == [1, 2]
+    net = ll.BayesianNetwork(None, {"a": ["n", "y"]}, {"a": pd.Series({"y": 0.2, "n": 0.8})})
+    assert net.marginals({"a": pd.NA})["a"] == pytest.approx([0.8, 0.2])
+
+
 def test_imputing_keeps_the_form_of_the_table():
     net, rows = tree(), [[2, None, 2, np.nan], [0, 1, 1, 0]]
     filled = [[2, 2, 2, 2], [0, 1, 1, 0]]

@@ -82,6 +82,20 @@ def test_a_belief_net_too_large_to_sum_is_annealed():
     assert logsumexp(model.log_probability(ROWS)) == pytest.approx(0, abs=0.03)
 
 
+def test_training_that_misweighs_clusters_warns():
+    random = np.random.RandomState(0)
+    X = (random.rand(1000, 1) < 0.2) ^ (random.rand(1000, 40) < 0.02)
+    with pytest.warns(ll.ConvergenceWarning, match="from its frequency in the data"):
+        ll.BoltzmannMachine(method="pseudo").fit(X)
+    with pytest.warns(ll.ConvergenceWarning, match="separable"):
+        ll.BoltzmannMachine(l2=0).fit([[0, 0], [1, 1]] * 50)
+
+
+def test_a_boltzmann_machine_imputes():
+    filled = ll.BoltzmannMachine().fit(data()).impute([[1, 1, None, 1], [0, np.nan, 0, 0]])
+    assert filled.tolist() == [[1] * 4, [0] * 4]
+
+
 def test_an_rbm_transforms():
     model = with_random_weights("narrow rbm")
     assert_allclose(
@@ -107,7 +121,7 @@ def test_hebbian_storage_is_the_outer_product():
 
 
 def test_bad_input():
-    with pytest.raises(ValueError, match="item 1: 0 has no state 2; its states are 0, 1"):
+    with pytest.raises(ValueError, match="item 1: variable 0 has no state 2; its states are 0, 1"):
         ll.RBM().fit([[0, 1], [2, 0]])
     with pytest.raises(ValueError, match="item 0: 1 is missing"):
         ll.SigmoidBeliefNet().fit([[0, np.nan]])
