@@ -110,8 +110,10 @@ def test_default_effort(note, name):
     ("name", "model", "least"),
     [
         ("nltcs", ll.BayesianNetwork(), -6.76),
-        ("nltcs", ll.BoltzmannMachine(), -6.029),
+        ("nltcs", ll.BoltzmannMachine(l2=0), -6.029),
+        ("nltcs", ll.BoltzmannMachine(), -6.03),
         ("nltcs", ll.BoltzmannMachine(method="pcd"), -6.05),
+        ("nltcs", ll.MarkovNetwork(), -6.029),
         ("nltcs", ll.RBM(20), -6.05),
         ("plants", ll.MarkovNetwork(), -14.524),
         ("plants", ll.SigmoidBeliefNet(), -14.524),

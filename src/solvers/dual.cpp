@@ -156,7 +156,8 @@ class Dual : public OnlineSolver {
   // Weights that all examples share swing with each visit. Where visits are so dear that the passes
   // will be few, the answer is the mean over the later half of a pass.
   static constexpr Index kSnapshots = 64;
-  const bool averages_ = objective_.work() > 1e6 * problem_.size() && !exact_;
+  const bool averages_ = !exact_ && objective_.work() > 1e6 * problem_.size() &&
+                         objective_.work() > 16 * kSnapshots* problem_.layout.size;
   Buffer<double> mean_;
   double caution_ = exact_ ? 1 : 0.7;  // shortens steps, the more after a pass that widens the gap
   double last_gap_ = kInfinity;

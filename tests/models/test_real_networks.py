@@ -47,4 +47,4 @@ def test_real_data_gibbs(name):
 def test_real_data_density():
     train, test = density("nltcs", "train"), density("nltcs", "test")
     assert ll.BayesianNetwork().fit(train).score(test) == pytest.approx(-6.759, abs=1e-3)
-    assert ll.BoltzmannMachine().fit(train).score(test) > -6.029
+    assert ll.BoltzmannMachine(l2=0).fit(train).score(test) == pytest.approx(-6.0284, abs=2e-4)
