@@ -152,6 +152,14 @@ def test_networks(run, write, name):
     )
 
 
+def test_bits_may_be_words_and_validation_may_lack_a_header(run, write):
+    rows = "TRUE,yes\nFalse,no\n" * 9
+    run("train", "rbm", write("a,b\n" + rows), "-o", "model", "--validation", write(rows, "dev"))
+    assert ll.load("model").history_[-1]["validation"] == pytest.approx(
+        ll.load("model").score([[1, 1], [0, 0]])
+    )
+
+
 def test_queries(run, write):
     table = "rain,wet\n" + "yes,yes\n" * 3 + "no,no\n" * 3 + "no,yes\n?,no\n"
     run("train", "bayesiannetwork", write(table), "-o", "model", "--alpha", 0, "--tol", 1e-12)

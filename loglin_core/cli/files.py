@@ -43,7 +43,7 @@ def formats_of(model: type) -> dict[str, type[Format]]:
             "text": sequence_inputs.Sentences,
         }
     if issubclass(model, Network | BinaryModel):
-        return {"csv": table_inputs.Records}
+        return {"csv": table_inputs.Records if issubclass(model, Network) else table_inputs.Bits}
     if issubclass(model, NGram):
         return {"text": text_inputs.PlainText}
     if issubclass(model, Aligner):

@@ -12,6 +12,7 @@ from loglin_core.formats.lines import Source, problem
 from loglin_core.formats.tables import Table
 
 _HIDDEN = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+_BITS = {"false": "0", "true": "1", "no": "0", "yes": "1"}
 _WHOLE = re.compile(r"([-+]?(?:0|[1-9][0-9]{0,14}))([.,]0*)?")
 
 
@@ -20,6 +21,7 @@ class Records(Format):
 
     options = ("header",)
     states: dict[Any, list[Any]] | None = None  # those of the model in use
+    binary = False  # whether it is one of binary units
 
     def read(self, source: Source) -> Examples:  # noqa: D102
         table = Table(
@@ -49,9 +51,10 @@ class Records(Format):
         yield csv_text(self.states or (), rows)
 
     def _column(self, table: Table, k: int, name: Any) -> list[Any]:
-        known = (self.states or {}).get(name, [])
+        known = [0, 1] if self.binary else (self.states or {}).get(name, [])
         cells = table.column(k) if known else [cell or "" for cell in table.labels(k)]
-        values = {cell: spelled(cell, known) for cell in set(cells)}
+        bits = _BITS if self.binary else {}
+        values = {cell: spelled(bits.get(cell.lower(), cell), known) for cell in set(cells)}
         values = {
             cell: None if cell.lower() in _HIDDEN and value not in known else value
             for cell, value in values.items()
@@ -66,6 +69,12 @@ class Records(Format):
                 cell: value and int(_WHOLE.sub(r"\1", value)) for cell, value in values.items()
             }
         return [values[cell] for cell in cells]
+
+
+class Bits(Records):
+    """The same for units that are 0 or 1, which may also be spelt no and yes, or false and true."""
+
+    binary = True
 
 
 def states_of(model: Any) -> dict[Any, list[Any]]:

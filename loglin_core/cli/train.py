@@ -12,7 +12,7 @@ import loglin_core as ll
 from loglin_core.cli import files
 from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.inputs import Format, located
-from loglin_core.cli.table_inputs import spelled
+from loglin_core.cli.table_inputs import Records, spelled
 from loglin_core.features.templates import PRESETS
 from loglin_core.formats.lines import numbered_lines, source_name
 from loglin_core.models.base import Model
@@ -134,6 +134,8 @@ def _train(
             options["parents"].setdefault(child, []).extend(parents)
     held_out = {}
     if validation is not None:
+        if isinstance(reader, Records):
+            reader.states = {name: [] for name in X}
         held_out["validation"] = reader.read(files.source_of(validation))[:2]
     grammar = options.pop("grammar", None)
     model: Any = kind(**options) if grammar is None else _from_grammar(grammar, reader, options)

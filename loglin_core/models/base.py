@@ -104,6 +104,9 @@ class Model(Estimator, Generic[State]):
     def _is_mostly_zeros(self) -> bool:
         return False
 
+    def _check_function(self) -> None:
+        """Refuse a feature function that is plainly not the one of training."""
+
     def _check_state(self) -> None:
         """Refuse a loaded state that does not suit this kind of model."""
 
@@ -151,5 +154,5 @@ def load(path: model_file.Path, feature_function: Callable[[Any], Any] | None = 
         )
         raise ValueError(f"the {type(model).__name__} in {path} {needs}")
     if feature_function is not None:
-        model.set_params(feature_function=feature_function)
+        model.set_params(feature_function=feature_function)._check_function()
     return model

@@ -14,6 +14,7 @@ from loglin_core.trees.grammar import Key
 from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import trees_of
 
+MOST_TREES = 10**7
 DECODERS = {"viterbi": "best", "brackets": "brackets"}
 
 
@@ -151,7 +152,7 @@ class Chart:
         -------
         list of (Tree, log probability), best first
         """
-        trees = self._batch.top_k(checks.count(k, "k", 1, 2**62))[0]
+        trees = self._batch.top_k(checks.count(k, "k", 1, MOST_TREES))[0]
         self._require(bool(trees))
         return trees
 

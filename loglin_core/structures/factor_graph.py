@@ -71,6 +71,11 @@ class FactorGraph:
         float
             With the attributes ``method`` and ``standard_error``, which is 0 when exact.
         """
+        usual = (method, n_samples, random_state) == ("auto", None, 0)
+        if not list(evidence_items(evidence)) and usual:
+            if not self._factors.log_z:  # log_probability asks again and again
+                self._factors.log_z.append(self.log_partition(None, method, 128))
+            return self._factors.log_z[0]
         rows = self._row(evidence)[None]
         if (log_z := self._try_exact(rows, method, "ais")) is not None:
             return Estimate(log_z[0])

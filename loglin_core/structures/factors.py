@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core._native.graphs import Graph
+from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
 from loglin_core.support.stored import Record, StoredFields, array_field, expect
@@ -89,6 +90,11 @@ class Factors(StoredFields, kind="factors"):
         """Each variable's part of a vector over all states."""
         return [slice(*bounds) for bounds in pairwise(self.state_starts.tolist())]
 
+    @cached_property
+    def log_z(self) -> list[Estimate]:
+        """Room for the log partition, once it has been found."""
+        return []
+
     @property
     def nothing(self) -> Ids:
         """The row that observes no variable."""
@@ -97,7 +103,7 @@ class Factors(StoredFields, kind="factors"):
     def with_tables(self, tables: Floats) -> Self:
         """Give the same graph with other scores."""
         other = copy.copy(self)
-        vars(other).update(vars(self), native=self.native, tables=tables)
+        vars(other).update(vars(self), native=self.native, tables=tables, log_z=[])
         return other
 
     def shaped(self, values: Floats) -> Iterable[tuple[list[int], Floats]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core.metrics.brackets import bracket_f1
-from loglin_core.structures.chart import DECODERS, Chart
+from loglin_core.structures.chart import DECODERS, MOST_TREES, Chart
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
@@ -54,7 +54,7 @@ class Parser:
         -------
         list of lists of (Tree, log p(tree | sentence)), best first; empty where there is no parse
         """
-        return self._batch(X).top_k(checks.count(k, "k", 1, 2**62))
+        return self._batch(X).top_k(checks.count(k, "k", 1, MOST_TREES))
 
     def score(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> float:
         """Parse the words alone, and give the labelled bracket F1. No parse is a miss.

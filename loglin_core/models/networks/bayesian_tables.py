@@ -47,8 +47,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         self = cls(states, factors, factors.tables)
         return self.normalized(np.ones(len(factors.tables)))
 
-    @cached_property
-    def log_z(self) -> Estimate:  # noqa: D102
+    def log_z(self, n_threads: int | None) -> Estimate:  # noqa: D102
         return Estimate(0.0)
 
     @cached_property

@@ -22,8 +22,6 @@ class Undirected(BinaryModel):
         self, method: str = "auto", n_samples: int | None = None, random_state: Any = 0
     ) -> Estimate:
         """Give log Z, with its ``method`` and ``standard_error``, as `FactorGraph` does."""
-        if (method, n_samples, random_state) == ("auto", None, 0):
-            return self._fitted.log_z
         return self._inference(self._fitted).log_partition(None, method, n_samples, random_state)
 
     def sample(self, n: int, random_state: Any = None) -> Ids:
@@ -34,7 +32,9 @@ class Undirected(BinaryModel):
         return FactorGraph._of(state.factors, self.n_threads)
 
     def _log_probability(self, state: Any, rows: Ids) -> Floats:
-        return self._inference(state)._log_weights(state.padded(rows)) - float(state.log_z)
+        return self._inference(state)._log_weights(state.padded(rows)) - float(
+            self._inference(state).log_partition()
+        )
 
 
 class BoltzmannMachine(Undirected, kind="boltzmann-machine"):

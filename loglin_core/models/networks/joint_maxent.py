@@ -297,6 +297,19 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         record["parameters"] |= {"feature_function": None, "space": None}
         return record
 
+    def _check_function(self) -> None:
+        state = self._fitted
+        pool = state.space[:1000] if state.space else self._drawn(1000, np.random.default_rng(0))
+        scores = feature_rows(self.feature_function, pool, state.encoder, False)[1] @ state.weights
+        if state.space:
+            alike = np.allclose(scores, state.log_weights[:1000])
+        else:
+            alike = bool(scores.any()) or np.mean(state.log_weights != 0) < 0.05
+        if not alike:
+            raise ValueError(
+                "feature_function does not give the features that the model was fit on"
+            )
+
     def _check_state(self) -> None:
         self.space = self._fitted.space
 

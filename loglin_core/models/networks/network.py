@@ -33,10 +33,9 @@ class NamedGraph(StoredFields):
         """The number of each variable."""
         return {name: k for k, name in enumerate(self.states)}
 
-    @cached_property
-    def log_z(self) -> Estimate:
-        """The log partition, estimated if need be."""
-        return FactorGraph._of(self.factors, None).log_partition()
+    def log_z(self, n_threads: int | None) -> Estimate:
+        """Give the log partition, estimated if need be."""
+        return FactorGraph._of(self.factors, n_threads).log_partition()
 
     @cached_property
     def _values(self) -> NDArray[Any]:
@@ -205,7 +204,7 @@ class Network:
             None,
             0,
         ):
-            return graph.log_z
+            return graph.log_z(self.n_threads)
         return self._inference().log_partition(numbered, method, n_samples, random_state)
 
     def log_probability(self, table: Any) -> Floats:
@@ -297,11 +296,9 @@ class Network:
         return self._inference().sample(n, random_state, evidence)
 
     def _log_probability(self, state: Any, rows: Ids) -> Floats:
-        if state.log_z == -np.inf:
+        if (log_z := float(state.log_z(self.n_threads))) == -np.inf:
             raise ValueError(IMPOSSIBLE)
-        return FactorGraph._of(state.factors, self.n_threads)._log_weights(rows) - float(
-            state.log_z
-        )
+        return FactorGraph._of(state.factors, self.n_threads)._log_weights(rows) - log_z
 
 
 def mean_of(log_probabilities: Floats) -> float:

@@ -71,7 +71,7 @@ class RBM(Undirected, kind="rbm"):
 
     def _log_probability(self, state: Any, rows: Ids) -> Floats:
         return _summed_out(rows.astype(float), *_parts(state, state.weights))[0] - float(
-            state.log_z
+            self._inference(state).log_partition()
         )
 
     def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:

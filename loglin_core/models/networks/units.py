@@ -9,8 +9,6 @@ import numpy as np
 from loglin_core.features.cells import Cells
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.networks.objectives import Learned
-from loglin_core.structures.estimates import Estimate
-from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, read_only
@@ -82,11 +80,6 @@ class Units(StoredFields, kind="binary-units"):
                 np.outer(biases, [-1, 1]), *self.links, np.outer(couplings, [1, -1, -1, 1])
             )
         return self.learned.at(self.weights)
-
-    @cached_property
-    def log_z(self) -> Estimate:
-        """Its log partition, estimated if need be."""
-        return FactorGraph._of(self.factors, None).log_partition()
 
     def matrix(self, weights: Floats) -> Floats:
         """Lay weights out from unit to later unit, with the biases as one more row."""
