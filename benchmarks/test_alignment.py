@@ -90,7 +90,7 @@ def test_quality(note, model):
     assert error_rate(links) <= 0.12
 
 
-@pytest.mark.parametrize("model", ["diagonal", "gibbs", "ibm4"])
+@pytest.mark.parametrize("model", ["diagonal", "gibbs", "hmm", "ibm4"])
 def test_memory(note, model):
     code = f"""
 import loglin_core as ll

@@ -111,7 +111,7 @@ def test_default_effort(note, name):
     [
         ("nltcs", ll.BayesianNetwork(), -6.76),
         ("nltcs", ll.BoltzmannMachine(l2=0), -6.029),
-        ("nltcs", ll.BoltzmannMachine(), -6.03),
+        ("nltcs", ll.BoltzmannMachine(), -6.029),
         ("nltcs", ll.BoltzmannMachine(method="pcd"), -6.05),
         ("nltcs", ll.MarkovNetwork(), -6.029),
         ("nltcs", ll.RBM(20), -6.05),

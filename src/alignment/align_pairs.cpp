@@ -55,7 +55,6 @@ double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threa
   const std::vector<std::int32_t> order = pairs_by_shape(text);
   std::vector<Index> starts = cell_starts(text);
   threads = threads.for_work(200.0 * starts.back());
-  OwnCounts own_counts(task, out.own_counts, threads);
   Buffer<double> buffer;
   double likelihood = 0;
   for (Index first = 0, last; first < text.size; first = last) {
@@ -87,16 +86,16 @@ double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threa
       });
     };
     by_word(nullptr, [](Cell cell, double& own) { own = std::max(cell.probability, 1e-60); });
-    likelihood += parallel_sum(threads, [&](Worker& worker) {
-      const auto [from, to] = worker.share(work.data(), last - first);
-      return align_some(task, out, &order[first] + from, &order[first] + to, block, starts.data(),
-                        own_counts.of(worker), worker);
-    });
+    likelihood +=
+        parallel_sums(threads, task.n_own, out.own_counts, [&](Worker& worker, double* own) {
+          const auto [from, to] = worker.share(work.data(), last - first);
+          return align_some(task, out, &order[first] + from, &order[first] + to, block,
+                            starts.data(), own, worker);
+        });
     if (out.translation_counts)
       by_word(out.translation_counts,
               [](Cell& cell, double own) { cell.count += std::max(own, 0.0); });
   }
-  own_counts.finish();
   return likelihood;
 }
 

@@ -14,12 +14,11 @@ double align_words(const AlignmentTask& task, const AlignmentOutputs& out, Threa
   const Occurrences occurrences(text, pairs_by_shape(text).data(), text.size);
   const std::vector<Index> starts = out.posteriors ? cell_starts(text) : std::vector<Index>();
   threads = threads.for_work(8.0 * occurrences.work.back());
-  OwnCounts own_counts(task, task.model == AlignmentModel::kIbm2 ? out.own_counts : nullptr,
-                       threads);
-  const double likelihood = parallel_sum(threads, [&](Worker& worker) {
+  double* own_counts = task.model == AlignmentModel::kIbm2 ? out.own_counts : nullptr;
+  return parallel_sums(threads, task.n_own, own_counts, [&](Worker& worker, double* own) {
     Diagonal diagonal(task.tension);
     Buffer<double> buffer(2 * kLongestSentence + 2, 1.0);
-    double *p = buffer.data(), *ones = p + kLongestSentence + 1, *own = own_counts.of(worker);
+    double *p = buffer.data(), *ones = p + kLongestSentence + 1;
     LogProduct total;
     const auto visit = [&](Cell* cells, Occurrence at, const std::int32_t* source) {
       const Index I = at.source_length;
@@ -57,8 +56,6 @@ double align_words(const AlignmentTask& task, const AlignmentOutputs& out, Threa
              });
     return total.value();
   });
-  own_counts.finish();
-  return likelihood;
 }
 
 double run_alignment(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads) {

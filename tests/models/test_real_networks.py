@@ -48,3 +48,30 @@ def test_real_data_density():
     train, test = density("nltcs", "train"), density("nltcs", "test")
     assert ll.BayesianNetwork().fit(train).score(test) == pytest.approx(-6.759, abs=1e-3)
     assert ll.BoltzmannMachine(l2=0).fit(train).score(test) == pytest.approx(-6.0284, abs=2e-4)
+
+
+def test_real_data_a_markov_tree_reaches_the_counted_likelihood():
+    train = density("nltcs", "train")
+    counted = ll.BayesianNetwork(alpha=0).fit(train)
+    edges = [(child, *parents) for child, parents in counted.parents_.items() if parents]
+    trained = ll.MarkovNetwork(edges, l2=0).fit(train)
+    assert trained.score(train) == pytest.approx(counted.score(train), abs=1e-5)
+
+
+def test_real_data_a_whole_sentence_model_matches_its_means():
+    def features(words):
+        return {
+            "length": len(words),
+            "repeats": len(set(words)) < len(words),
+            "short": len(words) < 6,
+        }
+
+    def values(sentences):
+        return np.array([list(features(words).values()) for words in sentences], float)
+
+    X = [line.split() for line in Lines(folder() / "ptb-lm" / "ptb.train.txt.gz")]
+    base, means = ll.NGram(3).fit(X), values(X).mean(axis=0)
+    for model, matches in ((base, False), (ll.JointMaxEnt(features, base=base).fit(X), True)):
+        drawn = values(model.sample(20_000, 1))
+        errors = np.abs(drawn.mean(axis=0) - means) / drawn.std(axis=0) * len(drawn) ** 0.5
+        assert (errors < 5).tolist() == [matches] * 3

@@ -7,6 +7,7 @@
 #include "kernels/chart/prefixes.hpp"
 #include "kernels/chart/span_features.hpp"
 #include "kernels/chart/trees.hpp"
+#include "support/sums.hpp"
 
 namespace loglin {
 namespace {
@@ -233,14 +234,11 @@ class ChartParser : public Parser {
     for (Index i = 0; i < sentences.size; ++i)
       work.push_back(work.back() + grammar_.work(sentences.starts[i + 1] - sentences.starts[i]));
     threads = threads.for_work(std::min(work.back() / 2.0, 4e5 * sentences.size));
-    const Index n_counts = out.counts ? grammar_.given.n_rules + grammar_.given.lexicon.size() : 0;
-    std::vector<std::vector<double>> counts(threads.count);
+    const Index n_counts = grammar_.given.n_rules + grammar_.given.lexicon.size();
     std::atomic<Index> next{0};
-    parallel(threads, [&](Worker& worker) {
-      counts[worker.index].resize(n_counts + 1);
+    parallel_sums(threads, n_counts, out.counts, [&](Worker& worker, double* counts) {
       SentenceReader reader(grammar_.given, sentences, scores);
-      Answers answers(grammar_, scores_, out, worker,
-                      out.counts ? counts[worker.index].data() : nullptr);
+      Answers answers(grammar_, scores_, out, worker, counts);
       const auto visit = [&](Index i) {
         if (sentences.starts[i] < sentences.starts[i + 1]) {
           answers.answer(reader.read(i), i, sentences.starts[i]);
@@ -253,8 +251,8 @@ class ChartParser : public Parser {
       } else {
         for (Index i; (i = next++) < sentences.size;) visit(i);
       }
+      return 0.0;
     });
-    for (const auto& own : counts) add_scaled(1, own.data(), n_counts, out.counts);
   }
 
   void generate(Index n, Index longest, std::uint64_t seed, Forest& trees,

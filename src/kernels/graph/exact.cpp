@@ -7,6 +7,7 @@
 
 #include "kernels/graph/graph.hpp"
 #include "kernels/graph/plan.hpp"
+#include "support/sums.hpp"
 #include "support/vector_math.hpp"
 
 namespace loglin {
@@ -152,13 +153,17 @@ bool run_exact(const Factors& factors, const Rows& rows, const ExactOutputs& out
   parallel_sums(threads, n_cells, out.counts, [&](Worker& worker, double* counts) {
     JunctionTree tree(factors, worker);
     for (auto [r, last] = worker.share(rows.size); r < last && fits; ++r) {
-      if (!tree.read(rows.states + r * n, budget)) return void(fits = false);
+      if (!tree.read(rows.states + r * n, budget)) {
+        fits = false;
+        break;
+      }
       if (!out.log_z || (out.log_z[r] = tree.collect(out.best)) == -kInfinity) continue;
       if (out.marginals || counts) tree.distribute(rows.weights[r], out.marginals, counts);
       Random random(out.seed, r);
       for (Index k = 0; k < out.n_draws; ++k)
         tree.choose(out.best ? nullptr : &random, out.draws + (r * out.n_draws + k) * n);
     }
+    return 0.0;
   });
   return fits;
 }

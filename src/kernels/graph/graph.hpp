@@ -23,16 +23,4 @@ double pseudo_likelihood(const Factors& factors, const Rows& rows, double* gradi
 
 void run_beliefs(const BeliefRun& run, Threads threads);
 
-// Runs job(worker, sums) with a vector of sums for each thread, and adds them to `total` in order.
-template <class Job>
-void parallel_sums(Threads threads, Index size, double* total, Job&& job) {
-  std::vector<std::vector<double>> others(threads.count);
-  parallel(threads, [&](Worker& worker) {
-    if (total && worker.index) others[worker.index].resize(size);
-    job(worker, total && worker.index ? others[worker.index].data() : total);
-  });
-  for (const std::vector<double>& own : others)
-    for (std::size_t k = 0; k < own.size(); ++k) total[k] += own[k];
-}
-
 }  // namespace loglin

@@ -1,6 +1,7 @@
 // What can be said of rows of data without Z: their scores and counts, and their pseudo-likelihood.
 #include "kernels/dense.hpp"
 #include "kernels/graph/graph.hpp"
+#include "support/sums.hpp"
 
 namespace loglin {
 namespace {
@@ -93,6 +94,7 @@ void score_rows(const Factors& factors, const Rows& rows, double* scores, double
                     }
                     if (scores) scores[r] = total;
                   }
+                  return 0.0;
                 });
 }
 
@@ -101,11 +103,11 @@ double pseudo_likelihood(const Factors& factors, const Rows& rows, double* gradi
   const PairMatrix pairs(factors);
   const Index n = factors.n_variables, stride = pairs.stride, *starts = factors.state_starts;
   threads = threads.for_work(4.0 * rows.size * factors.size);
-  std::vector<double> losses(threads.count);
-  parallel_sums(
+  return parallel_sums(
       threads, factors.table_starts[factors.size], gradient, [&](Worker& worker, double* own) {
         Buffer<double> buffer, slopes(pairs.size, 0.0);
         std::vector<bool> counted;
+        double loss = 0;
         for (auto [r, last] = worker.share(rows.size); r < last;
              ++r, worker.tick(8 * factors.size + 30 * n)) {
           const std::int32_t* row = rows.states + r * n;
@@ -131,15 +133,13 @@ double pseudo_likelihood(const Factors& factors, const Rows& rows, double* gradi
           double* scores = buffer.assign(stride, 0.0);
           for_terms([&](Index at) { add_scaled(1, &pairs.scores[at], stride, scores); },
                     [&](Index state, Index at) { scores[state] += factors.tables[at]; });
-          losses[worker.index] += compare(factors, row, counted, rows.weights[r], stride, scores);
+          loss += compare(factors, row, counted, rows.weights[r], stride, scores);
           for_terms([&](Index at) { add_scaled(1, scores, stride, &slopes[at]); },
                     [&](Index state, Index at) { own[at] += scores[state]; });
         }
         pairs.for_cells([&](Index cell, Index a, Index b) { own[cell] += slopes[a] + slopes[b]; });
+        return loss;
       });
-  double loss = 0;
-  for (const double each : losses) loss += each;
-  return loss;
 }
 
 }  // namespace loglin
