@@ -12,6 +12,7 @@ from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm import HMM
 from loglin_core.models.chains.margins import StructuredPerceptron, StructuredSVM
 from loglin_core.models.chains.ngram import NGram
+from loglin_core.models.checkpoint import Checkpoint
 from loglin_core.models.choices.margins import LinearSVM, Perceptron
 from loglin_core.models.choices.maxent import LogisticRegression, MaxEnt
 from loglin_core.models.choices.naive_bayes import NaiveBayes
@@ -43,6 +44,7 @@ __all__ = [
     "BoltzmannMachine",
     "Chain",
     "Chart",
+    "Checkpoint",
     "ConvergenceWarning",
     "FactorGraph",
     "FeatureHMM",

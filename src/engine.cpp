@@ -22,6 +22,9 @@ Likelihood* new_likelihood(const Task& task, Penalty penalty) {
 
 Solver* new_solver(Method method, Objective* objective, Start start) {
   if (method == Method::kOwlqn) return make_owlqn(*objective, start).release();
+  if (method == Method::kGis || method == Method::kIis)
+    return make_scaling(static_cast<Likelihood&>(*objective), start, method == Method::kIis)
+        .release();
   auto& own = static_cast<ProblemObjective&>(*objective);
   switch (method) {
     case Method::kDual:
@@ -30,10 +33,8 @@ Solver* new_solver(Method method, Objective* objective, Start start) {
       return make_sgd(own, start).release();
     case Method::kPerceptron:
       return make_perceptron(own, start).release();
-    case Method::kMargin:
-      return make_margin(own, start).release();
     default:
-      return make_scaling(own, start, method == Method::kIis).release();
+      return make_margin(own, start).release();
   }
 }
 

@@ -11,19 +11,28 @@ class Likelihood:
     def __init__(self, task: object, l1: float, l2: float) -> None: ...
     def evaluate(self, weights: Floats, gradient: Floats | None, n_threads: int) -> float: ...
     def sum(
-        self, weights: Floats, expected: float, observed: float, values: str, n_threads: int
+        self,
+        weights: Floats,
+        expected: float,
+        observed: float,
+        values: str,
+        bounds: Floats | None,
+        n_threads: int,
     ) -> tuple[float, Floats]: ...
-    def hessian_vector(self, weights: Floats, vector: Floats, n_threads: int) -> Floats: ...
+    def masses(self) -> Floats: ...
+    def any_negative(self) -> bool: ...
+    def hessian_vector(self, weights: Floats, direction: Floats, n_threads: int) -> Floats: ...
     def hessian(self, weights: Floats, n_threads: int) -> Floats | None: ...
 
 class Callback:
     def __init__(
         self,
-        function: Callable[[Floats], tuple[float, Floats]],
+        function: Callable[..., tuple[float, Floats]],
         n_weights: int,
         n_penalized: int,
         l1: float,
         l2: float,
+        scaling: tuple[list[float], bool, bool] | None = None,
     ) -> None: ...
 
 class Solver:

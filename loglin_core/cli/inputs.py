@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -22,7 +22,7 @@ class Examples(NamedTuple):
 
     X: Any
     y: Any
-    lines: list[list[int]]
+    lines: Sequence[list[int]]
 
 
 @dataclass
@@ -53,7 +53,7 @@ def batches(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
 
 
 @contextlib.contextmanager
-def located(source: Source, lines: list[list[int]]) -> Iterator[None]:
+def located(source: Source, lines: Sequence[list[int]]) -> Iterator[None]:
     """Reword a model's complaint about an item as one about a line of the file."""
     try:
         yield

@@ -1,12 +1,15 @@
 """`loglin train MODEL`: a command for each model, with its parameters as flags."""
 
+import contextlib
+import math
 import os
 import re
 import sys
 from inspect import Parameter, signature
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
+from click.core import ParameterSource
 
 import loglin_core as ll
 from loglin_core.cli import files
@@ -37,6 +40,20 @@ _HELP = {
     "class_weight": "balanced, or weights such as spam=2,ham=1.",
 }
 _NO_FLAG = ("features", "states", "tables", "factors", "warm_start", "verbose")
+_SAVING = "Save the best model so far to the output this often. Ctrl-C always does."
+_RESUMING = "Go on from a saved model, with its parameters unless flags give others."
+_SCHEDULER = "Train on this Dask scheduler's workers, which must be able to read the file."
+_ON_CLUSTERS = (
+    *(ll.CRF, ll.MEMM, ll.MaxEnt, ll.LogisticRegression, ll.HMM, ll.FeatureHMM),
+    *(ll.NaiveBayes, ll.PCFG, ll.Aligner, ll.BayesianNetwork),
+)
+
+
+class _Run(NamedTuple):
+    output: str
+    quiet: bool
+    client: Any
+    resumed: Any
 
 
 class _Models(click.Group):
@@ -70,12 +87,24 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
     def command(file: str, output: str, quiet: bool, **options: Any) -> None:
         for each in (file, options.get("target") or file):
             check_output(output, each)
-        reader = files.format_for(kind, file, files.take_flags(options))
-        _train(kind, file, reader, quiet, options).save(output)
+        resumed = _resumed(kind, options.pop("resume", None))
+        reader = files.format_for(kind, file, files.take_flags(options), resumed and resumed._input)
+        with contextlib.ExitStack() as stack:
+            client = None
+            if address := options.pop("scheduler", None):
+                from loglin_core.cli import remote
+
+                client = stack.enter_context(remote.connected(address))
+            _train(kind, file, reader, _Run(output, quiet, client, resumed), options).save(output)
 
     extra = []
     if issubclass(kind, Trained | JointTrained):
         extra.append(click.Option(["--validation"], help="A file to score after each iteration."))
+    if "warm_start" in kind._defaults():
+        extra.append(click.Option(["--checkpoint"], type=float, metavar="SECONDS", help=_SAVING))
+        extra.append(click.Option(["--resume"], metavar="MODEL", help=_RESUMING))
+    if issubclass(kind, _ON_CLUSTERS):
+        extra.append(click.Option(["--scheduler"], metavar="ADDRESS", help=_SCHEDULER))
     if "features" in kind._defaults():
         extra.append(click.Option(["--ngrams"], type=int, help="For --text.  [default: 1]"))
         extra.append(click.Option(["--tfidf/--no-tfidf"], default=None, help="For --text."))
@@ -102,9 +131,10 @@ def _flag(parameter: Parameter) -> click.Option:
 
 
 def _train(
-    kind: type[Model[Any]], file: str, reader: Format, quiet: bool, options: dict[str, Any]
+    kind: type[Model[Any]], file: str, reader: Format, run: _Run, options: dict[str, Any]
 ) -> Model[Any]:
     source, validation = files.source_of(file), options.pop("validation", None)
+    seconds, quiet = options.pop("checkpoint", None), run.quiet
     text = {name: options.pop(name, None) for name in ("ngrams", "tfidf")}
     text = {name: value for name, value in text.items() if value is not None}
     if text and "text" not in reader.settings:
@@ -118,7 +148,14 @@ def _train(
             raise ValueError("a CRFsuite file holds attributes, not the words that are needed here")
     elif "templates" in options:
         options["templates"] = _templates(options["templates"] or "words", reader)
-    X, y, lines = reader.read(source)
+    if run.client is None:
+        X, y, lines = reader.read(source)
+        data: tuple[Any, ...] = X, y
+    else:
+        from loglin_core.cli import remote
+
+        parts, (X, y, lines) = remote.read_on(run.client, reader, file)
+        data = (parts,)
     if options.get("class_weight"):
         options["class_weight"] = _class_weights(options["class_weight"], y)
     if "prune" in options:
@@ -139,10 +176,24 @@ def _train(
         held_out["validation"] = reader.read(files.source_of(validation))[:2]
     grammar = options.pop("grammar", None)
     model: Any = kind(**options) if grammar is None else _from_grammar(grammar, reader, options)
+    if run.resumed is not None:
+        origin = click.get_current_context().get_parameter_source
+        given = {k: v for k, v in options.items() if origin(k) is ParameterSource.COMMANDLINE}
+        model = run.resumed.set_params(**given, warm_start=True)
     if "verbose" in kind._defaults():
         model.set_params(verbose=not quiet and sys.stderr.isatty())
-    with located(source, lines):
-        model.fit(X, y, **held_out)
+    checkpoint = ll.Checkpoint(run.output, math.inf if seconds is None else seconds)
+    checkpoint._input = reader.settings
+    following = {"callback": checkpoint} if "callback" in signature(kind.fit).parameters else {}  # type: ignore[attr-defined]
+    try:
+        with located(source, lines):
+            model.fit(*data, **held_out, **following)
+    except KeyboardInterrupt:
+        kept = "there is no model to save yet"
+        if checkpoint.saved:
+            kept = f"saved the best model so far to {run.output}; go on with --resume"
+        click.echo(f"loglin: interrupted; {kept}", err=True)
+        raise
     model._input = reader.settings
     if not quiet:
         size = f"{len(lines):,} examples of " if lines else ""
@@ -152,6 +203,12 @@ def _train(
             err=True,
         )
     return model  # type: ignore[no-any-return]
+
+
+def _resumed(kind: type[Model[Any]], path: str | None) -> Any:
+    if path is not None and type(model := ll.load(path)) is not kind:
+        raise ValueError(f"{path} holds a {type(model).__name__}, not a {kind.__name__}")
+    return None if path is None else model
 
 
 def _from_grammar(path: str, reader: Format, options: dict[str, Any]) -> ll.PCFG:

@@ -43,7 +43,11 @@ class Encoder(Stored):
         """Give an encoder that can grow without changing this one."""
         return self
 
-    def pruned(self, kept: Flags, corpus: Corpus) -> tuple[Self, Corpus] | None:
+    def absorb(self, other: Self) -> None:
+        """Add the attributes that an encoder of other data has learnt."""
+        raise NotImplementedError
+
+    def pruned(self, kept: Flags) -> Self | None:
         """Forget the attributes that are not kept; None if they cannot be renumbered."""
         return None
 
@@ -66,8 +70,11 @@ class NamedEncoder(Encoder):
     def copy(self) -> Self:  # noqa: D102
         return self._subset(np.ones(len(self), bool))
 
-    def pruned(self, kept: Flags, corpus: Corpus) -> tuple[Self, Corpus] | None:  # noqa: D102
-        return self._subset(kept), corpus.keeping(kept)
+    def absorb(self, other: Self) -> None:  # noqa: D102
+        self.table.add(other.table)
+
+    def pruned(self, kept: Flags) -> Self | None:  # noqa: D102
+        return self._subset(kept)
 
     def _subset(self, kept: Flags) -> Self:
         other = copy.copy(self)

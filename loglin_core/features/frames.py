@@ -34,7 +34,7 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
             return MatrixEncoder(len(self.numeric)).read(X, how)
         return super().read(X, how)
 
-    def pruned(self, kept: Any, corpus: Corpus) -> None:  # noqa: D102
+    def pruned(self, kept: Any) -> None:  # noqa: D102
         return None  # matrices rely on the numbering of the columns
 
     def _read_frames(self, X: list[Any], frames: list[Any], how: Reading) -> Corpus:

@@ -44,6 +44,9 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
     def number(self, name: Any) -> int:  # noqa: D102
         return int(name) if isinstance(name, Integral) and 0 <= int(name) < len(self) else -1
 
+    def absorb(self, other: Self) -> None:  # noqa: D102
+        self.n_columns = self.n_columns or other.n_columns  # reading again refuses any other
+
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         matrix, starts = self._stack(X) if how.nested else (self._matrix(X, "X"), None)
         corpus = sparse_rows(matrix) if is_sparse(matrix) else Corpus.of_dense(matrix)

@@ -10,6 +10,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import LabelSets
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
+from loglin_core.support.keyed import Keyed
 from loglin_core.support.stored import Record, Stored, array_field, expect
 
 
@@ -39,29 +40,30 @@ class Pairs(Stored, kind="pairs"):
         """Make pairs from an (attributes, labels) table."""
         return cls.of_keys(np.flatnonzero(present), *present.shape)
 
-    @classmethod
-    def choose(
-        cls, kind: str, min_count: int, corpus: Corpus, n: int, gold: LabelSets, counted: Flags
-    ) -> Self:
-        """Choose among the pairs of n attributes by how often they occur in the counted rows.
-
-        `min_count` applies to each pair for "observed", and to each attribute for "all".
-        """
-        n_labels = gold.sets.shape[1]
+    @staticmethod
+    def count(
+        kind: str, min_count: int, corpus: Corpus, n: int, gold: LabelSets, counted: Flags
+    ) -> Keyed | None:
+        """Count what `choose` needs in the counted rows: pairs, or for "all" attributes."""
         if kind == "all" and min_count == 1:
+            return None
+        every = [np.flatnonzero(counted).astype(np.int32)]
+        rows = every if kind == "all" else gold.rows_by_label(counted)
+        offsets, labels, counts = symbols.count_pairs(corpus, n, rows)
+        return Keyed(
+            np.repeat(np.arange(n) * len(rows), np.diff(offsets)) + labels,
+            counts.astype(np.float64),
+        )
+
+    @classmethod
+    def choose(cls, kind: str, min_count: int, counts: Keyed | None, n: int, n_labels: int) -> Self:
+        """Choose among the pairs of n attributes by how often they occur."""
+        if counts is None:
             return cls(n, n_labels)
+        keys = counts.keys[counts.sums >= min_count]
         if kind == "all":
-            rows = [np.flatnonzero(counted).astype(np.int32)]
-            offsets, _, counts = symbols.count_pairs(corpus, n, rows)
-            kept = np.flatnonzero(np.diff(offsets))[counts >= min_count]
-            return cls.of_keys(
-                (kept[:, None] * n_labels + np.arange(n_labels)).ravel(), n, n_labels
-            )
-        offsets, labels, counts = symbols.count_pairs(corpus, n, gold.rows_by_label(counted))
-        if min_count > 1:
-            offsets, labels = starts_of(counts >= min_count)[offsets], labels[counts >= min_count]
-        full = len(labels) == n * n_labels
-        return cls(n, n_labels) if full else cls(n, n_labels, offsets, labels)
+            keys = (keys[:, None] * n_labels + np.arange(n_labels)).ravel()
+        return cls.of_keys(keys, n, n_labels)
 
     @property
     def size(self) -> int:

@@ -27,6 +27,9 @@ class PresenceEncoder(Encoder, kind="presence-encoder"):
     def copy(self) -> Self:  # noqa: D102
         return type(self)(self.source.copy())
 
+    def absorb(self, other: Self) -> None:  # noqa: D102
+        self.source.absorb(other.source)
+
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         present = self.source.read(X, how).to_scipy(len(self)) > 0
         return Corpus(present.indptr.astype(np.int64), present.indices.astype(np.int32))

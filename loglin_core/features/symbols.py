@@ -58,6 +58,9 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
     def copy(self) -> Self:  # noqa: D102
         return type(self)(self.names, self.hints)
 
+    def absorb(self, other: Self) -> None:  # noqa: D102
+        self.add(other.names)
+
     def add(self, names: Iterable[Any]) -> None:
         """Add the symbols that are new."""
         for name in names:

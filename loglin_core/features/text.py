@@ -26,8 +26,16 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         self.ngrams = checks.count(ngrams, "ngrams", 1, 16)
         self.tfidf = checks.flag(tfidf, "tfidf")
         self.idf: Floats = np.empty(0)
+        self._batch = 0, np.empty(0, np.int64)  # the last one's texts, and those with each new term
 
-    def pruned(self, kept: Any, corpus: Corpus) -> None:  # noqa: D102
+    def absorb(self, other: Self) -> None:  # noqa: D102
+        known = len(self) - len(self._batch[1])
+        places = self.table.add(other.table)[known:] - known
+        counts = np.pad(self._batch[1], (0, len(self) - len(self.idf)))
+        counts[places] += other._batch[1]
+        self._weigh(known, self._batch[0] + other._batch[0], counts)
+
+    def pruned(self, kept: Any) -> None:  # noqa: D102
         return None  # every term counts towards a row's length
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
@@ -43,8 +51,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
                 self.table = table
             else:
                 raise ValueError("the texts hold no word of two or more letters or digits")
-            idf = np.log(len(offsets) / (1 + np.bincount(ids)[known:])) + 1
-            self.idf = np.append(self.idf, idf)
+            self._weigh(known, len(offsets) - 1, np.bincount(ids)[known:])
         corpus = Corpus(offsets, ids)
         if not self.tfidf or not len(ids):
             return replace(corpus, values=counts.astype(np.float64))
@@ -54,6 +61,10 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         norms = np.sqrt(np.add.reduceat(values * values, offsets[:-1][lengths > 0]))
         values /= np.repeat(norms, lengths[lengths > 0])
         return replace(corpus, values=values)
+
+    def _weigh(self, known: int, n_texts: int, counts: Any) -> None:
+        self._batch = n_texts, counts
+        self.idf = np.append(self.idf[:known], np.log((1 + n_texts) / (1 + counts)) + 1)
 
     def _to_record(self) -> Record:
         return {"ngrams": self.ngrams, "tfidf": self.tfidf, "table": self.table, "idf": self.idf}

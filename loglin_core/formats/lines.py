@@ -92,6 +92,13 @@ def write_lines(path: str | os.PathLike[str], parts: Iterable[str | bytes]) -> N
         file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
 
 
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse now a path to which saving would fail only after the work."""
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder) or os.path.isdir(path) or not os.access(folder, os.W_OK):
+        raise OSError(f"cannot save to {path}: it must be a file in a folder that can be written")
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Open a new file beside `path`, which takes that name only once it is whole."""

@@ -10,7 +10,7 @@ from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.pairs import Pairs
-from loglin_core.support.arrays import Floats, Offsets
+from loglin_core.support.arrays import Flags, Floats, Offsets
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 WeightName = tuple[str, Any, Any]
@@ -132,15 +132,16 @@ class Linear(StoredFields, kind="linear"):
             forbidden = Pairs.of_keys(keys[keys >= 0], n, n_labels)
         return replace(self, pairs=pairs, weights=weights, forbidden=forbidden, seen=earlier.seen)
 
-    def pruned(self, corpus: Corpus) -> tuple[Self, Corpus]:
-        """Forget the attributes that have no weight."""
+    def pruned(self) -> tuple[Self, Flags | None]:
+        """Forget the attributes that have no weight, and give the others' flags if any went."""
         kept = self.pairs.counts() > 0
         kept[self.n_attributes :] = True
+        attributes = kept[: self.n_attributes]
         if kept.all() or self.forbidden is not None:
-            return self, corpus
-        if (smaller := self.encoder.pruned(kept[: self.n_attributes], corpus)) is None:
-            return self, corpus
-        return replace(self, encoder=smaller[0], pairs=self.pairs.keeping(kept)), smaller[1]
+            return self, None
+        if (smaller := self.encoder.pruned(attributes)) is None:
+            return self, None
+        return replace(self, encoder=smaller, pairs=self.pairs.keeping(kept)), attributes
 
     @cached_property
     def _forbidding(self) -> engine.Scorer:

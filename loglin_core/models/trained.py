@@ -8,9 +8,12 @@ import numpy as np
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.models.base import Model, Summary
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.linear import Linear, WeightName
+from loglin_core.sharding.inputs import refuse_distributed, shards_of
+from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.dispatch import SOLVERS, Run
-from loglin_core.solvers.likelihood import Likelihood
+from loglin_core.solvers.likelihood import Summed
 from loglin_core.solvers.monitor import Callback, Monitor, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
@@ -46,7 +49,7 @@ class Trained(Model[Linear]):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         validation: tuple[Any, Any] | None = None,
         callback: Callback | None = None,
@@ -56,13 +59,14 @@ class Trained(Model[Linear]):
         Parameters
         ----------
         X, y
-            The examples and their labels. Each is read once.
+            The examples and their labels. Each is read once. Models trained by likelihood also
+            take, as `X` alone, a Dask bag of (x, y) pairs or a list of its partitions.
         sample_weight : array, optional
             How many times each example counts.
         validation : (X, y), optional
             Its `score` goes into `history_` after each iteration, and `patience` follows it.
         callback : function, optional
-            Gets each record of `history_`, and stops training by returning True.
+            Gets each record of `history_`, and stops training by returning True. See `Checkpoint`.
 
         Returns
         -------
@@ -120,6 +124,11 @@ class Trained(Model[Linear]):
         """Give a state and its objective. Without `grow`, the state is `earlier` itself."""
         raise NotImplementedError
 
+    def _parts(self, data: Data, needs_y: bool = True) -> Shards[Part]:
+        if not isinstance(self, ByLikelihood):
+            refuse_distributed(data.X, type(self).__name__)
+        return shards_of(data.X, data.y, data.sample_weight, needs_y)
+
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
         """Read data once, and give the function that scores any weights of this state on it."""
         raise NotImplementedError
@@ -137,7 +146,14 @@ class Trained(Model[Linear]):
         def validate(weights: Floats) -> float:
             return score(replace(state, weights=objective._outward(weights)))
 
-        checked = None if validation is None else validate
+        def freeze(weights: Floats) -> Callable[[], Linear]:
+            frozen = replace(state, weights=objective._outward(weights).copy())
+            return lambda: frozen
+
+        checked, callback = (
+            None if validation is None else validate,
+            watching(callback, self, freeze),
+        )
         monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, checked, self.patience)
         state, objective = self._prepare(data._replace(solving=True), earlier, grow=True)
         if validation is not None:
@@ -155,7 +171,7 @@ class Trained(Model[Linear]):
         return self._finish(state, objective, self._solve(run, True), state.seen)
 
     def _finish(self, state: Linear, objective: Objective, result: Result, seen: float) -> Self:
-        seen += len(objective._task.weights) if isinstance(objective, Likelihood) else 0
+        seen += objective._profile.n_examples if isinstance(objective, Summed) else 0
         summary = Summary(result.objective, result.solver, result.converged, result.history)
         return self._adopt(replace(state, weights=result.weights, seen=seen), summary)
 

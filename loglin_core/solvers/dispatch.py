@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core.solvers import descent, lbfgs
-from loglin_core.solvers.likelihood import Likelihood
+from loglin_core.solvers.likelihood import Likelihood, Summed
 from loglin_core.solvers.monitor import Callback, Iterate, Monitor, Phase, Result
 from loglin_core.solvers.newton import newton
 from loglin_core.solvers.objective import Objective
@@ -103,6 +103,7 @@ class Run:
         if reason := self._cannot(solver):
             raise ValueError(f"a stochastic pass {reason}")
         self.monitor.tol = 0
+        self.monitor.expect_noise()
         with self.monitor:
             self._phase(solver, default)
         return self._result(None)
@@ -114,13 +115,15 @@ class Run:
             return "needs a smooth objective, so l1 must be 0; use 'auto' or 'owlqn'"
         if solver not in ("gis", "iis", "sgd", "dual", "margin"):
             return ""
-        if not isinstance(objective, Likelihood):
+        if not isinstance(objective, Summed):
             return "serves conditional models only; use 'auto'"
+        if not isinstance(objective, Likelihood) and solver not in ("gis", "iis"):
+            return "visits one example at a time, so it cannot run on a cluster; use 'auto'"
         if objective._has_walls:
             return "cannot keep a grammar's cycles of unary rules from diverging; use 'auto'"
         if solver in ("dual", "margin") and objective.l2 < 1e-100:
             return "needs l2 > 0; use 'auto'"
-        if solver == "dual" and not objective._native.fully_observed:
+        if solver == "dual" and not objective._convex:
             return "needs fully observed labels; use 'auto'"
         return ""
 
@@ -173,9 +176,8 @@ class Run:
         """Choose by counted work and by progress, never by the clock, so that runs repeat."""
         objective, n = self.objective, self.objective.n_weights
         work = objective._work + 2e5  # with the cost of a call
-        convex = isinstance(objective, Likelihood) and objective._native.fully_observed
         newton_passes = objective._hessian_passes() + n**3 / (2 * work)
-        if not convex or n > NEWTON_WEIGHTS:
+        if not objective._convex or n > NEWTON_WEIGHTS:
             newton_passes = math.inf
         newton_is_dear = newton_passes > max(16, 1e8 / work)
         if newton_is_dear:
@@ -212,7 +214,7 @@ class Run:
 
     def _separable(self) -> bool:
         objective = self.objective
-        if objective.l1 or objective.l2 or not isinstance(objective, Likelihood):
+        if objective.l1 or objective.l2 or not isinstance(objective, Summed):
             return False
         if math.isnan(self.value) or not self.weights.any():
             return False

@@ -44,7 +44,7 @@ def run_em(
             for _ in range(monitor.room(usual)):
                 value, tables = steps.step(tables)
                 values.append(value)
-                monitor.record("em", value, None)
+                monitor.record("em", value, lambda now=tables: now)  # type: ignore[misc]
                 converged = remaining_decrease(values) < monitor.allowed(value)
                 if converged or monitor.stopped:
                     break

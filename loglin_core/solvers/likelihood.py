@@ -1,11 +1,12 @@
 """Objectives that the compiled problems compute."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from loglin_core._native import training
+from loglin_core.features.centring import Centres
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import LabelSets
 from loglin_core.features.pairs import Pairs
@@ -32,29 +33,93 @@ class Task:
     targets: Floats | None = None
     any_of: Flags | None = None
     trees: tuple[Any, ...] | None = None  # the rest of a TreeTask
-    centres: Floats | None = None  # what was subtracted from each dense column
+    centres: Centres = field(default_factory=dict)
 
 
-class Likelihood(Objective):
-    """The weighted negative log-likelihood of a Task, with its penalties."""
+class Profile(NamedTuple):
+    """Totals over some examples."""
 
-    def __init__(self, task: Task, l1: float, l2: float, n_threads: int | None) -> None:
-        super().__init__(task.pairs.size, l1, l2, task.intercept * task.pairs.n_labels, n_threads)
-        self._task = task
-        self._native = training.Likelihood(task, self.l1, self.l2)
-        self._work = self._native.work
+    n_examples: int
+    weight: float
+    work: int
+    hidden: int  # 0 if every label is known
+    valued: int  # 0 if every value is 1
+
+
+class Summed(Objective):
+    """A weighted negative log-likelihood with its penalties, wherever the examples are."""
+
+    def __init__(
+        self, pairs: Pairs, intercept: bool, centres: Centres, l1: float, l2: float, n_threads: Any
+    ) -> None:
+        super().__init__(pairs.size, l1, l2, intercept * pairs.n_labels, n_threads)
+        self._pairs, self._centres = pairs, centres
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
         w = self._checked(w, "w")
         value, gradient = self._sum(w, 1, -1)
-        penalized = w[: self._n_penalized]
-        return value - self.l1 * np.abs(penalized).sum() - self.l2 * penalized @ penalized, gradient
+        return value - self._penalty(w), gradient
+
+    def _describe(self, profile: Profile) -> None:
+        self._profile, self._work, self._convex = profile, profile.work, not profile.hidden
 
     def _sum(
-        self, w: Floats, expected: float, observed: float, values: str = "signed"
+        self,
+        w: Floats,
+        expected: float,
+        observed: float,
+        values: str = "signed",
+        bounds: Floats | None = None,
+    ) -> tuple[float, Floats]:
+        """With `bounds`, give sums for each level of the examples' masses, end to end."""
+        raise NotImplementedError
+
+    def _outward(self, w: Floats, direction: int = 1) -> Floats:
+        # w . (x - centre) + b = w . x + (b - w . centre)
+        moved = w.copy() if self._centres else w
+        for attribute, centre in self._centres.items():
+            row = self._pairs.table(w, attribute, attribute + 1)[0]
+            moved[self._n_penalized :] -= direction * centre * row
+        return moved
+
+    def _scales(self) -> Floats:
+        # The inverse square root of the Hessian's diagonal over-corrects, because frequent
+        # attributes are also the most correlated; the fourth root of their count does better. The
+        # size of an attribute's values is corrected in full, by the second factor.
+        zero, profile = np.zeros(self.n_weights), self._profile
+        squares = self._sum(zero, 0.05, 0.05, "squared")[1]
+        ridge = 2 * self.l2 + 0.02 * profile.weight / profile.n_examples
+        curvature = ridge + squares
+        if profile.valued:
+            sizes = squares / np.maximum(self._sum(zero, 0.05, 0.05, "absolute")[1], 1e-300)
+            return np.asarray(curvature**-0.25 * (ridge + 0.1 * sizes**2) ** -0.25)
+        return np.asarray(1 / np.sqrt(np.sqrt(curvature)))
+
+
+class Likelihood(Summed):
+    """That of a Task in this process."""
+
+    def __init__(self, task: Task, l1: float, l2: float, n_threads: int | None) -> None:
+        super().__init__(task.pairs, task.intercept, task.centres, l1, l2, n_threads)
+        self._task = task
+        self._native = native = training.Likelihood(task, self.l1, self.l2)
+        valued = task.corpus.values is not None or len(task.corpus.dense_ids) > 0
+        totals = len(task.weights), float(task.weights.sum()), native.work
+        self._describe(Profile(*totals, not native.fully_observed, valued))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Likelihood, (self._task, self.l1, self.l2, self.n_threads)
+
+    def _sum(
+        self,
+        w: Floats,
+        expected: float,
+        observed: float,
+        values: str = "signed",
+        bounds: Floats | None = None,
     ) -> tuple[float, Floats]:
         with self._lock:
-            return self._native.sum(w, expected, observed, values, self.n_threads)
+            return self._native.sum(w, expected, observed, values, bounds, self.n_threads)
 
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
         gradient = np.empty(self.n_weights)
@@ -81,31 +146,6 @@ class Likelihood(Objective):
         # Each value of a row adds that row once more for each label; dense rows do so from cache.
         row = len(task.corpus.ids) / task.corpus.n_rows / 2 + len(task.corpus.dense_ids) / 4
         return 1 + (row + 1) * task.pairs.n_labels
-
-    def _outward(self, w: Floats, direction: int = 1) -> Floats:
-        # w . (x - centre) + b = w . x + (b - w . centre)
-        task, pairs = self._task, self._task.pairs
-        if task.centres is None:
-            return w
-        moved = w.copy()
-        for attribute, centre in zip(task.corpus.dense_ids.tolist(), task.centres, strict=True):
-            moved[self._n_penalized :] -= (
-                direction * centre * pairs.table(w, attribute, attribute + 1)[0]
-            )
-        return moved
-
-    def _scales(self) -> Floats:
-        # The inverse square root of the Hessian's diagonal over-corrects, because frequent
-        # attributes are also the most correlated; the fourth root of their count does better. The
-        # size of an attribute's values is corrected in full, by the second factor.
-        zero, corpus = np.zeros(self.n_weights), self._task.corpus
-        squares = self._sum(zero, 0.05, 0.05, "squared")[1]
-        ridge = 2 * self.l2 + 0.02 * float(self._task.weights.mean())
-        curvature = ridge + squares
-        if corpus.values is not None or len(corpus.dense_ids):
-            sizes = squares / np.maximum(self._sum(zero, 0.05, 0.05, "absolute")[1], 1e-300)
-            return np.asarray(curvature**-0.25 * (ridge + 0.1 * sizes**2) ** -0.25)
-        return np.asarray(1 / np.sqrt(np.sqrt(curvature)))
 
     def _solver(self, method: str, w: Floats, seed: int, seen: float) -> training.Solver:
         scales = self._scales() if method == "owlqn" else None

@@ -12,6 +12,24 @@ from loglin_core.support.arrays import Floats
 Callback = Callable[[dict[str, Any]], object]
 
 
+class Keeper:
+    """A callback that also sees the solver's points, so that it can save one."""
+
+    latest_is_best = False
+
+    def __call__(self, record: dict[str, Any]) -> object:
+        """Tell whether to stop."""
+        raise NotImplementedError
+
+    def offer(self, history: list[dict[str, Any]], point: Callable[[], Any]) -> None:
+        """Take the point of the history's last record."""
+        raise NotImplementedError
+
+    def save(self) -> None:
+        """Save the best point, unless that is done."""
+        raise NotImplementedError
+
+
 class Iterate(NamedTuple):
     """What a solver yields after each iteration. It ends by itself only if it can go no further."""
 
@@ -94,9 +112,16 @@ class Monitor:
             self._bar = tqdm(total=self.max_iter, desc="training", unit=" iterations")
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, *error: object) -> None:
         if self._bar is not None:
             self._bar.close()
+        if kind is KeyboardInterrupt and isinstance(self._callback, Keeper):
+            self._callback.save()
+
+    def expect_noise(self) -> None:
+        """Note that the objectives to come are estimates, or counts of a pass."""
+        if isinstance(self._callback, Keeper):
+            self._callback.latest_is_best = True
 
     def allowed(self, objective: float) -> float:
         """Give the remaining decrease below which a solver may stop."""
@@ -108,8 +133,8 @@ class Monitor:
             return 0
         return default if self.max_iter is None else self.max_iter - len(self.history)
 
-    def record(self, solver: str, objective: float, weights: Callable[[], Floats] | None) -> None:
-        """Note an iteration."""
+    def record(self, solver: str, objective: float, weights: Callable[[], Any] | None) -> None:
+        """Note an iteration. `weights` gives its point, which for EM is the tables."""
         seconds = time.perf_counter() - self._began
         record: dict[str, Any] = {"objective": objective, "seconds": seconds, "solver": solver}
         if self._validate is not None and weights is not None:
@@ -120,6 +145,8 @@ class Monitor:
                     self.best = len(self.history), current.copy()
                 self.stopped = len(self.history) - self.best[0] >= self.patience
         self.history.append(record)
+        if isinstance(self._callback, Keeper) and weights is not None:
+            self._callback.offer(self.history, weights)
         if self._bar is not None:
             shown = (f"{k} {record[k]:.7g}" for k in ("objective", "validation") if k in record)
             self._bar.set_postfix_str(", ".join([solver, *shown]), refresh=False)

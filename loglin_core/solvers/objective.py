@@ -41,6 +41,7 @@ class Objective:
         self._lock = threading.RLock()  # compiled objectives have one set of buffers
         self._least_limit = 3000  # of iterations, without `max_iter`
         self._has_walls = False  # whether finite weights can give inf, at which scipy gives up
+        self._convex = False  # whether that is known
         self._work = 100 * self.n_weights  # about the multiply-adds of one evaluation
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
@@ -99,12 +100,16 @@ class Objective:
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
         """Give the whole value, and the gradient of all but the l1 term."""
         loss, own = self.loss_and_gradient(w)
-        gradient, penalized = np.array(own, np.float64), w[: self._n_penalized]
+        gradient = np.array(own, np.float64)
         if np.isnan(loss) or gradient.shape != w.shape:
             raise ValueError("loss_and_gradient gave NaN, or a gradient of the wrong shape")
-        gradient[: self._n_penalized] += 2 * self.l2 * penalized
-        penalty = self.l2 * np.einsum("i,i", penalized, penalized)
-        return float(loss + penalty + (self.l1 and self.l1 * np.abs(penalized).sum())), gradient
+        gradient[: self._n_penalized] += 2 * self.l2 * w[: self._n_penalized]
+        return float(loss) + self._penalty(w), gradient
+
+    def _penalty(self, w: Floats) -> float:
+        penalized = w[: self._n_penalized]
+        ridge = self.l2 * np.einsum("i,i", penalized, penalized)
+        return float(ridge + (self.l1 and self.l1 * np.abs(penalized).sum()))
 
     def _sum(self, w: Floats, expected: float, observed: float) -> tuple[float, Floats]:
         """Give the value, and a combination of the expected and the observed feature counts."""

@@ -55,6 +55,9 @@ class WeightedGrammar:
     columns: Columns | None = None
     features: tuple[Encoder, Callable[[], engine.Scorer]] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "parser"}
+
     @property
     def rules(self) -> Rules:
         """The record that the kernel takes."""

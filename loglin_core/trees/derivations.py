@@ -19,13 +19,17 @@ class Derivations:
     """
 
     def __init__(
-        self, trees: Iterable[tuple[int, Tree]], markov: Markov, known: Grammar | None, grow: bool
+        self,
+        trees: Iterable[tuple[int, Tree]],
+        markov: Markov,
+        known: Grammar | Inventory | None,
+        grow: bool,
     ) -> None:
         self._trees, self._missing = dict(trees), dict[int, str]()
         if known is None:
-            roots = {bare_label(tree.label) for tree in self._trees.values()}
-            alike = len(roots) == 1 and not markov.layered
-            self.inventory = Inventory([Symbol(roots.pop()) if alike else START])
+            self.inventory = first_inventory(roots_of(self._trees.values()), markov)
+        elif isinstance(known, Inventory):
+            self.inventory = known
         else:
             self.inventory = (
                 Inventory(known.symbols, known.rules.tolist()) if grow else known.inventory
@@ -83,6 +87,16 @@ class Derivations:
             ):
                 return _written(parent, children)
         return ""
+
+
+def roots_of(trees: Iterable[Tree]) -> set[str]:
+    """Give the labels at the top of some trees."""
+    return {bare_label(tree.label) for tree in trees}
+
+
+def first_inventory(roots: set[str], markov: Markov) -> Inventory:
+    """Give an inventory of the start symbol alone, for trees with these roots."""
+    return Inventory([Symbol(min(roots)) if len(roots) == 1 and not markov.layered else START])
 
 
 def _written(parent: Symbol, children: Iterable[Symbol]) -> str:

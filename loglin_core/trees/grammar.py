@@ -143,6 +143,14 @@ class Inventory:
             number = self.rules.setdefault((parent, children), len(self.rules)) if children else -1
         return number
 
+    def joined(self, other: "Inventory") -> "Inventory":
+        """Add another's symbols and rules."""
+        for symbol in other.symbols:
+            self.symbols.setdefault(symbol, len(self.symbols))
+        for rule in other.rules:
+            self.add(*rule)
+        return self
+
     def grammar(self, words: SymbolEncoder, keys: Offsets, markov: Markov) -> Grammar:
         """Make the grammar whose lexicon has the rising keys ``word * symbols + symbol``."""
         number = self.symbols.__getitem__

@@ -280,6 +280,8 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         ) except +raise_in_python
         void hessian_vector(const double*, const double*, double*, Threads) except +raise_in_python
         bint hessian(const double*, double*, Threads) except +raise_in_python
+        vector[double] masses() except +raise_in_python
+        bint any_negative()
         bint fully_observed()
         Index work()
         Index n_parts()

@@ -3,8 +3,9 @@
 import numpy as np
 
 from libc.math cimport NAN
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
+from libcpp.vector cimport vector
 
 from . cimport records as c
 from .charts cimport derivations_of, rules_of, sentences_of
@@ -28,6 +29,16 @@ cdef extern from "solvers/lasso.hpp" namespace "loglin" nogil:
     ) except +raise_in_python
 
 
+cdef extern from "bindings/summed.hpp" namespace "loglin" nogil:
+    ctypedef double (*Summing)(void*, const double*, c.Terms, const double*, int, double*) noexcept
+
+    cdef cppclass CallbackLikelihood(c.Likelihood):
+        CallbackLikelihood(
+            Index, Index, c.Penalty, Summing, void*, vector[double], bint, bint
+        ) except +raise_in_python
+
+
+VALUES = ("signed", "absolute", "squared")
 METHODS = ("owlqn", "gis", "iis", "dual", "sgd", "perceptron", "margin")
 
 
@@ -108,20 +119,33 @@ cdef class Likelihood:
             value = self.native.evaluate(w, out, threads_of(n_threads))
         return value
 
-    def sum(self, weights, double expected, double observed, str values, int n_threads):
-        cdef int kind = ("signed", "absolute", "squared").index(values)
+    def sum(self, weights, double expected, double observed, str values, bounds, int n_threads):
+        cdef int kind = VALUES.index(values), n_levels = 1 if bounds is None else len(bounds)
         cdef c.Terms terms = c.Terms(expected, observed, <c.Values>kind)
         cdef const double* w = reals(weights, self.n_weights)
-        result = np.empty(self.n_weights)
-        cdef double* out = out_reals(result, self.n_weights)
+        cdef const uint8_t* by_level = NULL
+        if not 1 <= n_levels <= 256:
+            raise ValueError("there may be up to 256 levels")
+        if n_levels > 1:
+            levels = np.searchsorted(bounds[:-1], self.masses()).astype(np.uint8)
+            by_level = flags(levels, len(levels))
+        result = np.empty(n_levels * self.n_weights)
+        cdef double* out = out_reals(result, result.size)
         cdef double value
         with nogil:
-            value = self.native.sum(w, terms, NULL, 1, out, threads_of(n_threads))
+            value = self.native.sum(w, terms, by_level, n_levels, out, threads_of(n_threads))
         return value, result
 
-    def hessian_vector(self, weights, vector, int n_threads):
+    def masses(self):
+        cdef vector[double] masses = self.native.masses()
+        return copy_to_array(masses.data(), masses.size(), "float64")
+
+    def any_negative(self):
+        return self.native.any_negative()
+
+    def hessian_vector(self, weights, direction, int n_threads):
         cdef const double* w = reals(weights, self.n_weights)
-        cdef const double* v = reals(vector, self.n_weights)
+        cdef const double* v = reals(direction, self.n_weights)
         result = np.empty(self.n_weights)
         cdef double* out = out_reals(result, self.n_weights)
         with nogil:
@@ -139,16 +163,26 @@ cdef class Likelihood:
 
 
 cdef class Callback:
-    """An objective for OWL-QN that is computed in Python."""
+    """An objective that is computed in Python: for OWL-QN, or with `scaling` for GIS and IIS."""
 
-    cdef c.CallbackObjective* native
+    cdef c.Objective* native
     cdef object function, failure
+    cdef tuple methods
 
-    def __cinit__(self, function, Index n_weights, Index n_penalized, double l1, double l2):
-        self.function = function
-        self.native = new c.CallbackObjective(
-            n_weights, n_penalized, c.Penalty(l1, l2), call_back, <void*>self
-        )
+    def __cinit__(
+        self, function, Index n_weights, Index n_penalized, double l1, double l2, scaling=None
+    ):
+        cdef c.Penalty penalty = c.Penalty(l1, l2)
+        self.function, self.methods = function, ("owlqn",) if scaling is None else ("gis", "iis")
+        if scaling is None:
+            self.native = new c.CallbackObjective(
+                n_weights, n_penalized, penalty, call_back, <void*>self
+            )
+        else:
+            masses, negative, observed = scaling
+            self.native = new CallbackLikelihood(
+                n_weights, n_penalized, penalty, sum_back, <void*>self, masses, negative, observed
+            )
 
     def __dealloc__(self):
         del self.native
@@ -167,6 +201,26 @@ cdef double call_back(void* owner, const double* w, double* gradient) noexcept w
         return NAN
 
 
+cdef double sum_back(
+    void* owner, const double* w, c.Terms terms, const double* bounds, int n_levels, double* out
+) noexcept with gil:
+    cdef Callback self = <Callback>owner
+    cdef Index n = self.native.n_weights
+    try:
+        value, result = self.function(
+            copy_to_array(w, n, "float64"),
+            terms.expected,
+            terms.observed,
+            VALUES[<int>terms.values],
+            copy_to_array(bounds, n_levels, "float64"),
+        )
+        memcpy(out, reals(result, n_levels * n), n_levels * n * sizeof(double))
+        return value
+    except BaseException as error:
+        self.failure = error
+        return NAN
+
+
 cdef class Solver:
     cdef c.Solver* native
     cdef object objective
@@ -175,7 +229,7 @@ cdef class Solver:
     def __cinit__(self, str method, objective, weights, scales, uint64_t seed, double seen):
         cdef c.Objective* target
         cdef int number = METHODS.index(method)
-        if method == "owlqn" and isinstance(objective, Callback):
+        if isinstance(objective, Callback) and method in (<Callback>objective).methods:
             target = (<Callback>objective).native
         else:
             target = (<Likelihood?>objective).native

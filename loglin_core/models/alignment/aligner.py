@@ -1,6 +1,6 @@
 """The word aligner."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,9 +12,12 @@ from loglin_core._native.strings import StringTable
 from loglin_core.metrics.links import alignment_error_rate
 from loglin_core.models.alignment.bitext import MARKS, Bitext
 from loglin_core.models.alignment.tables import MOST_TENSION, AlignerTables, TranslationView
-from loglin_core.models.alignment.training import Expectation, Settings, run_gibbs
+from loglin_core.models.alignment.texts import read_texts
+from loglin_core.models.alignment.training import Both, Expectation, Settings, run_gibbs
 from loglin_core.models.base import Model, Summary
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.mappings import Key
+from loglin_core.sharding.inputs import refuse_distributed, shards_of
 from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
@@ -89,7 +92,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
     ) -> None:
         self._keep(locals())
 
-    def fit(self, source: Any, target: Any, callback: Callback | None = None) -> Self:
+    def fit(self, source: Any, target: Any = None, callback: Callback | None = None) -> Self:
         """Train on parallel sentences. The objective is the sum over both directions.
 
         Parameters
@@ -109,16 +112,25 @@ class Aligner(Model[AlignerTables], kind="aligner"):
                 f"warm_start cannot turn {state.forward.model!r} into {settings.model!r}"
             )
         known = (state.source_words, state.target_words) if state else (MARKS, MARKS)
-        words = StringTable(known[0]), StringTable(known[1])
-        text = Bitext.read(source, target, words, grow=True)[0].by_shape()
-        if not len(text.source.ids):
-            raise ValueError("there is nothing to train on: no pair has words on both sides")
+        if settings.model == "gibbs":
+            refuse_distributed(source, "the 'gibbs' aligner")
+        parts, first = shards_of(source, target), (StringTable(known[0]), StringTable(known[1]))
+        words, texts = read_texts(parts, first, parts.threads(self.n_threads))
+
+        def freeze(point: Both) -> Callable[[], AlignerTables]:
+            copies = [
+                replace(t, probabilities=t.probabilities.copy(), counts=np.copy(t.counts))  # type: ignore[arg-type]
+                for t in point[0]
+            ]
+            return lambda: AlignerTables(*words, copies[0], copies[1])
+
+        callback = watching(callback, self, freeze)
         earlier = [state.forward, state.reverse] if state else None
         if settings.model == "gibbs":
-            both, summary = run_gibbs(text, settings, earlier, self, callback)
+            both, summary = run_gibbs(texts, settings, earlier, self, callback)
         else:
             usual = 2 if settings.model in ("ibm3", "ibm4", "ibm5") else 5
-            fit = run_em(Expectation(text, settings, earlier), self, callback, usual)
+            fit = run_em(Expectation(texts, settings, earlier), self, callback, usual)
             both = [
                 replace(t, counts=0 * t.probabilities) if t.counts is None else t
                 for t in fit.tables[0]

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from loglin_core._native import alignment
 from loglin_core._native.alignment import (
     FERTILITIES,
     FERTILITIES_AT,
@@ -15,8 +14,9 @@ from loglin_core._native.alignment import (
     STEPS,
     TAILS_AT,
 )
-from loglin_core.models.alignment.bitext import UNSEEN, Bitext
+from loglin_core.models.alignment.bitext import UNSEEN
 from loglin_core.models.alignment.tables import FLOOR, Direction
+from loglin_core.models.alignment.texts import Texts
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, starts_of, sums_by
 
@@ -28,31 +28,31 @@ POSITION_PULL = 4.0  # and Model 3's positions on the uniform distribution
 _CHUNK = 1 << 20  # large tables are worked on in parts, so that no temporary is as large
 
 
-def uniform(text: Bitext, null_probability: float, tension: float) -> Direction:
+def uniform(text: Texts, null_probability: float, tension: float) -> Direction:
     """Give Model 1 with each target word equally likely."""
-    offsets, sources = alignment.cooccurrences(text)
+    offsets, sources = text.cooccurrences()
     even = 1 / np.count_nonzero(np.diff(offsets))
-    floors, own = floors_of(np.full(text.source.size, FLOOR), text), plain_own(text)
+    floors, own = floors_of(np.full(text.n_source, FLOOR), text), plain_own(text)
     parts = offsets, sources, np.full(len(sources), even), floors, own, np.empty(0, np.int64)
     return Direction("ibm1", *parts, null_probability, tension)
 
 
-def plain_own(text: Bitext) -> Floats:
+def plain_own(text: Texts) -> Floats:
     """Give the own parameters that favour nothing."""
-    own = np.full(FERTILITIES_AT + FERTILITIES * text.source.size, 1 / FERTILITIES)
+    own = np.full(FERTILITIES_AT + FERTILITIES * text.n_source, 1 / FERTILITIES)
     own[:SPURIOUS_AT] = 1 / STEPS
     return own
 
 
-def floors_of(floors: Floats, text: Bitext) -> Floats:
+def floors_of(floors: Floats, text: Texts) -> Floats:
     """Let an unseen source word give any word alike."""
-    floors[UNSEEN] = 1 / text.target.size
+    floors[UNSEEN] = 1 / text.n_target
     return floors
 
 
-def with_positions(tables: Direction, text: Bitext, model: str) -> Direction:
+def with_positions(tables: Direction, text: Texts, model: str) -> Direction:
     """Add a uniform table of positions for each pair of lengths in the text that has none."""
-    grown = replace(tables, shapes=np.union1d(tables.shapes, text.shapes[text.shapes > 0]))
+    grown = replace(tables, shapes=np.union1d(tables.shapes, text.shapes))
     starts, rows = grown.table_starts(model), _row_lengths(grown.shapes, model)
     checks.cells(8 * int(starts[-1]), f"the tables of positions of {model}")
     own = np.append(tables.own[: starts[0]], np.repeat(1 / rows, rows))
@@ -70,7 +70,7 @@ def without_positions(tables: Direction) -> Direction:
 
 
 def translations(
-    tables: Direction, counts: Floats, alpha: float, text: Bitext
+    tables: Direction, counts: Floats, alpha: float, text: Texts
 ) -> tuple[Direction, float]:
     """Give the tables of these counts, written over the old probabilities, and the prior's cost.
 
@@ -90,7 +90,7 @@ def translations(
         tables = tables.keeping(kept) if kept.mean() < 0.9 else tables
     assert tables.counts is not None
     counts, sources, probabilities = tables.counts, tables.sources, tables.probabilities
-    n_words = text.target.size - UNSEEN - 1
+    n_words = text.n_target - UNSEEN - 1
     prior = alpha * n_words
     if not alpha or tables.model != "diagonal":
         totals = np.where(totals + prior > 0, totals + prior, 1)

@@ -8,12 +8,13 @@ import numpy as np
 from loglin_core._native import alignment
 from loglin_core._native.alignment import FERTILITIES, FERTILITIES_AT, JUMPS_AT, STEPS
 from loglin_core.models.alignment import estimation
-from loglin_core.models.alignment.bitext import Bitext
 from loglin_core.models.alignment.tables import Direction
+from loglin_core.models.alignment.texts import Texts
 from loglin_core.models.base import Summary
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.support import checks
 from loglin_core.support.arrays import sums_by
+from loglin_core.support.keyed import Keyed
 
 # The simpler models that each starts from, with their iterations.
 _FERTILE = (("ibm1", 5), ("hmm", 5))
@@ -43,8 +44,10 @@ Both = tuple[list[Direction], float]  # the two directions, and the cost of thei
 class Expectation:
     """The steps of EM. To save memory, a step uses up the tables that it is given."""
 
-    def __init__(self, text: Bitext, settings: Settings, earlier: list[Direction] | None) -> None:
-        self._texts, self._settings, self._earlier = text.directions, settings, earlier
+    def __init__(
+        self, texts: list[Texts], settings: Settings, earlier: list[Direction] | None
+    ) -> None:
+        self._texts, self._settings, self._earlier = texts, settings, earlier
 
     def start(self, random: "np.random.Generator", attempt: int) -> Both:  # noqa: D102
         settings, both, costs = self._settings, [], [0.0, 0.0]
@@ -77,19 +80,15 @@ class Expectation:
 
     def value(self, tables: Both) -> float:  # noqa: D102
         pairs = zip(tables[0], self._texts, strict=True)
-        return tables[1] - sum(each.run(text, self._settings.n_threads) for each, text in pairs)
+        return tables[1] - sum(text.likelihood(each) for each, text in pairs)
 
-    def _update(
-        self, tables: Direction, text: Bitext, model: str
-    ) -> tuple[float, Direction, float]:
+    def _update(self, tables: Direction, text: Texts, model: str) -> tuple[float, Direction, float]:
         """Count under the tables' own model, and estimate the given one."""
-        counts = np.empty(len(tables.sources)) if tables.counts is None else tables.counts
-        counts[:], own = 0, np.zeros(len(tables.own))
-        likelihood = tables.run(text, self._settings.n_threads, model, counts=(counts, own))
+        likelihood, counts, own = text.count(tables, model)
         tables = replace(tables, model=model, own=estimation.own_parameters(tables, own, model))
         return likelihood, *estimation.translations(tables, counts, self._settings.alpha, text)
 
-    def _becoming(self, tables: Direction, text: Bitext, model: str) -> Direction:
+    def _becoming(self, tables: Direction, text: Texts, model: str) -> Direction:
         if model in ("ibm2", "ibm3"):
             tables = estimation.with_positions(tables, text, model)
         if model in ("ibm3", "ibm4", "ibm5"):
@@ -101,7 +100,7 @@ class Expectation:
         )
 
 
-def _continued(fresh: Direction, earlier: Direction, text: Bitext) -> Direction:
+def _continued(fresh: Direction, earlier: Direction, text: Texts) -> Direction:
     """Put an earlier model's values on a new text's pairs. New pairs start small."""
     earlier = widened(earlier, text)
     keys, wanted = earlier.keys(), fresh.keys()
@@ -120,20 +119,20 @@ def _continued(fresh: Direction, earlier: Direction, text: Bitext) -> Direction:
     return estimation.with_positions(tables, text, tables.model) if len(tables.shapes) else tables
 
 
-def widened(tables: Direction, text: Bitext) -> Direction:
+def widened(tables: Direction, text: Texts) -> Direction:
     """Make room for the words that a text adds to the vocabularies."""
-    more, first = text.source.size - len(tables.floors), int(tables.table_starts("")[0])
+    more, first = text.n_source - len(tables.floors), int(tables.table_starts("")[0])
     unseen = tables.own[FERTILITIES_AT + FERTILITIES :][:FERTILITIES]
     return replace(
         tables,
-        offsets=np.pad(tables.offsets, (0, text.target.size + 1 - len(tables.offsets)), "edge"),
-        floors=np.append(tables.floors, np.full(more, 1 / text.target.size)),
+        offsets=np.pad(tables.offsets, (0, text.n_target + 1 - len(tables.offsets)), "edge"),
+        floors=np.append(tables.floors, np.full(more, 1 / text.n_target)),
         own=np.insert(tables.own, first, np.tile(unseen, more)),
     )
 
 
 def run_gibbs(
-    text: Bitext,
+    texts: list[Texts],
     settings: Settings,
     earlier: list[Direction] | None,
     model: Any,
@@ -141,24 +140,29 @@ def run_gibbs(
 ) -> tuple[list[Direction], Summary]:
     """Sample links, and give the tables of the mean counts over the later half of the sweeps."""
     random, n_init = checks.generator(model.random_state), checks.count(model.n_init, "n_init")
-    texts, n_threads = text.directions, settings.n_threads
+    bitexts, n_threads = [each.shards.only for each in texts], settings.n_threads
     before = [widened(tables, each) for tables, each in zip(earlier or (), texts, strict=False)]
     if before and model.max_iter == 0:
         return before, Summary(np.nan, "gibbs", None, [])
-    links = [tables.links(each, n_threads) for tables, each in zip(before, texts, strict=False)]
+    links = [tables.links(each, n_threads) for tables, each in zip(before, bitexts, strict=False)]
     samplers = [
         alignment.Sampler(each, links[k] if links else None, *settings[1:4], checks.seed(random))
-        for k, each in enumerate(texts)
+        for k, each in enumerate(bitexts)
         for _ in range(n_init)
     ]
     # A small corpus needs more sweeps, and can afford them.
-    usual = int(np.clip(SWEEPS * (2e6 / len(text.target.ids)) ** 0.5, 8, 200))
+    usual = int(np.clip(SWEEPS * (2e6 / len(bitexts[0].target.ids)) ** 0.5, 8, 200))
     for stage in () if earlier else (0, 1):
         for _ in range(max(usual // 4, 2)):
             alignment.sweep(samplers, stage, False, n_threads)
     sums = [_MeanCounts(each) for each in texts]
+
+    def point() -> Both:
+        return [each.tables(settings) for each in sums], 0.0
+
     with Monitor(0, model.max_iter, callback, model.verbose) as monitor:
         n = max(monitor.room(usual), 1)
+        monitor.expect_noise()
         for done in range(n):
             # After a stop, one more sweep gives the counts.
             last, keep = monitor.stopped, monitor.stopped or done >= n // 2
@@ -166,27 +170,26 @@ def run_gibbs(
             for k, sampler in enumerate(samplers if keep else ()):
                 sums[k // n_init].add(sampler)
             if not last:
-                monitor.record("gibbs", value, None)
+                monitor.record("gibbs", value, point if keep else None)
             if monitor.stopped and keep:
                 break
-    return [each.tables(settings) for each in sums], Summary(value, "gibbs", None, monitor.history)
+    return point()[0], Summary(value, "gibbs", None, monitor.history)
 
 
 class _MeanCounts:
-    def __init__(self, text: Bitext) -> None:
+    def __init__(self, text: Texts) -> None:
         self._text, self._n = text, 0
-        self._keys, self._counts = np.empty(0, np.int64), np.empty(0)
+        self._counts = Keyed(np.empty(0, np.int64), np.empty(0))
         self._own = np.zeros_like(estimation.plain_own(text))
 
     def add(self, sampler: alignment.Sampler) -> None:
-        keys, counts = sampler.take_counts(self._own)
-        self._keys, places = np.unique(np.append(self._keys, keys), return_inverse=True)
-        self._counts, self._n = sums_by(places, np.append(self._counts, counts)), self._n + 1
+        self._counts += Keyed.of(*sampler.take_counts(self._own))
+        self._n += 1
 
     def tables(self, settings: Settings) -> Direction:
-        text, counts, mean = self._text, self._counts / self._n, self._own / self._n
-        targets, sources = np.divmod(self._keys, text.source.size)
-        totals = sums_by(sources, counts, text.source.size) + settings.alpha * text.target.size
+        text, counts, mean = self._text, self._counts.sums / self._n, self._own / self._n
+        targets, sources = np.divmod(self._counts.keys, text.n_source)
+        totals = sums_by(sources, counts, text.n_source) + settings.alpha * text.n_target
         own, jumps = estimation.plain_own(text), mean[JUMPS_AT:][:STEPS] + OWN_PRIOR
         own[JUMPS_AT:][:STEPS] = jumps / jumps.sum()
         own[FERTILITIES_AT:] = estimation.fertilities(
@@ -194,7 +197,7 @@ class _MeanCounts:
         )
         return Direction(
             "gibbs",
-            np.searchsorted(targets, np.arange(text.target.size + 1)),
+            np.searchsorted(targets, np.arange(text.n_target + 1)),
             sources.astype(np.int32),
             (counts + settings.alpha) / totals[sources],
             settings.alpha / totals,

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
-from loglin_core.features.labels import ANY, Labelling, LabelSets, accuracy
+from loglin_core.features.encoder import Encoder
+from loglin_core.features.labels import ANY, Labelling, LabelSets, accuracy, sorted_labels
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.templates import TemplateEncoder, Templates
 from loglin_core.models.chains import constraints
@@ -16,14 +17,25 @@ from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, WeightView
 from loglin_core.models.trained import Data, Explanation, Trained
-from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.sharding.inputs import read_alike
+from loglin_core.sharding.shards import Part
+from loglin_core.solvers.likelihood import Task
 from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, position
+from loglin_core.support.keyed import Keyed
 from loglin_core.support.stored import expect
 
 PAIRS = ("observed", "all")
+
+
+class _Examples(NamedTuple):
+    encoder: Encoder
+    corpus: Corpus
+    labelling: Labelling
+    weights: Floats
 
 
 class ConditionalTagger(Tagger, Trained):
@@ -131,81 +143,105 @@ class ConditionalTagger(Tagger, Trained):
         return lambda trial: accuracy(self._chains_of(trial, corpus).best(), gold)
 
     def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
-        penalty, name, X = self._penalty(), type(self).__name__, data.X
-        unlabelled = ValueError(
-            f"{name} models p(y | x), so without a single label it has nothing to learn from; "
-            "HMM and FeatureHMM can learn from unlabelled sequences"
-        )
-        if data.y is None:
-            raise unlabelled
-        if earlier is not None:
-            encoder = earlier.encoder.copy() if grow else earlier.encoder
-            if grow and self.templates is not None:
-                if not isinstance(encoder, TemplateEncoder):
-                    raise ValueError("a model fitted without templates cannot go on with them")
-                encoder.templates = Templates._resolve(self.templates)
-        elif self.templates is not None:
-            encoder = TemplateEncoder(Templates._resolve(self.templates))
+        penalty, parts = self._penalty(), self._parts(data)
+        if data.y is None and not parts.remote:
+            raise self._unlabelled()
+        own = parts.delegate(self)
+        encoder, shards = read_alike(parts, own._examples, self._first_encoder(earlier, grow), grow)
+        labels, kept = earlier.labels if earlier else [], None
+        if grow:
+            if not (named := shards.sum(lambda shard: set(shard.labelling.labels()))):
+                raise self._unlabelled()
+            labels = sorted_labels({*named, *labels})
+        checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
+        if earlier is not None and not grow:
+            state = earlier
         else:
+            block = constraints.constraint_block(self.constraints, labels)
+            state = Linear(encoder, labels, "chain", Pairs(0, 0), np.empty(0), labels, None, block)
+            pairs = self._choose_pairs(state, *shards.sum(own._count_pairs, labels))
+            state = replace(state, pairs=pairs, weights=np.zeros(pairs.size))
+            state, kept = (state.continuing(earlier) if earlier else state).pruned()
+        tasks = shards.map(own._task, state, kept)
+        return state, likelihood_of(tasks, state.pairs, penalty, self.n_threads)
+
+    def _unlabelled(self) -> ValueError:
+        return ValueError(
+            f"{type(self).__name__} models p(y | x), so without a single label it has nothing to "
+            "learn from; HMM and FeatureHMM can learn from unlabelled sequences"
+        )
+
+    def _first_encoder(self, earlier: Linear | None, grow: bool) -> Encoder | None:
+        """Give the encoder to read with; None if only the data can tell."""
+        templates = None if self.templates is None else Templates._resolve(self.templates)
+        if earlier is None:
+            return None if templates is None else TemplateEncoder(templates)
+        encoder = earlier.encoder.copy() if grow else earlier.encoder
+        if grow and templates is not None:
+            if not isinstance(encoder, TemplateEncoder):
+                raise ValueError("a model fitted without templates cannot go on with them")
+            encoder.templates = templates
+        return encoder
+
+    def _examples(self, part: Part, encoder: Encoder | None, grow: bool) -> _Examples:
+        X = part.X
+        if encoder is None:
             encoder, X = encoder_for(X, nested=True)
-        corpus, labelling = encoder.read(X, self._reading(True, grow)), Labelling(data.y)
+        corpus, labelling = encoder.read(X, self._reading(True, grow)), Labelling(part.y)
         labelling.check_lengths(corpus.bounds)
         lengths = np.diff(corpus.bounds)
         if not corpus.n_rows:
             raise ValueError(
                 f"there is nothing to train on: X has {len(lengths)} sequences, no items"
             )
-        if grow and not labelling.labels():
-            raise unlabelled
-        weights = checks.sample_weights(data.sample_weight, len(lengths))
+        weights = checks.sample_weights(part.sample_weight, len(lengths))
         if not weights[lengths > 0].any():
             raise ValueError("every sequence that has items has a sample_weight of zero")
+        return _Examples(encoder, corpus, labelling, weights)
 
-        known = earlier.labels if earlier else []
-        labels = labelling.labels(known) if grow else known
-        checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
-        gold = labelling.against(labels)
+    def _count_pairs(self, shard: _Examples, labels: list[Any]) -> tuple[Keyed | None, Any]:
+        corpus, gold = shard.corpus, shard.labelling.against(labels)
+        counted = np.repeat(shard.weights > 0, np.diff(corpus.bounds))
+        kind = checks.choice(self.pairs, "pairs", PAIRS)
+        min_count = checks.count(self.min_count, "min_count")
+        attributes = Pairs.count(kind, min_count, corpus, len(shard.encoder), gold, counted)
+        if checks.choice(self.transition_pairs, "transition_pairs", PAIRS) == "all":
+            return attributes, None
+        return attributes, _observed_transitions(gold, corpus, counted)
+
+    def _choose_pairs(self, state: Linear, counts: Keyed | None, moves: Floats | None) -> Pairs:
+        n = len(state.labels)
+        own = np.ones((n + 2, n), bool)
+        if moves is not None:
+            own[:-2] = moves >= self.min_count
+        if isinstance(state.encoder, TemplateEncoder) and not state.encoder.templates._transitions:
+            own[:] = False
+        own[-2:] &= checks.flag(self.boundaries, "boundaries")
+        if state.constraints is not None:
+            own &= state.constraints == 0
+        attributes = Pairs.choose(self.pairs, self.min_count, counts, state.n_attributes, n)
+        return attributes.followed_by(Pairs.of_table(own))
+
+    def _task(self, shard: _Examples, state: Linear, kept: Flags | None) -> Task:
+        corpus = shard.corpus if kept is None else shard.corpus.keeping(kept)
+        gold = shard.labelling.against(state.labels)
         if not self._takes_hidden_labels and (gold.codes < 0).any():
-            where = position(int(np.argmax(gold.codes < 0)), corpus.starts)
-            raise ValueError(f"{where}: {name} needs every label; CRF and MEMM take hidden ones")
-        if earlier is not None and not grow:
-            state = earlier
-        else:
-            block = constraints.constraint_block(self.constraints, labels)
-            state = Linear(encoder, labels, "chain", Pairs(0, 0), np.empty(0), labels, None, block)
-            pairs = self._choose_pairs(state, corpus, gold, np.repeat(weights > 0, lengths))
-            state = replace(state, pairs=pairs, weights=np.zeros(pairs.size))
-            state, corpus = (state.continuing(earlier) if earlier else state).pruned(corpus)
-
+            raise ValueError(
+                f"{position(int(np.argmax(gold.codes < 0)), corpus.starts)}: "
+                f"{type(self).__name__} needs every label; CRF and MEMM take hidden ones"
+            )
         fixed = ChainBatch(corpus.bounds, state.own_fixed, 1, state.fixed_scores(corpus))
-        constraints.check_gold(fixed, gold, labels)
-        task = Task(
+        constraints.check_gold(fixed, gold, state.labels)
+        return Task(
             corpus,
             state.pairs,
-            weights[lengths > 0],
+            shard.weights[np.diff(corpus.bounds) > 0],
             gold,
             np.unique(corpus.bounds),
             fixed.scores,
             fixed.transitions,
             self._normalization,
         )
-        return state, Likelihood(task, *penalty, self.n_threads)
-
-    def _choose_pairs(
-        self, state: Linear, corpus: Corpus, gold: LabelSets, counted: Flags
-    ) -> Pairs:
-        kind = checks.choice(self.pairs, "pairs", PAIRS)
-        min_count = checks.count(self.min_count, "min_count")
-        own = np.ones((len(state.labels) + 2, len(state.labels)), bool)
-        if checks.choice(self.transition_pairs, "transition_pairs", PAIRS) == "observed":
-            own[:-2] = _observed_transitions(gold, corpus, counted) >= min_count
-        if isinstance(state.encoder, TemplateEncoder) and not state.encoder.templates._transitions:
-            own[:] = False
-        own[-2:] &= checks.flag(self.boundaries, "boundaries")
-        if state.constraints is not None:
-            own &= state.constraints == 0
-        attributes = Pairs.choose(kind, min_count, corpus, state.n_attributes, gold, counted)
-        return attributes.followed_by(Pairs.of_table(own))
 
     def _check_state(self) -> None:
         super()._check_state()

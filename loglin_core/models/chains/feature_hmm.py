@@ -18,7 +18,8 @@ from loglin_core.models.chains.feature_hmm_training import (
     attributes_of,
     identity,
 )
-from loglin_core.models.chains.joint import JointScores, JointTagger, Sequences
+from loglin_core.models.chains.joint import JointScores, JointTagger
+from loglin_core.models.chains.sequences import Sequences
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data
 from loglin_core.models.unknown_words import UnknownWords
@@ -140,7 +141,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
 
     def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
         known = earlier.labels if earlier else []
-        read = Sequences.read(data.X, data.y, data.sample_weight, self.n_hidden, known)
+        read = Sequences(self._parts(data, needs_y=False), self.n_hidden, known)
         if earlier is not None and not grow:
             if read.states != known:
                 raise ValueError(f"the model has no label {read.states[len(known)]!r}")
@@ -152,10 +153,9 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     def _grown(self, data: Sequences, earlier: FeatureTables | None) -> FeatureTables:
         local = checks.choice(self.normalization, "normalization", ("local", "global")) == "local"
         symbols = earlier.symbols.copy() if earlier else SymbolEncoder()
-        symbols.add(data.text.distinct)
+        symbols.add(data.symbols)
         if earlier is None:
-            totals = data.totals(symbols.rows(data.text), len(symbols))
-            UnknownWords(symbols, totals, None)
+            UnknownWords(symbols, data.totals(symbols), None)
         encoder = earlier.encoder.copy() if earlier else ItemEncoder()
         encoder.read(map(attributes_of, symbols.names), Reading(False, True, 1))
         states, n = data.states, len(data.states)
@@ -175,7 +175,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         if earlier is not None:
             return state.continuing(earlier)
         # States that no label tells apart would stay alike for ever without some noise.
-        unnamed = np.bincount(data.gold.codes[data.gold.codes >= 0], minlength=n) == 0
+        unnamed = data.labelled == 0
         noise = checks.generator(self.random_state).normal(0, 0.1, (pairs.n_attributes, n))
         return replace(state, weights=(noise * unnamed).ravel())
 

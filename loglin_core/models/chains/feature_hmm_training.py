@@ -16,7 +16,8 @@ from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import ANY, LabelSets
 from loglin_core.features.symbols import LONGEST_SUFFIX, SymbolEncoder, is_class, kind_of
 from loglin_core.kernels import logsumexp, sparse_dot
-from loglin_core.models.chains.joint import Expectation, JointScores, Sequences, condition_totals
+from loglin_core.models.chains.joint import JointScores, condition_totals
+from loglin_core.models.chains.sequences import Expectation, Sequences
 from loglin_core.models.linear import Linear
 from loglin_core.solvers.em import DEFAULT_ITERATIONS
 from loglin_core.solvers.objective import Objective
@@ -93,28 +94,21 @@ class DirectGradient(Objective):
 
     def __init__(self, state: FeatureTables, data: Sequences, l1: float, l2: float, n_threads: Any):
         super().__init__(state.pairs.size, l1, l2, 0, n_threads)
-        self._state, n, starts = state, len(state.labels), data.text.starts
+        self._state, n = state, len(state.labels)
         self._features = state.corpus.to_scipy(state.n_attributes)
         self._transposed = self._features.T.tocsr()
         fixed = state.fixed_scores(state.corpus)
         self._fixed = np.vstack(
             [np.zeros((len(state.symbols), n)) if fixed is None else fixed, state.own_fixed]
         )
-        rows = state.symbols.rows(data.text)
-        if (rows < 0).any():
-            symbol = data.text.distinct[data.text.ids[np.argmin(rows)]]
-            raise ValueError(f"the model cannot emit the symbol {symbol!r}")
-        self._observed = Expectation(
-            rows, starts, data.gold, data.weights, len(state.symbols), n_threads
-        )
-        self._totals = data.totals(rows, len(state.symbols))
-        self._work = self._observed.likelihood._work + 100 * self.n_weights
-        if (data.gold.codes < 0).any():  # the objective then creeps on long after the states settle
+        self._observed = data.expectations(state.symbols, n_threads)
+        self._totals = data.totals(state.symbols)
+        self._work = self._observed.reduce(max, Expectation.work) + 100 * self.n_weights
+        if data.hides_labels:  # the objective then creeps on long after the states settle
             self._least_limit = DEFAULT_ITERATIONS
         # Z is that of a chain whose symbols are summed out, once for each length.
-        lengths, which = np.unique(np.diff(starts), return_inverse=True)
+        lengths, weights = data.lengths.keys, data.lengths.sums
         blank, hidden = np.zeros(lengths.sum(), np.int32), np.full(lengths.sum(), ANY)
-        weights = np.bincount(which, data.weights).astype(np.float64)
         self._free = Expectation(
             blank, starts_of(lengths), LabelSets.of_codes(hidden, n), weights, 1, n_threads
         )
@@ -130,12 +124,12 @@ class DirectGradient(Objective):
         )
         table += self._fixed
         if self._state.local:
-            loss, counts = self._observed.counts(_normalize(table))
+            loss, counts = self._observed.sum(Expectation.counts, _normalize(table))
             emitted, left = condition_totals(counts, True)
             shares = np.exp(table)
             block = shares[-n - 2 :] * left
         else:
-            loss, counts = self._observed.counts(table)
+            loss, counts = self._observed.sum(Expectation.counts, table)
             any_symbol = np.maximum(logsumexp(table[: -n - 2], axis=0), -1e300)
             minus_log_z, free = self._free.counts(np.vstack([any_symbol, table[-n - 2 :]]))
             loss, emitted, block = loss - minus_log_z, free[0], free[1:]

@@ -11,9 +11,12 @@ from loglin_core.models.base import Model, Summary
 from loglin_core.models.chains.crf import CRF
 from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm_training import BaumWelch, HMMTables, normalized
-from loglin_core.models.chains.joint import JointScores, JointTagger, Sequences, condition_totals
+from loglin_core.models.chains.joint import JointScores, JointTagger, condition_totals
+from loglin_core.models.chains.sequences import Sequences
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, TableView
+from loglin_core.sharding.inputs import shards_of
 from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
@@ -138,6 +141,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         Parameters
         ----------
         X : iterable of sequences of symbols
+            Or a Dask bag of them, or of (x, y) pairs.
         y : iterable of sequences, optional
             A label, or a whole sequence, may be None; a label may be a set.
         sample_weight : array, optional
@@ -150,12 +154,14 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         """
         alpha = checks.number(self.alpha, "alpha")
         earlier = self._state if checks.flag(self.warm_start, "warm_start") else None
-        data = Sequences.read(X, y, sample_weight, self.n_hidden, earlier.states if earlier else [])
+        parts = shards_of(X, y, sample_weight, needs_y=False)
+        data = Sequences(parts, self.n_hidden, earlier.states if earlier else [])
         steps = BaumWelch(data, alpha, earlier, self.n_threads)
-        if (data.gold.codes >= 0).all():
+        if not data.hides_labels:
             tables = steps.counted()
             summary = Summary(steps.value(tables), "counting", True, [])
         else:
+            callback = watching(callback, self, lambda tables: lambda: steps.finished(tables))
             tables, value, converged, history = run_em(steps, self, callback)
             summary = Summary(value, "em", converged, history)
         return self._adopt(steps.finished(tables), summary)

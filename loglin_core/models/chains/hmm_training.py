@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.symbols import SymbolEncoder
-from loglin_core.models.chains.constraints import steps
-from loglin_core.models.chains.joint import Expectation, JointScores, Sequences, condition_totals
+from loglin_core.models.chains.joint import JointScores, condition_totals
+from loglin_core.models.chains.sequences import Expectation, Sequences
 from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log
@@ -67,21 +67,18 @@ class BaumWelch:
         self._data, self._earlier, self._alpha = data, earlier, alpha
         self.ends = earlier.ends if earlier else True
         self.encoder = earlier.encoder.copy() if earlier else SymbolEncoder()
-        self.encoder.add(data.text.distinct)
-        self._rows, n = self.encoder.rows(data.text), len(data.states)
-        self._totals = data.totals(self._rows, len(self.encoder))
+        self.encoder.add(data.symbols)
+        self._totals, n = data.totals(self.encoder), len(data.states)
         self._unknown, self._prior = None, None
         if alpha:
-            labelled = self._known_counts()[: -n - 2] if (data.gold.codes >= 0).any() else None
+            labelled = data.known_counts(self.encoder)[: -n - 2] if data.labelled.any() else None
             self._unknown = UnknownWords(self.encoder, self._totals, labelled)
         checks.cells(len(self.encoder) * n, "the emission table")
-        self._known = self._known_counts()
+        self._known = data.known_counts(self.encoder)
         if self._unknown is not None:
             emissions = self._unknown.prior(self._known[: -n - 2], alpha)
             self._prior = np.vstack([emissions, np.full((n + 2, n), alpha)])
-        self._expectation = Expectation(
-            self._rows, data.text.starts, data.gold, data.weights, len(self.encoder), n_threads
-        )
+        self._expectation = data.expectations(self.encoder, n_threads)
 
     def counted(self) -> Tables:
         """Give the tables of the labels that are known."""
@@ -95,8 +92,7 @@ class BaumWelch:
         guess = random.gamma(4, 0.25, self._known.shape)
         guess[: len(self._totals)] *= self._totals[:, None] / n
         guess[len(self._totals) : -n - 2] = 0
-        length = len(self._rows) / (len(self._data.text.starts) - 1)
-        guess[-1] *= n / max(length, 1)
+        guess[-1] *= n / max(self._data.mean_length, 1)
         guess[-n - 2 :] *= self._totals.sum() / n**2
         # Where a state has labelled tokens, they say much more than the guess.
         guided = self._known[: -n - 2].any(axis=0)
@@ -108,19 +104,19 @@ class BaumWelch:
 
     def step(self, tables: Tables) -> tuple[float, Tables]:  # noqa: D102
         scores = log(tables[0])
-        value, counts = self._expectation.counts(scores)
+        value, counts = self._expectation.sum(Expectation.counts, scores)
         return self._with_prior(value, scores), self._maximize(counts)
 
     def value(self, tables: Tables) -> float:  # noqa: D102
         scores = log(tables[0])
-        return self._with_prior(self._expectation.likelihood._value(scores.ravel()), scores)
+        return self._with_prior(self._expectation.sum(Expectation.value, scores), scores)
 
     def finished(self, tables: Tables) -> HMMTables:
         """Give the model. What EM found about rare words is passed on to unseen ones.
 
         That only moves probability among the classes, so the data's likelihood stays as it is.
         """
-        table, counts = tables
+        table, counts = tables[0].copy(), tables[1]
         if self._unknown is not None and counts is not self._known:
             classes = self._unknown.classes[~counts[self._unknown.classes].any(axis=1)]
             better = self._unknown.prior(counts[: len(self.encoder)], self._alpha)[classes]
@@ -135,26 +131,10 @@ class BaumWelch:
 
     def _with_prior(self, value: float, scores: Floats) -> float:
         if value == np.inf:
-            data = self._data
-            chains = JointScores(self.encoder, scores, self.ends, True).chains(
-                self._rows, data.text.starts, 1
-            )
-            i = np.argmax((chains.log_weights(data.gold)[0] == -np.inf) & (data.weights > 0))
-            raise ValueError(f"sequence {i} is impossible under the starting tables; set alpha > 0")
+            self._expectation.sum(Expectation.refuse_impossible, scores)
         return (
             value if self._prior is None else value - float(np.einsum("ij,ij", self._prior, scores))
         )
-
-    def _known_counts(self) -> Floats:
-        data, n = self._data, len(self._data.states)
-        codes, weights, size = data.gold.codes, data.token_weights(), len(self.encoder)
-        rows, columns, places = steps(codes, data.text.starts, n)
-        known = np.flatnonzero(codes >= 0)
-        cells = np.append(
-            self._rows[known].astype(int) * n + codes[known], (size + rows) * n + columns
-        )
-        counts = np.bincount(cells, weights[np.append(known, places)], (size + n + 2) * n)
-        return counts.astype(np.float64).reshape(-1, n)
 
     def _carried(self, earlier: HMMTables) -> Floats:
         """Give the earlier tables, with a little room made for new symbols and states."""

@@ -3,19 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from loglin_core._native import engine, symbols
-from loglin_core.features.encoder import as_collection
-from loglin_core.features.labels import ANY, Labelling, LabelSets
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import SymbolEncoder, SymbolText, corpus_of
 from loglin_core.kernels import logsumexp
 from loglin_core.models.chains.tagger import ProbabilisticTagger
-from loglin_core.solvers.likelihood import Likelihood, Task
-from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
+from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, log, starts_of
 
@@ -72,91 +69,6 @@ class JointScores:
             raise ValueError("the weights of all lengths have no finite sum; give `length`")
         sums[live] = np.linalg.solve(np.eye(live.sum()) - inner, end[live])
         return sums
-
-
-class Sequences(NamedTuple):
-    """Training sequences of symbols, with what is known of their labels."""
-
-    text: SymbolText
-    states: list[Any]
-    gold: LabelSets
-    weights: Floats  # one for each sequence
-
-    @classmethod
-    def read(cls, X: Any, y: Any, weights: Any, n_hidden: Any, earlier: list[Any]) -> "Sequences":
-        """Read the input. The states are the labels, and then numbers up to `n_hidden` in all."""
-        text = SymbolText(X)
-        labelling = None if y is None else _labelling(y, text.starts)
-        if not len(text.ids):
-            raise ValueError(
-                f"there is nothing to train on: X has {len(text.starts) - 1} sequences, no items"
-            )
-        states = list(earlier)
-        if labelling is not None:
-            states += [label for label in labelling.labels() if label not in earlier]
-        if n_hidden is None and not states:
-            raise ValueError("without labels, set n_hidden to the number of states")
-        if n_hidden is not None and not earlier:
-            n = checks.count(
-                n_hidden, "with these labels, n_hidden", max(len(states), 1), MOST_LABELS
-            )
-            states += [k for k in range(n) if k not in states][: n - len(states)]
-        checks.count(len(states), "the number of states", 1, MOST_LABELS)
-        if labelling is None:
-            gold = LabelSets.of_codes(np.full(len(text.ids), ANY), len(states))
-        else:
-            gold = labelling.against(states)
-        weights = checks.sample_weights(weights, len(text.starts) - 1)
-        if not weights[np.diff(text.starts) > 0].any():
-            raise ValueError("every sequence that has items has a sample_weight of zero")
-        return cls(text, states, gold, weights)
-
-    def totals(self, rows: Ids, n_symbols: int) -> Floats:
-        """Give the weighted count of each symbol, from each token's number."""
-        return np.bincount(rows, self.token_weights(), n_symbols).astype(np.float64)
-
-    def token_weights(self) -> Floats:
-        """Give each token the weight of its sequence."""
-        return np.repeat(self.weights, np.diff(self.text.starts))
-
-
-def _labelling(y: Any, starts: Offsets) -> Labelling:
-    """Read labels, among which None may stand for a whole sequence."""
-    lengths = iter(np.diff(starts).tolist())
-    sized = ((labels, next(lengths, 0)) for labels in as_collection(y, "label sequences"))
-    labelling = Labelling([None] * n if labels is None else labels for labels, n in sized)
-    labelling.check_lengths(starts)
-    return labelling
-
-
-class Expectation:
-    """The expected counts of a table of scores on some sequences: the E-step."""
-
-    def __init__(
-        self,
-        rows: Ids,
-        starts: Offsets,
-        gold: LabelSets,
-        weights: Floats,
-        n_symbols: int,
-        n_threads: Any,
-    ) -> None:
-        n = gold.sets.shape[1]
-        task = Task(
-            corpus_of(rows, starts),
-            Pairs(n_symbols + n + 2, n),
-            weights[np.diff(starts) > 0],
-            gold,
-            np.unique(starts),
-            constraints=np.zeros((n + 2, n)),
-            normalization="none",
-        )
-        self.likelihood = Likelihood(task, 0, 0, n_threads)
-
-    def counts(self, table: Floats) -> tuple[float, Floats]:
-        """Give minus the log weight of the sequences, and counts shaped like the table."""
-        value, counts = self.likelihood._sum(table.ravel(), 0, 1)
-        return value, counts.reshape(table.shape)
 
 
 def condition_totals(table: Floats, ends: bool) -> tuple[Floats, Floats]:

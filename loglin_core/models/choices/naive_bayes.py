@@ -1,6 +1,7 @@
 """Naive Bayes."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,17 +9,20 @@ import numpy as np
 from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
-from loglin_core.features.labels import plain
+from loglin_core.features.labels import plain, sorted_labels
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.presence import PresenceEncoder
 from loglin_core.features.text import TextEncoder, TextFeatures
 from loglin_core.models.base import Model, Summary
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.choices.classifier import ProbabilisticClassifier, check_classes
+from loglin_core.models.choices.examples import Rows
 from loglin_core.models.choices.maxent import MaxEnt
 from loglin_core.models.choices.naive_bayes_training import BayesCounts, BayesSteps
-from loglin_core.models.choices.targets import Targets
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, TableView
+from loglin_core.sharding.inputs import read_alike, shards_of
+from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
@@ -64,7 +68,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         self._keep(locals())
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, callback: Callback | None = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, callback: Callback | None = None
     ) -> Self:
         """Count, and run EM if any label is hidden.
 
@@ -78,9 +82,10 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         self
         """
         earlier = self._state if checks.flag(self.warm_start, "warm_start") else None
-        steps, shares, hidden = self._steps(X, y, sample_weight, (), earlier, adding=False)
-        if not hidden:
-            return self._counted(steps, shares)
+        steps = self._steps(shards_of(X, y, sample_weight), (), earlier, adding=False)
+        if not steps.hidden:
+            return self._counted(steps)
+        callback = watching(callback, self, lambda counts: lambda: counts)
         counts, value, converged, history = run_em(steps, self, callback)
         return self._adopt(counts, Summary(value, "em", converged, history))
 
@@ -99,10 +104,10 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         self
         """
         declared = () if classes is None else classes
-        steps, shares, hidden = self._steps(X, y, sample_weight, declared, self._state, adding=True)
-        if hidden:
+        steps = self._steps(shards_of(X, y, sample_weight), declared, self._state, adding=True)
+        if steps.hidden:
             raise ValueError("partial_fit needs every label; fit runs EM over hidden ones")
-        return self._counted(steps, shares)
+        return self._counted(steps)
 
     def log_joint(self, X: Any, y: Any) -> Floats:
         """Give log p(x, y) for each row.
@@ -226,37 +231,32 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         return corpus
 
     def _steps(
-        self, X: Any, y: Any, weights: Any, declared: Any, earlier: BayesCounts | None, adding: bool
-    ) -> tuple[BayesSteps, Floats, bool]:
-        """Give the steps, the rows' shares of the classes, and whether a label is hidden."""
+        self, parts: Shards[Part], declared: Any, earlier: BayesCounts | None, adding: bool
+    ) -> BayesSteps:
         bernoulli = checks.choice(self.kind, "kind", ("multinomial", "bernoulli")) == "bernoulli"
         alpha = checks.number(self.alpha, "alpha", positive=bernoulli)
-        if earlier is None:
-            encoder, X = self._new_encoder(X)
-            encoder = PresenceEncoder(encoder) if bernoulli else encoder
-        elif earlier.bernoulli != bernoulli:
+        if earlier is not None and earlier.bernoulli != bernoulli:
             raise ValueError("a fitted model cannot go on as another kind; fit it afresh")
-        else:
-            encoder = earlier.encoder.copy()
-        corpus = self._read(encoder, X, grow=True)
-        targets = Targets(y, corpus.n_rows)
-        if not corpus.n_rows:
-            raise ValueError("there is nothing to train on: X has 0 sample(s)")
-        classes = targets.classes([*(earlier.classes if earlier else ()), *map(plain, declared)])
-        check_classes(classes)
+        first = None if earlier is None else earlier.encoder.copy()
+        encoder, rows = read_alike(parts, partial(Rows.read, parts.delegate(self)), first, True)
+        known = [*(earlier.classes if earlier else ()), *map(plain, declared)]
+        check_classes(classes := sorted_labels({*rows.sum(Rows.classes), *known}))
         checks.cells(len(encoder) * len(classes), "the counts")
         counts = np.zeros((len(encoder) + 1, len(classes)))
         carried = earlier and BayesCounts(
             encoder, classes, earlier.aligned(encoder, classes), alpha
         )
         blank = carried if carried and adding else BayesCounts(encoder, classes, counts, alpha)
-        shares, weights = targets.table(classes), checks.sample_weights(weights, corpus.n_rows)
-        steps = BayesSteps(blank, corpus, shares > 0, weights, checks.threads(self.n_threads))
+        steps = BayesSteps(blank, rows, parts.threads(self.n_threads))
         steps.warm = carried if earlier and earlier.classes == classes else None
-        return steps, shares, targets.soft is None and bool((shares.sum(axis=1) > 1).any())
+        return steps
 
-    def _counted(self, steps: BayesSteps, shares: Floats) -> Self:
-        counts = steps.counted(shares)
+    def _new_encoder(self, X: Any) -> tuple[Encoder, Any]:
+        encoder, X = super()._new_encoder(X)
+        return PresenceEncoder(encoder) if self.kind == "bernoulli" else encoder, X
+
+    def _counted(self, steps: BayesSteps) -> Self:
+        counts = steps.counted()
         return self._adopt(counts, Summary(steps.value(counts), "counting", True, []))
 
     def _view(self, table: Floats) -> TableView:

@@ -1,17 +1,18 @@
 """Naive Bayes's counts, the weights that follow from them, and the steps of EM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from loglin_core import kernels
-from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.presence import PresenceEncoder
+from loglin_core.models.choices.examples import Rows
 from loglin_core.models.linear import Linear
-from loglin_core.support.arrays import Flags, Floats, log
+from loglin_core.sharding.shards import Shards
+from loglin_core.support.arrays import Floats, log
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 
@@ -72,47 +73,74 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
         return self
 
 
+class _Shard:
+    """Rows with their shares of the classes. Tables travel as bare counts."""
+
+    def __init__(self, rows: Rows, classes: list[Any], alpha: float, n_threads: int) -> None:
+        self._blank = BayesCounts(rows.encoder, classes, np.empty(0), alpha)
+        self._corpus, self._weights, self._n_threads = rows.corpus, rows.weights, n_threads
+        self._transposed = rows.corpus.to_scipy(len(rows.encoder)).T
+        self._shares = rows.targets.table(classes)
+        self._allowed = self._shares > 0
+        self._known = self._allowed.sum(axis=1, keepdims=True) == 1
+        self._hidden = rows.targets.soft is None and not self._known.all()
+
+    def census(self) -> tuple[int, int]:
+        return int(self._hidden), int(self._known.sum())
+
+    def count(self, shares: Floats | None = None) -> Floats:
+        shares = (self._shares if shares is None else shares) * self._weights[:, None]
+        return np.vstack([self._transposed @ shares, shares.sum(axis=0)])
+
+    def guess(self, random: "np.random.Generator", weight: float) -> Floats:
+        guess = self._allowed * random.gamma(1, 1, self._allowed.shape)
+        return self.count(
+            guess / guess.sum(axis=1, keepdims=True) * np.where(self._known, 1, weight)
+        )
+
+    def expect(self, counts: Floats, counting: bool) -> tuple[float, Floats | None]:
+        scores = replace(self._blank, counts=counts).linear.scores(self._corpus, self._n_threads)
+        scores[~self._allowed] = -np.inf
+        scores[self._weights == 0] = 0
+        log_z = kernels.logsumexp(scores, n_threads=self._n_threads)
+        for row in np.flatnonzero(log_z == -np.inf)[:1]:
+            raise ValueError(f"item {row} is impossible under the starting counts; set alpha > 0")
+        expected = self.count(np.exp(scores - log_z[:, None])) if counting else None
+        return float(self._weights @ log_z), expected
+
+
 class BayesSteps:
     """Counting, and EM over rows that allow several classes. `blank` holds earlier counts."""
 
-    def __init__(
-        self, blank: BayesCounts, corpus: Corpus, allowed: Flags, weights: Floats, n_threads: int
-    ) -> None:
-        self._blank, self._corpus, self._allowed = blank, corpus, allowed
-        self._weights, self._n_threads = weights, n_threads
-        self._transposed = corpus.to_scipy(len(blank.encoder)).T
+    def __init__(self, blank: BayesCounts, rows: Shards[Rows], n_threads: int) -> None:
+        self._blank, self._shards = blank, rows.map(_Shard, blank.classes, blank.alpha, n_threads)
+        self.hidden, self._n_known = self._shards.sum(_Shard.census)
         self.warm: BayesCounts | None = None
 
-    def counted(self, shares: Floats) -> BayesCounts:
-        """Count each row into the classes by its shares."""
-        shares, blank = shares * self._weights[:, None], self._blank
-        counts = np.vstack([self._transposed @ shares, shares.sum(axis=0)]) + blank.counts
-        return BayesCounts(blank.encoder, blank.classes, counts, blank.alpha)
+    def counted(self) -> BayesCounts:
+        """Count each row into the classes by its labels."""
+        return self._with(self._shards.sum(_Shard.count))
 
     def start(self, random: "np.random.Generator", attempt: int) -> BayesCounts:  # noqa: D102
         if self.warm is not None and attempt == 0:
             return self.warm
         # The labelled rows lead. The others only keep everything possible, or break the symmetry.
-        known = self._allowed.sum(axis=1, keepdims=True) == 1
-        guess = self._allowed * random.gamma(1, 1, self._allowed.shape)
-        guess /= guess.sum(axis=1, keepdims=True)
-        return self.counted(guess * np.where(known, 1, 1e-6 if attempt == 0 and known.any() else 1))
+        weight = 1e-6 if attempt == 0 and self._n_known else 1
+        own = random.spawn(1)[0] if self._shards.remote else random
+        return self._with(self._shards.sum(_Shard.guess, own, weight))
 
     def step(self, tables: BayesCounts) -> tuple[float, BayesCounts]:  # noqa: D102
-        value, shares = self._expect(tables)
-        return value, self.counted(shares)
+        likelihood, counts = self._shards.sum(_Shard.expect, tables.counts, True)
+        return _objective(tables, likelihood), self._with(counts)
 
     def value(self, tables: BayesCounts) -> float:  # noqa: D102
-        return self._expect(tables)[0]
+        return _objective(tables, self._shards.sum(_Shard.expect, tables.counts, False)[0])
 
-    def _expect(self, tables: BayesCounts) -> tuple[float, Floats]:
-        scores = np.where(
-            self._allowed, tables.linear.scores(self._corpus, self._n_threads), -np.inf
-        )
-        scores[self._weights == 0] = 0
-        log_z = kernels.logsumexp(scores)
-        for row in np.flatnonzero(log_z == -np.inf)[:1]:
-            raise ValueError(f"item {row} is impossible under the starting counts; set alpha > 0")
-        prior = np.log(tables.probabilities[:-1]).sum() if tables.alpha else 0.0
-        prior += tables.log_absent.sum() if tables.bernoulli else 0.0
-        return -float(self._weights @ log_z + tables.alpha * prior), np.exp(scores - log_z[:, None])
+    def _with(self, counts: Any) -> BayesCounts:
+        return replace(self._blank, counts=counts + self._blank.counts)
+
+
+def _objective(tables: BayesCounts, likelihood: float) -> float:
+    prior = np.log(tables.probabilities[:-1]).sum() if tables.alpha else 0.0
+    prior += tables.log_absent.sum() if tables.bernoulli else 0.0
+    return -float(likelihood + tables.alpha * prior)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core.features.centring import distant_columns
+from loglin_core.features.centring import centred, column_sums, distant_means
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, as_collection
@@ -261,10 +261,13 @@ class Ranker(ByLikelihood, kind="ranker"):
         )
         state = state.continuing(earlier) if earlier else state
         corpus = cases.corpus
-        if data.solving and (found := distant_columns(corpus, len(encoder))):
+        if data.solving and (
+            centres := distant_means(column_sums(corpus, len(encoder)), corpus.n_rows)
+        ):
             # Only differences within a case matter.
             firsts = np.repeat(cases.starts[:-1], np.diff(cases.starts))
-            corpus = replace(found[0], dense=found[0].dense - found[0].dense[firsts])
+            corpus = centred(corpus, centres)
+            corpus = replace(corpus, dense=corpus.dense - corpus.dense[firsts])
         task = Task(
             corpus,
             state.pairs,

@@ -8,15 +8,16 @@ import numpy as np
 from loglin_core.features.encoder import as_collection
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.models.base import Model, Summary
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.grammars.pcfg_training import (
-    Examples,
     InsideOutside,
     PCFGTables,
     random_grammar,
     random_tables,
 )
 from loglin_core.models.grammars.tree_crf import TreeCRF
+from loglin_core.sharding.inputs import shards_of
 from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import WeightedGrammar, text_of
@@ -168,11 +169,12 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         self
         """
-        markov, data = markov_of(self.vertical, self.horizontal), Examples.read(X, y, sample_weight)
-        continues = checks.flag(self.warm_start, "warm_start") and data.sentences
-        steps = InsideOutside(data, self, markov, self._state if continues else None)
-        if not data.sentences:
+        markov = markov_of(self.vertical, self.horizontal)
+        fitted = self._state if checks.flag(self.warm_start, "warm_start") else None
+        steps = InsideOutside(shards_of(X, y, sample_weight, False), self, markov, fitted)
+        if not steps.n_sentences:
             return self._adopt(steps.first, Summary(steps.value(steps.first), "counting", True, []))
+        callback = watching(callback, self, lambda tables: lambda: tables)
         tables, value, converged, history = run_em(steps, self, callback)
         return self._adopt(tables, Summary(value, "em", converged, history))
 

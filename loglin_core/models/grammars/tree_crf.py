@@ -11,8 +11,8 @@ from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
 from loglin_core.features.templates import TemplateEncoder, Templates
 from loglin_core.metrics.brackets import bracket_f1
+from loglin_core.models.grammars.examples import paired
 from loglin_core.models.grammars.parser import Parser
-from loglin_core.models.grammars.pcfg_training import paired
 from loglin_core.models.grammars.tree_weights import NodeColumns, TreeWeights, own_names
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data, Explanation

@@ -5,16 +5,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import Cells, column_names
+from loglin_core.features.cells import column_names
 from loglin_core.formats import bif, model_file
 from loglin_core.formats.lines import Source, source_name, write_lines
 from loglin_core.models.base import Model, Summary
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.networks.bayesian_tables import (
     BayesianTables,
-    Completion,
     Parents,
     checked_parents,
+)
+from loglin_core.models.networks.bayesian_training import (
+    Completion,
     chow_liu,
+    distinct_cells,
+    numbered,
+    read_table,
 )
 from loglin_core.models.networks.markov import MarkovNetwork
 from loglin_core.models.networks.network import (
@@ -25,6 +31,8 @@ from loglin_core.models.networks.network import (
     with_plain_states,
 )
 from loglin_core.models.networks.objectives import Data
+from loglin_core.sharding.inputs import shards_of
+from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
@@ -125,29 +133,26 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         -------
         self
         """
-        alpha, n_threads = checks.number(self.alpha, "alpha"), checks.threads(self.n_threads)
+        alpha, parts = (
+            checks.number(self.alpha, "alpha"),
+            shards_of(table, None, sample_weight, False),
+        )
         given = self._from_parameters()
         warm = (self._state or given) if checks.flag(self.warm_start, "warm_start") else None
         wanted = warm and self.parents is not None and checked_parents(self.parents)
         if warm and wanted and any(own != wanted.get(k, []) for k, own in warm.parents.items()):
             raise ValueError("warm_start cannot change the parents; set it to False")
         if (first := warm or given) is not None:
-            data = Data.of(
-                Cells(table, list(first.states)).rows(first.states),
-                sample_weight,
-                warm.factors if warm else None,
-            )
+            cells = parts.map(read_table, list(first.states))
+            data = cells.map(numbered, first.states, warm.factors if warm else None)
         else:
-            first, data = self._structure(table, sample_weight)
-        steps = Completion(first, warm is not None, data, alpha, n_threads)
-        if not len(steps.partial.rows):
+            first, data = self._structure(parts)
+        steps = Completion(first, warm is not None, data, alpha, parts.threads(self.n_threads))
+        if not steps.n_partial:
             return self._adopt(
                 tables := steps.counted(), Summary(steps.value(tables), "counting", True, [])
             )
-        if not first.factors.fits(steps.partial.rows):
-            raise ValueError(
-                "the hidden cells of a row are too many, and too closely tied, for exact EM"
-            )
+        callback = watching(callback, self, lambda tables: lambda: tables)
         tables, value, converged, history = run_em(steps, self, callback)
         return self._adopt(tables, Summary(value, "em", converged, history))
 
@@ -211,13 +216,13 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
             self.tables
         )
 
-    def _structure(self, table: Any, sample_weight: Any) -> tuple[BayesianTables, Data]:
+    def _structure(self, parts: Shards[Part]) -> tuple[BayesianTables, Shards[Data]]:
         known = checked_states(self.states)
         parents = None if self.parents is None else checked_parents(self.parents)
         named = [each for child, own in (parents or {}).items() for each in (child, *own)]
-        cells = Cells(table, column_names([*known, *named]))
-        states = states_from(cells, known, named)
-        data = Data.of(cells.rows(states), sample_weight)
+        cells = parts.map(read_table, column_names([*known, *named]))
+        states = states_from(distinct_cells(cells), known, named)
+        data = cells.map(numbered, states, None)
         return BayesianTables.uniform(
             states, chow_liu(states, data) if parents is None else parents
         ), data

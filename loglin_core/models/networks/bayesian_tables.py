@@ -14,7 +14,6 @@ from loglin_core.features.cells import valid_names
 from loglin_core.features.encoder import as_collection
 from loglin_core.formats.bif import ROUNDING
 from loglin_core.models.networks.network import NamedGraph, States
-from loglin_core.models.networks.objectives import Data
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
@@ -22,7 +21,6 @@ from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, log, sta
 from loglin_core.support.stored import Record, array_field, expect
 
 Parents = dict[Any, list[Any]]
-MOST_FOR_TREES = 10_000  # states of all variables together
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,81 +212,3 @@ def ancestors_first(parents: Parents) -> list[Any]:
         raise ValueError(
             f"the parents form a cycle: {' -> '.join(map(repr, error.args[1])):.300}"
         ) from None
-
-
-def chow_liu(states: States, data: Data) -> Parents:
-    """Give the tree with the most mutual information (Chow and Liu, 1968), from the first variable.
-
-    Each pair's is measured on the rows that observe both.
-    """
-    starts = starts_of([*map(len, states.values())])
-    size = checks.count(
-        int(starts[-1]), "for a Chow-Liu tree, the number of states", 1, MOST_FOR_TREES
-    )
-    joint, step = np.zeros((size, size)), 2**22 // size
-    for first in range(0, len(data.rows), step):
-        rows = data.rows[first : first + step]
-        ones = np.zeros((len(rows), size + 1))
-        np.put_along_axis(ones, np.where(rows >= 0, rows + starts[:-1], size), 1, axis=1)
-        joint += ones[:, :size].T @ (ones[:, :size] * data.weights[first : first + step, None])
-
-    def folded(table: Floats, *axes: int) -> Floats:
-        for axis in axes:
-            table = np.add.reduceat(table, starts[:-1], axis=axis)
-        return table
-
-    def weighted_logs(table: Floats) -> Floats:
-        return np.asarray(table * np.log(np.maximum(table, 1e-300)))
-
-    totals, margins = folded(joint, 0, 1), folded(weighted_logs(folded(joint, 1)), 0)
-    gains = folded(weighted_logs(joint), 0, 1) - margins - margins.T + weighted_logs(totals)
-    information, names = gains / np.maximum(totals, 1e-300), list(states)
-    parents: Parents = {names[0]: []}
-    best, nearest, outside = (
-        information[0].copy(),
-        np.zeros(len(names), int),
-        np.arange(len(names)) > 0,
-    )
-    while outside.any():  # Prim's algorithm
-        v = int(np.where(outside, best, -np.inf).argmax())
-        parents[names[v]], outside[v] = [names[nearest[v]]], False
-        closer = information[v] > best
-        best[closer], nearest[closer] = information[v, closer], v
-    return parents
-
-
-class Completion:
-    """The steps of EM over rows that may hide cells."""
-
-    def __init__(
-        self, first: BayesianTables, warm: bool, data: Data, alpha: float, n_threads: int
-    ) -> None:
-        self._first, self._warm, self._alpha, self._threads = first, warm, alpha, n_threads
-        whole, self.partial = data.split()
-        self._whole = first.factors.counts(*whole, n_threads)
-        self._seen = first.factors.counts(*data, n_threads)
-
-    def start(self, random: "np.random.Generator", attempt: int) -> BayesianTables:  # noqa: D102
-        if self._warm and not attempt:
-            return self._first
-        # Noise parts the states of a variable that is never observed.
-        return self._first.normalized(
-            self._seen * (not attempt) + random.uniform(0.2, 1, len(self._seen))
-        )
-
-    def counted(self, hidden: Floats | float = 0.0) -> BayesianTables:
-        """Give the tables of the whole rows' counts, and any more."""
-        return self._first.normalized(self._whole + hidden + self._alpha, self._whole + hidden)
-
-    def step(self, tables: BayesianTables) -> tuple[float, BayesianTables]:  # noqa: D102
-        log_z, hidden = tables.factors.expected(*self.partial, self._threads)
-        return self._objective(tables, log_z), self.counted(hidden)
-
-    def value(self, tables: BayesianTables) -> float:  # noqa: D102
-        return self._objective(tables, tables.factors.exact(self.partial.rows, self._threads))
-
-    def _objective(self, tables: BayesianTables, log_z: Floats) -> float:
-        counts = self._whole + self._alpha
-        return -float(
-            counts[counts > 0] @ tables.factors.tables[counts > 0] + self.partial.weights @ log_z
-        )

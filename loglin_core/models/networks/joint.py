@@ -1,11 +1,15 @@
 """Joint log-linear models that a solver trains: the one `fit`, and what can be asked of weights."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from loglin_core.models.base import Model, Summary
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.networks.network import mean_of
 from loglin_core.models.trained import standard_errors
+from loglin_core.sharding.inputs import refuse_distributed
 from loglin_core.solvers.dispatch import SOLVERS, Run
 from loglin_core.solvers.monitor import Callback, Monitor, Result
 from loglin_core.solvers.objective import Objective
@@ -63,7 +67,14 @@ class JointTrained(Model[State], Generic[State]):
         def validate(weights: Floats) -> float:
             return mean_of(self._log_probability(state.with_weights(weights), held_out))
 
-        checked = None if validation is None else validate
+        def freeze(weights: Floats) -> Callable[[], Any]:
+            return partial(state.with_weights, weights.copy())
+
+        refuse_distributed(X, type(self).__name__)
+        checked, callback = (
+            None if validation is None else validate,
+            watching(callback, self, freeze),
+        )
         monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, checked, self.patience)
         state, objective = self._prepare(X, sample_weight, self._earlier(), grow=True)
         if validation is not None:

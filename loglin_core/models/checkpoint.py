@@ -1,0 +1,82 @@
+"""Saving a model while it trains."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from loglin_core.formats.lines import check_writable
+from loglin_core.formats.model_file import Path
+from loglin_core.models.base import Model, Summary
+from loglin_core.solvers.monitor import Callback, Keeper
+from loglin_core.support import checks
+
+# From a solver's point, which is about to change, to a function that gives its state later.
+Freeze = Callable[[Any], Callable[[], Any]]
+
+
+class Checkpoint:
+    """A `callback` for `fit` that saves the best model so far, and does so on Ctrl-C too.
+
+    The best has the highest validation score, or without validation the lowest objective. To
+    resume, ``load(path).set_params(warm_start=True)`` and `fit` again.
+
+    Parameters
+    ----------
+    path : path
+    seconds : float
+        The least time between two saves.
+    callback : function, optional
+        Gets each record of `history_`, as it would from `fit`.
+
+    Attributes
+    ----------
+    saved : dict or None
+        The record of the iteration that was last saved.
+    """
+
+    def __init__(self, path: Path, seconds: float = 60.0, callback: Callback | None = None) -> None:
+        self.path, self.callback = path, callback
+        self.seconds = checks.number(seconds, "seconds", most=math.inf)
+        self.saved: dict[str, Any] | None = None
+        self._input: dict[str, Any] | None = None  # how the command read the training file
+
+    def __call__(self, record: dict[str, Any]) -> object:
+        """Pass a record on to `callback`."""
+        return self.callback is not None and self.callback(record)
+
+
+def watching(callback: Callback | None, model: Model[Any], freeze: Freeze) -> Callback | None:
+    """Tell a Checkpoint how to make the model; give any other callback as it is."""
+    return _Watch(callback, model, freeze) if isinstance(callback, Checkpoint) else callback
+
+
+class _Watch(Keeper):
+    def __init__(self, checkpoint: Checkpoint, model: Model[Any], freeze: Freeze) -> None:
+        check_writable(checkpoint.path)
+        self._checkpoint, self._model, self._freeze = checkpoint, model, freeze
+        self._rank, self._saved_at = (math.inf, math.inf), time.monotonic()
+        self._unsaved: tuple[Callable[[], Any], list[dict[str, Any]], int] | None = None
+
+    def __call__(self, record: dict[str, Any]) -> object:
+        return self._checkpoint(record)
+
+    def offer(self, history: list[dict[str, Any]], point: Callable[[], Any]) -> None:
+        rank = -history[-1].get("validation", 0), history[-1]["objective"]
+        # Objectives that are only estimates say little, so there the latest is taken.
+        if rank <= self._rank or (self.latest_is_best and rank[0] <= self._rank[0]):
+            self._rank, self._unsaved = rank, (self._freeze(point()), history, len(history))
+        if time.monotonic() - self._saved_at >= self._checkpoint.seconds:
+            self.save()
+
+    def save(self) -> None:
+        if self._unsaved is None:
+            return
+        state, history, n = self._unsaved
+        record = history[n - 1]
+        summary = Summary(record["objective"], record["solver"], False, history[:n])
+        model = copy.copy(self._model)._adopt(state(), summary)
+        model._input = self._checkpoint._input
+        model.save(self._checkpoint.path)
+        self._checkpoint.saved, self._unsaved, self._saved_at = record, None, time.monotonic()

@@ -1,0 +1,90 @@
+"""A likelihood that is summed over the shards of a cluster."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from loglin_core._native import training
+from loglin_core.features.centring import Centres
+from loglin_core.features.pairs import Pairs
+from loglin_core.sharding.shards import Shards
+from loglin_core.solvers.likelihood import Likelihood, Summed, Task
+from loglin_core.support.arrays import Floats
+
+MASSES = 256  # of each shard's examples, from which IIS chooses its levels
+
+
+def likelihood_of(
+    tasks: Shards[Task], pairs: Pairs, penalty: tuple[float, float], n_threads: Any, **own: Any
+) -> Summed:
+    """Give the objective of all the shards' tasks. `own` is for `ShardedLikelihood`."""
+    if not tasks.remote:
+        return Likelihood(tasks.only, *penalty, n_threads)
+    shards = tasks.map(Likelihood, 0, 0, tasks.threads(n_threads))
+    return ShardedLikelihood(shards, pairs, *penalty, **own)
+
+
+class ShardedLikelihood(Summed):
+    """Shards give losses and sums, and the penalties are added here."""
+
+    def __init__(
+        self,
+        shards: Shards[Likelihood],
+        pairs: Pairs,
+        l1: float,
+        l2: float,
+        intercept: bool = False,
+        centres: Centres | None = None,
+    ) -> None:
+        super().__init__(pairs, intercept, centres or {}, l1, l2, None)
+        self._shards = shards
+        self._describe(shards.sum(lambda shard: shard._profile))
+        self._work //= len(shards)
+        self._passes: float = shards.reduce(max, Likelihood._hessian_passes)
+
+    def _sum(
+        self,
+        w: Floats,
+        expected: float,
+        observed: float,
+        values: str = "signed",
+        bounds: Floats | None = None,
+    ) -> tuple[float, Floats]:
+        loss, sums = self._shards.sum(Likelihood._sum, w, expected, observed, values, bounds)
+        return loss + self._penalty(w), sums
+
+    def _evaluate(self, w: Floats) -> tuple[float, Floats]:
+        value, gradient = self._sum(w, 1, -1)
+        return value, self._decayed(gradient, w)
+
+    def _value(self, w: Floats) -> float:
+        return self._shards.sum(Likelihood._value, w) + self._penalty(w)
+
+    def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
+        return self._decayed(self._shards.sum(Likelihood._hessian_vector, w, v), v)
+
+    def _hessian(self, w: Floats) -> Floats:
+        hessian = self._shards.sum(Likelihood._hessian, w)
+        hessian[np.diag_indices(self._n_penalized)] += 2 * self.l2
+        return hessian
+
+    def _hessian_passes(self) -> float:
+        return self._passes
+
+    def _decayed(self, gradient: Floats, w: Floats) -> Floats:
+        gradient[: self._n_penalized] += 2 * self.l2 * w[: self._n_penalized]
+        return gradient
+
+    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> training.Solver:
+        if method == "owlqn":
+            return super()._solver(method, w, seed, seen)
+        masses, negative = self._shards.sum(_masses)
+        sizes = self.n_weights, self._n_penalized, self.l1, self.l2
+        handle = training.Callback(self._sum, *sizes, (masses, bool(negative), self._convex))
+        return training.Solver(method, handle, w, None, seed, seen)
+
+
+def _masses(shard: Likelihood) -> tuple[list[float], int]:
+    falling = np.sort(shard._native.masses())[::-1]
+    return falling[:: math.ceil(len(falling) / MASSES)].tolist(), int(shard._native.any_negative())
