@@ -1,6 +1,7 @@
 """Fast log-linear models: CRFs, MaxEnt and their counted twins, on compiled kernels."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from loglin_core import _native, formats, kernels, metrics, solvers
 from loglin_core.features.templates import Templates
@@ -66,6 +67,7 @@ __all__ = [
     "TextFeatures",
     "Tree",
     "TreeCRF",
+    "compat",
     "formats",
     "info",
     "kernels",
@@ -73,6 +75,16 @@ __all__ = [
     "metrics",
     "solvers",
 ]
+
+if TYPE_CHECKING:
+    from loglin_core import compat
+else:
+
+    def __getattr__(name: str) -> Any:
+        # Most programs use neither, so they are imported when first named.
+        if name in ("compat", "integrations"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def info() -> dict[str, Any]:

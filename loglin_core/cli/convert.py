@@ -28,6 +28,12 @@ def read_grammar(path: str, encoding: str) -> ll.PCFG:
         return ll.PCFG.from_string(text)
 
 
+def _read_crfsuite(path: str, encoding: str) -> ll.CRF:
+    model = ll.CRF.from_crfsuite(path, encoding)
+    model._input = {"format": "crfsuite"}  # it has no templates, so it reads only attributes
+    return model
+
+
 class _Outside(NamedTuple):
     kind: type
     read: Callable[[str, str], Any]
@@ -38,6 +44,7 @@ _FORMATS = {
     "bif": _Outside(ll.BayesianNetwork, ll.BayesianNetwork.from_bif, ll.BayesianNetwork.to_bif),
     "uai": _Outside(ll.MarkovNetwork, ll.MarkovNetwork.from_uai, ll.MarkovNetwork.to_uai),
     "arpa": _Outside(ll.NGram, ll.NGram.from_arpa, ll.NGram.to_arpa),
+    "crfsuite": _Outside(ll.CRF, _read_crfsuite, ll.CRF.to_crfsuite),
     "pcfg": _Outside(
         ll.PCFG, read_grammar, lambda model, path: write_lines(path, [model.to_string()])
     ),
@@ -59,7 +66,7 @@ def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
 @click.argument("target")
 @click.option("--encoding", default="utf-8-sig", show_default=True, help="Of the source.")
 def convert(source: str, target: str, encoding: str) -> None:
-    """Convert a model file to or from .arpa, .bif, .pcfg or .uai, going by the names."""
+    """Convert a model file to or from .arpa, .bif, .crfsuite, .pcfg or .uai, going by the names."""
     check_output(target, source)
     given, wanted = _format_of(source), _format_of(target)
     if not given and not wanted:

@@ -8,50 +8,44 @@ import numpy as np
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
 from libc.math cimport fabs
-from libc.stdint cimport int32_t
-from libcpp.vector cimport vector
+from libc.string cimport memchr
 
 from .glue cimport Index, copy_to_array
-from .strings cimport Strings, StringTable, extend, prefetch, push
+from .strings cimport Strings, StringTable, extend, prefetch, push, text_at
 
 LARGEST_VALUE = 1e100
 cdef double largest_value = LARGEST_VALUE
 cdef int DEEPEST = 32
 
 
-cdef str text_of(key):
-    if isinstance(key, bytes):
-        return key.decode("utf-8")
-    return key if type(key) is str else str(key)
-
-
 cdef class ItemReader:
-    """Attributes that the table lacks are added if `grow`, and dropped otherwise."""
+    """Attributes that the table lacks are added if `grow`, and dropped otherwise.
 
-    cdef StringTable table
-    cdef bint grow
-    cdef Strings pending  # names that are not yet looked up
-    cdef vector[int32_t] ids
-    cdef vector[double] values  # as far as the last one that is not 1
-    cdef vector[Index] offsets
-    cdef readonly dict blocks  # name -> ([row, ...], [1-D array, ...])
+    Without a table the names are kept as they are, for another reader to `take`. With `crfsuite`,
+    odd input means what it does there: a string is an item of its characters, a name ends at a
+    NUL, and whatever converts to a float is a value.
+    """
 
-    def __cinit__(self, StringTable table not None, bint grow):
-        self.table, self.grow, self.blocks = table, grow, {}
+    def __cinit__(self, StringTable table, bint grow, bint crfsuite=False):
+        self.table, self.grow, self.crfsuite, self.blocks = table, grow, crfsuite, {}
+        self.skips_zeros = crfsuite and table is not None and not grow
         self.offsets.push_back(0)
 
     @property
     def n_rows(self):
         return self.offsets.size() - 1
 
-    def read(self, items):
+    cpdef read(self, items):
         for item in items:
+            self.prefix.end = 0
             if type(item) is list:
                 self.read_attributes(item)
             elif isinstance(item, (dict, Mapping)):
-                self.read_mapping(item, "", 0)
+                self.read_mapping(item, 0)
             elif isinstance(item, (set, frozenset)):
                 self.read_attributes(sorted(item, key=str))
+            elif self.crfsuite and isinstance(item, str):
+                self.read_attributes(list(item))
             elif isinstance(item, (str, bytes)) or not hasattr(item, "__iter__"):
                 raise TypeError(f"expected a dict or a list of attributes, found {item!r:.60}")
             else:
@@ -60,10 +54,56 @@ cdef class ItemReader:
             if self.pending.size() >= 2048:
                 self.flush()
 
+    cpdef take(self, ItemReader other):
+        """Append the rows of a reader that has no table."""
+        if other is None or other is self or other.table is not None:
+            raise ValueError("rows can be taken only from another reader that has no table")
+        cdef Index k, done = self.ids.size() + self.pending.size(), base = self.pending.end
+        if not other.values.empty():
+            self.values.resize(done, 1.0)
+            self.values.insert(self.values.end(), other.values.begin(), other.values.end())
+        self.pending.extend(other.pending.bytes.data(), other.pending.end)
+        for k in range(other.pending.size()):
+            self.pending.offsets.push_back(base + other.pending.offsets[k + 1])
+        for k in range(1, <Index>other.offsets.size()):
+            self.offsets.push_back(done + other.offsets[k])
+        self.flush()
+
+    def rows(self):
+        """Without a table, give a list of (name, value) for each row."""
+        cdef Index row, k, n_values = self.values.size()
+        if self.table is not None:
+            raise ValueError("a reader that has a table keeps no names")
+        return [
+            [
+                (text_at(self.pending, k), self.values[k] if k < n_values else 1.0)
+                for k in range(self.offsets[row], self.offsets[row + 1])
+            ]
+            for row in range(<Index>self.offsets.size() - 1)
+        ]
+
     def finish(self):
         """Give (offsets, ids, values or None)."""
+        self.settle()
+        cdef Index size = self.ids.size()
+        return (
+            copy_to_array(self.offsets.data(), self.offsets.size(), "int64"),
+            copy_to_array(self.ids.data(), size, "int32"),
+            None if self.values.empty() else copy_to_array(self.values.data(), size, "float64"),
+        )
+
+    cdef void clear(self) noexcept:
+        self.pending.clear()
+        self.ids.clear()
+        self.values.clear()
+        self.offsets.resize(1)
+
+    cdef int settle(self) except -1:
+        """Look up every name, and close the gaps that unknown ones leave."""
         cdef Index row, k = 0, size = 0
         cdef bint valued = not self.values.empty()
+        if self.table is None:
+            raise ValueError("a reader that has no table gives no numbers")
         self.flush()
         if valued:
             self.values.resize(self.ids.size(), 1.0)
@@ -75,14 +115,18 @@ cdef class ItemReader:
                 size += self.ids[k] >= 0
                 k += 1
             self.offsets[row] = size
-        return (
-            copy_to_array(self.offsets.data(), self.offsets.size(), "int64"),
-            copy_to_array(self.ids.data(), size, "int32"),
-            copy_to_array(self.values.data(), size, "float64") if valued else None,
-        )
+        self.ids.resize(size)
+        if valued:
+            self.values.resize(size)
+        return 0
 
     cdef int flush(self) except -1:
         cdef Index done = self.ids.size()
+        if self.table is None:
+            return PyErr_CheckSignals()
+        if self.crfsuite and self.pending.end:
+            if memchr(self.pending.bytes.data(), 0, self.pending.end):
+                cut_at_nuls(self.pending)
         self.ids.resize(done + self.pending.size())
         if self.grow:
             self.table.table.add_all(self.pending, self.ids.data() + done)
@@ -90,6 +134,16 @@ cdef class ItemReader:
             self.table.table.find_all(self.pending, self.ids.data() + done)
         self.pending.clear()
         return PyErr_CheckSignals()
+
+    cdef inline object text_of(self, key):
+        if type(key) is str or self.crfsuite and isinstance(key, str):
+            return key
+        return key.decode("utf-8") if isinstance(key, bytes) else str(key)
+
+    cdef str name_of(self, key):
+        if not self.prefix.end:
+            return "" + key
+        return self.prefix.bytes.data()[:self.prefix.end].decode("utf-8") + key
 
     cdef int read_attributes(self, list item) except -1:
         cdef Py_ssize_t k
@@ -100,7 +154,7 @@ cdef class ItemReader:
             if isinstance(attribute, str):
                 push(self.pending, attribute)
             elif isinstance(attribute, bytes):
-                push(self.pending, text_of(attribute))
+                push(self.pending, self.text_of(attribute))
             else:
                 raise TypeError(
                     f"an attribute must be a string, found {attribute!r:.60}; "
@@ -108,58 +162,87 @@ cdef class ItemReader:
                 )
         return 0
 
-    cdef int add_number(self, str prefix, str key, double value) except -1:
+    cdef int add_number(self, key, double value) except -1:
         if not fabs(value) <= largest_value:
             raise ValueError(
-                f"feature {prefix + key!r} is {value}; "
+                f"feature {self.name_of(key)!r} is {value}; "
                 f"values must be finite and within ±{LARGEST_VALUE}"
             )
         if value != 1:
+            if value == 0 and self.skips_zeros:
+                return 0
             self.values.resize(self.ids.size() + self.pending.size(), 1.0)
             self.values.push_back(value)
-        if prefix:
-            extend(self.pending, prefix)
+        if self.prefix.end:
+            self.pending.extend(self.prefix.bytes.data(), self.prefix.end)
         return push(self.pending, key)
 
-    cdef int read_mapping(self, item, str prefix, int depth) except -1:
+    cdef int read_mapping(self, item, int depth) except -1:
         if depth > DEEPEST:
-            raise ValueError(f"feature {prefix!r:.60} nests more than {DEEPEST} deep")
+            raise ValueError(f"feature {self.name_of('')!r:.60} nests more than {DEEPEST} deep")
         if type(item) is dict:
             for key, value in (<dict>item).items():
-                self.read_value(prefix, text_of(key), value, depth)
+                self.read_value(self.text_of(key), value, depth)
         else:
             for key, value in item.items():
-                self.read_value(prefix, text_of(key), value, depth)
+                self.read_value(self.text_of(key), value, depth)
         return 0
 
-    cdef int read_value(self, str prefix, str key, value, int depth) except -1:
+    cdef int read_nested(self, key, item, int depth) except -1:
+        cdef Index outer = self.prefix.end
+        extend(self.prefix, key)
+        self.prefix.extend(":", 1)
+        self.read_mapping(item, depth + 1)
+        self.prefix.end = outer
+        return 0
+
+    cdef int read_value(self, key, value, int depth) except -1:
+        if value is True or value is False:
+            return self.add_number(key, value is True)
         if isinstance(value, (str, bytes)):
-            if prefix:
-                extend(self.pending, prefix)
+            if self.prefix.end:
+                self.pending.extend(self.prefix.bytes.data(), self.prefix.end)
             extend(self.pending, key)
             self.pending.extend(":", 1)
-            return push(self.pending, text_of(value))
+            return push(self.pending, self.text_of(value))
+        if type(value) is dict:
+            return self.read_nested(key, value, depth)
         if isinstance(value, (float, int)):
-            return self.add_number(prefix, key, value)
+            return self.add_number(key, value)
+        if self.crfsuite and hasattr(value, "__float__"):
+            return self.add_number(key, value)
         if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "biuf":
-            rows, arrays = self.blocks.setdefault(prefix + key, ([], []))
+            rows, arrays = self.blocks.setdefault(self.name_of(key), ([], []))
             rows.append(self.n_rows)
             arrays.append(value.copy())  # a generator may go on to fill the same array again
             return 0
         if isinstance(value, Mapping):
-            return self.read_mapping(value, f"{prefix}{key}:", depth + 1)
+            return self.read_nested(key, value, depth)
         if isinstance(value, (set, frozenset)):
             value = sorted(value, key=str)
         if isinstance(value, (list, tuple)) or isinstance(value, np.ndarray) and value.ndim == 1:
             for position, element in enumerate(value):
                 if isinstance(element, (str, bytes)):
-                    self.read_value(prefix, key, element, depth)
+                    self.read_value(key, element, depth)
                 else:
-                    self.read_mapping({position: element}, f"{prefix}{key}:", depth + 1)
+                    self.read_nested(key, {position: element}, depth)
             return 0
         if isinstance(value, (Real, np.bool_)):
-            return self.add_number(prefix, key, float(value))
+            return self.add_number(key, float(value))
         raise TypeError(
-            f"feature {prefix + key!r} is {value!r:.60}; "
-            "expected a number, a string, a list, a dict or a 1-D array"
+            f"feature {self.name_of(key)!r} is {value!r:.60}; expected a number, a string, a list"
+            + (" or a dict" if self.crfsuite else ", a dict or a 1-D array")
         )
+
+
+cdef void cut_at_nuls(Strings& names) noexcept:
+    cdef Index i, k, start = 0
+    names.end = 0
+    for i in range(names.size()):
+        for k in range(start, names.offsets[i + 1]):
+            if names.bytes[k] == 0:
+                break
+            names.bytes[names.end] = names.bytes[k]
+            names.end += 1
+        start = names.offsets[i + 1]
+        names.offsets[i + 1] = names.end

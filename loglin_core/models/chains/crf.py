@@ -1,7 +1,11 @@
 """The conditional random field, and its locally normalised relative."""
 
-from typing import Any
+import os
+from typing import Any, Self
 
+from loglin_core.formats import crfsuite_binary
+from loglin_core.formats.lines import write_lines
+from loglin_core.models.chains import crfsuite
 from loglin_core.models.chains.conditional import ConditionalTagger
 from loglin_core.models.chains.tagger import ProbabilisticTagger
 from loglin_core.models.trained import ByLikelihood
@@ -75,6 +79,53 @@ class CRF(_LikelihoodTagger, kind="crf"):
     >>> crf.predict([["Bob", "sings"]])
     [['N', 'V']]
     """
+
+    @classmethod
+    def from_crfsuite(cls, path: str | os.PathLike[str], encoding: str = "utf-8") -> Self:
+        """Open a model that CRFsuite, python-crfsuite or `to_crfsuite` wrote.
+
+        It takes dicts or lists of attributes. `classes_` keeps the file's order, so that ties fall
+        as in CRFsuite, and the parameters are those of CRFsuite's default model.
+
+        Parameters
+        ----------
+        path : path
+            It may be gzipped.
+        encoding : str
+            Of the labels and attributes.
+
+        Returns
+        -------
+        CRF
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged.
+        """
+        data = crfsuite_binary.read_bytes(path)
+        state = crfsuite.state_of(crfsuite_binary.decode(data, os.fspath(path), encoding))
+        return cls(transition_pairs="observed", boundaries=False)._adopt(state, None)
+
+    def to_crfsuite(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights that are not zero as a CRFsuite model.
+
+        That format holds attributes, but no way to make them. A model with templates then needs
+        the items that `Templates.attributes` gives. Column j of a matrix becomes the attribute
+        ``"j"``, and element j of an array under a key becomes ``"key:j"``.
+
+        Parameters
+        ----------
+        path : path
+            It is gzipped if it ends in `.gz`. A failure leaves an earlier file whole.
+
+        Raises
+        ------
+        ValueError
+            If the model has start or end weights (train with ``boundaries=False``), constraints,
+            a label that is not a string, or a NUL in a name.
+        """
+        write_lines(path, [crfsuite_binary.encode(crfsuite.contents_of(self._fitted))])
 
 
 class MEMM(_LikelihoodTagger, kind="memm"):

@@ -1,0 +1,54 @@
+"""The stand-ins beside python-crfsuite, on the same model files and items."""
+
+import probablepeople
+import pycrfsuite
+import pytest
+import usaddress
+
+from benchmarks import jobs
+from loglin_core.compat import pycrfsuite as stand_in
+from tests.crfsuite import opened, train
+
+CALLS = 5000
+
+
+def address():
+    tokens = usaddress.tokenize("123 Main St. Suite 100 Chicago, IL 60601")
+    return usaddress.MODEL_PATH, usaddress.tokens2features(tokens)
+
+
+def name():
+    path = f"{probablepeople.__path__[0]}/{probablepeople.MODEL_FILES['generic']}"
+    return path, probablepeople.tokens2features(probablepeople.tokenize("Mr George Bluth II"))
+
+
+def attribute_strings():
+    """Give three tokens of an address, each with only its own few attributes."""
+    path, items = address()
+    rows = pycrfsuite.ItemSequence(items[:3]).items()
+    return path, [[k for k in row if row[k] and not k.startswith(("next", "prev"))] for row in rows]
+
+
+@pytest.mark.parametrize("job", [address, name, attribute_strings])
+def test_one_short_tag(job, race):
+    path, x = job()
+
+    def calls(package):
+        tag = opened(package, path).tag
+        return lambda: [tag(x) for _ in range(CALLS)][-1]
+
+    seconds, expected = jobs.timed(calls(pycrfsuite), 7)
+    title = f"Tagger.tag, {job.__name__.replace('_', ' ')}, {CALLS:,} calls"
+    assert race(title, seconds, calls(stand_in), 2, rounds=7) == expected
+
+
+def test_training(race, tmp_path):
+    X, y = (part[:2000] for part in jobs.chunking())
+    X = [jobs.chunking_attributes(x) for x in X]
+
+    def loss(package):
+        return train(package, tmp_path / "model", X, y).logparser.last_iteration["loss"]
+
+    seconds, theirs = jobs.timed(lambda: loss(pycrfsuite))
+    ours = race("Trainer, 2,000 chunking sentences", seconds, lambda: loss(stand_in), 1)
+    assert ours == pytest.approx(theirs, rel=1e-4)

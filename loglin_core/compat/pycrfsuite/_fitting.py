@@ -1,0 +1,132 @@
+"""Trains CRFsuite's model with our solvers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loglin_core._native import engine
+from loglin_core.compat.pycrfsuite._parameters import UNLIMITED
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.labels import LabelSets
+from loglin_core.features.pairs import Pairs
+from loglin_core.solvers.dispatch import Run
+from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.solvers.monitor import Monitor, Result
+from loglin_core.structures.chain_batch import ChainBatch
+from loglin_core.support import checks
+from loglin_core.support.arrays import Flags, Floats, Ids, starts_of
+
+_MARGIN_GAP = 1e-2  # StructuredSVM's default
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Sequences that are not empty, with the number of each item's label."""
+
+    corpus: Corpus
+    gold: Ids
+
+    def subset(self, kept: Flags) -> "Labelled":
+        """Keep some of the sequences."""
+        if kept.all():
+            return self
+        corpus = self.corpus
+        lengths, sizes = np.diff(corpus.bounds), np.diff(corpus.offsets)
+        rows = np.repeat(kept, lengths)
+        entries = np.repeat(rows, sizes)
+        values = None if corpus.values is None else corpus.values[entries]
+        offsets, starts = starts_of(sizes[rows]), starts_of(lengths[kept])
+        return Labelled(
+            Corpus(offsets, corpus.ids[entries], values, starts=starts), self.gold[rows]
+        )
+
+    def predict(self, pairs: Pairs, weights: Floats) -> Ids:
+        """Give the best labels under some weights."""
+        own = pairs.table(weights, pairs.n_attributes - pairs.n_labels - 2, pairs.n_attributes)
+        scorer, n_threads = engine.Scorer(pairs, weights), checks.threads(None)
+        return ChainBatch(self.corpus.bounds, own, n_threads, None, scorer, self.corpus).best()
+
+
+class Plan(NamedTuple):
+    """One of CRFsuite's algorithms in our terms."""
+
+    title: str
+    solver: str
+    l1: float
+    l2: float
+    tol: float
+    max_iter: int | None
+    least_wrong: float = 0.0  # the share of wrong sequences below which a perceptron stops
+
+
+def plan_for(algorithm: str, parameters: Mapping[str, Any]) -> Plan:
+    """Translate an algorithm and its parameters."""
+
+    def number(name: str, positive: bool = False) -> float:
+        return checks.number(parameters.get(name, 0.0), name, positive=positive)
+
+    most = checks.count(parameters["max_iterations"], "max_iterations", 0)
+    if algorithm in ("lbfgs", "l2sgd"):
+        # To CRFsuite's L-BFGS, 0 also means no limit.
+        limit = None if most >= UNLIMITED or (algorithm == "lbfgs" and not most) else most
+        return Plan(
+            "Maximum likelihood", "auto", number("c1"), number("c2"), number("delta"), limit
+        )
+    if algorithm == "ap":
+        return Plan("Averaged perceptron", "perceptron", 0, 0, 0, most, number("epsilon"))
+    c = number("c", True) if algorithm == "pa" else number("variance", True) / number("gamma", True)
+    return Plan("Structured SVM", "margin", 0, 0.5 / c, _MARGIN_GAP, most)
+
+
+def choose_pairs(data: Labelled, n: int, n_labels: int, parameters: Mapping[str, Any]) -> Pairs:
+    """Choose the features among n attributes. Unseen ones have frequency 0, so a cut drops them."""
+    least, corpus, gold = parameters["feature.minfreq"], data.corpus, data.gold.astype(np.int64)
+    if least > 0:
+        keys = corpus.ids.astype(np.int64) * n_labels + gold[corpus.entry_rows()]
+        keys, numbers = np.unique(keys, return_inverse=True)
+        frequencies = np.bincount(numbers, np.abs(corpus.entry_values()))
+        states = Pairs.of_keys(keys[frequencies >= least], n, n_labels)
+    else:
+        kind = "all" if parameters["feature.possible_states"] else "observed"
+        labels = LabelSets.of_codes(data.gold, n_labels)
+        states = Pairs.choose(kind, 1, corpus, n, labels, np.ones(corpus.n_rows, bool))
+    steps = np.delete(np.roll(gold, 1) * n_labels + gold, corpus.bounds[:-1])
+    counts = np.bincount(steps, minlength=n_labels**2).reshape(n_labels, n_labels)
+    own = np.zeros((n_labels + 2, n_labels), bool)
+    own[:-2] = (counts >= least) & ((counts > 0) | parameters["feature.possible_transitions"])
+    return states.followed_by(Pairs.of_table(own))
+
+
+def solve(
+    plan: Plan, data: Labelled, pairs: Pairs, report: Callable[[dict[str, Any], Floats], None]
+) -> Result:
+    """Train, and report each iteration's record and weights."""
+    n_sequences, n_labels = len(data.corpus.bounds) - 1, pairs.n_labels
+    latest = start = np.zeros(pairs.size)
+    if not pairs.size:
+        return Result(start, 0.0, "none", True, [])
+
+    def keep(weights: Floats) -> float:
+        nonlocal latest
+        latest = weights
+        return 0.0
+
+    def follow(record: dict[str, Any]) -> bool:
+        report(record, latest)
+        return bool(plan.least_wrong and record["objective"] < plan.least_wrong * n_sequences)
+
+    task = Task(
+        data.corpus,
+        pairs,
+        np.ones(n_sequences),
+        LabelSets.of_codes(data.gold, n_labels),
+        data.corpus.bounds,
+        constraints=np.zeros((n_labels + 2, n_labels)),
+    )
+    monitor = Monitor(plan.tol, plan.max_iter, callback=follow, validate=keep)
+    run = Run(Likelihood(task, plan.l1, plan.l2, None), start, monitor, 0)
+    if plan.solver == "perceptron":
+        return run.passes(plan.solver, plan.max_iter or 0)
+    return run.solve(plan.solver, warns=False)  # a set number of iterations is the custom here

@@ -1,0 +1,68 @@
+"""Measures of predicted label sequences. The ``flat_`` ones count items, whatever their sequence.
+
+All but the two accuracies are scikit-learn's, and take its options.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from loglin_core.compat.sklearn_crfsuite.utils import flatten
+
+Sequences = Iterable[Iterable[Any]]
+
+
+def flat_accuracy_score(y_true: Sequences, y_pred: Sequences) -> float:
+    """Give the share of items that are labelled right."""
+    gold, predicted = flatten(y_true), flatten(y_pred)
+    if not gold:
+        raise ValueError("there is no label to score against")
+    return _share_equal(gold, predicted, "labels")
+
+
+def sequence_accuracy_score(y_true: Sequences, y_pred: Sequences) -> float:
+    """Give the share of sequences in which every label is right; 0 if there are none."""
+    return _share_equal(list(map(list, y_true)), list(map(list, y_pred)), "sequences")
+
+
+def flat_precision_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
+    """Give the precision over items."""
+    return _sklearn_metrics().precision_score(flatten(y_true), flatten(y_pred), **kwargs)
+
+
+def flat_recall_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
+    """Give the recall over items."""
+    return _sklearn_metrics().recall_score(flatten(y_true), flatten(y_pred), **kwargs)
+
+
+def flat_f1_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
+    """Give F1 over items."""
+    return _sklearn_metrics().f1_score(flatten(y_true), flatten(y_pred), **kwargs)
+
+
+def flat_fbeta_score(y_true: Sequences, y_pred: Sequences, beta: float, **kwargs: Any) -> Any:
+    """Give the F score over items in which recall counts `beta` times as much as precision."""
+    return _sklearn_metrics().fbeta_score(flatten(y_true), flatten(y_pred), beta=beta, **kwargs)
+
+
+def flat_classification_report(
+    y_true: Sequences, y_pred: Sequences, labels: Any = None, **kwargs: Any
+) -> Any:
+    """Give a table of each label's precision, recall and F1 over items."""
+    report = _sklearn_metrics().classification_report
+    return report(flatten(y_true), flatten(y_pred), labels=labels, **kwargs)
+
+
+def _share_equal(gold: list[Any], predicted: list[Any], what: str) -> float:
+    if len(gold) != len(predicted):
+        raise ValueError(f"y_true has {len(gold)} {what}, but y_pred has {len(predicted)}")
+    return sum(bool(a == b) for a, b in zip(gold, predicted, strict=True)) / max(len(gold), 1)
+
+
+def _sklearn_metrics() -> Any:
+    try:
+        import sklearn.metrics
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "this needs scikit-learn; install it with: pip install scikit-learn", name=error.name
+        ) from error
+    return sklearn.metrics

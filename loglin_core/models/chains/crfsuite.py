@@ -1,0 +1,52 @@
+"""A chain model's state to and from what a CRFsuite file holds."""
+
+from loglin_core._native.strings import StringTable
+from loglin_core.features.encoder import NamedEncoder
+from loglin_core.features.items import ItemEncoder
+from loglin_core.features.pairs import Pairs
+from loglin_core.formats.crfsuite_binary import Contents
+from loglin_core.models.linear import Linear
+from loglin_core.structures.chain_batch import MOST_LABELS
+from loglin_core.support import checks
+
+
+def state_of(contents: Contents) -> Linear:
+    """Make a state whose labels keep the file's order, which decides ties."""
+    labels = list(contents.labels)
+    n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
+    pairs = Pairs.of_keys(contents.keys, len(contents.attributes) + n + 2, n)
+    encoder = ItemEncoder(contents.attributes)
+    return Linear(encoder, labels, "chain", pairs, contents.weights, labels)
+
+
+def contents_of(state: Linear) -> Contents:
+    """Give the weights that are not zero, or refuse a model that would then answer otherwise."""
+    for label in state.labels:
+        if not isinstance(label, str):
+            raise ValueError(
+                f"CRFsuite's labels are strings, but the model has the label {label!r}; "
+                "train on str(label)"
+            )
+    if state.forbidden is not None and state.forbidden.size:
+        raise ValueError(
+            "CRFsuite cannot rule anything out, but this model keeps a counted model's zero "
+            "probabilities; train a new CRF with boundaries=False"
+        )
+    if state.own_fixed.any():
+        raise ValueError(
+            "CRFsuite cannot rule transitions out, but the model has constraints; "
+            "train with constraints=None and boundaries=False"
+        )
+    end = state.pairs.first(state.n_attributes + len(state.labels))
+    if state.weights[end:].any():
+        raise ValueError(
+            "CRFsuite has no start or end weights, but the model has; train with boundaries=False, "
+            "and mark the first and the last item with attributes if they matter"
+        )
+    encoder = state.encoder
+    if isinstance(encoder, NamedEncoder):
+        attributes = encoder.table
+    else:
+        attributes = StringTable(str(encoder.name(k)) for k in range(len(encoder)))
+    keys, weights = state.pairs.keys()[:end], state.weights[:end]
+    return Contents(StringTable(state.labels), attributes, keys, weights).without_zeros()

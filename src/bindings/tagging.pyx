@@ -1,0 +1,268 @@
+"""Tags one sequence at a time, for callers whose calls are too short to repay making arrays."""
+
+import threading
+
+cimport cython
+from libc.math cimport exp
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+from libcpp.vector cimport vector
+
+from . cimport records as c
+from .engine cimport Scorer, engine
+from .glue cimport Index, reals, threads_of
+from .items cimport ItemReader
+from .strings cimport StringTable
+
+# Taking the interpreter's lock back can cost far more than a chain of so many multiply-adds.
+cdef double SHORT_WORK = 1e5
+
+
+cdef class Items:
+    """A sequence whose attributes are spelt out once, for any number of models."""
+
+    cdef readonly ItemReader _reader
+
+    def __cinit__(self):
+        self._reader = ItemReader(None, False, True)
+
+    def __init__(self, pyseq):
+        cdef ItemReader reader = ItemReader(None, False, True)
+        read_into(reader, pyseq)
+        self._reader = reader
+
+    def __len__(self):
+        return self._reader.offsets.size() - 1
+
+
+cdef int read_into(ItemReader reader, sequence) except -1:
+    if type(sequence) is not list and isinstance(sequence, Items):
+        reader.take((<Items>sequence)._reader)
+        return 0
+    try:
+        reader.read(sequence)
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"item {reader.n_rows}: {error}") from error
+    return 0
+
+
+@cython.final
+cdef class Weights:
+    """A chain model that never changes."""
+
+    cdef StringTable table
+    cdef Scorer scorer
+    cdef object transitions
+    cdef const double* block
+    cdef tuple labels
+    cdef dict numbers
+
+    def __cinit__(self, StringTable table not None, Scorer scorer not None, transitions, labels):
+        cdef Index n = scorer.n_labels
+        self.table, self.scorer, self.transitions = table, scorer, transitions
+        self.labels = tuple(labels)
+        self.numbers = {label: k for k, label in enumerate(self.labels)}
+        self.block = reals(transitions, (n + 2) * n)
+        if n < 1 or len(self.labels) != n or len(table) > scorer.n_attributes or not self.block:
+            raise ValueError("the weights do not match the labels and attributes")
+
+    cdef Index number_of(self, label) except -1:
+        number = self.numbers.get(label.decode("utf-8") if isinstance(label, bytes) else label)
+        if number is None:
+            raise RuntimeError(f"there is no label {label!r}; the labels are {self.labels!r:.300}")
+        return number
+
+
+@cython.final
+cdef class Current:
+    """One thread's sequence. Its buffers serve the next sequence too."""
+
+    cdef Weights weights
+    cdef ItemReader reader
+    cdef vector[int32_t] path
+    cdef vector[double] marginals  # (items, labels), or empty until they are asked for
+    cdef bint busy  # a generator of items or a signal handler may call the tagger again
+
+    def __cinit__(self, Weights weights not None):
+        self.weights, self.reader = weights, ItemReader(weights.table, False, True)
+
+    cdef inline Index length(self) noexcept:
+        return self.reader.offsets.size() - 1
+
+    cdef int read(self, sequence) except -1:
+        self.reader.clear()
+        self.marginals.clear()
+        self.busy = True
+        try:
+            read_into(self.reader, sequence)
+            self.reader.settle()
+        except BaseException:
+            self.reader.clear()
+            raise
+        finally:
+            self.busy = False
+        return 0
+
+    cdef double run(self, c.ChainOutputs& out) except? -1:
+        """Fill the outputs, and give what the kernel makes of `log_z`."""
+        cdef c.Chains chains
+        cdef Index[2] starts = [0, self.length()]
+        cdef double log_z = 0, n = self.weights.scorer.n_labels
+        memset(&chains, 0, sizeof(chains))
+        chains.n_sequences, chains.n_labels = 1, self.weights.scorer.n_labels
+        chains.starts, chains.transitions = starts, self.weights.block
+        chains.scorer = self.weights.scorer.scorer
+        chains.corpus.n_rows = starts[1]
+        chains.corpus.offsets = self.reader.offsets.data()
+        chains.corpus.ids = self.reader.ids.data()
+        if not self.reader.values.empty():
+            chains.corpus.values = self.reader.values.data()
+        (&out).log_z = &log_z
+        self.busy = True
+        try:
+            if n * (n * starts[1] + self.reader.ids.size()) < SHORT_WORK:
+                engine().run_chains(chains, out, threads_of(1))
+            else:
+                with nogil:
+                    engine().run_chains(chains, out, threads_of(1))
+        finally:
+            self.busy = False
+        return log_z
+
+    cdef list best(self):
+        cdef c.ChainOutputs out
+        cdef Index t, length = self.length()
+        cdef tuple labels = self.weights.labels
+        if length:
+            memset(&out, 0, sizeof(out))
+            self.path.resize(length)
+            out.best = self.path.data()
+            self.run(out)
+        return [labels[self.path[t]] for t in range(length)]
+
+    cdef int need_marginals(self) except -1:
+        cdef c.ChainOutputs out
+        cdef vector[double] marginals
+        if self.marginals.empty() and self.length():
+            memset(&out, 0, sizeof(out))
+            marginals.resize(self.length() * self.weights.scorer.n_labels)
+            out.marginals = marginals.data()
+            self.run(out)
+            self.marginals.swap(marginals)
+        return 0
+
+
+cdef class SequenceTagger:
+    """The calls of `compat.pycrfsuite.Tagger` that concern the current sequence."""
+
+    cdef Weights weights
+    cdef object local
+
+    def _use(self, Weights weights):
+        self.local, self.weights = threading.local(), weights
+
+    cdef Current current(self, sequence):
+        """Give this thread's sequence, after replacing it unless `sequence` is None."""
+        cdef Weights weights = self.weights
+        if weights is None:
+            raise ValueError("the tagger has no model; call open or open_inmemory first")
+        local = self.local
+        cdef Current current = getattr(local, "current", None)
+        if current is not None and not current.busy:
+            if sequence is not None:
+                current.read(sequence)
+            return current
+        outer, current = current, Current(weights)
+        if sequence is not None:
+            current.read(sequence)
+        if outer is None:
+            local.current = current
+        return current
+
+    def set(self, xseq):
+        """Make a sequence the current one of this thread.
+
+        Parameters
+        ----------
+        xseq : list of items, or ItemSequence
+        """
+        if xseq is None:
+            raise TypeError("expected a list of items, found None")
+        self.current(xseq)
+
+    def tag(self, xseq=None):
+        """Give the best labels.
+
+        Parameters
+        ----------
+        xseq : list of items or ItemSequence, optional
+            It becomes the current sequence. By default the current one is tagged.
+
+        Returns
+        -------
+        list of str
+        """
+        return self.current(xseq).best()
+
+    def marginal(self, y, Index pos):
+        """Give the probability of a label at one position of the current sequence.
+
+        Parameters
+        ----------
+        y : str
+        pos : int
+
+        Returns
+        -------
+        float
+        """
+        cdef Current current = self.current(None)
+        if not 0 <= pos < current.length():
+            raise ValueError(
+                f"there is no position {pos}: the sequence that this thread last set or tagged "
+                f"has {current.length()} items"
+            )
+        cdef Index label = current.weights.number_of(y)
+        current.need_marginals()
+        return current.marginals.at(pos * current.weights.scorer.n_labels + label)
+
+    def probability(self, yseq):
+        """Give the probability of a labelling of the current sequence.
+
+        Parameters
+        ----------
+        yseq : list of str
+
+        Returns
+        -------
+        float
+        """
+        cdef list labels = list(yseq)
+        cdef Current current = self.current(None)
+        cdef vector[int32_t] codes = [current.weights.number_of(label) for label in labels]
+        cdef c.ChainOutputs out
+        cdef double score = 0, log_z
+        if len(labels) != current.length():
+            raise ValueError(
+                f"found {len(labels)} labels, but the sequence that this thread last set or "
+                f"tagged has {current.length()} items"
+            )
+        if not labels:
+            return 0.0  # as CRFsuite answers
+        memset(&out, 0, sizeof(out))
+        out.given.codes, out.given_log_z = codes.data(), &score
+        log_z = current.run(out)
+        return exp(min(score - log_z, 0.0))
+
+    def _marginals(self, xseq):
+        """Give {label: probability} for each item of a sequence, which becomes the current one."""
+        self.set(xseq)
+        cdef Current current = self.current(None)
+        cdef tuple labels = current.weights.labels
+        cdef Index t, j, n = len(labels)
+        current.need_marginals()
+        return [
+            {labels[j]: current.marginals.at(t * n + j) for j in range(n)}
+            for t in range(current.length())
+        ]
