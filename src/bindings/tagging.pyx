@@ -10,10 +10,19 @@ from libcpp.vector cimport vector
 
 from . cimport records as c
 from .engine cimport Scorer, engine
-from .glue cimport Index, reals, threads_of
+from .glue cimport Index, Threads, raise_in_python, reals, threads_of
 from .items cimport ItemReader
 from .strings cimport StringTable
 
+
+cdef extern from "bindings/short_chains.hpp" namespace "loglin":
+    cdef cppclass ShortChains:
+        ShortChains(const double*, Index, Threads) except +raise_in_python
+        void best(const c.Scorer&, const c.Corpus&, int32_t*) except +raise_in_python
+
+
+# Up to so many items times pairs of labels, the set-up costs more than wider vectors save.
+cdef Index SHORT_SEARCH = 6000
 # Taking the interpreter's lock back can cost far more than a chain of so many multiply-adds.
 cdef double SHORT_WORK = 1e5
 
@@ -82,10 +91,23 @@ cdef class Current:
     cdef ItemReader reader
     cdef vector[int32_t] path
     cdef vector[double] marginals  # (items, labels), or empty until they are asked for
+    cdef ShortChains* short_chains  # made when first needed
     cdef bint busy  # a generator of items or a signal handler may call the tagger again
 
     def __cinit__(self, Weights weights not None):
         self.weights, self.reader = weights, ItemReader(weights.table, False, True)
+
+    def __dealloc__(self):
+        del self.short_chains
+
+    cdef c.Corpus corpus(self) noexcept:
+        cdef c.Corpus corpus
+        memset(&corpus, 0, sizeof(corpus))
+        corpus.n_rows = self.length()
+        corpus.offsets, corpus.ids = self.reader.offsets.data(), self.reader.ids.data()
+        if not self.reader.values.empty():
+            corpus.values = self.reader.values.data()
+        return corpus
 
     cdef inline Index length(self) noexcept:
         return self.reader.offsets.size() - 1
@@ -112,12 +134,7 @@ cdef class Current:
         memset(&chains, 0, sizeof(chains))
         chains.n_sequences, chains.n_labels = 1, self.weights.scorer.n_labels
         chains.starts, chains.transitions = starts, self.weights.block
-        chains.scorer = self.weights.scorer.scorer
-        chains.corpus.n_rows = starts[1]
-        chains.corpus.offsets = self.reader.offsets.data()
-        chains.corpus.ids = self.reader.ids.data()
-        if not self.reader.values.empty():
-            chains.corpus.values = self.reader.values.data()
+        chains.scorer, chains.corpus = self.weights.scorer.scorer, self.corpus()
         (&out).log_z = &log_z
         self.busy = True
         try:
@@ -134,11 +151,20 @@ cdef class Current:
         cdef c.ChainOutputs out
         cdef Index t, length = self.length()
         cdef tuple labels = self.weights.labels
-        if length:
+        cdef Index n = len(labels)
+        self.path.resize(length)
+        if length * n * n > SHORT_SEARCH:
             memset(&out, 0, sizeof(out))
-            self.path.resize(length)
             out.best = self.path.data()
             self.run(out)
+        elif length:
+            if self.short_chains == NULL:
+                self.short_chains = new ShortChains(self.weights.block, n, threads_of(1))
+            self.busy = True
+            try:
+                self.short_chains.best(self.weights.scorer.scorer[0], self.corpus(), &self.path[0])
+            finally:
+                self.busy = False
         return [labels[self.path[t]] for t in range(length)]
 
     cdef int need_marginals(self) except -1:

@@ -50,6 +50,11 @@ def test_ties_go_to_the_label_that_came_first(tmp_path):
     crf = ll.CRF.from_crfsuite(tmp_path / "model")
     assert crf.predict(tied) == [["Z", "Z"], ["A"]]
     assert_alike(crf, tmp_path / "model", tied, tied)
+    for x in (*tied, tied[1] * 1000):  # short and long sequences take different routes
+        tags = (
+            opened(each, tmp_path / "model").tag(x) for each in (ll.compat.pycrfsuite, pycrfsuite)
+        )
+        assert next(tags) == next(tags)
 
 
 def test_an_imported_model_goes_on_training(theirs):

@@ -94,9 +94,9 @@ class BaseTrainer:
             labels = [label.partition("\0")[0] for label in labels]
         if labels:
             self.__gold.frombytes(self.__labels.add(labels).tobytes())
-            self.__reader.take(items._reader)
             self.__lengths.append(len(labels))
             self.__groups.append(group)
+            self.__reader.take(items._reader)  # last, since it listens for Ctrl-C
 
     def clear(self) -> None:
         """Forget the sequences."""
