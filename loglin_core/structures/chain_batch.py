@@ -79,6 +79,18 @@ class ChainBatch:
         agreeing = np.full(len(self.starts) - 1, -np.inf)
         return agreeing, engine.run_chains(self, given=labels, given_log_z=agreeing)
 
+    def log_weights_and_counts(self, labels: LabelSets) -> tuple[Floats, Floats, Floats, Floats]:
+        """Give `log_weights`, `marginals` and `transition_counts` from one pass.
+
+        The marginals of an impossible chain are 0.
+        """
+        agreeing = np.full(len(self.starts) - 1, -np.inf)
+        marginals, counts = np.zeros(self.shape), np.empty(self.transitions.shape)
+        log_z = engine.run_chains(
+            self, marginals=marginals, transition_counts=counts, given=labels, given_log_z=agreeing
+        )
+        return agreeing, log_z, marginals, counts
+
     def log_probability(self, labels: LabelSets) -> Floats:
         """Give the log probability of all paths that agree with the labels."""
         agreeing, log_z = self.log_weights(labels)
