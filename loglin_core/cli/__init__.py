@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 import loglin_core as ll
-from loglin_core.cli import convert, demo, joint, query, train, use
+from loglin_core.cli import compare, convert, demo, joint, query, train, use
 from loglin_core.support.text import printable
 
 
@@ -20,7 +20,7 @@ def loglin() -> None:
 
 for command in (demo.demo, train.train, use.predict, use.evaluate, use.inspect, use.info):
     loglin.add_command(command)
-for command in (joint.score, joint.sample, query.query, convert.convert):
+for command in (joint.score, joint.sample, query.query, convert.convert, compare.compare):
     loglin.add_command(command)
 
 
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 1
         except OSError as error:
             _say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        except (ValueError, TypeError, MemoryError) as error:
+        except (ValueError, TypeError, MemoryError, ModuleNotFoundError) as error:
             _say(str(error) or "there is not enough memory")
         else:
             return 0

@@ -1,0 +1,99 @@
+"""Drawing that the pictures share. Users' text goes through here, so that it stays text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loglin_core.support.arrays import Floats
+from loglin_core.support.extras import needs
+from loglin_core.support.text import printable
+
+with needs("plot"):
+    from matplotlib import colormaps
+    from matplotlib.axes import Axes as Axes
+    from matplotlib.figure import Figure as Figure
+    from matplotlib.ticker import MaxNLocator as MaxNLocator
+
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_CELL = 0.24  # inches for a row or column with a name
+_LONGEST_SIDE = 18.0  # inches; beyond that, names are thinned
+_SMALLEST_FONT, _FONT = 6.0, 9.0
+
+
+def axes(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
+    """Give the Axes to draw on: the caller's, or those of a new figure of so many inches."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, found {type(ax).__name__}")
+    return ax
+
+
+def grid_axes(ax: Axes | None, n_rows: int, n_columns: int) -> Axes:
+    """Give Axes with room for the names of a table's rows and columns."""
+    width, height = (min(n * _CELL, _LONGEST_SIDE) for n in (n_columns, n_rows))
+    return axes(ax, max(width, 2.8) + 2.4, max(height, 1.6) + 1.7)
+
+
+def shown(name: Any, most: int = 28) -> str:
+    """Write a name on one short line, keeping both its ends."""
+    text = printable(name)
+    return text if len(text) <= most else f"{text[: most - 11]}…{text[-10:]}"
+
+
+def name_ticks(ax: Axes, side: str, names: Sequence[Any], most: int = 28) -> None:
+    """Name the positions 0, 1, ... along "x" or "y"; every few, if they would overlap."""
+    box, texts = ax.get_window_extent(), [shown(name, most) for name in names]
+    room = (box.width if side == "x" else box.height) * 72 / ax.figure.dpi / len(names)
+    step = int(np.ceil(_SMALLEST_FONT / room))
+    size = min(_FONT, max(0.85 * room * step, _SMALLEST_FONT))
+    upright = side == "y" or 0.7 * size * max(map(len, texts)) < room * step
+    axis = ax.xaxis if side == "x" else ax.yaxis
+    style = {"fontsize": size, "rotation": 0 if upright else 90, **LITERAL}
+    axis.set_ticks(range(0, len(texts), step), texts[::step], **style)
+    axis.set_tick_params(length=2)
+
+
+def heat(
+    ax: Axes,
+    table: Floats,
+    rows: Sequence[Any],
+    columns: Sequence[Any],
+    meaning: str,
+    probabilities: bool = False,
+) -> Axes:
+    """Colour a table. NaN cells are left blank, and infinite ones are grey."""
+    finite = table[np.isfinite(table)]
+    top = 1.0 if probabilities else float(np.abs(finite).max(initial=0)) or 1.0
+    signed = not probabilities and bool((finite < 0).any())
+    colours = colormaps["RdBu_r" if signed else "Blues" if probabilities else "Reds"]
+    style: dict[str, Any] = {"aspect": "auto", "origin": "upper", "interpolation": "nearest"}
+    image = ax.imshow(table, colours, vmin=-top * signed, vmax=top, **style)
+    if np.isinf(table).any():
+        ax.imshow(np.where(np.isinf(table), 0.5, np.nan), "gray", vmin=0, vmax=1, **style)
+        meaning += "\n(grey: ruled out)"
+    ax.figure.colorbar(image, ax=ax, label=meaning, pad=0.02, fraction=0.06)
+    ax.grid(False)
+    name_ticks(ax, "x", columns)
+    name_ticks(ax, "y", rows)
+    return ax
+
+
+def legend(ax: Axes) -> None:
+    """List the lines that have a `gid` under that name, and any others as matplotlib would."""
+    handles, names = ax.get_legend_handles_labels()
+    # matplotlib hides a label that opens with an underscore.
+    hidden = [line for line in ax.lines if line.get_gid() and line not in handles]
+    box = ax.legend([*handles, *hidden], ["?"] * (len(handles) + len(hidden)), frameon=False)
+    names += [line.get_label() for line in hidden]
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set(text=name, **LITERAL)
+
+
+def line(ax: Axes, x: Any, y: Any, name: Any, **style: Any) -> Any:
+    """Draw a line that `legend` lists, and give its colour."""
+    label = shown(name, 40)
+    return ax.plot(x, y, label=label, gid=f"{label}-{len(ax.lines)}", **style)[0].get_color()

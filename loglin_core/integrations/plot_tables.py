@@ -1,0 +1,152 @@
+"""The numbers behind the pictures, for each kind of model."""
+
+import sys
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+import loglin_core as ll
+from loglin_core.features.cells import valid_names
+from loglin_core.features.encoder import as_collection
+from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.chains.tagger import Tagger
+from loglin_core.models.networks.units import MOST_UNITS, BinaryModel
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats
+
+Ranking = list[tuple[Any, float]]
+
+
+def refusal(picture: str, wanted: str, model: Any) -> TypeError:
+    """Say which models a picture is for."""
+    found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+    return TypeError(f"{picture} draws {wanted}, found {found}")
+
+
+def places(wanted: Any, names: list[Any], what: str) -> list[int]:
+    """Give the positions of some names; None means all."""
+    if wanted is None:
+        return list(range(len(names)))
+    numbers, listed = {name: k for k, name in enumerate(names)}, list(as_collection(wanted, what))
+    for name in listed:
+        if name not in numbers:
+            raise ValueError(f"{name!r} is not one of the {what}: {valid_names(names)}")
+    checks.count(len(listed), f"the number of {what}")
+    return [numbers[name] for name in listed]
+
+
+def strongest(model: Any, label: Any, n: int) -> tuple[Ranking, str]:
+    """Give the n highest (name, value) pairs, and what the values are."""
+    if isinstance(model, ll.JointMaxEnt):
+        if label is not None:
+            raise ValueError(f"a JointMaxEnt has no labels, found {label!r}")
+        weights = zip(model.weight_names(), model.weights_.tolist(), strict=True)
+        return sorted(weights, key=lambda each: -abs(each[1]))[:n], "weight"
+    if isinstance(model, ll.PCFG):
+        return _highest(_rules(model, label), n), "probability"
+    counted = isinstance(model, ll.HMM | ll.NaiveBayes)
+    if not counted and not hasattr(type(model), "top_features"):
+        raise refusal("top_features", "a classifier, ranker, tagger, grammar or JointMaxEnt", model)
+    weighted = model.to_loglinear() if counted else model
+
+    def top(own: Any) -> Ranking:
+        found: Ranking = weighted.top_features(own, n)
+        if isinstance(model, ll.NaiveBayes):
+            return [(name, model.probabilities_[own, name]) for name, _ in found]
+        return [(name, float(np.exp(value))) for name, value in found] if counted else found
+
+    meaning = "probability, given the label" if counted else "weight"
+    if label is not None or isinstance(model, ll.Ranker):
+        return top(label), meaning
+    every = [(f"{name} → {own}", value) for own in _classes(model) for name, value in top(own)]
+    return _highest(every, n), meaning
+
+
+def transition_block(model: Any) -> tuple[Floats, list[Any], bool]:
+    """Give the (L + 2, L) log scores, the labels, and whether they are log probabilities."""
+    layers = sys.modules.get("loglin_core.integrations.torch")
+    if layers is not None and isinstance(model, layers.CRFLayer):
+        return model._block(), model.classes, False
+    if isinstance(model, JointTagger):
+        scores = model._scores()
+        block = scores.block.copy()
+        if not scores.ends:
+            block[-1] = np.nan
+        return block, model.classes_, scores.local
+    if not isinstance(model, Tagger):
+        raise refusal("transitions", "a tagger or a CRFLayer", model)
+    return model._fitted.own_scores, model.classes_, False  # type: ignore[attr-defined]
+
+
+def coupling_table(model: Any, variables: Any) -> tuple[Floats, list[Any], list[Any], str]:
+    """Give the couplings, the names of their rows and columns, and what they are."""
+    if isinstance(model, BinaryModel):
+        state, table = model._fitted, model.couplings_
+        names = [*(f"hidden {k}" for k in range(state.n_hidden)), *state.variables]
+        hidden = list(range(state.n_hidden))
+        visible = [len(hidden) + k for k in places(variables, state.variables, "variables")]
+        rows, columns = (hidden, visible) if isinstance(model, ll.RBM) else [hidden + visible] * 2
+        table = table[np.ix_(rows, columns)]
+        return table, [names[k] for k in rows], [names[k] for k in columns], "coupling"
+    if not isinstance(model, ll.MarkovNetwork | ll.BayesianNetwork):
+        raise refusal("couplings", "a Markov or Bayesian network, or one of binary units", model)
+    every = model.variables_
+    names = [every[k] for k in places(variables, every, "variables")]
+    checks.count(len(names), "the number of variables to draw (choose `variables`)", 1, MOST_UNITS)
+    network = model if isinstance(model, ll.MarkovNetwork) else model.to_loglinear()
+    factors = _merged(network.factors_, {name: k for k, name in enumerate(every)})
+    signed = all(max(own.shape) == 2 == own.ndim for own in factors.values())
+    numbers, table = {name: k for k, name in enumerate(names)}, np.zeros((len(names),) * 2)
+    for scope, own in factors.items():
+        for (i, a), (j, b) in combinations(enumerate(numbers.get(every[v]) for v in scope), 2):
+            if a is not None and b is not None:
+                ratio = _log_odds_ratio(np.moveaxis(own, (i, j), (0, 1)), signed)
+                table[a, b] = table[b, a] = max(table[a, b], ratio, key=abs)
+    return table, names, names, "log odds ratio" if signed else "largest log odds ratio"
+
+
+def _classes(model: Any) -> list[Any]:
+    return model.classes_.tolist() if isinstance(model.classes_, np.ndarray) else model.classes_  # type: ignore[no-any-return]
+
+
+def _highest(ranking: Ranking, n: int) -> Ranking:
+    return sorted(ranking, key=lambda each: -each[1])[:n]
+
+
+def _rules(model: ll.PCFG, label: Any) -> Ranking:
+    parents = list(dict.fromkeys(parent for parent, _ in model.probabilities_))
+    if label not in parents:
+        raise ValueError(
+            f"for a PCFG, label is the symbol whose rules to draw, found {label!r}; "
+            f"the symbols are {valid_names(parents):.300}"
+        )
+    return [
+        (repr(children) if isinstance(children, str) else " ".join(children), value)
+        for (parent, children), value in model.probabilities_.items()
+        if parent == label
+    ]
+
+
+def _merged(factors: Any, numbers: dict[Any, int]) -> dict[tuple[int, ...], Floats]:
+    """Add up the tables of the same two or more variables."""
+    merged: dict[tuple[int, ...], Floats] = {}
+    for names, table in factors:
+        if len(scope := [numbers[name] for name in names]) > 1:
+            key = tuple(sorted(scope))
+            merged[key] = merged.get(key, 0) + table.transpose(np.argsort(scope))
+    return merged
+
+
+def _log_odds_ratio(table: Floats, signed: bool) -> float:
+    """Give the largest t[a, b] - t[a', b] - t[a, b'] + t[a', b'], whatever the further axes hold.
+
+    It is 0 just if the table is a sum of one for each variable, so it ignores how scores are shared
+    with other factors. NaN, from -inf less -inf, compares states that never occur.
+    """
+    with np.errstate(invalid="ignore"):
+        if signed and table.shape == (2, 2):
+            ratio = float(table[0, 0] + table[1, 1] - table[0, 1] - table[1, 0])
+            return 0.0 if np.isnan(ratio) else ratio
+        spreads = (np.fmax.reduce(d := table - row, 1) - np.fmin.reduce(d, 1) for row in table)
+        return max(float(np.fmax.reduce(each, None, initial=0)) for each in spreads)
