@@ -124,7 +124,8 @@ def _family(path: str, flags: Settings) -> type:
         first, second = next(filled, ""), next(filled, "")
         if NESTED.match(first) or NESTED.match(f"{first.strip()} {second.strip()}"):
             return Parser
-        if re.match(r"\s*\S+\s+\d+:[-+.\d]", first) or ("label" in flags and "," in first[1:]):
+        is_table = "label" in flags and "," in first and "," in second
+        if is_table or re.match(r"\s*\S+\s+\d+:[-+.\d]", first):
             return Classifier
     return Tagger
 
@@ -174,7 +175,7 @@ def _part(data: Examples, chosen: Any) -> Examples:
 
 
 def _with_two_classes_first(order: Any, y: Any) -> Any:
-    """Move the first example of each of two classes to the front, so that any size can be fitted."""
+    """Move the first examples of two classes to the front, so that any size can be fitted."""
     firsts: dict[Any, int] = {}
     for place, k in enumerate(order):
         if y[k] is not None and len(firsts) < 2:
@@ -240,7 +241,9 @@ def _check_picture(path: str, inputs: list[str]) -> None:
     for each in inputs:
         check_output(path, each)
     if os.path.splitext(path)[1][1:].lower() not in Figure().canvas.get_supported_filetypes():
-        raise ValueError(f"--plot must end in a picture format such as .png or .svg; found {path!r}")
+        raise ValueError(
+            f"--plot must end in a picture format such as .png or .svg; found {path!r}"
+        )
 
 
 def _draw(path: str, title: str, sizes: list[int], scores: dict[str, list[float]]) -> None:

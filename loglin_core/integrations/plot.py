@@ -30,7 +30,7 @@ __all__ = [
     "transitions",
 ]
 
-_MOST_ROWS = 25  # of labels over a sentence; more are nearly all blank
+_VISIBLE = 0.01  # a lower probability looks like 0
 
 
 def convergence(
@@ -87,9 +87,10 @@ def top_features(model: Any, label: Any = None, n: int = 15, ax: Axes | None = N
     Parameters
     ----------
     model : classifier, Ranker, tagger, grammar or JointMaxEnt
-        A `JointMaxEnt` shows its largest weights of either sign.
+        A `JointMaxEnt` shows its largest weights of either sign. A `PCFG` shows rules, by their
+        counts if they belong to several symbols.
     label : optional
-        By default all labels compete. For a `PCFG`, the symbol whose rules to draw.
+        By default all labels compete.
     n : int
     ax : Axes, optional
 
@@ -146,8 +147,8 @@ def marginals(
 ) -> Axes:
     """Draw each label's probability at each token of a sentence, with a dot on the best path.
 
-    For a grammar, draw the probability that each span of two or more words is a phrase, or rather
-    its expected number of nodes, up to 1.
+    For a grammar, draw the expected number of phrases, up to 1, over each span of two or more
+    words. That is the span's probability, unless unary rules stack phrases on it.
 
     Parameters
     ----------
@@ -158,8 +159,8 @@ def marginals(
     words : list, optional
         What to write under the tokens; by default their first column, or else their numbers.
     labels : list, optional
-        Only these. By default a tagger shows the 25 that come highest anywhere, and all that are on
-        the best path.
+        Only these. By default a tagger shows those that reach 1% somewhere, or are on the best
+        path.
 
     Returns
     -------
@@ -180,16 +181,16 @@ def marginals(
         spans[np.tril_indices(length)] = np.nan
         ax = draw.grid_axes(ax, length, length)
         ax.set(xlabel="last word", ylabel="first word")
-        return draw.heat(ax, spans, names, names, "probability of a phrase", True)
+        return draw.heat(ax, spans, names, names, "expected phrases", True)
     chain, classes = model.chain(x), model.classes_
     table, best, kept = chain.marginals().T, chain.best(), tables.places(labels, classes, "labels")
     if labels is None:
-        kept = np.union1d(np.argsort(-table.max(axis=1))[:_MOST_ROWS], best).tolist()
+        kept = np.union1d(np.flatnonzero(table.max(axis=1) >= _VISIBLE), best).tolist()
     ax = draw.grid_axes(ax, len(kept), length)
-    draw.heat(ax, table[kept], [classes[k] for k in kept], names, "probability", True)
-    _dots(ax, [(kept.index(k), t) for t, k in enumerate(best.tolist()) if k in kept])
     if len(kept) < len(classes):
         ax.set_ylabel(f"{len(kept)} of {len(classes)} labels")
+    draw.heat(ax, table[kept], [classes[k] for k in kept], names, "probability", True)
+    _dots(ax, [(kept.index(k), t) for t, k in enumerate(best.tolist()) if k in kept])
     return ax
 
 
@@ -233,12 +234,13 @@ def alignment(
     links, both = model.predict([rows], [columns], symmetrize)[0], ("forward", "reverse")
     ways = [symmetrize] if symmetrize in both else both
     table = np.mean([model.predict_proba([rows], [columns], way)[0] for way in ways], axis=0)
-    ax = draw.heat(draw.grid_axes(ax, *table.shape), table, rows, columns, "probability", True)
+    ax = draw.grid_axes(ax, *table.shape)
+    ax.set(xlabel="target", ylabel="source")
+    draw.heat(ax, table, rows, columns, "probability", True)
     _dots(ax, links)
     for i, j in framed:
         x, y = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) / 2
         ax.plot(j + x, i + y, color="C1", linewidth=1.5)
-    ax.set(xlabel="target", ylabel="source")
     return ax
 
 

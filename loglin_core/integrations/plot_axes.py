@@ -48,13 +48,16 @@ def name_ticks(ax: Axes, side: str, names: Sequence[Any], most: int = 28) -> Non
     """Name the positions 0, 1, ... along "x" or "y"; every few, if they would overlap."""
     box, texts = ax.get_window_extent(), [shown(name, most) for name in names]
     room = (box.width if side == "x" else box.height) * 72 / ax.figure.dpi / len(names)
-    step = int(np.ceil(_SMALLEST_FONT / room))
+    numbered = all(name == k for k, name in enumerate(names))  # then gaps lose nothing
+    step = int(np.ceil((_SMALLEST_FONT if not numbered or room > 12 else 30) / room))
     size = min(_FONT, max(0.85 * room * step, _SMALLEST_FONT))
     upright = side == "y" or 0.7 * size * max(map(len, texts)) < room * step
     axis = ax.xaxis if side == "x" else ax.yaxis
     style = {"fontsize": size, "rotation": 0 if upright else 90, **LITERAL}
     axis.set_ticks(range(0, len(texts), step), texts[::step], **style)
     axis.set_tick_params(length=2)
+    if step > 1 and not numbered:
+        axis.set_label_text(f"{axis.get_label_text()} (1 in {step} named)".strip())
 
 
 def heat(
@@ -70,13 +73,21 @@ def heat(
     top = 1.0 if probabilities else float(np.abs(finite).max(initial=0)) or 1.0
     signed = not probabilities and bool((finite < 0).any())
     colours = colormaps["RdBu_r" if signed else "Blues" if probabilities else "Reds"]
-    style: dict[str, Any] = {"aspect": "auto", "origin": "upper", "interpolation": "nearest"}
+    # With fewer pixels than cells, "nearest" would skip whole rows.
+    crowded = (2 * np.array(table.shape[::-1]) > ax.get_window_extent().size).any()
+    style: dict[str, Any] = {"aspect": "auto", "origin": "upper"}
+    style["interpolation"] = "hanning" if crowded else "nearest"
     image = ax.imshow(table, colours, vmin=-top * signed, vmax=top, **style)
     if np.isinf(table).any():
         ax.imshow(np.where(np.isinf(table), 0.5, np.nan), "gray", vmin=0, vmax=1, **style)
-        meaning += "\n(grey: ruled out)"
-    ax.figure.colorbar(image, ax=ax, label=meaning, pad=0.02, fraction=0.06)
+        meaning += "\n(grey: a hard constraint)"
+    slim = max(15, 6 * ax.get_window_extent().height / ax.figure.dpi)
+    ax.figure.colorbar(image, ax=ax, label=meaning, pad=0.02, fraction=0.06, aspect=slim)
     ax.grid(False)
+    if max(table.shape) <= 100:  # faint rules lead the eye from a cell to its names
+        for rule, n in ((ax.axhline, len(rows)), (ax.axvline, len(columns))):
+            for k in range(1, n):
+                rule(k - 0.5, color="black", alpha=0.07, linewidth=0.5)
     name_ticks(ax, "x", columns)
     name_ticks(ax, "y", rows)
     return ax
@@ -84,13 +95,13 @@ def heat(
 
 def legend(ax: Axes) -> None:
     """List the lines that have a `gid` under that name, and any others as matplotlib would."""
-    handles, names = ax.get_legend_handles_labels()
-    # matplotlib hides a label that opens with an underscore.
-    hidden = [line for line in ax.lines if line.get_gid() and line not in handles]
-    box = ax.legend([*handles, *hidden], ["?"] * (len(handles) + len(hidden)), frameon=False)
-    names += [line.get_label() for line in hidden]
-    for text, name in zip(box.get_texts(), names, strict=True):
-        text.set(text=name, **LITERAL)
+    # matplotlib hides a label that opens with an underscore, so the names go in afterwards.
+    usual = ax.get_legend_handles_labels()[0]
+    handles: list[Any] = [line for line in ax.lines if line.get_gid() or line in usual]
+    handles += [each for each in usual if each not in handles]
+    box = ax.legend(handles, ["?"] * len(handles), frameon=False)
+    for text, handle in zip(box.get_texts(), handles, strict=True):
+        text.set(text=handle.get_label(), **LITERAL)
 
 
 def line(ax: Axes, x: Any, y: Any, name: Any, **style: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import loglin_core as ll
 from loglin_core.features.cells import valid_names
 from loglin_core.features.encoder import as_collection
+from loglin_core.features.labels import plain
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.networks.units import MOST_UNITS, BinaryModel
@@ -44,7 +45,7 @@ def strongest(model: Any, label: Any, n: int) -> tuple[Ranking, str]:
         weights = zip(model.weight_names(), model.weights_.tolist(), strict=True)
         return sorted(weights, key=lambda each: -abs(each[1]))[:n], "weight"
     if isinstance(model, ll.PCFG):
-        return _highest(_rules(model, label), n), "probability"
+        return _rules(model, label, n)
     counted = isinstance(model, ll.HMM | ll.NaiveBayes)
     if not counted and not hasattr(type(model), "top_features"):
         raise refusal("top_features", "a classifier, ranker, tagger, grammar or JointMaxEnt", model)
@@ -59,7 +60,8 @@ def strongest(model: Any, label: Any, n: int) -> tuple[Ranking, str]:
     meaning = "probability, given the label" if counted else "weight"
     if label is not None or isinstance(model, ll.Ranker):
         return top(label), meaning
-    every = [(f"{name} → {own}", value) for own in _classes(model) for name, value in top(own)]
+    classes = map(plain, model.classes_)
+    every = [(f"{name} → {own}", value) for own in classes for name, value in top(own)]
     return _highest(every, n), meaning
 
 
@@ -106,26 +108,23 @@ def coupling_table(model: Any, variables: Any) -> tuple[Floats, list[Any], list[
     return table, names, names, "log odds ratio" if signed else "largest log odds ratio"
 
 
-def _classes(model: Any) -> list[Any]:
-    return model.classes_.tolist() if isinstance(model.classes_, np.ndarray) else model.classes_  # type: ignore[no-any-return]
-
-
 def _highest(ranking: Ranking, n: int) -> Ranking:
     return sorted(ranking, key=lambda each: -each[1])[:n]
 
 
-def _rules(model: ll.PCFG, label: Any) -> Ranking:
-    parents = list(dict.fromkeys(parent for parent, _ in model.probabilities_))
-    if label not in parents:
-        raise ValueError(
-            f"for a PCFG, label is the symbol whose rules to draw, found {label!r}; "
-            f"the symbols are {valid_names(parents):.300}"
-        )
-    return [
-        (repr(children) if isinstance(children, str) else " ".join(children), value)
-        for (parent, children), value in model.probabilities_.items()
-        if parent == label
+def _rules(model: ll.PCFG, label: Any, n: int) -> tuple[Ranking, str]:
+    """Take a label's rules from every symbol that annotates it with its parents."""
+    keys = [key for key in model.probabilities_ if label in (None, key[0], key[0].split("^<")[0])]
+    if not keys:
+        raise ValueError(f"there is no label {label!r}; the labels are {model.classes_!r:.300}")
+    # The probabilities of different symbols' rules say little side by side.
+    counted = len({parent for parent, _ in keys}) > 1 and any(model.counts_.values())
+    values = model.counts_ if counted else model.probabilities_
+    rules = [
+        (f"{parent} → {repr(own) if isinstance(own, str) else ' '.join(own)}", values[parent, own])
+        for parent, own in keys
     ]
+    return _highest(rules, n), "count" if counted else "probability"
 
 
 def _merged(factors: Any, numbers: dict[Any, int]) -> dict[tuple[int, ...], Floats]:

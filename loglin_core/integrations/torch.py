@@ -186,7 +186,9 @@ class CRFLayer(torch.nn.Module):
         places = np.flatnonzero(real)
         rows = given.reshape(-1, self.n_labels)
         # Always a copy: the backward pass may read it after the caller has changed the tensor.
-        rows = np.array(rows if len(places) == len(rows) else rows.take(places, 0), float, order="C")
+        rows = np.array(
+            rows if len(places) == len(rows) else rows.take(places, 0), float, order="C"
+        )
         own = torch.get_num_threads() if self.n_threads is None else self.n_threads
         chains = ChainBatch(starts_of(real.sum(axis=1)), self._block(), checks.threads(own), rows)
         padded = _Padded(chains, places, real.shape)
@@ -265,7 +267,10 @@ class _Pass:
         by_token = np.repeat(weights, lengths)
         gradient = -np.bincount(cells, by_token[tokens], self.counts.size).astype(np.float64)
         for weight in np.unique(weights[weights != 0]):
-            starts, scores = starts_of(lengths[weights == weight]), chains.scores[by_token == weight]
+            starts, scores = (
+                starts_of(lengths[weights == weight]),
+                chains.scores[by_token == weight],
+            )
             part = replace(chains, starts=starts, scores=scores)
             gradient += weight * part.transition_counts().ravel()
         return gradient.reshape(self.counts.shape)
