@@ -1,7 +1,13 @@
-"""pandas DataFrames: a numeric column is an attribute, and any other gives `column:value`."""
+"""pandas DataFrames: a numeric column is an attribute, and any other gives `column:value`.
+
+A column that is declared to hold text gives `column:term` for each of its terms.
+"""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +17,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Reading, as_collection, check_values
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
+from loglin_core.features.text import TextEncoder
 from loglin_core.support.arrays import is_frame, is_sparse, starts_of
 from loglin_core.support.stored import Record, expect, field
 
@@ -18,9 +25,19 @@ from loglin_core.support.stored import Record, expect, field
 class FrameEncoder(ItemEncoder, kind="frame-encoder"):
     """Reads frames by their column names; also dicts, and matrices if every column is numeric."""
 
-    def __init__(self, table: StringTable | None = None, numeric: Any = None) -> None:
+    texts: Mapping[str, TextEncoder] = MappingProxyType({})  # for each column of text
+
+    def __init__(
+        self, table: StringTable | None = None, numeric: Any = None, texts: Any = None
+    ) -> None:
         super().__init__(table)
         self.numeric: dict[str, bool] | None = numeric  # for each column
+        self.texts = texts or {}
+
+    def copy(self) -> Self:  # noqa: D102
+        other = super().copy()
+        other.texts = {name: encoder.copy() for name, encoder in self.texts.items()}
+        return other
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         if how.nested:
@@ -28,6 +45,8 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
             if frames := [each for each in X if is_frame(each)]:
                 return self._read_frames(X, frames, how)
             return super().read(X, how)
+        if self.texts and not is_frame(X):
+            X = self._as_frame(X)
         if is_frame(X):
             return check_values(self._read_frame(X, how), self.name)
         if self.numeric and all(self.numeric.values()) and (is_sparse(X) or np.ndim(X) == 2):
@@ -36,6 +55,14 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
 
     def pruned(self, kept: Any) -> None:  # noqa: D102
         return None  # matrices rely on the numbering of the columns
+
+    def _as_frame(self, X: Any) -> Any:
+        rows, names = list(as_collection(X, "rows")), list(self.numeric or self.texts)
+        if len(names) == 1:
+            rows = [{names[0]: row} if isinstance(row, str) else row for row in rows]
+        if not all(isinstance(row, Mapping) for row in rows):
+            raise TypeError(f"expected a DataFrame or dicts with the columns {names!r:.200}")
+        return import_module("pandas").DataFrame(rows, columns=None if rows else names)
 
     def _read_frames(self, X: list[Any], frames: list[Any], how: Reading) -> Corpus:
         for i, each in enumerate(X):
@@ -48,7 +75,9 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
         columns = {str(name): column for name, column in frame.items()}
         if len(columns) < frame.shape[1]:
             raise ValueError("the DataFrame has two columns of the same name")
-        numeric = {name: _is_numeric(column) for name, column in columns.items()}
+        numeric = {
+            name: name not in self.texts and _is_numeric(column) for name, column in columns.items()
+        }
         if self.numeric is None:
             self.numeric = numeric
         for name, wanted in self.numeric.items():
@@ -65,8 +94,22 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
             block[:, j] = columns[name].to_numpy(np.float64, na_value=np.nan)
         corpus = Corpus.of_dense(block[:, :0])
         corpus = corpus.with_dense(self.table.numbers(names, how.grow), block)
+        for name, encoder in self.texts.items():
+            try:
+                terms = encoder.read(columns[name], how._replace(nested=False))
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"{error}, in column {name!r}") from None
+            present, which = np.unique(terms.ids, return_inverse=True)
+            named = [f"{name}:{encoder.name(k)}" for k in present.tolist()]
+            found = self.table.numbers(named, how.grow)[which]
+            known = found >= 0
+            corpus = corpus.with_entries(
+                terms.entry_rows()[known], found[known], terms.entry_values()[known]
+            )
         rows, ids = [], []
-        for name in (name for name, is_numeric in self.numeric.items() if not is_numeric):
+        for name in (
+            k for k, numbers in self.numeric.items() if not numbers and k not in self.texts
+        ):
             codes, values = columns[name].factorize()  # a missing cell has code -1
             numbers = self.table.numbers([f"{name}:{value}" for value in values], how.grow)
             found = np.append(numbers, np.int32(-1))[codes]
@@ -78,13 +121,17 @@ class FrameEncoder(ItemEncoder, kind="frame-encoder"):
         return corpus
 
     def _to_record(self) -> Record:
-        return {"table": self.table, "numeric": self.numeric}
+        texts = {"texts": self.texts} if self.texts else {}
+        return {"table": self.table, "numeric": self.numeric} | texts
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         numeric = field(record, "numeric", dict)
         expect(all(isinstance(name, str) for name in numeric), "columns")
-        return cls(field(record, "table", StringTable), numeric)
+        texts = field(record, "texts", dict) if "texts" in record else {}
+        for name, encoder in texts.items():
+            expect(isinstance(encoder, TextEncoder) and numeric.get(name) is False, "texts")
+        return cls(field(record, "table", StringTable), numeric, texts)
 
 
 def _is_numeric(column: Any) -> bool:

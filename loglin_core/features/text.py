@@ -12,9 +12,9 @@ from loglin_core._native.strings import StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats
+from loglin_core.support.arrays import Floats, is_frame
 from loglin_core.support.errors import not_fitted
-from loglin_core.support.estimator import Estimator
+from loglin_core.support.estimator import Estimator, Transformer
 from loglin_core.support.stored import Record, array_field, expect, field
 
 
@@ -39,7 +39,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         return None  # every term counts towards a row's length
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        texts, known = as_collection(X, "texts"), len(self.table)
+        texts, known = _texts(X), len(self.table)
         table = StringTable() if how.grow else self.table
         offsets, ids, counts = tokens.count_terms(
             texts, self.ngrams, table, how.grow, how.n_threads
@@ -78,12 +78,28 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         return self
 
 
-class TextFeatures(Estimator, kind="text-features"):
+def _texts(X: Any) -> Iterable[Any]:
+    if is_frame(X):
+        if X.shape[1] != 1:
+            raise TypeError(
+                f"expected one column of texts, found {list(X.columns)!r:.100}; select it, "
+                "or give each its own TextFeatures in a ColumnTransformer"
+            )
+        X = X.iloc[:, 0]
+    elif isinstance(X, np.ndarray) and X.shape[1:] == (1,):
+        X = X[:, 0]
+    if hasattr(X, "notna"):
+        X = X.astype(object).where(X.notna(), "").tolist()
+    return as_collection(X, "texts")
+
+
+class TextFeatures(Transformer, Estimator, kind="text-features"):
     """Turns texts into rows of word n-grams.
 
     Texts are lower-cased, and a word is two or more letters, digits or underscores. Terms are in
     sorted order. The default gives the matrix of scikit-learn's
-    ``TfidfVectorizer(sublinear_tf=True)``.
+    ``TfidfVectorizer(sublinear_tf=True)``. Texts are strings, a Series, or a table of one column;
+    a cell that pandas counts as missing is an empty text.
 
     Parameters
     ----------
@@ -92,13 +108,26 @@ class TextFeatures(Estimator, kind="text-features"):
     tfidf : bool
         Weigh a term by ``(1 + log count) * idf`` and scale rows to length 1; else give counts.
     n_threads : int, optional
+    columns : str or list of str, optional
+        The columns of a DataFrame that hold text. As a classifier's `features`, each gives its own
+        ``column:term`` attributes, beside the numbers and categories of the other columns. They are
+        by default the string columns that average over two words a cell, or failing that the
+        wordiest; a categorical column is never among them. On its own, it reads one column.
     """
 
     ngrams: int
     tfidf: bool
     n_threads: int | None
+    columns: Any = None
 
-    def __init__(self, ngrams: int = 1, tfidf: bool = True, n_threads: int | None = None) -> None:
+    def __init__(
+        self,
+        ngrams: int = 1,
+        tfidf: bool = True,
+        n_threads: int | None = None,
+        *,
+        columns: Any = None,
+    ) -> None:
         self._keep(locals())
 
     def fit(self, X: Iterable[str], y: object = None) -> Self:
@@ -108,7 +137,7 @@ class TextFeatures(Estimator, kind="text-features"):
         -------
         self
         """
-        self.fit_transform(X)
+        self._fit(X)
         return self
 
     def fit_transform(self, X: Iterable[str], y: object = None) -> Any:
@@ -118,10 +147,7 @@ class TextFeatures(Estimator, kind="text-features"):
         -------
         scipy.sparse.csr_matrix
         """
-        encoder = TextEncoder(self.ngrams, self.tfidf)
-        matrix = self._matrix(encoder, X)
-        self._encoder = encoder
-        return matrix
+        return self._as_output(self._fit(X), X)
 
     def transform(self, X: Iterable[str]) -> Any:
         """Give a row for each text, leaving out terms that `fit` did not see.
@@ -130,7 +156,7 @@ class TextFeatures(Estimator, kind="text-features"):
         -------
         scipy.sparse.csr_matrix
         """
-        return self._matrix(self._fitted(), X)
+        return self._as_output(self._matrix(self._fitted(), X), X)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """Give the term of each column.
@@ -155,21 +181,60 @@ class TextFeatures(Estimator, kind="text-features"):
         return hasattr(self, "_encoder")
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import TransformerTags
-
         tags = super().__sklearn_tags__()
-        tags.transformer_tags = TransformerTags()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
+
+    def _to_record(self) -> Record:
+        record = super()._to_record()
+        if self.columns is None:  # so that versions without this parameter open the file
+            del record["parameters"]["columns"]
+        elif not isinstance(self.columns, str | list):
+            record["parameters"]["columns"] = self._named()
+        return record
+
+    def _named(self) -> list[str]:
+        several = isinstance(self.columns, Iterable) and not isinstance(self.columns, str)
+        return [str(name) for name in (self.columns if several else [self.columns])]
+
+    def _text_columns(self, frame: Any) -> list[str]:
+        """Name the columns to read as text."""
+        columns = {str(name): column for name, column in frame.items()}
+        if self.columns is not None:
+            if not (named := self._named()) or not set(named) <= set(columns):
+                raise ValueError(
+                    f"columns must name some of {list(columns)!r:.200}, found {self.columns!r:.100}"
+                )
+            return named
+        words = {}
+        for name, column in columns.items():
+            if column.dtype.kind in "OU" and not hasattr(column.dtype, "categories"):
+                cells = column.dropna().tolist()
+                if cells and all(isinstance(cell, str) for cell in cells):
+                    words[name] = sum(len(cell.split(None, 50)) for cell in cells) / len(cells)
+        if not words:
+            raise ValueError(
+                f"none of the columns {list(columns)!r:.200} holds text; "
+                "name one with TextFeatures(columns=...), or leave out `features`"
+            )
+        return [name for name, n in words.items() if n > 2] or [max(words, key=words.__getitem__)]
+
+    def _fit(self, X: Iterable[str]) -> Any:
+        encoder = TextEncoder(self.ngrams, self.tfidf)
+        matrix = self._matrix(encoder, X)
+        self._encoder = encoder
+        return matrix
 
     def _fitted(self) -> TextEncoder:
         if not self.__sklearn_is_fitted__():
             raise not_fitted("this TextFeatures is not fitted yet; call fit first")
         return self._encoder
 
-    def _matrix(self, encoder: TextEncoder, X: Iterable[str]) -> Any:
+    def _matrix(self, encoder: TextEncoder, X: Any) -> Any:
         from scipy.sparse import csr_matrix
 
+        if self.columns is not None and is_frame(X):
+            X = X.loc[:, X.columns.map(str).isin(self._text_columns(X))]
         corpus = encoder.read(X, Reading(False, not len(encoder), checks.threads(self.n_threads)))
         arrays = (corpus.entry_values(), corpus.ids, corpus.offsets)
         return csr_matrix(arrays, shape=(corpus.n_rows, len(encoder)))

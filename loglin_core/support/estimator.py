@@ -1,8 +1,11 @@
 """scikit-learn's conventions for parameters, without depending on it."""
 
 import inspect
+from importlib import import_module
 from typing import Any, Self
 
+from loglin_core.support import checks
+from loglin_core.support.arrays import is_sparse
 from loglin_core.support.stored import Record, Stored, field
 
 
@@ -63,6 +66,18 @@ class Estimator(Stored):
         changed = [f"{name}={now:.200}" for name, now, default in shown if now != default]
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    def __sklearn_clone__(self) -> Self:
+        from sklearn.base import clone
+
+        given = self.get_params(deep=False)
+        other = type(self)(**{name: clone(value, safe=False) for name, value in given.items()})
+        if "_output" in (own := vars(self)):
+            vars(other)["_output"] = own["_output"]
+        # A grammar or network that was given, not learned, is part of the model's definition.
+        if given.get("warm_start") and own.get("_summary") is None and "_state" in own:
+            vars(other)["_state"] = own["_state"]
+        return other
+
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags
 
@@ -78,3 +93,45 @@ class Estimator(Stored):
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         return cls(**field(record, "parameters", dict))
+
+
+class Transformer:
+    """An estimator whose `transform` can give a DataFrame."""
+
+    _output = "default"
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what `transform` and `fit_transform` give, as in scikit-learn.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas"}, optional
+            "pandas" is a dense DataFrame with the index of the input. None changes nothing.
+
+        Returns
+        -------
+        self
+        """
+        if transform is not None:
+            self._output = checks.choice(transform, "transform", ("default", "pandas"))
+        return self
+
+    def get_feature_names_out(self, input_features: object = None) -> Any:
+        """Name the columns that `transform` gives."""
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.transformer_tags = TransformerTags()
+        return tags
+
+    def _as_output(self, matrix: Any, X: Any) -> Any:
+        if self._output == "default":
+            return matrix
+        pandas = import_module("pandas")
+        checks.cells(matrix.shape[0] * matrix.shape[1], "a dense DataFrame")
+        index = X.index if isinstance(X, pandas.Series | pandas.DataFrame) else None
+        dense = matrix.toarray() if is_sparse(matrix) else matrix
+        return pandas.DataFrame(dense, index, self.get_feature_names_out(), copy=False)

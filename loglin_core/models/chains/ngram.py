@@ -111,14 +111,14 @@ class NGram(Model[NGramTables], kind="ngram"):
         state = self._fitted
         write_lines(path, arpa.parts(state.vocabulary, state.table, state.characters))
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Count the sentences as they stream by, and smooth.
 
         Parameters
         ----------
         X : sentences
-        y : None
-            For pipelines.
+        y
+            Ignored; it is there for pipelines.
 
         Returns
         -------
@@ -130,8 +130,6 @@ class NGram(Model[NGramTables], kind="ngram"):
         characters = checks.choice(self.unit, "unit", UNITS) == "characters"
         least = checks.count(self.min_count, "min_count")
         most = None if self.max_words is None else checks.count(self.max_words, "max_words")
-        if y is not None:
-            raise TypeError("an NGram learns from sentences alone, so y must be None")
         counts = Counts(order)
         for batch in text_batches(X, characters):
             counts.add(batch)
@@ -210,14 +208,14 @@ class NGram(Model[NGramTables], kind="ngram"):
         with np.errstate(over="ignore"):
             return np.exp(-totals / lengths)
 
-    def score(self, X: Any, y: None = None) -> float:
+    def score(self, X: Any, y: Any = None) -> float:
         """Give the mean log probability of a word, which model selection maximises.
 
         Parameters
         ----------
         X : sentences
-        y : None
-            For pipelines.
+        y
+            Ignored; it is there for pipelines.
 
         Returns
         -------

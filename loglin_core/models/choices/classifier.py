@@ -16,7 +16,7 @@ from loglin_core.features.text import TextEncoder, TextFeatures
 from loglin_core.models.choices.targets import Targets
 from loglin_core.models.linear import Linear
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, read_only
+from loglin_core.support.arrays import Floats, Ids, is_frame, read_only
 
 
 class Classifier:
@@ -125,9 +125,16 @@ class Classifier:
             return encoder_for(X, nested=False)
         if not isinstance(self.features, TextFeatures):
             raise TypeError(f"features must be a TextFeatures or None, found {self.features!r:.60}")
-        return TextEncoder(self.features.ngrams, self.features.tfidf), X
+        settings = self.features.ngrams, self.features.tfidf
+        if not is_frame(X):
+            return TextEncoder(*settings), X
+        texts = {name: TextEncoder(*settings) for name in self.features._text_columns(X)}
+        return FrameEncoder(texts=texts), X
 
     def _read(self, encoder: Encoder, X: Any, grow: bool = False) -> Corpus:
+        of_numbers = isinstance(getattr(encoder, "source", encoder), MatrixEncoder)
+        if of_numbers and getattr(X, "ndim", 0) == 1 and X.dtype == object:
+            X = list(X)  # a column whose cells are vectors, such as embeddings
         try:
             return encoder.read(X, Reading(False, grow, checks.threads(self.n_threads)))
         except ValueError as error:  # scikit-learn's tools look for the model's name here

@@ -292,6 +292,11 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     def _reweighted(self, weights: Floats) -> JointWeights:
         return self._started(self._fitted, [], grow=False).with_weights(weights)
 
+    def __sklearn_clone__(self) -> Self:
+        other = super().__sklearn_clone__()
+        vars(other)["base"] = self.base  # it is sampled, not trained, so it must stay fitted
+        return other
+
     def _to_record(self) -> Record:
         record = super()._to_record()
         record["parameters"] |= {"feature_function": None, "space": None}

@@ -13,11 +13,12 @@ from loglin_core.structures import sampling
 from loglin_core.structures.factors import BUDGET, TooWideError
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.estimator import Transformer
 
 _CHUNK = 4096  # rows at a time, which stay in the cache
 
 
-class RBM(Undirected, kind="rbm"):
+class RBM(Transformer, Undirected, kind="rbm"):
     """A layer of hidden binary units, coupled to the visible ones but not to each other.
 
     Parameters
@@ -56,15 +57,19 @@ class RBM(Undirected, kind="rbm"):
     ) -> None:
         self._keep(locals())
 
-    def transform(self, X: Any) -> Floats:
+    def transform(self, X: Any) -> Any:
         """Give the probability that each hidden unit is 1, for each row."""
         hidden, _, couplings = _parts(self._fitted, self._fitted.weights)
-        return sigmoid(self._read(self._fitted, X) @ couplings.T + hidden)
+        return self._as_output(sigmoid(self._read(self._fitted, X) @ couplings.T + hidden), X)
 
-    def fit_transform(self, X: Any, y: Any = None) -> Floats:
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and transform the same rows. `y` is for pipelines, and is not used."""
         rows = X if hasattr(X, "__len__") or hasattr(X, "shape") else list(X)
         return self.fit(rows).transform(rows)
+
+    def get_feature_names_out(self, input_features: object = None) -> Any:
+        """Name the columns of `transform`: ``rbm0``, ``rbm1``, and so on."""
+        return np.array([f"rbm{k}" for k in range(self._fitted.n_hidden)], dtype=object)
 
     def _layers(self) -> list[int]:
         return [checks.count(self.n_hidden, "n_hidden")]
