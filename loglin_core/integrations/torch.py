@@ -6,7 +6,7 @@ observed counts. One kernel call gives both, so the autograd graph has a single 
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -123,6 +123,9 @@ class CRFLayer(torch.nn.Module):
         Tensor
             In float64 if the scores or the parameters are, and else in float32.
         """
+        if torch.compiler.is_compiling():  # which would rewrite the numpy below as tensor code
+            eager = torch.compiler.disable(self.forward)  # type: ignore[no-untyped-call]
+            return cast(Tensor, eager(scores, labels, mask, reduction))
         how = self.reduction if reduction is None else reduction
         checks.choice(how, "reduction", REDUCTIONS)
         padded = self._read(scores, mask)
