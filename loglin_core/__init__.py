@@ -70,6 +70,7 @@ __all__ = [
     "compat",
     "formats",
     "info",
+    "integrations",
     "kernels",
     "load",
     "metrics",
@@ -77,7 +78,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from loglin_core import compat
+    from loglin_core import compat, integrations
 else:
 
     def __getattr__(name: str) -> Any:

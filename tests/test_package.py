@@ -14,7 +14,7 @@ import loglin_core as ll
 from loglin_core import _native
 
 ROOT = Path(__file__).parents[1]
-MODULES = (ll, ll.kernels, ll.formats, ll.metrics, ll.solvers)
+MODULES = (ll, ll.kernels, ll.formats, ll.metrics, ll.solvers, ll.compat)
 PUBLIC = [
     each
     for module in MODULES

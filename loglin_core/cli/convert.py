@@ -8,15 +8,13 @@ import click
 
 import loglin_core as ll
 from loglin_core.cli.inputs import located
-from loglin_core.formats.lines import numbered_lines, write_lines
+from loglin_core.formats.lines import check_writable, numbered_lines, write_lines
 from loglin_core.formats.model_file import is_model_file
 
 
 def check_output(output: str, file: str) -> None:
     """Refuse now what would fail, or destroy the data, only after the work."""
-    folder = os.path.dirname(output) or "."
-    if not os.path.isdir(folder) or os.path.isdir(output) or not os.access(folder, os.W_OK):
-        raise OSError(f"cannot save to {output}: it must be a file in a folder that can be written")
+    check_writable(output)
     if os.path.exists(output) and os.path.exists(file) and os.path.samefile(output, file):
         raise ValueError(f"saving to {output} would overwrite the training file or model")
 

@@ -12,7 +12,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.formats.lines import Source, numbered_lines, source_name
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Offsets, as_floats, split
+from loglin_core.support.arrays import Floats, Offsets, as_floats, is_frame, split
 from loglin_core.support.stored import Record, Stored, field
 
 _WINDOW = range(-2, 3)
@@ -180,8 +180,18 @@ class Templates(Stored, kind="templates"):
         phrases = self._phrases[name]
         return tokens.Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
 
+    def _rows(self, sequence: Any) -> Any:
+        """Turn a DataFrame into tokens, by the names of its columns."""
+        if not is_frame(sequence):
+            return sequence
+        names, frame = list(self.columns[: self._n_columns]), sequence.rename(columns=str)
+        if not set(names) <= set(frame):
+            raise ValueError(f"the templates read the columns {names}, found {list(frame)!r:.200}")
+        return frame[names].to_numpy().tolist()
+
     def _expand(self, X: Any, table: StringTable, how: Reading) -> Corpus:
-        starts, columns = tokens.read_columns(as_collection(X, "sequences"), self._n_columns)
+        sequences = (x if type(x) is list else self._rows(x) for x in as_collection(X, "sequences"))
+        starts, columns = tokens.read_columns(sequences, self._n_columns)
         views: dict[patterns.View, tokens.Column] = {(k, ()): c for k, c in enumerate(columns)}
 
         def column_of(view: patterns.View) -> tokens.Column:

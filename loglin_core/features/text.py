@@ -187,7 +187,7 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
 
     def _to_record(self) -> Record:
         record = super()._to_record()
-        if self.columns is None:  # so that versions without this parameter open the file
+        if self.columns is None:  # the file then needs no release that has the parameter
             del record["parameters"]["columns"]
         elif not isinstance(self.columns, str | list):
             record["parameters"]["columns"] = self._named()

@@ -263,3 +263,11 @@ def test_a_clone_keeps_a_given_structure(make):
 def test_a_clone_keeps_a_fitted_base():
     model = ll.JointMaxEnt(count_ones, base=ll.BayesianNetwork().fit(bits()), n_samples=500)
     assert_equal(clone(model).fit(bits()).weights_, model.fit(bits()).weights_)
+
+
+def test_templates_read_a_frame_for_each_sentence():
+    X, y = words()
+    frames = [pd.DataFrame({"number": range(len(x)), "word": x}) for x in X]
+    assert ll.CRF("words").fit(frames, y).objective_ == ll.CRF("words").fit(X, y).objective_
+    with pytest.raises(ValueError, match="the templates read the columns"):
+        ll.CRF("chunking").fit(frames, y)

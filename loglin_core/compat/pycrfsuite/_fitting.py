@@ -91,7 +91,8 @@ def choose_pairs(data: Labelled, n: int, n_labels: int, parameters: Mapping[str,
     else:
         kind = "all" if parameters["feature.possible_states"] else "observed"
         labels = LabelSets.of_codes(data.gold, n_labels)
-        states = Pairs.choose(kind, 1, corpus, n, labels, np.ones(corpus.n_rows, bool))
+        seen = Pairs.count(kind, 1, corpus, n, labels, np.ones(corpus.n_rows, bool))
+        states = Pairs.choose(kind, 1, seen, n, n_labels)
     steps = np.delete(np.roll(gold, 1) * n_labels + gold, corpus.bounds[:-1])
     counts = np.bincount(steps, minlength=n_labels**2).reshape(n_labels, n_labels)
     own = np.zeros((n_labels + 2, n_labels), bool)

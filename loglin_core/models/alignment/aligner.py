@@ -95,6 +95,8 @@ class Aligner(Model[AlignerTables], kind="aligner"):
     def fit(self, source: Any, target: Any = None, callback: Callback | None = None) -> Self:
         """Train on parallel sentences. The objective is the sum over both directions.
 
+        `source` alone may be a Dask bag of (source, target) pairs.
+
         Parameters
         ----------
         source, target : sentences

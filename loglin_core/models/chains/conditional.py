@@ -69,7 +69,7 @@ class ConditionalTagger(Tagger, Trained):
 
     @property
     def classes_(self) -> list[Any]:
-        """The labels, sorted, as the columns of scores and marginals are."""
+        """The labels, in the order of the columns of scores and marginals. `fit` sorts them."""
         return list(self._fitted.labels)
 
     @property

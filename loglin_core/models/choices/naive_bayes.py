@@ -72,6 +72,8 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
     ) -> Self:
         """Count, and run EM if any label is hidden.
 
+        `X` alone may be a Dask bag of (x, y) pairs.
+
         Parameters
         ----------
         X, y, sample_weight, callback

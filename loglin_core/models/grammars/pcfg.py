@@ -154,6 +154,8 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         Function tags, indices and empty elements are stripped. A sentence that the starting grammar
         cannot parse is left out, with a warning.
 
+        `X` may be a Dask bag.
+
         Parameters
         ----------
         X : iterable

@@ -120,6 +120,8 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
     ) -> Self:
         """Count the rows, and run EM if cells are hidden or a variable has no column.
 
+        `table` may be a Dask bag of rows.
+
         Parameters
         ----------
         table : table
