@@ -18,6 +18,7 @@ from loglin_core.support.errors import warn
 SOLVERS = ("auto", "lbfgs", "gis", "iis", "cg", "newton-cg", "gd", "sgd", "owlqn", "dual")
 DUAL_BYTES = 2**31  # the most that "auto" lets dual passes store
 NEWTON_WEIGHTS = 1500
+SINGLE_WORK = 5e7  # the multiply-adds of a pass from which single precision repays its set-up
 _IN_PYTHON = {
     "gd": descent.gradient_descent,
     "cg": descent.conjugate_gradient,
@@ -68,7 +69,7 @@ class Run:
     ) -> None:
         self.objective, self.monitor = objective, monitor
         self.weights, self.value = start, math.nan
-        self.solver, self.converged = "none", False
+        self.solver, self.converged, self.stalled = "none", False, False
         self.seed = checks.seed(random_state)
         self.seen = 0.0  # examples in earlier batches, for online solvers
 
@@ -84,7 +85,8 @@ class Run:
             else:
                 too_large = self.objective.n_weights > lbfgs.MOST_WEIGHTS
                 too_hard = too_large or self.objective._has_walls
-                self._phase("owlqn" if solver == "lbfgs" and too_hard else solver)
+                run = self._quasi_newton if solver in ("lbfgs", "owlqn") else self._phase
+                run("owlqn" if solver == "lbfgs" and too_hard else solver)
         if self._separable():
             self.converged = False
             warn(
@@ -127,6 +129,18 @@ class Run:
             return "needs fully observed labels; use 'auto'"
         return ""
 
+    def _quasi_newton(self, solver: str) -> None:
+        """Go as far as is safe in single precision, and from there in double."""
+        objective, monitor = self.objective, self.monitor
+        wanted = objective._work > SINGLE_WORK and monitor.tol >= 1e-7 and monitor.room(1) > 0
+        with objective._in_single(wanted) as single:
+            self._phase(solver)
+        if single:
+            rough, self.value = self.value, objective._value(self.weights)
+            if self.stalled or abs(rough - self.value) > 0.03 * monitor.allowed(self.value):
+                self.converged = False
+                self._phase(solver)
+
     def _phase(
         self,
         solver: str,
@@ -149,7 +163,7 @@ class Run:
                     break
         assert phase.last is not None
         self.weights, self.value = phase.last.weights(), phase.last.objective
-        self.solver, self.converged = solver, phase.converged
+        self.solver, self.converged, self.stalled = solver, phase.converged, phase.last.final
 
     def _iterates(self, solver: str) -> Iterator[Iterate]:
         if solver in _IN_PYTHON:
@@ -192,7 +206,7 @@ class Run:
         if not self.converged:
             # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.
             native = objective.l1 or 1000 * n > work or n > lbfgs.MOST_WEIGHTS
-            self._phase("owlqn" if native or objective._has_walls else "lbfgs")
+            self._quasi_newton("owlqn" if native or objective._has_walls else "lbfgs")
 
     def _try_dual(self) -> None:
         objective, start = self.objective, self.weights

@@ -126,6 +126,9 @@ class Likelihood(Summed):
         with self._lock:
             return self._native.evaluate(w, gradient, self.n_threads), gradient
 
+    def _use_single(self, wanted: bool) -> bool:
+        return self._native.use_single(wanted)
+
     def _value(self, w: Floats) -> float:
         with self._lock:
             return self._native.evaluate(w, None, self.n_threads)

@@ -1,6 +1,8 @@
 """The function that training minimises."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -57,19 +59,24 @@ class Objective:
         """
         raise NotImplementedError
 
-    def value_and_gradient(self, w: Any) -> tuple[float, Floats]:
+    def value_and_gradient(self, w: Any, precision: str = "double") -> tuple[float, Floats]:
         """Give the objective and its gradient. The l1 term has slope 0 at a weight of 0.
 
         Parameters
         ----------
         w : array, shape (n_weights,)
+        precision : {"double", "single"}
+            "single" lets a CRF whose labels are all known work in float32, as its batch solvers do
+            on large data. That is about twice as fast, and right to about six digits.
 
         Returns
         -------
         float, ndarray
         """
         w = self._checked(w, "w")
-        value, gradient = self._evaluate(w)
+        single = checks.choice(precision, "precision", ("double", "single")) == "single"
+        with self._lock, self._in_single(single):
+            value, gradient = self._evaluate(w)
         if self.l1:
             gradient[: self._n_penalized] += self.l1 * np.sign(w[: self._n_penalized])
         return value, gradient
@@ -105,6 +112,18 @@ class Objective:
             raise ValueError("loss_and_gradient gave NaN, or a gradient of the wrong shape")
         gradient[: self._n_penalized] += 2 * self.l2 * w[: self._n_penalized]
         return float(loss) + self._penalty(w), gradient
+
+    @contextlib.contextmanager
+    def _in_single(self, wanted: bool) -> Iterator[bool]:
+        """Let gradients be found in single precision for a while, and tell whether they are."""
+        try:
+            yield wanted and self._use_single(True)
+        finally:
+            if wanted:
+                self._use_single(False)
+
+    def _use_single(self, wanted: bool) -> bool:
+        return False
 
     def _penalty(self, w: Floats) -> float:
         penalized = w[: self._n_penalized]

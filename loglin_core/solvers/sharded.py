@@ -38,7 +38,7 @@ class ShardedLikelihood(Summed):
         centres: Centres | None = None,
     ) -> None:
         super().__init__(pairs, intercept, centres or {}, l1, l2, None)
-        self._shards = shards
+        self._shards, self._single = shards, False
         self._describe(shards.sum(lambda shard: shard._profile))
         self._work //= len(shards)
         self._passes: float = shards.reduce(max, Likelihood._hessian_passes)
@@ -55,8 +55,12 @@ class ShardedLikelihood(Summed):
         return loss + self._penalty(w), sums
 
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
-        value, gradient = self._sum(w, 1, -1)
-        return value, self._decayed(gradient, w)
+        loss, gradient = self._shards.sum(_gradient, w, self._single)
+        return loss + self._penalty(w), self._decayed(gradient.astype(np.float64, copy=False), w)
+
+    def _use_single(self, wanted: bool) -> bool:
+        self._single = wanted and self._shards.reduce(min, _has_single)
+        return self._single
 
     def _value(self, w: Floats) -> float:
         return self._shards.sum(Likelihood._value, w) + self._penalty(w)
@@ -83,6 +87,17 @@ class ShardedLikelihood(Summed):
         sizes = self.n_weights, self._n_penalized, self.l1, self.l2
         handle = training.Callback(self._sum, *sizes, (masses, bool(negative), self._convex))
         return training.Solver(method, handle, w, None, seed, seen)
+
+
+def _has_single(shard: Likelihood) -> bool:
+    with shard._lock, shard._in_single(True) as possible:
+        return possible
+
+
+def _gradient(shard: Likelihood, w: Floats, single: bool) -> tuple[float, Any]:
+    with shard._lock, shard._in_single(single):
+        loss, gradient = shard._evaluate(w)
+    return loss, gradient.astype(np.float32) if single else gradient
 
 
 def _masses(shard: Likelihood) -> tuple[list[float], int]:

@@ -281,6 +281,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void hessian_vector(const double*, const double*, double*, Threads) except +raise_in_python
         bint hessian(const double*, double*, Threads) except +raise_in_python
         vector[double] masses() except +raise_in_python
+        bint use_single(bint)
         bint any_negative()
         bint fully_observed()
         Index work()

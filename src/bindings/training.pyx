@@ -140,6 +140,9 @@ cdef class Likelihood:
         cdef vector[double] masses = self.native.masses()
         return copy_to_array(masses.data(), masses.size(), "float64")
 
+    def use_single(self, bint wanted):
+        return self.native.use_single(wanted)
+
     def any_negative(self):
         return self.native.any_negative()
 

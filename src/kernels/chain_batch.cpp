@@ -4,6 +4,7 @@
 
 #include "kernels/chain_local.hpp"
 #include "kernels/chain_posterior.hpp"
+#include "kernels/lockstep.hpp"
 #include "kernels/viterbi.hpp"
 
 namespace loglin {
@@ -26,6 +27,41 @@ class Runner {
         viterbi_(m_, worker),
         local_(m_, worker) {}
 
+  void run(Index first, Index last, TransitionCounts* counts) {
+    const bool sums_alone = !out_.best && !out_.entropy && !out_.samples && !out_.top_paths &&
+                            in_.normalization != Normalization::kLocal;
+    for (Index end; first < last; first = end) {
+      end = end_of_batch(in_.starts, first, last);
+      if (sums_alone && run_together(first, end, counts)) continue;
+      for (Index i = first; i < end; ++i) run(i, counts);
+    }
+  }
+
+ private:
+  bool run_together(Index first, Index last, TransitionCounts* counts) {
+    const Index* starts = in_.starts;
+    if (last - first < 3 || starts[first] == starts[first + 1]) return false;
+    if (!lockstep_) lockstep_.emplace(m_, lattice_.worker);
+    if (!lockstep_->plan(starts + first, last - first)) return false;
+    const Index n_rows = starts[last] - starts[first];
+    double* scores = load_scores(starts[first], n_rows);
+    if (!lockstep_->forward(scores, out_.log_z + first)) return false;
+    if (out_.marginals || counts) {
+      const std::vector<double> ones(last - first, 1.0);
+      lockstep_->backward(ones.data(), marginals_.reserve(lockstep_->room() * m_.stride), counts);
+      write_marginals(starts[first], n_rows);
+    }
+    for (Index i = first; out_.given_log_z && i < last; ++i)
+      out_.given_log_z[i] = given_log_z(scores + (starts[i] - starts[first]) * m_.stride, starts[i],
+                                        starts[i + 1] - starts[i]);
+    return true;
+  }
+
+  void write_marginals(Index first, Index n_rows) {
+    for (Index t = 0; out_.marginals && t < n_rows; ++t)
+      std::copy_n(&marginals_[t * m_.stride], m_.n_labels, out_.marginals + (first + t) * m_.n_labels);
+  }
+
   void run(Index sequence, TransitionCounts* counts) {
     const Index first = in_.starts[sequence], length = in_.starts[sequence + 1] - first;
     if (length == 0) return run_empty(sequence);
@@ -45,11 +81,8 @@ class Runner {
         posterior_.sample(random, out_.samples + first * out_.n_samples + k * length);
     }
     if (out_.marginals || counts) {
-      const double* marginals = marginals_.reserve(length * m_.stride);
-      lattice_.backward(1, marginals_.data(), counts);
-      for (Index t = 0; out_.marginals && t < length; ++t)
-        std::copy_n(marginals + t * m_.stride, m_.n_labels,
-                    out_.marginals + (first + t) * m_.n_labels);
+      lattice_.backward(1, marginals_.reserve(length * m_.stride), counts);
+      write_marginals(first, length);
     }
     if (out_.top_paths) {
       std::vector<std::int32_t>& paths = out_.top_paths[sequence];
@@ -60,7 +93,6 @@ class Runner {
     if (out_.given_log_z) out_.given_log_z[sequence] = given_log_z(scores, first, length);
   }
 
- private:
   // The one path of no labels has score 0.
   void run_empty(Index sequence) {
     for (double* values : {out_.log_z, out_.entropy, out_.given_log_z})
@@ -93,6 +125,7 @@ class Runner {
   const ChainOutputs& out_;
   const Transitions& m_;
   Lattice lattice_;
+  std::optional<Lockstep<double>> lockstep_;
   Posterior posterior_;
   Viterbi viterbi_;
   LocalChain local_;
@@ -111,6 +144,8 @@ void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
   const Index n_positions = in.starts[in.n_sequences], size = transitions.block_size;
   const double work = static_cast<double>(n_positions) * (size + 400 + 50 * out.n_samples);
   Index n_pieces = std::min<Index>(Threads{256, nullptr}.for_work(work).count, in.n_sequences);
+  // Chains in lockstep need company.
+  if (!out.best) n_pieces = std::min(n_pieces, std::max<Index>(in.n_sequences / 32, work > 1e7 ? 8 : 1));
   if (out.transition_counts) n_pieces = std::min(n_pieces, 1 + (Index{1} << 23) / size);
   threads.count = static_cast<int>(std::clamp<Index>(n_pieces, 1, threads.count));
   std::vector<std::optional<TransitionCounts>> counts(n_pieces);
@@ -120,9 +155,8 @@ void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
     for (Index piece; (piece = next++) < n_pieces;) {
       TransitionCounts* sums =
           out.transition_counts ? &counts[piece].emplace(transitions) : nullptr;
-      const Index end = Worker::cut(in.starts, in.n_sequences, piece + 1, n_pieces);
-      for (Index i = Worker::cut(in.starts, in.n_sequences, piece, n_pieces); i < end; ++i)
-        runner.run(i, sums);
+      runner.run(Worker::cut(in.starts, in.n_sequences, piece, n_pieces),
+                 Worker::cut(in.starts, in.n_sequences, piece + 1, n_pieces), sums);
     }
   });
   if (!out.transition_counts) return;

@@ -39,46 +39,56 @@ LOGLIN_INLINE void vector_times_matrix(const double* x, Index n, const double* m
 }
 
 // A matrix with any steps, so that a transpose is only a view.
+template <class Real>
 struct Strided {
-  const double* data;
+  const Real* data;
   Index row_step, column_step;
 };
 
-template <int Rows, int Width>
-LOGLIN_INLINE void multiply_tile(Strided a, const double* b, Index depth, Index stride, double* c,
-                                 const double* ahead) {
-  Vec sum[Rows][Width] = {};
+template <int Rows, int Width, bool Streams, class Real>
+LOGLIN_INLINE void multiply_tile(Strided<Real> a, const Real* b, Index depth, Index stride,
+                                 Real* c) {
+  Wide<Real> sum[Rows][Width] = {};
+  const Real* ahead = a.data + 8 * a.row_step;
   for (Index k = 0; k < depth; ++k, b += stride, a.data += a.column_step) {
-    if (ahead) __builtin_prefetch(ahead + k * Rows);
-    Vec right[Width];
+    if (Streams) __builtin_prefetch(ahead + k * Rows);
+    Wide<Real> right[Width];
     LOGLIN_UNROLL
-    for (int j = 0; j < Width; ++j) right[j] = load(b + j * kLanes);
+    for (int j = 0; j < Width; ++j) right[j] = load(b + j * kWide<Real>);
     LOGLIN_UNROLL
     for (int i = 0; i < Rows; ++i) {
-      const Vec left = splat(a.data[i * a.row_step]);
       LOGLIN_UNROLL
-      for (int j = 0; j < Width; ++j) sum[i][j] += left * right[j];
+      for (int j = 0; j < Width; ++j) sum[i][j] += a.data[i * a.row_step] * right[j];
     }
   }
   LOGLIN_UNROLL
   for (int k = 0; k < Rows * Width; ++k)
-    add_to(c + k / Width * stride + k % Width * kLanes, sum[k / Width][k % Width]);
+    add_to(c + k / Width * stride + k % Width * kWide<Real>, sum[k / Width][k % Width]);
 }
 
 // c (rows x stride) += a (rows x depth) times b (depth x stride).
-inline void multiply_add(Strided a, const double* b, Index rows, Index depth, Index stride,
-                         double* c) {
-  constexpr Index kDepth = 320;  // keeps a tile's strip of b in the first-level cache
-  for (Index k = 0; k < depth; k += kDepth) {
-    for_tiles<3>(stride, [&](auto width, Index column) {
+template <class Real = double>
+void multiply_add(Strided<std::common_type_t<Real>> a, const Real* b, Index rows, Index depth,
+                  Index stride, Real* c) {
+  // A tile's strip of b stays in the first-level cache. A transposed `a` must stay there too, and
+  // rows that lie far apart share few of the cache's sets.
+  const Index most = a.column_step == 1 ? 320 : stride * sizeof(Real) <= 96 ? 128 : 64;
+  for (Index k = 0; k < depth; k += most) {
+    for_tiles<3, Real>(stride, [&](auto width, Index column) {
+      // Rows of features stream from memory, so the first strip asks for the four after next.
+      const bool streams = a.column_step == 1 && column == 0 && k == 0;
+      const Index n = std::min(most, depth - k);
+      const Real* strip = b + k * stride + column;
       for (Index i = 0; i < rows; i += 4) {
-        const Strided from{a.data + i * a.row_step + k * a.column_step, a.row_step, a.column_step};
-        // Rows of features stream from memory, so the first strip asks for the four after next.
-        const bool streams = a.column_step == 1 && column == 0 && k == 0;
+        const Strided<Real> from{a.data + i * a.row_step + k * a.column_step, a.row_step,
+                                 a.column_step};
+        Real* to = c + i * stride + column;
+        if (streams && i + 4 <= rows) {
+          multiply_tile<4, decltype(width)::value, true>(from, strip, n, stride, to);
+          continue;
+        }
         with_constant<4>(rows - i, [&](auto height) LOGLIN_LAMBDA {
-          multiply_tile<height, decltype(width)::value>(
-              from, b + k * stride + column, std::min(kDepth, depth - k), stride,
-              c + i * stride + column, streams ? from.data + 8 * a.row_step : nullptr);
+          multiply_tile<height, decltype(width)::value, false>(from, strip, n, stride, to);
         });
       }
     });

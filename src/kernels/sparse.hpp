@@ -9,18 +9,20 @@
 
 namespace loglin {
 
-struct SparseRow {
+template <class Real>
+struct BasicSparseRow {
   const std::int32_t* ids;
-  const double* values;  // null when all are 1
+  const Real* values;  // null when all are 1
   Index size;
   Index known;  // how many ids may be read, counting later rows'; 0 turns prefetching off
 };
+using SparseRow = BasicSparseRow<double>;
 
 constexpr int kSparseTile = 8;
 
 // Calls f(row, value) for each entry, with the start of its row of the matrix.
-template <int Width, class Number, class F>
-LOGLIN_INLINE void for_rows(SparseRow x, Number* matrix, Index step, F&& f) {
+template <int Width, class Real, class Number, class F>
+LOGLIN_INLINE void for_rows(BasicSparseRow<Real> x, Number* matrix, Index step, F&& f) {
   constexpr Index kAhead = 16;
   const std::int32_t* ahead = x.known ? x.ids + std::min(kAhead, x.known - x.size) : nullptr;
   if (x.size == 0) return;
@@ -29,7 +31,8 @@ LOGLIN_INLINE void for_rows(SparseRow x, Number* matrix, Index step, F&& f) {
   const auto row = [&](Index i) LOGLIN_LAMBDA {
     if (ahead) {
       LOGLIN_UNROLL
-      for (int j = 0; j < Width * kLanes; j += 8) __builtin_prefetch(matrix + ahead[i] * step + j);
+      for (int j = 0; j < Width * kWide<Real>; j += 64 / sizeof(Real))
+ __builtin_prefetch(matrix + ahead[i] * step + j);
     }
     if constexpr (std::is_const_v<Number>) return matrix + x.ids[i] * step;
     return std::exchange(next, matrix + x.ids[i + (i + 1 < x.size)] * step);
@@ -37,41 +40,43 @@ LOGLIN_INLINE void for_rows(SparseRow x, Number* matrix, Index step, F&& f) {
   if (x.values) {
     for (Index i = 0; i < x.size; ++i) f(row(i), x.values[i]);
   } else {
-    for (Index i = 0; i < x.size; ++i) f(row(i), 1.0);
+    for (Index i = 0; i < x.size; ++i) f(row(i), Real{1});
   }
 }
 
 // Calls take(column, v) for Width vectors v of the sum of value * row, from `column` on. The
 // matrix's rows are `step` apart; read(address, column, is the last vector) loads from them.
-template <int Width, class Read, class Take>
-LOGLIN_INLINE void gather(SparseRow x, const double* matrix, Index step, Index column, Read&& read,
+template <int Width, class Real, class Read, class Take>
+LOGLIN_INLINE void gather(BasicSparseRow<std::common_type_t<Real>> x, const Real* matrix, Index step, Index column, Read&& read,
                           Take&& take) {
-  Vec sum[Width] = {};
-  for_rows<Width>(x, matrix + column, step, [&](const double* row, double value) LOGLIN_LAMBDA {
+  Wide<Real> sum[Width] = {};
+  for_rows<Width>(x, matrix + column, step, [&](const Real* row, Real value) LOGLIN_LAMBDA {
     LOGLIN_UNROLL
     for (int k = 0; k < Width; ++k)
-      sum[k] += value * read(row + k * kLanes, column + k * kLanes, k == Width - 1);
+      sum[k] += value * read(row + k * kWide<Real>, column + k * kWide<Real>, k == Width - 1);
   });
   LOGLIN_UNROLL
-  for (int k = 0; k < Width; ++k) take(column + k * kLanes, sum[k]);
+  for (int k = 0; k < Width; ++k) take(column + k * kWide<Real>, sum[k]);
 }
 
 // Adds scale * value * addend to Width vectors of each of x's rows. With `masks`, which hold one
 // byte of lane bits for each vector of the matrix, only those lanes change.
-template <int Width, bool Masked>
-LOGLIN_INLINE void scatter(SparseRow x, const double* addend, double scale, double* matrix,
+template <int Width, bool Masked, class Real>
+LOGLIN_INLINE void scatter(BasicSparseRow<Real> x, const Real* addend, Real scale, Real* matrix,
                            Index stride, const std::uint8_t* masks) {
-  Vec scaled[Width];
+  Wide<Real> scaled[Width];
   Mask nonzero{};
   LOGLIN_UNROLL
-  for (int k = 0; k < Width; ++k) nonzero |= (scaled[k] = scale * load(addend + k * kLanes)) != 0;
-  if (!any(nonzero)) return;
-  for_rows<Width>(x, matrix, stride, [&](double* row, double value) LOGLIN_LAMBDA {
-    const std::size_t vector = static_cast<std::size_t>(row - matrix) / kLanes;
+  for (int k = 0; k < Width; ++k) nonzero |= (Mask)(scaled[k] = scale * load(addend + k * kWide<Real>));
+  if (!any(nonzero != 0)) return;
+  for_rows<Width>(x, matrix, stride, [&](Real* row, Real value) LOGLIN_LAMBDA {
+    [[maybe_unused]] const std::size_t vector = static_cast<std::size_t>(row - matrix) / kLanes;
     LOGLIN_UNROLL
-    for (int k = 0; k < Width; ++k)
-      add_to(row + k * kLanes,
-             value * (Masked ? keep_lanes(scaled[k], masks[vector + k]) : scaled[k]));
+    for (int k = 0; k < Width; ++k) {
+      Wide<Real> term = scaled[k];
+      if constexpr (Masked) term = keep_lanes(term, masks[vector + k]);
+      add_to(row + k * kWide<Real>, value * term);
+    }
   });
 }
 
@@ -83,7 +88,8 @@ LOGLIN_INLINE void add_each(Index n, Address&& address, Term&& term) {
   constexpr int kAtOnce = 6;
   Index k = 0;
   for (; k + kAtOnce <= n; k += kAtOnce) {
-    double *to[kAtOnce], terms[kAtOnce];
+    decltype(address(0)) to[kAtOnce];
+    decltype(term(0)) terms[kAtOnce];
     LOGLIN_UNROLL
     for (int j = 0; j < kAtOnce; ++j) to[j] = address(k + j), terms[j] = term(k + j);
     LOGLIN_UNROLL

@@ -61,19 +61,23 @@ class Transitions {
     return first_lanes(n_labels - stride + kLanes) ? Vec{} : splat(-kInfinity);
   }
 
-  // The score of a whole path, given its (length x stride) label scores.
-  double path_score(const double* label_scores, const std::int32_t* path, Index length) const {
+  // The score of a whole path, given its padded rows of label scores.
+  template <class Real>
+  double path_score(const Real* label_scores, const std::int32_t* path, Index length) const {
+    const Index step = padded_for<Real>(n_labels);
     double total = end_scores()[path[length - 1]];
     for (Index t = 0; t < length; ++t)
-      total += label_scores[t * stride + path[t]] + scores(t ? path[t - 1] : n_labels)[path[t]];
+      total += label_scores[t * step + path[t]] + scores(t ? path[t - 1] : n_labels)[path[t]];
     return total;
   }
 
   // Adds `weight` to each label and transition of a path.
-  void count_path(const std::int32_t* path, Index length, double weight, double* labels,
+  template <class Real>
+  void count_path(const std::int32_t* path, Index length, double weight, Real* labels,
                   double* block) const {
+    const Index step = padded_for<Real>(n_labels);
     for (Index t = 0; t < length; ++t) {
-      labels[t * stride + path[t]] += weight;
+      labels[t * step + path[t]] += weight;
       block[(t ? path[t - 1] : n_labels) * stride + path[t]] += weight;
     }
     block[(n_labels + 1) * stride + path[length - 1]] += weight;

@@ -8,7 +8,7 @@
 #include "kernels/chain_local.hpp"
 #include "kernels/chain_posterior.hpp"
 #include "kernels/viterbi.hpp"
-#include "problems/problem.hpp"
+#include "problems/chain_sums.hpp"
 
 namespace loglin {
 namespace {
@@ -25,6 +25,10 @@ class ChainProblem : public Problem {
     for (Index i = 0; i < n_labels + 2; ++i)
       std::copy_n(task.constraints + i * n_labels, n_labels, &constraints[i * layout.stride]);
     for (Index i = 0; i < size(); ++i) fully_observed &= labelled(i);
+    const auto hidden = [](std::int32_t code) { return code == LabelSets::kAny; };
+    has_single = normalization == Normalization::kGlobal && fully_observed;
+    in_lockstep = has_single || (normalization == Normalization::kNone &&
+                                 std::all_of(gold(0), gold(size()), hidden));
     measure(3 * block_size + 40 * layout.stride);
   }
 
@@ -46,6 +50,7 @@ class ChainProblem : public Problem {
   const Normalization normalization;
   const Index n_labels, block_size;
   Buffer<double> constraints;
+  bool in_lockstep;  // whether ChainSums serves it
 };
 
 class ChainCursor : public Cursor {
@@ -65,8 +70,15 @@ class ChainCursor : public Cursor {
   double accumulate(const Design& design, Index first, Index last, const double* packed,
                     Terms terms, double* sums) override {
     score_block({packed}, true, scores_.reserve(p_.block_size));
+    if (p_.in_lockstep && last - first >= 4) {
+      ChainSums<double> batches(p_, design, scores_.data(), lattice_.worker);
+      const double loss = batches.run(first, last, packed, terms, sums);
+      if (sums) p_.layout.add_own(batches.transition_sums(), 1, sums);
+      return loss;
+    }
     begin(scores_.data());
-    const bool fetched = p_.normalization != Normalization::kLocal && stride_ <= Lookahead::kWidest;
+    const bool fetched = p_.normalization != Normalization::kLocal &&
+                         stride_ * sizeof(double) <= Lookahead::kMostBytes;
     double loss = 0;
     for (Index i = first; i < last; ++i) {
       const double weight = p_.weight(i);
@@ -86,6 +98,25 @@ class ChainCursor : public Cursor {
       lattice_.worker.tick(p_.work[i + 1] - p_.work[i]);
     }
     if (sums) p_.layout.add_own(counts_.finish(), 1, sums);
+    return loss;
+  }
+
+  double accumulate_single(const BasicDesign<float>& design, const Layout& layout, Index first,
+                           Index last, const float* packed, float* sums,
+                           const std::function<void()>& relieve) override {
+    double* block = scores_.reserve(p_.block_size);
+    const auto place = [&](Index k) { return layout.own_start() + k / stride_ * layout.stride + k % stride_; };
+    for (Index k = 0; k < p_.block_size; ++k) block[k] = packed[place(k)] + p_.constraints[k];
+    ChainSums<float> batches(p_, design, block, lattice_.worker);
+    const Index* starts = p_.examples.starts;
+    double loss = 0;
+    for (Index i = first, end; i < last; i = end, relieve()) {
+      end = std::min(last, std::lower_bound(starts + i, starts + last, starts[i] + 4096) - starts + 8);
+      [[maybe_unused]] const FlushTiny flushing;
+      loss += batches.run(i, end, packed, {1, -1, Terms::kSigned}, sums);
+    }
+    const double* counts = batches.transition_sums();
+    for (Index k = 0; k < p_.block_size; ++k) sums[place(k)] = static_cast<float>(counts[k]);
     return loss;
   }
 

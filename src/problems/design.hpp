@@ -11,35 +11,45 @@
 namespace loglin {
 
 // Weights as online solvers keep them: scale * shrink(packed, threshold). Intercepts are exempt.
-struct Weights {
-  const double* packed;
+template <class Real>
+struct BasicWeights {
+  const Real* packed;
   double scale = 1, threshold = 0;
   bool fetched = false;  // whether a Lookahead has asked for them
 };
+using Weights = BasicWeights<double>;
 
 // Where F' parts goes. Cells that stand for no weight must stay 0 in weights; in sums, which are
 // only unpacked, it is faster to let them fill.
-struct Target {
-  static Target weights(double* packed) { return {packed, Terms::kSigned, true}; }
-  static Target sums(double* packed, Terms::Values values) { return {packed, values, false}; }
+template <class Real>
+struct BasicTarget {
+  static BasicTarget weights(Real* packed) { return {packed, Terms::kSigned, true}; }
+  static BasicTarget sums(Real* packed, Terms::Values values) { return {packed, values, false}; }
 
-  double* packed;
+  Real* packed;
   Terms::Values values;
   bool masked;
   bool fetched = false;
 };
+using Target = BasicTarget<double>;
 
-class Design {
+// In single precision it serves batch passes only: no thresholds, no masks, no stride of 1.
+template <class Real>
+class BasicDesign {
  public:
+  using Weights = BasicWeights<Real>;
+  using Target = BasicTarget<Real>;
+  using Row = BasicSparseRow<Real>;
+
   // Keeps the corpus's values and dense block, but not its offsets and ids.
-  Design(const Corpus& corpus, const Layout& layout);
+  BasicDesign(const Corpus& corpus, const Layout& layout);
 
   // Writes the scores of n rows, with 0 in their padding.
-  void score(Index first, Index n, Weights w, double* out, Buffer<double>& scratch) const;
+  void score(Index first, Index n, Weights w, Real* out, Buffer<Real>& scratch) const;
 
   // packed += scale * F' parts, for n rows whose padding is 0.
-  void add(Index first, Index n, const double* parts, double scale, Target to,
-           Buffer<double>& scratch) const;
+  void add(Index first, Index n, const Real* parts, Real scale, Target to,
+           Buffer<Real>& scratch) const;
 
   // About the multiply-adds of scoring all rows before `row`.
   Index work_before(Index row) const {
@@ -48,34 +58,43 @@ class Design {
   }
 
   // What n rows will touch in a packed vector, spread over so many turns.
-  Lookahead lookahead(Index first, Index n, const double* packed, Index turns) const {
+  Lookahead lookahead(Index first, Index n, const Real* packed, Index turns) const {
     const auto* entries = reinterpret_cast<const std::int32_t*>(entries_.data());
     const Index n_ids = row_offsets_[first + n] - row_offsets_[first];
     const Index n_entries = list_offsets_[first + n] - list_offsets_[first];
     return {{&row_ids_[row_offsets_[first]], &row_ids_[row_offsets_[first + n]],
-             packed + layout_.rows_start, n_ids / turns + 1},
-            layout_.stride,
+             packed + layout_.rows_start, layout_.stride * Index{sizeof(Real)}, n_ids / turns + 1},
             {entries + 2 * list_offsets_[first], entries + 2 * list_offsets_[first + n], packed,
-             2 * (n_entries / turns + 1)}};
+             sizeof(Real), 2 * (n_entries / turns + 1)}};
+  }
+
+  // Calls f(position, size) for the stretch of a packed vector that each entry touches.
+  template <class F>
+  void for_entries(F&& f) const {
+    for (Index k = 0; k < row_offsets_.back(); ++k)
+      f(layout_.rows_start + row_ids_[k] * layout_.stride, layout_.stride);
+    for (Index k = 0; k < list_offsets_.back(); ++k) f(entries_[k].weight, 1);
   }
 
   // A corpus row's entries that have a row in the layout.
-  SparseRow sparse_row(Index r) const { return row(r, row_values_, 0); }
+  Row sparse_row(Index r) const { return row(r, row_values_, 0); }
 
  private:
+  static constexpr bool kDouble = std::is_same_v<Real, double>;
+
   // One listed weight's part in one score. Cells count modulo 2^32 from the start of the corpus.
   struct Entry {
     std::uint32_t weight, cell;
   };
 
-  SparseRow row(Index r, const double* values, Index first_value, bool fetched = false) const {
+  Row row(Index r, const Real* values, Index first_value, bool fetched = false) const {
     const Index at = row_offsets_[r];
     return {&row_ids_[at], values ? values + (at - first_value) : nullptr, row_offsets_[r + 1] - at,
             fetched ? 0 : row_offsets_[corpus_.n_rows] - at};
   }
 
   // A fixed number of them, because a loop over the row's own would be mispredicted.
-  void prefetch_listed(Index r, const double* packed) const {
+  void prefetch_listed(Index r, const Real* packed) const {
     const Index at = list_offsets_[r], last = list_offsets_[corpus_.n_rows] - 1;
     if (at + 128 > last) return;
     __builtin_prefetch(&entries_[at + 120]);
@@ -85,24 +104,29 @@ class Design {
   }
 
   template <bool Shrunk>
-  void score_sparse(Index first, Index n, Weights w, double* out) const;
+  void score_sparse(Index first, Index n, Weights w, Real* out) const;
   template <int Width, bool Shrunk>
   __attribute__((noinline)) void gather_tile(Index first, Index n, Index column, Weights w,
-                                             double* out) const;
+                                             Real* out) const;
   template <int Width, bool Masked>
   __attribute__((noinline)) void scatter_tile(Index first, Index n, Index column,
-                                              const double* parts, double scale,
-                                              const double* values, Target to) const;
-  void add_dense(const double* x, Index n, const double* parts, double scale, double* rows,
-                 const std::uint8_t* lanes, Buffer<double>& scratch) const;
+                                              const Real* parts, Real scale,
+                                              const Real* values, Target to) const;
+  void add_dense(const Real* x, Index n, const Real* parts, Real scale, Real* rows,
+                 const std::uint8_t* lanes, Buffer<Real>& scratch) const;
 
   const Corpus corpus_;
   const Layout& layout_;
   std::vector<Index> row_offsets_, list_offsets_;  // n_rows + 1, into the ids and the entries
   Buffer<std::int32_t> row_ids_;
   Buffer<Entry> entries_;
-  Buffer<double> own_row_values_, entry_values_;
-  const double* row_values_;  // null when all are 1, as entry_values_ then is
+  Buffer<Real> own_row_values_, entry_values_, own_dense_;
+  const Real* dense_;
+  const Real* row_values_;  // null when all are 1, as entry_values_ then is
 };
+using Design = BasicDesign<double>;
+
+extern template class BasicDesign<double>;
+extern template class BasicDesign<float>;
 
 }  // namespace loglin

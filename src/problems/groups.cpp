@@ -18,10 +18,7 @@ struct Group {
   std::int32_t previous;    // the same leader's group before this one
 };
 
-struct Rows {
-  std::vector<Index> offsets{0};
-  std::vector<std::int32_t> ids;
-};
+using Rows = Groups::Rows;
 
 template <class F>
 LOGLIN_INLINE void for_bits(std::uint64_t bits, F&& f) {
@@ -153,22 +150,12 @@ class Finder {
 
 }  // namespace
 
-std::unique_ptr<Groups> Groups::find(const Corpus& corpus, const Layout& layout, Worker& worker) {
+std::unique_ptr<Groups> Groups::find(const Corpus& corpus, Index n_attributes, Worker& worker) {
   const Index size = corpus.offsets[corpus.n_rows];
-  if (corpus.values || layout.stride == 1 || size < 3 * corpus.n_rows || size >> 30) return nullptr;
-  const Finder found(corpus, layout.pairs.n_attributes, worker);
+  if (corpus.values || size < 3 * corpus.n_rows || size >> 30) return nullptr;
+  Finder found(corpus, n_attributes, worker);
   if (found.rows.ids.size() + 2 * found.members.ids.size() >= 0.85 * size) return nullptr;
-
-  auto groups = std::make_unique<Groups>(layout);
-  groups->n_groups_ = found.members.offsets.size() - 1;
-  Corpus rows = corpus;
-  rows.offsets = found.rows.offsets.data();
-  rows.ids = found.rows.ids.data();
-  groups->rows_ = std::make_unique<Design>(rows, layout);
-  const Corpus members{
-      groups->n_groups_, found.members.offsets.data(), found.members.ids.data(), {}, 0, {}, {}};
-  groups->members_ = std::make_unique<Design>(members, layout);
-  return groups;
+  return std::make_unique<Groups>(Groups{std::move(found.rows), std::move(found.members)});
 }
 
 }  // namespace loglin

@@ -10,40 +10,76 @@
 // set up, so online solvers and single evaluations do without it.
 #pragma once
 
+#include <optional>
+
 #include "problems/design.hpp"
 
 namespace loglin {
 
-class Groups {
- public:
+struct Groups {
+  struct Rows {
+    std::vector<Index> offsets{0};
+    std::vector<std::int32_t> ids;
+  };
+
   // Null where grouping would save little.
-  static std::unique_ptr<Groups> find(const Corpus& corpus, const Layout& layout, Worker& worker);
+  static std::unique_ptr<Groups> find(const Corpus& corpus, Index n_attributes, Worker& worker);
 
-  // Packed vectors need room for so many more numbers, after `layout.size`.
-  Index extra_size() const { return n_groups_ * layout_.stride; }
+  Rows rows, members;  // among the rows' ids, groups follow the attributes
+};
 
-  // Stands in for the corpus's own Design, between `expand` and `fold`.
-  const Design& rows() const { return *rows_; }
-
-  void expand(double* packed, const Worker& worker) const {
-    const auto [first, last] = worker.share(n_groups_);
-    Buffer<double> scratch;
-    members_->score(first, last - first, {packed}, packed + layout_.size + first * layout_.stride,
-                    scratch);
+// A corpus for such passes: by its groups if it has any.
+template <class Real>
+class GroupedDesign {
+ public:
+  // `plain`, unless it is null, is the corpus's own Design under this layout.
+  GroupedDesign(Corpus corpus, const Layout& layout, const Groups* groups,
+                const BasicDesign<Real>* plain)
+      : layout(layout), n_groups_(groups ? groups->members.offsets.size() - 1 : 0), rows_(plain) {
+    if (groups) {
+      const auto& [offsets, ids] = groups->members;
+      members_.emplace(Corpus{n_groups_, offsets.data(), ids.data(), {}, 0, {}, {}}, layout);
+      corpus.offsets = groups->rows.offsets.data(), corpus.ids = groups->rows.ids.data();
+    }
+    if (groups || !plain) rows_ = &own_rows_.emplace(corpus, layout);
   }
 
-  void fold(double* sums) const {
-    Buffer<double> scratch;
-    members_->add(0, n_groups_, sums + layout_.size, 1, Target::sums(sums, Terms::kSigned),
-                  scratch);
+  const Layout& layout;
+
+  // Of its packed vectors, in which a row for each group follows the layout's own.
+  Index size() const { return layout.size + n_groups_ * layout.stride; }
+
+  // Serves between `pack` and `fold`.
+  const BasicDesign<Real>& rows() const { return *rows_; }
+
+  const Real* pack(const double* w, Threads threads) {
+    if (!packed_.data()) packed_.assign(size(), 0);
+    layout.pack(w, packed_.data(), threads);
+    if (!members_) return packed_.data();
+    parallel(threads.for_work(8.0 * n_groups_ * layout.stride), [&](Worker& worker) {
+      Buffer<Real> scratch;
+      for (auto [first, last] = worker.share(n_groups_); first < last; first += kBlock)
+        members_->score(first, std::min(kBlock, last - first), {packed_.data()},
+                        &packed_[layout.size + first * layout.stride], scratch);
+    });
+    return packed_.data();
   }
 
-  explicit Groups(const Layout& layout) : layout_(layout) {}
+  void fold(Real* sums) const {
+    Buffer<Real> scratch;
+    for (Index first = 0; first < n_groups_; first += kBlock)
+      members_->add(first, std::min(kBlock, n_groups_ - first),
+                    sums + layout.size + first * layout.stride, 1,
+                    BasicTarget<Real>::sums(sums, Terms::kSigned), scratch);
+  }
 
  private:
-  const Layout& layout_;
-  Index n_groups_ = 0;
-  std::unique_ptr<Design> rows_, members_;
+  static constexpr Index kBlock = 128;  // groups whose rows stay in the first-level cache
+
+  const Index n_groups_;
+  const BasicDesign<Real>* rows_;
+  std::optional<BasicDesign<Real>> own_rows_, members_;
+  Buffer<Real> packed_;
 };
 
 }  // namespace loglin

@@ -20,7 +20,7 @@ class Layout {
   // The last `n_own` attributes are the model's own (transitions, intercepts): no corpus holds
   // them.
   Layout(const Pairs& pairs, const Corpus& corpus, Index stride, Index n_own)
-      : pairs(pairs), stride(stride), n_own_(n_own), places_(pairs.n_attributes, kUnplaced) {
+      : pairs(pairs), stride(stride), n_own(n_own), places_(pairs.n_attributes, kUnplaced) {
     const Index n_plain = pairs.n_attributes - n_own;
     std::vector<Index> uses(n_plain);
     for (Index k = 0; k < corpus.offsets[corpus.n_rows]; ++k) ++uses[corpus.ids[k]];
@@ -49,16 +49,16 @@ class Layout {
       throw std::invalid_argument("more than 2**31 weights of rare attributes");
 
     n_rows_ = n_rows;
-    rows_start = (n_listed + 7) / 8 * 8;
+    rows_start = (n_listed + 15) / 16 * 16;
     size = rows_start + n_rows * stride;
     if (pairs.offsets) mark_lanes(n_rows);
   }
 
   const Pairs pairs;
-  const Index stride;
+  const Index stride, n_own;
   Index rows_start, size;
 
-  Index own_start() const { return size - n_own_ * stride; }
+  Index own_start() const { return size - n_own * stride; }
 
   // A row number, or the complement of the position of a list. Numbers beyond the last attribute
   // stand for rows that follow the packed weights.
@@ -84,7 +84,8 @@ class Layout {
   }
 
   // Entries of `packed` that hold no weight are left alone.
-  void pack(const double* flat, double* packed, Threads threads) const {
+  template <class Real>
+  void pack(const double* flat, Real* packed, Threads threads) const {
     parallel(threads.for_work(4.0 * size), [&](Worker& worker) {
       for_weights(worker, [&](Index k, Index slot) { packed[slot] = flat[k]; });
     });
@@ -99,7 +100,7 @@ class Layout {
   // Adds scale times a block shaped like the model's own rows, to the weights that exist.
   void add_own(const double* block, double scale, double* packed) const {
     const Index start = own_start();
-    for (Index k = 0; k < n_own_ * stride; k += kLanes) {
+    for (Index k = 0; k < n_own * stride; k += kLanes) {
       const Vec term = scale * load(block + k);
       add_to(packed + start + k,
              lanes() ? keep_lanes(term, lanes_[(start - rows_start + k) / kLanes]) : term);
@@ -125,7 +126,6 @@ class Layout {
     }
   }
 
-  const Index n_own_;
   Index n_rows_;
   std::vector<Index> places_;  // by attribute
   std::vector<Index> slots_;   // by flat index, when only some pairs have a weight

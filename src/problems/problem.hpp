@@ -5,6 +5,8 @@
 // are padded with zeros to whole vectors.
 #pragma once
 
+#include <functional>
+
 #include "grammar_records.hpp"
 #include "problems/design.hpp"
 
@@ -24,6 +26,13 @@ class Cursor {
   // `design` is the problem's own, or one that stands in for it.
   virtual double accumulate(const Design& design, Index first, Index last, const double* packed,
                             Terms terms, double* sums) = 0;
+
+  // The same for the gradient, in single precision and under `layout`. Only if the problem
+  // `has_single`. Calls relieve() every few thousand rows.
+  virtual double accumulate_single(const BasicDesign<float>&, const Layout&, Index, Index,
+                                   const float*, float*, const std::function<void()>& /*relieve*/) {
+    throw std::logic_error("this problem has no single precision");
+  }
 
   // F_i w, plus the task's fixed scores if `fixed`.
   virtual void score(Index i, Weights w, bool fixed, double* scores) = 0;
@@ -107,6 +116,7 @@ class Problem {
   const Design design;
   bool intercept = false;
   bool fully_observed = true;
+  bool has_single = false;
   bool diagonal_is_exact = false;  // whether F_i F_i' has nothing off its diagonal
   Index most_parts = 0;
   std::vector<Index> work;  // size() + 1: running total of the multiply-adds of a pass

@@ -49,6 +49,9 @@ class Likelihood : public Objective {
   virtual double sum(const double* w, Terms terms, const std::uint8_t* levels, int n_levels,
                      double* out, Threads threads) = 0;
 
+  // Asks `evaluate` to find gradients in single precision, or to stop. Tells whether it will.
+  virtual bool use_single(bool /*wanted*/) { return false; }
+
   // Of all but the l1 term. `hessian` is false if there is no faster way than column by column.
   virtual void hessian_vector(const double* w, const double* v, double* out, Threads threads) = 0;
   virtual bool hessian(const double* w, double* out, Threads threads) = 0;

@@ -11,19 +11,14 @@ const double* ProblemObjective::pack(const double* w, Buffer<double>& packed,
   return packed.data();
 }
 
-const double* ProblemObjective::pack_grouped(const double* w, Threads threads) {
-  if (!sought_groups_) {
+const Groups* ProblemObjective::groups(Threads threads) {
+  if (!sought_groups_ && problem.layout.stride > 1) {
     serial(threads, [&](Worker& worker) {
-      groups_ = Groups::find(problem.examples.corpus, problem.layout, worker);
+      groups_ = Groups::find(problem.examples.corpus, problem.layout.pairs.n_attributes, worker);
     });
-    sought_groups_ = true;
   }
-  if (!groups_) return pack(w, packed_, threads);
-  if (!grouped_.data()) grouped_.assign(problem.layout.size + groups_->extra_size(), 0.0);
-  pack(w, grouped_, threads);
-  parallel(threads.for_work(8.0 * groups_->extra_size()),
-           [&](Worker& worker) { groups_->expand(grouped_.data(), worker); });
-  return grouped_.data();
+  sought_groups_ = true;
+  return groups_.get();
 }
 
 const double* ProblemObjective::resolve(Weights w, Threads threads) {
@@ -39,8 +34,8 @@ const double* ProblemObjective::resolve(Weights w, Threads threads) {
   return out;
 }
 
-double ProblemObjective::penalty_of(const double* packed, const Worker& worker) const {
-  const auto [first, last] = worker.share(problem.n_packed_penalized());
+double ProblemObjective::penalty_of(const double* packed, Index n, const Worker& worker) const {
+  const auto [first, last] = worker.share(n);
   Vec magnitudes{};
   for (Index k = first; penalty.l1 && k < last; k += kLanes)
     magnitudes += abs(load_first(packed + k, std::min<Index>(kLanes, last - k), 0));
@@ -66,15 +61,16 @@ Threads ProblemObjective::prepare_sums(Threads threads, double work, Index size)
 }
 
 // out = the threads' sums from `start` on, unpacked, plus the l2 gradient at w unless that is null.
-void ProblemObjective::reduce(int n_sums, Index start, const double* w, double* out,
+template <class Real>
+void ProblemObjective::reduce(const Layout& layout, const std::vector<Buffer<Real>>& sums, int n_sums, Index start, const double* w, double* out,
                               Threads threads) const {
-  const double *first = sums_[0].data() + start, *second = sums_[n_sums > 1].data() + start;
+  const Real *first = sums[0].data() + start, *second = sums[n_sums > 1].data() + start;
   const double decay = 2 * penalty.l2;
   const Index n_decayed = w ? n_penalized : 0;
   parallel(threads.for_work(4.0 * n_weights * n_sums), [&](Worker& worker) {
-    problem.layout.for_weights(worker, [&](Index k, Index slot) LOGLIN_LAMBDA {
-      double total = n_sums > 1 ? first[slot] + second[slot] : first[slot];
-      for (int t = 2; t < n_sums; ++t) total += sums_[t][start + slot];
+    layout.for_weights(worker, [&](Index k, Index slot) LOGLIN_LAMBDA {
+      double total = n_sums > 1 ? double{first[slot]} + second[slot] : first[slot];
+      for (int t = 2; t < n_sums; ++t) total += sums[t][start + slot];
       out[k] = k < n_decayed ? total + decay * w[k] : total;
     });
   });
@@ -82,30 +78,54 @@ void ProblemObjective::reduce(int n_sums, Index start, const double* w, double* 
 
 double ProblemObjective::sum_into(const double* w, Terms terms, const std::uint8_t* levels,
                                   int n_levels, bool penalized, double* out, Threads threads) {
-  const double* packed = pack_grouped(w, threads);
-  const Design& design = groups_ ? groups_->rows() : problem.design;
-  const Index size = problem.layout.size + (groups_ ? groups_->extra_size() : 0);
+  if (!grouped_)
+    grouped_.emplace(problem.examples.corpus, problem.layout, groups(threads), &problem.design);
+  const double* packed = grouped_->pack(w, threads);
+  const Design& design = grouped_->rows();
+  const Index size = grouped_->size();
   const Threads used = prepare_sums(threads, work(), size * n_levels);
   const double value =
       for_shares(used, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
         double* sums = sums_[worker.index].assign(size * n_levels, 0.0);
-        double total = penalty_of(packed, worker);
+        double total = penalty_of(w, n_penalized, worker);
         for (Index i = first, end; i < last; i = end) {
           const Index level = levels ? levels[i] : 0;
           for (end = levels ? i : last; end < last && levels[end] == level;) ++end;
           total += cursor.accumulate(design, i, end, packed, terms, sums + level * size);
         }
-        for (Index level = 0; groups_ && level < n_levels; ++level)
-          groups_->fold(sums + level * size);
+        for (Index level = 0; level < n_levels; ++level)
+          grouped_->fold(sums + level * size);
         return total;
       });
   for (Index level = 0; level < n_levels; ++level)
-    reduce(used.count, level * size, penalized ? w : nullptr, out + level * n_weights, threads);
+    reduce(problem.layout, sums_, used.count, level * size, penalized ? w : nullptr, out + level * n_weights, threads);
+  return value;
+}
+
+bool ProblemObjective::use_single(bool wanted) {
+  return in_single_ = wanted && (single_ || SinglePass::suits(problem));
+}
+
+double ProblemObjective::evaluate_single(const double* w, double* gradient, Threads threads) {
+  if (!single_) single_.emplace(problem, groups(threads));
+  const float* packed = single_->design.pack(w, threads);
+  const Index size = single_->design.size();
+  const Threads used = prepare_sums(threads, work(), size);
+  single_sums_.resize(sums_.size());
+  const double value = for_shares(used, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
+    float* sums = single_sums_[worker.index].assign(size, 0);
+    return single_->run(cursor, first, last, packed, sums) + penalty_of(w, n_penalized, worker);
+  });
+  reduce(single_->design.layout, single_sums_, used.count, 0, w, gradient, threads);
   return value;
 }
 
 double ProblemObjective::evaluate(const double* w, double* gradient, Threads threads) {
   if (!gradient) return value_of(pack(w, packed_, threads), threads);
+  if (in_single_) {
+    if (const double value = evaluate_single(w, gradient, threads); std::isfinite(value))
+      return value;
+  }
   return sum_into(w, {1, -1, Terms::kSigned}, nullptr, 1, true, gradient, threads);
 }
 
@@ -133,7 +153,7 @@ void ProblemObjective::hessian_vector(const double* w, const double* v, double* 
     }
     return 0.0;
   });
-  reduce(used.count, 0, v, out, threads);
+  reduce(problem.layout, sums_, used.count, 0, v, out, threads);
 }
 
 bool ProblemObjective::hessian(const double* w, double* out, Threads threads) {
@@ -147,7 +167,7 @@ bool ProblemObjective::hessian(const double* w, double* out, Threads threads) {
   });
   serial(threads, [&](Worker& worker) {
     problem.layout.for_weights(worker, [&](Index k, Index slot) {
-      reduce(used.count, slot * size, nullptr, out + k * n_weights, {1, threads.interrupted});
+      reduce(problem.layout, sums_, used.count, slot * size, nullptr, out + k * n_weights, {1, threads.interrupted});
       if (k < n_penalized) out[k * n_weights + k] += 2 * penalty.l2;
     });
   });

@@ -4,8 +4,7 @@
 // order, so one thread count always gives the same bits.
 #pragma once
 
-#include "problems/groups.hpp"
-#include "problems/problem.hpp"
+#include "problems/single.hpp"
 #include "solvers/objective.hpp"
 
 namespace loglin {
@@ -18,6 +17,7 @@ class ProblemObjective : public Likelihood {
         owned_(std::move(owned)) {}
 
   double evaluate(const double* w, double* gradient, Threads threads) override;
+  bool use_single(bool wanted) override;
   double sum(const double* w, Terms terms, const std::uint8_t* levels, int n_levels, double* out,
              Threads threads) override;
   void hessian_vector(const double* w, const double* v, double* out, Threads threads) override;
@@ -32,7 +32,9 @@ class ProblemObjective : public Likelihood {
   // penalty.
   const double* resolve(Weights w, Threads threads);
   double value_of(const double* packed, Threads threads);
-  double penalty_of(const double* packed, const Worker& worker) const;
+  double penalty_of(const double* packed, const Worker& worker) const {
+    return penalty_of(packed, problem.n_packed_penalized(), worker);
+  }
 
   // Sums visit(cursor, first, last, worker) over the threads' shares of the examples.
   template <class Visit>
@@ -46,18 +48,26 @@ class ProblemObjective : public Likelihood {
   const Problem& problem;
 
  private:
+  double penalty_of(const double* weights, Index n, const Worker& worker) const;
   const double* pack(const double* w, Buffer<double>& packed, Threads threads) const;
-  const double* pack_grouped(const double* w, Threads threads);
+  const Groups* groups(Threads threads);
+  double evaluate_single(const double* w, double* gradient, Threads threads);
   Threads prepare_sums(Threads threads, double work, Index size);
-  void reduce(int n_sums, Index start, const double* w, double* out, Threads threads) const;
+  template <class Real>
+  void reduce(const Layout& layout, const std::vector<Buffer<Real>>& sums, int n_sums, Index start,
+              const double* w, double* out, Threads threads) const;
   double sum_into(const double* w, Terms terms, const std::uint8_t* levels, int n_levels,
                   bool penalized, double* out, Threads threads);
 
   std::unique_ptr<Problem> owned_;
   std::unique_ptr<Groups> groups_;
   bool sought_groups_ = false;
-  Buffer<double> packed_, grouped_, direction_;
+  std::optional<GroupedDesign<double>> grouped_;
+  std::optional<SinglePass> single_;
+  bool in_single_ = false;
+  Buffer<double> packed_, direction_;
   std::vector<Buffer<double>> sums_;  // one for each thread
+  std::vector<Buffer<float>> single_sums_;
 };
 
 }  // namespace loglin

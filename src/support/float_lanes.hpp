@@ -7,15 +7,12 @@
 namespace loglin {
 
 constexpr int kFloatLanes = 2 * kLanes;
-using Reals = float __attribute__((vector_size(8 * kLanes)));
 using Ints = std::int32_t __attribute__((vector_size(8 * kLanes)));
 using Words = std::uint32_t __attribute__((vector_size(8 * kLanes)));
 
 constexpr float kNever = -std::numeric_limits<float>::infinity();
 
 LOGLIN_INLINE Reals reals(float x) { return x - Reals{}; }
-LOGLIN_INLINE Reals max(Reals a, Reals b) { return a > b ? a : b; }
-LOGLIN_INLINE Reals min(Reals a, Reals b) { return a < b ? a : b; }
 LOGLIN_INLINE Reals masked(Reals a, Ints mask) { return (Reals)((Ints)a & mask); }
 LOGLIN_INLINE bool all(Ints mask) { return !any((Mask)~mask != 0); }
 

@@ -33,8 +33,20 @@ using Mask = decltype(Vec{} < Vec{});
 using Bits = std::uint64_t __attribute__((vector_size(8 * kLanes)));
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 
+using Reals = float __attribute__((vector_size(8 * kLanes)));
+
+// A whole vector of doubles or of floats, and its number of lanes.
+template <class Real>
+using Wide = std::conditional_t<sizeof(Real) == 8, Vec, Reals>;
+template <class Real>
+constexpr int kWide = sizeof(Vec) / sizeof(Real);
+
 // The length of a row of n values once it is filled up to whole vectors.
-constexpr Index padded(Index n) { return (n + kLanes - 1) / kLanes * kLanes; }
+template <class Real>
+constexpr Index padded_for(Index n) {
+  return (n + kWide<Real> - 1) / kWide<Real> * kWide<Real>;
+}
+constexpr Index padded(Index n) { return padded_for<double>(n); }
 
 LOGLIN_INLINE Vec splat(double x) { return x - Vec{}; }
 
@@ -51,6 +63,19 @@ LOGLIN_INLINE void store(double* to, Vec v) {
 }
 
 LOGLIN_INLINE void add_to(double* to, Vec v) { store(to, load(to) + v); }
+
+LOGLIN_INLINE Reals load(const float* from) {
+  Reals v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+LOGLIN_INLINE void store(float* to, Reals v) {
+  typedef float Unaligned __attribute__((vector_size(8 * kLanes), aligned(4)));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+LOGLIN_INLINE void add_to(float* to, Reals v) { store(to, load(to) + v); }
 
 LOGLIN_INLINE Vec lane_numbers() {
   static constexpr double kNumbers[8] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -115,6 +140,9 @@ LOGLIN_INLINE Vec min(Vec a, Vec b) {
 #endif
 }
 
+LOGLIN_INLINE Reals max(Reals a, Reals b) { return a > b ? a : b; }
+LOGLIN_INLINE Reals min(Reals a, Reals b) { return a < b ? a : b; }
+
 LOGLIN_INLINE Vec abs(Vec v) { return (Vec)((Bits)v & ~(std::uint64_t{1} << 63)); }
 
 // Moves each value towards zero by `threshold`, and no further than zero.
@@ -141,6 +169,20 @@ LOGLIN_INLINE double sum_lanes(Vec v) {
 
 LOGLIN_INLINE double max_lanes(Vec v) {
   return across_lanes(v, [](Vec a, Vec b) { return max(a, b); })[0];
+}
+
+template <class Op>
+LOGLIN_INLINE float across_lanes(Reals v, Op op) {
+  v = (Reals)across_lanes((Vec)v, [&](Vec a, Vec b) { return (Vec)op((Reals)a, (Reals)b); });
+  return op(v, (Reals)((Bits)v >> 32))[0];
+}
+
+LOGLIN_INLINE float sum_lanes(Reals v) {
+  return across_lanes(v, [](Reals a, Reals b) { return a + b; });
+}
+
+LOGLIN_INLINE float max_lanes(Reals v) {
+  return across_lanes(v, [](Reals a, Reals b) { return max(a, b); });
 }
 
 LOGLIN_INLINE bool any(Mask m) {
@@ -195,14 +237,26 @@ LOGLIN_INLINE void with_stride(Index stride, F&& f) {
 
 // Cuts a padded row into tiles of nearly equal size and at most Most vectors, and calls
 // f(Constant<vectors>, first column) for each.
-template <int Most, class F>
+template <int Most, class Real = double, class F>
 LOGLIN_INLINE void for_tiles(Index stride, F&& f) {
   for (Index column = 0; column < stride;) {
-    const Index left = (stride - column) / kLanes;
+    const Index left = (stride - column) / kWide<Real>;
     const Index n = left <= Most ? left : left < 2 * Most ? (left + 1) / 2 : Most;
     with_constant<Most>(n, [&](auto count) LOGLIN_LAMBDA { f(count, column); });
-    column += n * kLanes;
+    column += n * kWide<Real>;
   }
 }
+
+// While it lives, numbers too small to be normal count as 0. Some processors are very slow on them.
+class FlushTiny {
+#if defined(__x86_64__)
+ public:
+  FlushTiny() { _mm_setcsr(before_ | 0x8040); }
+  ~FlushTiny() { _mm_setcsr(before_); }
+
+ private:
+  const unsigned before_ = _mm_getcsr();
+#endif
+};
 
 }  // namespace loglin

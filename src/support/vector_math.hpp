@@ -46,23 +46,46 @@ LOGLIN_INLINE void exp_each(Vec (&x)[N]) {
   }
 }
 
+// The same in single precision, for x <= 88: P has degree 4, and the relative error is below 2e-7.
+template <int N>
+LOGLIN_INLINE void exp_each(Reals (&x)[N]) {
+  typedef std::uint32_t Words __attribute__((vector_size(sizeof(Reals))));
+  constexpr float kRound = 0x1.8p23f + 127;
+  constexpr float kTerms[] = {0.00139263749f, 0.00836317307f, 0.0416665517f, 0.16666577f, 0.5f, 1, 1};
+  LOGLIN_UNROLL
+  for (int i = 0; i < N; ++i) {
+    const Reals rounded = x[i] * 1.44269504f + kRound, k = rounded - kRound;
+    const Reals r = (x[i] - k * 0x1.62e4p-1f) - k * 0x1.7f7d1cp-20f;
+    Reals sum = kTerms[0] * r + kTerms[1];
+    LOGLIN_UNROLL
+    for (int term = 2; term < 7; ++term) sum = sum * r + kTerms[term];
+    x[i] = (Reals)((Words)(sum * (Reals)((Words)rounded << 23)) & ~(Words)(x[i] < -87.0f));
+  }
+}
+
 LOGLIN_INLINE Vec exp(Vec x) {
   Vec one[] = {x};
   exp_each(one);
   return one[0];
 }
 
-// Calls take(k, exp(get(k))) for k = 0, kLanes, ... below n, which is a whole number of vectors.
+// Calls take(k, exp(get(k))) for the first k of each vector below n, a whole number of them.
 template <class Get, class Take>
 LOGLIN_INLINE void for_exps(Index n, Get&& get, Take&& take) {
+  using Lanes = decltype(get(0));
+  constexpr Index kStep = sizeof(Lanes) / sizeof(get(0)[0]);
   Index k = 0;
-  for (; k + 4 * kLanes <= n; k += 4 * kLanes) {
-    Vec x[] = {get(k), get(k + kLanes), get(k + 2 * kLanes), get(k + 3 * kLanes)};
+  for (; k + 4 * kStep <= n; k += 4 * kStep) {
+    Lanes x[] = {get(k), get(k + kStep), get(k + 2 * kStep), get(k + 3 * kStep)};
     exp_each(x);
     LOGLIN_UNROLL
-    for (int i = 0; i < 4; ++i) take(k + i * kLanes, x[i]);
+    for (int i = 0; i < 4; ++i) take(k + i * kStep, x[i]);
   }
-  for (; k < n; k += kLanes) take(k, exp(get(k)));
+  for (; k < n; k += kStep) {
+    Lanes x[] = {get(k)};
+    exp_each(x);
+    take(k, x[0]);
+  }
 }
 
 // log(x) for positive normal x.

@@ -1,0 +1,291 @@
+// Forward-backward on several chains at once, in double or single precision.
+//
+// The recurrences are those of chain.hpp. There each step waits for the one before, and reads the
+// whole matrix for one row. Here the chains are dealt to four tracks that step together, so a step
+// is a small matrix product that keeps the multipliers busy. It loses where one chain is longer
+// than the rest together, and leaves chains whose mass may have underflowed to a Lattice.
+#pragma once
+
+#include <numeric>
+
+#include "kernels/chain.hpp"
+
+namespace loglin {
+
+template <class Real>
+class Lockstep {
+ public:
+  static constexpr Index kRows = 384;  // a batch of about so many fills the tracks evenly
+
+  // The transitions must be prepared for sums.
+  Lockstep(const Transitions& transitions, Worker& worker)
+      : stride(padded_for<Real>(transitions.n_labels)),
+        m_(transitions),
+        n_(transitions.n_labels),
+        worker_(worker),
+        edges_(4 * stride, 0) {
+    // Padding lanes receive mass like any label, and never look like an underflow.
+    arrange(forward_, [&](Index i, Index j) { return j < n_ ? m_.factors(i)[j] : 1; });
+    arrange(backward_, [&](Index j, Index i) { return i < n_ ? m_.factors(i)[j] : 0; });
+    for (Index j = 0; j < stride; ++j) {
+      edges_[j] = j < n_ ? m_.start_factors()[j] : 0;
+      edges_[stride + j] = j < n_ ? m_.end_factors()[j] : 0;
+      edges_[2 * stride + j] = j < n_ ? 0 : -std::numeric_limits<Real>::infinity();
+      starts_are_sound_ &= j >= n_ || edges_[j] >= kLeast || m_.start_scores()[j] == -kInfinity;
+    }
+  }
+
+  const Index stride;
+  Lookahead during_forward, during_backward;
+
+  // Deals out n chains, whose rows begin at `starts` and are at least 1 each. Gives the number of
+  // steps, or 0 if the tracks would be too empty.
+  Index plan(const Index* starts, Index n) {
+    starts_.resize(n + 1), order_.resize(n);
+    for (Index i = 0; i <= n; ++i) starts_[i] = starts[i] - starts[0];
+    std::iota(order_.begin(), order_.end(), 0);
+    std::sort(order_.begin(), order_.end(), [&](Index a, Index b) {
+      return std::pair(length(b), a) < std::pair(length(a), b);
+    });
+    const Index n_rows = starts_[n], longest = length(order_[0]);
+    if (5 * longest > 3 * n_rows) return 0;
+    // An idle track works on two spare rows after the last.
+    rows_.assign((n_rows / kTracks + longest) * kTracks, n_rows + 1);
+    Index ends[kTracks] = {};
+    for (const Index i : order_) {
+      const Index track = std::min_element(ends, ends + kTracks) - ends;
+      for (Index r = starts_[i] + 1; r < starts_[i + 1]; ++r)
+        rows_[ends[track]++ * kTracks + track] = r;
+    }
+    n_steps_ = *std::max_element(ends, ends + kTracks);
+    return n_steps_ + 1;
+  }
+
+  // Writes each chain's log Z. False if any of them needs a Lattice.
+  bool forward(const Real* scores, double* log_z) {
+    if (!starts_are_sound_) return false;
+    const Index n = order_.size(), n_rows = starts_[n];
+    Real *a = alpha_.reserve((n_rows + 2) * stride), *e = emission_.reserve((n_rows + 2) * stride);
+    Real* inverses = inverses_.reserve(n_rows + 2);
+    with_width([&](auto width) { exponentiate(width, scores, log_z); });
+    std::fill_n(a + n_rows * stride, 2 * stride, 1), std::fill_n(e + n_rows * stride, 2 * stride, 1);
+    inverses[n_rows] = inverses[n_rows + 1] = 1;
+    for (Index i = 0; i < n; ++i) {
+      const Index at = starts_[i] * stride;
+      const Real total = multiply(e + at, &edges_[0], a + at);
+      if (!(total >= kLeast)) return false;
+      inverses[starts_[i]] = 1 / total;
+    }
+    bool sound = false;
+    with_width([&](auto width) { sound = step_forward(width); });
+    finals_.resize(n);
+    for (Index i = 0; sound && i < n; ++i) {
+      const Index last = starts_[i + 1] - 1;
+      finals_[i] = multiply(a + last * stride, &edges_[stride], &edges_[3 * stride]) * inverses[last];
+      LogProduct totals;
+      for (Index r = starts_[i]; r <= last; ++r) totals.times(inverses[r]);
+      totals.times(1 / static_cast<double>(finals_[i]));
+      log_z[i] += m_.boundary_shift() + m_.shift() * (length(i) - 1.0) - totals.value();
+      sound = finals_[i] >= kLeast && std::isfinite(log_z[i]);
+    }
+    return sound;
+  }
+
+  // Writes each chain's weight times its marginals, and adds as much of its expected transitions to
+  // `counts` unless that is null. At most once after each `forward` that was true.
+  void backward(const double* weights, Real* marginals, TransitionCounts* counts) {
+    const Index n = order_.size(), n_rows = starts_[n];
+    for (Index i = 0; i < n; ++i) {
+      const Real scale = static_cast<Real>(weights[i] / finals_[i]);
+      const Index last = starts_[i + 1] - 1;
+      for (Index j = 0; j < stride; j += kWidth)
+        take_backward(stride, last, j, load(&edges_[stride + j]) * scale, marginals);
+    }
+    with_width([&](auto width) { step_backward(width, marginals); });
+    if (!counts) return;
+    for (Index i = 0; i < n; ++i) {
+      std::fill_n(&emission_[starts_[i] * stride], stride, 0);  // nothing leads into a first row
+      add_row(marginals + starts_[i] * stride, &counts->block[n_ * m_.stride]);
+      add_row(marginals + (starts_[i + 1] - 1) * stride, &counts->block[(n_ + 1) * m_.stride]);
+    }
+    constexpr bool kDirect = std::is_same_v<Real, double>;
+    for (Index r = 1; r < n_rows; r += 2 * kRows) {
+      const Index depth = std::min(2 * kRows, n_rows - r);
+      Real* sums = kDirect ? (Real*)counts->unscaled.data() : pairs_.assign(n_ * stride, 0);
+      multiply_add<Real>({&alpha_[(r - 1) * stride], 1, stride}, &emission_[r * stride], n_, depth,
+                         stride, sums);
+      for (Index i = 0; !kDirect && i < n_; ++i)
+        add_row(sums + i * stride, &counts->unscaled[i * m_.stride]);
+      worker_.tick(depth * m_.block_size);
+    }
+  }
+
+  // The rows that `marginals` needs room for.
+  Index room() const { return starts_.back() + 2; }
+
+ private:
+  using Lanes = Wide<Real>;
+  static constexpr int kWidth = kWide<Real>, kTracks = 4;
+  // As chain.hpp's bound: its square, over the precision, must stay a normal number.
+  static constexpr Real kLeast = std::is_same_v<Real, double> ? 1e-130 : 1e-14;
+
+  Index length(Index i) const { return starts_[i + 1] - starts_[i]; }
+
+  // Calls f(stride), with a compile-time constant for rows of up to two tiles.
+  template <class F>
+  void with_width(F&& f) const {
+    if (stride > 6 * kWidth) return f(stride);
+    with_constant<6>(stride / kWidth, [&](auto n) { f(Constant<n * kWidth>{}); });
+  }
+
+  // Stores a matrix tile by tile, so that each product reads it in order.
+  template <class Entry>
+  void arrange(Buffer<Real>& panels, Entry&& entry) const {
+    Real* to = panels.reserve(n_ * stride);
+    for_tiles<3, Real>(stride, [&](int width, Index column) {
+      for (Index i = 0; i < n_; ++i)
+        for (Index j = column; j < column + width * kWidth; ++j) *to++ = entry(i, j);
+    });
+  }
+
+  // out = x * y, and gives its sum.
+  Real multiply(const Real* x, const Real* y, Real* out) const {
+    Lanes sum{};
+    for (Index j = 0; j < stride; j += kWidth) {
+      store(out + j, load(x + j) * load(y + j));
+      sum += load(out + j);
+    }
+    return sum_lanes(sum);
+  }
+
+  void add_row(const Real* row, double* to) const {
+    for (Index j = 0; j < n_; ++j) to[j] += row[j];
+  }
+
+  // Fills e, and writes each chain's sum of the rows' shifts.
+  template <class Width>
+  __attribute__((noinline)) void exponentiate(Width width, const Real* scores, double* shifts) {
+    const Index stride = width, last = stride - kWidth;
+    const Lanes padding = load(&edges_[2 * stride + last]);
+    Real* e = emission_.data();
+    for (std::size_t i = 0; i < order_.size(); ++i) {
+      double total = 0;
+      for (Index t = length(i); t > 0; --t, scores += stride, e += stride) {
+        const Lanes tail = load(scores + last) + padding;
+        Lanes top = tail;
+        for (Index j = 0; j < last; j += kWidth) top = max(top, load(scores + j));
+        const Real shift = max_lanes(top);
+        for (Index j = 0; j < last; j += kWidth) store(e + j, load(scores + j) - shift);
+        store(e + last, tail - shift);
+        total += shift;
+      }
+      shifts[i] = total;
+    }
+    e = emission_.data();
+    for_exps(
+        starts_.back() * stride, [e](Index k) { return load(e + k); },
+        [e](Index k, Lanes value) { store(e + k, value); });
+  }
+
+  // Calls take(track, column, v) for each vector v of the product of each track's row and a matrix.
+  template <class Take>
+  LOGLIN_INLINE void times(const Real* const (&rows)[kTracks], const Real* panels, Index stride,
+                           Take&& take) const {
+    const Index n = n_;
+    for_tiles<3, Real>(stride, [&](auto count, Index column) LOGLIN_LAMBDA {
+      constexpr int kCount = count;
+      Lanes sum[kTracks][kCount] = {};
+      for (Index i = 0; i < n; ++i, panels += kCount * kWidth) {
+        Lanes right[kCount];
+        LOGLIN_UNROLL
+        for (int j = 0; j < kCount; ++j) right[j] = load(panels + j * kWidth);
+        LOGLIN_UNROLL
+        for (int k = 0; k < kTracks; ++k) {
+          LOGLIN_UNROLL
+          for (int j = 0; j < kCount; ++j) sum[k][j] += rows[k][i] * right[j];
+        }
+      }
+      LOGLIN_UNROLL
+      for (int k = 0; k < kTracks * kCount; ++k)
+        take(k / kCount, column + k % kCount * kWidth, sum[k / kCount][k % kCount]);
+    });
+  }
+
+  template <class Width>
+  __attribute__((noinline)) bool step_forward(Width width) {
+    const Index stride = width;
+    Real *const a = alpha_.data(), *const inverses = inverses_.data();
+    const Real* e = emission_.data();
+    Lanes least = Lanes{} + 1;
+    for (const Index *at = rows_.data(), *end = at + n_steps_ * kTracks; at < end; at += kTracks) {
+      during_forward.turn();
+      const Index r[kTracks] = {at[0], at[1], at[2], at[3]};
+      const Real* const before[] = {a + (r[0] - 1) * stride, a + (r[1] - 1) * stride,
+                                    a + (r[2] - 1) * stride, a + (r[3] - 1) * stride};
+      Lanes totals[kTracks] = {};
+      times(before, forward_.data(), stride, [&](int k, Index j, Lanes unscaled) LOGLIN_LAMBDA {
+        const Lanes m = unscaled * inverses[r[k] - 1], mass = m * load(e + r[k] * stride + j);
+        store(a + r[k] * stride + j, mass);
+        least = min(least, m);
+        totals[k] += mass;
+      });
+      LOGLIN_UNROLL
+      for (int k = 0; k < kTracks; ++k) inverses[r[k]] = 1 / sum_lanes(totals[k]);
+      worker_.tick(kTracks * m_.block_size);
+    }
+    return -max_lanes(-least) >= kLeast;
+  }
+
+  // Leaves a / c in a, and w in e.
+  LOGLIN_INLINE void take_backward(Index stride, Index r, Index j, Lanes b, Real* marginals) {
+    const Index at = r * stride + j;
+    const Real inverse = inverses_[r];
+    const Lanes share = load(&alpha_[at]) * inverse;
+    store(&emission_[at], load(&emission_[at]) * inverse * b);
+    store(&alpha_[at], share);
+    store(marginals + at, share * b);
+  }
+
+  template <class Width>
+  __attribute__((noinline)) void step_backward(Width width, Real* marginals) {
+    const Index stride = width;
+    const Real* w = emission_.data();
+    std::fill_n(&emission_[starts_.back() * stride], stride, 0);
+    for (Index step = n_steps_ - 1; step >= 0; --step) {
+      during_backward.turn();
+      const Index* at = &rows_[step * kTracks];
+      const Index r[kTracks] = {at[0], at[1], at[2], at[3]};
+      const Real* const after[] = {w + r[0] * stride, w + r[1] * stride, w + r[2] * stride,
+                                   w + r[3] * stride};
+      times(after, backward_.data(), stride, [&](int k, Index j, Lanes b) LOGLIN_LAMBDA {
+        take_backward(stride, r[k] - 1, j, b, marginals);
+      });
+      worker_.tick(kTracks * m_.block_size);
+    }
+  }
+
+  const Transitions& m_;
+  const Index n_;
+  Worker& worker_;
+  bool starts_are_sound_ = true;
+  Buffer<Real> forward_, backward_;  // M and its transpose
+  Buffer<Real> edges_;               // rows: start, end, 0 or -inf for padding, and scratch
+  std::vector<Index> starts_, order_;
+  std::vector<Index> rows_;  // steps x tracks: the row that is reached
+  Index n_steps_ = 0;
+  Buffer<Real> emission_, alpha_;  // rows x stride: e and a
+  Buffer<Real> inverses_, pairs_;  // rows: 1 / c; L x stride
+  std::vector<Real> finals_;       // for each chain, the mass that passes the end scores
+};
+
+// The end of the batch of chains that begins with `first`, at the latest at `last`.
+inline Index end_of_batch(const Index* starts, Index first, Index last) {
+  Index end = first + 1;
+  while (end < last && starts[end] < starts[end + 1] &&
+         (starts[end] - starts[first] < Lockstep<double>::kRows ||
+          (end - first < 8 && starts[end + 1] - starts[first] < 32 * Lockstep<double>::kRows)))
+    ++end;
+  return end;
+}
+
+}  // namespace loglin
