@@ -36,11 +36,9 @@ class Lockstep {
   }
 
   const Index stride;
-  Lookahead during_forward, during_backward;
 
-  // Deals out n chains, whose rows begin at `starts` and are at least 1 each. Gives the number of
-  // steps, or 0 if the tracks would be too empty.
-  Index plan(const Index* starts, Index n) {
+  // Deals out n chains, whose rows begin at `starts` and are at least 1 each. False if the tracks would be too empty.
+  bool plan(const Index* starts, Index n) {
     starts_.resize(n + 1), order_.resize(n);
     for (Index i = 0; i <= n; ++i) starts_[i] = starts[i] - starts[0];
     std::iota(order_.begin(), order_.end(), 0);
@@ -48,7 +46,7 @@ class Lockstep {
       return std::pair(length(b), a) < std::pair(length(a), b);
     });
     const Index n_rows = starts_[n], longest = length(order_[0]);
-    if (5 * longest > 3 * n_rows) return 0;
+    if (5 * longest > 3 * n_rows) return false;
     // An idle track works on two spare rows after the last.
     rows_.assign((n_rows / kTracks + longest) * kTracks, n_rows + 1);
     Index ends[kTracks] = {};
@@ -58,7 +56,7 @@ class Lockstep {
         rows_[ends[track]++ * kTracks + track] = r;
     }
     n_steps_ = *std::max_element(ends, ends + kTracks);
-    return n_steps_ + 1;
+    return true;
   }
 
   // Writes each chain's log Z. False if any of them needs a Lattice.
@@ -218,7 +216,6 @@ class Lockstep {
     const Real* e = emission_.data();
     Lanes least = Lanes{} + 1;
     for (const Index *at = rows_.data(), *end = at + n_steps_ * kTracks; at < end; at += kTracks) {
-      during_forward.turn();
       const Index r[kTracks] = {at[0], at[1], at[2], at[3]};
       const Real* const before[] = {a + (r[0] - 1) * stride, a + (r[1] - 1) * stride,
                                     a + (r[2] - 1) * stride, a + (r[3] - 1) * stride};
@@ -252,7 +249,6 @@ class Lockstep {
     const Real* w = emission_.data();
     std::fill_n(&emission_[starts_.back() * stride], stride, 0);
     for (Index step = n_steps_ - 1; step >= 0; --step) {
-      during_backward.turn();
       const Index* at = &rows_[step * kTracks];
       const Index r[kTracks] = {at[0], at[1], at[2], at[3]};
       const Real* const after[] = {w + r[0] * stride, w + r[1] * stride, w + r[2] * stride,

@@ -26,20 +26,14 @@ class ChainSums {
   double run(Index first, Index last, const Real* packed, Terms terms, Real* sums) {
     const Index* starts = p_.examples.starts;
     double loss = 0;
-    for (Index i = first, end = end_of_batch(starts, i, last), next; i < last; i = end, end = next) {
-      next = end < last ? end_of_batch(starts, end, last) : last;
-      const Index n_rows = starts[end] - starts[i], steps = lockstep_.plan(starts + i, end - i);
-      const bool fetched = steps && stride_ * sizeof(Real) <= Lookahead::kMostBytes;
+    for (Index i = first, end; i < last; i = end) {
+      end = end_of_batch(starts, i, last);
+      const Index n_rows = starts[end] - starts[i];
       Real* scores = scores_.reserve(n_rows * stride_);
-      design_.score(starts[i], n_rows, {packed, 1, 0, fetched}, scores, scratch_);
+      design_.score(starts[i], n_rows, {packed}, scores, scratch_);
       add_offsets(starts[i], n_rows, scores);
-      if (fetched) {
-        (sums ? lockstep_.during_backward : lockstep_.during_forward) =
-            design_.lookahead(starts[end], starts[next] - starts[end], packed, steps);
-        if (sums) lockstep_.during_forward = design_.lookahead(starts[i], n_rows, sums, steps);
-      }
       Real* rows = sums ? rows_.reserve((n_rows + 2) * stride_) : nullptr;
-      infer(i, end, steps > 0, p_.fully_observed ? terms.expected : terms.observed, scores, rows);
+      infer(i, end, p_.fully_observed ? terms.expected : terms.observed, scores, rows);
       for (Index k = i; k < end; ++k) {
         if (p_.weight(k) == 0) continue;
         const Index at = (starts[k] - starts[i]) * stride_;
@@ -50,7 +44,7 @@ class ChainSums {
                                                                  rows ? rows + at : nullptr)
                                                   : -log_z);
       }
-      if (sums) design_.add(starts[i], n_rows, rows, 1, {sums, terms.values, false, fetched}, scratch_);
+      if (sums) design_.add(starts[i], n_rows, rows, 1, {sums, terms.values, false}, scratch_);
       lattice_.worker.tick(p_.work[end] - p_.work[i]);
     }
     return loss;
@@ -83,10 +77,10 @@ class ChainSums {
   }
 
   // Fills `log_z_`, and unless `rows` is null writes `share` times the weighted marginals there.
-  void infer(Index first, Index last, bool together, double share, const Real* scores, Real* rows) {
+  void infer(Index first, Index last, double share, const Real* scores, Real* rows) {
     log_z_.resize(last - first), weights_.resize(last - first);
     for (Index i = first; i < last; ++i) weights_[i - first] = share * p_.weight(i);
-    if (together && lockstep_.forward(scores, log_z_.data())) {
+    if (lockstep_.plan(p_.examples.starts + first, last - first) && lockstep_.forward(scores, log_z_.data())) {
       if (rows) lockstep_.backward(weights_.data(), rows, &counts_);
       return;
     }
