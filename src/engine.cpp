@@ -5,6 +5,7 @@
 #include "kernels/chart/parser.hpp"
 #include "kernels/graph/graph.hpp"
 #include "kernels/rows.hpp"
+#include "problems/token_table.hpp"
 #include "problems/weight_table.hpp"
 #include "solvers/solvers.hpp"
 
@@ -13,6 +14,16 @@ namespace {
 
 Scorer* new_scorer(const Pairs& pairs, const double* weights) {
   return new WeightTable(pairs, weights);
+}
+
+TokenScorer* new_token_scorer(const std::vector<Template>& templates, Index n_views,
+                              const StringTable& names, const Pairs& pairs, const double* weights,
+                              Threads threads) {
+  std::unique_ptr<TokenTable> table;
+  serial(threads, [&](Worker& worker) {
+    table = TokenTable::make(templates, n_views, names, pairs, weights, worker);
+  });
+  return table.release();
 }
 
 template <class Task>
@@ -47,6 +58,7 @@ extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_e
                                   multiply_rows,
                                   run_chains,
                                   new_scorer,
+                                  new_token_scorer,
                                   new_likelihood<ChainTask>,
                                   new_likelihood<ChoiceTask>,
                                   new_parser,

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "alignment_records.hpp"
+#include "features/templates.hpp"
 #include "grammar_records.hpp"
 #include "graph_records.hpp"
 #include "records.hpp"
@@ -20,6 +21,10 @@ struct Engine {
                         Threads threads);
   void (*run_chains)(const Chains& chains, const ChainOutputs& outputs, Threads threads);
   Scorer* (*new_scorer)(const Pairs& pairs, const double* weights);
+  // May give null: see problems/token_table.hpp.
+  TokenScorer* (*new_token_scorer)(const std::vector<Template>& templates, Index n_views,
+                                   const StringTable& names, const Pairs& pairs,
+                                   const double* weights, Threads threads);
   Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty);
   Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty);
   Parser* (*new_parser)(const Rules& rules);

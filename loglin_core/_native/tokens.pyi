@@ -1,8 +1,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from loglin_core._native.engine import Scorer
 from loglin_core._native.strings import StringTable
-from loglin_core.support.arrays import Ids, Offsets
+from loglin_core.support.arrays import Floats, Ids, Offsets
 
 def shape(word: str) -> str: ...
 
@@ -17,6 +18,18 @@ def read_columns(sequences: Iterable[Any], n_columns: int) -> tuple[Offsets, lis
 class Lexicon:
     def __init__(self, phrases: Iterable[Iterable[str]]) -> None: ...
     def tag(self, column: Column, starts: Offsets) -> Column: ...
+
+class TokenScorer(Scorer):
+    built: bool
+    def __init__(
+        self,
+        patterns: Sequence[object],
+        views: list[Any],
+        table: StringTable,
+        pairs: object,
+        weights: Floats,
+    ) -> None: ...
+    def rows(self, columns: Mapping[Any, Column], starts: Offsets) -> tuple[Offsets, Ids]: ...
 
 def expand(
     patterns: Sequence[object],

@@ -12,7 +12,7 @@ _BATCH = 500  # sequences tagged at a time
 
 
 class _Sequences(Format):
-    def _examples(self, source: Source, X: Any, y: Any, lines: list[list[int]]) -> Examples:
+    def _examples(self, source: Source, X: Any, y: Any, lines: Any) -> Examples:
         if not X:
             raise ValueError(f"{source_name(source)} holds no tokens")
         if y is not None and self.settings.get("repair"):
@@ -31,16 +31,14 @@ class Conll(_Sequences):
     options = ("label", "repair", "hidden", "unlabelled")
 
     def read(self, source: Source) -> Examples:  # noqa: D102
-        sentences = list(conll.sentences(source, self.encoding))
-        lines = [[number for number, _ in rows] for rows in sentences]
-        if not sentences or self.settings.get("unlabelled"):
+        if self.settings.get("unlabelled"):
+            sentences = list(conll.sentences(source, self.encoding))
             X = [self._tokens(tuple(cells) for _, cells in rows) for rows in sentences]
-            return self._examples(source, X, None, lines)
-        width = len(sentences[0][0][1])
-        if self.settings.setdefault("width", width) != width:
+            return self._examples(source, X, None, [[n for n, _ in rows] for rows in sentences])
+        X, y, lines = conll.read_all(source, self.encoding, self._label())
+        if X and self.settings.setdefault("width", width := len(X[0][0]) + 1) != width:
             cause = f"found {width} columns, but the training file had {self.settings['width']}"
             raise problem(source, lines[0][0], f"{cause}, with its labels")
-        X, y = conll.labelled(source, sentences, self._label())
         return self._examples(source, [self._tokens(x) for x in X], y, lines)
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102

@@ -10,6 +10,7 @@ from loglin_core._native.strings import StringTable
 from loglin_core.features import patterns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
+from loglin_core.features.pairs import Pairs
 from loglin_core.formats.lines import Source, numbered_lines, source_name
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, as_floats, is_frame, split
@@ -175,6 +176,7 @@ class Templates(Stored, kind="templates"):
         }
         self._dense = [each for each in dict.fromkeys(parsed) if _vector_name(each)]
         self._sparse = [each for each in parsed if not _vector_name(each)]
+        self._views = list({view: 0 for each in self._sparse for _, view, _ in each.references})
 
     def _lexicon(self, name: str, lower: bool) -> tokens.Lexicon:
         phrases = self._phrases[name]
@@ -189,27 +191,18 @@ class Templates(Stored, kind="templates"):
             raise ValueError(f"the templates read the columns {names}, found {list(frame)!r:.200}")
         return frame[names].to_numpy().tolist()
 
-    def _expand(self, X: Any, table: StringTable, how: Reading) -> Corpus:
+    def _tokens(self, X: Any) -> "Tokens":
         sequences = (x if type(x) is list else self._rows(x) for x in as_collection(X, "sequences"))
-        starts, columns = tokens.read_columns(sequences, self._n_columns)
-        views: dict[patterns.View, tokens.Column] = {(k, ()): c for k, c in enumerate(columns)}
+        return Tokens(*tokens.read_columns(sequences, self._n_columns), self._lexicons)
 
-        def column_of(view: patterns.View) -> tokens.Column:
-            if view not in views:
-                base, (function, argument) = column_of((view[0], view[1][:-1])), view[1][-1]
-                if isinstance(argument, int):
-                    views[view] = base.view(function, argument)
-                else:
-                    views[view] = self._lexicons[view[1]].tag(base, starts)
-            return views[view]
-
-        needed = {view: column_of(view) for each in self._sparse for _, view, _ in each.references}
+    def _expand(self, read: "Tokens", table: StringTable, how: Reading) -> Corpus:
+        starts, needed = read.starts, {view: read[view] for view in self._views}
         offsets, ids = tokens.expand(self._sparse, needed, starts, table, how.grow, how.n_threads)
         corpus = Corpus(offsets, ids, starts=starts)
         for pattern in self._dense:
             ((name, (column, steps), offset),) = pattern.references
             words, matrix = self._vectors[_vector_name(pattern)]
-            block = _look_up(column_of((column, steps[:-1])), offset, starts, words, matrix)
+            block = _look_up(read[column, steps[:-1]], offset, starts, words, matrix)
             names = [f"{name[:-1]}:{j}" for j in range(matrix.shape[1])]
             corpus = corpus.with_dense(table.numbers(names, how.grow), block)
         return corpus
@@ -231,6 +224,22 @@ class Templates(Stored, kind="templates"):
         return cls(record["templates"], record["columns"], lexicons, record["vectors"])
 
 
+class Tokens(dict[patterns.View, tokens.Column]):
+    """Sequences that have been read. Views of their columns are made when first asked for."""
+
+    def __init__(
+        self, starts: Offsets, columns: list[tokens.Column], lexicons: Mapping[Any, tokens.Lexicon]
+    ) -> None:
+        super().__init__({(k, ()): column for k, column in enumerate(columns)})
+        self.starts, self._lexicons = starts, lexicons
+
+    def __missing__(self, view: patterns.View) -> tokens.Column:
+        base, (function, argument) = self[view[0], view[1][:-1]], view[1][-1]
+        if isinstance(argument, int):
+            return self.setdefault(view, base.view(function, argument))
+        return self.setdefault(view, self._lexicons[view[1]].tag(base, self.starts))
+
+
 class TemplateEncoder(NamedEncoder, kind="template-encoder"):
     """Reads raw tokens through templates."""
 
@@ -239,7 +248,14 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
         self.templates = templates
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        return self.templates._expand(X, self.table, how)
+        return self.templates._expand(self.templates._tokens(X), self.table, how)
+
+    def scorer(self, pairs: Pairs, weights: Floats) -> tokens.TokenScorer | None:
+        """Arrange weights to score tokens without their attributes, if that can be done."""
+        if (templates := self.templates)._dense:
+            return None
+        scorer = tokens.TokenScorer(templates._sparse, templates._views, self.table, pairs, weights)
+        return scorer if scorer.built else None
 
     def _to_record(self) -> Record:
         return {"templates": self.templates, "table": self.table}

@@ -4,16 +4,26 @@ import csv
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 
-from loglin_core.formats.lines import BLANKS, Source, numbered_lines, problem, source_name
+from loglin_core._native.columns import split_columns
+from loglin_core.formats.lines import (
+    BLANKS,
+    Source,
+    numbered_lines,
+    problem,
+    source_name,
+    whole_text,
+)
 from loglin_core.support import checks, schemes
 
 Row = tuple[int, list[str]]
+Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], list[Sequence[int]]]
 _SAMPLE = 500  # lines that settle the separator and the number of columns
 _CELL = re.compile(f"[^{BLANKS}]+")  # not str.split, since a no-break space belongs to its token
 _COMMENT = re.compile(r"# ?[\w. -]+ = ")
+_COMMENTS = re.compile(f"^{_COMMENT.pattern}", re.MULTILINE)
 _WORD_HEADS = {"word", "words", "token", "tokens", "form", "text"}
 _LABEL_HEADS = {"label", "labels", "tag", "tags", "pos", "upos", "chunk", "ner", "entity", "class"}
 
@@ -42,18 +52,19 @@ def read_conll(
         For each token, its other columns.
     y : list of list of str
     """
-    X, y = labelled(path, sentences(path, encoding), checks.count(label, "label", -(2**31)))
+    X, y, _ = read_all(path, encoding, checks.count(label, "label", -(2**31)))
     if not X:
         raise ValueError(f"{source_name(path)} holds no tokens")
     return X, schemes.repair(y) if repair else y
 
 
-def labelled(
-    path: Source, read: Iterable[list[Row]], label: int
-) -> tuple[list[list[tuple[str, ...]]], list[list[str]]]:
-    """Take the labels out of the rows of sentences."""
-    X, y = [], []
-    for rows in read:
+def read_all(path: Source, encoding: str, label: int) -> Labelled:
+    """Give the tokens, the labels, and the line of each token."""
+    if regular := _read_regular(path, encoding, label):
+        return regular
+    X, y, lines = [], [], list[Sequence[int]]()
+    for rows in sentences(path, encoding):
+        lines.append([number for number, _ in rows])
         number, width = rows[0][0], len(rows[0][1])
         if width < 2:
             cause = "found one column; a token and its label need spaces or tabs between them"
@@ -64,7 +75,28 @@ def labelled(
         X.append([tuple(cells) for _, cells in rows])
         if "" in y[-1]:
             raise problem(path, rows[y[-1].index("")][0], "the label is empty")
-    return X, y
+    return X, y, lines
+
+
+def _read_regular(path: Source, encoding: str, label: int) -> Labelled | None:
+    """Read natively, if the file has nothing but tokens in columns of tabs or spaces."""
+    if (text := whole_text(path, encoding)) is None:
+        return None
+    sample = [line for line in text[: 200 * _SAMPLE].split("\n")[:-1][:_SAMPLE] if _is_data(line)]
+    if not sample or sample[0].lstrip()[0] == '"' or (" = " in text and _COMMENTS.search(text)):
+        return None
+    split, width = _layout(sample)
+    plain = split in (_at_tabs, _CELL.findall) and not _is_header(split(sample[0]))
+    if not plain or width < 2 or not -width <= label < width:
+        return None
+    if not (read := split_columns(text.encode(), split is _at_tabs, width, label % width)):
+        return None
+    X, y, firsts = read
+    return X, y, [range(first, first + len(x)) for first, x in zip(firsts.tolist(), X, strict=True)]
+
+
+def _at_tabs(text: str) -> list[str]:
+    return [cell for each in text.split("\t") if (cell := each.strip(BLANKS))]
 
 
 def sentences(path: Source, encoding: str) -> Iterator[list[Row]]:
@@ -117,13 +149,10 @@ def _layout(sample: list[str]) -> tuple[Callable[[str], list[str]], int]:
     def usual(split: Callable[[str], list[str]]) -> tuple[int, int]:
         return Counter(len(split(text)) for text in reversed(sample)).most_common(1)[0]
 
-    def at_tabs(text: str) -> list[str]:
-        return [cell for each in text.split("\t") if (cell := each.strip(BLANKS))]
-
     # Between tabs a token may hold spaces. If every line has some, they separate columns too.
     tabbed = sum("\t" in text for text in sample) >= 0.8 * len(sample)
-    if tabbed and not all(" " in "".join(at_tabs(text)) for text in sample):
-        return at_tabs, usual(at_tabs)[0]
+    if tabbed and not all(" " in "".join(_at_tabs(text)) for text in sample):
+        return _at_tabs, usual(_at_tabs)[0]
     width, _ = usual(_CELL.findall)
     for delimiter in ",;|":
 

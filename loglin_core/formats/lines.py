@@ -12,7 +12,7 @@ from typing import IO, Any
 
 Source = str | os.PathLike[str] | IO[bytes]
 Line = tuple[int, str]
-LONGEST_LINE = 2**27
+LONGEST_LINE = LONGEST_TEXT = 2**27
 BLANKS = " \t\r\n\f\v"
 _TOKEN = re.compile(f"[^{BLANKS}]+")
 
@@ -53,6 +53,19 @@ def numbered_lines(source: Source, encoding: str, newline: str = "") -> Iterator
         raise problem(source, number + 1 + before.count(b"\n"), cause) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise problem(source, number + 1, f"the gzip data is damaged ({error})") from None
+
+
+def whole_text(source: Source, encoding: str) -> str | None:
+    """Give a file's text with LF for its line ends; None if it must be read line by line."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return None  # it can be read only once
+    try:
+        with _opened(source, encoding, "") as file:
+            text = file.read(LONGEST_TEXT)
+    except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
+        return None
+    text = text.replace("\r\n", "\n") if len(text) < LONGEST_TEXT else "\0"
+    return None if any(odd in text for odd in "\0\r\ufeff") else text
 
 
 def sentence_lines(source: Source, encoding: str) -> Iterator[Line]:

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native import engine
+from loglin_core._native import engine, tokens
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.pairs import Pairs
+from loglin_core.features.templates import TemplateEncoder
 from loglin_core.support.arrays import Flags, Floats, Offsets
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
@@ -52,6 +53,13 @@ class Linear(StoredFields, kind="linear"):
     def scorer(self) -> engine.Scorer:
         """The weights, arranged for prediction."""
         return engine.Scorer(self.pairs, self.weights)
+
+    @cached_property
+    def token_scorer(self) -> tokens.TokenScorer | None:
+        """The same for raw tokens, where the encoder has templates that allow it."""
+        if not isinstance(self.encoder, TemplateEncoder) or self.forbidden is not None:
+            return None
+        return self.encoder.scorer(self.pairs, self.weights)
 
     @cached_property
     def own_fixed(self) -> Floats:

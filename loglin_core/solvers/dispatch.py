@@ -85,7 +85,7 @@ class Run:
             else:
                 too_large = self.objective.n_weights > lbfgs.MOST_WEIGHTS
                 too_hard = too_large or self.objective._has_walls
-                run = self._quasi_newton if solver in ("lbfgs", "owlqn") else self._phase
+                run = self._narrowly if solver in ("lbfgs", "owlqn", "dual") else self._phase
                 run("owlqn" if solver == "lbfgs" and too_hard else solver)
         if self._separable():
             self.converged = False
@@ -129,17 +129,18 @@ class Run:
             return "needs fully observed labels; use 'auto'"
         return ""
 
-    def _quasi_newton(self, solver: str) -> None:
+    def _narrowly(self, solver: str, give_up: Callable[[Iterate], bool] | None = None) -> None:
         """Go as far as is safe in single precision, and from there in double."""
         objective, monitor = self.objective, self.monitor
-        wanted = objective._work > SINGLE_WORK and monitor.tol >= 1e-7 and monitor.room(1) > 0
+        wanted = objective._work > SINGLE_WORK and monitor.tol >= 1e-6 and monitor.room(1) > 0
         with objective._in_single(wanted) as single:
-            self._phase(solver)
+            self._phase(solver, give_up=give_up)
         if single:
             rough, self.value = self.value, objective._value(self.weights)
-            if self.stalled or abs(rough - self.value) > 0.03 * monitor.allowed(self.value):
+            doubtful = abs(rough - self.value) > 0.03 * monitor.allowed(self.value)
+            if self.stalled or (self.converged and doubtful):
                 self.converged = False
-                self._phase(solver)
+                self._phase(solver, give_up=give_up)
 
     def _phase(
         self,
@@ -206,7 +207,7 @@ class Run:
         if not self.converged:
             # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.
             native = objective.l1 or 1000 * n > work or n > lbfgs.MOST_WEIGHTS
-            self._quasi_newton("owlqn" if native or objective._has_walls else "lbfgs")
+            self._narrowly("owlqn" if native or objective._has_walls else "lbfgs")
 
     def _try_dual(self) -> None:
         objective, start = self.objective, self.weights
@@ -222,7 +223,7 @@ class Run:
                 return True
             return len(gaps) > 10 and not gaps[-1] < 0.6 * gaps[-9]
 
-        self._phase("dual", give_up=too_slow)
+        self._narrowly("dual", too_slow)
         if not self.value < first:
             self.weights, self.value = start, first
 

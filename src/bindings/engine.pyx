@@ -104,7 +104,9 @@ def multiply_rows(corpus, matrix, int n_threads):
 
 
 cdef class Scorer:
-    def __cinit__(self, pairs, weights):
+    def __init__(self, pairs, weights):
+        if self.scorer != NULL:
+            raise TypeError("a Scorer is made only once")
         cdef c.Pairs p = pairs_of(pairs)
         cdef const double* w = reals(weights, pairs.size)
         self.n_attributes, self.n_labels = p.n_attributes, p.n_labels

@@ -2,13 +2,17 @@
 
 import numpy as np
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
+from cpython.ref cimport PyObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
+from . cimport records as c
+from .engine cimport Scorer, engine, pairs_of
 from .glue cimport (
     Index,
     Threads,
@@ -19,6 +23,7 @@ from .glue cimport (
     out_ids,
     out_offsets,
     raise_in_python,
+    reals,
     threads_of,
 )
 from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, StringTable, prefetch, push, text_at
@@ -37,6 +42,7 @@ cdef extern from "features/lexicon.hpp" namespace "loglin" nogil:
         string before
         NativeColumn column
         Index offset
+        Index view
 
     cdef enum Where "loglin::Template::Where":
         pass
@@ -51,9 +57,20 @@ cdef extern from "features/lexicon.hpp" namespace "loglin" nogil:
         Expansion(const vector[Template]&, const Index*, Index)
         void run(NativeTable&, bint, Index*, int32_t*, Threads) except +raise_in_python
 
+    cdef cppclass NativeScorer "loglin::TokenScorer"(c.Scorer):
+        void write_rows(const NativeColumn*, const Index*, Index, int32_t*) except +raise_in_python
+
     cdef cppclass NativeLexicon "loglin::Lexicon":
         NativeLexicon(const Strings&, const Index*, Index) except +raise_in_python
         void tag(NativeColumn, const Index*, Index, int32_t*) except +raise_in_python
+
+
+cdef extern from "engine.hpp" namespace "loglin" nogil:
+    cdef cppclass TokenEngine "loglin::Engine":
+        NativeScorer* new_token_scorer(
+            const vector[Template]&, Index, const NativeTable&, const c.Pairs&, const double*,
+            Threads
+        ) except +raise_in_python
 
 
 cdef extern from "features/text.hpp" namespace "loglin" nogil:
@@ -116,13 +133,52 @@ cdef class Column:
         return Column(values, numbers[self.ids])
 
 
+cdef enum:
+    RECENT = 8192
+
+
+@cython.final
+cdef class ColumnReader:
+    """Numbers one column's strings. Most are objects that it met lately, and need no reading."""
+
+    cdef Strings texts
+    cdef vector[int32_t] places  # of each token's text
+    cdef vector[int32_t] recent_places
+    cdef vector[PyObject*] recent  # by address
+    cdef list kept  # so that no address is used again
+
+    def __cinit__(self):
+        self.kept = []
+
+    cdef inline int add(self, object text) except -1:
+        cdef size_t slot = (<size_t><PyObject*>text >> 4) * <size_t>0x9E3779B97F4A7C15 >> 51
+        cdef bint remembers = not self.recent.empty()
+        if remembers and self.recent[slot] == <PyObject*>text:
+            self.places.push_back(self.recent_places[slot])
+            return 0
+        if self.texts.size() >= 2**31 - 1:
+            raise MemoryError("there are too many tokens for one call")
+        push(self.texts, text)
+        self.places.push_back(self.texts.size() - 1)
+        if remembers and (<PyObject*>text).ob_refcnt > 2:
+            self.kept.append(text)
+            self.recent[slot], self.recent_places[slot] = <PyObject*>text, self.places.back()
+        elif self.texts.size() == 256:
+            self.recent.resize(RECENT)
+            self.recent_places.resize(RECENT)
+        return 0
+
+    cdef Column finish(self):
+        cdef StringTable values = StringTable()
+        places = copy_to_array(self.places.data(), self.places.size(), "int32")
+        return Column(values, values.number(self.texts, True).take(places))
+
+
 def read_columns(sequences, Index n_columns):
     """Give (starts, the first n_columns columns)."""
-    cdef vector[Strings] texts
+    cdef list readers = [ColumnReader() for _ in range(n_columns)]
     cdef vector[Index] starts
     cdef Index n = 0, j
-    cdef StringTable values
-    texts.resize(n_columns)
     starts.push_back(0)
     for sequence in sequences:
         if type(sequence) is list:
@@ -134,14 +190,14 @@ def read_columns(sequences, Index n_columns):
             try:
                 if type(token) is tuple:
                     for j in range(n_columns):
-                        push(texts[j], (<tuple>token)[j])
+                        (<ColumnReader>readers[j]).add((<tuple>token)[j])
                 elif isinstance(token, str) and n_columns == 1:
-                    push(texts[0], token)
+                    (<ColumnReader>readers[0]).add(token)
                 elif isinstance(token, (str, dict, set, bytes)):
                     raise IndexError if isinstance(token, str) else TypeError
                 else:
                     for j in range(n_columns):
-                        push(texts[j], token[j])
+                        (<ColumnReader>readers[j]).add(token[j])
             except (TypeError, IndexError) as error:
                 raise (TypeError if isinstance(error, TypeError) else ValueError)(
                     f"sequence {starts.size() - 1}, item {n - starts.back()}: the templates need "
@@ -151,10 +207,7 @@ def read_columns(sequences, Index n_columns):
             n += 1
         starts.push_back(n)
         PyErr_CheckSignals()
-    columns = []
-    for j in range(n_columns):
-        values = StringTable()
-        columns.append(Column(values, values.number(texts[j], True)))
+    columns = [(<ColumnReader>reader).finish() for reader in readers]
     return copy_to_array(starts.data(), starts.size(), "int64"), columns
 
 
@@ -183,26 +236,73 @@ cdef class Lexicon:
         return Column(StringTable("SBIE"), tags)
 
 
-def expand(patterns, columns, starts, StringTable table not None, bint grow, int n_threads):
-    """Give (offsets, ids). `columns` maps the view of each of the patterns' references."""
-    cdef Index n = starts[-1], n_sequences = len(starts) - 1, k
-    cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
+cdef vector[Template] templates_of(patterns, views, const NativeColumn* columns) except *:
     cdef vector[Template] templates
     cdef Reference reference
-    cdef vector[NativeColumn] checked
-    for column in columns.values():
-        checked.push_back((<Column?>column).native(n))
-    places = {view: k for k, view in enumerate(columns)}
+    cdef Index k
+    places = {view: k for k, view in enumerate(views)}
     templates.resize(len(patterns))
     for k, pattern in enumerate(patterns):
         for before, view, offset in pattern.references:
             reference.before = before.encode()
-            reference.column = checked[places[view]]
-            reference.offset = offset
+            reference.offset, reference.view = offset, places[view]
+            reference.column = columns[reference.view] if columns else NativeColumn(NULL, NULL)
             templates[k].references.push_back(reference)
         templates[k].after = pattern.after.encode()
         templates[k].where = <Where><int>("everywhere", "first", "last").index(pattern.where)
         templates[k].pad = pattern.pad
+    return templates
+
+
+cdef vector[NativeColumn] columns_of(columns, Index n) except *:
+    cdef vector[NativeColumn] checked
+    for column in columns:
+        checked.push_back((<Column?>column).native(n))
+    return checked
+
+
+cdef class TokenScorer(Scorer):
+    """Scores a corpus of its own `rows`. Use it only if it is `built`."""
+
+    cdef list views
+
+    def __init__(
+        self, patterns, list views not None, StringTable table not None, pairs, weights
+    ):
+        cdef vector[Template] templates = templates_of(patterns, views, NULL)
+        cdef c.Pairs p = pairs_of(pairs)
+        cdef const double* w = reals(weights, pairs.size)
+        cdef Index n_views = len(views)
+        if len(table) > p.n_attributes or self.scorer != NULL:
+            raise ValueError("the attributes do not match the weights")
+        self.views, self.n_attributes, self.n_labels = views, 2**31 - 1, p.n_labels
+        with nogil:
+            self.scorer = (<TokenEngine*>engine()).new_token_scorer(
+                templates, n_views, table.table, p, w, threads_of(1)
+            )
+
+    @property
+    def built(self):
+        return self.scorer != NULL
+
+    def rows(self, columns, starts):
+        """Give (offsets, ids). `columns` maps each view."""
+        cdef Index n = starts[-1], n_sequences = len(starts) - 1, width = len(self.views) + 2
+        cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
+        cdef vector[NativeColumn] checked = columns_of([columns[view] for view in self.views], n)
+        ids = np.empty(n * width, np.int32)
+        cdef int32_t* out = out_ids(ids, n * width)
+        with nogil:
+            (<NativeScorer*>self.scorer).write_rows(checked.data(), bounds, n_sequences, out)
+        return np.arange(0, (n + 1) * width, width), ids
+
+
+def expand(patterns, columns, starts, StringTable table not None, bint grow, int n_threads):
+    """Give (offsets, ids). `columns` maps the view of each of the patterns' references."""
+    cdef Index n = starts[-1], n_sequences = len(starts) - 1
+    cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
+    cdef vector[NativeColumn] checked = columns_of(columns.values(), n)
+    cdef vector[Template] templates = templates_of(patterns, columns, checked.data())
     offsets, ids = np.empty(n + 1, np.int64), np.empty(n * len(patterns), np.int32)
     cdef Index* offsets_out = out_offsets(offsets, n + 1)
     cdef int32_t* ids_out = out_ids(ids, len(ids))

@@ -9,8 +9,8 @@
 #include <string>
 #include <utility>
 
+#include "records.hpp"
 #include "support/string_table.hpp"
-#include "support/threads.hpp"
 
 namespace loglin {
 
@@ -24,6 +24,7 @@ struct Reference {
   std::string before;  // text that precedes the value in the attribute
   Column column;
   Index offset;
+  Index view;  // the column's number among those that the templates read
 };
 
 struct Template {
@@ -32,6 +33,19 @@ struct Template {
   std::string after;
   Where where = kEverywhere;
   bool pad = false;  // past the ends, read _B-1, _B+1, ... as CRF++ does; otherwise give nothing
+};
+
+// The value that stands so far before the start, or after the end.
+inline std::string past_the_end(Index far) {
+  return (far < 0 ? "_B" : "_B+") + std::to_string(far);
+}
+
+// Scores tokens without their attributes. Its corpus has the rows that `write_rows` gives.
+class TokenScorer : public Scorer {
+ public:
+  // Writes two numbers more than there are views, for each token.
+  virtual void write_rows(const Column* views, const Index* starts, Index n_sequences,
+                          std::int32_t* rows) const = 0;
 };
 
 class Expansion {
@@ -188,10 +202,8 @@ class Expansion {
     for (const Reference& each : pattern.references) {
       const Index at = t + each.offset;
       names.extend(each.before);
-      if (at < first) {
-        names.extend("_B" + std::to_string(at - first));
-      } else if (at >= end) {
-        names.extend("_B+" + std::to_string(at - end + 1));
+      if (at < first || at >= end) {
+        names.extend(past_the_end(at < first ? at - first : at - end + 1));
       } else if (each.column.ids[at] >= 0) {
         names.extend((*each.column.values)[each.column.ids[at]]);
       } else {

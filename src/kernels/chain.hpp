@@ -27,6 +27,16 @@ class TransitionCounts {
     unscaled.assign(m_.n_labels * m_.stride, 0.0);
   }
 
+  // Adds what Lockstep::backward gives.
+  template <class Real>
+  void add(const Real* counts) {
+    const Index n = m_.n_labels;
+    for (Index i = 0; i < n + 2; ++i, counts += padded_for<Real>(n)) {
+      double* to = &(i < n ? unscaled : block)[i * m_.stride];
+      for (Index j = 0; j < n; ++j) to[j] += counts[j];
+    }
+  }
+
   // The whole transition block. Call once, after the last sequence.
   const double* finish() {
     for (Index k = 0; k < m_.n_labels * m_.stride; k += kLanes)
@@ -177,8 +187,7 @@ class Lattice {
     final_ = dot(a - stride, transitions.end_factors(), stride) * inverse;
     if (!(final_ >= kLeastMass)) return false;
     totals.times(final_);
-    log_z = shifts + totals.value() + transitions.boundary_shift() +
-            transitions.shift() * static_cast<double>(length_ - 1);
+    log_z = shifts + totals.value() + transitions.shifts(length_);
     return true;
   }
 

@@ -33,7 +33,17 @@ class Runner {
     for (Index end; first < last; first = end) {
       end = end_of_batch(in_.starts, first, last);
       if (sums_alone && run_together(first, end, counts)) continue;
-      for (Index i = first; i < end; ++i) run(i, counts);
+      // Scorers are faster on many rows at once.
+      const bool apart = in_.normalization == Normalization::kLocal;
+      const Index row = in_.starts[first];
+      double* scores = apart ? nullptr : load_scores(row, in_.starts[end] - row);
+      for (Index i = first; i < end; ++i) {
+        const Index start = in_.starts[i];
+        run(i,
+            apart ? load_scores(start, in_.starts[i + 1] - start)
+                  : scores + (start - row) * m_.stride,
+            counts);
+      }
     }
   }
 
@@ -41,14 +51,17 @@ class Runner {
   bool run_together(Index first, Index last, TransitionCounts* counts) {
     const Index* starts = in_.starts;
     if (last - first < 3 || starts[first] == starts[first + 1]) return false;
-    if (!lockstep_) lockstep_.emplace(m_, lattice_.worker);
+    if (!lockstep_)
+      lockstep_.emplace(m_.n_labels, lattice_.worker).set(m_.scores(), m_.factors(), m_.stride);
     if (!lockstep_->plan(starts + first, last - first)) return false;
     const Index n_rows = starts[last] - starts[first];
     double* scores = load_scores(starts[first], n_rows);
     if (!lockstep_->forward(scores, out_.log_z + first)) return false;
+    for (Index i = first; i < last; ++i) out_.log_z[i] += m_.shifts(starts[i + 1] - starts[i]);
     if (out_.marginals || counts) {
       const std::vector<double> ones(last - first, 1.0);
-      lockstep_->backward(ones.data(), marginals_.reserve(lockstep_->room() * m_.stride), counts);
+      double* marginals = marginals_.reserve((n_rows + 2) * m_.stride);
+      if (const double* own = lockstep_->backward(ones.data(), marginals, counts)) counts->add(own);
       write_marginals(starts[first], n_rows);
     }
     for (Index i = first; out_.given_log_z && i < last; ++i)
@@ -59,13 +72,13 @@ class Runner {
 
   void write_marginals(Index first, Index n_rows) {
     for (Index t = 0; out_.marginals && t < n_rows; ++t)
-      std::copy_n(&marginals_[t * m_.stride], m_.n_labels, out_.marginals + (first + t) * m_.n_labels);
+      std::copy_n(&marginals_[t * m_.stride], m_.n_labels,
+                  out_.marginals + (first + t) * m_.n_labels);
   }
 
-  void run(Index sequence, TransitionCounts* counts) {
+  void run(Index sequence, double* scores, TransitionCounts* counts) {
     const Index first = in_.starts[sequence], length = in_.starts[sequence + 1] - first;
     if (length == 0) return run_empty(sequence);
-    double* scores = load_scores(first, length);
     double& log_z = out_.log_z[sequence];
     if (out_.best) log_z = viterbi_.best(scores, length, out_.best + first);
     if (!wants_sums(out_)) return;
@@ -104,10 +117,10 @@ class Runner {
     const Index n = m_.n_labels, stride = m_.stride;
     double* scores =
         in_.scorer ? scores_.reserve(length * stride) : scores_.assign(length * stride, 0.0);
-    if (in_.scorer) in_.scorer->score(in_.corpus, first, length, scores);
+    if (in_.scorer && length) in_.scorer->score(in_.corpus, first, length, scores);
     for (Index t = 0; in_.scores && t < length; ++t)
       add_scaled(1, in_.scores + (first + t) * n, n, scores + t * stride);
-    if (in_.normalization == Normalization::kLocal) local_.normalize(scores, length);
+    if (in_.normalization == Normalization::kLocal && length) local_.normalize(scores, length);
     for (Index t = 0; in_.allowed.codes && t < length; ++t)
       in_.allowed.restrict(first + t, n, scores + t * stride);
     return scores;
@@ -145,7 +158,8 @@ void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
   const double work = static_cast<double>(n_positions) * (size + 400 + 50 * out.n_samples);
   Index n_pieces = std::min<Index>(Threads{256, nullptr}.for_work(work).count, in.n_sequences);
   // Chains in lockstep need company.
-  if (!out.best) n_pieces = std::min(n_pieces, std::max<Index>(in.n_sequences / 32, work > 1e7 ? 8 : 1));
+  if (!out.best)
+    n_pieces = std::min(n_pieces, std::max<Index>(in.n_sequences / 32, work > 1e7 ? 8 : 1));
   if (out.transition_counts) n_pieces = std::min(n_pieces, 1 + (Index{1} << 23) / size);
   threads.count = static_cast<int>(std::clamp<Index>(n_pieces, 1, threads.count));
   std::vector<std::optional<TransitionCounts>> counts(n_pieces);

@@ -95,6 +95,31 @@ void multiply_add(Strided<std::common_type_t<Real>> a, const Real* b, Index rows
   }
 }
 
+// Copies rows x columns numbers, or their transpose. Rows are `step` and `stride` apart.
+template <bool Transposed, class From, class To>
+LOGLIN_INLINE void copy_block(const From* from, Index step, Index rows, Index columns, To* to,
+                              Index stride) {
+  Index i = 0;
+#if defined(__x86_64__)
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, float>) {
+    for (; i + 4 <= rows && columns >= 4; i += 4) {
+      for (Index next = 0; next < columns; next += 4) {
+        const Index j = std::min(next, columns - 4);
+        __m128 v[4];
+        for (int k = 0; k < 4; ++k) v[k] = _mm_loadu_ps(from + (i + k) * step + j);
+        if (Transposed) _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
+        for (int k = 0; k < 4; ++k)
+          _mm_storeu_ps(to + (Transposed ? (j + k) * stride + i : (i + k) * stride + j), v[k]);
+      }
+      if (rows - i > 4 && rows - i < 8) i = rows - 8;  // the last four overlap these
+    }
+  }
+#endif
+  for (; i < rows; ++i)
+    for (Index j = 0; j < columns; ++j)
+      to[Transposed ? j * stride + i : i * stride + j] = static_cast<To>(from[i * step + j]);
+}
+
 // The next two take any length.
 inline double dot(const double* a, const double* b, Index n) {
   Vec sum[4] = {};

@@ -12,41 +12,58 @@
 
 namespace loglin {
 
-template <class Real>
+constexpr Index kBatchRows = 384;  // a batch of about so many fills the tracks evenly
+
+// With one track, the four sums are quarters of one product.
+template <class Real, int kTracks = 4>
 class Lockstep {
  public:
-  static constexpr Index kRows = 384;  // a batch of about so many fills the tracks evenly
-
-  // The transitions must be prepared for sums.
-  Lockstep(const Transitions& transitions, Worker& worker)
-      : stride(padded_for<Real>(transitions.n_labels)),
-        m_(transitions),
-        n_(transitions.n_labels),
+  Lockstep(Index n_labels, Worker& worker)
+      : stride(padded_for<Real>(n_labels)),
+        n_(n_labels),
+        depth_(kTracks == 1 ? (n_ + 3) / 4 * 4 : n_),
         worker_(worker),
+        forward_(depth_ * stride, 0),
+        backward_(depth_ * stride, 0),
         edges_(4 * stride, 0) {
-    // Padding lanes receive mass like any label, and never look like an underflow.
-    arrange(forward_, [&](Index i, Index j) { return j < n_ ? m_.factors(i)[j] : 1; });
-    arrange(backward_, [&](Index j, Index i) { return i < n_ ? m_.factors(i)[j] : 0; });
-    for (Index j = 0; j < stride; ++j) {
-      edges_[j] = j < n_ ? m_.start_factors()[j] : 0;
-      edges_[stride + j] = j < n_ ? m_.end_factors()[j] : 0;
-      edges_[2 * stride + j] = j < n_ ? 0 : -std::numeric_limits<Real>::infinity();
-      starts_are_sound_ &= j >= n_ || edges_[j] >= kLeast || m_.start_scores()[j] == -kInfinity;
+    std::fill(&edges_[2 * stride + n_], &edges_[3 * stride],
+              -std::numeric_limits<Real>::infinity());
+  }
+
+  // Takes a transition block of scores, and of their exponentials, shifted to at most 1. Log Z then
+  // lacks those shifts. Rows are `step` apart.
+  template <class From>
+  void set(const From* scores, const From* factors, Index step) {
+    // The matrices are stored tile by tile, so that each product reads them in order.
+    for_tiles<3, Real>(stride, [&](auto count, Index column) {
+      constexpr Index kSize = count * kWidth;
+      Real *onward = &forward_[column * depth_], *back = &backward_[column * depth_];
+      const Index n = n_, real = std::min(kSize, n - column);
+      // Padding lanes receive mass like any label, and never look like an underflow.
+      for (Index i = 0; i < n; ++i) store(onward + (i + 1) * kSize - kWidth, Lanes{} + 1);
+      copy_block<false>(factors + column, step, n, real, onward, kSize);
+      copy_block<true>(factors + column * step, step, real, n, back, kSize);
+    });
+    starts_are_sound_ = true;
+    for (Index j = 0; j < n_; ++j) {
+      edges_[j] = static_cast<Real>(factors[n_ * step + j]);
+      edges_[stride + j] = static_cast<Real>(factors[(n_ + 1) * step + j]);
+      starts_are_sound_ &= edges_[j] >= kLeast || scores[n_ * step + j] == -kInfinity;
     }
   }
 
   const Index stride;
 
-  // Deals out n chains, whose rows begin at `starts` and are at least 1 each. False if the tracks would be too empty.
+  // Deals out n chains, whose rows begin at `starts` and are at least 1 each. False if the tracks
+  // would be too empty.
   bool plan(const Index* starts, Index n) {
     starts_.resize(n + 1), order_.resize(n);
     for (Index i = 0; i <= n; ++i) starts_[i] = starts[i] - starts[0];
     std::iota(order_.begin(), order_.end(), 0);
-    std::sort(order_.begin(), order_.end(), [&](Index a, Index b) {
-      return std::pair(length(b), a) < std::pair(length(a), b);
-    });
+    std::sort(order_.begin(), order_.end(),
+              [&](Index a, Index b) { return std::pair(length(b), a) < std::pair(length(a), b); });
     const Index n_rows = starts_[n], longest = length(order_[0]);
-    if (5 * longest > 3 * n_rows) return false;
+    if (kTracks > 1 && 5 * longest > 3 * n_rows) return false;
     // An idle track works on two spare rows after the last.
     rows_.assign((n_rows / kTracks + longest) * kTracks, n_rows + 1);
     Index ends[kTracks] = {};
@@ -66,7 +83,8 @@ class Lockstep {
     Real *a = alpha_.reserve((n_rows + 2) * stride), *e = emission_.reserve((n_rows + 2) * stride);
     Real* inverses = inverses_.reserve(n_rows + 2);
     with_width([&](auto width) { exponentiate(width, scores, log_z); });
-    std::fill_n(a + n_rows * stride, 2 * stride, 1), std::fill_n(e + n_rows * stride, 2 * stride, 1);
+    std::fill_n(a + n_rows * stride, 2 * stride, 1),
+        std::fill_n(e + n_rows * stride, 2 * stride, 1);
     inverses[n_rows] = inverses[n_rows + 1] = 1;
     for (Index i = 0; i < n; ++i) {
       const Index at = starts_[i] * stride;
@@ -79,19 +97,21 @@ class Lockstep {
     finals_.resize(n);
     for (Index i = 0; sound && i < n; ++i) {
       const Index last = starts_[i + 1] - 1;
-      finals_[i] = multiply(a + last * stride, &edges_[stride], &edges_[3 * stride]) * inverses[last];
+      finals_[i] =
+          multiply(a + last * stride, &edges_[stride], &edges_[3 * stride]) * inverses[last];
       LogProduct totals;
       for (Index r = starts_[i]; r <= last; ++r) totals.times(inverses[r]);
       totals.times(1 / static_cast<double>(finals_[i]));
-      log_z[i] += m_.boundary_shift() + m_.shift() * (length(i) - 1.0) - totals.value();
+      log_z[i] -= totals.value();
       sound = finals_[i] >= kLeast && std::isfinite(log_z[i]);
     }
     return sound;
   }
 
-  // Writes each chain's weight times its marginals, and adds as much of its expected transitions to
-  // `counts` unless that is null. At most once after each `forward` that was true.
-  void backward(const double* weights, Real* marginals, TransitionCounts* counts) {
+  // Writes each chain's weight times its marginals, with room for two more rows. If `counting`,
+  // gives as much of their transition block, whose matrix is still to be multiplied by M. At most
+  // once after each `forward` that was true.
+  const Real* backward(const double* weights, Real* marginals, bool counting) {
     const Index n = order_.size(), n_rows = starts_[n];
     for (Index i = 0; i < n; ++i) {
       const Real scale = static_cast<Real>(weights[i] / finals_[i]);
@@ -100,30 +120,27 @@ class Lockstep {
         take_backward(stride, last, j, load(&edges_[stride + j]) * scale, marginals);
     }
     with_width([&](auto width) { step_backward(width, marginals); });
-    if (!counts) return;
+    if (!counting) return nullptr;
+    Real* counts = counts_.assign((n_ + 2) * stride, 0);
     for (Index i = 0; i < n; ++i) {
       std::fill_n(&emission_[starts_[i] * stride], stride, 0);  // nothing leads into a first row
-      add_row(marginals + starts_[i] * stride, &counts->block[n_ * m_.stride]);
-      add_row(marginals + (starts_[i + 1] - 1) * stride, &counts->block[(n_ + 1) * m_.stride]);
+      for (Index j = 0; j < stride; j += kWidth) {
+        add_to(counts + n_ * stride + j, load(marginals + starts_[i] * stride + j));
+        add_to(counts + (n_ + 1) * stride + j, load(marginals + (starts_[i + 1] - 1) * stride + j));
+      }
     }
-    constexpr bool kDirect = std::is_same_v<Real, double>;
-    for (Index r = 1; r < n_rows; r += 2 * kRows) {
-      const Index depth = std::min(2 * kRows, n_rows - r);
-      Real* sums = kDirect ? (Real*)counts->unscaled.data() : pairs_.assign(n_ * stride, 0);
+    for (Index r = 1; r < n_rows; r += kBatchRows) {
+      const Index depth = std::min(kBatchRows, n_rows - r);
       multiply_add<Real>({&alpha_[(r - 1) * stride], 1, stride}, &emission_[r * stride], n_, depth,
-                         stride, sums);
-      for (Index i = 0; !kDirect && i < n_; ++i)
-        add_row(sums + i * stride, &counts->unscaled[i * m_.stride]);
-      worker_.tick(depth * m_.block_size);
+                         stride, counts);
+      worker_.tick(depth * n_ * stride);
     }
+    return counts;
   }
-
-  // The rows that `marginals` needs room for.
-  Index room() const { return starts_.back() + 2; }
 
  private:
   using Lanes = Wide<Real>;
-  static constexpr int kWidth = kWide<Real>, kTracks = 4;
+  static constexpr int kWidth = kWide<Real>;
   // As chain.hpp's bound: its square, over the precision, must stay a normal number.
   static constexpr Real kLeast = std::is_same_v<Real, double> ? 1e-130 : 1e-14;
 
@@ -136,16 +153,6 @@ class Lockstep {
     with_constant<6>(stride / kWidth, [&](auto n) { f(Constant<n * kWidth>{}); });
   }
 
-  // Stores a matrix tile by tile, so that each product reads it in order.
-  template <class Entry>
-  void arrange(Buffer<Real>& panels, Entry&& entry) const {
-    Real* to = panels.reserve(n_ * stride);
-    for_tiles<3, Real>(stride, [&](int width, Index column) {
-      for (Index i = 0; i < n_; ++i)
-        for (Index j = column; j < column + width * kWidth; ++j) *to++ = entry(i, j);
-    });
-  }
-
   // out = x * y, and gives its sum.
   Real multiply(const Real* x, const Real* y, Real* out) const {
     Lanes sum{};
@@ -154,10 +161,6 @@ class Lockstep {
       sum += load(out + j);
     }
     return sum_lanes(sum);
-  }
-
-  void add_row(const Real* row, double* to) const {
-    for (Index j = 0; j < n_; ++j) to[j] += row[j];
   }
 
   // Fills e, and writes each chain's sum of the rows' shifts.
@@ -189,11 +192,19 @@ class Lockstep {
   template <class Take>
   LOGLIN_INLINE void times(const Real* const (&rows)[kTracks], const Real* panels, Index stride,
                            Take&& take) const {
-    const Index n = n_;
+    const Index n = depth_;
     for_tiles<3, Real>(stride, [&](auto count, Index column) LOGLIN_LAMBDA {
       constexpr int kCount = count;
-      Lanes sum[kTracks][kCount] = {};
-      for (Index i = 0; i < n; ++i, panels += kCount * kWidth) {
+      Lanes sum[4][kCount] = {};
+      for (Index i = 0; kTracks == 1 && i < n; i += 4, panels += 4 * kCount * kWidth) {
+        LOGLIN_UNROLL
+        for (int k = 0; k < 4 * kCount; ++k)
+          sum[k / kCount][k % kCount] += rows[0][i + k / kCount] * load(panels + k * kWidth);
+      }
+      LOGLIN_UNROLL
+      for (int j = 0; kTracks == 1 && j < kCount; ++j)
+        sum[0][j] = (sum[0][j] + sum[1][j]) + (sum[2][j] + sum[3][j]);
+      for (Index i = 0; kTracks > 1 && i < n; ++i, panels += kCount * kWidth) {
         Lanes right[kCount];
         LOGLIN_UNROLL
         for (int j = 0; j < kCount; ++j) right[j] = load(panels + j * kWidth);
@@ -216,9 +227,10 @@ class Lockstep {
     const Real* e = emission_.data();
     Lanes least = Lanes{} + 1;
     for (const Index *at = rows_.data(), *end = at + n_steps_ * kTracks; at < end; at += kTracks) {
-      const Index r[kTracks] = {at[0], at[1], at[2], at[3]};
-      const Real* const before[] = {a + (r[0] - 1) * stride, a + (r[1] - 1) * stride,
-                                    a + (r[2] - 1) * stride, a + (r[3] - 1) * stride};
+      Index r[kTracks];
+      const Real* before[kTracks];
+      LOGLIN_UNROLL
+      for (int k = 0; k < kTracks; ++k) r[k] = at[k], before[k] = a + (r[k] - 1) * stride;
       Lanes totals[kTracks] = {};
       times(before, forward_.data(), stride, [&](int k, Index j, Lanes unscaled) LOGLIN_LAMBDA {
         const Lanes m = unscaled * inverses[r[k] - 1], mass = m * load(e + r[k] * stride + j);
@@ -228,7 +240,7 @@ class Lockstep {
       });
       LOGLIN_UNROLL
       for (int k = 0; k < kTracks; ++k) inverses[r[k]] = 1 / sum_lanes(totals[k]);
-      worker_.tick(kTracks * m_.block_size);
+      worker_.tick(kTracks * n_ * stride);
     }
     return -max_lanes(-least) >= kLeast;
   }
@@ -249,19 +261,19 @@ class Lockstep {
     const Real* w = emission_.data();
     std::fill_n(&emission_[starts_.back() * stride], stride, 0);
     for (Index step = n_steps_ - 1; step >= 0; --step) {
-      const Index* at = &rows_[step * kTracks];
-      const Index r[kTracks] = {at[0], at[1], at[2], at[3]};
-      const Real* const after[] = {w + r[0] * stride, w + r[1] * stride, w + r[2] * stride,
-                                   w + r[3] * stride};
+      Index r[kTracks];
+      const Real* after[kTracks];
+      LOGLIN_UNROLL
+      for (int k = 0; k < kTracks; ++k)
+        r[k] = rows_[step * kTracks + k], after[k] = w + r[k] * stride;
       times(after, backward_.data(), stride, [&](int k, Index j, Lanes b) LOGLIN_LAMBDA {
         take_backward(stride, r[k] - 1, j, b, marginals);
       });
-      worker_.tick(kTracks * m_.block_size);
+      worker_.tick(kTracks * n_ * stride);
     }
   }
 
-  const Transitions& m_;
-  const Index n_;
+  const Index n_, depth_;
   Worker& worker_;
   bool starts_are_sound_ = true;
   Buffer<Real> forward_, backward_;  // M and its transpose
@@ -269,17 +281,17 @@ class Lockstep {
   std::vector<Index> starts_, order_;
   std::vector<Index> rows_;  // steps x tracks: the row that is reached
   Index n_steps_ = 0;
-  Buffer<Real> emission_, alpha_;  // rows x stride: e and a
-  Buffer<Real> inverses_, pairs_;  // rows: 1 / c; L x stride
-  std::vector<Real> finals_;       // for each chain, the mass that passes the end scores
+  Buffer<Real> emission_, alpha_;   // rows x stride: e and a
+  Buffer<Real> inverses_, counts_;  // rows: 1 / c; a transition block
+  std::vector<Real> finals_;        // for each chain, the mass that passes the end scores
 };
 
 // The end of the batch of chains that begins with `first`, at the latest at `last`.
 inline Index end_of_batch(const Index* starts, Index first, Index last) {
   Index end = first + 1;
   while (end < last && starts[end] < starts[end + 1] &&
-         (starts[end] - starts[first] < Lockstep<double>::kRows ||
-          (end - first < 8 && starts[end + 1] - starts[first] < 32 * Lockstep<double>::kRows)))
+         (starts[end] - starts[first] < kBatchRows ||
+          (end - first < 8 && starts[end + 1] - starts[first] < 32 * kBatchRows)))
     ++end;
   return end;
 }

@@ -59,6 +59,19 @@ LOGLIN_INLINE double plus_lanes(Vec v) {
   return across_lanes(v, [](Vec a, Vec b) LOGLIN_LAMBDA { return Ring::plus(a, b); })[0];
 }
 
+// `plus_lanes` of four vectors, whose shuffles can then be shared.
+template <class Ring>
+LOGLIN_INLINE void plus_lanes_of_four(const Vec (&v)[4], double (&totals)[4]) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const Vec low = Ring::plus(_mm256_unpacklo_pd(v[0], v[1]), _mm256_unpackhi_pd(v[0], v[1]));
+  const Vec high = Ring::plus(_mm256_unpacklo_pd(v[2], v[3]), _mm256_unpackhi_pd(v[2], v[3]));
+  store(totals,
+        Ring::plus(_mm256_blend_pd(low, high, 12), _mm256_permute2f128_pd(low, high, 0x21)));
+#else
+  for (int i = 0; i < 4; ++i) totals[i] = plus_lanes<Ring>(v[i]);
+#endif
+}
+
 // The sum of a[i] times b[i], for a length of whole vectors.
 template <class Ring>
 LOGLIN_INLINE double inner(const double* a, const double* b, Index length) {

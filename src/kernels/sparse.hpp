@@ -32,7 +32,7 @@ LOGLIN_INLINE void for_rows(BasicSparseRow<Real> x, Number* matrix, Index step, 
     if (ahead) {
       LOGLIN_UNROLL
       for (int j = 0; j < Width * kWide<Real>; j += 64 / sizeof(Real))
- __builtin_prefetch(matrix + ahead[i] * step + j);
+        __builtin_prefetch(matrix + ahead[i] * step + j);
     }
     if constexpr (std::is_const_v<Number>) return matrix + x.ids[i] * step;
     return std::exchange(next, matrix + x.ids[i + (i + 1 < x.size)] * step);
@@ -47,8 +47,8 @@ LOGLIN_INLINE void for_rows(BasicSparseRow<Real> x, Number* matrix, Index step, 
 // Calls take(column, v) for Width vectors v of the sum of value * row, from `column` on. The
 // matrix's rows are `step` apart; read(address, column, is the last vector) loads from them.
 template <int Width, class Real, class Read, class Take>
-LOGLIN_INLINE void gather(BasicSparseRow<std::common_type_t<Real>> x, const Real* matrix, Index step, Index column, Read&& read,
-                          Take&& take) {
+LOGLIN_INLINE void gather(BasicSparseRow<std::common_type_t<Real>> x, const Real* matrix,
+                          Index step, Index column, Read&& read, Take&& take) {
   Wide<Real> sum[Width] = {};
   for_rows<Width>(x, matrix + column, step, [&](const Real* row, Real value) LOGLIN_LAMBDA {
     LOGLIN_UNROLL
@@ -60,24 +60,81 @@ LOGLIN_INLINE void gather(BasicSparseRow<std::common_type_t<Real>> x, const Real
 }
 
 // Adds scale * value * addend to Width vectors of each of x's rows. With `masks`, which hold one
-// byte of lane bits for each vector of the matrix, only those lanes change.
+// byte of lane bits for each vector of the matrix, only those lanes change; floats need none, and
+// keep the lanes that hold -0.
 template <int Width, bool Masked, class Real>
 LOGLIN_INLINE void scatter(BasicSparseRow<Real> x, const Real* addend, Real scale, Real* matrix,
                            Index stride, const std::uint8_t* masks) {
   Wide<Real> scaled[Width];
   Mask nonzero{};
   LOGLIN_UNROLL
-  for (int k = 0; k < Width; ++k) nonzero |= (Mask)(scaled[k] = scale * load(addend + k * kWide<Real>));
+  for (int k = 0; k < Width; ++k)
+    nonzero |= (Mask)(scaled[k] = scale * load(addend + k * kWide<Real>));
   if (!any(nonzero != 0)) return;
   for_rows<Width>(x, matrix, stride, [&](Real* row, Real value) LOGLIN_LAMBDA {
     [[maybe_unused]] const std::size_t vector = static_cast<std::size_t>(row - matrix) / kLanes;
     LOGLIN_UNROLL
     for (int k = 0; k < Width; ++k) {
-      Wide<Real> term = scaled[k];
-      if constexpr (Masked) term = keep_lanes(term, masks[vector + k]);
-      add_to(row + k * kWide<Real>, value * term);
+      if constexpr (!Masked) {
+        add_to(row + k * kWide<Real>, value * scaled[k]);
+      } else if constexpr (std::is_same_v<Real, float>) {
+        add_unless_marked(row + k * kWide<Real>, value * scaled[k]);
+      } else {
+        add_to(row + k * kLanes, value * keep_lanes(scaled[k], masks[vector + k]));
+      }
     }
   });
+}
+
+// Four rows of a matrix, by where they start, and the row of scores that they add to. A loop over
+// such chunks has no branch that depends on how many entries a row has.
+struct Chunk {
+  static constexpr int kRows = 4, kAhead = 6;  // chunks may be read so far past the last
+  std::uint32_t rows[kRows], cell;
+};
+
+template <int Width, class Real>
+LOGLIN_INLINE void prefetch_chunk(const Chunk& chunk, const Real* matrix) {
+  constexpr int kLine = 64 / sizeof(Real);
+  LOGLIN_UNROLL
+  for (int i = 0; i < Chunk::kRows; ++i) {
+    LOGLIN_UNROLL
+    for (int j = 0; j < Width * kWide<Real>; j += kLine)
+      __builtin_prefetch(matrix + chunk.rows[i] + j);
+  }
+}
+
+// Writes Width vectors of the sums of the chunks with each cell, which stand together.
+template <int Width, class Real>
+__attribute__((noinline)) void gather_chunks(const Chunk* chunk, const Chunk* end,
+                                             const Real* matrix, std::uint32_t base, Real* out) {
+  Wide<Real> sum[Width] = {};
+  for (std::uint32_t cell = 0; chunk < end; ++chunk) {
+    prefetch_chunk<Width>(chunk[Chunk::kAhead], matrix);
+    const Bits keep = Bits{} - std::uint64_t{std::exchange(cell, chunk->cell) == chunk->cell};
+    LOGLIN_UNROLL
+    for (int k = 0; k < Width; ++k) {
+      const auto row = [&](int i) { return load(matrix + chunk->rows[i] + k * kWide<Real>); };
+      sum[k] = (Wide<Real>)((Bits)sum[k] & keep) + ((row(0) + row(1)) + (row(2) + row(3)));
+    }
+    LOGLIN_UNROLL
+    for (int k = 0; k < Width; ++k) store(out + (cell - base) + k * kWide<Real>, sum[k]);
+  }
+}
+
+template <int Width, class Real>
+__attribute__((noinline)) void scatter_chunks(const Chunk* chunk, const Chunk* end,
+                                              const Real* parts, std::uint32_t base, Real* matrix) {
+  for (; chunk < end; ++chunk) {
+    prefetch_chunk<Width>(chunk[Chunk::kAhead], matrix);
+    const Chunk own = *chunk;
+    Wide<Real> terms[Width];
+    LOGLIN_UNROLL
+    for (int k = 0; k < Width; ++k) terms[k] = load(parts + (own.cell - base) + k * kWide<Real>);
+    LOGLIN_UNROLL
+    for (int k = 0; k < Chunk::kRows * Width; ++k)
+      add_to(matrix + own.rows[k / Width] + k % Width * kWide<Real>, terms[k % Width]);
+  }
 }
 
 // *address(k) += term(k) for k below n. Where the CPU may not let a load pass a store whose address

@@ -53,8 +53,13 @@ class Transitions {
   const double* start_factors() const { return factors(n_labels); }
   const double* end_factors() const { return factors(n_labels + 1); }
   const double* factors_into(Index to = 0) const { return &factors_into_[to * stride]; }
+
   double shift() const { return shifts_[0]; }
-  double boundary_shift() const { return shifts_[1] + shifts_[2]; }
+
+  // What a chain's log Z has lost to the shifts.
+  double shifts(Index length) const {
+    return shifts_[1] + shifts_[2] + shifts_[0] * (length - 1.0);
+  }
 
   // 0 for labels and -inf for padding: added to the last vector of a row of scores.
   Vec padding() const {
@@ -71,18 +76,6 @@ class Transitions {
     return total;
   }
 
-  // Adds `weight` to each label and transition of a path.
-  template <class Real>
-  void count_path(const std::int32_t* path, Index length, double weight, Real* labels,
-                  double* block) const {
-    const Index step = padded_for<Real>(n_labels);
-    for (Index t = 0; t < length; ++t) {
-      labels[t * step + path[t]] += weight;
-      block[(t ? path[t - 1] : n_labels) * stride + path[t]] += weight;
-    }
-    block[(n_labels + 1) * stride + path[length - 1]] += weight;
-  }
-
  private:
   void transpose(const Buffer<double>& from, double fill, Buffer<double>& into) const {
     double* to = into.reserve(n_labels * stride);
@@ -95,5 +88,17 @@ class Transitions {
   Buffer<double> scores_, scores_into_, factors_, factors_into_;
   double shifts_[3] = {};
 };
+
+// Adds `weight` to each label and transition of a path, in padded rows.
+template <class Real, class Count>
+void count_path(const std::int32_t* path, Index length, Index n_labels, double weight, Real* labels,
+                Count* block) {
+  const Index step = padded_for<Real>(n_labels), stride = padded_for<Count>(n_labels);
+  for (Index t = 0; t < length; ++t) {
+    labels[t * step + path[t]] += static_cast<Real>(weight);
+    block[(t ? path[t - 1] : n_labels) * stride + path[t]] += static_cast<Count>(weight);
+  }
+  block[(n_labels + 1) * stride + path[length - 1]] += static_cast<Count>(weight);
+}
 
 }  // namespace loglin

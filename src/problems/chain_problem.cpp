@@ -9,6 +9,7 @@
 #include "kernels/chain_posterior.hpp"
 #include "kernels/viterbi.hpp"
 #include "problems/chain_sums.hpp"
+#include "problems/single.hpp"
 
 namespace loglin {
 namespace {
@@ -27,12 +28,15 @@ class ChainProblem : public Problem {
     for (Index i = 0; i < size(); ++i) fully_observed &= labelled(i);
     const auto hidden = [](std::int32_t code) { return code == LabelSets::kAny; };
     has_single = normalization == Normalization::kGlobal && fully_observed;
-    in_lockstep = has_single || (normalization == Normalization::kNone &&
-                                 std::all_of(gold(0), gold(size()), hidden));
+    in_batches = has_single || (normalization == Normalization::kNone &&
+                                std::all_of(gold(0), gold(size()), hidden));
     measure(3 * block_size + 40 * layout.stride);
   }
 
   std::unique_ptr<Cursor> open(Worker& worker) const override;
+  SingleCursor* open_single(const BasicDesign<float>& design, Worker& worker) const override {
+    return open_single_chains(*this, constraints.data(), design, worker).release();
+  }
   Index n_row_parts(Index i) const override { return n_rows(i) * layout.stride; }
   Index n_parts(Index i) const override { return n_row_parts(i) + block_size; }
 
@@ -50,7 +54,6 @@ class ChainProblem : public Problem {
   const Normalization normalization;
   const Index n_labels, block_size;
   Buffer<double> constraints;
-  bool in_lockstep;  // whether ChainSums serves it
 };
 
 class ChainCursor : public Cursor {
@@ -70,7 +73,7 @@ class ChainCursor : public Cursor {
   double accumulate(const Design& design, Index first, Index last, const double* packed,
                     Terms terms, double* sums) override {
     score_block({packed}, true, scores_.reserve(p_.block_size));
-    if (p_.in_lockstep && last - first >= 4) {
+    if (p_.in_batches && (last - first >= 4 || &design != &p_.design)) {
       ChainSums<double> batches(p_, design, scores_.data(), lattice_.worker);
       const double loss = batches.run(first, last, packed, terms, sums);
       if (sums) p_.layout.add_own(batches.transition_sums(), 1, sums);
@@ -98,25 +101,6 @@ class ChainCursor : public Cursor {
       lattice_.worker.tick(p_.work[i + 1] - p_.work[i]);
     }
     if (sums) p_.layout.add_own(counts_.finish(), 1, sums);
-    return loss;
-  }
-
-  double accumulate_single(const BasicDesign<float>& design, const Layout& layout, Index first,
-                           Index last, const float* packed, float* sums,
-                           const std::function<void()>& relieve) override {
-    double* block = scores_.reserve(p_.block_size);
-    const auto place = [&](Index k) { return layout.own_start() + k / stride_ * layout.stride + k % stride_; };
-    for (Index k = 0; k < p_.block_size; ++k) block[k] = packed[place(k)] + p_.constraints[k];
-    ChainSums<float> batches(p_, design, block, lattice_.worker);
-    const Index* starts = p_.examples.starts;
-    double loss = 0;
-    for (Index i = first, end; i < last; i = end, relieve()) {
-      end = std::min(last, std::lower_bound(starts + i, starts + last, starts[i] + 4096) - starts + 8);
-      [[maybe_unused]] const FlushTiny flushing;
-      loss += batches.run(i, end, packed, {1, -1, Terms::kSigned}, sums);
-    }
-    const double* counts = batches.transition_sums();
-    for (Index k = 0; k < p_.block_size; ++k) sums[place(k)] = static_cast<float>(counts[k]);
     return loss;
   }
 
@@ -187,8 +171,7 @@ class ChainCursor : public Cursor {
   void score_rows(const Design& design, Index i, Weights w, bool fixed, double* scores) {
     const Index first = p_.first_row(i), length = p_.n_rows(i);
     design.score(first, length, w, scores, scratch_);
-    for (Index t = 0; fixed && p_.examples.offsets && t < length; ++t)
-      add_scaled(1, p_.examples.offsets + (first + t) * n_, n_, scores + t * stride_);
+    if (fixed) add_offsets(p_.examples, first, length, scores);
   }
 
   void score_block(Weights w, bool fixed, double* block) const {
@@ -207,7 +190,7 @@ class ChainCursor : public Cursor {
 
   void write_path(Index i, const std::int32_t* path, double* parts) const {
     std::fill_n(parts, p_.n_parts(i), 0.0);
-    m_.count_path(path, p_.n_rows(i), 1, parts, parts + p_.n_row_parts(i));
+    count_path(path, p_.n_rows(i), n_, 1, parts, parts + p_.n_row_parts(i));
   }
 
   // A copy of the scores, normalised if the model is local, in which only gold paths are possible.
@@ -236,7 +219,7 @@ class ChainCursor : public Cursor {
     }
     if (log_z == -kInfinity) return kInfinity;
     if (p_.labelled(i)) {
-      if (rows) m_.count_path(p_.gold(i), length, observed, rows, counts_.block.data());
+      if (rows) count_path(p_.gold(i), length, n_, observed, rows, counts_.block.data());
       return log_z - m_.path_score(scores, p_.gold(i), length);
     }
     const auto hidden = [](std::int32_t code) { return code == LabelSets::kAny; };
@@ -254,7 +237,7 @@ class ChainCursor : public Cursor {
   double local_posteriors(Index i, const double* scores, double weight) {
     double* posteriors = posteriors_.assign(p_.n_row_parts(i), 0.0);
     if (p_.labelled(i)) {
-      m_.count_path(p_.gold(i), p_.n_rows(i), weight, posteriors, counts_.block.data());
+      count_path(p_.gold(i), p_.n_rows(i), n_, weight, posteriors, counts_.block.data());
       for (Index t = 0; t < p_.n_rows(i); ++t) posteriors[t * stride_ + p_.gold(i)[t]] = 1;
       return 0;
     }

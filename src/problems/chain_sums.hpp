@@ -8,6 +8,31 @@
 
 namespace loglin {
 
+// Adds the task's fixed scores to n padded rows.
+template <class Real>
+void add_offsets(const Examples& examples, Index first, Index n, Real* scores) {
+  const Index n_labels = examples.pairs.n_labels;
+  for (Index r = first; examples.offsets && r < first + n;
+       ++r, scores += padded_for<Real>(n_labels))
+    for (Index j = 0; j < n_labels; ++j)
+      scores[j] += static_cast<Real>(examples.offsets[r * n_labels + j]);
+}
+
+// One chain by the safe way: gives log Z, and unless `rows` is null does as Lattice::backward.
+template <class Real>
+double run_alone(Lattice& lattice, const Real* scores, Index length, double weight, Real* rows,
+                 TransitionCounts& counts, Buffer<double>& scratch) {
+  const Index n = lattice.n_labels, step = padded_for<Real>(n), stride = lattice.stride;
+  double *own = scratch.assign(2 * length * stride, 0.0), *marginals = own + length * stride;
+  for (Index t = 0; t < length; ++t) std::copy_n(scores + t * step, n, own + t * stride);
+  const double log_z = lattice.forward(own, length);
+  if (!rows) return log_z;
+  if (log_z > -kInfinity && weight != 0) lattice.backward(weight, marginals, &counts);
+  std::fill_n(rows, length * step, 0);
+  for (Index t = 0; t < length; ++t) std::copy_n(marginals + t * stride, n, rows + t * step);
+  return log_z;
+}
+
 template <class Real>
 class ChainSums {
  public:
@@ -18,9 +43,11 @@ class ChainSums {
         design_(design),
         m_(prepared(problem.examples.pairs.n_labels, block)),
         counts_(m_),
-        lockstep_(m_, worker),
+        lockstep_(m_.n_labels, worker),
         lattice_(m_, worker),
-        stride_(lockstep_.stride) {}
+        stride_(lockstep_.stride) {
+    lockstep_.set(m_.scores(), m_.factors(), m_.stride);
+  }
 
   // As Cursor::accumulate, but for the transitions, which `transition_sums` gives.
   double run(Index first, Index last, const Real* packed, Terms terms, Real* sums) {
@@ -31,7 +58,7 @@ class ChainSums {
       const Index n_rows = starts[end] - starts[i];
       Real* scores = scores_.reserve(n_rows * stride_);
       design_.score(starts[i], n_rows, {packed}, scores, scratch_);
-      add_offsets(starts[i], n_rows, scores);
+      add_offsets(p_.examples, starts[i], n_rows, scores);
       Real* rows = sums ? rows_.reserve((n_rows + 2) * stride_) : nullptr;
       infer(i, end, p_.fully_observed ? terms.expected : terms.observed, scores, rows);
       for (Index k = i; k < end; ++k) {
@@ -53,7 +80,6 @@ class ChainSums {
   // Call once, at the end.
   const double* transition_sums() { return counts_.finish(); }
 
- private:
   // Gold paths must be scored by the factors as they are rounded, or every step would add the same
   // error to the loss.
   static Transitions prepared(Index n_labels, const double* block) {
@@ -70,40 +96,29 @@ class ChainSums {
     return m;
   }
 
-  void add_offsets(Index first, Index n_rows, Real* scores) const {
-    const Index n = m_.n_labels;
-    for (Index r = 0; p_.examples.offsets && r < n_rows; ++r)
-      for (Index j = 0; j < n; ++j) scores[r * stride_ + j] += p_.examples.offsets[(first + r) * n + j];
-  }
-
+ private:
   // Fills `log_z_`, and unless `rows` is null writes `share` times the weighted marginals there.
   void infer(Index first, Index last, double share, const Real* scores, Real* rows) {
     log_z_.resize(last - first), weights_.resize(last - first);
     for (Index i = first; i < last; ++i) weights_[i - first] = share * p_.weight(i);
-    if (lockstep_.plan(p_.examples.starts + first, last - first) && lockstep_.forward(scores, log_z_.data())) {
-      if (rows) lockstep_.backward(weights_.data(), rows, &counts_);
+    if (lockstep_.plan(p_.examples.starts + first, last - first) &&
+        lockstep_.forward(scores, log_z_.data())) {
+      for (Index i = first; i < last; ++i) log_z_[i - first] += m_.shifts(p_.n_rows(i));
+      if (rows) counts_.add(lockstep_.backward(weights_.data(), rows, true));
       return;
     }
     for (Index i = first; i < last; ++i) {
-      const Index length = p_.n_rows(i), at = (p_.first_row(i) - p_.first_row(first)) * stride_;
-      double* own = wide_.assign(2 * length * m_.stride, 0.0);
-      double* marginals = own + length * m_.stride;
-      for (Index t = 0; t < length; ++t)
-        std::copy_n(scores + at + t * stride_, m_.n_labels, own + t * m_.stride);
-      log_z_[i - first] = lattice_.forward(own, length);
-      if (!rows) continue;
-      if (log_z_[i - first] > -kInfinity && weights_[i - first] != 0)
-        lattice_.backward(weights_[i - first], marginals, &counts_);
-      std::fill_n(rows + at, length * stride_, 0);
-      for (Index t = 0; t < length; ++t)
-        std::copy_n(marginals + t * m_.stride, m_.n_labels, rows + at + t * stride_);
+      const Index at = (p_.first_row(i) - p_.first_row(first)) * stride_;
+      log_z_[i - first] = run_alone(lattice_, scores + at, p_.n_rows(i), weights_[i - first],
+                                    rows ? rows + at : nullptr, counts_, wide_);
     }
   }
 
   // Gives the score of the labels, and counts them unless `rows` is null.
   double gold(Index i, const Real* scores, double share, Real* rows) {
     const std::int32_t* path = p_.examples.gold.codes + p_.first_row(i);
-    if (rows) m_.count_path(path, p_.n_rows(i), share * p_.weight(i), rows, counts_.block.data());
+    if (rows)
+      count_path(path, p_.n_rows(i), m_.n_labels, share * p_.weight(i), rows, counts_.block.data());
     return m_.path_score(scores, path, p_.n_rows(i));
   }
 

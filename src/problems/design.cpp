@@ -39,12 +39,12 @@ BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
   const Pairs& pairs = layout.pairs;
   Index n_ids = corpus.offsets[corpus.n_rows], n_entries = 0;
   for (Index k = 0; pairs.offsets && k < corpus.offsets[corpus.n_rows]; ++k) {
-    if (layout.place(corpus.ids[k]) >= 0) continue;
-    --n_ids;
-    n_entries += pairs.count(corpus.ids[k]);
+    const Index listed = layout.n_listed(corpus.ids[k]);
+    n_ids -= listed > 0;
+    n_entries += listed;
   }
   row_ids_.reserve(n_ids);
-  entries_.reserve(n_entries);
+  std::fill_n(entries_.reserve(n_entries + kAhead) + n_entries, kAhead, Entry{});
   const bool split_values = corpus.values && pairs.offsets;
   if (split_values) {
     row_values_ = own_row_values_.reserve(n_ids);
@@ -53,9 +53,11 @@ BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
     row_values_ = narrowed(corpus.values, n_ids, own_row_values_);
   }
 
+  const Index n_all = corpus.offsets[corpus.n_rows];
   n_ids = n_entries = 0;
   for (Index r = 0; r < corpus.n_rows; ++r) {
     for (Index k = corpus.offsets[r]; k < corpus.offsets[r + 1]; ++k) {
+      if (k + 16 < n_all) layout.prefetch(corpus.ids[k + 16]);
       const Index a = corpus.ids[k], place = layout.place(a);
       const Real value = corpus.values ? corpus.values[k] : 1;
       if (place >= 0) {
@@ -76,31 +78,66 @@ BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
 }
 
 template <class Real>
+void BasicDesign<Real>::deal_lists(const Index* cuts, Index n) {
+  std::vector<Entry> dealt;
+  std::vector<Index> open;
+  for (Index s = 0; !entry_values_.data() && s < n; ++s) {
+    dealt.clear(), open.resize(cuts[s + 1] - cuts[s]);
+    std::iota(open.begin(), open.end(), cuts[s]);
+    for (Index depth = 0; !open.empty(); ++depth) {
+      const auto spent = [&](Index r) { return list_offsets_[r] + depth >= list_offsets_[r + 1]; };
+      open.erase(std::remove_if(open.begin(), open.end(), spent), open.end());
+      for (const Index r : open) dealt.push_back(entries_[list_offsets_[r] + depth]);
+    }
+    std::copy(dealt.begin(), dealt.end(), entries_.data() + list_offsets_[cuts[s]]);
+  }
+}
+
+template <class Real>
+void BasicDesign<Real>::cut_into_chunks() {
+  const Index n_rows = corpus_.n_rows, n_ids = row_offsets_[n_rows], stride = layout_.stride;
+  const std::int32_t* ids = row_ids_.data();
+  if (kDouble || row_values_ || n_ids < 3 * n_rows || !n_ids ||
+      (*std::max_element(ids, ids + n_ids) + 1.0) * stride + layout_.size > UINT32_MAX)
+    return;
+  Chunk* chunk = chunks_.assign(n_ids / Chunk::kRows + n_rows + Chunk::kAhead, {});
+  for (Index r = 0, k = 0; r < n_rows; ++r) {
+    const Index end = row_offsets_[r + 1];
+    do {
+      for (std::uint32_t& row : chunk->rows)
+        row = static_cast<std::uint32_t>((k < end ? ids[k++] : layout_.spare_row) * stride);
+      chunk++->cell = static_cast<std::uint32_t>(r * stride);
+    } while (k < end);
+    row_offsets_[r + 1] = chunk - chunks_.data();
+  }
+  row_ids_ = {};
+}
+
+template <class Real>
 template <int Width, bool Shrunk>
-void BasicDesign<Real>::gather_tile(Index first, Index n, Index column, Weights w, Real* out) const {
+void BasicDesign<Real>::gather_tile(Index first, Index n, Index column, Weights w,
+                                    Real* out) const {
   const Index stride = layout_.stride;
   const Real* rows = w.packed + layout_.rows_start;
   for (Index r = first; r < first + n; ++r, out += stride) {
-    if (!w.fetched) prefetch_listed(r, w.packed);
     gather<Width>(
         row(r, row_values_, 0, w.fetched), rows, stride, column,
-        [&](const Real* from, Index, bool)
-            LOGLIN_LAMBDA { if constexpr (Shrunk) return loglin::shrink(load(from), splat(w.threshold));
- return load(from); },
+        [&](const Real* from, Index, bool) LOGLIN_LAMBDA {
+          if constexpr (Shrunk) return loglin::shrink(load(from), w.threshold - Wide<Real>{});
+          return load(from);
+        },
         [&](Index j, Wide<Real> sum) LOGLIN_LAMBDA { store(out + j, sum); });
   }
 }
 
 template <class Real>
 template <int Width, bool Masked>
-void BasicDesign<Real>::scatter_tile(Index first, Index n, Index column, const Real* parts, Real scale,
-                          const Real* values, Target to) const {
+void BasicDesign<Real>::scatter_tile(Index first, Index n, Index column, const Real* parts,
+                                     Real scale, const Real* values, Target to) const {
   const Index stride = layout_.stride, first_id = row_offsets_[first];
   Real* rows = to.packed + layout_.rows_start + column;
   const std::uint8_t* lanes = Masked ? layout_.lanes() + column / kLanes : nullptr;
   for (Index r = first; r < first + n; ++r, parts += stride) {
-    if (!Masked && !to.fetched)
-      prefetch_listed(r, to.packed);  // weights have just been read, but sums have not
     scatter<Width, Masked>(row(r, values, first_id, Masked || to.fetched), parts + column, scale,
                            rows, stride, lanes);
   }
@@ -110,8 +147,9 @@ template <class Real>
 template <bool Shrunk>
 void BasicDesign<Real>::score_sparse(Index first, Index n, Weights w, Real* out) const {
   const Index stride = layout_.stride;
-  const auto read = [&](Real weight)
-                        LOGLIN_LAMBDA { return Shrunk ? Real(shrink(weight, w.threshold)) : weight; };
+  const auto read = [&](Real weight) LOGLIN_LAMBDA {
+    return Shrunk ? Real(shrink(weight, w.threshold)) : weight;
+  };
   if constexpr (kDouble) {
     const Real* rows = w.packed + layout_.rows_start;
     for (Index r = 0; stride == 1 && r < n; ++r)
@@ -119,7 +157,9 @@ void BasicDesign<Real>::score_sparse(Index first, Index n, Weights w, Real* out)
     if (stride == 1) return;
   }
   for_tiles<kSparseTile, Real>(stride, [&](auto width, Index column) {
-    gather_tile<width, Shrunk>(first, n, column, w, out);
+    if (kDouble || !chunks_.data()) return gather_tile<width, Shrunk>(first, n, column, w, out);
+    gather_chunks<width>(&chunks_[row_offsets_[first]], &chunks_[row_offsets_[first + n]],
+                         w.packed + layout_.rows_start + column, first * stride, out + column);
   });
   const Index at = list_offsets_[first];
   const Entry* entries = entries_.data() + at;
@@ -128,15 +168,17 @@ void BasicDesign<Real>::score_sparse(Index first, Index n, Weights w, Real* out)
   add_each(
       list_offsets_[first + n] - at, [&](Index k) { return out + (entries[k].cell - base); },
       [&](Index k) {
+        __builtin_prefetch(w.packed + entries[k + kAhead].weight);
         const Real weight = read(w.packed[entries[k].weight]);
         return values ? values[at + k] * weight : weight;
       });
 }
 
 template <class Real>
-void BasicDesign<Real>::score(Index first, Index n, Weights w, Real* out, Buffer<Real>& scratch) const {
+void BasicDesign<Real>::score(Index first, Index n, Weights w, Real* out,
+                              Buffer<Real>& scratch) const {
   const Index stride = layout_.stride, n_dense = corpus_.n_dense;
-  w.threshold ? score_sparse<kDouble>(first, n, w, out) : score_sparse<false>(first, n, w, out);
+  w.threshold ? score_sparse<true>(first, n, w, out) : score_sparse<false>(first, n, w, out);
   if (n_dense) {
     const Real *x = dense_ + first * n_dense, *rows = w.packed + layout_.rows_start;
     if (w.threshold) {
@@ -145,7 +187,8 @@ void BasicDesign<Real>::score(Index first, Index n, Weights w, Real* out, Buffer
       rows = shrunk;
     }
     if (stride == 1) {
-      if constexpr (kDouble) for (Index r = 0; r < n; ++r) out[r] += dot(x + r * n_dense, rows, n_dense);
+      if constexpr (kDouble)
+        for (Index r = 0; r < n; ++r) out[r] += dot(x + r * n_dense, rows, n_dense);
     } else {
       multiply_add({x, n_dense, 1}, rows, n, n_dense, stride, out);
     }
@@ -156,13 +199,13 @@ void BasicDesign<Real>::score(Index first, Index n, Weights w, Real* out, Buffer
 
 template <class Real>
 void BasicDesign<Real>::add(Index first, Index n, const Real* parts, Real scale, Target to,
-                 Buffer<Real>& scratch) const {
+                            Buffer<Real>& scratch) const {
   const auto [packed, kind, masked, fetched] = to;
   const std::uint8_t* lanes = masked ? layout_.lanes() : nullptr;
   const Index stride = layout_.stride, first_id = row_offsets_[first];
   Real* rows = packed + layout_.rows_start;
   const Real* values = mapped(row_values_ ? row_values_ + first_id : nullptr,
-                                row_offsets_[first + n] - first_id, kind, scratch);
+                              row_offsets_[first + n] - first_id, kind, scratch);
   if (stride == 1) {
     for (Index r = 0; r < n; ++r) {
       const Row x = row(first + r, values, first_id);
@@ -173,7 +216,10 @@ void BasicDesign<Real>::add(Index first, Index n, const Real* parts, Real scale,
     }
   } else {
     for_tiles<kSparseTile, Real>(stride, [&](auto width, Index column) {
-      lanes ? scatter_tile<width, kDouble>(first, n, column, parts, scale, values, to)
+      if (!kDouble && chunks_.data())
+        return scatter_chunks<width>(&chunks_[first_id], &chunks_[row_offsets_[first + n]],
+                                     parts + column, first * stride, rows + column);
+      lanes ? scatter_tile<width, true>(first, n, column, parts, scale, values, to)
             : scatter_tile<width, false>(first, n, column, parts, scale, values, to);
     });
   }
@@ -182,34 +228,44 @@ void BasicDesign<Real>::add(Index first, Index n, const Real* parts, Real scale,
               n_entries = list_offsets_[first + n] - first_entry;
   const Entry* entries = entries_.data() + first_entry;
   const auto base = static_cast<std::uint32_t>(first * stride);
-  values = mapped<Real>(entry_values_.data() ? &entry_values_[first_entry] : nullptr, n_entries, kind,
-                  scratch);
+  values = mapped<Real>(entry_values_.data() ? &entry_values_[first_entry] : nullptr, n_entries,
+                        kind, scratch);
   add_each(
-      n_entries, [&](Index k) { return to.packed + entries[k].weight; },
+      n_entries,
+      [&](Index k) {
+        __builtin_prefetch(to.packed + entries[k + kAhead].weight);
+        return to.packed + entries[k].weight;
+      },
       [&](Index k) {
         return (values ? values[k] * scale : scale) * parts[entries[k].cell - base];
       });
 
   if (!corpus_.n_dense) return;
   Buffer<Real> copy;
-  add_dense(mapped(dense_ + first * corpus_.n_dense, n * corpus_.n_dense, kind, copy), n,
-            parts, scale, rows, lanes, scratch);
+  add_dense(mapped(dense_ + first * corpus_.n_dense, n * corpus_.n_dense, kind, copy), n, parts,
+            scale, rows, lanes, scratch);
 }
 
 template <class Real>
 void BasicDesign<Real>::add_dense(const Real* x, Index n, const Real* parts, Real scale, Real* rows,
-                       const std::uint8_t* lanes, Buffer<Real>& scratch) const {
+                                  const std::uint8_t* lanes, Buffer<Real>& scratch) const {
   const Index stride = layout_.stride, n_dense = corpus_.n_dense;
   if (stride == 1) {
-    if constexpr (kDouble) for (Index r = 0; r < n; ++r) add_scaled(scale * parts[r], x + r * n_dense, n_dense, rows);
+    if constexpr (kDouble)
+      for (Index r = 0; r < n; ++r) add_scaled(scale * parts[r], x + r * n_dense, n_dense, rows);
     return;
   }
   Real* scaled = scratch.assign((n + (lanes ? n_dense : 0)) * stride, 0);
   Real* sums = lanes ? scaled + n * stride : rows;
   for (Index k = 0; k < n * stride; ++k) scaled[k] = scale * parts[k];
   multiply_add({x, 1, n_dense}, scaled, n_dense, n, stride, sums);
-  if constexpr (kDouble) for (Index k = 0; lanes && k < n_dense * stride; k += kLanes)
-    add_to(rows + k, keep_lanes(load(sums + k), lanes[k / kLanes]));
+  for (Index k = 0; lanes && k < n_dense * stride; k += kWide<Real>) {
+    if constexpr (kDouble) {
+      add_to(rows + k, keep_lanes(load(sums + k), lanes[k / kLanes]));
+    } else {
+      add_unless_marked(rows + k, load(sums + k));
+    }
+  }
 }
 
 template class BasicDesign<double>;

@@ -14,7 +14,7 @@ namespace loglin {
 template <class Real>
 struct BasicWeights {
   const Real* packed;
-  double scale = 1, threshold = 0;
+  Real scale = 1, threshold = 0;
   bool fetched = false;  // whether a Lookahead has asked for them
 };
 using Weights = BasicWeights<double>;
@@ -33,7 +33,7 @@ struct BasicTarget {
 };
 using Target = BasicTarget<double>;
 
-// In single precision it serves batch passes only: no thresholds, no masks, no stride of 1.
+// In single precision the stride is never 1, and weights are masked as `scatter` says.
 template <class Real>
 class BasicDesign {
  public:
@@ -43,6 +43,17 @@ class BasicDesign {
 
   // Keeps the corpus's values and dense block, but not its offsets and ids.
   BasicDesign(const Corpus& corpus, const Layout& layout);
+
+  const Layout& layout() const { return layout_; }
+
+  // A row's listed weights mostly add to one label. Taking rows in turns spares each addition the
+  // wait for the one before. From here on, calls must cover whole stretches between the n + 1 cuts.
+  void deal_lists(const Index* cuts, Index n);
+
+  // From here on, weights have no threshold, and only sums are added to, with no scale. In double
+  // precision the chunks' filling costs more than the branches that they save, so this does
+  // nothing.
+  void cut_into_chunks();
 
   // Writes the scores of n rows, with 0 in their padding.
   void score(Index first, Index n, Weights w, Real* out, Buffer<Real>& scratch) const;
@@ -68,11 +79,27 @@ class BasicDesign {
              sizeof(Real), 2 * (n_entries / turns + 1)}};
   }
 
+  // Asks for the indices of n rows, as far as a usual sequence goes.
+  void prefetch(Index first, Index n) const {
+    const auto ask = [](const void* from, const void* to) {
+      const char* start = static_cast<const char*>(from);
+      for (Index k = 0, size = std::min<Index>(static_cast<const char*>(to) - start, 4096);
+           k < size; k += 64)
+        loglin::prefetch(start + k);
+    };
+    ask(&row_offsets_[first], &row_offsets_[first + n]);
+    ask(&row_ids_[row_offsets_[first]], &row_ids_[row_offsets_[first + n]]);
+    ask(&entries_[list_offsets_[first]], &entries_[list_offsets_[first + n]]);
+  }
+
   // Calls f(position, size) for the stretch of a packed vector that each entry touches.
   template <class F>
   void for_entries(F&& f) const {
-    for (Index k = 0; k < row_offsets_.back(); ++k)
-      f(layout_.rows_start + row_ids_[k] * layout_.stride, layout_.stride);
+    for (Index k = 0; k < row_offsets_.back(); ++k) {
+      if (!chunks_.data()) f(layout_.rows_start + row_ids_[k] * layout_.stride, layout_.stride);
+      for (int i = 0; chunks_.data() && i < Chunk::kRows; ++i)
+        f(layout_.rows_start + chunks_[k].rows[i], layout_.stride);
+    }
     for (Index k = 0; k < list_offsets_.back(); ++k) f(entries_[k].weight, 1);
   }
 
@@ -80,6 +107,7 @@ class BasicDesign {
   Row sparse_row(Index r) const { return row(r, row_values_, 0); }
 
  private:
+  static constexpr Index kAhead = 48;  // entries whose weights are asked for early
   static constexpr bool kDouble = std::is_same_v<Real, double>;
 
   // One listed weight's part in one score. Cells count modulo 2^32 from the start of the corpus.
@@ -93,25 +121,14 @@ class BasicDesign {
             fetched ? 0 : row_offsets_[corpus_.n_rows] - at};
   }
 
-  // A fixed number of them, because a loop over the row's own would be mispredicted.
-  void prefetch_listed(Index r, const Real* packed) const {
-    const Index at = list_offsets_[r], last = list_offsets_[corpus_.n_rows] - 1;
-    if (at + 128 > last) return;
-    __builtin_prefetch(&entries_[at + 120]);
-    __builtin_prefetch(&entries_[at + 128]);
-    LOGLIN_UNROLL
-    for (Index k = 0; k < 16; k += 2) __builtin_prefetch(packed + entries_[at + k].weight);
-  }
-
   template <bool Shrunk>
   void score_sparse(Index first, Index n, Weights w, Real* out) const;
   template <int Width, bool Shrunk>
   __attribute__((noinline)) void gather_tile(Index first, Index n, Index column, Weights w,
                                              Real* out) const;
   template <int Width, bool Masked>
-  __attribute__((noinline)) void scatter_tile(Index first, Index n, Index column,
-                                              const Real* parts, Real scale,
-                                              const Real* values, Target to) const;
+  __attribute__((noinline)) void scatter_tile(Index first, Index n, Index column, const Real* parts,
+                                              Real scale, const Real* values, Target to) const;
   void add_dense(const Real* x, Index n, const Real* parts, Real scale, Real* rows,
                  const std::uint8_t* lanes, Buffer<Real>& scratch) const;
 
@@ -120,6 +137,7 @@ class BasicDesign {
   std::vector<Index> row_offsets_, list_offsets_;  // n_rows + 1, into the ids and the entries
   Buffer<std::int32_t> row_ids_;
   Buffer<Entry> entries_;
+  Buffer<Chunk> chunks_;  // may replace the ids, and `row_offsets_` then counts these
   Buffer<Real> own_row_values_, entry_values_, own_dense_;
   const Real* dense_;
   const Real* row_values_;  // null when all are 1, as entry_values_ then is

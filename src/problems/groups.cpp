@@ -3,7 +3,7 @@
 namespace loglin {
 namespace {
 
-constexpr Index kLeastUses = 6;  // a rarer group costs more to sum than it saves
+constexpr Index kLeastUses = 50;  // a rarer group costs more, in sums and in cache, than it saves
 constexpr Index kCandidates = 64;
 
 // A frequent attribute. Its followers are the attributes that stand in every row that it does.

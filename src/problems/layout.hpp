@@ -4,7 +4,8 @@
 // additions, and the weights of the others are listed. Both are ordered by frequency, which keeps
 // the busy ones on few pages, and then by first use, so that a pass streams through the rare ones.
 //
-//   [ listed weights | rows of dense columns | rows by frequency | rows of the model's own ]
+//   [ listed weights | rows of dense columns | rows by frequency | a spare | rows of the model's
+//   own ]
 #pragma once
 
 #include <numeric>
@@ -22,18 +23,26 @@ class Layout {
   Layout(const Pairs& pairs, const Corpus& corpus, Index stride, Index n_own)
       : pairs(pairs), stride(stride), n_own(n_own), places_(pairs.n_attributes, kUnplaced) {
     const Index n_plain = pairs.n_attributes - n_own;
-    std::vector<Index> uses(n_plain);
-    for (Index k = 0; k < corpus.offsets[corpus.n_rows]; ++k) ++uses[corpus.ids[k]];
+    std::vector<std::uint32_t> uses(n_plain);
+    std::vector<std::int32_t> by_use(n_plain + 1);
+    Index n_used = 0;
+    for (Index k = 0; k < corpus.offsets[corpus.n_rows]; ++k) {
+      std::uint32_t& count = uses[by_use[n_used] = corpus.ids[k]];
+      n_used += count == 0;
+      count += count < UINT32_MAX;
+    }
+    for (std::int32_t a = 0; a < n_plain; ++a)
+      if (!uses[a]) by_use[n_used++] = a;
 
     Index n_rows = 0, n_listed = 0;
     for (Index j = 0; j < corpus.n_dense; ++j) places_[corpus.dense_ids[j]] = n_rows++;
     // By the bit length of the count: as good for the cache as a full sort, and linear.
-    const auto rank = [&](Index a) { return __builtin_clzll(2 * uses[a] + 1); };
+    const auto rank = [&](Index a) { return __builtin_clzll(2ull * uses[a] + 1); };
     Index starts[65] = {};
     for (Index a = 0; a < n_plain; ++a) ++starts[rank(a) + 1];
     std::partial_sum(starts, starts + 65, starts);
     std::vector<std::int32_t> order(n_plain);
-    for (std::int32_t a = 0; a < n_plain; ++a) order[starts[rank(a)]++] = a;
+    for (Index k = 0; k < n_plain; ++k) order[starts[rank(by_use[k])]++] = by_use[k];
     for (const Index a : order) {
       if (places_[a] != kUnplaced) continue;
       // Below 4 labels a list is faster; a rare attribute's list is far smaller than its row.
@@ -44,6 +53,7 @@ class Layout {
         n_listed += pairs.count(a);
       }
     }
+    spare_row = n_rows++;
     for (Index a = n_plain; a < pairs.n_attributes; ++a) places_[a] = n_rows++;
     if (n_listed > INT32_MAX)
       throw std::invalid_argument("more than 2**31 weights of rare attributes");
@@ -57,6 +67,7 @@ class Layout {
   const Pairs pairs;
   const Index stride, n_own;
   Index rows_start, size;
+  Index spare_row;  // stands for no weight
 
   Index own_start() const { return size - n_own * stride; }
 
@@ -65,6 +76,17 @@ class Layout {
   Index place(Index attribute) const {
     const Index beyond = attribute - pairs.n_attributes;
     return beyond < 0 ? places_[attribute] : n_rows_ + beyond;
+  }
+
+  // The number of weights in an attribute's list; 0 if it has a row.
+  Index n_listed(Index attribute) const {
+    const Index own = std::min(attribute, pairs.n_attributes - 1);
+    return pairs.count(own) * ((attribute == own) & (places_[own] < 0));
+  }
+
+  void prefetch(Index attribute) const {
+    loglin::prefetch(places_.data() + attribute);
+    if (pairs.offsets) loglin::prefetch(pairs.offsets + attribute);
   }
 
   // For each vector of the rows, the lanes that hold a weight; null when all labels do.
@@ -91,7 +113,8 @@ class Layout {
     });
   }
 
-  void unpack(const double* packed, double* flat, Threads threads) const {
+  template <class Real>
+  void unpack(const Real* packed, double* flat, Threads threads) const {
     parallel(threads.for_work(4.0 * size), [&](Worker& worker) {
       for_weights(worker, [&](Index k, Index slot) { flat[k] = packed[slot]; });
     });

@@ -5,8 +5,6 @@
 // are padded with zeros to whole vectors.
 #pragma once
 
-#include <functional>
-
 #include "grammar_records.hpp"
 #include "problems/design.hpp"
 
@@ -17,25 +15,41 @@ struct Step {
   double weights, intercepts;
 };
 
-// One thread's access to a Problem. Only `accumulate` and `add_hessian` apply example weights.
-class Cursor {
+// One thread's access to single examples: all that dual passes need.
+template <class Real>
+class ExampleCursor {
  public:
-  virtual ~Cursor() = default;
+  virtual ~ExampleCursor() = default;
 
+  // Hints that example i is next.
+  virtual void expect(Index /*i*/) {}
+
+  // F_i w, plus the task's fixed scores if `fixed`.
+  virtual void score(Index i, BasicWeights<Real> w, bool fixed, Real* scores) = 0;
+
+  // Writes the mean parts given the labels, and under the model.
+  virtual void compare_parts(Index i, const Real* scores, Real* observed, Real* expected) = 0;
+
+  // packed += step * F_i' parts
+  virtual void add(Index i, const Real* parts, Step step, Real* packed) = 0;
+
+  // The diagonal of F_i step F_i': how far a part's own score moves when `add` is given that part.
+  virtual void diagonal(Index i, Step step, Real* out) = 0;
+};
+
+class SingleCursor;
+
+// One thread's access to a Problem. Only `accumulate` and `add_hessian` apply example weights.
+class Cursor : public ExampleCursor<double> {
+ public:
   // Gives the loss of examples [first, last), and adds their terms to `sums` unless that is null.
   // `design` is the problem's own, or one that stands in for it.
   virtual double accumulate(const Design& design, Index first, Index last, const double* packed,
                             Terms terms, double* sums) = 0;
 
-  // The same for the gradient, in single precision and under `layout`. Only if the problem
-  // `has_single`. Calls relieve() every few thousand rows.
-  virtual double accumulate_single(const BasicDesign<float>&, const Layout&, Index, Index,
-                                   const float*, float*, const std::function<void()>& /*relieve*/) {
-    throw std::logic_error("this problem has no single precision");
+  void compare_parts(Index i, const double* scores, double* observed, double* expected) final {
+    compare(i, scores, observed, expected);
   }
-
-  // F_i w, plus the task's fixed scores if `fixed`.
-  virtual void score(Index i, Weights w, bool fixed, double* scores) = 0;
 
   // Writes the mean parts given the labels and under the model; gives the loss.
   virtual double compare(Index i, const double* scores, double* observed, double* expected) = 0;
@@ -51,12 +65,6 @@ class Cursor {
     throw std::invalid_argument("this structure is trained by likelihood only");
   }
 
-  // packed += step * F_i' parts
-  virtual void add(Index i, const double* parts, Step step, double* packed) = 0;
-
-  // The diagonal of F_i step F_i': how far a part's own score moves when `add` is given that part.
-  virtual void diagonal(Index i, Step step, double* out) = 0;
-
   // Writes the Hessian in the packed weights over a square matrix of zeros; false if the problem
   // has no direct way.
   virtual bool add_hessian(Index, Index, const double*, double*) { return false; }
@@ -71,6 +79,9 @@ class Problem {
   virtual ~Problem() = default;
 
   virtual std::unique_ptr<Cursor> open(Worker& worker) const = 0;
+
+  // Only if it `has_single`. The caller owns the cursor.
+  virtual SingleCursor* open_single(const BasicDesign<float>&, Worker&) const { return nullptr; }
 
   // All parts of an example; those that belong to its rows come first.
   virtual Index n_parts(Index i) const = 0;
@@ -101,6 +112,13 @@ class Problem {
     return squared_norms_[row];
   }
 
+  void prefetch_example(Index i) const {
+    for (Index r = first_row(i); r < first_row(i + 1); r += 8) {
+      prefetch(squared_norms_.data() + r);
+      prefetch(examples.gold.codes + r);
+    }
+  }
+
   // Over the rows, with the examples' weights.
   double mean_squared_norm() const {
     double sum = 0, total = 0;
@@ -117,6 +135,7 @@ class Problem {
   bool intercept = false;
   bool fully_observed = true;
   bool has_single = false;
+  bool in_batches = false;  // whether `accumulate` takes whole examples and plain weights alone
   bool diagonal_is_exact = false;  // whether F_i F_i' has nothing off its diagonal
   Index most_parts = 0;
   std::vector<Index> work;  // size() + 1: running total of the multiply-adds of a pass

@@ -4,10 +4,30 @@
 // moved to doubles every few thousand rows, and a gradient stays within about 1e-6 of its counts.
 #pragma once
 
+#include <functional>
+
 #include "problems/groups.hpp"
 #include "problems/problem.hpp"
 
 namespace loglin {
+
+// Rows of parts are padded for floats.
+class SingleCursor : public ExampleCursor<float> {
+ public:
+  // Gives the loss of examples [first, last), and writes their gradient over `sums`, which are 0 or
+  // null. Calls relieve() every few thousand rows.
+  virtual double accumulate(Index first, Index last, const float* packed, float* sums,
+                            const std::function<void()>& relieve) = 0;
+};
+
+// `constraints` is a transition block with rows padded for doubles.
+std::unique_ptr<SingleCursor> open_single_chains(const Problem& problem, const double* constraints,
+                                                 const BasicDesign<float>& design, Worker& worker);
+
+inline Layout single_layout(const Problem& problem) {
+  const Examples& all = problem.examples;
+  return {all.pairs, all.corpus, padded_for<float>(all.pairs.n_labels), problem.layout.n_own};
+}
 
 class SinglePass {
  public:
@@ -24,9 +44,9 @@ class SinglePass {
   }
 
   SinglePass(const Problem& problem, const Groups* groups)
-      : layout_(problem.examples.pairs, problem.examples.corpus,
-                padded_for<float>(problem.examples.pairs.n_labels), problem.layout.n_own),
-        design(problem.examples.corpus, layout_, groups, nullptr) {
+      : problem_(problem),
+        layout_(single_layout(problem)),
+        design(problem.examples, layout_, groups, nullptr, true) {
     const Corpus& x = problem.examples.corpus;
     const Index most = std::clamp<Index>(x.n_rows / 256, 256, UINT16_MAX - 1);
     std::vector<std::uint16_t> uses(design.size());
@@ -45,14 +65,15 @@ class SinglePass {
   }
 
   // Gives the loss of examples [first, last), and writes their gradient.
-  double run(Cursor& cursor, Index first, Index last, const float* packed, float* sums) const {
+  double run(Index first, Index last, const float* packed, float* sums, Worker& worker) const {
+    const std::unique_ptr<SingleCursor> cursor(problem_.open_single(design.rows(), worker));
     std::vector<double> totals(n_busy_);
     const auto for_busy = [&](auto&& f) {
       double* total = totals.data();
       for (const auto& [at, size] : busy_)
         for (Index k = 0; k < size; ++k) f(*total++, sums[at + k]);
     };
-    const double loss = cursor.accumulate_single(design.rows(), layout_, first, last, packed, sums, [&] {
+    const double loss = cursor->accumulate(first, last, packed, sums, [&] {
       for_busy([](double& total, float& sum) { total += std::exchange(sum, 0.0f); });
     });
     for_busy([](double total, float& sum) { sum = static_cast<float>(total); });
@@ -61,6 +82,7 @@ class SinglePass {
   }
 
  private:
+  const Problem& problem_;
   const Layout layout_;
   std::vector<std::pair<Index, Index>> busy_;  // stretches of a packed vector
   Index n_busy_ = 0;

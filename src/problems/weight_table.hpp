@@ -12,6 +12,24 @@
 
 namespace loglin {
 
+inline void score_unpadded(const Scorer& scorer, const Corpus& x, Index n_labels, double* out,
+                           Threads threads) {
+  const Index stride = padded(n_labels);
+  constexpr Index kBlock = 64;
+  const double work = (x.offsets[x.n_rows] + x.n_rows * (x.n_dense + 1.0)) * (stride + 8);
+  parallel(threads.for_work(work), [&](Worker& worker) {
+    Buffer<double> block;
+    const auto [first, last] = worker.share(x.n_rows);
+    for (Index r = first; r < last; r += kBlock) {
+      const Index n = std::min(kBlock, last - r);
+      scorer.score(x, r, n, block.reserve(n * stride));
+      for (Index i = 0; i < n; ++i)
+        std::copy_n(&block[i * stride], n_labels, out + (r + i) * n_labels);
+      worker.tick((x.offsets[r + n] - x.offsets[r] + n * (x.n_dense + 1)) * stride);
+    }
+  });
+}
+
 class WeightTable : public Scorer {
  public:
   WeightTable(const Pairs& pairs, const double* weights)
@@ -53,19 +71,7 @@ class WeightTable : public Scorer {
   }
 
   void score_all(const Corpus& x, double* out, Threads threads) const override {
-    constexpr Index kBlock = 64;
-    const double work = (x.offsets[x.n_rows] + x.n_rows * (x.n_dense + 1.0)) * (stride_ + 8);
-    parallel(threads.for_work(work), [&](Worker& worker) {
-      Buffer<double> block;
-      const auto [first, last] = worker.share(x.n_rows);
-      for (Index r = first; r < last; r += kBlock) {
-        const Index n = std::min(kBlock, last - r);
-        score(x, r, n, block.reserve(n * stride_));
-        for (Index i = 0; i < n; ++i)
-          std::copy_n(&block[i * stride_], n_labels_, out + (r + i) * n_labels_);
-        worker.tick((x.offsets[r + n] - x.offsets[r] + n * (x.n_dense + 1)) * stride_);
-      }
-    });
+    score_unpadded(*this, x, n_labels_, out, threads);
   }
 
  private:

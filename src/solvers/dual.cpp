@@ -16,47 +16,124 @@
 #include <cmath>
 
 #include "solvers/online.hpp"
+#include "solvers/precisions.hpp"
 
 namespace loglin {
 namespace {
 
-class Dual : public OnlineSolver {
+template <class Precision>
+class Dual : public Solver {
  public:
   Dual(ProblemObjective& objective, Start start)
-      : OnlineSolver(objective, start, 4),
+      : problem_(objective.problem),
+        penalty_(objective.penalty),
+        in_(problem_),
+        random_(start.seed),
         intercept_(problem_, objective.penalty.l2),
-        threshold_(objective.penalty.l1 / (2 * objective.penalty.l2)),
+        threshold_(static_cast<Real>(objective.penalty.l1 / (2 * objective.penalty.l2))),
+        most_parts_(in_.padded_size(problem_.most_parts)),
+        parts_(4 * most_parts_, 0),
         starts_(problem_.size() + 1),
         gaps_(problem_.size()),
         couplings_(problem_.size()) {
-    for (Index i = 0; i < problem_.size(); ++i) starts_[i + 1] = starts_[i] + problem_.n_parts(i);
+    for (Index i = 0; i < problem_.size(); ++i) {
+      starts_[i + 1] = starts_[i] + in_.padded_size(problem_.n_parts(i));
+      if (problem_.weight(i) > 0) order_.push_back(i);
+    }
     residuals_.assign(starts_.back(), 0.0f);
+    in_.clear(packed_);
+    answer_.assign(in_.layout.size, 0);
+    begin_pass();
   }
 
+  // While other threads find the objective of a pass, the first goes on with the next. Where it
+  // pauses changes nothing.
   Progress step(Threads threads) override {
-    intercept_.recentre(packed_.data());
-    const std::vector<Index> visits = schedule();
-    const Index n = visits.size(), size = problem_.layout.size;
-    if (averages_) mean_.assign(size, 0.0);
-    Index done = 0, taken = 0;
-    pass(visits, threads, [&](Cursor& cursor, Index i) {
-      visit(cursor, i);
-      for (++done; averages_ && (kSnapshots + taken + 1) * n <= 2 * kSnapshots * done; ++taken)
-        add_scaled(1.0 / kSnapshots, packed_.data(), size, mean_.data());
-    });
-    ++n_passes_;
+    serial(threads, [&](Worker& worker) { go_on(worker, [] { return true; }); });
     const double gap = std::accumulate(gaps_.begin(), gaps_.end(), 0.0);
+    const double remaining = gap + intercept_.paid(packed_.data());
     caution_ = gap > last_gap_ ? std::max(0.8 * caution_, 0.25) : caution_;
     last_gap_ = gap;
-    return {objective_.value_of(current(threads), threads), gap + intercept_.paid(packed_.data()),
-            false};
+    const double penalty = take_answer();
+    ++n_passes_;
+    begin_pass();
+
+    threads = threads.for_work(problem_.work.back() / 2.0);
+    const int n_helpers = std::max(threads.count - 1, 1);
+    std::atomic<int> busy{n_helpers};
+    const double loss = parallel_sum(threads, [&](Worker& worker) {
+      const int k = worker.index - (threads.count - n_helpers);
+      if (k < 0) return go_on(worker, [&] { return busy > 0; }), 0.0;
+      const auto cut = [&](int part) {
+        return Worker::cut(problem_.work.data(), problem_.size(), part, n_helpers);
+      };
+      const double own = in_.loss(answer_.data(), cut(k), cut(k + 1), worker);
+      return --busy, own;
+    });
+    return {loss + penalty, remaining, false};
+  }
+
+  void weights(double* out, Threads threads) override {
+    in_.layout.unpack(answer_.data(), out, threads);
   }
 
  private:
-  const double* current(Threads threads) override {
-    return objective_.resolve({mean_.data() ? mean_.data() : packed_.data(), 1, threshold_},
-                              threads);
+  using Real = typename Precision::Real;
+  using Lanes = Wide<Real>;
+  using Cursor = ExampleCursor<Real>;
+  static constexpr Index kWidth = kWide<Real>;
+
+  void begin_pass() {
+    intercept_.recentre(packed_.data());
+    visits_ = schedule();
+    n_done_ = n_snapshots_ = 0;
+    if (averages_) mean_.assign(in_.layout.size, 0);
   }
+
+  template <class While>
+  void go_on(Worker& worker, While&& wanted) {
+    const auto cursor = in_.open(worker);
+    for (const Index n = visits_.size(); n_done_ < n && wanted();) {
+      if (n_done_ + 1 < n) cursor->expect(visits_[n_done_ + 1]);
+      visit(*cursor, visits_[n_done_++]);
+      for (; averages_ && (kSnapshots + n_snapshots_ + 1) * n <= 2 * kSnapshots * n_done_;
+           ++n_snapshots_)
+        for (Index k = 0; k < in_.layout.size; ++k) mean_[k] += packed_[k] / kSnapshots;
+    }
+  }
+
+  // Copies the weights that the pass has led to, and gives their penalty.
+  double take_answer() {
+    const Real* from = averages_ ? mean_.data() : packed_.data();
+    const Index size = in_.layout.size, n = problem_.intercept ? in_.layout.own_start() : size;
+    Real* to = answer_.data();
+    for (Index k = 0; k < n; ++k)
+      to[k] = from[k] - std::max(std::min(from[k], threshold_), -threshold_);
+    std::copy(from + n, from + size, to + n);
+    double sums[8] = {};
+    const auto add = [&](Index k, int lane) {
+      const double magnitude = std::fabs(to[k]);
+      sums[lane] += magnitude * (penalty_.l1 + penalty_.l2 * magnitude);
+    };
+    for (Index k = 0; k + 8 <= n; k += 8)
+      for (int lane = 0; lane < 8; ++lane) add(k + lane, lane);
+    for (Index k = n / 8 * 8; k < n; ++k) add(k, 0);
+    return std::accumulate(sums, sums + 8, 0.0);
+  }
+
+  Real* parts(int which) { return &parts_[which * most_parts_]; }
+  Index n_parts(Index i) const { return starts_[i + 1] - starts_[i]; }
+
+  static Lanes read(const float* residual) {
+    if constexpr (std::is_same_v<Real, float>) {
+      return load(residual);
+    } else {
+      return widen(*reinterpret_cast<const Floats*>(residual));
+    }
+  }
+
+  static void write(float* residual, Vec v) { *reinterpret_cast<Floats*>(residual) = narrow(v); }
+  static void write(float* residual, Reals v) { store(residual, v); }
 
   // As much work as one even pass. After two of those, most of it goes by the root of the gap over
   // the cost; systematic sampling gives each example its expected visits, rounded up or down.
@@ -65,7 +142,7 @@ class Dual : public OnlineSolver {
     for (const Index i : order_) total += std::sqrt(gaps_[i] * cost(i)), budget += cost(i);
     random_.shuffle(order_);
     if (n_passes_ < 2 || !(total > 0 && total < kInfinity)) return order_;
-    constexpr double kEven = 0.35;
+    constexpr double kEven = 0.25;
     const double scale = (1 - kEven) * budget / total;
     std::vector<Index> visits;
     double owed = random_.uniform();
@@ -79,26 +156,27 @@ class Dual : public OnlineSolver {
   double cost(Index i) const { return static_cast<double>(problem_.n_parts(i)); }
 
   void visit(Cursor& cursor, Index i) {
-    double *scores = parts(0), *observed = parts(1), *delta = parts(2), *diagonal = parts(3);
-    const Index n = problem_.n_parts(i), n_row_parts = problem_.n_row_parts(i);
-    const Floats* residual = residual_of(i);
+    Real *scores = parts(0), *observed = parts(1), *delta = parts(2), *diagonal = parts(3);
+    const Index n = n_parts(i), n_row_parts = in_.padded_size(problem_.n_row_parts(i));
+    const float* residual = &residuals_[starts_[i]];
     for (Index k = 0; k < std::min<Index>(n, 2048); k += 16)
       __builtin_prefetch(&residuals_[starts_[i] + k]);
     cursor.score(i, {packed_.data(), 1, threshold_}, true, scores);
-    cursor.compare(i, scores, observed, delta);
+    cursor.compare_parts(i, scores, observed, delta);
     cursor.diagonal(i, step_of(i), diagonal);
 
-    Vec distances{}, norms{};
-    for (Index k = 0; k < n; k += kLanes) {
-      const Vec p = load(delta + k), mu = load(observed + k) - widen(residual[k / kLanes]);
-      const Vec square = (mu - p) * (mu - p);
-      if (k < n_row_parts) distances += square / (p + abs(mu) + 1e-30);
+    Lanes distances{}, norms{};
+    for (Index k = 0; k < n; k += kWidth) {
+      const Lanes p = load(delta + k), mu = load(observed + k) - read(residual + k);
+      const Lanes square = (mu - p) * (mu - p);
+      if (k < n_row_parts) distances += square / (p + abs(mu) + Real(1e-30));
       norms += square * load(diagonal + k);
       store(delta + k, mu - p);
     }
     const double a = 2 * sum_lanes(distances), q = sum_lanes(norms);
     gaps_[i] = problem_.weight(i) * a / 2;
     if (!(a > 0)) return;
+    if constexpr (std::is_same_v<Real, float>) drop_settled_rows(delta, n_row_parts);
     const double beta = caution_ * a / (a + std::max(coupling(), couplings_[i]) * q);
     move(cursor, i, beta);
     if (exact_ || !(beta * beta * q > 0)) return;
@@ -115,21 +193,35 @@ class Dual : public OnlineSolver {
     if (beta > 1.2 * newton) move(cursor, i, caution_ * newton - beta);
   }
 
+  // Most rows of a sequence have all but settled. They wait until the others are as close, which
+  // spares many of the additions to the weights.
+  void drop_settled_rows(Real* delta, Index n) const {
+    Lanes top{};
+    for (Index k = 0; k < n; k += kWidth) top = max(top, abs(load(delta + k)));
+    constexpr float kSettled = 0.005f;  // at 0.04, passes are half as many again
+    const Real least = kSettled * max_lanes(top);
+    for (Index row = 0, stride = in_.layout.stride; row < n; row += stride) {
+      top = Lanes{};
+      for (Index k = row; k < row + stride; k += kWidth) top = max(top, abs(load(delta + k)));
+      const Real kept = any((Mask)(top > least) != 0);
+      for (Index k = row; k < row + stride; k += kWidth) store(delta + k, kept * load(delta + k));
+    }
+  }
+
   // Adds beta times the difference that `visit` found to the residual. The weights follow the
   // residual as it is stored, so that rounding never parts the two.
   void move(Cursor& cursor, Index i, double beta) {
-    const double* delta = parts(2);
-    double* change = parts(1);
-    Floats* residual = residual_of(i);
-    for (Index k = 0, n = problem_.n_parts(i); k < n; k += kLanes, ++residual) {
-      const Vec before = widen(*residual), moved = before + beta * load(delta + k);
-      *residual = narrow(abs(moved) > 1e-30 ? moved : Vec{});
-      store(change + k, widen(*residual) - before);
+    const Real *delta = parts(2), share = static_cast<Real>(beta);
+    Real* change = parts(1);
+    float* residual = &residuals_[starts_[i]];
+    for (Index k = 0, n = n_parts(i); k < n; k += kWidth) {
+      const Lanes before = read(residual + k), moved = before + share * load(delta + k);
+      write(residual + k, abs(moved) > Real(1e-30) ? moved : Lanes{});
+      store(change + k, read(residual + k) - before);
     }
     cursor.add(i, change, step_of(i), packed_.data());
   }
 
-  Floats* residual_of(Index i) { return reinterpret_cast<Floats*>(&residuals_[starts_[i]]); }
   Step step_of(Index i) const { return intercept_.step(problem_.weight(i)); }
 
   // The diagonal misses attributes that rows share, and weights that l1 holds at zero. Scoring an
@@ -137,28 +229,37 @@ class Dual : public OnlineSolver {
   // ratio of the two, and for long examples and large gaps, whose steps are cut back if they
   // overshot.
   double true_norm(Cursor& cursor, Index i) {
-    const double *before = parts(0), *change = parts(1);
-    double* after = parts(3);
+    const Real *before = parts(0), *change = parts(1);
+    Real* after = parts(3);
     cursor.score(i, {packed_.data(), 1, threshold_}, true, after);
-    Vec norm{};
-    for (Index k = 0, n = problem_.n_parts(i); k < n; k += kLanes)
-      norm += load(before + k) > -kInfinity
+    Lanes norm{};
+    for (Index k = 0, n = n_parts(i); k < n; k += kWidth)
+      norm += load(before + k) > Real(-kInfinity)
                   ? load(change + k) * (load(after + k) - load(before + k))
-                  : Vec{};
-    return std::max(sum_lanes(norm), 0.0);
+                  : Lanes{};
+    return std::max<double>(sum_lanes(norm), 0);
   }
 
   double coupling() const { return std::exp(usual_coupling_); }
 
+  const Problem& problem_;
+  const Penalty penalty_;
+  Precision in_;
+  Random random_;
   ProximalIntercept intercept_;
-  const double threshold_;
+  const Real threshold_;
+  const Index most_parts_;
+  Buffer<Real> packed_, answer_, parts_;
+  std::vector<Index> visits_;  // of this pass
+  Index n_done_ = 0, n_snapshots_ = 0;
+  std::vector<Index> order_;  // the examples that have any weight
   const bool exact_ = problem_.diagonal_is_exact && !threshold_;  // whether q is
   // Weights that all examples share swing with each visit. Where visits are so dear that the passes
   // will be few, the answer is the mean over the later half of a pass.
   static constexpr Index kSnapshots = 64;
-  const bool averages_ = !exact_ && objective_.work() > 1e6 * problem_.size() &&
-                         objective_.work() > 16 * kSnapshots* problem_.layout.size;
-  Buffer<double> mean_;
+  const bool averages_ = !exact_ && problem_.work.back() > 1e6 * problem_.size() &&
+                         problem_.work.back() > 16 * kSnapshots* problem_.layout.size;
+  Buffer<Real> mean_;
   double caution_ = exact_ ? 1 : 0.7;  // shortens steps, the more after a pass that widens the gap
   double last_gap_ = kInfinity;
   std::vector<Index> starts_;      // of each example's residual
@@ -172,7 +273,8 @@ class Dual : public OnlineSolver {
 }  // namespace
 
 std::unique_ptr<Solver> make_dual(ProblemObjective& objective, Start start) {
-  return std::make_unique<Dual>(objective, start);
+  if (objective.in_single()) return std::make_unique<Dual<InSingle>>(objective, start);
+  return std::make_unique<Dual<InDouble>>(objective, start);
 }
 
 }  // namespace loglin

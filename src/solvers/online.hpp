@@ -69,8 +69,9 @@ class ProximalIntercept {
     std::copy_n(packed + problem_.n_packed_penalized(), centre_.size(), centre_.begin());
   }
 
-  void recentre(double* packed) {
-    double* intercepts = packed + problem_.n_packed_penalized();
+  template <class Real>
+  void recentre(Real* packed) {
+    Real* intercepts = packed + (centre_.empty() ? 0 : problem_.n_packed_penalized());
     for (std::size_t j = 0; j < centre_.size(); ++j) {
       const double away = intercepts[j] - centre_[j];
       centre_[j] = intercepts[j];
@@ -79,8 +80,9 @@ class ProximalIntercept {
   }
 
   // The penalty being paid for leaving the centre, which vanishes at the optimum.
-  double paid(const double* packed) const {
-    const double* intercepts = packed + problem_.n_packed_penalized();
+  template <class Real>
+  double paid(const Real* packed) const {
+    const Real* intercepts = packed + (centre_.empty() ? 0 : problem_.n_packed_penalized());
     double total = 0;
     for (std::size_t j = 0; j < centre_.size(); ++j)
       total += (intercepts[j] - centre_[j]) * (intercepts[j] - centre_[j]);

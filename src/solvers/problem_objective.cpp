@@ -62,7 +62,8 @@ Threads ProblemObjective::prepare_sums(Threads threads, double work, Index size)
 
 // out = the threads' sums from `start` on, unpacked, plus the l2 gradient at w unless that is null.
 template <class Real>
-void ProblemObjective::reduce(const Layout& layout, const std::vector<Buffer<Real>>& sums, int n_sums, Index start, const double* w, double* out,
+void ProblemObjective::reduce(const Layout& layout, const std::vector<Buffer<Real>>& sums,
+                              int n_sums, Index start, const double* w, double* out,
                               Threads threads) const {
   const Real *first = sums[0].data() + start, *second = sums[n_sums > 1].data() + start;
   const double decay = 2 * penalty.l2;
@@ -79,7 +80,8 @@ void ProblemObjective::reduce(const Layout& layout, const std::vector<Buffer<Rea
 double ProblemObjective::sum_into(const double* w, Terms terms, const std::uint8_t* levels,
                                   int n_levels, bool penalized, double* out, Threads threads) {
   if (!grouped_)
-    grouped_.emplace(problem.examples.corpus, problem.layout, groups(threads), &problem.design);
+    grouped_.emplace(problem.examples, problem.layout, groups(threads), &problem.design,
+                     problem.in_batches);
   const double* packed = grouped_->pack(w, threads);
   const Design& design = grouped_->rows();
   const Index size = grouped_->size();
@@ -93,12 +95,12 @@ double ProblemObjective::sum_into(const double* w, Terms terms, const std::uint8
           for (end = levels ? i : last; end < last && levels[end] == level;) ++end;
           total += cursor.accumulate(design, i, end, packed, terms, sums + level * size);
         }
-        for (Index level = 0; level < n_levels; ++level)
-          grouped_->fold(sums + level * size);
+        for (Index level = 0; level < n_levels; ++level) grouped_->fold(sums + level * size);
         return total;
       });
   for (Index level = 0; level < n_levels; ++level)
-    reduce(problem.layout, sums_, used.count, level * size, penalized ? w : nullptr, out + level * n_weights, threads);
+    reduce(problem.layout, sums_, used.count, level * size, penalized ? w : nullptr,
+           out + level * n_weights, threads);
   return value;
 }
 
@@ -112,9 +114,10 @@ double ProblemObjective::evaluate_single(const double* w, double* gradient, Thre
   const Index size = single_->design.size();
   const Threads used = prepare_sums(threads, work(), size);
   single_sums_.resize(sums_.size());
-  const double value = for_shares(used, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
+  const double value = parallel_sum(used, [&](Worker& worker) {
+    const auto [first, last] = worker.share(problem.work.data(), problem.size());
     float* sums = single_sums_[worker.index].assign(size, 0);
-    return single_->run(cursor, first, last, packed, sums) + penalty_of(w, n_penalized, worker);
+    return single_->run(first, last, packed, sums, worker) + penalty_of(w, n_penalized, worker);
   });
   reduce(single_->design.layout, single_sums_, used.count, 0, w, gradient, threads);
   return value;
@@ -167,7 +170,8 @@ bool ProblemObjective::hessian(const double* w, double* out, Threads threads) {
   });
   serial(threads, [&](Worker& worker) {
     problem.layout.for_weights(worker, [&](Index k, Index slot) {
-      reduce(problem.layout, sums_, used.count, slot * size, nullptr, out + k * n_weights, {1, threads.interrupted});
+      reduce(problem.layout, sums_, used.count, slot * size, nullptr, out + k * n_weights,
+             {1, threads.interrupted});
       if (k < n_penalized) out[k * n_weights + k] += 2 * penalty.l2;
     });
   });

@@ -18,6 +18,7 @@ class ProblemObjective : public Likelihood {
 
   double evaluate(const double* w, double* gradient, Threads threads) override;
   bool use_single(bool wanted) override;
+  bool in_single() const { return in_single_; }
   double sum(const double* w, Terms terms, const std::uint8_t* levels, int n_levels, double* out,
              Threads threads) override;
   void hessian_vector(const double* w, const double* v, double* out, Threads threads) override;

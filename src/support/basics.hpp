@@ -17,6 +17,12 @@ using Index = std::int64_t;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// Asks for memory. GCC drops the calls of a function that does nothing but __builtin_prefetch.
+inline __attribute__((always_inline)) void prefetch(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
+
 constexpr std::size_t kHugePage = 2 << 20;
 
 // Large tables are visited at random, so with small pages most visits would miss the TLB.

@@ -143,10 +143,21 @@ LOGLIN_INLINE Vec min(Vec a, Vec b) {
 LOGLIN_INLINE Reals max(Reals a, Reals b) { return a > b ? a : b; }
 LOGLIN_INLINE Reals min(Reals a, Reals b) { return a < b ? a : b; }
 
+LOGLIN_INLINE Reals abs(Reals v) { return max(v, -v); }
 LOGLIN_INLINE Vec abs(Vec v) { return (Vec)((Bits)v & ~(std::uint64_t{1} << 63)); }
 
 // Moves each value towards zero by `threshold`, and no further than zero.
 LOGLIN_INLINE Vec shrink(Vec v, Vec threshold) { return v - max(min(v, threshold), -threshold); }
+LOGLIN_INLINE Reals shrink(Reals v, Reals threshold) {
+  return v - max(min(v, threshold), -threshold);
+}
+
+// Adds to the lanes that do not hold -0. No other lane ever comes to hold it by adding.
+LOGLIN_INLINE void add_unless_marked(float* to, Reals v) {
+  using Signed = decltype(v < v);
+  const Reals old = load(to);
+  store(to, old - (Reals)((Signed)(0.0f - v) & ~((Signed)old == INT32_MIN)));
+}
 
 // Combines all lanes with `op`; every lane of the result holds the answer.
 template <class Op>

@@ -17,7 +17,7 @@ inline std::uint64_t fold(std::uint64_t a, std::uint64_t b) {
 }
 
 template <class T>
-std::uint64_t read_bytes(const char* from) {
+T read_bytes(const char* from) {
   T value;
   std::memcpy(&value, from, sizeof value);
   return value;
@@ -35,6 +35,16 @@ inline __attribute__((always_inline)) void for_pieces(std::size_t n, F&& f) {
   } else if (n > 0) {
     f(0, std::uint8_t{}), f(n / 2, std::uint8_t{}), f(n - 1, std::uint8_t{});
   }
+}
+
+inline bool same_bytes(std::string_view a, std::string_view b) {
+  if (a.size() != b.size()) return false;
+  std::uint64_t difference = 0;
+  for_pieces(a.size(), [&](std::size_t i, auto piece) {
+    using Piece = decltype(piece);
+    difference |= read_bytes<Piece>(a.data() + i) ^ read_bytes<Piece>(b.data() + i);
+  });
+  return difference == 0;
 }
 
 // Strings end to end.
@@ -121,20 +131,11 @@ class StringTable {
     return static_cast<std::uint32_t>(h ^ h >> 32);
   }
 
-  static bool same(std::string_view a, std::string_view b) {
-    if (a.size() != b.size()) return false;
-    std::uint64_t difference = 0;
-    for_pieces(a.size(), [&](std::size_t i, auto piece) {
-      using Piece = decltype(piece);
-      difference |= read_bytes<Piece>(a.data() + i) ^ read_bytes<Piece>(b.data() + i);
-    });
-    return difference == 0;
-  }
-
   std::size_t probe(std::string_view text, std::uint32_t h) const {
     const std::size_t mask = slots_.size() - 1;
     std::size_t at = h & mask;
-    while (slots_[at].id >= 0 && (slots_[at].hash != h || !same(strings_[slots_[at].id], text)))
+    while (slots_[at].id >= 0 &&
+           (slots_[at].hash != h || !same_bytes(strings_[slots_[at].id], text)))
       at = (at + 1) & mask;
     return at;
   }

@@ -51,7 +51,8 @@ template <int N>
 LOGLIN_INLINE void exp_each(Reals (&x)[N]) {
   typedef std::uint32_t Words __attribute__((vector_size(sizeof(Reals))));
   constexpr float kRound = 0x1.8p23f + 127;
-  constexpr float kTerms[] = {0.00139263749f, 0.00836317307f, 0.0416665517f, 0.16666577f, 0.5f, 1, 1};
+  constexpr float kTerms[] = {
+      0.00139263749f, 0.00836317307f, 0.0416665517f, 0.16666577f, 0.5f, 1, 1};
   LOGLIN_UNROLL
   for (int i = 0; i < N; ++i) {
     const Reals rounded = x[i] * 1.44269504f + kRound, k = rounded - kRound;

@@ -96,14 +96,16 @@ def test_batches_equal_their_sequences_on_any_number_of_threads():
         Chain(padded[real], transitions, lengths, n_threads=1),
         Chain(padded, transitions, lengths, n_threads=3),
     )
+    # Chains in lockstep add the same terms in another order.
+    assert_allclose(flat.log_partition(), [each.log_partition() for each in singles], 1e-15)
+    assert_allclose(flat.marginals(), np.vstack([each.marginals() for each in singles]), 1e-14)
+    assert_array_equal(wide.log_partition(), flat.log_partition())
     for batch in (flat, wide):
-        assert_array_equal(batch.log_partition(), [each.log_partition() for each in singles])
         assert_array_equal(batch.entropy(), [each.entropy() for each in singles])
         assert_array_equal(
             np.concatenate(batch.best()), np.concatenate([s.best() for s in singles])
         )
         assert_allclose(batch.log_probability(batch.best()), [top[0][1] for top in batch.top_k(2)])
-    assert_array_equal(flat.marginals(), np.vstack([each.marginals() for each in singles]))
     assert_array_equal(wide.marginals()[real], flat.marginals())
     assert not wide.marginals()[~real].any()
     assert_array_equal(flat.transition_counts(), wide.transition_counts())

@@ -29,6 +29,7 @@ from loglin_core.support.keyed import Keyed
 from loglin_core.support.stored import expect
 
 PAIRS = ("observed", "all")
+MANY_TOKENS = 2000  # a smaller call is not worth arranging the weights by token for
 
 
 class _Examples(NamedTuple):
@@ -119,8 +120,16 @@ class ConditionalTagger(Tagger, Trained):
         raise NotImplementedError
 
     def _chains(self, X: Any) -> ChainBatch:
-        state = self._fitted
-        return self._chains_of(state, state.encoder.read(X, self._reading(nested=True)))
+        state, how = self._fitted, self._reading(nested=True)
+        if not isinstance(encoder := state.encoder, TemplateEncoder):
+            return self._chains_of(state, encoder.read(X, how))
+        read = encoder.templates._tokens(X)
+        if read.starts[-1] < MANY_TOKENS or (scorer := state.token_scorer) is None:
+            return self._chains_of(state, encoder.templates._expand(read, encoder.table, how))
+        rows = Corpus(*scorer.rows(read, read.starts))
+        return ChainBatch(
+            read.starts, state.own_scores, how.n_threads, None, scorer, rows, self._normalization
+        )
 
     def _chains_of(self, state: Linear, corpus: Corpus) -> ChainBatch:
         return ChainBatch(

@@ -39,8 +39,16 @@ class Chart {
   // sum, which bounds what underflow may have taken from it.
   double run_inside(Next next, double floor = Ring::kZero);
 
-  // Adds the rules' expected counts to `counts`. Z must not be 0 unless all is wanted.
+  // Adds the expected counts of the rules that a RuleMatrix takes apart, and of the unary ones. Z
+  // must not be 0 unless all is wanted.
   void run_outside(double* counts);
+
+  // After that, writes the counts of the others.
+  void count_together(double* counts) const;
+
+  // Or, if scaled, adds scale times each one's count over its weight, in the order of the cells of
+  // the pairs' matrix and then the hooks'. A dense grammar saves a third of its time by that order.
+  void add_together(double scale, double* cells) const;
 
   double inside(Index symbol, Index start, Index width) const {
     return inside_.row(width, symbol)[start];
@@ -96,6 +104,7 @@ class Chart {
     return widths_[symbol].least <= most && widths_[symbol].most >= least;
   }
 
+  Index least_pair() const;
   void make_hooks(double floor);
   template <int Splits>
   const Vec* pack_lefts(Index width, Index k);
@@ -116,7 +125,8 @@ class Chart {
   Buffer<Vec> lefts_, above_lefts_;  // for a few splits: vector of spans x left child x split
   std::vector<Widths> widths_;       // at which each symbol has been possible
   std::vector<LiveHook> live_;       // those that some word has; the last ones wait for a tag
-  Index n_lasting_ = 0;
+  std::vector<RuleMatrix::Spans> paired_, hooked_;
+  Index n_lasting_ = 0, first_paired_ = 2;
   std::vector<double> tops_;  // the largest value of each width
   Closure::Work up_, down_;
 };

@@ -133,7 +133,12 @@ class Answers {
     if (out_.inside) write_tables(sentence);
     if (!out_.log_z) return;
     const bool outside = out_.entropy || counts_ || out_.marginals || decodes(Decoding::kBrackets);
-    const auto need = outside ? sums_.kOutside : prefixes_ ? sums_.kRelative : sums_.kInside;
+    // Deferred counts are over their rules' weights, so a huge factor could overflow them.
+    const bool totals = counts_ && !out_.entropy && out_.weights[i] < 1e30;
+    const auto need = totals      ? sums_.kTotals
+                      : outside   ? sums_.kOutside
+                      : prefixes_ ? sums_.kRelative
+                                  : sums_.kInside;
     out_.log_z[i] = sums_.run(sentence, need, [&](const auto& chart, double log_z) {
       if (prefixes_) prefixes_->run(chart, out_.prefixes + first_word);
       if (log_z == -kInfinity) return;
@@ -145,6 +150,8 @@ class Answers {
         sample_trees(chart, out_.n_trees, Random(out_.seed, i), out_.forests[i]);
     });
   }
+
+  void finish() { sums_.flush(counts_); }
 
  private:
   double given_score(const Sentence& sentence, Index i) const {
@@ -159,7 +166,7 @@ class Answers {
 
   template <class Ring>
   void add_counts(const Chart<Ring>& chart, double weight) {
-    add_scaled(weight, sums_.counts.data(), rules_.n_rules, counts_);
+    sums_.add_counts(weight, counts_);
     const std::vector<Leaf>& leaves = chart.sentence->leaves;
     for (std::size_t k = 0; k < leaves.size(); ++k)
       counts_[rules_.n_rules + leaves[k].pair] += weight * chart.leaf_marginal(k);
@@ -251,6 +258,7 @@ class ChartParser : public Parser {
       } else {
         for (Index i; (i = next++) < sentences.size;) visit(i);
       }
+      answers.finish();
       return 0.0;
     });
   }

@@ -1,6 +1,7 @@
 // A sparse matrix whose cells are rules, applied to rows that hold a value for each of many spans.
 //
-// Four rows with the same columns share their loads, so a dense grammar runs as a matrix product.
+// Four or two rows with the same columns share their loads, so a dense grammar runs as a matrix
+// product.
 #pragma once
 
 #include <tuple>
@@ -46,14 +47,14 @@ class RuleMatrix {
       int height = 1;
       while (height < kTall && r + height < rows.size() && alike(rows[r], rows[r + height]))
         ++height;
-      if (height < kTall) height = 1;
+      if (height < kTall) height = height >= 2 && rows[r].size() >= 32 ? 2 : 1;
       Group group{{}, rows[r].size(), static_cast<Index>(columns_.size()), size()};
       for (int i = 0; i < height; ++i) group.rows[i] = rows[r + i].first->row;
       for (Index k = 0; k < group.size; ++k) {
         columns_.push_back(rows[r].first[k].column);
         for (int i = 0; i < height; ++i) rules_.push_back(rows[r + i].first[k].rule);
       }
-      (height == 1 ? single_ : tall_).push_back(group);
+      (height == 1 ? single_ : height == 2 ? double_ : tall_).push_back(group);
       r += height;
     }
   }
@@ -73,15 +74,38 @@ class RuleMatrix {
       multiply_tile<Ring, kTall, width>(tall_, weights, in + at, stride, out + at);
     });
     for_ring_tiles<Ring, 6>(stride, [&](auto width, Index at) {
+      multiply_tile<Ring, 2, width>(double_, weights, in + at, stride, out + at);
       multiply_tile<Ring, 1, width>(single_, weights, in + at, stride, out + at);
     });
   }
 
-  // counts[rule] += weight * (above[row] . below[column]) for each cell.
+  // Rows of values above and below the rules, each `stride` long.
+  struct Spans {
+    const double *above, *below;
+    Index stride;
+  };
+
+  // Calls take(cell, above[row] . below[column]) for the cells of rows that have company. Taking
+  // all spans in one call keeps their sums in registers.
+  template <class Ring, class Take>
+  void sum_together(const std::vector<Spans>& spans, Take take) const {
+    for (const Group& group : tall_) sum_group<Ring, kTall>(group, spans, take);
+    for (const Group& group : double_) sum_group<Ring, 2>(group, spans, take);
+  }
+
+  std::int32_t rule(Index cell) const { return rules_[cell]; }
+
+  // Calls f(rule) for the other cells.
+  template <class F>
+  void for_rules_apart(F&& f) const {
+    for (const Group& group : single_)
+      for (Index k = 0; k < group.size; ++k) f(rules_[group.first_cell + k]);
+  }
+
+  // counts[rule] += weight * (above[row] . below[column]) for those.
   template <class Ring>
-  void count(const double* weights, const double* above, const double* below, Index stride,
-             double* counts) const {
-    for (const Group& group : tall_) count_tall<Ring>(group, weights, above, below, stride, counts);
+  void count_apart(const double* weights, Spans spans, double* counts) const {
+    const auto [above, below, stride] = spans;
     for (const Group& group : single_) {
       const double* row = above + group.rows[0] * stride;
       for (Index k = 0, cell = group.first_cell; k < group.size; ++k, ++cell) {
@@ -124,29 +148,46 @@ class RuleMatrix {
     }
   }
 
-  template <class Ring>
-  LOGLIN_INLINE void count_tall(const Group& group, const double* weights, const double* above,
-                                const double* below, Index stride, double* counts) const {
-    const double* rows[kTall];
-    for (int i = 0; i < kTall; ++i) rows[i] = above + group.rows[i] * stride;
-    for (Index k = 0, cell = group.first_cell; k < group.size; ++k, cell += kTall) {
-      const double* from = below + columns_[group.first + k] * stride;
-      Vec sum[kTall];
+  template <class Ring, int Height, class Take>
+  __attribute__((noinline)) void sum_group(const Group group, const std::vector<Spans>& spans,
+                                           Take take) const {
+    constexpr int kColumns = std::is_same_v<Ring, SumProduct> ? 3 : 1;
+    for (Index k = 0; k < group.size; k += kColumns) {
+      // Past the last column, that one is taken again and not counted.
+      Index columns[kColumns];
       LOGLIN_UNROLL
-      for (int i = 0; i < kTall; ++i) sum[i] = Ring::times(load(rows[i]), load(from));
-      for (Index at = kLanes; at < stride; at += kLanes) {
-        LOGLIN_UNROLL
-        for (int i = 0; i < kTall; ++i)
-          sum[i] = plus_times<Ring>(sum[i], load(rows[i] + at), load(from + at));
+      for (int j = 0; j < kColumns; ++j)
+        columns[j] = columns_[group.first + std::min(k + j, group.size - 1)];
+      Vec sum[kColumns][kTall];
+      LOGLIN_UNROLL
+      for (int j = 0; j < kColumns * kTall; ++j) sum[j / kTall][j % kTall] = splat(Ring::kZero);
+      for (const auto [above, below, stride] : spans) {
+        for (Index at = 0; at < stride; at += kLanes) {
+          Vec right[kColumns];
+          LOGLIN_UNROLL
+          for (int j = 0; j < kColumns; ++j) right[j] = load(below + columns[j] * stride + at);
+          LOGLIN_UNROLL
+          for (int i = 0; i < Height; ++i) {
+            const Vec left = load(above + group.rows[i] * stride + at);
+            LOGLIN_UNROLL
+            for (int j = 0; j < kColumns; ++j)
+              sum[j][i] = plus_times<Ring>(sum[j][i], left, right[j]);
+          }
+        }
       }
       LOGLIN_UNROLL
-      for (int i = 0; i < kTall; ++i)
-        counts[rules_[cell + i]] +=
-            Ring::number(Ring::times(weights[cell + i], plus_lanes<Ring>(sum[i])));
+      for (int j = 0; j < kColumns; ++j) {
+        if (k + j >= group.size) break;
+        const Index cell = group.first_cell + (k + j) * Height;
+        double totals[kTall];
+        plus_lanes_of_four<Ring>(sum[j], totals);
+        LOGLIN_UNROLL
+        for (int i = 0; i < Height; ++i) take(cell + i, totals[i]);
+      }
     }
   }
 
-  std::vector<Group> tall_, single_;
+  std::vector<Group> tall_, double_, single_;
   std::vector<std::int32_t> columns_, rules_;
 };
 

@@ -9,13 +9,15 @@
 #include <cfenv>
 
 #include "kernels/chart/chart.hpp"
+#include "kernels/dense.hpp"
 
 namespace loglin {
 
 class ChartSums {
  public:
   // `kRelative` lets no value underflow, however little it adds to Z.
-  enum Need { kInside, kRelative, kOutside };
+  // `kTotals` is `kOutside` for `add_counts`, and leaves `counts` unfinished.
+  enum Need { kInside, kRelative, kOutside, kTotals };
 
   ChartSums(const Grammar& grammar, Worker& worker)
       : scaled_(grammar, worker), logs(grammar, worker), counts(grammar.given.n_rules) {}
@@ -48,20 +50,46 @@ class ChartSums {
     return log_z;
   }
 
+  // From within `read`: adds weight times the rules' counts to `totals`, or keeps them for `flush`.
+  void add_counts(double weight, double* totals) {
+    if (!deferred_) return add_scaled(weight, counts.data(), counts.size(), totals);
+    for_rules_apart([&](Index rule) { totals[rule] += weight * counts[rule]; });
+    cells_.resize(scaled_.grammar.pairs_up.size() + scaled_.grammar.hooks_up.size());
+    scaled_.add_together(weight, cells_.data());
+  }
+
+  void flush(double* totals) {
+    const double* sum = cells_.data();
+    for (const RuleMatrix* matrix : {&scaled_.grammar.pairs_up, &scaled_.grammar.hooks_up})
+      for (Index cell = 0; !cells_.empty() && cell < matrix->size(); ++cell)
+        totals[matrix->rule(cell)] += *sum++ * scaled_.weights->by_rule[matrix->rule(cell)];
+    cells_.clear();
+  }
+
  private:
   template <class Ring>
   double pass(Chart<Ring>& chart, Need need) {
-    const double log_z = chart.run_inside(need == kOutside ? chart.kOutside : chart.kNothing);
+    const double log_z = chart.run_inside(need >= kOutside ? chart.kOutside : chart.kNothing);
     underflowed_ = std::fetestexcept(FE_UNDERFLOW);
-    if (need == kOutside && log_z > -kInfinity) {
-      std::fill(counts.begin(), counts.end(), 0.0);
-      chart.run_outside(counts.data());
-    }
+    if (need < kOutside || !(log_z > -kInfinity)) return log_z;
+    deferred_ = need == kTotals && chart.kScaled;
+    if (deferred_) for_rules_apart([&](Index rule) { counts[rule] = 0; });
+    if (!deferred_) std::fill(counts.begin(), counts.end(), 0.0);
+    chart.run_outside(counts.data());
+    if (!deferred_) chart.count_together(counts.data());
     return log_z;
   }
 
+  template <class F>
+  void for_rules_apart(F&& f) const {
+    const Grammar& grammar = scaled_.grammar;
+    grammar.pairs_up.for_rules_apart(f), grammar.hooks_up.for_rules_apart(f);
+    for (const RuleCell& step : grammar.unary_up.steps()) f(step.rule);
+  }
+
   Chart<SumProduct> scaled_;
-  bool moderate_ = false, underflowed_ = false;
+  bool moderate_ = false, underflowed_ = false, deferred_ = false;
+  std::vector<double> cells_;
 
  public:
   Chart<LogSum> logs;

@@ -54,5 +54,5 @@ def test_frames_are_read_by_column_name():
     assert_allclose(ranker.coef_, ll.Ranker().fit(X, chosen).coef_)
     assert ranker.top_features(n=1)[0][0] == "a"
     assert_allclose(*ranker.predict_proba([frames[0], frames[0][["c", "b", "a"]]]))
-    with pytest.raises(TypeError, match="found the DataFrame"):
+    with pytest.raises(ValueError, match=r"read the columns \['word'\], found \['a'"):
         ll.CRF("words").fit(frames[:1], [["x"] * 3])

@@ -1,0 +1,5 @@
+from loglin_core.support.arrays import Offsets
+
+def split_columns(
+    text: bytes, tabs: bool, width: int, label: int
+) -> tuple[list[list[tuple[str, ...]]], list[list[str]], Offsets] | None: ...
