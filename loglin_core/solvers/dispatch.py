@@ -206,7 +206,9 @@ class Run:
                 self._phase("newton", 200)
         if not self.converged:
             # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.
-            native = objective.l1 or 1000 * n > work or n > lbfgs.MOST_WEIGHTS
+            # On a cluster, all workers would wait for that.
+            remote = isinstance(objective, Summed) and not isinstance(objective, Likelihood)
+            native = objective.l1 or 1000 * n > work or n > lbfgs.MOST_WEIGHTS or remote
             self._narrowly("owlqn" if native or objective._has_walls else "lbfgs")
 
     def _try_dual(self) -> None:

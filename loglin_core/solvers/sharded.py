@@ -55,7 +55,7 @@ class ShardedLikelihood(Summed):
         return loss + self._penalty(w), sums
 
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
-        loss, gradient = self._shards.sum(_gradient, w, self._single)
+        loss, gradient = self._shards.sum(_gradient, w.astype(np.float32) if self._single else w)
         return loss + self._penalty(w), self._decayed(gradient.astype(np.float64, copy=False), w)
 
     def _use_single(self, wanted: bool) -> bool:
@@ -94,10 +94,11 @@ def _has_single(shard: Likelihood) -> bool:
         return possible
 
 
-def _gradient(shard: Likelihood, w: Floats, single: bool) -> tuple[float, Any]:
-    with shard._lock, shard._in_single(single):
-        loss, gradient = shard._evaluate(w)
-    return loss, gradient.astype(np.float32) if single else gradient
+def _gradient(shard: Likelihood, w: Any) -> tuple[float, Any]:
+    """Work and answer in the precision of `w`."""
+    with shard._lock, shard._in_single(w.dtype == np.float32):
+        loss, gradient = shard._evaluate(w.astype(np.float64, copy=False))
+    return loss, gradient.astype(w.dtype, copy=False)
 
 
 def _masses(shard: Likelihood) -> tuple[list[float], int]:

@@ -66,10 +66,10 @@ template <int Width, bool Masked, class Real>
 LOGLIN_INLINE void scatter(BasicSparseRow<Real> x, const Real* addend, Real scale, Real* matrix,
                            Index stride, const std::uint8_t* masks) {
   Wide<Real> scaled[Width];
-  Mask nonzero{};
+  WideMask<Real> nonzero{};
   LOGLIN_UNROLL
   for (int k = 0; k < Width; ++k)
-    nonzero |= (Mask)(scaled[k] = scale * load(addend + k * kWide<Real>));
+    nonzero |= (WideMask<Real>)(scaled[k] = scale * load(addend + k * kWide<Real>));
   if (!any(nonzero != 0)) return;
   for_rows<Width>(x, matrix, stride, [&](Real* row, Real value) LOGLIN_LAMBDA {
     [[maybe_unused]] const std::size_t vector = static_cast<std::size_t>(row - matrix) / kLanes;
@@ -111,11 +111,12 @@ __attribute__((noinline)) void gather_chunks(const Chunk* chunk, const Chunk* en
   Wide<Real> sum[Width] = {};
   for (std::uint32_t cell = 0; chunk < end; ++chunk) {
     prefetch_chunk<Width>(chunk[Chunk::kAhead], matrix);
-    const Bits keep = Bits{} - std::uint64_t{std::exchange(cell, chunk->cell) == chunk->cell};
+    const auto keep = WideMask<Real>{} - int{std::exchange(cell, chunk->cell) == chunk->cell};
     LOGLIN_UNROLL
     for (int k = 0; k < Width; ++k) {
       const auto row = [&](int i) { return load(matrix + chunk->rows[i] + k * kWide<Real>); };
-      sum[k] = (Wide<Real>)((Bits)sum[k] & keep) + ((row(0) + row(1)) + (row(2) + row(3)));
+      sum[k] =
+          (Wide<Real>)((WideMask<Real>)sum[k] & keep) + ((row(0) + row(1)) + (row(2) + row(3)));
     }
     LOGLIN_UNROLL
     for (int k = 0; k < Width; ++k) store(out + (cell - base) + k * kWide<Real>, sum[k]);

@@ -78,7 +78,7 @@ class SingleChainCursor : public SingleCursor {
   void diagonal(Index i, Step step, float* out) override {
     const auto fill = [&](Index n, double value) {
       for (const float* end = out + n; out < end; out += kWide<float>)
-        store(out, static_cast<float>(value) - Reals{});
+        store(out, static_cast<float>(value) - Singles{});
     };
     for (Index r = p_.first_row(i); r < p_.first_row(i + 1); ++r)
       fill(stride_, step.weights * p_.squared_norm(r));
@@ -92,19 +92,19 @@ class SingleChainCursor : public SingleCursor {
   void score_block(BasicWeights<float> w, float* block) const {
     const float* own = w.packed + layout_.own_start();
     for (Index k = 0; k < block_size_; k += kWide<float>)
-      store(block + k, shrink(load(own + k), w.threshold - Reals{}) + load(&constraints_[k]));
+      store(block + k, shrink(load(own + k), w.threshold - Singles{}) + load(&constraints_[k]));
   }
 
   // Writes the expected parts; false if floats have too little range for that.
   bool write_expected(Index length, const float* scores, float* parts) {
     [[maybe_unused]] const FlushTiny flushing;
     const float* block = scores + length * stride_;
-    Reals top = load(block);
+    Singles top = load(block);
     for (Index k = 0; k < block_size_; k += kWide<float>) top = max(top, load(block + k));
     const float shift = max_lanes(top);
     for_exps(
         block_size_, [&](Index k) { return load(block + k) - shift; },
-        [&](Index k, Reals factor) { store(&factors_[k], factor); });
+        [&](Index k, Singles factor) { store(&factors_[k], factor); });
     chain_.set(block, factors_.data(), stride_);
     const Index starts[] = {0, length};
     const double one = 1;

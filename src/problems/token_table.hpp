@@ -8,8 +8,9 @@
 
 #include <array>
 
-#include "features/templates.hpp"
+#include "features/readings.hpp"
 #include "problems/weight_table.hpp"
+#include "support/perfect_hash.hpp"
 
 namespace loglin {
 
@@ -20,19 +21,12 @@ class TokenTable : public TokenScorer {
                                           const StringTable& names, const Pairs& pairs,
                                           const double* weights, Worker& worker) {
     auto table = std::make_unique<TokenTable>(pairs.n_labels, n_views);
-    std::vector<Found> found(templates.size());
+    std::vector<Readings> found;
+    for (const Template& pattern : templates) found.emplace_back(pattern, table->values_);
     for (Index a = 0; a < names.size(); ++a, worker.tick(200)) {
       if (count(pairs, weights, a) == 0) continue;
-      const std::string_view name = names[a];
-      for (std::size_t k = 0; k < templates.size(); ++k) {
-        const Template& pattern = templates[k];
-        if (!begins(name,
-                    pattern.references.empty() ? pattern.after : pattern.references[0].before))
-          continue;
-        table->budget_ = kMostReadings;
-        table->take_apart(pattern, 0, name, a, found[k]);
-        if (table->budget_ < 0) return nullptr;
-      }
+      for (Readings& each : found)
+        if (!each.add(names[a], a)) return nullptr;
     }
     return table->arrange(templates, found, pairs, weights) ? std::move(table) : nullptr;
   }
@@ -73,14 +67,11 @@ class TokenTable : public TokenScorer {
   }
 
  private:
-  static constexpr Index kBlock = 64, kMostReadings = 4096;
+  static constexpr Index kBlock = 64;
   static constexpr Index kFew = 12'000;  // a template with no more attributes gives each a row
   static constexpr double kMostBytes = 1 << 28;
   using Block = std::array<std::uint32_t, kBlock>;
 
-  struct Found {  // readings of names under one template
-    std::vector<std::int32_t> attributes, values, pending;
-  };
   // A few weights in one cache line, where a row would take several. Spare ones are 0.
   struct alignas(64) List {
     static constexpr int kSize = 6;
@@ -111,25 +102,8 @@ class TokenTable : public TokenScorer {
     std::vector<Digit> digits;
     std::vector<std::uint32_t> rows;  // by key; or else there are slots
     Buffer<Slot> slots;
-    int shift = 0;  // of a key's hash; 0 if keys are places themselves
+    PerfectHash hash;  // of the slots; if it has no size, keys are places themselves
     Index n_attributes;
-
-    // Slots come in buckets of a cache line, which fill from the front and spill into the next.
-    std::size_t home(std::uint64_t key) const {
-      return shift ? key * 0x9e3779b97f4a7c15 >> shift & ~std::size_t{3} : key;
-    }
-    LOGLIN_INLINE std::size_t find(std::uint64_t key) const {
-      if (!shift) return key;
-      for (std::size_t at = home(key);; at = (at + 4) & ~0ull >> shift) {
-        unsigned stops = 0;
-        LOGLIN_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          const std::uint64_t held = slots[at + i].key;
-          stops |= unsigned{std::min(held, held ^ key) == 0} << i;
-        }
-        if (stops) return at + __builtin_ctz(stops);
-      }
-    }
   };
 
   static Index count(const Pairs& pairs, const double* weights, Index a) {
@@ -137,37 +111,10 @@ class TokenTable : public TokenScorer {
                          [](double weight) { return weight != 0; });
   }
 
-  static bool begins(std::string_view text, std::string_view start) {
-    return text.size() >= start.size() && same_bytes(text.substr(0, start.size()), start);
-  }
-
-  // Lists every way in which `rest` is the template from reference k on. Values may hold the very
-  // text that parts them.
-  void take_apart(const Template& pattern, std::size_t k, std::string_view rest, Index attribute,
-                  Found& found) {
-    if (--budget_ < 0) return;
-    if (k == pattern.references.size()) {
-      if (rest != pattern.after) return;
-      found.attributes.push_back(static_cast<std::int32_t>(attribute));
-      found.values.insert(found.values.end(), found.pending.begin(), found.pending.end());
-      return;
-    }
-    const Reference& reference = pattern.references[k];
-    rest.remove_prefix(reference.before.size());
-    const bool last = k + 1 == pattern.references.size();
-    const std::string& next = last ? pattern.after : pattern.references[k + 1].before;
-    if (rest.size() < next.size()) return;
-    for (std::size_t end = rest.find(next, last ? rest.size() - next.size() : 0);
-         end != rest.npos && budget_ >= 0; end = rest.find(next, end + 1)) {
-      found.pending.push_back(values_[reference.view].add(rest.substr(0, end)) + 1);
-      take_apart(pattern, k + 1, rest.substr(end), attribute, found);
-      found.pending.pop_back();
-    }
-  }
-
-  bool arrange(const std::vector<Template>& templates, const std::vector<Found>& found,
+  bool arrange(const std::vector<Template>& templates, const std::vector<Readings>& found,
                const Pairs& pairs, const double* weights) {
-    std::vector<const Found*> used;
+    std::vector<const Readings*> used;
+    std::vector<std::vector<std::uint64_t>> keys;
     Index n_rows = 1, n_lists = 1;  // the first of each is all zeros
     const auto has_row = [&](const Lookup& lookup, Index a) {
       return !lookup.rows.empty() ||
@@ -175,7 +122,7 @@ class TokenTable : public TokenScorer {
     };
     for (std::size_t k = 0; k < templates.size(); ++k) {
       if (found[k].attributes.empty()) continue;
-      if (!add_lookup(templates[k], found[k].attributes.size())) return false;
+      if (!add_lookup(templates[k], found[k], keys.emplace_back())) return false;
       used.push_back(&found[k]);
       for (const Index a : found[k].attributes)
         has_row(lookups_.back(), a) ? ++n_rows : n_lists += count(pairs, weights, a) > 1;
@@ -185,15 +132,12 @@ class TokenTable : public TokenScorer {
     n_rows = n_lists = 1;
     for (std::size_t k = 0; k < used.size(); ++k) {
       Lookup& lookup = lookups_[k];
-      const std::int32_t* value = used[k]->values.data();
+      const std::uint64_t* next = keys[k].data();
       for (const Index a : used[k]->attributes) {
-        std::uint64_t key = lookup.digits.empty();
-        for (const Digit& digit : lookup.digits)
-          key = key * digit.base + (places_[digit.place].view < 0 ? 1 : *value++);
         Slot slot = has_row(lookup, a) ? as_row(pairs, weights, a, n_rows++)
                                        : as_list(pairs, weights, a, n_lists);
-        slot.key = key;
-        if (lookup.rows.empty()) lookup.slots[lookup.find(key)] = slot;
+        const std::uint64_t key = slot.key = *next++;
+        if (lookup.rows.empty()) lookup.slots[lookup.hash.size() ? lookup.hash(key) : key] = slot;
         if (!lookup.rows.empty()) lookup.rows[key] = static_cast<std::uint32_t>(slot.content);
       }
     }
@@ -217,7 +161,9 @@ class TokenTable : public TokenScorer {
     return {0, Slot::kList, static_cast<std::uint64_t>(n_lists++)};
   }
 
-  bool add_lookup(const Template& pattern, Index n_attributes) {
+  // Also writes the key of each reading.
+  bool add_lookup(const Template& pattern, const Readings& found,
+                  std::vector<std::uint64_t>& keys) {
     Lookup& lookup = lookups_.emplace_back();
     double n_keys = 1;
     const auto add_digit = [&](const Place& place, std::uint64_t base) {
@@ -235,16 +181,22 @@ class TokenTable : public TokenScorer {
         beyond[far] = values.find(past_the_end(each.offset < 0 ? -far : far)) + 1;
       add_digit({each.view, each.offset, beyond}, values.size() + 1);
     }
-    lookup.n_attributes = n_attributes;
+    if (n_keys >= 0x1p48) return false;
+    const Index n_attributes = lookup.n_attributes = found.attributes.size();
+    const std::int32_t* value = found.digits.data();
+    keys.assign(n_attributes, lookup.digits.empty());
+    for (std::uint64_t& key : keys)
+      for (const auto [place, base] : lookup.digits)
+        key = key * base + (places_[place].view < 0 ? 1 : *value++);
     if (n_keys <= 1 << 18 && n_attributes <= kFew) {
       lookup.rows.resize(static_cast<std::size_t>(n_keys) + 1);
     } else if (n_keys <= 4.0 * n_attributes) {
       lookup.slots.assign(static_cast<Index>(n_keys), {});
     } else {
-      for (lookup.shift = 62; Index{1} << (64 - lookup.shift) < 2 * n_attributes;) --lookup.shift;
-      lookup.slots.assign(Index{1} << (64 - lookup.shift), {});
+      if (!lookup.hash.build(keys)) return false;
+      lookup.slots.assign(lookup.hash.size(), {});
     }
-    return n_keys < 0x1p48;
+    return true;
   }
 
   void read(const Place& place, const Corpus& x, Index first, Index n, Block& digits) const {
@@ -278,24 +230,41 @@ class TokenTable : public TokenScorer {
       contents.reserve(n), cells.reserve(n);
       singles.reserve(n), lists.reserve(n), rows.reserve(n);
     }
-    Buffer<std::uint64_t> contents;
-    Buffer<std::uint32_t> cells;                 // where in the scores
+    Buffer<std::uint64_t> contents;              // at first the keys
+    Buffer<std::uint32_t> cells;                 // where in the scores; at first, in the slots
     Buffer<std::uint32_t> singles, lists, rows;  // the entries of each kind
     Index n_singles, n_lists, n_rows;
   };
 
+  void ask_for_slots(const Block* digits, Index n, Additions& found) const {
+    std::uint64_t keys[kBlock], *wanted = found.contents.data();
+    std::uint32_t* places = found.cells.data();
+    for (const Lookup& lookup : lookups_) {
+      if (!lookup.rows.empty()) continue;
+      write_keys(lookup, digits, keys);
+      const Slot* slots = lookup.slots.data();
+      const bool hashed = lookup.hash.size();
+      for (Index t = 0; t < n; ++t, ++places) {
+        *places = hashed ? lookup.hash(keys[t]) : static_cast<std::uint32_t>(keys[t]);
+        prefetch(slots + *places);
+      }
+      wanted = std::copy_n(keys, n, wanted);
+    }
+  }
+
   // Sorts what the slots hold by kind, without a branch.
-  void find_additions(const Block* digits, Index n, Additions& found) const {
-    std::uint64_t keys[kBlock], *contents = found.contents.data();
+  void find_additions(Index n, Additions& found) const {
+    std::uint64_t* contents = found.contents.data();
     std::uint32_t *singles = found.singles.data(), *lists = found.lists.data();
     std::uint32_t *rows = found.rows.data(), *cells = found.cells.data(), k = 0;
     for (const Lookup& lookup : lookups_) {
       if (!lookup.rows.empty()) continue;
-      write_keys(lookup, digits, keys);
       std::uint32_t labels[kBlock];
+      const Slot* slots = lookup.slots.data();
       for (Index t = 0; t < n; ++t) {
-        const Slot& slot = lookup.slots[lookup.find(keys[t])];
-        contents[k + t] = slot.content, labels[t] = slot.label;
+        const Slot slot = slots[cells[k + t]];
+        const std::uint64_t hit = -std::uint64_t{slot.key == contents[k + t]};
+        contents[k + t] = slot.content & hit, labels[t] = slot.label & hit;
       }
       for (Index t = 0; t < n; ++t)
         cells[k + t] = t * stride_ + (labels[t] < Slot::kList ? labels[t] : 0);
@@ -310,15 +279,6 @@ class TokenTable : public TokenScorer {
     found.n_lists = lists - found.lists.data(), found.n_rows = rows - found.rows.data();
   }
 
-  void ask_for_slots(const Block* digits, Index n) const {
-    std::uint64_t keys[kBlock];
-    for (const Lookup& lookup : lookups_) {
-      if (!lookup.rows.empty()) continue;
-      write_keys(lookup, digits, keys);
-      for (Index t = 0; t < n; ++t) prefetch(&lookup.slots[lookup.home(keys[t])]);
-    }
-  }
-
   void ask_for_row(std::uint64_t row) const {
     for (Index j = 0; j < 24; j += 8) prefetch(rows_.data() + row + j);
   }
@@ -326,7 +286,7 @@ class TokenTable : public TokenScorer {
   // Each step misses the cache, so it is taken for the whole block before the next.
   void score_block(const Block* digits, Index n, Block* chosen, Additions& found,
                    double* out) const {
-    ask_for_slots(digits, n);
+    ask_for_slots(digits, n, found);
     Index n_small = 0;
     for (const Lookup& lookup : lookups_) {
       if (lookup.rows.empty()) continue;
@@ -336,7 +296,7 @@ class TokenTable : public TokenScorer {
       for (Index t = 0; t < n; ++t) own[t] = lookup.rows[keys[t]];
       for (Index t = 0; lookup.n_attributes > kFew / 8 && t < n; ++t) ask_for_row(own[t]);
     }
-    find_additions(digits, n, found);
+    find_additions(n, found);
     const std::uint64_t* contents = found.contents.data();
     const std::uint32_t *cells = found.cells.data(), *rows = found.rows.data();
     std::uint32_t *singles = found.singles.data(), *lists = found.lists.data();
@@ -386,7 +346,6 @@ class TokenTable : public TokenScorer {
   std::vector<Lookup> lookups_;
   Buffer<double> rows_;
   Buffer<List> lists_;
-  Index budget_ = 0;
 };
 
 }  // namespace loglin

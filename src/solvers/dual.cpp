@@ -133,7 +133,7 @@ class Dual : public Solver {
   }
 
   static void write(float* residual, Vec v) { *reinterpret_cast<Floats*>(residual) = narrow(v); }
-  static void write(float* residual, Reals v) { store(residual, v); }
+  static void write(float* residual, Singles v) { store(residual, v); }
 
   // As much work as one even pass. After two of those, most of it goes by the root of the gap over
   // the cost; systematic sampling gives each example its expected visits, rounded up or down.
@@ -203,7 +203,7 @@ class Dual : public Solver {
     for (Index row = 0, stride = in_.layout.stride; row < n; row += stride) {
       top = Lanes{};
       for (Index k = row; k < row + stride; k += kWidth) top = max(top, abs(load(delta + k)));
-      const Real kept = any((Mask)(top > least) != 0);
+      const Real kept = any(top > least);
       for (Index k = row; k < row + stride; k += kWidth) store(delta + k, kept * load(delta + k));
     }
   }

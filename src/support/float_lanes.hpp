@@ -7,6 +7,7 @@
 namespace loglin {
 
 constexpr int kFloatLanes = 2 * kLanes;
+using Reals = float __attribute__((vector_size(8 * kLanes)));
 using Ints = std::int32_t __attribute__((vector_size(8 * kLanes)));
 using Words = std::uint32_t __attribute__((vector_size(8 * kLanes)));
 

@@ -33,13 +33,21 @@ using Mask = decltype(Vec{} < Vec{});
 using Bits = std::uint64_t __attribute__((vector_size(8 * kLanes)));
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 
-using Reals = float __attribute__((vector_size(8 * kLanes)));
+// Rows of floats go by at most eight. Their passes are bound by memory, and at sixteen the padding
+// costs more than the lanes gain.
+using Singles = float __attribute__((vector_size(kLanes == 2 ? 16 : 32)));
 
-// A whole vector of doubles or of floats, and its number of lanes.
+// The vector for rows of doubles or of floats, and its number of lanes.
 template <class Real>
-using Wide = std::conditional_t<sizeof(Real) == 8, Vec, Reals>;
+using Wide = std::conditional_t<sizeof(Real) == 8, Vec, Singles>;
 template <class Real>
-constexpr int kWide = sizeof(Vec) / sizeof(Real);
+using WideMask = decltype(Wide<Real>{} < Wide<Real>{});
+template <class Real>
+constexpr int kWide = sizeof(Wide<Real>) / sizeof(Real);
+
+// Admits a vector of floats, of any width.
+template <class V>
+using OfFloats = std::enable_if_t<sizeof(V{}[0]) == sizeof(float)>;
 
 // The length of a row of n values once it is filled up to whole vectors.
 template <class Real>
@@ -64,18 +72,18 @@ LOGLIN_INLINE void store(double* to, Vec v) {
 
 LOGLIN_INLINE void add_to(double* to, Vec v) { store(to, load(to) + v); }
 
-LOGLIN_INLINE Reals load(const float* from) {
-  Reals v;
+LOGLIN_INLINE Singles load(const float* from) {
+  Singles v;
   std::memcpy(&v, from, sizeof v);
   return v;
 }
 
-LOGLIN_INLINE void store(float* to, Reals v) {
-  typedef float Unaligned __attribute__((vector_size(8 * kLanes), aligned(4)));
+LOGLIN_INLINE void store(float* to, Singles v) {
+  typedef float Unaligned __attribute__((vector_size(sizeof(Singles)), aligned(4)));
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 
-LOGLIN_INLINE void add_to(float* to, Reals v) { store(to, load(to) + v); }
+LOGLIN_INLINE void add_to(float* to, Singles v) { store(to, load(to) + v); }
 
 LOGLIN_INLINE Vec lane_numbers() {
   static constexpr double kNumbers[8] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -140,23 +148,29 @@ LOGLIN_INLINE Vec min(Vec a, Vec b) {
 #endif
 }
 
-LOGLIN_INLINE Reals max(Reals a, Reals b) { return a > b ? a : b; }
-LOGLIN_INLINE Reals min(Reals a, Reals b) { return a < b ? a : b; }
+template <class V, class = OfFloats<V>>
+LOGLIN_INLINE V max(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V, class = OfFloats<V>>
+LOGLIN_INLINE V min(V a, V b) {
+  return a < b ? a : b;
+}
 
-LOGLIN_INLINE Reals abs(Reals v) { return max(v, -v); }
+LOGLIN_INLINE Singles abs(Singles v) { return max(v, -v); }
 LOGLIN_INLINE Vec abs(Vec v) { return (Vec)((Bits)v & ~(std::uint64_t{1} << 63)); }
 
 // Moves each value towards zero by `threshold`, and no further than zero.
-LOGLIN_INLINE Vec shrink(Vec v, Vec threshold) { return v - max(min(v, threshold), -threshold); }
-LOGLIN_INLINE Reals shrink(Reals v, Reals threshold) {
+template <class V, class = decltype(V{}[0])>
+LOGLIN_INLINE V shrink(V v, V threshold) {
   return v - max(min(v, threshold), -threshold);
 }
 
 // Adds to the lanes that do not hold -0. No other lane ever comes to hold it by adding.
-LOGLIN_INLINE void add_unless_marked(float* to, Reals v) {
+LOGLIN_INLINE void add_unless_marked(float* to, Singles v) {
   using Signed = decltype(v < v);
-  const Reals old = load(to);
-  store(to, old - (Reals)((Signed)(0.0f - v) & ~((Signed)old == INT32_MIN)));
+  const Singles old = load(to);
+  store(to, old - (Singles)((Signed)(0.0f - v) & ~((Signed)old == INT32_MIN)));
 }
 
 // Combines all lanes with `op`; every lane of the result holds the answer.
@@ -182,18 +196,29 @@ LOGLIN_INLINE double max_lanes(Vec v) {
   return across_lanes(v, [](Vec a, Vec b) { return max(a, b); })[0];
 }
 
-template <class Op>
-LOGLIN_INLINE float across_lanes(Reals v, Op op) {
-  v = (Reals)across_lanes((Vec)v, [&](Vec a, Vec b) { return (Vec)op((Reals)a, (Reals)b); });
-  return op(v, (Reals)((Bits)v >> 32))[0];
+template <class V, class Op, class = OfFloats<V>>
+LOGLIN_INLINE float across_lanes(V v, Op op) {
+  if constexpr (sizeof v == 16) {
+    v = op(v, V{v[2], v[3], v[0], v[1]});
+    return op(v, V{v[1], v[0], v[3], v[2]})[0];
+  } else {
+    typedef float Half __attribute__((vector_size(sizeof(V) / 2)));
+    const union {
+      V whole;
+      Half halves[2];
+    } parts{v};
+    return across_lanes(op(parts.halves[0], parts.halves[1]), op);
+  }
 }
 
-LOGLIN_INLINE float sum_lanes(Reals v) {
-  return across_lanes(v, [](Reals a, Reals b) { return a + b; });
+template <class V, class = OfFloats<V>>
+LOGLIN_INLINE float sum_lanes(V v) {
+  return across_lanes(v, [](auto a, auto b) { return a + b; });
 }
 
-LOGLIN_INLINE float max_lanes(Reals v) {
-  return across_lanes(v, [](Reals a, Reals b) { return max(a, b); });
+template <class V, class = OfFloats<V>>
+LOGLIN_INLINE float max_lanes(V v) {
+  return across_lanes(v, [](auto a, auto b) { return max(a, b); });
 }
 
 LOGLIN_INLINE bool any(Mask m) {
@@ -203,6 +228,15 @@ LOGLIN_INLINE bool any(Mask m) {
   return _mm256_movemask_pd((__m256d)m) != 0;
 #else
   return (m[0] | m[1]) != 0;
+#endif
+}
+
+// The same for a comparison of Singles.
+LOGLIN_INLINE bool any(WideMask<float> m) {
+#if defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)m) != 0;
+#else
+  return any((Mask)m);
 #endif
 }
 

@@ -48,19 +48,19 @@ LOGLIN_INLINE void exp_each(Vec (&x)[N]) {
 
 // The same in single precision, for x <= 88: P has degree 4, and the relative error is below 2e-7.
 template <int N>
-LOGLIN_INLINE void exp_each(Reals (&x)[N]) {
-  typedef std::uint32_t Words __attribute__((vector_size(sizeof(Reals))));
+LOGLIN_INLINE void exp_each(Singles (&x)[N]) {
+  typedef std::uint32_t Words __attribute__((vector_size(sizeof(Singles))));
   constexpr float kRound = 0x1.8p23f + 127;
   constexpr float kTerms[] = {
       0.00139263749f, 0.00836317307f, 0.0416665517f, 0.16666577f, 0.5f, 1, 1};
   LOGLIN_UNROLL
   for (int i = 0; i < N; ++i) {
-    const Reals rounded = x[i] * 1.44269504f + kRound, k = rounded - kRound;
-    const Reals r = (x[i] - k * 0x1.62e4p-1f) - k * 0x1.7f7d1cp-20f;
-    Reals sum = kTerms[0] * r + kTerms[1];
+    const Singles rounded = x[i] * 1.44269504f + kRound, k = rounded - kRound;
+    const Singles r = (x[i] - k * 0x1.62e4p-1f) - k * 0x1.7f7d1cp-20f;
+    Singles sum = kTerms[0] * r + kTerms[1];
     LOGLIN_UNROLL
     for (int term = 2; term < 7; ++term) sum = sum * r + kTerms[term];
-    x[i] = (Reals)((Words)(sum * (Reals)((Words)rounded << 23)) & ~(Words)(x[i] < -87.0f));
+    x[i] = (Singles)((Words)(sum * (Singles)((Words)rounded << 23)) & ~(Words)(x[i] < -87.0f));
   }
 }
 

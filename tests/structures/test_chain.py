@@ -85,6 +85,23 @@ def test_samples_follow_the_distribution(offset):
     )
 
 
+@pytest.mark.parametrize("n_labels", [1, 5, 22, 70])
+@pytest.mark.parametrize("spread", [1, 60, 500])
+def test_chains_in_lockstep_agree_with_log_space(n_labels, spread):
+    random = np.random.default_rng(n_labels)
+    lengths = random.integers(1, 12, 90)
+    scores = random.normal(0, spread, (lengths.sum(), n_labels))
+    transitions = random.normal(0, spread, (n_labels, n_labels))
+    transitions[1:, 1::3] = -np.inf
+    batch = Chain(scores, transitions, lengths)
+    parts = np.split(scores, np.cumsum(lengths)[:-1])
+    log_z, marginals = zip(*(log_space_marginals(x, transitions) for x in parts), strict=True)
+    assert_allclose(batch.log_partition(), log_z, 1e-12, 1e-12)
+    assert_allclose(batch.marginals(), np.vstack(marginals), 0, 1e-10)
+    counts = sum(Chain(x, transitions).transition_counts() for x in parts)
+    assert_allclose(batch.transition_counts(), counts, 0, 1e-10)
+
+
 def test_batches_equal_their_sequences_on_any_number_of_threads():
     random = np.random.default_rng(0)
     lengths = np.append(0, random.integers(0, 30, 300))

@@ -204,7 +204,7 @@ void Chart<Ring>::rescale(Index width, double top, double floor) {
 
 // The inside pass in reverse: each product hands its parent's derivative on to both factors.
 template <class Ring>
-void Chart<Ring>::run_outside(double* counts) {
+void Chart<Ring>::run_outside(double* counts, bool blocks) {
   const Index n = sentence->n, words = inside_.stride(1);
   outside_.shape(n, grammar.n_symbols);
   std::fill_n(outside_.block(1), outside_.size() + kLanes, Ring::kZero);
@@ -218,8 +218,8 @@ void Chart<Ring>::run_outside(double* counts) {
     if (width == 1 && n > 1) {
       const double* above = above_hooks_.data();
       grammar.hooks_down.multiply<Ring>(weights->hooks_down.data(), above, words, block);
-      hooked_.push_back({above, inside_.block(1), words});
-      grammar.hooks_up.count_apart<Ring>(weights->hooks_up.data(), hooked_.back(), counts);
+      hooked_.push_back({above, inside_.block(1), words, n});
+      grammar.hooks_up.count_apart<Ring>(weights->hooks_up.data(), hooked_.back(), blocks, counts);
     }
     grammar.unary_down.solve<Ring>(weights->by_rule.data(), block, stride, factors(width),
                                    Ring::kZero, down_);
@@ -231,8 +231,8 @@ void Chart<Ring>::run_outside(double* counts) {
     if (width >= first_paired_) {
       double* above = above_pairs_.assign(grammar.n_pairs() * stride, Ring::kZero);
       grammar.pairs_down.multiply<Ring>(weights->pairs_down.data(), block, stride, above);
-      paired_.push_back({block, pair_block(width), stride});
-      grammar.pairs_up.count_apart<Ring>(weights->pairs_up.data(), paired_.back(), counts);
+      paired_.push_back({block, pair_block(width), stride, n - width + 1});
+      grammar.pairs_up.count_apart<Ring>(weights->pairs_up.data(), paired_.back(), blocks, counts);
       for_ring_tiles<Ring, 6>((width - 1) * kLanes, [&](auto count, Index at) {
         part_pairs<count>(width, 1 + at / kLanes);
       });
@@ -240,28 +240,8 @@ void Chart<Ring>::run_outside(double* counts) {
     for_ring_tiles<Ring, 6>(stride, [&](auto count, Index at) { part_hooks<count>(width, at); });
     worker.tick(2 * stride * (grammar.pairs_up.size() + grammar.n_hooks() + grammar.n_symbols));
   }
-}
-
-template <class Ring>
-void Chart<Ring>::count_together(double* counts) const {
-  const auto count = [&](const RuleMatrix& matrix, const auto& spans, const double* by_cell) {
-    matrix.sum_together<Ring>(spans, [&matrix, counts, by_cell](Index cell, double sum) {
-      counts[matrix.rule(cell)] = Ring::number(Ring::times(by_cell[cell], sum));
-    });
-  };
-  count(grammar.pairs_up, paired_, weights->pairs_up.data());
-  count(grammar.hooks_up, hooked_, weights->hooks_up.data());
-}
-
-template <class Ring>
-void Chart<Ring>::add_together(double scale, double* cells) const {
-  if constexpr (kScaled) {
-    const auto into = [scale](double* to) {
-      return [scale, to](Index cell, double sum) { to[cell] += scale * sum; };
-    };
-    grammar.pairs_up.sum_together<Ring>(paired_, into(cells));
-    grammar.hooks_up.sum_together<Ring>(hooked_, into(cells + grammar.pairs_up.size()));
-  }
+  grammar.pairs_up.count_together<Ring>(weights->pairs_up.data(), paired_, blocks, counts);
+  grammar.hooks_up.count_together<Ring>(weights->hooks_up.data(), hooked_, blocks, counts);
 }
 
 template <class Ring>

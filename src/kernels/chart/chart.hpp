@@ -39,16 +39,16 @@ class Chart {
   // sum, which bounds what underflow may have taken from it.
   double run_inside(Next next, double floor = Ring::kZero);
 
-  // Adds the expected counts of the rules that a RuleMatrix takes apart, and of the unary ones. Z
-  // must not be 0 unless all is wanted.
-  void run_outside(double* counts);
+  // Adds the expected counts of the rules, but only if asked for those in blocks. Z must not be 0
+  // unless all is wanted.
+  void run_outside(double* counts, bool blocks = true);
 
-  // After that, writes the counts of the others.
-  void count_together(double* counts) const;
-
-  // Or, if scaled, adds scale times each one's count over its weight, in the order of the cells of
-  // the pairs' matrix and then the hooks'. A dense grammar saves a third of its time by that order.
-  void add_together(double scale, double* cells) const;
+  // After that, calls f(block, spans) with what the counts of each RuleBlock are made from.
+  template <class F>
+  void for_blocks(F&& f) const {
+    for (const RuleBlock& block : grammar.pairs_up.blocks()) f(block, paired_);
+    for (const RuleBlock& block : grammar.hooks_up.blocks()) f(block, hooked_);
+  }
 
   double inside(Index symbol, Index start, Index width) const {
     return inside_.row(width, symbol)[start];
@@ -125,7 +125,7 @@ class Chart {
   Buffer<Vec> lefts_, above_lefts_;  // for a few splits: vector of spans x left child x split
   std::vector<Widths> widths_;       // at which each symbol has been possible
   std::vector<LiveHook> live_;       // those that some word has; the last ones wait for a tag
-  std::vector<RuleMatrix::Spans> paired_, hooked_;
+  std::vector<RuleSpans> paired_, hooked_;
   Index n_lasting_ = 0, first_paired_ = 2;
   std::vector<double> tops_;  // the largest value of each width
   Closure::Work up_, down_;

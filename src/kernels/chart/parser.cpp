@@ -133,8 +133,7 @@ class Answers {
     if (out_.inside) write_tables(sentence);
     if (!out_.log_z) return;
     const bool outside = out_.entropy || counts_ || out_.marginals || decodes(Decoding::kBrackets);
-    // Deferred counts are over their rules' weights, so a huge factor could overflow them.
-    const bool totals = counts_ && !out_.entropy && out_.weights[i] < 1e30;
+    const bool totals = counts_ && !out_.entropy;
     const auto need = totals      ? sums_.kTotals
                       : outside   ? sums_.kOutside
                       : prefixes_ ? sums_.kRelative
@@ -201,7 +200,7 @@ class Answers {
     Chart<LogSum>& chart = sums_.logs;
     chart.prepare(sentence);
     const double log_z = chart.run_inside(out_.outside ? chart.kEveryOutside : chart.kNothing);
-    if (out_.outside) chart.run_outside(sums_.counts.data());
+    if (out_.outside) chart.run_outside(sums_.counts.data(), false);
     for_spans(sentence.n, [&](Index start, Index width) {
       const Index cell = span_cell(sentence.n, start, width, rules_.n_symbols);
       for (Index symbol = 0; symbol < rules_.n_symbols; ++symbol) {

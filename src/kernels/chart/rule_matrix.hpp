@@ -1,19 +1,15 @@
 // A sparse matrix whose cells are rules, applied to rows that hold a value for each of many spans.
 //
 // Four or two rows with the same columns share their loads, so a dense grammar runs as a matrix
-// product.
+// product. Many such rows make a block, whose counts are a matrix product too.
 #pragma once
 
 #include <tuple>
 #include <vector>
 
-#include "kernels/semirings.hpp"
+#include "kernels/chart/rule_block.hpp"
 
 namespace loglin {
-
-struct RuleCell {
-  std::int32_t row, column, rule;
-};
 
 inline std::vector<RuleCell> transposed(std::vector<RuleCell> cells) {
   for (RuleCell& cell : cells) std::swap(cell.row, cell.column);
@@ -43,12 +39,17 @@ class RuleMatrix {
       return std::equal(a.first, a.last, b.first, b.last,
                         [](const RuleCell& x, const RuleCell& y) { return x.column == y.column; });
     };
-    for (std::size_t r = 0; r < rows.size();) {
-      int height = 1;
-      while (height < kTall && r + height < rows.size() && alike(rows[r], rows[r + height]))
-        ++height;
-      if (height < kTall) height = height >= 2 && rows[r].size() >= 32 ? 2 : 1;
-      Group group{{}, rows[r].size(), static_cast<Index>(columns_.size()), size()};
+    bool in_block = false;
+    for (Index r = 0, end = 0, n = rows.size(); r < n;) {
+      if (r == end) {
+        while (end < n && alike(rows[r], rows[end])) ++end;
+        in_block = std::min(end - r, rows[r].size()) >= RuleBlock::kLeast;
+        if (in_block)
+          blocks_.emplace_back(end - r, rows[r].size(),
+                               [&](Index i, Index j) { return rows[r + i].first[j]; });
+      }
+      const int height = end - r >= kTall ? kTall : end - r >= 2 && rows[r].size() >= 32 ? 2 : 1;
+      Group group{{}, rows[r].size(), static_cast<Index>(columns_.size()), size(), in_block};
       for (int i = 0; i < height; ++i) group.rows[i] = rows[r + i].first->row;
       for (Index k = 0; k < group.size; ++k) {
         columns_.push_back(rows[r].first[k].column);
@@ -79,34 +80,26 @@ class RuleMatrix {
     });
   }
 
-  // Rows of values above and below the rules, each `stride` long.
-  struct Spans {
-    const double *above, *below;
-    Index stride;
-  };
+  const std::vector<RuleBlock>& blocks() const { return blocks_; }
 
-  // Calls take(cell, above[row] . below[column]) for the cells of rows that have company. Taking
-  // all spans in one call keeps their sums in registers.
-  template <class Ring, class Take>
-  void sum_together(const std::vector<Spans>& spans, Take take) const {
-    for (const Group& group : tall_) sum_group<Ring, kTall>(group, spans, take);
-    for (const Group& group : double_) sum_group<Ring, 2>(group, spans, take);
-  }
-
-  std::int32_t rule(Index cell) const { return rules_[cell]; }
-
-  // Calls f(rule) for the other cells.
-  template <class F>
-  void for_rules_apart(F&& f) const {
-    for (const Group& group : single_)
-      for (Index k = 0; k < group.size; ++k) f(rules_[group.first_cell + k]);
-  }
-
-  // counts[rule] += weight * (above[row] . below[column]) for those.
+  // counts[rule] += weight * (above[row] . below[column]), for the cells of rows that have company,
+  // but only if asked for those in blocks. Taking all spans in one call keeps the sums in
+  // registers.
   template <class Ring>
-  void count_apart(const double* weights, Spans spans, double* counts) const {
-    const auto [above, below, stride] = spans;
+  void count_together(const double* weights, const std::vector<RuleSpans>& spans, bool blocks,
+                      double* counts) const {
+    for (const Group& group : tall_)
+      if (blocks || !group.in_block) count_group<Ring, kTall>(group, weights, spans, counts);
+    for (const Group& group : double_)
+      if (blocks || !group.in_block) count_group<Ring, 2>(group, weights, spans, counts);
+  }
+
+  // The same for the other rows.
+  template <class Ring>
+  void count_apart(const double* weights, RuleSpans spans, bool blocks, double* counts) const {
+    const auto [above, below, stride, n] = spans;
     for (const Group& group : single_) {
+      if (group.in_block && !blocks) continue;
       const double* row = above + group.rows[0] * stride;
       for (Index k = 0, cell = group.first_cell; k < group.size; ++k, ++cell) {
         const double sum = inner<Ring>(row, below + columns_[group.first + k] * stride, stride);
@@ -120,6 +113,7 @@ class RuleMatrix {
   struct Group {
     std::int32_t rows[kTall];
     Index size, first, first_cell;  // its number of columns, and where they and its cells begin
+    bool in_block;
   };
 
   template <class Ring, int Height, int Width>
@@ -148,9 +142,10 @@ class RuleMatrix {
     }
   }
 
-  template <class Ring, int Height, class Take>
-  __attribute__((noinline)) void sum_group(const Group group, const std::vector<Spans>& spans,
-                                           Take take) const {
+  template <class Ring, int Height>
+  __attribute__((noinline)) void count_group(const Group group, const double* weights,
+                                             const std::vector<RuleSpans>& spans,
+                                             double* counts) const {
     constexpr int kColumns = std::is_same_v<Ring, SumProduct> ? 3 : 1;
     for (Index k = 0; k < group.size; k += kColumns) {
       // Past the last column, that one is taken again and not counted.
@@ -161,7 +156,7 @@ class RuleMatrix {
       Vec sum[kColumns][kTall];
       LOGLIN_UNROLL
       for (int j = 0; j < kColumns * kTall; ++j) sum[j / kTall][j % kTall] = splat(Ring::kZero);
-      for (const auto [above, below, stride] : spans) {
+      for (const auto [above, below, stride, n] : spans) {
         for (Index at = 0; at < stride; at += kLanes) {
           Vec right[kColumns];
           LOGLIN_UNROLL
@@ -182,12 +177,14 @@ class RuleMatrix {
         double totals[kTall];
         plus_lanes_of_four<Ring>(sum[j], totals);
         LOGLIN_UNROLL
-        for (int i = 0; i < Height; ++i) take(cell + i, totals[i]);
+        for (int i = 0; i < Height; ++i)
+          counts[rules_[cell + i]] += Ring::number(Ring::times(weights[cell + i], totals[i]));
       }
     }
   }
 
   std::vector<Group> tall_, double_, single_;
+  std::vector<RuleBlock> blocks_;
   std::vector<std::int32_t> columns_, rules_;
 };
 

@@ -20,7 +20,10 @@ class ChartSums {
   enum Need { kInside, kRelative, kOutside, kTotals };
 
   ChartSums(const Grammar& grammar, Worker& worker)
-      : scaled_(grammar, worker), logs(grammar, worker), counts(grammar.given.n_rules) {}
+      : scaled_(grammar, worker),
+        loose_(grammar.loose_rules),
+        logs(grammar, worker),
+        counts(grammar.given.n_rules) {}
 
   void use(const GrammarScores& scores) {
     scaled_.use(scores), logs.use(scores);
@@ -50,20 +53,30 @@ class ChartSums {
     return log_z;
   }
 
-  // From within `read`: adds weight times the rules' counts to `totals`, or keeps them for `flush`.
+  // From within `read`: adds weight times the rules' counts to `totals`. Those of blocks wait for
+  // `flush`, or for a sentence of another weight.
   void add_counts(double weight, double* totals) {
     if (!deferred_) return add_scaled(weight, counts.data(), counts.size(), totals);
-    for_rules_apart([&](Index rule) { totals[rule] += weight * counts[rule]; });
-    cells_.resize(scaled_.grammar.pairs_up.size() + scaled_.grammar.hooks_up.size());
-    scaled_.add_together(weight, cells_.data());
+    for (const Index rule : loose_) totals[rule] += weight * counts[rule];
+    if (weight != waiting_weight_) flush(totals);
+    if (weight == 0) return;
+    waiting_weight_ = weight;
+    Index at = 0;
+    scaled_.for_blocks([&](const RuleBlock& block, const std::vector<RuleSpans>& spans) {
+      waiting_.resize(std::max<Index>(waiting_.size(), at + block.n_sums()));
+      for (const RuleSpans& each : spans) block.add(each, &waiting_[at], scratch_);
+      at += block.n_sums();
+    });
   }
 
   void flush(double* totals) {
-    const double* sum = cells_.data();
-    for (const RuleMatrix* matrix : {&scaled_.grammar.pairs_up, &scaled_.grammar.hooks_up})
-      for (Index cell = 0; !cells_.empty() && cell < matrix->size(); ++cell)
-        totals[matrix->rule(cell)] += *sum++ * scaled_.weights->by_rule[matrix->rule(cell)];
-    cells_.clear();
+    Index at = 0;
+    scaled_.for_blocks([&](const RuleBlock& block, const auto&) {
+      if (waiting_weight_ == 0) return;
+      block.move(&waiting_[at], scaled_.weights->by_rule.data(), waiting_weight_, totals);
+      at += block.n_sums();
+    });
+    waiting_weight_ = 0;
   }
 
  private:
@@ -72,24 +85,19 @@ class ChartSums {
     const double log_z = chart.run_inside(need >= kOutside ? chart.kOutside : chart.kNothing);
     underflowed_ = std::fetestexcept(FE_UNDERFLOW);
     if (need < kOutside || !(log_z > -kInfinity)) return log_z;
-    deferred_ = need == kTotals && chart.kScaled;
-    if (deferred_) for_rules_apart([&](Index rule) { counts[rule] = 0; });
+    deferred_ = need == kTotals && chart.kScaled && loose_.size() < counts.size();
+    for (std::size_t k = 0; deferred_ && k < loose_.size(); ++k) counts[loose_[k]] = 0;
     if (!deferred_) std::fill(counts.begin(), counts.end(), 0.0);
-    chart.run_outside(counts.data());
-    if (!deferred_) chart.count_together(counts.data());
+    chart.run_outside(counts.data(), !deferred_);
     return log_z;
   }
 
-  template <class F>
-  void for_rules_apart(F&& f) const {
-    const Grammar& grammar = scaled_.grammar;
-    grammar.pairs_up.for_rules_apart(f), grammar.hooks_up.for_rules_apart(f);
-    for (const RuleCell& step : grammar.unary_up.steps()) f(step.rule);
-  }
-
   Chart<SumProduct> scaled_;
+  const std::vector<std::int32_t>& loose_;
   bool moderate_ = false, underflowed_ = false, deferred_ = false;
-  std::vector<double> cells_;
+  std::vector<double> waiting_;  // the sums of every block
+  double waiting_weight_ = 0;
+  Buffer<double> scratch_;
 
  public:
   Chart<LogSum> logs;

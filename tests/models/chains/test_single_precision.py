@@ -1,0 +1,71 @@
+"""Passes in single precision, against those in double."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import loglin_core as ll
+from loglin_core.solvers import dispatch
+from tests import helpers
+
+
+def compare(objective, spread, seed=0):
+    """Give whether rounding shows, which tells that floats were used."""
+    w = np.random.default_rng(seed).normal(0, spread, objective.n_weights)
+    value, gradient = objective.value_and_gradient(w)
+    rough, slopes = objective.value_and_gradient(w, "single")
+    assert rough == pytest.approx(value, rel=1e-6)
+    assert_allclose(slopes, gradient, 0, 1e-5 * max(1, spread) * abs(gradient).max())
+    assert objective.value_and_gradient(w)[0] == value
+    return rough != value
+
+
+@pytest.mark.parametrize("n_labels", [2, 9, 22, 70])
+@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize("pairs", ["observed", "all"])
+def test_value_and_gradient(n_labels, real, pairs):
+    X, y = helpers.sequences(150, n_labels, real=real, longest=max(9, n_labels))
+    crf = ll.CRF(pairs=pairs, transition_pairs=pairs)
+    assert compare(crf.objective([[], *X], [[], *y], np.arange(151) % 3), 0.5)
+
+
+@pytest.mark.parametrize("spread", [1, 12, 300])
+def test_constraints_and_weights_beyond_the_range_of_floats(spread):
+    X, y = helpers.sequences(80, 5)
+    allowed = {pair for labels in y for pair in pairwise(labels)}
+    assert compare(ll.CRF(constraints=sorted(allowed)).objective(X, y), spread)
+
+
+def test_one_long_chain_among_short_ones():
+    X, y = helpers.sequences(2000, 4)
+    long = [[item for x in X for item in x]], [[label for labels in y for label in labels]]
+    assert compare(ll.CRF().objective(X[:9] + long[0], y[:9] + long[1]), 0.5)
+
+
+def test_what_floats_cannot_serve_stays_in_double():
+    X, y = helpers.sequences(30)
+    assert not compare(ll.CRF().objective(X, helpers.hide(y, 0.3)), 0.5)
+    assert not compare(ll.CRF().objective(X, y, [1e-9] + [1] * 29), 0.5)
+    assert not compare(ll.CRF().objective([[{"x": 1e9}, {"y": 1}]], [["a", "b"]]), 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("solver", "l1"), [("auto", 0), ("auto", 0.3), ("dual", 0), ("lbfgs", 0), ("owlqn", 0.3)]
+)
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_solvers_reach_the_optimum_and_report_it_exactly(monkeypatch, solver, l1, n_threads):
+    monkeypatch.setattr(dispatch, "NEWTON_WEIGHTS", 0)
+    X, y = helpers.sequences(200, 6)
+    optimum = ll.CRF(l1=l1, tol=1e-10).fit(X, y).objective_
+    crf = ll.CRF(l1=l1, solver=solver, n_threads=n_threads)
+    in_double = crf.fit(X, y).weights_
+    monkeypatch.setattr(dispatch, "SINGLE_WORK", 0)
+    weights = crf.fit(X, y).weights_
+    assert (weights != in_double).any()
+    assert optimum * (1 - 1e-9) < crf.objective_ < optimum * (1 + 5e-5)
+    assert crf.objective_ == pytest.approx(
+        crf.objective(X, y).value_and_gradient(weights)[0], 1e-13
+    )
+    assert (crf.fit(X, y).weights_ == weights).all()
