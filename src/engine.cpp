@@ -27,11 +27,11 @@ TokenScorer* new_token_scorer(const std::vector<Template>& templates, Index n_vi
 }
 
 template <class Task>
-Likelihood* new_likelihood(const Task& task, Penalty penalty) {
-  return new ProblemObjective(make_problem(task), penalty);
+Likelihood* new_likelihood(const Task& task, Penalty penalty, Threads threads) {
+  return SetUp::run(threads, [&] { return new ProblemObjective(make_problem(task), penalty); });
 }
 
-Solver* new_solver(Method method, Objective* objective, Start start) {
+Solver* make_solver(Method method, Objective* objective, Start start) {
   if (method == Method::kOwlqn) return make_owlqn(*objective, start).release();
   if (method == Method::kGis || method == Method::kIis)
     return make_scaling(static_cast<Likelihood&>(*objective), start, method == Method::kIis)
@@ -47,6 +47,10 @@ Solver* new_solver(Method method, Objective* objective, Start start) {
     default:
       return make_margin(own, start).release();
   }
+}
+
+Solver* new_solver(Method method, Objective* objective, Start start, Threads threads) {
+  return SetUp::run(threads, [&] { return make_solver(method, objective, start); });
 }
 
 }  // namespace

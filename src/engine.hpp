@@ -25,10 +25,10 @@ struct Engine {
   TokenScorer* (*new_token_scorer)(const std::vector<Template>& templates, Index n_views,
                                    const StringTable& names, const Pairs& pairs,
                                    const double* weights, Threads threads);
-  Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty);
-  Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty);
+  Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty, Threads threads);
+  Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty, Threads threads);
   Parser* (*new_parser)(const Rules& rules);
-  Likelihood* (*new_tree_likelihood)(const TreeTask& task, Penalty penalty);
+  Likelihood* (*new_tree_likelihood)(const TreeTask& task, Penalty penalty, Threads threads);
   double (*run_alignment)(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads);
   bool (*run_exact)(const Factors& factors, const Rows& rows, const ExactOutputs& out,
                     double budget, Threads threads);
@@ -39,7 +39,7 @@ struct Engine {
                               Threads threads);
   void (*run_beliefs)(const BeliefRun& run, Threads threads);
   // Only OWL-QN and iterative scaling take an objective that was not made here.
-  Solver* (*new_solver)(Method method, Objective* objective, Start start);
+  Solver* (*new_solver)(Method method, Objective* objective, Start start, Threads threads);
 };
 
 }  // namespace loglin

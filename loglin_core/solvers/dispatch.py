@@ -93,8 +93,9 @@ class Run:
                 "the data is separable, so without a penalty the weights grow for ever; set l2 > 0"
             )
         elif warns and not self.converged and not self.monitor.stopped:
+            who = repr(self.solver) if self.monitor.history else "training"
             warn(
-                f"{self.solver!r} stopped after {len(self.monitor.history)} iterations, short of "
+                f"{who} stopped after {len(self.monitor.history)} iterations, short of "
                 f"tol={self.monitor.tol:g}; raise max_iter or tol, strengthen the penalty, or "
                 "scale the features"
             )

@@ -314,10 +314,12 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         ) except +raise_in_python
         void run_chains(const Chains&, const ChainOutputs&, Threads) except +raise_in_python
         Scorer* new_scorer(const Pairs&, const double*) except +raise_in_python
-        Likelihood* new_chain_likelihood(const ChainTask&, Penalty) except +raise_in_python
-        Likelihood* new_choice_likelihood(const ChoiceTask&, Penalty) except +raise_in_python
+        Likelihood* new_chain_likelihood(const ChainTask&, Penalty, Threads) except +raise_in_python
+        Likelihood* new_choice_likelihood(
+            const ChoiceTask&, Penalty, Threads
+        ) except +raise_in_python
         Parser* new_parser(const Rules&) except +raise_in_python
-        Likelihood* new_tree_likelihood(const TreeTask&, Penalty) except +raise_in_python
+        Likelihood* new_tree_likelihood(const TreeTask&, Penalty, Threads) except +raise_in_python
         double run_alignment(
             const AlignmentTask&, const AlignmentOutputs&, Threads
         ) except +raise_in_python
@@ -332,4 +334,4 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
             const Factors&, const Rows&, double*, Threads
         ) except +raise_in_python
         void run_beliefs(const BeliefRun&, Threads) except +raise_in_python
-        Solver* new_solver(Method, Objective*, Start) except +raise_in_python
+        Solver* new_solver(Method, Objective*, Start, Threads) except +raise_in_python

@@ -83,18 +83,19 @@ cdef class Likelihood:
         cdef c.ChainTask chain
         cdef c.ChoiceTask choice
         cdef c.TreeTask tree
+        cdef c.Penalty penalty = c.Penalty(l1, l2)
         cdef Index n_labels = task.pairs.n_labels
         self.task = task
         if task.trees is not None:
             tree = tree_task_of(task)
             with nogil:
-                self.native = engine().new_tree_likelihood(tree, c.Penalty(l1, l2))
+                self.native = engine().new_tree_likelihood(tree, penalty, threads_of(1))
         elif task.constraints is not None:
             chain.examples = examples_of(task, n_labels + 2, n_labels)
             chain.constraints = reals(task.constraints, (n_labels + 2) * n_labels)
             chain.normalization = normalization_of(task.normalization)
             with nogil:
-                self.native = engine().new_chain_likelihood(chain, c.Penalty(l1, l2))
+                self.native = engine().new_chain_likelihood(chain, penalty, threads_of(1))
         else:
             choice.intercept = task.intercept
             choice.examples = examples_of(task, task.intercept, max(n_labels, 2))
@@ -103,7 +104,7 @@ cdef class Likelihood:
             if task.targets is None and task.gold.codes.min() < 0:
                 raise ValueError("every example needs a label")
             with nogil:
-                self.native = engine().new_choice_likelihood(choice, c.Penalty(l1, l2))
+                self.native = engine().new_choice_likelihood(choice, penalty, threads_of(1))
         self.n_weights, self.n_penalized = self.native.n_weights, self.native.n_penalized
         self.work, self.n_parts = self.native.work(), self.native.n_parts()
         self.fully_observed = self.native.fully_observed()
@@ -241,7 +242,7 @@ cdef class Solver:
             reals(weights, self.n_weights), reals(scales, self.n_weights), seed, seen
         )
         with nogil:
-            self.native = engine().new_solver(<c.Method>number, target, start)
+            self.native = engine().new_solver(<c.Method>number, target, start, threads_of(1))
 
     def __dealloc__(self):
         del self.native

@@ -130,19 +130,7 @@ class Lattice {
   // Fills e, and gives the sum of the rows' shifts.
   LOGLIN_INLINE double exponentiate(const Index stride, const double* scores) {
     double* e = emission_.reserve(length_ * stride);
-    const Vec padding = transitions.padding();
-    const Index last = stride - kLanes;
-    double shifts = 0;
-    for (Index t = 0; t < length_; ++t, scores += stride, e += stride) {
-      const Vec tail = load(scores + last) + padding;
-      Vec top = tail;
-      for (Index j = 0; j < last; j += kLanes) top = max(top, load(scores + j));
-      const double shift = max_lanes(top);
-      for (Index j = 0; j < last; j += kLanes) store(e + j, load(scores + j) - shift);
-      store(e + last, tail - shift);
-      shifts += shift;
-    }
-    e = emission_.data();
+    const double shifts = shift_rows(scores, length_, stride, transitions.padding(), e);
     for_exps(
         length_ * stride, [e](Index k) { return load(e + k); },
         [e](Index k, Vec value) { store(e + k, value); });

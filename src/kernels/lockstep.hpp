@@ -166,23 +166,13 @@ class Lockstep {
   // Fills e, and writes each chain's sum of the rows' shifts.
   template <class Width>
   __attribute__((noinline)) void exponentiate(Width width, const Real* scores, double* shifts) {
-    const Index stride = width, last = stride - kWidth;
-    const Lanes padding = load(&edges_[2 * stride + last]);
+    const Index stride = width;
+    const Lanes padding = load(&edges_[3 * stride - kWidth]);
     Real* e = emission_.data();
     for (std::size_t i = 0; i < order_.size(); ++i) {
-      double total = 0;
-      for (Index t = length(i); t > 0; --t, scores += stride, e += stride) {
-        const Lanes tail = load(scores + last) + padding;
-        Lanes top = tail;
-        for (Index j = 0; j < last; j += kWidth) top = max(top, load(scores + j));
-        const Real shift = max_lanes(top);
-        for (Index j = 0; j < last; j += kWidth) store(e + j, load(scores + j) - shift);
-        store(e + last, tail - shift);
-        total += shift;
-      }
-      shifts[i] = total;
+      const Index at = starts_[i] * stride;
+      shifts[i] = shift_rows(scores + at, length(i), stride, padding, e + at);
     }
-    e = emission_.data();
     for_exps(
         starts_.back() * stride, [e](Index k) { return load(e + k); },
         [e](Index k, Lanes value) { store(e + k, value); });

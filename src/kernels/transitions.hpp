@@ -89,6 +89,25 @@ class Transitions {
   double shifts_[3] = {};
 };
 
+// Writes n padded rows of scores less each row's largest, and gives the sum of those. `padding` is
+// added to a row's last vector.
+template <class Real>
+LOGLIN_INLINE double shift_rows(const Real* scores, Index n, Index stride, Wide<Real> padding,
+                                Real* out) {
+  const Index last = stride - kWide<Real>;
+  double total = 0;
+  for (; n > 0; --n, scores += stride, out += stride) {
+    const Wide<Real> tail = load(scores + last) + padding;
+    Wide<Real> top = tail;
+    for (Index j = 0; j < last; j += kWide<Real>) top = max(top, load(scores + j));
+    const Real shift = max_lanes(top);
+    for (Index j = 0; j < last; j += kWide<Real>) store(out + j, load(scores + j) - shift);
+    store(out + last, tail - shift);
+    total += shift;
+  }
+  return total;
+}
+
 // Adds `weight` to each label and transition of a path, in padded rows.
 template <class Real, class Count>
 void count_path(const std::int32_t* path, Index length, Index n_labels, double weight, Real* labels,

@@ -9,6 +9,7 @@
 #include "kernels/chain_posterior.hpp"
 #include "kernels/viterbi.hpp"
 #include "problems/chain_sums.hpp"
+#include "problems/rows_cursor.hpp"
 #include "problems/single.hpp"
 
 namespace loglin {
@@ -56,10 +57,11 @@ class ChainProblem : public Problem {
   Buffer<double> constraints;
 };
 
-class ChainCursor : public Cursor {
+class ChainCursor : public RowsCursor {
  public:
   ChainCursor(const ChainProblem& problem, Worker& worker)
-      : p_(problem),
+      : RowsCursor(problem),
+        p_(problem),
         n_(problem.n_labels),
         stride_(problem.layout.stride),
         m_(n_),
@@ -153,18 +155,6 @@ class ChainCursor : public Cursor {
     Index mistakes = 0;
     for (Index t = 0; t < length; ++t) mistakes += path[t] != gold[t];
     return mistakes;
-  }
-
-  void add(Index i, const double* parts, Step step, double* packed) override {
-    p_.design.add(p_.first_row(i), p_.n_rows(i), parts, step.weights, Target::weights(packed),
-                  scratch_);
-    p_.layout.add_own(parts + p_.n_row_parts(i), step.weights, packed);
-  }
-
-  void diagonal(Index i, Step step, double* out) override {
-    for (Index r = p_.first_row(i); r < p_.first_row(i + 1); ++r, out += stride_)
-      std::fill_n(out, stride_, step.weights * p_.squared_norm(r));
-    std::fill_n(out, p_.block_size, step.weights);
   }
 
  private:
@@ -325,7 +315,7 @@ class ChainCursor : public Cursor {
   LocalChain local_;
   TransitionCounts counts_;
   Buffer<double> scores_, rows_, clamped_, posteriors_;  // length x stride
-  Buffer<double> row_, scratch_;
+  Buffer<double> row_;
   Buffer<std::int32_t> path_;
 };
 

@@ -39,6 +39,7 @@ BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
   const Pairs& pairs = layout.pairs;
   Index n_ids = corpus.offsets[corpus.n_rows], n_entries = 0;
   for (Index k = 0; pairs.offsets && k < corpus.offsets[corpus.n_rows]; ++k) {
+    SetUp::step(k);
     const Index listed = layout.n_listed(corpus.ids[k]);
     n_ids -= listed > 0;
     n_entries += listed;
@@ -57,6 +58,7 @@ BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
   n_ids = n_entries = 0;
   for (Index r = 0; r < corpus.n_rows; ++r) {
     for (Index k = corpus.offsets[r]; k < corpus.offsets[r + 1]; ++k) {
+      SetUp::step(k);
       if (k + 16 < n_all) layout.prefetch(corpus.ids[k + 16]);
       const Index a = corpus.ids[k], place = layout.place(a);
       const Real value = corpus.values ? corpus.values[k] : 1;
@@ -82,6 +84,7 @@ void BasicDesign<Real>::deal_lists(const Index* cuts, Index n) {
   std::vector<Entry> dealt;
   std::vector<Index> open;
   for (Index s = 0; !entry_values_.data() && s < n; ++s) {
+    SetUp::tick(20 * (list_offsets_[cuts[s + 1]] - list_offsets_[cuts[s]]));
     dealt.clear(), open.resize(cuts[s + 1] - cuts[s]);
     std::iota(open.begin(), open.end(), cuts[s]);
     for (Index depth = 0; !open.empty(); ++depth) {

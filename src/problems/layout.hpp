@@ -12,6 +12,7 @@
 #include <stdexcept>
 
 #include "records.hpp"
+#include "support/set_up.hpp"
 #include "support/simd.hpp"
 
 namespace loglin {
@@ -27,6 +28,7 @@ class Layout {
     std::vector<std::int32_t> by_use(n_plain + 1);
     Index n_used = 0;
     for (Index k = 0; k < corpus.offsets[corpus.n_rows]; ++k) {
+      SetUp::step(k);
       std::uint32_t& count = uses[by_use[n_used] = corpus.ids[k]];
       n_used += count == 0;
       count += count < UINT32_MAX;

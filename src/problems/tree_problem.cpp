@@ -4,6 +4,7 @@
 //   loss = log Z - the score of the gold tree
 #include "kernels/chart/span_features.hpp"
 #include "problems/problem.hpp"
+#include "problems/rows_cursor.hpp"
 
 namespace loglin {
 namespace {
@@ -39,10 +40,11 @@ class TreeProblem : public Problem {
   const Index block_size;
 };
 
-class TreeCursor : public Cursor {
+class TreeCursor : public RowsCursor {
  public:
   TreeCursor(const TreeProblem& problem, Worker& worker)
-      : p_(problem),
+      : RowsCursor(problem),
+        p_(problem),
         rules_(problem.task.rules),
         stride_(problem.layout.stride),
         n_labels_(problem.examples.pairs.n_labels),
@@ -102,18 +104,6 @@ class TreeCursor : public Cursor {
     std::fill_n(parts, p_.n_row_parts(i), 0.0);
     add_truth(i, 1, parts);
     take_counts(parts + p_.n_row_parts(i));
-  }
-
-  void add(Index i, const double* parts, Step step, double* packed) override {
-    p_.design.add(p_.first_row(i), p_.n_rows(i), parts, step.weights, Target::weights(packed),
-                  scratch_);
-    p_.layout.add_own(parts + p_.n_row_parts(i), step.weights, packed);
-  }
-
-  void diagonal(Index i, Step step, double* out) override {
-    for (Index r = p_.first_row(i); r < p_.first_row(i + 1); ++r, out += stride_)
-      std::fill_n(out, stride_, step.weights * p_.squared_norm(r));
-    std::fill_n(out, p_.block_size, step.weights);
   }
 
  private:
@@ -195,7 +185,7 @@ class TreeCursor : public Cursor {
   SpanFeatures features_;
   Sentence sentence_;
   std::vector<double> own_, counts_;  // the own block without padding: scores, and parts
-  Buffer<double> scores_, rows_, scratch_;
+  Buffer<double> scores_, rows_;
 };
 
 std::unique_ptr<Cursor> TreeProblem::open(Worker& worker) const {

@@ -40,9 +40,9 @@ class Dual : public Solver {
       starts_[i + 1] = starts_[i] + in_.padded_size(problem_.n_parts(i));
       if (problem_.weight(i) > 0) order_.push_back(i);
     }
-    residuals_.assign(starts_.back(), 0.0f);
+    SetUp::clear(residuals_, starts_.back(), 0.0f);
     in_.clear(packed_);
-    answer_.assign(in_.layout.size, 0);
+    SetUp::clear(answer_, in_.layout.size, Real{});
     begin_pass();
   }
 

@@ -14,7 +14,7 @@ class InDouble {
   const Layout& layout;
 
   Index padded_size(Index n_parts) const { return n_parts; }
-  void clear(Buffer<double>& packed) const { packed.assign(layout.size, 0.0); }
+  void clear(Buffer<double>& packed) const { SetUp::clear(packed, layout.size, 0.0); }
   std::unique_ptr<Cursor> open(Worker& worker) const { return problem_.open(worker); }
 
   double loss(const double* packed, Index first, Index last, Worker& worker) const {
@@ -45,7 +45,7 @@ class InSingle {
   }
 
   void clear(Buffer<float>& packed) const {
-    packed.assign(layout.size, -0.0f);
+    SetUp::clear(packed, layout.size, -0.0f);
     serial({1, nullptr}, [&](Worker& worker) {
       layout.for_weights(worker, [&](Index, Index slot) { packed[slot] = 0; });
     });

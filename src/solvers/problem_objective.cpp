@@ -80,8 +80,10 @@ void ProblemObjective::reduce(const Layout& layout, const std::vector<Buffer<Rea
 double ProblemObjective::sum_into(const double* w, Terms terms, const std::uint8_t* levels,
                                   int n_levels, bool penalized, double* out, Threads threads) {
   if (!grouped_)
-    grouped_.emplace(problem.examples, problem.layout, groups(threads), &problem.design,
-                     problem.in_batches);
+    SetUp::run(threads, [&] {
+      grouped_.emplace(problem.examples, problem.layout, groups(threads), &problem.design,
+                       problem.in_batches);
+    });
   const double* packed = grouped_->pack(w, threads);
   const Design& design = grouped_->rows();
   const Index size = grouped_->size();
@@ -109,7 +111,7 @@ bool ProblemObjective::use_single(bool wanted) {
 }
 
 double ProblemObjective::evaluate_single(const double* w, double* gradient, Threads threads) {
-  if (!single_) single_.emplace(problem, groups(threads));
+  if (!single_) SetUp::run(threads, [&] { single_.emplace(problem, groups(threads)); });
   const float* packed = single_->design.pack(w, threads);
   const Index size = single_->design.size();
   const Threads used = prepare_sums(threads, work(), size);
