@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from loglin_core.formats import grammar_notation
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, log
-from loglin_core.trees import notation
 from loglin_core.trees.grammar import Key
 from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import trees_of
@@ -50,7 +50,7 @@ class Chart:
 
     def __init__(self, grammar: Any, words: Iterable[str], span_scores: Any = None) -> None:
         if isinstance(grammar, str):
-            rules, weights = notation.read(grammar)
+            rules, weights = grammar_notation.read(grammar)
             weighted = WeightedGrammar(rules, log(weights))
         elif hasattr(grammar, "_weighted"):
             weighted = grammar._weighted()

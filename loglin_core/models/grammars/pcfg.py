@@ -7,6 +7,7 @@ import numpy as np
 
 from loglin_core.features.encoder import as_collection
 from loglin_core.features.symbols import SymbolEncoder
+from loglin_core.formats import grammar_notation
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.checkpoint import watching
 from loglin_core.models.grammars.parser import Parser
@@ -23,7 +24,6 @@ from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import WeightedGrammar, text_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, split
-from loglin_core.trees import notation
 from loglin_core.trees.grammar import Key, markov_of
 from loglin_core.trees.tree import Tree, assemble
 from loglin_core.trees.treebank import trees_of
@@ -96,7 +96,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         PCFG
         """
-        grammar, probabilities = notation.read(text)
+        grammar, probabilities = grammar_notation.read(text)
         totals = np.bincount(grammar.parents, probabilities)
         for k in np.unique(grammar.parents):
             if abs(totals[k] - 1) > ROUNDING + 1e-9:
@@ -140,7 +140,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         str
         """
-        return notation.write(self._fitted.grammar, self._fitted.probabilities)
+        return grammar_notation.write(self._fitted.grammar, self._fitted.probabilities)
 
     def fit(
         self,
