@@ -31,7 +31,6 @@ class UnknownWords:
         encoder.add([UNKNOWN, *(name for name, size in sizes.items() if size >= LEAST_WORDS)])
 
         self._n = len(encoder)
-        self._root = encoder.number(UNKNOWN)
         depth = max(map(len, paths.values()), default=1)
         self._words, self._rare = np.array(words, int), totals[words] <= RARE
         self._paths = np.full((len(words), depth), -1)  # each word's classes, widest first
