@@ -27,12 +27,18 @@ def _sentence_model(model: Any, path: str) -> Any:
 @click.argument("model")
 @click.argument("file", default="-")
 @click.option("--encoding", default="utf-8-sig", show_default=True)
-def score(model: str, file: str, encoding: str) -> None:
+@click.option(
+    "--unknown", is_flag=True, help="For an n-gram model: add the share of unknown words."
+)
+def score(model: str, file: str, encoding: str, unknown: bool) -> None:
     """Write the perplexity of each line of a text, counting its end as a word."""
     loaded, source = _sentence_model(open_model(model), model), files.source_of(file)
+    if unknown and not isinstance(loaded, ll.NGram):
+        raise ValueError("--unknown is for n-gram models")
     for batch in batches(sentence_lines(source, encoding), 5000):
+        lines = ll.formats.Lines([text for _, text in batch])
         if isinstance(loaded, ll.NGram):
-            values = loaded.perplexities(ll.formats.Lines([text for _, text in batch]))
+            values = loaded.perplexities(lines)
         else:
             for number, text in batch:
                 if NESTED.match(text):
@@ -40,7 +46,9 @@ def score(model: str, file: str, encoding: str) -> None:
             X = [tokens_of(text) for _, text in batch]
             with located(source, [[number] for number, _ in batch]), np.errstate(over="ignore"):
                 values = np.exp(-loaded.log_probability(X) / [len(x) + 1 for x in X])
-        write("".join(f"{value:.4f}\n" for value in values.tolist()))
+        columns = [values, loaded.unknown_shares(lines)] if unknown else [values]
+        cells = [[f"{value:.4f}" for value in column.tolist()] for column in columns]
+        write("".join("\t".join(row) + "\n" for row in zip(*cells, strict=True)))
 
 
 @click.command()

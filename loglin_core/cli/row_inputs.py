@@ -1,5 +1,6 @@
 """Files of rows, for the classifiers and the ranker. Output is a prediction a line."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
@@ -10,6 +11,7 @@ from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
 from loglin_core.formats import libsvm
 from loglin_core.formats.lines import Source, numbered_lines, problem, source_name
 from loglin_core.formats.tables import Key, Table
+from loglin_core.support.errors import warn
 from loglin_core.support.text import printable
 
 _BATCH = 5000  # rows classified at a time
@@ -99,6 +101,13 @@ class Csv(Format):
             settings.setdefault("text_name", table.names[table.index(keys[1])])
         elif "kinds" not in settings:
             settings["kinds"] = table.kinds(without=keys[0])
+            for name, numeric in settings["kinds"].items():
+                if not numeric and _is_free_text(table.column(name)):
+                    warn(
+                        f"{source_name(source)}: column {name!r} looks like free text, but each "
+                        f"whole cell is read as a category; to use its words, give --text {name!r}",
+                        UserWarning,
+                    )
         return Examples(self._items(table), table.labels(keys[0]), [[n] for n, _ in table.rows])
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
@@ -142,6 +151,13 @@ class Texts(Format):
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
         for lines in batches(numbered_lines(source, self.encoding), _BATCH // 10):
             yield _output(predict([text for _, text in lines]))
+
+
+def _is_free_text(column: list[str]) -> bool:
+    """Tell whether most filled cells are phrases that occur in no other row."""
+    counts = Counter(filter(None, column))
+    phrases = sum(count == 1 and len(cell.split(None, 2)) > 2 for cell, count in counts.items())
+    return 2 * phrases > counts.total()
 
 
 def _key(text: str) -> Key:

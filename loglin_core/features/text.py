@@ -1,6 +1,6 @@
 """A native vectoriser for raw text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -88,6 +88,11 @@ def _texts(X: Any) -> Iterable[Any]:
         X = X.iloc[:, 0]
     elif isinstance(X, np.ndarray) and X.shape[1:] == (1,):
         X = X[:, 0]
+    elif isinstance(X, list) and X and isinstance(X[0], Mapping):
+        raise TypeError(
+            f"expected texts, found dicts with the keys {list(X[0])!r:.100}; take one column, as "
+            "read_csv(text=...) does, or give a DataFrame to read text beside other columns"
+        )
     if hasattr(X, "notna"):
         X = X.astype(object).where(X.notna(), "").tolist()
     return as_collection(X, "texts")

@@ -19,7 +19,7 @@ from loglin_core.support.arrays import Floats, Ids, Offsets, split, starts_of
 from loglin_core.support.errors import warn
 
 UNITS = ("words", "characters")
-_START = MARKS.index("<s>")
+_START, _END = MARKS.index("<s>"), MARKS.index("</s>")
 
 
 class NGram(Model[NGramTables], kind="ngram"):
@@ -134,7 +134,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         for batch in text_batches(X, characters):
             counts.add(batch)
         totals = counts.word_counts()
-        if totals.sum() == totals[MARKS.index("</s>")]:
+        if totals.sum() == totals[_END]:
             raise ValueError("there is nothing to train on")
         kept = np.arange(len(totals)) < len(MARKS)
         ranked = np.argsort(-totals[len(MARKS) :], kind="stable")[:most] + len(MARKS)
@@ -194,7 +194,7 @@ class NGram(Model[NGramTables], kind="ngram"):
             return float(np.exp(-self.score(X)))
 
     def perplexities(self, X: Any) -> Floats:
-        """Give the perplexity of each sentence.
+        """Give the perplexity of each sentence. To filter a text, heed `unknown_shares` too.
 
         Parameters
         ----------
@@ -207,6 +207,29 @@ class NGram(Model[NGramTables], kind="ngram"):
         totals, lengths, _ = self._scored(X)
         with np.errstate(over="ignore"):
             return np.exp(-totals / lengths)
+
+    def unknown_shares(self, X: Any) -> Floats:
+        """Give the share of each sentence's words that score as ``<unk>``; 0 if it has none.
+
+        Where ``<unk>`` was common in training, a line of unknown words has a low perplexity.
+
+        Parameters
+        ----------
+        X : sentences
+
+        Returns
+        -------
+        ndarray
+        """
+        state, shares = self._fitted, [np.empty(0)]
+        for batch in text_batches(X, state.characters):
+            words, lengths = batch.numbers(state.vocabulary, False)
+            owners = np.repeat(np.arange(len(lengths)), lengths)
+            opens, closes = np.diff(owners, prepend=-1) != 0, np.diff(owners, append=-1) != 0
+            real = ~((opens & (words == _START)) | (closes & (words == _END)))
+            unknown = np.bincount(owners, real & (words < len(MARKS)), len(lengths))
+            shares.append(unknown / np.maximum(np.bincount(owners, real, len(lengths)), 1))
+        return np.concatenate(shares)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Give the mean log probability of a word, which model selection maximises.
