@@ -1,6 +1,10 @@
+import io
+import sys
+
 import pytest
 
 from loglin_core import _native
+from loglin_core.cli import main
 from tests import real_data
 
 
@@ -25,3 +29,17 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run the command in an empty folder; give its output, or its error if it should fail."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin="", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        code, printed = main([str(each) for each in arguments]), capsys.readouterr()
+        assert code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run

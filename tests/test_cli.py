@@ -1,12 +1,9 @@
-import io
 import json
 import re
-import sys
 
 import pytest
 
 import loglin_core as ll
-from loglin_core.cli import main
 from loglin_core.cli.train import MODELS
 from tests import grammars, helpers
 
@@ -32,19 +29,6 @@ FILES = {
     "tsv": ("a\tgood film\nb\tbad plot\n" * 5, ["--label", "0", "--text", "1"], "so bad\n", "b\n"),
     "dat": ("+1 1:1\n-1 2:1\n" * 5, [], "2:1 9:1\n", "-1\n"),
 }
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, stdin="", status=0):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        code, printed = main([str(each) for each in arguments]), capsys.readouterr()
-        assert code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 def test_every_model_is_tried():
