@@ -197,9 +197,10 @@ def _train(
     model._input = reader.settings
     if not quiet:
         size = f"{len(lines):,} examples of " if lines else ""
+        steps = f" after {model.n_iter_} iterations" if model.n_iter_ else ""
         click.echo(
             f"trained on {size}{source_name(source)}: objective "
-            f"{model.objective_:.2f} after {model.n_iter_} iterations ({model.solver_})",
+            f"{model.objective_:.2f}{steps} ({model.solver_})",
             err=True,
         )
     return model  # type: ignore[no-any-return]
