@@ -1,6 +1,8 @@
 """Fast log-linear models: CRFs, MaxEnt and their counted twins, on compiled kernels."""
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from loglin_core import _native, formats, kernels, metrics, solvers
@@ -31,6 +33,7 @@ from loglin_core.structures.chart import Chart
 from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, NotFittedError
+from loglin_core.support.fork import renew_cache_locks
 from loglin_core.trees.tree import Tree
 
 __version__ = "0.1.0"
@@ -76,6 +79,9 @@ __all__ = [
     "metrics",
     "solvers",
 ]
+
+if sys.version_info < (3, 12):
+    os.register_at_fork(after_in_child=renew_cache_locks)
 
 if TYPE_CHECKING:
     from loglin_core import compat, integrations
