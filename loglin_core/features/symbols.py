@@ -77,9 +77,25 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
     def rows(self, text: SymbolText) -> Ids:
         """Give `row` for each token."""
         rows = np.fromiter(map(self._numbers.get, text.distinct, repeat(-1)), np.int32)
-        for k in np.flatnonzero(rows < 0).tolist():
+        if unseen := np.flatnonzero(rows < 0).tolist():
+            self._check_columns(text, unseen)
+        for k in unseen:
             rows[k] = self.row(text.distinct[k])
         return rows[text.ids]
+
+    def _check_columns(self, text: SymbolText, unseen: list[int]) -> None:
+        """Refuse tokens that are unseen only because they have other columns than all known."""
+        known = (_n_columns(name) for name in self.names if not is_class(name))
+        usual = next(known, None)
+        odd = next((k for k in unseen if _n_columns(text.distinct[k]) != usual), None)
+        if usual is not None and odd is not None and all(each == usual for each in known):
+            at = int(np.argmax(text.ids == odd))
+            i = int(np.searchsorted(text.starts, at, "right")) - 1
+            wanted = "one word" if usual == 1 else f"a tuple of {usual} columns"
+            raise ValueError(
+                f"sequence {i}, item {at - text.starts[i]}: found {text.distinct[odd]!r:.60}, but "
+                f"each of the model's symbols is {wanted}; give the columns that it was trained on"
+            )
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         text = SymbolText(X)
@@ -95,6 +111,10 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         self = cls(field(record, "names", list), field(record, "hints", dict))
         expect(len(self) == len(record["names"]), "symbols")
         return self
+
+
+def _n_columns(symbol: Any) -> int:
+    return len(symbol) if isinstance(symbol, tuple) else 1
 
 
 def corpus_of(rows: Ids, starts: Offsets) -> Corpus:
