@@ -146,6 +146,8 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
             raise ValueError("warm_start cannot change the parents; set it to False")
         if (first := warm or given) is not None:
             cells = parts.map(read_table, list(first.states))
+            if warm and given is None:
+                first = warm = warm.grown(distinct_cells(cells), checked_states(self.states))
             data = cells.map(numbered, first.states, warm.factors if warm else None)
         else:
             first, data = self._structure(parts)

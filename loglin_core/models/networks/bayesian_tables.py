@@ -1,7 +1,7 @@
 """A Bayesian network's tables: given, counted, or found by EM."""
 
 import graphlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import valid_names
+from loglin_core.features.cells import Cells, valid_names
 from loglin_core.features.encoder import as_collection
 from loglin_core.formats.bif import ROUNDING
 from loglin_core.models.networks.network import NamedGraph, States
@@ -96,6 +96,24 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         return replace(
             self, factors=self.factors.with_tables(log(shares)), probabilities=shares, counts=counts
         )
+
+    def grown(self, cells: Cells, fixed: Container[Any]) -> Self:
+        """Add the states that are new in a table, to all variables but the fixed.
+
+        A new state starts with an even share, and so does every state under a new condition.
+        """
+        states = {
+            name: own if name in fixed else list(dict.fromkeys(own + cells.states_of(name)))
+            for name, own in self.states.items()
+        }
+        if states == self.states:
+            return self
+        even = self.uniform(states, self.parents)
+        tables = even.by_variable(even.probabilities.copy())
+        for name, old in self.by_variable(self.probabilities).items():
+            share = old.shape[-1] / len(states[name])
+            tables[name][tuple(map(slice, old.shape))] = share * old
+        return even.with_given(tables)
 
     def with_given(self, tables: Mapping[Any, Any]) -> Self:
         """Give the network with the user's tables."""
