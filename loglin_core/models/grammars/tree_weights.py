@@ -1,7 +1,7 @@
 """The fitted state of a TreeCRF."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -110,7 +110,8 @@ class TreeWeights(Linear, kind="tree-weights"):
         scores[:n_rules] += own[:n_rules]
         sizes = len(columns.tag_names), len(columns.phrase_names)
         record = Columns(*sizes, columns.tags, columns.phrases, own[n_rules:])
-        return WeightedGrammar(self.grammar, scores, record, (self.encoder, lambda: self.scorer))
+        scorer = partial(getattr, self, "scorer")  # unlike a lambda, it pickles
+        return WeightedGrammar(self.grammar, scores, record, (self.encoder, scorer))
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -120,6 +121,7 @@ class TreeWeights(Linear, kind="tree-weights"):
         expect(len(field(record, "encoder", Encoder)) <= pairs.n_attributes, "pairs")
         given = cls(**record)
         expect(given.labels == given.columns.labels, "labels")
+        expect(pairs.n_labels == len(given.labels), "pairs")
         expect(len(given.own_weights) == len(own_names(grammar)), "weights")
         expect((np.abs(given.own_weights) <= 1e150).all(), "weights")
         words = Linear._from_record(given.word_part._to_record())
