@@ -162,16 +162,22 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         state, random = self._fitted, checks.generator(random_state)
         checks.cells(checks.count(n, "n", 0) * len(state.counts), "the samples")
         labels = random.choice(len(state.classes), n, p=state.probabilities[-1])
-        rows = np.zeros((n, len(state.encoder)), np.int64)
-        for j in np.unique(labels) if len(state.encoder) else ():
-            own, size = state.probabilities[:-1, j], int((labels == j).sum())
-            if state.bernoulli:
-                rows[labels == j] = random.random((size, len(own))) < own
-            else:
-                mean = max(1, round(state.counts[:-1, j].sum() / state.counts[-1, j]))
+        source, width = self._source(), len(state.encoder)
+        dense = isinstance(source, MatrixEncoder)
+        X: Any = np.zeros((n, width), np.int64) if dense else np.empty(n, object)
+        for j in np.unique(labels):
+            own, members = state.probabilities[:-1, j], np.flatnonzero(labels == j)
+            if not state.bernoulli:
+                mean = max(1, round(state.counts[:-1, j].sum() / (state.counts[-1, j] or 1)))
                 words = checks.count(mean if length is None else length, "length", 0, 2**31)
-                rows[labels == j] = random.multinomial(words, own, size)
-        return _written(rows, self._source()), self.classes_[labels]
+            # Small blocks keep a wide vocabulary within memory, and let Ctrl-C be heard.
+            for block in np.array_split(members, 1 + len(members) * width // 2**21):
+                if state.bernoulli or not width:
+                    rows = random.random((len(block), width)) < own
+                else:
+                    rows = random.multinomial(words, own, len(block))  # type: ignore[assignment]
+                X[block] = rows if dense else _written(rows, source)
+        return X if dense else X.tolist(), self.classes_[labels]
 
     @property
     def probabilities_(self) -> Mapping[Key, float]:
@@ -269,9 +275,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
 
 
 def _written(rows: Any, encoder: Encoder) -> Any:
-    """Put counts of attributes into the form that an encoder reads."""
-    if isinstance(encoder, MatrixEncoder):
-        return rows
+    """Put counts of attributes into the texts or dicts that an encoder reads."""
     items = [{encoder.name(int(k)): int(row[k]) for k in np.flatnonzero(row)} for row in rows]
     if isinstance(encoder, TextEncoder):
         return [" ".join(term for term in item for _ in range(item[term])) for item in items]
