@@ -15,7 +15,7 @@ from loglin_core.cli.inputs import Examples, Format, Settings, located, write
 from loglin_core.cli.reports import measure
 from loglin_core.cli.train import MODELS, _numbers, _templates
 from loglin_core.cli.tree_inputs import NESTED
-from loglin_core.formats.lines import Source, numbered_lines, source_name
+from loglin_core.formats.lines import Source, numbered_lines, replacing, source_name
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
@@ -252,4 +252,5 @@ def _draw(path: str, title: str, sizes: list[int], scores: dict[str, list[float]
 
     figure = Figure((6.4, 4.2), layout="constrained")  # without pyplot, no display is needed
     learning_curves(sizes, scores, figure.subplots(), measure=title)
-    figure.savefig(path, dpi=150)
+    with replacing(path) as file:
+        figure.savefig(file, format=os.path.splitext(path)[1][1:].lower(), dpi=150)
