@@ -1,8 +1,10 @@
 """A small model of every kind, with its data. Run this to save those that have no file yet."""
 
 import json
+from functools import partial
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -92,6 +94,70 @@ OTHERS = {
 ALL = EXAMPLES | OTHERS
 
 
+def through(write, read):
+    with TemporaryDirectory() as folder:
+        write(Path(folder) / "file")
+        return read(Path(folder) / "file")
+
+
+def trained(name, **parameters):
+    model, X, *y = ALL[name]()
+    return model.set_params(**parameters).fit(X, *y)
+
+
+def reviews():
+    X, y = texts()
+    return pd.DataFrame({"body": X, "title": X[::-1], "stars": np.arange(12) % 5}), y
+
+
+def data_of(name):
+    return ALL[name]()[1]
+
+
+# Fitted models whose files hold what those above do not. Each comes with a way to get its input.
+VARIANTS = {
+    "text-columns": (
+        lambda: ll.MaxEnt(features=ll.TextFeatures(columns=["body", "title"])).fit(*reviews()),
+        lambda: reviews()[0],
+    ),
+    "from-crfsuite": (
+        lambda: through(
+            ll.CRF(boundaries=False).fit(*helpers.sequences(12)).to_crfsuite, ll.CRF.from_crfsuite
+        ),
+        partial(data_of, "memm"),
+    ),
+    "from-weights": (
+        lambda: ll.MaxEnt.from_weights({("a0", "A"): 1.0, ("b1", "B"): 2.0}),
+        lambda: [["a0"], ["b1"], ["a0", "b1"]],
+    ),
+    "from-tables": (
+        lambda: ll.HMM.from_tables([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.9, 0.1], [0.3, 0.7]]),
+        bits,
+    ),
+    "from-string": (
+        lambda: ll.PCFG.from_string("S -> 'a' S [0.4] | 'b' [0.6]"),
+        lambda: [["b"], ["a", "a", "b"]],
+    ),
+    **{
+        variant: (make, partial(data_of, name))
+        for variant, name, make in [
+            ("from-arpa", "ngram", lambda: through(trained("ngram").to_arpa, ll.NGram.from_arpa)),
+            (
+                "from-uai",
+                "markov-network",
+                lambda: through(trained("markov-network").to_uai, ll.MarkovNetwork.from_uai),
+            ),
+            ("hmm-joint-twin", "hmm", lambda: trained("hmm").to_loglinear(joint=True)),
+            ("aligner-ibm5", "aligner-ibm3", lambda: trained("aligner-ibm3", model="ibm5")),
+        ]
+    },
+    **{
+        f"{name}-twin": (lambda name=name: trained(name).to_loglinear(), partial(data_of, name))
+        for name in ("hmm", "naive-bayes", "pcfg", "bayesian-network")
+    },
+}
+
+
 def outputs(model, X):
     if isinstance(model, ll.NGram):
         return {"labels": model.sample(3, 0), "numbers": model.log_probability(X).tolist()}
@@ -112,13 +178,18 @@ def outputs(model, X):
     return {"labels": labels, "numbers": np.concatenate([np.ravel(n) for n in numbers]).tolist()}
 
 
-if __name__ == "__main__":
-    folder = Path(__file__).parent / "saved" / str(VERSION)
+def save_new(folder, makers):
     folder.mkdir(exist_ok=True)
     listing = folder / "expected.json"
     expected = json.loads(listing.read_text()) if listing.exists() else {}
-    for name in ALL.keys() - expected.keys():  # released files are never written again
-        model, X, *y = ALL[name]()
-        model.fit(X, *y).save(folder / f"{name}.loglin")
+    for name in sorted(makers.keys() - expected.keys()):  # released files are never written again
+        model, X = (make() for make in makers[name])
+        model.save(folder / f"{name}.loglin")
         expected[name] = outputs(model, X[:4])
     listing.write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    saved = Path(__file__).parent / "saved" / str(VERSION)
+    save_new(saved, {name: (partial(trained, name), partial(data_of, name)) for name in ALL})
+    save_new(saved / "variants", VARIANTS)

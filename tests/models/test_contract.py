@@ -4,6 +4,8 @@ import json
 import multiprocessing
 import os
 import pickle
+import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from sklearn.model_selection import GridSearchCV
 import loglin_core as ll
 from loglin_core.support.stored import Stored
 from tests import helpers
-from tests.models.examples import ALL, EXAMPLES, load, outputs
+from tests.models.examples import ALL, EXAMPLES, VARIANTS, load, outputs
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -76,12 +78,28 @@ def test_generators_are_read_once_and_input_is_not_changed(any_example):
     )
 
 
-def test_threads_share_a_model(any_example):
+@pytest.fixture
+def eager_switching():
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(before)
+
+
+@pytest.mark.usefixtures("eager_switching")
+def test_eight_threads_share_a_model_from_its_first_call(any_example, tmp_path):
     model, X, *y = any_example
-    model.fit(X, *y)
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: outputs(model, X), range(8)))
-    assert_equal(results, [outputs(model.set_params(n_threads=1), X)] * 8)
+    model.fit(X, *y).save(tmp_path / "model")
+    loaded, together = load(tmp_path / "model", model), threading.Barrier(8)
+
+    def use(k):
+        together.wait()
+        return outputs(loaded, X[k : k + 3])
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(use, range(8)))
+    model.set_params(n_threads=1)
+    assert_equal(results, [outputs(model, X[k : k + 3]) for k in range(8)])
 
 
 def test_a_process_pool():
@@ -100,17 +118,18 @@ def test_scikit_learn_can_search_over_a_tagger():
         ll.CRF().set_params(c2=1)
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.loglin")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(SAVED.rglob("*.loglin")), ids=lambda path: path.stem)
 def test_files_of_released_versions_open_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
-    model, X, *_ = ALL[path.stem]()
+    model, X, *_ = ALL[path.stem]() if path.stem in ALL else (None, VARIANTS[path.stem][1]())
     actual = outputs(load(path, model), X[:4])
     assert actual["labels"] == expected["labels"]
     assert_allclose(actual["numbers"], expected["numbers"], 1e-9, 1e-12)
 
 
 def test_every_kind_has_a_saved_file():
-    text = b"".join(path.read_bytes() for path in SAVED.glob("*/*.loglin"))
+    text = b"".join(path.read_bytes() for path in SAVED.rglob("*.loglin"))
+    assert {path.stem for path in SAVED.rglob("*.loglin")} == {*ALL, *VARIANTS}
     assert [kind for kind in Stored._kinds if f'\\"{kind}\\"'.encode() not in text] == []
 
 

@@ -1,0 +1,223 @@
+"""Every model under Ctrl-C, fork, a failing disk and long use.
+
+With LOGLIN_SOAK=1, each model makes 100,000 predictions instead of 1,000, and each meets the disk.
+"""
+
+import errno
+import gc
+import os
+import pickle
+import resource
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+import loglin_core as ll
+from loglin_core.cli.compare import _draw
+from loglin_core.models.linear import Linear
+from tests.models.examples import ALL, outputs, words
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+SOAK = bool(os.environ.get("LOGLIN_SOAK"))
+unsanitized = pytest.mark.skipif(
+    "san.so" in os.environ.get("LD_PRELOAD", ""), reason="sanitizers change time and memory"
+)
+every_model = pytest.mark.parametrize("name", ALL)
+
+
+@cache
+def pickled(name):
+    model, X, *y = ALL[name]()
+    return pickle.dumps(model.fit(X, *y)), X, y
+
+
+def cold(name):
+    """Give a fitted model that has cached nothing, with its data."""
+    model, X, y = pickled(name)
+    return pickle.loads(model), X, y
+
+
+def in_child(job):
+    """Give the status of a forked process that runs a job: 0, 1 if it raised, or minus a signal."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)
+        job()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+@contextmanager
+def ctrl_c_after(seconds):
+    """Interrupt the block, which must end within a second. Both times are the processor's."""
+    before = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    began = time.thread_time()
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
+    assert time.thread_time() - began < seconds + 1
+
+
+def repeated(data, times):
+    if isinstance(data, list):
+        return data * times
+    return data.take(np.tile(np.arange(len(data)), times), axis=0)
+
+
+@every_model
+@unsanitized
+def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one_whole(name):
+    model, X, y = cold(name)
+    before = outputs(model, X[:4]), model.history_
+    data = [repeated(each, 100_000 if name == "ngram" else 20_000) for each in (X, *y)]
+    for seconds in (0.001, 0.005):
+        with ctrl_c_after(seconds):
+            model.fit(*data)
+        assert_equal((outputs(model, X[:4]), model.history_), before)
+
+
+@every_model
+@unsanitized
+def test_ctrl_c_stops_predictions_and_leaves_the_model_whole(name):
+    model, X, y = cold(name)
+    data = [repeated(each, 1000) for each in (X, *y)]
+    verb = getattr(model, "predict", None) or model.log_probability
+    with ctrl_c_after(0.002):
+        while True:
+            verb(*data[: 1 + isinstance(model, ll.Aligner)])
+    assert_equal(outputs(model, X[:4]), outputs(cold(name)[0], X[:4]))
+
+
+@every_model
+def test_fork_while_another_thread_uses_the_model(name):
+    model, X, _ = cold(name)
+    expected, done = outputs(model, X[:4]), threading.Event()
+
+    def use():
+        for each in (model, cold(name)[0]):
+            assert_equal(outputs(each, X[:4]), expected)
+
+    def keep_using():
+        while not done.is_set():
+            use()
+
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(keep_using)
+        status = in_child(use)
+        done.set()
+        busy.result()
+    assert status == 0
+
+
+def test_fork_while_another_thread_fills_a_cache(monkeypatch):
+    parent, inside, forked = os.getpid(), threading.Event(), threading.Event()
+
+    def slowly(fill, state):
+        if os.getpid() == parent:
+            inside.set()
+            forked.wait()
+        return fill(state)
+
+    model, X, _ = cold("crf")
+    for each in vars(Linear).values():
+        if isinstance(each, cached_property):
+            monkeypatch.setattr(each, "func", partial(slowly, each.func))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.predict, X)
+        assert inside.wait(20)
+        status = in_child(lambda: model.predict(X))
+        forked.set()
+    assert status == 0
+
+
+def writer(name, verb):
+    if verb == "plot":
+        pytest.importorskip("matplotlib.pyplot")
+        return lambda path: _draw(str(path), "accuracy", [1, 2], {"maxent": [0.5, 0.6]})
+    if verb == "to_crfsuite":
+        return ll.CRF("words", boundaries=False).fit(*words()).to_crfsuite
+    return getattr(cold(name)[0], verb)
+
+
+@pytest.mark.parametrize(
+    ("name", "verb", "file"),
+    [
+        *((name, "save", "model.loglin") for name in (ALL if SOAK else ["crf"])),
+        ("ngram", "to_arpa", "model.arpa"),
+        ("ngram", "to_arpa", "model.arpa.gz"),
+        ("crf", "to_crfsuite", "model.crfsuite"),
+        ("bayesian-network", "to_bif", "model.bif"),
+        ("markov-network", "to_uai", "model.uai"),
+        ("compare", "plot", "curves.svg"),
+    ],
+)
+def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(name, verb, file, write):
+    save, path = writer(name, verb), write("old", file)
+
+    def overflow(reaction):
+        signal.signal(signal.SIGXFSZ, reaction)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))
+        with pytest.raises(OSError, match=file) as caught:
+            save(path)
+        assert caught.value.errno == errno.EFBIG
+
+    assert in_child(lambda: overflow(signal.SIG_IGN)) == 0
+    assert os.listdir(path.parent) == [file]
+    killed = in_child(lambda: overflow(lambda *_: os.kill(os.getpid(), signal.SIGKILL)))
+    assert killed == -signal.SIGKILL
+    assert path.read_text() == "old"
+
+
+def memory():
+    """Give the number of Python's blocks, and the bytes that the process holds."""
+    # The interpreter keeps some thousands of the attribute names that it has looked up.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    gc.collect()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return np.array([sys.getallocatedblocks(), pages * resource.getpagesize()])
+
+
+@pytest.fixture(scope="module")
+def quick_collections():
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@every_model
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.usefixtures("quick_collections")
+@unsanitized
+def test_predictions_bring_no_growth_in_memory(name):
+    model, X, y = cold(name)
+    verb = getattr(model, "predict", None) or model.log_probability
+    data = pickle.dumps([each[:10] for each in (X, *y)][: 1 + isinstance(model, ll.Aligner)])
+    calls = 10_000 if SOAK else 100
+
+    def grown(calls):
+        before = memory()
+        for _ in range(calls):
+            verb(*pickle.loads(data))  # fresh objects, so that holding on to input shows too
+        return memory() - before
+
+    grown(20)
+    # Free lists and allocators fill up once; a leak shows in every stretch.
+    blocks, size = np.min([grown(calls // 2) for _ in range(2)], axis=0)
+    assert blocks < calls // 2
+    assert size < 2**18
