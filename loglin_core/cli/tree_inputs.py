@@ -14,7 +14,7 @@ from loglin_core.trees import tree
 _BATCH = 200
 _GLUED = re.compile(r"\(\w+")
 NESTED = re.compile(r"\s*\((\s*\([^\s()]|[^\s()]+ \()")  # surely a tree
-_TREE = re.compile(r"\s*\((\s*$|\s*\(|[^\s()]+(\s|\(|$))")
+_TREE = re.compile(r"\s*\((\s*$|\)\s*$|\s*\(|[^\s()]+(\s|\(|$))")
 
 
 class Trees(Format):
@@ -51,7 +51,8 @@ class Trees(Format):
                 name = "trees" if _TREE.match(line[1]) else "text"
                 break
         if name == "trees":
-            yield from tree.parse(chain(seen, lines), partial(problem, source))
+            for number, parsed in tree.parse(chain(seen, lines), partial(problem, source)):
+                yield number, parsed or []
             return
         for number, text in chain(seen, lines):
             if self.settings["format"] == "auto" and NESTED.match(text):

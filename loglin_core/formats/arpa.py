@@ -16,14 +16,17 @@ _SIZE = re.compile(r"\s*ngram\s+(\d{1,9})\s*=\s*(\d{1,18})\s*", re.IGNORECASE)
 
 def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
     """Give the vocabulary, the n-grams, and whether a comment says that they are of characters."""
-    number, reader = 1, _Reader()
+    number, reader, model = 1, _Reader(), None
+    # To the very end, which is where gzip compares its checksum.
     for number, line in numbered_lines(source, encoding):
         try:
-            if (counts := reader.take(line)) is not None:
+            if model is None and (counts := reader.take(line)) is not None:
                 blanks = {name: blank for blank, name in _BLANK_NAMES.items()}
-                return _renamed(counts.vocabulary, blanks), counts.finish(), reader.characters
+                model = _renamed(counts.vocabulary, blanks), counts.finish(), reader.characters
         except ValueError as error:
             raise problem(source, number, str(error)) from None
+    if model:
+        return model
     lacking = "\\end\\, so it is cut short" if reader.began else "\\data\\, so it is not ARPA"
     raise problem(source, number, f"the file has no {lacking}")
 

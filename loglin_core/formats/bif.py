@@ -31,15 +31,17 @@ def read(source: Source, encoding: str) -> Network:
     comments = r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)'
     text = re.sub(comments, lambda m: m[1] or " " + "\n" * m[0].count("\n"), text, flags=re.DOTALL)
     tokens, network = Tokens(source, enumerate(text.split("\n"), 1), _TOKEN), Network({}, {}, {})
+    numbers, room = dict[str, dict[str, int]](), _MOST_CELLS
     while tokens.peek():
         keyword = tokens.expect("network", "variable", "probability")
         if keyword == "network":
             _names(tokens, "{")
             _next_entry(tokens, "}")
         elif keyword == "variable":
-            _read_variable(tokens, network)
+            name = _read_variable(tokens, network)
+            numbers[name] = {state: k for k, state in enumerate(network.states[name])}
         else:
-            _read_table(tokens, network)
+            room -= _read_table(tokens, network, numbers, room)
     if not network.states:
         raise tokens.problem("there are no variables")
     for name in network.states:
@@ -98,7 +100,7 @@ def _next_entry(tokens: Tokens, *wanted: str) -> str:
     return tokens.expect(*wanted)
 
 
-def _read_variable(tokens: Tokens, network: Network) -> None:
+def _read_variable(tokens: Tokens, network: Network) -> str:
     names = _names(tokens, "{")
     if len(names) != 1 or names[0] in network.states:
         raise tokens.problem(f"expected one new variable's name, found {names!r:.60}")
@@ -116,9 +118,13 @@ def _read_variable(tokens: Tokens, network: Network) -> None:
     if tokens.peek() == ";":
         tokens.take(";")
     _next_entry(tokens, "}")
+    return names[0]
 
 
-def _read_table(tokens: Tokens, network: Network) -> None:
+def _read_table(
+    tokens: Tokens, network: Network, numbers: dict[str, dict[str, int]], room: int
+) -> int:
+    """Read a table of at most `room` cells, and give its size. `numbers` are the states'."""
     tokens.expect("(")
     name, *parents = _names(tokens, ")") or [""]
     for each in (name, *parents):
@@ -127,16 +133,18 @@ def _read_table(tokens: Tokens, network: Network) -> None:
                 f"there is no variable {each!r:.40} above; there are {list(network.states)!r:.300}"
             )
     shape = [len(network.states[each]) for each in (*parents, name)]
-    held = sum(table.size for table in network.tables.values()) if math.prod(shape) > 10**4 else 0
-    if name in network.tables or len(shape) > 32 or held + math.prod(shape) > _MOST_CELLS:
-        raise tokens.problem(f"the table of {name!r} is given twice, or is too large")
+    if name in network.tables or len({name, *parents}) < len(shape):
+        raise tokens.problem(f"the table of {name!r} is given twice, or names a variable twice")
+    if len(shape) > 32 or math.prod(shape) > room:
+        limits = f"31 parents, and {_MOST_CELLS:,} cells in all tables"
+        raise tokens.problem(f"the table of {name!r} is too large; the limits are {limits}")
     table, default = np.full(shape, np.nan), np.nan
     tokens.expect("{")
     while (entry := _next_entry(tokens, "(", "table", "default", "}")) != "}":
         given = _names(tokens, ")") if entry == "(" else []
         if entry == "(" and (
             len(given) != len(parents)
-            or any(s not in network.states[p] for s, p in zip(given, parents, strict=True))
+            or any(s not in numbers[p] for s, p in zip(given, parents, strict=True))
         ):
             valid = {each: network.states[each] for each in parents}
             raise tokens.problem(f"{given!r:.100} are not states of {valid!r:.300}")
@@ -150,7 +158,7 @@ def _read_table(tokens: Tokens, network: Network) -> None:
         if (np.abs((totals := rows.sum(axis=1)) - 1) > ROUNDING).any():
             total = totals[np.abs(totals - 1).argmax()]
             raise tokens.problem(f"the probabilities of {name!r} sum to {total:.6g}, not to 1")
-        index = tuple(network.states[p].index(s) for s, p in zip(given, parents, strict=False))
+        index = tuple(numbers[p][s] for s, p in zip(given, parents, strict=False))
         if entry == "default":
             default = rows[0]
         elif np.isnan(table[index]).all():
@@ -158,6 +166,8 @@ def _read_table(tokens: Tokens, network: Network) -> None:
         else:
             raise tokens.problem(f"these probabilities of {name!r} are given twice")
         tokens.take(";")
-    network.parents[name], network.tables[name] = parents, np.where(np.isnan(table), default, table)
-    if np.isnan(network.tables[name]).any():
+    np.copyto(table, default, where=np.isnan(table))
+    if np.isnan(table).any():
         raise tokens.problem(f"the table of {name!r} lacks some states of its parents")
+    network.parents[name], network.tables[name] = parents, table
+    return table.size

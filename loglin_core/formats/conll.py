@@ -22,8 +22,10 @@ Row = tuple[int, list[str]]
 Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], list[Sequence[int]]]
 _SAMPLE = 500  # lines that settle the separator and the number of columns
 _CELL = re.compile(f"[^{BLANKS}]+")  # not str.split, since a no-break space belongs to its token
-_COMMENT = re.compile(r"# ?[\w. -]+ = ")
-_COMMENTS = re.compile(f"^{_COMMENT.pattern}", re.MULTILINE)
+_LINE = re.compile("^.*", re.MULTILINE)
+_MARKER = re.compile(f"[{BLANKS}]*-DOCSTART-", re.IGNORECASE | re.ASCII)
+_COMMENT = re.compile(r"#(?: ?[\w. -]+ = | [\w. -]*\w: )")
+_LATER_COMMENT = re.compile(f"\n{_COMMENT.pattern}")
 _WORD_HEADS = {"word", "words", "token", "tokens", "form", "text"}
 _LABEL_HEADS = {"label", "labels", "tag", "tags", "pos", "upos", "chunk", "ner", "entity", "class"}
 
@@ -82,12 +84,12 @@ def _read_regular(path: Source, encoding: str, label: int) -> Labelled | None:
     """Read natively, if the file has nothing but tokens in columns of tabs or spaces."""
     if (text := whole_text(path, encoding)) is None:
         return None
-    sample = [line for line in text[: 200 * _SAMPLE].split("\n")[:-1][:_SAMPLE] if _is_data(line)]
-    if not sample or sample[0].lstrip()[0] == '"' or (" = " in text and _COMMENTS.search(text)):
+    sample = [line[0] for line in islice(_LINE.finditer(text), _SAMPLE) if _is_data(line[0])]
+    if not sample or _COMMENT.match(text) or _LATER_COMMENT.search(text):
         return None
     split, width = _layout(sample)
-    plain = split in (_at_tabs, _CELL.findall) and not _is_header(split(sample[0]))
-    if not plain or width < 2 or not -width <= label < width:
+    plain = split in (_at_tabs, _CELL.findall) and not _all_quoted(sample, split)
+    if not plain or _is_header(split(sample[0])) or width < 2 or not -width <= label < width:
         return None
     if not (read := split_columns(text.encode(), split is _at_tabs, width, label % width)):
         return None
@@ -108,13 +110,12 @@ def sentences(path: Source, encoding: str) -> Iterator[list[Row]]:
             return
     texts = [text for _, text in sample if _is_data(text)]
     split, width = _layout(texts)
-    # A quotation mark is a token, unless a spreadsheet has put every cell between two.
-    quoted = all(len(c) > 1 and c[0] == c[-1] == '"' for text in texts for c in split(text))
+    quoted = _all_quoted(texts, split)
     rows: list[Row] = []
     first = True
     for number, text in chain(sample, lines):
-        cells = [c[1:-1].replace('""', '"') for c in split(text)] if quoted else split(text)
-        if not any(cells) or cells[0][:10].upper() == "-DOCSTART-":
+        cells = list(map(_unquoted, split(text))) if quoted else split(text)
+        if not any(cells) or _MARKER.match(cells[0]):
             if rows:
                 yield rows
             rows = []
@@ -134,8 +135,16 @@ def sentences(path: Source, encoding: str) -> Iterator[list[Row]]:
 
 
 def _is_data(text: str) -> bool:
-    marker = text.lstrip().upper().startswith("-DOCSTART-")
-    return bool(text.strip(BLANKS)) and not marker and not _COMMENT.match(text)
+    return bool(text.strip(BLANKS)) and not _MARKER.match(text) and not _COMMENT.match(text)
+
+
+def _all_quoted(sample: list[str], split: Callable[[str], list[str]]) -> bool:
+    """Tell whether a spreadsheet has quoted every cell. Otherwise a quotation mark is a token."""
+    return all(_unquoted(cell) != cell for text in sample for cell in split(text))
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
 def _is_header(cells: list[str]) -> bool:

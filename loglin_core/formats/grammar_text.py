@@ -8,10 +8,10 @@ import numpy as np
 
 _ARROW = re.compile(r"->|→")
 _TOKEN = re.compile(
-    r"""\s*(?:(?P<word>"[^"]*"|'[^']*')|\[(?P<weight>[^][]*)\]|(?P<bar>\|)|(?P<comment>\#.*)"""
-    r"""|(?P<name>[^][\s'"|]+)|(?P<other>\S))"""
+    r"""(?P<word>"[^"]*"|'[^']*')|\[(?P<weight>[^][]*)\]|(?P<bar>\|)|(?P<comment>\#.*)"""
+    r"""|(?P<name>[^][\s'"|]+)|(?P<other>\S)"""
 )
-_WEIGHT = re.compile(r"(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_WEIGHT = re.compile(r"(\d++[.,]?\d*+|[.,]\d+)([eE][-+]?\d+)?")
 
 
 class Name(NamedTuple):

@@ -7,12 +7,13 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
 Source = str | os.PathLike[str] | IO[bytes]
 Line = tuple[int, str]
 LONGEST_LINE = LONGEST_TEXT = 2**27
+_PIECE = 2**20
 BLANKS = " \t\r\n\f\v"
 _TOKEN = re.compile(f"[^{BLANKS}]+")
 
@@ -61,7 +62,9 @@ def whole_text(source: Source, encoding: str) -> str | None:
         return None  # it can be read only once
     try:
         with _opened(source, encoding, "") as file:
-            text = file.read(LONGEST_TEXT)
+            # In pieces, since a read allocates all that it asks for.
+            pieces = iter(lambda: file.read(_PIECE), "")
+            text = "".join(islice(pieces, LONGEST_TEXT // _PIECE))
     except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
         return None
     text = text.replace("\r\n", "\n") if len(text) < LONGEST_TEXT else "\0"

@@ -4,6 +4,7 @@ docs/formats.md gives the layout. Nothing in a file is ever executed.
 """
 
 import json
+import math
 import os
 import zlib
 from typing import Any
@@ -22,6 +23,7 @@ _KEY = "loglin"
 _CHECKSUM = b'{\\"checksum\\": \\"'  # how the entry begins, within the header's own JSON
 _UNSET = "00000000"
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+_NUMERIC = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 Path = str | os.PathLike[str]
 
 
@@ -151,15 +153,16 @@ def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
     if "strings" in value:
         lengths = _decode(value["lengths"], tensors)
         return from_arrays(_decode(value["strings"], tensors), starts_of(lengths))
-    stored = tensors[value["array"]]
+    stored = tensors.pop(value["array"])  # or a short record could ask for it many times over
     if "deflated" in value:
         dtype, shape = _numeric(value["deflated"]["dtype"]), value["deflated"]["shape"]
-        size = checks.cells(int(np.prod(shape, dtype=object)), "a tensor") * dtype.itemsize
+        sides = [checks.count(side, "a tensor's side", 0, checks.MOST_CELLS) for side in shape[:65]]
+        size = checks.cells(math.prod(sides), "a tensor") * dtype.itemsize
         inflated = zlib.decompressobj().decompress(stored.data, max(size, 1))
         stored = np.frombuffer(inflated, dtype).reshape(shape)
     return np.require(stored, _numeric(value["dtype"]), ["C", "A"])
 
 
 def _numeric(name: str) -> np.dtype[Any]:
-    expect(isinstance(name, str) and np.dtype(name).kind in "biuf", "tensor type")
+    expect(name in _NUMERIC, "tensor type")
     return np.dtype(name)

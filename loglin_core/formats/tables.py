@@ -1,6 +1,7 @@
 """CSV and TSV files as spreadsheets save them."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from loglin_core.support.errors import warn
 
 Row = tuple[int, list[str]]
 Key = str | int
+_TOTAL = re.compile("(grand )?(totals?|sum):?", re.IGNORECASE)
 _LABEL_HEADS = {"label", "labels", "class", "target", "category", "outcome", "tag", "topic", "y"}
 
 
@@ -99,17 +101,21 @@ class Table:
         used = [k for k in range(width) if names[k] or any(row[k] for _, row in self.rows)]
         # Spreadsheets add empty columns, and pandas a nameless first one that numbers the rows.
         self.used = [k for k in used if k or top is None or names[0]]
+        self._named = dict[str, list[int]]()
+        for k, name in enumerate(self.names):
+            self._named.setdefault(_folded(name), []).append(k)
+        self._refuse_totals()
 
     def index(self, key: Key) -> int:
         """Give the position of a column."""
         if not isinstance(key, str):
-            n = 1 + max(self.used, default=0)
+            n = 1 + max(self.used[-1:], default=0)
             if not -n <= checks.count(key, "a column", -(2**31)) < n:
                 cause = f"there are {n} columns, so none is number {key}"
                 raise problem(self.path, self.rows[0][0], cause)
             return key % n
-        found = [k for k, name in enumerate(self.names) if name == key]
-        found = found or [k for k, name in enumerate(self.names) if _folded(name) == _folded(key)]
+        alike = self._named.get(_folded(key), [])
+        found = [k for k in alike if self.names[k] == key] or alike
         if len(found) != 1:
             count = "no column" if not found else "more than one column"
             raise ValueError(f"{source_name(self.path)} has {count} named {key!r}")
@@ -161,6 +167,19 @@ class Table:
             for name, column in texts.items()
         ]
         return [dict(zip(kinds, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _refuse_totals(self) -> None:
+        """Refuse a last row that has a word for a sum, and otherwise only numbers and gaps."""
+        if len(self.rows) < 2:
+            return
+        number, last = self.rows[-1]
+        words = [k for k, cell in enumerate(last) if cell and not cells.readings(cell)]
+        if len(words) != 1 or not _TOTAL.fullmatch(last[words[0]]):
+            return
+        new = [k for k in range(len(last)) if all(row[k] != last[k] for _, row in self.rows[:-1])]
+        if len(new) > 1 and words[0] in new:
+            cause = "this looks like a row of totals; remove it, or move it up if it is data"
+            raise problem(self.path, number, f"{cause}: {last!r:.60}")
 
     def _numbers(
         self, name: str, column: list[str], readings: dict[str, dict[str, float]], shown: str | None
@@ -247,12 +266,25 @@ class Table:
             2 * len({"".join(row[k : k + 1]) for row in below}) <= len(below) for k in named
         )
         if distinct and not any(recurs) and repeats:
+            if _is_like_no_other(below):
+                cause = "this may be a second row of headings; remove it, or set `header` to say"
+                raise problem(self.path, next(n for n, row in rows if row is below[0]), cause)
             return True
         if top or (distinct and not all(recurs)):
             raise problem(
                 self.path, number, "this may be a header, or lie below a title; set `header` to say"
             )
         return False
+
+
+def _is_like_no_other(rows: list[list[str]]) -> bool:
+    """Tell whether the first row has only words of its own, over columns of few states."""
+    columns = [column for column in zip(*rows, strict=False) if any(column)]
+    return len(columns) > 1 and all(
+        not (top in rest or cells.is_missing(top) or cells.readings(top))
+        and 2 * len(set(rest)) < len(rest)
+        for top, *rest in columns
+    )
 
 
 def _folded(name: str) -> str:

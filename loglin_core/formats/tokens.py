@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from loglin_core.formats.lines import Line, Source, problem
 
-_NUMBER = re.compile(r"[+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|-0[.]?0*")
+_NUMBER = re.compile(r"[+]?(\d++[.,]?\d*+|[.,]\d+)([eE][-+]?\d+)?|-0[.]?0*")
 
 
 class Tokens:

@@ -1,13 +1,12 @@
 """Trees in Penn Treebank brackets."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from loglin_core.formats.lines import Source, numbered_lines, problem
 from loglin_core.trees.tree import Tree, parse
 
 
-def read_trees(path: Source, encoding: str = "utf-8-sig") -> list[Tree]:
+def read_trees(path: Source, encoding: str = "utf-8-sig") -> list[Tree | None]:
     """Read trees in brackets, one a line or indented over several.
 
     An unlabelled outer bracket gets the label ``ROOT``. All else is kept as it is, function tags
@@ -21,10 +20,6 @@ def read_trees(path: Source, encoding: str = "utf-8-sig") -> list[Tree]:
     Returns
     -------
     list of Tree
+        A line ``()``, which ``loglin predict`` writes where there is no parse, gives None.
     """
-    return [tree for _, tree in numbered_trees(path, encoding)]
-
-
-def numbered_trees(source: Source, encoding: str) -> Iterator[tuple[int, Tree]]:
-    """Yield each tree with the line on which it opens."""
-    return parse(numbered_lines(source, encoding), partial(problem, source))
+    return [tree for _, tree in parse(numbered_lines(path, encoding), partial(problem, path))]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from loglin_core.formats.tokens import Tokens
 from loglin_core.support.arrays import Floats
 
 _MOST = 2**27
+MOST_UNUSED = 1_000_000  # states in no table, which a file can claim at no cost
 
 
 def read(source: Source, encoding: str) -> tuple[list[int], list[list[int]], Floats]:
@@ -27,6 +29,8 @@ def read(source: Source, encoding: str) -> tuple[list[int], list[list[int]], Flo
         )
         if len(set(scopes[-1])) < len(scopes[-1]):
             raise tokens.problem("a factor names a variable twice")
+    if sum(sizes) - sum(sizes[v] for v in set(chain.from_iterable(scopes))) > MOST_UNUSED:
+        raise tokens.problem(f"variables in no factor may have {MOST_UNUSED:,} states in all")
     for k, scope in enumerate(scopes):
         size = math.prod(sizes[v] for v in scope)
         if tokens.count("the size of a table", 1, _MOST) != size:

@@ -111,6 +111,7 @@ class Model(Estimator, Generic[State]):
         """Refuse a loaded state that does not suit this kind of model."""
 
     def _to_record(self) -> Record:
+        checks.threads(getattr(self, "n_threads", None))  # or the file would not open
         summary = self._summary and tuple(self._summary)
         state = {"state": self._fitted, "summary": summary, "input": self._input}
         return super()._to_record() | state
@@ -121,6 +122,7 @@ class Model(Estimator, Generic[State]):
         self = super()._from_record(record)._adopt(field(record, "state", cls._state_type), summary)
         expect(not summary or isinstance(summary.history, list), "history")
         self._input = field(record, "input", dict | None)
+        checks.threads(getattr(self, "n_threads", None))
         self._check_state()
         return self
 

@@ -58,11 +58,13 @@ class Tree:
         -------
         Tree
         """
-        lines = enumerate(text.split("\n"), 1)
+        lines = enumerate(text.lstrip("\ufeff").split("\n"), 1)
         trees = list(parse(lines, lambda number, cause: ValueError(f"line {number}: {cause}")))
         if len(trees) != 1:
             raise ValueError(f"expected one tree, found {len(trees)}")
-        return trees[0][1]
+        if (tree := trees[0][1]) is None:
+            raise ValueError("a bracket needs a label and something within it")
+        return tree
 
     def leaves(self) -> list[str]:
         """Give the words, in order."""
@@ -138,8 +140,8 @@ class Tree:
 
 def parse(
     lines: Iterable[tuple[int, str]], problem: Callable[[int, str], Exception]
-) -> Iterator[tuple[int, Tree]]:
-    """Yield each tree in numbered lines of brackets, with the line on which it opens."""
+) -> Iterator[tuple[int, Tree | None]]:
+    """Yield each tree in numbered lines of brackets, with its first line. ``()`` is None."""
     stack: list[Tree] = []
     opened, unlabelled, one_a_line = 0, False, None
     unclosed = "the brackets are unbalanced: this tree lacks {} closing one(s)"
@@ -147,6 +149,9 @@ def parse(
         if not stack and COMMENT.match(text):
             continue
         tokens = _TOKEN.findall(text)
+        if not stack and tokens == ["(", ")"]:
+            yield number, None
+            continue
         # Else a bracket too few here and one too many further on would join two trees.
         if stack and text[:1] == "(" and (one_a_line or tokens[1:2] == [stack[0].label]):
             raise problem(opened, unclosed.format(len(stack)))

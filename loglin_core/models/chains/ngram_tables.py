@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from loglin_core._native.ngrams import MARKS, Listing, Table
 from loglin_core._native.strings import StringTable
 from loglin_core.models.mappings import Key, View
@@ -36,10 +38,9 @@ class NGramTables(Stored, kind="ngram-tables"):
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        vocabulary, table = (
-            field(record, "vocabulary", StringTable),
-            Table(field(record, "levels", list)),
-        )
+        levels = field(record, "levels", list)
+        expect(all(isinstance(each, np.ndarray) for level in levels for each in level), "n-grams")
+        vocabulary, table = field(record, "vocabulary", StringTable), Table(levels)
         expect(len(vocabulary) == table.sizes()[0], "vocabulary")
         expect(vocabulary.find(MARKS).tolist() == [0, 1, 2], "vocabulary")
         return cls(vocabulary, table, field(record, "characters", bool))

@@ -305,7 +305,13 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     def _check_function(self) -> None:
         state = self._fitted
         pool = state.space[:1000] if state.space else self._drawn(1000, np.random.default_rng(0))
-        scores = feature_rows(self.feature_function, pool, state.encoder, False)[1] @ state.weights
+        try:
+            rows = feature_rows(self.feature_function, pool, state.encoder, False)[1]
+        except (TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            if not callable(self.feature_function):
+                raise
+            raise ValueError(f"feature_function fails on the model's outcomes: {error}") from error
+        scores = rows @ state.weights
         if state.space:
             alike = np.allclose(scores, state.log_weights[:1000])
         else:

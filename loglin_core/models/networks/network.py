@@ -72,7 +72,9 @@ class NamedGraph(StoredFields):
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        states = checked_states(field(record, "states", dict))
+        given = field(record, "states", dict)
+        expect(all(isinstance(own, list) for own in given.values()), "states")
+        states = checked_states(given)
         expect(
             [*map(len, states.values())] == field(record, "factors", Factors).sizes.tolist() != [],
             "states",
