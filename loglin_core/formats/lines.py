@@ -22,7 +22,7 @@ def source_name(source: Source) -> str:
     """Name a file for a message."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
-    return str(getattr(source, "name", "the input"))
+    return str(getattr(source, "name", "") or "the input")
 
 
 def problem(source: Source, number: int, cause: str) -> ValueError:

@@ -19,6 +19,7 @@ from loglin_core.support.arrays import starts_of
 from loglin_core.support.stored import Stored, expect
 
 VERSION = 1
+MOST_HEADER = 100_000_000  # safetensors reads no more
 _KEY = "loglin"
 _CHECKSUM = b'{\\"checksum\\": \\"'  # how the entry begins, within the header's own JSON
 _UNSET = "00000000"
@@ -33,7 +34,15 @@ def write(path: Path, model: Stored, compact: bool) -> None:
 
     writer = _Writer(compact)
     entry = {"checksum": _UNSET, "version": VERSION, **writer.encode(model)}
-    data = bytearray(save(writer.tensors, {_KEY: json.dumps(entry)}))
+    text = json.dumps(entry)
+    size = len(json.dumps(text)) + 200 * len(writer.tensors)  # at least that of the header
+    if size > MOST_HEADER:
+        raise ValueError(
+            f"the model's labels, symbols and outcomes would take {size:,} bytes of its file; "
+            f"the limit is {MOST_HEADER:,}, so use pickle"
+        )
+    _check_memory(4 * size + 2 * sum(each.nbytes for each in writer.tensors.values()))
+    data = bytearray(save(writer.tensors, {_KEY: text}))
     at = data.index(_CHECKSUM) + len(_CHECKSUM)
     data[at : at + 8] = _checksum(data, at)
     with replacing(path) as file:
@@ -61,10 +70,11 @@ def read(path: Path) -> Stored:
     if data[at : at + 8] != _checksum(data, at):
         raise ValueError(f"{name} is damaged or cut short: its checksum does not match")
     try:
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        entry = json.loads(header["__metadata__"][_KEY])
+        header = data[8 : 8 + int.from_bytes(data[:8], "little")]
+        entry = json.loads(json.loads(header)["__metadata__"][_KEY])
         if entry["version"] != VERSION:
             raise ValueError(f"its format is version {entry['version']}; upgrade loglin-core")
+        _check_memory(3 * len(header) + len(data))
         model = _decode(entry, load(data))
         expect(isinstance(model, Stored), "kind")
     except (
@@ -79,6 +89,11 @@ def read(path: Path) -> Stored:
     ) as error:
         raise ValueError(f"{name} cannot be read: {error}") from error
     return model  # type: ignore[no-any-return]
+
+
+def _check_memory(n_bytes: int) -> None:
+    """Raise MemoryError now, since safetensors would abort or hang without the memory."""
+    np.empty(n_bytes + 2**20, np.uint8)
 
 
 def _checksum(data: bytes | bytearray, at: int) -> bytes:

@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import faulthandler
 import multiprocessing
+import os
 import resource
 import signal
 import sys
@@ -121,11 +122,11 @@ def originals(parser):
 
 def cap_memory(megabytes):
     """Let this process grow by only so much."""
-    with contextlib.suppress(FileNotFoundError):  # only Linux says how large it is
+    # Only Linux says how large it is, and a sanitiser reserves terabytes.
+    if sys.platform == "linux" and "san.so" not in os.environ.get("LD_PRELOAD", ""):
         size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         hard = resource.getrlimit(resource.RLIMIT_AS)[1]
-        if "libasan" not in Path("/proc/self/maps").read_text():  # which reserves terabytes
-            resource.setrlimit(resource.RLIMIT_AS, (size + (megabytes << 20), hard))
+        resource.setrlimit(resource.RLIMIT_AS, (size + (megabytes << 20), hard))
 
 
 def work(parser, options, counts, deadline):

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import re
 import signal
 import subprocess
@@ -20,7 +21,7 @@ from loglin_core import formats
 from tests.formats import fuzz, mutations
 from tests.formats.samples import ARPA, GRAMMAR
 
-MEGABYTES, SECONDS = 500, 5  # a job in the tables takes under one, but minutes if it is quadratic
+MEGABYTES, SECONDS = 500, 10  # a job takes about a second at most, unless it is quadratic
 N = 100_000
 bif, uai, arpa = ll.BayesianNetwork.from_bif, ll.MarkovNetwork.from_uai, ll.NGram.from_arpa
 grammar = ll.PCFG.from_string
@@ -51,6 +52,13 @@ def load_deflated(shape, copies=1):
     zeros = np.frombuffer(zlib.compress(bytes(10**7), 1), np.uint8)
     described = {"array": "x", "dtype": "int64", "deflated": {"dtype": "uint8", "shape": shape}}
     load_with({"x": zeros}, [described] * copies)
+
+
+def save_with_little_memory():
+    model = ll.Ranker().fit([np.eye(2)], [0])
+    model._input = {"ballast": np.zeros(MEGABYTES * 2**17 * 3 // 5)}
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "model"))
 
 
 def star(n_parents):
@@ -112,7 +120,7 @@ REFUSED = {
     "UAI cells": (lambda: uai(file(f"MARKOV 1 {2**27} 1 1 0 {2**27} 1")), "file ends"),
     "UAI unused states": (lambda: uai(file(f"MARKOV 1 {2**27} 0")), "1,000,000"),
     "junction tree": (lambda: clique(40).log_partition(method="exact"), "1 GiB"),
-    "all edges": (lambda: ll.MarkovNetwork("all").fit(np.eye(2, 1449, dtype=int)), "2,?896"),
+    "all edges": (lambda: ll.MarkovNetwork("all").fit([[0] * 1449, [1] * 1449]), "2,?896"),
     "Chow-Liu": (lambda: ll.BayesianNetwork().fit([[0] * 5001, [1] * 5001]), "10,?000"),
     "units": (lambda: ll.RBM(5000).fit([[0, 1]]), "5,?000"),
     "outcomes": (lambda: ll.JointMaxEnt(float, range(10**7 + 1)).fit([1]), "10,?000,?000"),
@@ -134,10 +142,10 @@ ACCEPTED = {
     "many rules": lambda: grammar(joined("A{0} -> A{1} 'a' [1]\n", 5000) + "A5000 -> 'a' [1]"),
     "many states": lambda: bif(
         file(
-            f"variable p {{ type discrete [10000] {{ {joined('s{}', 10_000)} }}; }}"
+            f"variable p {{ type discrete [40000] {{ {joined('s{}', 40_000)} }}; }}"
             "variable c { type discrete [1] {a}; }"
-            f"probability (p) {{ table {'0.0001 ' * 10_000}; }}"
-            f"probability (c | p) {{ {joined('(s{}) 1;', 10_000)} }}"
+            f"probability (p) {{ table {'0.000025 ' * 40_000}; }}"
+            f"probability (c | p) {{ {joined('(s{}) 1;', 40_000)} }}"
         )
     ),
     "many columns": lambda: formats.read_csv(
@@ -149,6 +157,7 @@ ACCEPTED = {
     "many CRF++ templates": lambda: ll.Templates.from_crfpp(file(joined("U{}:%x[0,0]\n", 3000))),
 }
 OUT_OF_MEMORY = {
+    "saving": save_with_little_memory,
     "BIF": lambda: bif(star(26)),
     "native chart": lambda: cycle(20).log_probability([["a"] * 3000]),
     "native threads": lambda: cycle(20).set_params(n_threads=4).predict([["a"] * 3000] * 4),
@@ -158,6 +167,8 @@ JOBS = {name: job for name, (job, _) in REFUSED.items()} | ACCEPTED | OUT_OF_MEM
 
 @pytest.fixture(scope="module")
 def outcomes():
+    if sys.platform != "linux" or "san.so" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("memory cannot be capped here")
     command, root = [sys.executable, "-m", "tests.formats.test_limits"], Path(__file__).parents[2]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     found = dict(map(json.loads, done.stdout.splitlines()))

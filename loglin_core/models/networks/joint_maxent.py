@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from types import MappingProxyType
+from operator import length_hint
 from typing import Any, Self
 
 import numpy as np
@@ -200,6 +201,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
             )
         space = None
         if self.space is not None:
+            checks.count(length_hint(self.space), "the size of the space", 0, MOST_OUTCOMES)
             # A generator is spent by the first fit.
             space = list(islice(self.space, MOST_OUTCOMES + 1)) or (
                 self._state.space if self._state else []

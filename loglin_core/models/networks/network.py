@@ -72,9 +72,7 @@ class NamedGraph(StoredFields):
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        given = field(record, "states", dict)
-        expect(all(isinstance(own, list) for own in given.values()), "states")
-        states = checked_states(given)
+        states = _stored_states(record["states"])
         expect(
             [*map(len, states.values())] == field(record, "factors", Factors).sizes.tolist() != [],
             "states",
@@ -100,6 +98,13 @@ def checked_states(given: Any) -> States:
                 f"the states of {name!r} must be different, and not None; found {own!r:.100}"
             )
     return states
+
+
+def _stored_states(given: Any) -> States:
+    """Take states from a file, where a number may not stand for a list."""
+    lists = isinstance(given, dict) and all(isinstance(own, list) for own in given.values())
+    expect(lists, "states")
+    return checked_states(given)
 
 
 def with_plain_states(record: Record) -> Record:
@@ -287,6 +292,10 @@ class Network:
         return graph.named(
             self._inference().gibbs(n_sweeps, n_chains, graph.evidence(evidence), random_state)
         )
+
+    def _check_state(self) -> None:
+        if (states := vars(self)["states"]) is not None:
+            _stored_states(states)
 
     def _graph(self) -> NamedGraph:
         raise NotImplementedError
