@@ -26,7 +26,7 @@ _LABEL_HEADS = {"label", "labels", "class", "target", "category", "outcome", "ta
 
 def read_csv(
     path: Source,
-    label: Key,
+    label: Key | None = None,
     text: Key | None = None,
     header: bool | None = None,
     decimal: str | None = None,
@@ -39,8 +39,9 @@ def read_csv(
     Parameters
     ----------
     path : path
-    label : str or int
-        The label's column: its name in any letter case, or its number from 0.
+    label : str or int, optional
+        The label's column: its name in any letter case, or its number from 0. Without one, all
+        of y is None.
     text : str or int, optional
         A column of text to take as X.
     header : bool, optional
@@ -57,8 +58,14 @@ def read_csv(
     y : list of str
         None for an empty cell.
     """
-    table = Table(path, encoding, [label] if text is None else [label, text], header, decimal)
-    y = table.labels(label)
+    keys = [key for key in (label, text) if key is not None]
+    # Without labels, only the names themselves can show that the first row is a header.
+    assumed = label is None and header is None and not isinstance(text, str)
+    table = Table(path, encoding, keys, True if assumed else header, decimal)
+    if assumed and (text is not None or any(map(table.has_doubtful_name, table.used))):
+        raise ValueError(f"{source_name(path)} may or may not have a header; set `header` to say")
+    y: list[str | None]
+    y = [None] * len(table.rows) if label is None else table.labels(label)
     if text is not None:
         return table.column(text), y
     return table.items(table.kinds(without=label)), y
@@ -125,6 +132,10 @@ class Table:
         """Give a column's cells."""
         k = self.index(key)
         return [row[k] for _, row in self.rows]
+
+    def has_doubtful_name(self, k: int) -> bool:
+        """Tell whether a column's name is a number, or one of its own cells."""
+        return bool(cells.readings(self.names[k])) or self.names[k] in self.column(k)
 
     def labels(self, key: Key) -> list[str | None]:
         """Give a column as labels."""

@@ -103,7 +103,7 @@ PARSERS = {
     "conll": reading(formats.read_conll, partial(formats.read_conll, label=0, repair=True)),
     "libsvm": reading(formats.read_libsvm, partial(formats.read_libsvm, n_features=3)),
     "conllu": reading(formats.read_conllu),
-    "csv": reading(*(partial(formats.read_csv, label=label) for label in (-1, 0, "label"))),
+    "csv": reading(*(partial(formats.read_csv, label=label) for label in (-1, 0, "label", None))),
     "crfsuite-text": reading(formats.read_crfsuite),
     "alignments": reading(formats.read_alignments),
 }
@@ -154,7 +154,7 @@ def work(parser, options, counts, deadline):
             where = " > ".join(f"{Path(each.filename).name}:{each.lineno}" for each in frames)
             if (kind := f"{type(error).__name__} at {where}") not in seen:
                 seen.add(kind)
-                keep(path, counts[0], f"({name}) {kind}: {ascii(str(error)):.150}")
+                keep(path, counts[0], f"({name}) {kind}: {str(error)!a:.150}")
 
 
 def keep(path, number, fault):

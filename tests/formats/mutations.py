@@ -31,11 +31,8 @@ def of_bytes(data, random):
         at, n = used[0] if used else at, random.randrange(20)
         word = int.from_bytes(data[at : at + 4], "little")
         word = random.choice([word + 1, word - 1, word + 4, word - 4, other, *WHOLES]) % 2**32
-        width, new = random.choices(
-            [(4, word.to_bytes(4, "little")), (1, random.randbytes(1)), (n, data[other:][:n])]
-            + [(n, b""), (len(data), b"")],
-            [10, 4, 3, 1, 1],
-        )[0]
+        swaps = (4, word.to_bytes(4, "little")), (1, random.randbytes(1)), (n, data[other:][:n])
+        ((width, new),) = random.choices([*swaps, (n, b""), (len(data), b"")], [10, 4, 3, 1, 1])
         data[at : at + width] = new
     return bytes(data)
 

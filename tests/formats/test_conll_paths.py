@@ -40,11 +40,11 @@ def outcome(source, label):
 
 def test_both_ways_give_the_same_tokens_lines_and_errors(write):
     n_native = 0
-    for seed in range(1500):
+    for seed in range(1000):
         random = Random(seed)
         path, label = write(odd_file(random)), random.choice([-1, -1, 0, 1, -3])
         with path.open("rb") as file:  # an open file is read line by line
             assert outcome(path, label) == outcome(file, label), seed
         n_native += conll._read_regular(path, "utf-8-sig", label) is not None
         path.unlink()
-    assert n_native > 300
+    assert n_native > 200

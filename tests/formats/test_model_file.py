@@ -1,16 +1,17 @@
 import json
 import os
+import re
 import warnings
 
 import numpy as np
 import pytest
-import safetensors
-import safetensors.numpy
 
 import loglin_core as ll
 from loglin_core.formats import model_file
 from tests import helpers
-from tests.models.examples import EXAMPLES
+from tests.formats.fuzz import SAVED, example
+from tests.formats.mutations import forged, opened
+from tests.models.examples import EXAMPLES, load
 
 
 @pytest.fixture
@@ -20,16 +21,11 @@ def saved(tmp_path):
 
 
 def parts(path):
-    with safetensors.safe_open(path, "numpy") as file:
-        return safetensors.numpy.load_file(path), json.loads(file.metadata()["loglin"])
+    return opened(path.read_bytes())
 
 
 def forge(path, tensors, entry):
-    """Write any contents under a valid checksum."""
-    data = bytearray(safetensors.numpy.save(tensors, {"loglin": json.dumps(entry)}))
-    at = data.index(model_file._CHECKSUM) + len(model_file._CHECKSUM)
-    data[at : at + 8] = model_file._checksum(data, at)
-    path.write_bytes(data)
+    path.write_bytes(forged(tensors, entry))
 
 
 def test_any_cut_or_changed_byte_is_refused(saved):
@@ -63,6 +59,34 @@ def test_bad_tensors_under_a_valid_checksum_never_reach_a_kernel(name, tmp_path)
             except ValueError:
                 n_refused += 1
     assert n_refused >= len(tensors)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("ngram", r'\{"array": "9"[^}]*\}', "null", "inconsistent n-grams"),
+        ("hmm", '"float64"', f'"{"9" * 5000}f8,"', "tensor type"),
+        ("rbm", r'(?<="n_threads", )null', "0.5", "n_threads"),
+        ("markov-network", r'(?<="states", )null', "0.5", "inconsistent states"),
+        ("bayesian-network", r"\[0, \[0, 1\]\]", "[0, 100000000]", "inconsistent states"),
+        ("joint-maxent", r'(?<="space", )\[\{.*?\}\]', "null", "inconsistent space"),
+        ("joint-maxent", r"\[0, 0, 0, 0\]", "[]", "fails on the model's outcomes"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_records_under_a_valid_checksum_are_refused(name, old, new, message, write):
+    tensors, entry = parts(SAVED / "1" / f"{name}.loglin")
+    changed = json.loads(re.sub(old, new, json.dumps(entry), count=1))
+    with pytest.raises(ValueError, match=message):
+        load(write(forged(tensors, changed)), example(name)[0])
+
+
+def test_what_would_not_open_is_not_saved(saved, monkeypatch):
+    with pytest.raises(ValueError, match="n_threads"):
+        ll.load(saved).set_params(n_threads=0).save(saved)
+    monkeypatch.setattr(model_file, "MOST_HEADER", 1000)
+    with pytest.raises(ValueError, match="the limit is 1,000"):
+        ll.load(saved).save(saved)
 
 
 def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):

@@ -3,20 +3,13 @@ import re
 
 import pytest
 
+import loglin_core as ll
+from loglin_core.cli.convert import read_grammar
 from loglin_core.formats import read_conll, read_conllu, read_crfsuite, read_csv, read_libsvm
+from loglin_core.formats.tables import Table
+from tests.formats.samples import ARPA, BIF, CONLL, CONLLU, CRFPP, GRAMMAR, TABLE, TREES, UAI
 
-CONLL = "Él PRP B-NP\n# # O\n\nruns VBZ B-VP\n"
 CONLL_READ = [[("Él", "PRP"), ("#", "#")], [("runs", "VBZ")]], [["B-NP", "O"], ["B-VP"]]
-CONLLU = (
-    "# text = del\n1-2\tdel"
-    + "\t_" * 8
-    + "\n"
-    + "".join(
-        f"{n}\t{form}\t_\t{tag}\tx" + "\t_" * 5 + "\n"
-        for n, form, tag in [(1, "de", "ADP"), (2, "el", "DET"), (2.1, "e", "X")]
-    )
-)
-TABLE = "Size,Colour,Label\n1.5,red,a\n-2,dark blue,b\n"
 TABLE_READ = [{"Size": 1.5, "Colour": "red"}, {"Size": -2, "Colour": "dark blue"}], ["a", "b"]
 
 
@@ -54,6 +47,32 @@ def test_files_as_people_save_them(write, reader, change):
     assert read(write(SAVED_AS[change](text))) == expected
 
 
+MODELS = {
+    "arpa": (lambda path: dict(ll.NGram.from_arpa(path).probabilities_), ARPA),
+    "bif": (lambda path: repr(ll.BayesianNetwork.from_bif(path).tables_), BIF.replace("wet ", "")),
+    "uai": (lambda path: repr(ll.MarkovNetwork.from_uai(path).factors_), UAI),
+    "evidence": (ll.formats.read_uai_evidence, "2\n0 1\n2 2\n"),
+    "trees": (ll.formats.read_trees, TREES),
+    "grammar": (lambda path: read_grammar(path, "utf-8").to_string(), GRAMMAR),
+    "crfpp": (lambda path: ll.Templates.from_crfpp(path).templates, CRFPP),
+}
+
+
+@pytest.mark.parametrize("reader", MODELS)
+def test_models_as_people_save_them(write, reader):
+    read, text = MODELS[reader]
+    expected = read(write(text))
+    for changed in (*(change(text) for change in SAVED_AS.values()), text.replace(" ", "\t")):
+        assert read(write(changed)) == expected
+    for content in (text.encode("utf-16"), f"# é\n{text}".encode("latin-1")):
+        with pytest.raises(ValueError, match="`encoding`"):
+            read(write(content))
+    zipped = gzip.compress(text.encode())
+    assert read(write(zipped, "file.gz")) == expected
+    with pytest.raises(ValueError, match="gzip data is damaged"):
+        read(write(zipped[:-8] + bytes(4) + zipped[-4:], "file.gz"))
+
+
 @pytest.mark.parametrize("reader", READERS)
 def test_gzip_other_encodings_and_empty_files(write, reader):
     read, text, expected = READERS[reader]
@@ -75,6 +94,7 @@ def test_gzip_other_encodings_and_empty_files(write, reader):
         "Word POS Chunk\n" + CONLL,
         re.sub(r"(\S+)", r'"\1"', CONLL).replace(" ", "\t"),
         "# sent_id = 1\n" + CONLL,
+        "# Exported: today\n" + CONLL,
         CONLL.replace("\n", " \n"),
     ],
 )
@@ -87,6 +107,24 @@ def test_conll_tokens_with_spaces_and_other_label_columns(write):
         [("New York",), ("1\u00a0000",), ("x",)]
     ]
     assert read_conll(write(CONLL), label=1)[1] == [["PRP", "#"], ["VBZ"]]
+
+
+def test_conll_cells_keep_their_ends_where_quoting_stops(write):
+    X, y = read_conll(write('"a"\t"O"\n' * 500 + "word\tB-X\n"))
+    assert (X[0][-2:], y[0][-2:]) == ([("a",), ("word",)], ["O", "B-X"])
+
+
+def test_rows_that_are_not_data_do_not_become_states(write):
+    def rows(text):
+        return Table(write(text), "utf-8", [], None, variables=[]).rows
+
+    text = "damage,slip\n" + "none,1\nsome,0\n" * 3
+    assert len(rows(text + "total,1\n")) == 7
+    for last in ("Total,3\n", "Grand total:,\n"):
+        with pytest.raises(ValueError, match=r"line 8: .* row of totals"):
+            rows(text + last)
+    with pytest.raises(ValueError, match=r"line 2: .* second row of headings"):
+        rows("Cause,Effect\n" + text)
 
 
 def test_repair(write):
@@ -113,6 +151,14 @@ def test_repair(write):
 )
 def test_table_layouts(write, text):
     assert read_csv(write(text), "Label") == read_csv(write(text), -1) == TABLE_READ
+
+
+def test_tables_without_labels(write):
+    assert read_csv(write("Size,Colour\n1.5,red\n-2,dark blue\n")) == (TABLE_READ[0], [None] * 2)
+    for text in ("1.5,red\n-2,blue\n", "big,red\nsmall,red\n"):
+        with pytest.raises(ValueError, match="set `header`"):
+            read_csv(write(text))
+        assert len(read_csv(write(text), header=False)[0]) == 2
 
 
 def test_tables_without_a_header_and_with_text(write):
@@ -142,6 +188,7 @@ def test_tables_without_a_header_and_with_text(write):
         (lambda path: read_csv(path, -1), "2019,won\n" + "1,a\n2,b\n" * 3, "may be a header"),
         (lambda path: read_csv(path, -1), "Results,\n" + "1,a\n2,b\n" * 3, "like a title"),
         (read_conll, "a\nb\n", "line 1: found one column"),
+        (read_conll, "\xa0\na O\nb O\n", "line 1: found 1 columns"),
         (read_conllu, "1\ta\tb\n", "line 1: expected 10 fields"),
         (read_conllu, CONLLU + CONLLU, "line 8: expected word 3"),
         (read_crfsuite, "a\turl=http://x\n", "line 1: expected a number after the colon"),

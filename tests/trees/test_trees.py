@@ -37,6 +37,12 @@ def test_bad_brackets_name_the_line(write, text, cause):
         read_trees(write(text))
 
 
+def test_a_missing_parse_keeps_its_place(write):
+    assert read_trees(write(f"()\n{LINE}( )\n")) == [None, tree(LINE), None]
+    with pytest.raises(ValueError, match="a bracket needs"):
+        tree("()")
+
+
 def test_a_tree_nested_5000_deep(write):
     text = "(A " * 5000 + "a" + ")" * 5000
     (deep,) = read_trees(write(text))

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
-from types import MappingProxyType
 from operator import length_hint
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -325,6 +325,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
 
     def _check_state(self) -> None:
         self.space = self._fitted.space
+        expect(self.space or hasattr(self.base, "sample"), "space")
 
 
 def _key(outcome: Any) -> Any:
