@@ -22,7 +22,7 @@ from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
 from loglin_core.support.errors import warn
-from loglin_core.support.stored import Record
+from loglin_core.support.stored import Record, expect
 
 MOST_OUTCOMES = 10**7
 MOST_GROWTH = 16  # how many times `n_samples` may be drawn in all
