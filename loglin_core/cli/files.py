@@ -18,8 +18,12 @@ from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.networks.network import Network
 from loglin_core.models.networks.units import BinaryModel
+from loglin_core.support.stored import expect
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_SHOWN = 2000  # characters that show a line's format; searching them takes quadratic time
+_STORED = {"names": list, "kinds": dict, "width": int, "base": int}
+_STORED |= dict.fromkeys(["format", "label", "label_name", "text", "columns"], str)
 _FORMAT = "conll, conllu, crfsuite, csv, libsvm, text, trees or brackets."
 _FLAGS: dict[str, dict[str, Any]] = {
     "label": {"help": "The label's column: a name, or a number from 0."},
@@ -87,6 +91,8 @@ def source_of(path: str) -> Source:
 def format_for(model: type, path: str, given: Settings, trained: Settings | None = None) -> Format:
     """Choose by the flag, else by the file's name, else as in training, else by its first lines."""
     formats, given, trained = formats_of(model), dict(given), trained or {}
+    sound = all(isinstance(value, _STORED.get(key, object)) for key, value in trained.items())
+    expect(sound, "settings in the model file")
     encoding = given.pop("encoding")
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1][1:]
     named = {"tsv": "csv", "svm": "libsvm", "svmlight": "libsvm"}.get(suffix, suffix)
@@ -118,6 +124,8 @@ def _guess(path: str, encoding: str, names: list[str], given: Settings) -> str:
         return "libsvm"
     if "conllu" in names and first.count("\t") == 9 and re.match(r"1(-\d+)?\t", first):
         return "conllu"
-    if "crfsuite" in names and re.search(r"\t[^\t ]+\]?[=:][^\t]+\t[^\t ]+[=:][^\t]", first):
+    if "crfsuite" in names and re.search(
+        r"\t[^\t ]+\]?[=:][^\t]+\t[^\t ]+[=:][^\t]", first[:_SHOWN]
+    ):
         return "crfsuite"
     return names[0]

@@ -108,10 +108,18 @@ class Table:
         used = [k for k in range(width) if names[k] or any(row[k] for _, row in self.rows)]
         # Spreadsheets add empty columns, and pandas a nameless first one that numbers the rows.
         self.used = [k for k in used if k or top is None or names[0]]
-        self._named = dict[str, list[int]]()
-        for k, name in enumerate(self.names):
-            self._named.setdefault(_folded(name), []).append(k)
         self._refuse_totals()
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names, which a caller may replace."""
+        return self._names
+
+    @names.setter
+    def names(self, names: list[str]) -> None:
+        self._names, self._named = names, dict[str, list[int]]()
+        for k, name in enumerate(names):
+            self._named.setdefault(_folded(name), []).append(k)
 
     def index(self, key: Key) -> int:
         """Give the position of a column."""

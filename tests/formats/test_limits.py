@@ -18,6 +18,7 @@ import scipy.sparse
 
 import loglin_core as ll
 from loglin_core import formats
+from loglin_core.cli.files import format_for
 from tests.formats import fuzz, mutations
 from tests.formats.samples import ARPA, GRAMMAR
 
@@ -59,6 +60,12 @@ def save_with_little_memory():
     model._input = {"ballast": np.zeros(MEGABYTES * 2**17 * 3 // 5)}
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
+
+
+def guess_format(text):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "data")).write_text(text)
+        format_for(ll.CRF, str(path), {"encoding": "utf-8"})
 
 
 def star(n_parents):
@@ -154,6 +161,7 @@ ACCEPTED = {
     "many variables": lambda: uai(file(f"MARKOV {N} {'2 ' * N} 0")),
     "large index": lambda: formats.read_libsvm(file(f"1 {2**30 - 1}:1")),
     "long comment": lambda: formats.read_conll(file("#" + " a" * N + "\na O\nb O\n")),
+    "guessing a format": lambda: guess_format("\t" + "a=" * N),
     "many CRF++ templates": lambda: ll.Templates.from_crfpp(file(joined("U{}:%x[0,0]\n", 3000))),
 }
 OUT_OF_MEMORY = {

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import loglin_core as ll
+from loglin_core.cli.files import format_for
 from loglin_core.formats import model_file
 from tests import helpers
 from tests.formats.fuzz import SAVED, example
@@ -79,6 +80,11 @@ def test_bad_records_under_a_valid_checksum_are_refused(name, old, new, message,
     changed = json.loads(re.sub(old, new, json.dumps(entry), count=1))
     with pytest.raises(ValueError, match=message):
         load(write(forged(tensors, changed)), example(name)[0])
+
+
+def test_the_command_refuses_bad_settings():
+    with pytest.raises(ValueError, match="inconsistent settings"):
+        format_for(ll.MaxEnt, "rows.csv", {"encoding": "utf-8"}, {"format": "csv", "label": None})
 
 
 def test_what_would_not_open_is_not_saved(saved, monkeypatch):
