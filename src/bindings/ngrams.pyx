@@ -65,7 +65,7 @@ cdef extern from "ngrams/sampler.hpp" namespace "loglin" nogil:
         void next(const int32_t*, Index, double*)
 
     cdef cppclass NGramSampler:
-        NGramSampler(const NGramModel&) except +raise_in_python
+        NGramSampler(const NGramModel&, Threads) except +raise_in_python
         void sample(
             Index, const vector[int32_t]&, Index, uint64_t, vector[int32_t]&, vector[Index]&,
             Threads,
@@ -234,7 +234,7 @@ cdef class Table:
         cdef vector[Index] ends = [0]
         take_ids(first, opening, len(opening), self.native.n_words())
         if self.sampler == NULL:
-            self.sampler = new NGramSampler(self.native[0])
+            self.sampler = new NGramSampler(self.native[0], threads_of(1))
         with nogil:
             self.sampler.sample(n, first, longest, seed, words, ends, threads_of(1))
         return (

@@ -11,23 +11,28 @@ namespace loglin {
 
 class NGramSampler {
  public:
-  explicit NGramSampler(const NGramModel& model) : model_(model), lists_(model.levels.size()) {
-    for (std::size_t order = 0; order < lists_.size(); ++order) {
-      const Level& level = model.levels[order];
-      Lists& own = lists_[order];
-      own.starts.resize((order ? model.levels[order - 1].size() : 1) + 1);
-      level.for_each([&](Index, Index context, Index) { ++own.starts[context]; });
-      std::partial_sum(own.starts.begin(), own.starts.end(), own.starts.begin());
-      own.words.resize(level.size()), own.totals.resize(level.size());
-      level.for_each([&](Index k, Index context, Index word) {
-        const Index at = --own.starts[context];
-        own.words[at] = word, own.totals[at] = word == kStartWord ? 0 : std::exp(level.scores[k]);
-      });
-      for (std::size_t context = 0; context + 1 < own.starts.size(); ++context) {
-        const auto first = own.totals.begin() + own.starts[context];
-        std::partial_sum(first, own.totals.begin() + own.starts[context + 1], first);
+  NGramSampler(const NGramModel& model, Threads threads)
+      : model_(model), lists_(model.levels.size()) {
+    serial(threads, [&](Worker& worker) {
+      for (std::size_t order = 0; order < lists_.size(); ++order) {
+        const Level& level = model.levels[order];
+        Lists& own = lists_[order];
+        own.starts.resize((order ? model.levels[order - 1].size() : 1) + 1);
+        level.for_each(
+            [&](Index, Index context, Index) { ++own.starts[context], worker.tick(50); });
+        std::partial_sum(own.starts.begin(), own.starts.end(), own.starts.begin());
+        own.words.resize(level.size()), own.totals.resize(level.size());
+        level.for_each([&](Index k, Index context, Index word) {
+          worker.tick(50);
+          const Index at = --own.starts[context];
+          own.words[at] = word, own.totals[at] = word == kStartWord ? 0 : std::exp(level.scores[k]);
+        });
+        for (std::size_t context = 0; context + 1 < own.starts.size(); ++context) {
+          const auto first = own.totals.begin() + own.starts[context];
+          std::partial_sum(first, own.totals.begin() + own.starts[context + 1], first);
+        }
       }
-    }
+    });
   }
 
   // Adds n sentences that go on from `opening`, which begins with kStartWord.
