@@ -8,6 +8,7 @@ from loglin_core._native import engine
 from loglin_core.features.matrices import sparse_rows
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_sparse
+from loglin_core.support.sparse import checked_sparse
 
 __all__ = ["logsumexp", "softmax", "sparse_dot"]
 
@@ -32,7 +33,8 @@ def sparse_dot(X: Any, W: Any, n_threads: int | None = None) -> Floats:
     if X.ndim != 2 or weights.ndim not in (1, 2) or len(weights) != X.shape[1]:
         raise ValueError(f"cannot multiply X of shape {X.shape} by W of shape {weights.shape}")
     matrix = weights[:, None] if weights.ndim == 1 else weights
-    product = engine.multiply_rows(sparse_rows(X), matrix, checks.threads(n_threads))
+    rows = sparse_rows(checked_sparse(X, "X", columns=False))  # the bindings check the columns
+    product = engine.multiply_rows(rows, matrix, checks.threads(n_threads))
     return product[:, 0] if weights.ndim == 1 else product
 
 

@@ -10,6 +10,7 @@ from loglin_core._native import symbols
 from loglin_core.features.encoder import as_collection
 from loglin_core.features.labels import plain, sorted_labels
 from loglin_core.support.arrays import Ids, is_frame, is_sparse
+from loglin_core.support.sparse import checked_sparse
 
 
 def is_hidden(cell: Any) -> bool:
@@ -48,13 +49,14 @@ class Cells:
                 list(table.columns),
                 table.astype(object).where(table.notna(), None).to_numpy().T.tolist(),
             )
-        elif isinstance(table, Mapping):
+        elif isinstance(table, Mapping) and not is_sparse(table):
             names, columns = (
                 list(table),
                 [list(as_collection(own, "cells")) for own in table.values()],
             )
-        elif is_sparse(table) or (isinstance(table, np.ndarray) and table.ndim == 2):
-            columns = (table.toarray() if is_sparse(table) else table).T.tolist()
+        elif (is_sparse(table) or isinstance(table, np.ndarray)) and table.ndim == 2:
+            dense = checked_sparse(table, "the table").toarray() if is_sparse(table) else table
+            columns = dense.T.tolist()
         else:
             self._given = list(as_collection(table, "rows"))
             names, columns = _columns_of(self._given, variables)
@@ -110,7 +112,7 @@ class Cells:
             return type(given)(
                 {name: columns[name] for name in order}, index=given.index
             ).infer_objects()
-        if isinstance(given, Mapping):
+        if isinstance(given, Mapping) and not is_sparse(given):
             return dict(zip(variables, values.T.tolist(), strict=True))
         if isinstance(given, list) and given and isinstance(given[0], Mapping):
             return [dict(zip(variables, row, strict=True)) for row in values.tolist()]

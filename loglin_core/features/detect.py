@@ -11,7 +11,7 @@ from loglin_core.features.encoder import Encoder, as_collection
 from loglin_core.features.frames import FrameEncoder
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
-from loglin_core.support.arrays import is_frame, is_sparse
+from loglin_core.support.arrays import is_frame, is_sparse, refuse_masked
 
 
 def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
@@ -37,6 +37,7 @@ def _holds_numbers(rows: Any) -> tuple[bool | None, Any]:
     if is_sparse(rows):
         return True, rows
     if hasattr(rows, "__array__"):
+        refuse_masked(rows, "X")
         rows = np.asarray(rows)
         if rows.dtype.kind not in "OUS":
             return (None if rows.shape == (0,) else True), rows

@@ -9,7 +9,7 @@ import numpy as np
 from loglin_core._native.items import ItemReader
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
-from loglin_core.support.arrays import Floats, is_frame, is_sparse, position
+from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, position
 
 _RAW_HINT = {
     True: "; to tag raw tokens, give the model templates, such as templates='words'",
@@ -59,7 +59,7 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
                     f"{width} values, as the first one has"
                 )
             ids = self.table.numbers([f"{key}:{j}" for j in range(width)], how.grow)
-            values = np.array(arrays, np.float64)
+            values = as_floats(arrays, f"feature {key!r}")
             if 2 * len(rows) >= corpus.n_rows and len(set(rows)) == len(rows):
                 block = values
                 if len(rows) < corpus.n_rows:

@@ -10,13 +10,14 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection, check_values
 from loglin_core.support import checks
 from loglin_core.support.arrays import as_floats, is_sparse, starts_of
+from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
 
 MOST_COLUMNS = 2**30
 
 
 def sparse_rows(matrix: Any) -> Corpus:
-    """View a scipy sparse matrix as a corpus. The bindings check its indices."""
+    """View a sparse matrix that has passed `checked_sparse` as a corpus."""
     rows = matrix.tocsr()
     checks.count(rows.shape[1], "the number of columns", 0, MOST_COLUMNS)
     ids = rows.indices[: rows.indptr[-1]]
@@ -75,7 +76,7 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
                     f"expected rows of numbers, but {name} holds {X[0]!r:.60}; to mix numbers "
                     "and strings, train and predict on dicts or on a DataFrame"
                 )
-        matrix = X if is_sparse(X) else as_floats(X, name)
+        matrix = checked_sparse(X, name) if is_sparse(X) else as_floats(X, name)
         if matrix.shape == (0,):
             return np.empty((0, len(self)))
         if matrix.ndim != 2:

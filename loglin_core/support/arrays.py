@@ -18,24 +18,39 @@ def as_floats(values: Any, name: str) -> Floats:
     """Give an aligned, C-contiguous float64 array, copying only if needed."""
     if is_sparse(values):
         raise TypeError(f"{name} must be a dense array, found a sparse matrix")
+    refuse_masked(values, name)
     try:
         array = np.asarray(values)
-        if array.dtype.kind == "c":
+        types = set(map(type, array.flat)) if array.dtype.kind == "O" else [array.dtype.type]
+        if any(issubclass(each, np.complexfloating) for each in types):
             raise ValueError("Complex data not supported")
         if array.dtype.kind in "US":
             raise TypeError("found strings")
+        if array.dtype.kind in "mM" or array.dtype.names:
+            raise TypeError("found dates, durations or records")
         return np.require(array, np.float64, ["C", "A"])
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{name} must be an array of real numbers: {error}") from None
 
 
 def as_integers(values: Any, name: str) -> Offsets:
     """Give a C-contiguous int64 array, refusing fractions."""
+    refuse_masked(values, name)
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, found {array.dtype} values")
+    if array.dtype.kind == "u" and array.max(initial=0) > np.iinfo(np.int64).max:
+        raise ValueError(f"{name} holds {array.max()}, which is out of range")
     return np.require(array, np.int64, ["C", "A"])
+
+
+def refuse_masked(values: object, name: str) -> None:
+    """Refuse an array with masked cells, or a list of them: converting would drop the mask."""
+    masked = sys.modules.get("numpy.ma")
+    parts = values if isinstance(values, list) else [values]
+    if masked and masked.MaskedArray in map(type, parts) and any(map(masked.is_masked, parts)):
+        raise ValueError(f"{name} has masked values; replace them with filled(), or leave them out")
 
 
 def is_sparse(matrix: object) -> bool:

@@ -21,6 +21,7 @@ from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_frame, is_sparse
+from loglin_core.support.sparse import checked_sparse
 
 
 class ConditionalClassifier(Classifier, Trained):
@@ -71,7 +72,7 @@ class ConditionalClassifier(Classifier, Trained):
         """
         state = self._fitted
         if is_sparse(x):
-            x = x.reshape(1, -1) if x.ndim == 1 else x
+            x = checked_sparse(x, "x").reshape(1, -1) if x.ndim == 1 else x
         elif hasattr(x, "to_dict") and not is_frame(x) and isinstance(x.index[0], str):
             x = [x.to_dict()]
         elif isinstance(x, Mapping | str) or (not is_frame(x) and np.ndim(x) < 2):

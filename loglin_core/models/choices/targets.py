@@ -8,7 +8,7 @@ import numpy as np
 
 from loglin_core.features.labels import ANY, Labelling, LabelSets, plain, sorted_labels
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse
+from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, refuse_masked
 from loglin_core.support.errors import warn
 
 
@@ -30,6 +30,7 @@ class Targets:
             y = y.astype(object).where(
                 y.notna(), None
             )  # pandas marks missing labels in its own way
+        refuse_masked(y, "y")
         y = np.asarray(y) if hasattr(y, "__array__") else y
         if not isinstance(y, Iterable) or getattr(y, "ndim", 1) == 0:
             raise TypeError(f"y should be a list of labels, found {y!r:.60}")

@@ -27,6 +27,7 @@ from loglin_core.structures.factor_graph import factors_of
 from loglin_core.structures.factors import MOST_STATES, Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, is_sparse, log, read_only
+from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
 
 
@@ -151,19 +152,20 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         from scipy.sparse import csr_array, triu
 
         h = as_floats(fields, "fields")
-        given = couplings if is_sparse(couplings) else as_floats(couplings, "couplings")
+        given = (checked_sparse if is_sparse(couplings) else as_floats)(couplings, "couplings")
         if h.ndim != 1 or not len(h) or given.shape != 2 * h.shape:
             raise ValueError(
                 f"expected the shapes (n,) and (n, n), found {h.shape} and {given.shape}"
             )
-        matrix = csr_array(given, dtype=float)
+        matrix = csr_array(given, dtype=float, copy=True)
+        matrix.sum_duplicates()
         if not (np.abs(np.append(h, matrix.data)) <= 1e100).all():
             raise ValueError("fields and couplings must be finite")
         if abs(matrix - matrix.T).max() > 1e-12 * abs(matrix).max() or matrix.diagonal().any():
             raise ValueError(
                 "couplings must be symmetric, with a zero diagonal; for a triangle, give J + J.T"
             )
-        upper = triu(matrix, format="coo")
+        upper = triu(matrix, 1, format="coo")
         factors = Factors.of_pairs(
             np.outer(h, [-1, 1]), upper.row, upper.col, np.outer(upper.data, [1, -1, -1, 1])
         )

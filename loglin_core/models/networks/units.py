@@ -121,6 +121,10 @@ def binary_rows(X: Any, variables: list[Any] | None) -> tuple[list[Any], Ids]:
     renamed = numbered and is_frame(X) and not set(X.columns) & set(variables or ())
     cells = Cells(X.to_numpy() if renamed else X, variables)
     names = variables or cells.names
+    if cells.n_rows and not names:
+        raise ValueError(
+            f"X has 0 feature(s) (shape=({cells.n_rows}, 0)) while a minimum of 1 is required."
+        )
     return names, cells.rows(dict.fromkeys(names, [0, 1]))  # noqa: RUF024
 
 
