@@ -20,6 +20,17 @@ if platform.machine() == "x86_64":
     VARIANTS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"]
     # GCC 12 warns of the undefined lanes in its own AVX-512 headers.
     VARIANTS["avx512"] += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
+# Set by .ci/sanitize. These flags come last, so that they override the others.
+SANITIZE = []
+if sanitizers := os.environ.get("LOGLIN_SANITIZE"):
+    SANITIZE = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-fno-wrapv"]
+    SANITIZE += ["-D_GLIBCXX_ASSERTIONS", "-g1", "-O0"]
+    # The rest make it compile several times as fast. Unoptimised, a null pointer or a misaligned
+    # vector traps without a check.
+    SANITIZE += ["-Dalways_inline=", "-fno-sanitize=null,alignment,pointer-overflow,vptr"]
+    SANITIZE += ["-fno-sanitize-address-use-after-scope", "--param=asan-globals=0"]
+    SANITIZE += ["--param=asan-instrumentation-with-call-threshold=0"]
+    VARIANTS = {os.environ["LOGLIN_ISA"]: VARIANTS[os.environ["LOGLIN_ISA"]]}
 
 
 def files(pattern):
@@ -33,8 +44,8 @@ def extension(name, sources, flags):
         include_dirs=["src"],
         depends=files("*.hpp"),
         language="c++",
-        extra_compile_args=FLAGS + flags,
-        extra_link_args=["-pthread"],
+        extra_compile_args=FLAGS + flags + SANITIZE,
+        extra_link_args=["-pthread", *SANITIZE],
     )
 
 
@@ -61,7 +72,8 @@ class BuildVariants(build_ext):
         compile_together = self.compiler.compile
 
         def compile_apart(sources, output_dir, extra_postargs, **options):
-            variant = next(n for n in reversed(VARIANTS) if {*VARIANTS[n]} <= {*extra_postargs})
+            matches = (n for n in reversed(VARIANTS) if {*VARIANTS[n]} <= {*extra_postargs})
+            variant = next(matches, "baseline")
             options.update(output_dir=f"{output_dir}/{variant}", extra_postargs=extra_postargs)
             objects = pool.map(lambda source: compile_together([source], **options), sources)
             return [name for names in objects for name in names]
