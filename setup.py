@@ -30,7 +30,7 @@ if sanitizers := os.environ.get("LOGLIN_SANITIZE"):
     SANITIZE += ["-Dalways_inline=", "-fno-sanitize=null,alignment,pointer-overflow,vptr"]
     SANITIZE += ["-fno-sanitize-address-use-after-scope", "--param=asan-globals=0"]
     SANITIZE += ["--param=asan-instrumentation-with-call-threshold=0"]
-    VARIANTS = {os.environ["LOGLIN_ISA"]: VARIANTS[os.environ["LOGLIN_ISA"]]}
+    VARIANTS = {name: VARIANTS[name] for name in os.environ["LOGLIN_VARIANTS"].split()}
 
 
 def files(pattern):

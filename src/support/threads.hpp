@@ -19,13 +19,21 @@
 
 namespace loglin {
 
+// Under ThreadSanitizer even the smallest test shares its work out, so that races can be seen.
+#ifdef __SANITIZE_THREAD__
+constexpr double kThreadWork = 10;
+#else
+constexpr double kThreadWork = 4e5;
+#endif
+
 struct Threads {
   int count;
   int (*interrupted)();  // asked on the calling thread only; nonzero abandons the call
 
   // As many as `work` (roughly, multiply-adds) can keep busy: small calls run inline.
   Threads for_work(double work) const {
-    return {static_cast<int>(std::clamp(work / 4e5, 1.0, static_cast<double>(count))), interrupted};
+    const double busy = std::clamp(work / kThreadWork, 1.0, static_cast<double>(count));
+    return {static_cast<int>(busy), interrupted};
   }
 };
 
