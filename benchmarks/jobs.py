@@ -1,16 +1,15 @@
-"""The data of each job, and ways to time a peer and to weigh a process."""
+"""The data of each job."""
 
 import gzip
-import statistics
-import subprocess
-import sys
-import time
+import re
 from functools import cache
 
 import numpy as np
+from scipy.sparse import coo_array
 
 import loglin_core as ll
-from loglin_core.formats import read_conll, read_conllu, read_csv, read_libsvm
+from loglin_core.formats import Lines, read_conll, read_conllu, read_csv, read_libsvm
+from loglin_core.trees.treebank import stripped
 from tests.real_data import folder
 
 _CHUNKING = [
@@ -19,31 +18,6 @@ _CHUNKING = [
     *([(1, i + k) for k in range(size)] for size in (1, 2, 3) for i in range(-2, 4 - size)),
 ]
 _NAMES = ["|".join(f"{'wp'[column]}[{i}]" for column, i in each) + "=" for each in _CHUNKING]
-
-
-def timed(call, rounds=1):
-    """Give the median seconds of a call, and its result."""
-    seconds = []
-    for _ in range(rounds):
-        began = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds), result
-
-
-def iteration_seconds(model):
-    return statistics.median(np.diff([record["seconds"] for record in model.history_]))
-
-
-def ratio(theirs, ours, target):
-    return f"{theirs:.4g} s against our {ours:.4g} s, {theirs / ours:.2f}x (target {target}x)"
-
-
-def peak_megabytes(code):
-    """Give the peak resident memory of a new process that runs some code, on Linux."""
-    report = "\nprint(next(s for s in open('/proc/self/status') if 'VmHWM' in s).split()[1])"
-    done = subprocess.run([sys.executable, "-c", code + report], capture_output=True, check=True)
-    return int(done.stdout.split()[-1]) * 1024 / 1e6
 
 
 @cache
@@ -67,14 +41,44 @@ def chunking_attributes(sentence):
     return items
 
 
+def word_attributes(words):
+    """Make a bias, lower case and shape at -2 to 2, and affixes of up to four letters."""
+    kinds = (
+        "".join(
+            "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
+        )
+        for word in words
+    )
+    shapes, lower = [re.sub(r"(.)\1+", r"\1", each) for each in kinds], [w.lower() for w in words]
+    return [
+        [
+            "bias",
+            *(
+                f"{name}[{i}]={column[t + i]}"
+                for i in range(-2, 3)
+                if 0 <= t + i < len(words)
+                for name, column in (("w", lower), ("s", shapes))
+            ),
+            *(
+                each
+                for k in range(1, min(4, len(word)) + 1)
+                for each in (f"prefix={word[:k]}", f"suffix={word[-k:]}")
+            ),
+        ]
+        for t, word in enumerate(lower)
+    ]
+
+
 @cache
 def english(part="train"):
     X, y = read_conllu(folder() / "ud-ewt" / f"en_ewt-ud-{part}.conllu.gz")
     return [[word for (word,) in x] for x in X], y
 
 
-def spanish(part):
-    return read_conll(folder() / "conll2002" / f"esp.{part}.gz")
+@cache
+def spanish(part="train"):
+    X, y = read_conll(folder() / "conll2002" / f"esp.{'testb' if part == 'test' else part}.gz")
+    return [[token[0] for token in x] for x in X], y
 
 
 @cache
@@ -96,8 +100,42 @@ def a9a():
 
 
 @cache
-def ppattach():
-    with gzip.open(folder() / "ppattach" / "training.gz", "rt") as file:
+def ppattach(part="training"):
+    with gzip.open(folder() / "ppattach" / f"{part}.gz", "rt") as file:
         rows = [line.split() for line in file]
     names = ("verb", "noun1", "preposition", "noun2")
     return [dict(zip(names, row[1:5], strict=True)) for row in rows], [row[5] for row in rows]
+
+
+def gum(split, longest=np.inf):
+    trees = ll.formats.read_trees(folder() / "gum" / f"{split}.trees.gz")
+    return [stripped(tree) for tree in trees if len(tree.leaves()) <= longest]
+
+
+def ptb(split):
+    with gzip.open(folder() / "ptb-lm" / f"ptb.{split}.txt.gz", "rt") as file:
+        return file.read().replace("<unk>", "UNK").splitlines()
+
+
+@cache
+def hansards():
+    files = ([folder() / "hansards" / f"{n}.{side}.gz" for n in ("train", "test")] for side in "ef")
+    return [[line.lower() for path in side for line in Lines(path)] for side in files]
+
+
+def dense_grammar(n_sentences):
+    """Give a grammar of 30 nonterminals and 60 tags, and sentences of 20 words with their ids."""
+    vocabulary = [f"w{k:02}" for k in range(100)]
+    ids = np.random.default_rng(0).integers(100, size=(n_sentences, 20))
+    return ll.PCFG.random(30, vocabulary, 60), [[vocabulary[k] for k in row] for row in ids], ids
+
+
+def grid():
+    """Give the ends of the edges of a periodic 100 x 100 grid."""
+    site = np.arange(10_000)
+    return np.tile(site, 2), np.append((site + 100) % 10_000, site // 100 * 100 + (site + 1) % 100)
+
+
+def ising():
+    couplings = coo_array((np.full(20_000, 0.4), grid()))
+    return ll.MarkovNetwork.from_ising(np.zeros(10_000), couplings + couplings.T)

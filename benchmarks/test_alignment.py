@@ -1,29 +1,16 @@
 """Times here are CPU seconds, over all threads and child processes."""
 
-import os
-from functools import cache
+from functools import partial
 
 import pytest
 
 import loglin_core as ll
-from benchmarks import jobs
+from benchmarks.jobs import hansards
+from benchmarks.measuring import cpu_seconds, measured, peak_megabytes, timed
 from loglin_core.formats import Lines, read_alignments
 from tests import real_data
 
 N_TEST = 447
-
-
-@cache
-def hansards():
-    folder = real_data.folder() / "hansards"
-    return [
-        [
-            line.lower()
-            for split in ("train", "test")
-            for line in Lines(folder / f"{split}.{side}.gz")
-        ]
-        for side in "ef"
-    ]
 
 
 def error_rate(links):
@@ -31,13 +18,12 @@ def error_rate(links):
     return ll.metrics.alignment_error_rate(sure, links[-N_TEST:], possible)
 
 
-def errors(links, theirs):
-    return f"error {error_rate(links):.4f} against {error_rate(theirs):.4f}"
+def within(most, theirs):
+    def judge(links):
+        assert error_rate(links) <= most
+        return f"error {error_rate(theirs):.3f}; {error_rate(links):.3f}"
 
-
-def cpu_timed(call):
-    began, result = sum(os.times()[:4]), call()
-    return sum(os.times()[:4]) - began, result
+    return judge
 
 
 def ours(model, how, first=-N_TEST):
@@ -45,7 +31,7 @@ def ours(model, how, first=-N_TEST):
     return aligner.predict(*(Lines(side[first:]) for side in hansards()), how)
 
 
-def test_diagonal(note, tmp_path):
+def test_diagonal(race, tmp_path):
     peer = pytest.importorskip("systran_align")
     pairs = "".join(f"{e} ||| {f}\n" for e, f in zip(*hansards(), strict=True))
     (tmp_path / "pairs").write_text(pairs, encoding="utf-8")
@@ -57,35 +43,31 @@ def test_diagonal(note, tmp_path):
         test = ([line.split() for line in side[-N_TEST:]] for side in hansards())
         return [each["alignments"] for each in peer.Aligner(*paths[1:]).align_batch(*test)]
 
-    (slow, other), (fast, links) = (
-        cpu_timed(theirs),
-        cpu_timed(lambda: ours("diagonal", "grow-diag-final-and")),
-    )
-    note(
-        "diagonal",
-        f"{jobs.ratio(slow, fast, 10)}; {errors(links, other)}",
-    )
-    assert error_rate(links) <= 0.155
+    run, call = measured(theirs, 1, cpu_seconds), partial(ours, "diagonal", "grow-diag-final-and")
+    job, judge = "Aligning by `diagonal`, in CPU time", within(0.155, run.result)
+    race(job, ("fast_align", run), lambda: call, 10, judge, rounds=1, clock=cpu_seconds)
 
 
-def test_gibbs(note, tmp_path):
+def test_gibbs(race, tmp_path):
     peer = pytest.importorskip("eflomal").Aligner(n_samplers=1)
     paths = [str(tmp_path / name) for name in ("forward", "reverse")]
-    slow, _ = cpu_timed(lambda: peer.align(*hansards(), *paths))
+    run = measured(lambda: peer.align(*hansards(), *paths), 1, cpu_seconds)
     other = [a & b for a, b in zip(*(read_alignments(path)[0] for path in paths), strict=True)]
-    fast, links = cpu_timed(lambda: ours("gibbs", "intersection"))
-    note(
-        "gibbs",
-        f"{jobs.ratio(slow, fast, 2)}; {errors(links, other)}",
+    call, job = partial(ours, "gibbs", "intersection", 0), "Aligning by `gibbs`, in CPU time"
+    race(
+        job,
+        ("eflomal, one sampler", run),
+        lambda: call,
+        2,
+        within(0.075, other),
+        rounds=1,
+        clock=cpu_seconds,
     )
-    whole, _ = cpu_timed(lambda: ours("gibbs", "intersection", 0))
-    note("gibbs, with links for every pair", jobs.ratio(slow, whole, 2))
-    assert error_rate(links) <= 0.075
 
 
 @pytest.mark.parametrize("model", ["hmm", "ibm4"])
 def test_quality(note, model):
-    seconds, links = cpu_timed(lambda: ours(model, "intersection"))
+    seconds, links = timed(partial(ours, model, "intersection"), 1, cpu_seconds)
     note(model, f"error {error_rate(links):.4f} in {seconds:.0f} s")
     assert error_rate(links) <= 0.12
 
@@ -94,12 +76,12 @@ def test_quality(note, model):
 def test_memory(note, model):
     code = f"""
 import loglin_core as ll
-from benchmarks.test_alignment import hansards
+from benchmarks.jobs import hansards
 sides = [[line.split() for line in side] for side in hansards()]
 ll.Aligner({model!r}).fit(*sides).predict(*(side[-447:] for side in sides))
 """
     note(
         f"{model}, peak memory with the text as lists of words",
-        f"{(peak := jobs.peak_megabytes(code)):.0f} MB",
+        f"{(peak := peak_megabytes(code)):.0f} MB",
     )
     assert peak < 900

@@ -1,19 +1,26 @@
 import time
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pytest
 import scipy.sparse
 from nltk.classify import maxent
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn import datasets
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Perceptron
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.preprocessing import scale
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
 import loglin_core as ll
 from benchmarks import jobs
+from benchmarks.measuring import iteration_seconds, measured, peak_megabytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+SMALL = ["newton-cholesky", "newton-cg", "lbfgs", "liblinear"]
 
 
 @pytest.fixture(autouse=True)
@@ -28,34 +35,47 @@ def objective_of(peer, X, y):
     return ours.value_and_gradient(np.vstack([peer.coef_.T, peer.intercept_]).ravel())[0]
 
 
-def fastest(note, X, y, C, solvers, goal, rounds):
-    """Give the least time to reach the goal, with each solver at the loosest `tol` that does."""
-    times = {}
+def fastest(X, y, C, solvers, goal, rounds):
+    """Give the name and Run of the solver that reaches the goal soonest, at any `tol`."""
+    runs = {}
     for solver in solvers:
         for tol in (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7):
             peer = LogisticRegression(C=C, solver=solver, tol=tol, max_iter=1000, random_state=0)
-            seconds, _ = jobs.timed(partial(peer.fit, X, y), rounds)
+            run = measured(partial(peer.fit, X, y), rounds)
             if objective_of(peer, X, y) <= goal:
-                times[f"{solver}, tol={tol:g}"] = seconds
+                runs[f"scikit-learn's fastest, `{solver}`"] = run
                 break
-            if times and seconds > min(times.values()):
+            if runs and run.seconds > min(each.seconds for each in runs.values()):
                 break
-    note("  peers that reach it", ", ".join(f"{name}: {s:.3g} s" for name, s in times.items()))
-    return min(times.values())
+    return min(runs.items(), key=lambda each: each[1].seconds)
 
 
-def test_newsgroups(race, note):
-    (X, y), test = jobs.newsgroups()
-    stops, peer = jobs.timed(partial(LogisticRegression(C=10, max_iter=1000).fit, X, y))
-    best = fastest(note, X, y, 10, ["newton-cg", "sag", "saga"], 3916.5, 1)
-    fit = partial(ll.MaxEnt(l2=0.05, n_threads=2).fit, X, y)
-    ours = race("newsgroups, the fastest solver", best, fit, 4, 5)
-    note("newsgroups, until lbfgs stops", jobs.ratio(stops, jobs.timed(fit, 5)[0], 10))
-    theirs = objective_of(peer, X, y)
-    note(
-        "  result", f"{ours.objective_:.3f} (lbfgs {theirs:.2f}), accuracy {ours.score(*test):.4f}"
-    )
-    assert ours.objective_ <= 3916.5
+def reaches(goal, peer, X, y):
+    def judge(model):
+        assert model.objective_ <= goal
+        return f"objective {objective_of(peer[1].result, X, y):.2f}; {model.objective_:.2f}"
+
+    return judge
+
+
+def accuracy_beside(run, test, least):
+    def judge(model):
+        assert model.score(*test) >= least
+        return f"accuracy {run.result.score(*test):.4f}; {model.score(*test):.4f}"
+
+    return judge
+
+
+@pytest.mark.parametrize("against", ["fastest", "lbfgs"])
+def test_newsgroups(race, against):
+    (X, y), _ = jobs.newsgroups()
+    if against == "fastest":
+        peer, target = fastest(X, y, 10, ["sag", "saga", "newton-cg"], 3916.5, 1), 8
+    else:
+        run = measured(partial(LogisticRegression(C=10, max_iter=1000).fit, X, y))
+        peer, target = ("scikit-learn's `lbfgs`", run), 10
+    fit = partial(ll.MaxEnt(l2=0.05).fit, X, y)
+    race("Newsgroups", peer, lambda: fit, target, reaches(3916.5, peer, X, y), rounds=5)
 
 
 def test_newsgroups_memory(note, tmp_path):
@@ -69,36 +89,66 @@ X, y = scipy.sparse.load_npz("{tmp_path}/X.npz"), numpy.load("{tmp_path}/y.npy")
     peer = "from sklearn.linear_model import LogisticRegression as L\nL(C=10, solver={!r}, tol={})"
     models = {
         "ours": "import loglin_core\nloglin_core.MaxEnt(l2=0.05)",
-        "lbfgs": peer.format("lbfgs", 1e-4),
-        "newton-cg": peer.format("newton-cg", 1e-4),
         "sag": peer.format("sag", 1e-2),
     }
-    peaks = {name: jobs.peak_megabytes(f"{load}{code}.fit(X, y)") for name, code in models.items()}
-    note("newsgroups, peak MB", ", ".join(f"{name} {peak:.0f}" for name, peak in peaks.items()))
+    peaks = {name: peak_megabytes(f"{load}{code}.fit(X, y)") for name, code in models.items()}
+    note("Newsgroups, a process's peak", ", ".join(f"{k} {v:.0f} MB" for k, v in peaks.items()))
+    assert peaks["ours"] <= peaks["sag"]
 
 
-def test_a9a(race, note):
+def test_a9a(race):
     X, y = jobs.a9a()
-    best = fastest(
-        note, X, y, 1, ["newton-cholesky", "newton-cg", "lbfgs", "liblinear"], 10528.7, 5
-    )
-    ours = race("a9a", best, partial(ll.LogisticRegression(n_threads=2).fit, X, y), 2, 15)
-    assert ours.objective_ <= 10528.7
+    peer, fit = fastest(X, y, 1, SMALL, 10528.7, 5), partial(ll.LogisticRegression().fit, X, y)
+    race("a9a", peer, lambda: fit, 2, reaches(10528.7, peer, X, y), rounds=15)
 
 
-def test_a9a_with_l1(race, note):
+def test_a9a_with_l1(race):
     X, y = jobs.a9a()
-    peer = LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0)
-    seconds, _ = jobs.timed(partial(peer.fit, X, y))
-    fit = partial(ll.LogisticRegression(l1_ratio=1, n_threads=2).fit, X, y)
-    ours = race("a9a, l1", seconds, fit, 5, 9)
-    note("  result", f"{ours.objective_:.2f} (peer {objective_of(peer, X, y):.2f})")
-    assert ours.objective_ <= 10558.7
+    model = LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0)
+    peer = "liblinear", measured(partial(model.fit, X, y))
+    fit = partial(ll.LogisticRegression(l1_ratio=1).fit, X, y)
+    race("a9a with `l1`", peer, lambda: fit, 5, reaches(10558.7, peer, X, y), rounds=9)
+
+
+def head_words(longest):
+    X, y = jobs.ppattach()
+    groups = [each for n in range(longest) for each in combinations(X[0], n + 1)]
+    rows = [{" ".join(group): " ".join(map(x.get, group)) for group in groups} for x in X]
+    matrix = DictVectorizer().fit_transform(rows)
+    places = (each.astype(np.int32) for each in (matrix.indices, matrix.indptr))
+    return scipy.sparse.csr_array((matrix.data, *places)), np.array(y)
+
+
+def standardised(load):
+    X, y = load(return_X_y=True)
+    return scale(X), y
+
+
+def blobs():
+    return datasets.make_classification(20_000, 200, n_informative=60, n_classes=10, random_state=0)
+
+
+OTHERS = {
+    "ppattach, head words": (partial(head_words, 1), 1, ["newton-cg", "lbfgs", "liblinear"]),
+    "ppattach, all conjunctions": (partial(head_words, 4), 1, ["newton-cg", "lbfgs", "liblinear"]),
+    "Iris, 150 rows": (partial(standardised, datasets.load_iris), 1, SMALL[:3]),
+    "Digits, dense, `C=0.1`": (partial(standardised, datasets.load_digits), 0.1, SMALL[:3]),
+    "20,000 dense rows of 200, 10 classes": (blobs, 1, SMALL[1:3]),
+}
+
+
+@pytest.mark.parametrize("job", OTHERS)
+def test_other_classifiers(race, job):
+    data, C, solvers = OTHERS[job]
+    X, y = data()
+    goal = ll.LogisticRegression(C, tol=1e-9).fit(X, y).objective_ * (1 + 2e-5)
+    peer, fit = fastest(X, y, C, solvers, goal, 3), partial(ll.LogisticRegression(C).fit, X, y)
+    race(job, peer, lambda: fit, 1, reaches(goal, peer, X, y), rounds=7)
 
 
 @pytest.mark.parametrize("solver", ["gis", "iis"])
 @pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
-def test_iterative_scaling(note, monkeypatch, solver):
+def test_iterative_scaling(race, monkeypatch, solver):
     X, y = jobs.ppattach()
     ends, check = [], maxent.CutoffChecker.check
     monkeypatch.setattr(
@@ -106,29 +156,54 @@ def test_iterative_scaling(note, monkeypatch, solver):
         "check",
         lambda *each: ends.append(time.perf_counter()) or check(*each),
     )
-    peer = maxent.MaxentClassifier.train(list(zip(X, y, strict=True)), solver, trace=0, max_iter=7)
-    ours = ll.MaxEnt(
-        pairs="observed", fit_intercept=False, l2=0, solver=solver, max_iter=300, n_threads=2
+    pairs = list(zip(X, y, strict=True))
+    run = measured(partial(maxent.MaxentClassifier.train, pairs, solver, trace=0, max_iter=7))
+    ours = ll.MaxEnt(pairs="observed", fit_intercept=False, l2=0, solver=solver, max_iter=300)
+
+    def judge(model):
+        assert len(model.weights_) == len(run.result.weights()) - (solver == "gis")  # its slack
+        return "the same features"
+
+    race(
+        f"ppattach, an iteration of `{solver}`",
+        ("NLTK", run._replace(seconds=np.median(np.diff(ends)))),
+        lambda: partial(ours.fit, X, y),
+        200,
+        judge,
+        rounds=1,
+        part=lambda done: iteration_seconds(done.result),
     )
-    seconds = jobs.iteration_seconds(ours.fit(X, y))
-    note(f"ppattach, an iteration of {solver}", jobs.ratio(np.median(np.diff(ends)), seconds, 200))
-    assert len(ours.weights_) == len(peer.weights()) - (solver == "gis")  # NLTK's slack feature
 
 
-def test_svm(race, note):
+@pytest.mark.parametrize(
+    ("ours", "peer", "target", "least"),
+    [
+        (ll.LinearSVM, LinearSVC(multi_class="crammer_singer"), 10, 0.856),
+        (ll.Perceptron, Perceptron(), 1, 0.8157),
+    ],
+    ids=["svm", "perceptron"],
+)
+def test_margins(race, ours, peer, target, least):
     train, test = jobs.newsgroups()
-    seconds, peer = jobs.timed(partial(LinearSVC(multi_class="crammer_singer").fit, *train))
-    ours = race("newsgroups, SVM", seconds, partial(ll.LinearSVM(n_threads=2).fit, *train), 10)
-    note("  result", f"accuracy {ours.score(*test):.4f} (peer {peer.score(*test):.4f})")
-    assert ours.score(*test) >= 0.856
+    run = measured(partial(peer.fit, *train))
+    job, judge = f"Newsgroups, `{ours.__name__}`", accuracy_beside(run, test, least)
+    race(job, ("scikit-learn", run), lambda: partial(ours().fit, *train), target, judge)
+
+
+def test_naive_bayes(race):
+    words = CountVectorizer().fit(jobs.posts()[0])
+    train, test = ((words.transform(X), np.array(y)) for X, y in map(jobs.posts, ("train", "test")))
+    run = measured(partial(MultinomialNB(alpha=0.01).fit, *train), 5)
+    fit, judge = partial(ll.NaiveBayes(0.01).fit, *train), accuracy_beside(run, test, 0.8038)
+    race("Newsgroups, `NaiveBayes`", ("scikit-learn", run), lambda: fit, 1, judge, rounds=5)
 
 
 def test_text_features(race):
     texts = jobs.posts()[0]
-    seconds, theirs = jobs.timed(
-        partial(TfidfVectorizer(sublinear_tf=True).fit_transform, texts), 3
-    )
-    ours = race(
-        "TextFeatures", seconds, partial(ll.TextFeatures(n_threads=2).fit_transform, texts), 8, 9
-    )
-    assert abs(ours - theirs).max() < 1e-14
+    run = measured(partial(TfidfVectorizer(sublinear_tf=True).fit_transform, texts), 3)
+
+    def judge(matrix):
+        assert abs(matrix - run.result).max() < 1e-14
+
+    call = partial(ll.TextFeatures().fit_transform, texts)
+    race("Newsgroups, `TextFeatures`", ("scikit-learn", run), lambda: call, 8, judge, rounds=9)

@@ -13,6 +13,7 @@ import pytest
 
 import loglin_core as ll
 from benchmarks import jobs
+from benchmarks.measuring import iteration_seconds, timed
 from tests.helpers import CRFSUITE_MODEL
 from tests.real_data import folder
 
@@ -42,11 +43,14 @@ def test_two_workers_against_one(note):
     runs, before = {}, psutil.Process().memory_info().rss
     for n in (1, 2):
         with workers(n):
-            runs[n] = jobs.timed(lambda: crf().fit(copies(COPIES)))
+            runs[n] = timed(lambda: crf().fit(copies(COPIES)))
     grown = (psutil.Process().memory_info().rss - before) / 1e6
-    note("ten copies of chunking, two workers against one", jobs.ratio(runs[1][0], runs[2][0], 1.6))
-    steps = [jobs.iteration_seconds(model) for _, model in runs.values()]
-    note("  an iteration", jobs.ratio(*steps, 1.6))
+    note(
+        "ten copies of chunking, one worker; two",
+        f"{runs[1][0]:.1f} s; {runs[2][0]:.1f} s, {runs[1][0] / runs[2][0]:.2f}x (target 1.6)",
+    )
+    steps = [iteration_seconds(model) for _, model in runs.values()]
+    note("  an iteration", f"{steps[0]:.3f} s; {steps[1]:.3f} s, {steps[0] / steps[1]:.2f}x")
     note("  result", f"{[m.n_iter_ for _, m in runs.values()]} steps; client grew {grown:.0f} MB")
     alone = crf(tol=1e-6).fit(*jobs.chunking(), sample_weight=COPIES).objective_
     assert [model.objective_ for _, model in runs.values()] == pytest.approx([alone] * 2, rel=1e-5)

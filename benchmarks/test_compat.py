@@ -6,6 +6,7 @@ import pytest
 import usaddress
 
 from benchmarks import jobs
+from benchmarks.measuring import measured
 from loglin_core.compat import pycrfsuite as stand_in
 from tests.crfsuite import opened, train
 
@@ -37,9 +38,12 @@ def test_one_short_tag(job, race):
         tag = opened(package, path).tag
         return lambda: [tag(x) for _ in range(CALLS)][-1]
 
-    seconds, expected = jobs.timed(calls(pycrfsuite), 7)
-    title = f"Tagger.tag, {job.__name__.replace('_', ' ')}, {CALLS:,} calls"
-    assert race(title, seconds, calls(stand_in), 2, rounds=7) == expected
+    def judge(labels):
+        assert labels == run.result
+
+    run = measured(calls(pycrfsuite), 7)
+    title = f"{CALLS:,} calls of `Tagger.tag`, {job.__name__.replace('_', ' ')}"
+    race(title, ("python-crfsuite", run), lambda: calls(stand_in), 2, judge, cores=1, rounds=7)
 
 
 def test_training(race, tmp_path):
@@ -49,6 +53,8 @@ def test_training(race, tmp_path):
     def loss(package):
         return train(package, tmp_path / "model", X, y).logparser.last_iteration["loss"]
 
-    seconds, theirs = jobs.timed(lambda: loss(pycrfsuite))
-    ours = race("Trainer, 2,000 chunking sentences", seconds, lambda: loss(stand_in), 1)
-    assert ours == pytest.approx(theirs, rel=1e-4)
+    def judge(ours):
+        assert ours == pytest.approx(run.result, rel=1e-4)
+
+    run, job = measured(lambda: loss(pycrfsuite)), "`Trainer`, 2,000 chunking sentences"
+    race(job, ("python-crfsuite", run), lambda: lambda: loss(stand_in), 1, judge)

@@ -1,4 +1,5 @@
-import time
+import gzip
+from collections import Counter
 from functools import cache, partial
 
 import numpy as np
@@ -7,11 +8,12 @@ import pytest
 
 import loglin_core as ll
 from benchmarks import jobs
-from loglin_core.metrics import span_f1
+from benchmarks.measuring import iteration_seconds, measured, peak_megabytes, running_on, timed
+from loglin_core.metrics import label_report, span_f1
 from tests.helpers import CRFSUITE_MODEL, hide
 from tests.real_data import folder
 
-CRF = partial(ll.CRF, **CRFSUITE_MODEL, n_threads=2)
+CRF = partial(ll.CRF, **CRFSUITE_MODEL)
 
 
 @cache
@@ -20,130 +22,204 @@ def attribute_lists(part="train"):
     return [jobs.chunking_attributes(x) for x in X], y
 
 
-def crfsuite(X, y, path="", trainer=None, **parameters):
+def crfsuite(X, y, path="", **parameters):
     """Append and train; give the log."""
-    trainer = trainer or pycrfsuite.Trainer(verbose=False)
-    trainer.set_params(parameters)
+    trainer = pycrfsuite.Trainer(verbose=False, params=parameters)
     for pair in zip(X, y, strict=True):
         trainer.append(*pair)
-    trainer.train(path)
+    trainer.train(str(path))
     return trainer.logparser
+
+
+def an_iteration(X, y, n, **parameters):
+    """Give CRFsuite's Run with the seconds of one. Those that evaluate twice are left out."""
+    run = measured(partial(crfsuite, X, y, max_iterations=n, **parameters))
+    times = [each["time"] for each in run.result.iterations[1:] if each["linesearch_trials"] == 1]
+    return run._replace(seconds=np.median(times))
+
+
+def as_close_as(log):
+    def judge(crf):
+        theirs = log.last_iteration["loss"]
+        assert len(crf.weights_) == log.featgen_num_features
+        assert crf.objective_ <= theirs * (1 + 1e-5)
+        return f"objective {theirs:.2f}; {crf.objective_:.2f}"
+
+    return judge
+
+
+def from_the_raw_file():
+    with gzip.open(folder() / "conll2000" / "train.txt.gz", "rt") as file:
+        text = file.read().strip()
+    rows = [[line.split() for line in each.splitlines()] for each in text.split("\n\n")]
+    return list(map(jobs.chunking_attributes, rows)), [[row[-1] for row in x] for x in rows]
 
 
 @pytest.fixture(scope="module")
 def peer(tmp_path_factory):
+    """Give the Runs of making the features and of training, and the tagger."""
     path, tagger = str(tmp_path_factory.mktemp("peer") / "model"), pycrfsuite.Tagger()
-    seconds, log = jobs.timed(partial(crfsuite, *attribute_lists(), path))
+    features = measured(from_the_raw_file)
+    training = measured(partial(crfsuite, *features.result, path))
     tagger.open(path)
-    return seconds, log, tagger
+    return features._replace(result=None), training, tagger
 
 
-@pytest.mark.parametrize(("solver", "target"), [("lbfgs", 8), ("auto", 30)])
-def test_training(race, note, peer, solver, target):
-    seconds, log, _ = peer
-    crf = race(
-        f"chunking, {solver}", seconds, partial(CRF(solver=solver).fit, *attribute_lists()), target
+def test_training_from_the_raw_file(race, peer):
+    features, training, _ = peer
+    both = training._replace(
+        seconds=features.seconds + training.seconds,
+        megabytes=features.megabytes + training.megabytes,
     )
-    X, y = attribute_lists("test")
-    f1, theirs = span_f1(y, crf.predict(X)), log.last_iteration["loss"]
-    note(
-        "  result",
-        f"objective {crf.objective_:.3f} (peer {theirs:.3f}), {crf.n_iter_} steps, F1 {f1:.4f}",
-    )
-    assert len(crf.weights_) == log.featgen_num_features == 452_755
+
+    def ours():
+        return CRF("chunking").fit(*ll.formats.read_conll(folder() / "conll2000" / "train.txt.gz"))
+
+    job, judge = "Chunking, from the raw file", as_close_as(training.result)
+    crf = race(job, ("Python and CRFsuite", both), lambda: ours, 60, judge).result
+    X, y = jobs.chunking("test")
+    assert crf.objective_ <= training.result.last_iteration["loss"]
+    assert span_f1(y, crf.predict(X)) >= 0.935
+
+
+@pytest.mark.parametrize(("solver", "target"), [("auto", 30), ("lbfgs", 12)])
+def test_training(race, peer, solver, target):
+    fit, job = partial(CRF(solver=solver).fit, *attribute_lists()), f"Chunking, `{solver}`"
+    crf = race(job, ("CRFsuite", peer[1]), lambda: fit, target, as_close_as(peer[1].result)).result
     assert crf.objective_ <= 13139.41
+
+
+def test_training_with_l1(race):
+    run = measured(partial(crfsuite, *attribute_lists(), c1=0.1, c2=0.1, max_iterations=400))
+    fit = partial(CRF(l1=0.1, l2=0.1, tol=3e-4).fit, *attribute_lists())
+    race("Chunking with `l1`", ("CRFsuite", run), lambda: fit, 20, as_close_as(run.result))
 
 
 @pytest.mark.parametrize("raw", [False, True], ids=["attribute lists", "raw tokens"])
 def test_tagging(race, peer, raw):
-    train, (X, _) = (
-        jobs.chunking(part) if raw else attribute_lists(part) for part in ("train", "test")
+    train, (X, _) = map(jobs.chunking if raw else attribute_lists, ("train", "test"))
+    features = jobs.chunking_attributes if raw else list
+    run = measured(lambda: [peer[2].tag(features(x)) for x in X], 5)
+
+    def judge(labels):
+        agreed = label_report(run.result, labels).micro["f1"]
+        assert agreed > 0.999
+        return f"{agreed:.2%} of labels agree"
+
+    race(
+        "Tagging " + ("raw tokens" if raw else "attribute lists"),
+        ("Python and CRFsuite" if raw else "CRFsuite", run),
+        lambda: partial(CRF("chunking" if raw else None).fit(*train).predict, X),
+        100 if raw else 6,
+        judge,
+        rounds=61,
     )
-    crf, prepare = (
-        CRF("chunking" if raw else None).fit(*train),
-        jobs.chunking_attributes if raw else list,
+
+
+def many_labels():
+    """Give 1,500 sentences with the commonest pairs of a chunk and a part of speech as labels."""
+    X, y = jobs.chunking()
+    pairs = [[f"{a} {b[1]}" for a, b in zip(*each, strict=True)] for each in zip(y, X, strict=True)]
+    common = dict(Counter(label for labels in pairs[:1500] for label in labels).most_common(199))
+    y = [[label if label in common else "other" for label in labels] for labels in pairs[:1500]]
+    assert len({label for labels in y for label in labels}) == 200
+    return attribute_lists()[0][:1500], y
+
+
+@pytest.mark.parametrize("precision", ["single", "double"])
+@pytest.mark.parametrize(("data", "target", "n"), [(attribute_lists, 18, 16), (many_labels, 10, 4)])
+def test_one_pass(race, data, target, n, precision):
+    X, y = data()
+    crf = CRF().fit(X, y)
+
+    def judge(result):
+        error = abs(result[0] / crf.objective_ - 1)
+        assert error < (1e-6 if precision == "single" else 1e-12)
+        return f"value within {error:.0e}" if precision == "single" else ""
+
+    race(
+        f"A {precision}-precision pass, {len(crf.classes_)} labels",
+        ("A CRFsuite iteration", an_iteration(X, y, n)),
+        lambda: partial(CRF().objective(X, y).value_and_gradient, crf.weights_, precision),
+        target,
+        judge,
+        cores=1,
+        rounds=4 * n + 1,
     )
-    seconds, theirs = jobs.timed(lambda: [peer[2].tag(prepare(x)) for x in X], 3)
-    job = "tagging from " + ("raw tokens" if raw else "attribute lists")
-    ours = race(job, seconds, partial(crf.predict, X), 40 if raw else 6, 21)
-    assert ll.metrics.label_report(theirs, ours).micro["f1"] > 0.999
 
 
-def seconds_side_by_side(X, y, calls, n_iterations, **parameters):
-    """Give the median seconds of a CRFsuite iteration and of each call.
-
-    The calls run between its iterations, so that both sides meet the same load on the machine.
-    Iterations that evaluate the objective more than once are left out.
-    """
-    rounds, resumed = [], None
-
-    class Pausing(pycrfsuite.Trainer):
-        def message(self, text):
-            nonlocal resumed
-            if self.logparser.feed(text) == "iteration":
-                if resumed and self.logparser.last_iteration["linesearch_trials"] == 1:
-                    theirs = time.perf_counter() - resumed
-                    rounds.append([theirs, *(jobs.timed(call, 3)[0] for call in calls)])
-                resumed = time.perf_counter()
-
-    crfsuite(X, y, trainer=Pausing(verbose=False), max_iterations=n_iterations, **parameters)
-    return np.median(rounds, axis=0)
-
-
-def test_one_pass(note):
-    objectives = [CRF(n_threads=n).objective(*attribute_lists()) for n in (1, 2)]
+@pytest.mark.parametrize("precision", ["single", "double"])
+def test_a_pass_on_two_threads(note, precision):
+    """Passes follow each other as in training, since a core that has slept is slow to wake."""
     w = CRF().fit(*attribute_lists()).weights_
-    calls = [partial(each.value_and_gradient, w) for each in objectives]
-    assert calls[0]()[0] == pytest.approx(calls[1]()[0], 1e-12)
-    theirs, one = seconds_side_by_side(*attribute_lists(), calls[:1], 40)
-    note("one pass, one thread", jobs.ratio(theirs, one, 10))
-    # Passes follow each other as in training, since a core that has slept is slow to wake.
-    one, two = np.median([[jobs.timed(call, 15)[0] for call in calls] for _ in range(9)], axis=0)
-    note("one pass, two threads against one", jobs.ratio(one, two, 1.7))
+    objectives = [CRF(n_threads=n).objective(*attribute_lists()) for n in (1, 2)]
+    calls = [partial(each.value_and_gradient, w, precision) for each in objectives]
+    assert calls[0]()[0] == pytest.approx(calls[1]()[0], 1e-9)
+    one, two = np.median([[timed(call, 15)[0] for call in calls] for _ in range(9)], axis=0)
+    note(f"A {precision}-precision pass, two threads against one", f"{one / two:.2f}x (target 1.7)")
 
 
-def test_training_with_l1(race, note):
-    seconds, log = jobs.timed(
-        partial(crfsuite, *attribute_lists(), c1=0.1, c2=0.1, max_iterations=400)
-    )
-    crf = race(
-        "chunking, l1", seconds, partial(CRF(l1=0.1, l2=0.1, tol=3e-4).fit, *attribute_lists()), 20
-    )
-    X, y = attribute_lists("test")
-    note(
-        "  result",
-        f"objective {crf.objective_:.2f} (peer {log.last_iteration['loss']:.2f}), "
-        f"{np.count_nonzero(crf.weights_)} weights not zero, F1 {span_f1(y, crf.predict(X)):.4f}",
-    )
-    assert crf.objective_ <= 6503
-
-
-def test_dense_values(note):
+def test_dense_values(race):
     """Each word of the first 1,000 sentences has 300 random values, of both signs."""
     sentences, y = (each[:1000] for each in jobs.chunking())
     vector = cache(lambda word: np.random.default_rng(list(word.encode())).normal(size=300))
     X = [np.array([vector(word) for word, _ in x]) for x in sentences]
     dicts = [[dict(zip(map(str, range(300)), row, strict=True)) for row in x.tolist()] for x in X]
     # CRFsuite drops features whose values sum to less than `minfreq`, so this gives it our model.
-    (theirs,) = seconds_side_by_side(dicts, y, [], 10, **{"feature.minfreq": -1e30})
-    crf = CRF(solver="lbfgs").fit(X, y)
-    ours = jobs.iteration_seconds(crf)
-    note("300 dense values, an iteration", jobs.ratio(theirs, ours, 50))
-    assert len(crf.state_weights_) == 300 * len(crf.classes_)
+    run = an_iteration(dicts, y, 10, **{"feature.minfreq": -1e30})
+
+    def judge(crf):
+        assert len(crf.weights_) == run.result.featgen_num_features
+
+    fit, job = partial(CRF(solver="lbfgs").fit, X, y), "An iteration with 300 dense values"
+    race(
+        job,
+        ("CRFsuite", run),
+        lambda: fit,
+        50,
+        judge,
+        rounds=1,
+        part=lambda r: iteration_seconds(r.result),
+    )
+
+
+def parts_of_speech(part):
+    X, _ = jobs.chunking(part)
+    return [[word for word, _ in x] for x in X], [[tag for _, tag in x] for x in X]
+
+
+@pytest.mark.parametrize(
+    ("job", "data", "n", "l2"),
+    [
+        ("Spanish entities", jobs.spanish, None, 1),
+        ("English UPOS", jobs.english, None, 1),
+        ("Penn tags, 1,000 sentences, `l2=0.01`", parts_of_speech, 1000, 0.01),
+        ("Spanish entities, 2,000 sentences, `l2=10`", jobs.spanish, 2000, 10),
+        ("English UPOS, 10 sentences", jobs.english, 10, 1),
+    ],
+)
+def test_other_taggers(race, job, data, n, l2):
+    words, y = (each[:n] for each in data("train"))
+    X, rounds = list(map(jobs.word_attributes, words)), 21 if n == 10 else 1
+    run = measured(partial(crfsuite, X, y, c2=l2, **{"feature.possible_transitions": True}), rounds)
+    fit = partial(CRF(l2=l2, transition_pairs="all").fit, X, y)
+    race(job, ("CRFsuite", run), lambda: fit, 1, as_close_as(run.result), rounds=rounds)
 
 
 def test_memory_of_the_command(note, tmp_path):
     path = str(folder() / "conll2000" / "train.txt.gz")
     arguments = ["train", "crf", path, "--templates", "chunking", "-o", str(tmp_path / "model")]
-    peak = jobs.peak_megabytes(f"from loglin_core.cli import main\nassert not main({arguments})")
-    note("loglin train crf", f"peak {peak:.0f} MB (target 350 MB)")
+    with running_on(2):
+        peak = peak_megabytes(f"from loglin_core.cli import main\nassert not main({arguments})")
+    note("`loglin train crf` on chunking", f"peak {peak:.0f} MB")
+    assert peak <= 350
 
 
 def test_quality_from_words_alone(note):
-    X, y = jobs.spanish("testb")
-    f1 = span_f1(y, ll.CRF("words").fit(*jobs.spanish("train")).predict(X))
+    X, y = jobs.spanish("test")
+    f1 = span_f1(y, ll.CRF("words").fit(*jobs.spanish()).predict(X))
     accuracy = ll.CRF("words").fit(*jobs.english()).score(*jobs.english("test"))
-    note("CRF('words')", f"Spanish entities F1 {f1:.4f}, English UPOS {accuracy:.4f}")
+    note('`CRF("words")`', f"Spanish entities F1 {f1:.4f}, English UPOS {accuracy:.4f}")
     assert f1 >= 0.7942
     assert accuracy >= 0.9441
 
@@ -157,7 +233,7 @@ def test_quality_of_the_chain_family(note):
     for name, (kind, labels) in (
         runs | {"CRF, half the labels hidden": (ll.CRF, hide(y, 0.5))}
     ).items():
-        seconds, model = jobs.timed(partial(kind("chunking").fit, X, labels))
+        seconds, model = timed(partial(kind("chunking").fit, X, labels))
         scores[name] = span_f1(y_test, model.predict(X_test))
-        note(f"chunking, {name}", f"F1 {scores[name]:.4f} in {seconds:.1f} s")
+        note(f"Chunking, {name}", f"F1 {scores[name]:.4f} in {seconds:.1f} s")
     assert min(scores.values()) > scores["CRF"] - 0.015

@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy.sparse import coo_array
 
 import loglin_core as ll
 from benchmarks import jobs
+from benchmarks.measuring import measured, timed
 from tests import real_data
 from tests.models.test_real_networks import BIF, UAI, bif, density, uai
 
@@ -29,15 +29,18 @@ def test_exact_marginals(race, name, tmp_path):
         engine.makeInference()
         return engine, {v: engine.posterior(v) for v in net.variables_}
 
-    seconds, (engine, expected) = jobs.timed(theirs, 201)
-    found = race(f"marginals of {name}", seconds, partial(net.marginals, evidence), 3, 1001)
-    assert max(np.abs(found[v] - expected[v].toarray()).max() for v in found) < 1e-6
+    def judge(found):
+        assert max(np.abs(found[v] - expected[v].toarray()).max() for v in found) < 1e-6
+
+    run, job = measured(theirs, 201), f"Exact marginals of `{name}`"
+    engine, expected = run.result
+    race(job, ("pyAgrum", run), lambda: partial(net.marginals, evidence), 3, judge, 1, 1001)
     assert net.log_partition(evidence) == pytest.approx(
         np.log(engine.evidenceProbability()), abs=1e-5
     )
 
 
-def test_gibbs_on_alarm(note, tmp_path):
+def test_gibbs_on_alarm(race, tmp_path):
     (net, evidence), (gum, peer) = bif("alarm"), peer_network("alarm", tmp_path)
     sampler = gum.GibbsSampling(peer)
     sampler.setEvidence(evidence)
@@ -47,19 +50,28 @@ def test_gibbs_on_alarm(note, tmp_path):
     for stop in (sampler.setEpsilon, sampler.setMinEpsilonRate):
         stop(1e-300)
     sampler.setMaxIter(10_000)
-    theirs = jobs.timed(sampler.makeInference)[0] / sampler.nbrIterations()
-    run = partial(net.set_params(n_threads=1).marginals, evidence, None, "gibbs", 10**6, 0, False)
-    note(
-        "a Gibbs sweep of alarm, burn-in aside",
-        jobs.ratio(theirs, jobs.timed(run, 5)[0] / 10**6, 200),
+    run, exact = measured(sampler.makeInference), net.marginals(evidence)
+
+    def judge(found):
+        error = max(np.abs(found[v] - exact[v]).max() for v in exact)
+        assert error < 0.02
+        return f"marginals within {error:.3f}"
+
+    race(
+        "A Gibbs sweep of `alarm`",
+        ("pyAgrum", run._replace(seconds=run.seconds / sampler.nbrIterations())),
+        lambda: partial(net.marginals, evidence, None, "gibbs", 10**6, 0, False),
+        200,
+        judge,
+        cores=1,
+        part=lambda done: done.seconds / 10**6,  # our burn-in counts against us
     )
 
 
 @pytest.mark.parametrize(("n_chains", "target"), [(32, 15), (1, 1.5)])
-def test_ising(race, note, n_chains, target):
+def test_ising(race, n_chains, target):
     samplers, dimod = pytest.importorskip("dwave.samplers"), pytest.importorskip("dimod")
-    site, n_sweeps = np.arange(10_000), 2000
-    ends = np.tile(site, 2), np.append((site + 100) % 10_000, site // 100 * 100 + (site + 1) % 100)
+    ends, n_sweeps = jobs.grid(), 2000
     model = dimod.BinaryQuadraticModel.from_numpy_vectors(
         np.zeros(10_000), (*ends, np.full(20_000, -0.4)), 0, "SPIN"
     )
@@ -68,32 +80,29 @@ def test_ising(race, note, n_chains, target):
         "beta_schedule": np.ones(n_sweeps),
         "proposal_acceptance_criteria": "Gibbs",
     }
-    seconds, theirs = jobs.timed(
+    run = measured(
         partial(samplers.SimulatedAnnealingSampler().sample, model, num_reads=n_chains, **options)
     )
-    couplings = coo_array((np.full(20_000, 0.4), ends))
-    net = ll.MarkovNetwork.from_ising(np.zeros(10_000), couplings + couplings.T).set_params(
-        n_threads=1
-    )
-    ours = race(
-        f"Ising, {n_chains} chain(s)",
-        seconds,
-        partial(net.gibbs, n_sweeps, n_chains, None, 0),
-        target,
-        7,
-    )
-    products = [(s[:, ends[0]] * s[:, ends[1]]).mean() for s in (ours, theirs.record.sample)]
-    note("mean product of neighbours", f"{products[0]:.4f}; the peer's is {products[1]:.4f}")
-    assert products[0] == pytest.approx(0.5530, abs=0.04 / n_chains**0.5)
+
+    def judge(states):
+        theirs, ours = (
+            (s[:, ends[0]] * s[:, ends[1]]).mean() for s in (run.result.record.sample, states)
+        )
+        assert ours == pytest.approx(0.5530, abs=0.04 / n_chains**0.5)
+        return f"neighbours' product {theirs:.3f}; {ours:.3f}"
+
+    job = f"Ising grid, {n_chains} chain{'s' * (n_chains > 1)}"
+    call = partial(jobs.ising().gibbs, n_sweeps, n_chains, None, 0)
+    race(job, ("dwave-samplers", run), lambda: call, target, judge, cores=1, rounds=5)
 
 
 @pytest.mark.parametrize("name", BIF + UAI)
-def test_default_effort(note, name):
+def test_quality_at_the_default_effort(note, name):
     net, evidence = (bif if name in BIF else uai)(name)[:2]
     exact, log_z = net.marginals(evidence), net.log_partition(evidence)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        seconds, found = jobs.timed(partial(net.marginals, evidence, method="gibbs"))
+        seconds, found = timed(partial(net.marginals, evidence, method="gibbs"))
     error, estimate = (
         max(np.abs(found[v] - exact[v]).max() for v in exact),
         net.log_partition(evidence, "ais"),
@@ -122,8 +131,8 @@ def test_default_effort(note, name):
     ],
     ids=str,
 )
-def test_density(note, name, model, least):
-    seconds, _ = jobs.timed(partial(model.fit, density(name, "train")))
+def test_quality_of_densities(note, name, model, least):
+    seconds, _ = timed(partial(model.fit, density(name, "train")))
     score, error = model.score(density(name, "test")), model.log_partition().standard_error
     note(f"{name}, {model}", f"{score:.4f} ± {error:.3f} after {seconds:.1f} s")
     assert score >= least

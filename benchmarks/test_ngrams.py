@@ -1,19 +1,14 @@
-import gzip
 import os
 from functools import partial
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import loglin_core as ll
-from benchmarks import jobs
+from benchmarks.jobs import ptb
+from benchmarks.measuring import measured
 from loglin_core.formats import Lines
-from tests import real_data
-
-
-def ptb(split):
-    with gzip.open(real_data.folder() / "ptb-lm" / f"ptb.{split}.txt.gz", "rt") as file:
-        return file.read().replace("<unk>", "UNK").splitlines()
 
 
 @pytest.fixture(scope="module")
@@ -24,25 +19,30 @@ def arpa(tmp_path_factory):
 
 
 def test_training(race, note, arpa, tmp_path):
-    seconds, _ = jobs.timed(partial(pytest.importorskip("kenlm").Model, arpa), 5)
-    lm = race(
-        "5-gram training, against loading",
-        seconds,
-        partial(ll.NGram(5).fit, Lines(ptb("train"))),
-        1,
-        5,
-    )
+    run = measured(partial(pytest.importorskip("kenlm").Model, arpa), 5)
+
+    def judge(lm):
+        perplexity = lm.perplexity(Lines(ptb("test")))
+        assert perplexity == pytest.approx(141.186, abs=1e-3)
+        return f"perplexity {perplexity:.3f}"
+
+    fit, peer = partial(ll.NGram(5).fit, Lines(ptb("train"))), ("kenlm, loading the result", run)
+    lm = race("Training a 5-gram model", peer, lambda: fit, 1, judge, cores=1, rounds=5).result
     lm.save(tmp_path / "model")
     held = sum(array.nbytes for level in lm._fitted.table.arrays() for array in level)
     sizes = np.array([held, os.path.getsize(tmp_path / "model")]) / len(lm.counts_)
     note("bytes an n-gram", f"{sizes[0]:.1f} in memory, {sizes[1]:.1f} in the file")
-    note("perplexity", f"{lm.perplexity(Lines(ptb('test'))):.3f}")
     assert sizes.max() <= 20
 
 
 def test_scoring(race, arpa):
     peer, lines = pytest.importorskip("kenlm").Model(arpa), ptb("test")
-    lm = ll.NGram(5, n_threads=2).fit(Lines(ptb("train")))
-    seconds, theirs = jobs.timed(lambda: [peer.score(line) for line in lines], 101)
-    ours = race("scoring lines", seconds, partial(lm.log_probability, Lines(lines)), 2, 301)
-    assert ours == pytest.approx(np.log(10) * np.array(theirs), 1e-5)
+    run = measured(lambda: [peer.score(line) for line in lines], 101)
+    race(
+        "Scoring 82,430 tokens",
+        ("kenlm", run),
+        lambda: partial(ll.NGram(5).fit(Lines(ptb("train"))).log_probability, Lines(lines)),
+        2,
+        lambda ours: assert_allclose(ours, np.log(10) * np.array(run.result), 1e-5),
+        rounds=301,
+    )

@@ -1,4 +1,4 @@
-"""Every solver on three jobs. Writes solvers.md and solvers.png into .benchmarks/."""
+"""Every solver on three jobs. Draws solvers.png in .benchmarks/."""
 
 from functools import partial
 from pathlib import Path
@@ -37,7 +37,7 @@ def reached(seconds, distance, within):
 
 
 @pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
-def test_solver_comparison(note):
+def test_solver_comparison(row):
     figure, cells = Figure((12, 4), layout="constrained"), {solver: [] for solver in SOLVERS}
     for axes, (job, (make, budget)) in zip(
         figure.subplots(1, 3, sharey=True), JOBS.items(), strict=True
@@ -59,10 +59,10 @@ def test_solver_comparison(note):
     figure.axes[0].set_ylabel("objective / optimum - 1")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     head = ["Solver", *(f"{job} {within}" for job in JOBS for within in ("1%", "0.01%"))]
-    rows = [head, ["---"] * len(head), *([f"`{solver}`", *own] for solver, own in cells.items())]
-    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    folder = Path(".benchmarks")
-    folder.mkdir(exist_ok=True)
-    (folder / "solvers.md").write_text(table)
-    figure.savefig(folder / "solvers.png", dpi=80)
-    note("iterations and seconds to the optimum", "\n" + table)
+    for solver, own in cells.items():
+        row(
+            "Iterations and seconds to the optimum",
+            dict(zip(head, [f"`{solver}`", *own], strict=True)),
+        )
+    Path(".benchmarks").mkdir(exist_ok=True)
+    figure.savefig(".benchmarks/solvers.png", dpi=80)

@@ -1,9 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 import torchcrf
 from torch.testing import assert_close
 
-from benchmarks import jobs
+from benchmarks.measuring import measured
 from loglin_core.integrations.torch import CRFLayer
 
 ROUNDS = 200
@@ -27,15 +29,24 @@ def test_forward_and_backward(race, padded):
         loss().backward()
         return scores.grad, module.transitions.grad
 
-    seconds, expected = jobs.timed(lambda: step(peer, lambda: -peer(scores, labels, mask)), ROUNDS)
-    job = f"CRFLayer forward and backward, {'padded' if padded else 'whole'} rows"
-    ours = race(job, seconds, lambda: step(layer, lambda: layer(scores, labels, mask)), 10, ROUNDS)
-    assert_close(ours, expected, rtol=1e-3, atol=1e-3)  # the peer sums in float32
+    run = measured(lambda: step(peer, lambda: -peer(scores, labels, mask)), ROUNDS)
+    race(
+        f"`CRFLayer` forward and backward, {'padded' if padded else 'whole'} rows",
+        ("pytorch-crf", run),
+        lambda: lambda: step(layer, lambda: layer(scores, labels, mask)),
+        10,
+        lambda ours: assert_close(ours, run.result, rtol=1e-3, atol=1e-3),  # it sums in float32
+        rounds=ROUNDS,
+    )
 
 
 def test_decode(race):
     peer, layer, scores, _, mask = batch(True)
     with torch.no_grad():
-        seconds, expected = jobs.timed(lambda: peer.decode(scores, mask), ROUNDS)
-    ours = race("CRFLayer.decode", seconds, lambda: layer.decode(scores, mask), 10, ROUNDS)
-    assert ours == expected
+        run = measured(lambda: peer.decode(scores, mask), ROUNDS)
+
+    def judge(paths):
+        assert paths == run.result
+
+    call = partial(layer.decode, scores, mask)
+    race("`CRFLayer.decode`", ("pytorch-crf", run), lambda: call, None, judge, rounds=ROUNDS)
