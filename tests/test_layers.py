@@ -20,7 +20,6 @@ PYTHON = [
     "sharding formats",
     "trees",
     "features",
-    "formats.lines",
     "support",
     "_native",
 ]

@@ -15,7 +15,6 @@ from loglin_core.cli.inputs import Examples, Format, Settings, located, write
 from loglin_core.cli.reports import measure
 from loglin_core.cli.train import MODELS, _numbers, _templates
 from loglin_core.cli.tree_inputs import NESTED
-from loglin_core.formats.lines import Source, numbered_lines, replacing, source_name
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
@@ -23,6 +22,7 @@ from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks, schemes
 from loglin_core.support.arrays import is_sparse
 from loglin_core.support.errors import warn
+from loglin_core.support.lines import Source, numbered_lines, replacing, source_name
 
 _RIVALS: dict[type, list[Any]] = {
     Tagger: [ll.HMM, ll.MEMM, ll.CRF, ll.StructuredPerceptron],

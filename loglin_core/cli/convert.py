@@ -8,8 +8,8 @@ import click
 
 import loglin_core as ll
 from loglin_core.cli.inputs import located
-from loglin_core.formats.lines import check_writable, numbered_lines, write_lines
 from loglin_core.formats.model_file import is_model_file
+from loglin_core.support.lines import check_writable, numbered_lines, write_lines
 
 
 def check_output(output: str, file: str) -> None:

@@ -10,7 +10,6 @@ import click
 
 from loglin_core.cli import row_inputs, sequence_inputs, table_inputs, text_inputs, tree_inputs
 from loglin_core.cli.inputs import Format, Settings
-from loglin_core.formats.lines import Source, numbered_lines
 from loglin_core.models.alignment.aligner import Aligner
 from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.chains.tagger import Tagger
@@ -18,6 +17,7 @@ from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.networks.network import Network
 from loglin_core.models.networks.units import BinaryModel
+from loglin_core.support.lines import Source, numbered_lines
 from loglin_core.support.stored import expect
 
 _F = TypeVar("_F", bound=Callable[..., Any])

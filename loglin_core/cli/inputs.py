@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from loglin_core.formats.lines import Source, source_name
+from loglin_core.support.lines import Source, source_name
 
 Predict = Callable[..., Any]
 Settings = dict[str, Any]

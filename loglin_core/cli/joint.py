@@ -11,10 +11,10 @@ from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import batches, located, write
 from loglin_core.cli.table_inputs import csv_text, states_of
 from loglin_core.cli.tree_inputs import NESTED
-from loglin_core.formats.lines import problem, sentence_lines, tokens_of
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.networks.network import Network
 from loglin_core.models.networks.units import BinaryModel
+from loglin_core.support.lines import problem, sentence_lines, tokens_of
 
 
 def _sentence_model(model: Any, path: str) -> Any:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loglin_core.cli.inputs import Examples, Format, Settings
-from loglin_core.formats.lines import tokens_of
 from loglin_core.formats.sentences import Lines
 from loglin_core.sharding.shards import Part
 from loglin_core.support.extras import needs
+from loglin_core.support.lines import tokens_of
 
 with needs("dask"):
     import distributed

@@ -9,9 +9,9 @@ import numpy as np
 
 from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
 from loglin_core.formats import libsvm
-from loglin_core.formats.lines import Source, numbered_lines, problem, source_name
 from loglin_core.formats.tables import Key, Table
 from loglin_core.support.errors import warn
+from loglin_core.support.lines import Source, numbered_lines, problem, source_name
 from loglin_core.support.text import printable
 
 _BATCH = 5000  # rows classified at a time

@@ -5,8 +5,8 @@ from typing import Any
 
 from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
 from loglin_core.formats import conll, conllu, crfsuite_text
-from loglin_core.formats.lines import Source, numbered_lines, problem, source_name
 from loglin_core.support import schemes
+from loglin_core.support.lines import Source, numbered_lines, problem, source_name
 
 _BATCH = 500  # sequences tagged at a time
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from loglin_core.cli.inputs import Examples, Format, Predict, located
 from loglin_core.formats.cells import is_fault
-from loglin_core.formats.lines import Source, problem
 from loglin_core.formats.tables import Table
+from loglin_core.support.lines import Source, problem
 
 _HIDDEN = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 _BITS = {"false": "0", "true": "1", "no": "0", "yes": "1"}

@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 from loglin_core.cli.inputs import Examples, Format, Predict, batches
 from loglin_core.formats.alignments import pharaoh, read_alignments
-from loglin_core.formats.lines import Source, problem, sentence_lines, source_name
 from loglin_core.formats.sentences import Lines
+from loglin_core.support.lines import Source, problem, sentence_lines, source_name
 
 _BATCH = 20_000
 

@@ -17,11 +17,11 @@ from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.inputs import Format, located
 from loglin_core.cli.table_inputs import Records, spelled
 from loglin_core.features.templates import PRESETS
-from loglin_core.formats.lines import numbered_lines, source_name
 from loglin_core.models.base import Model
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.trained import Trained
+from loglin_core.support.lines import numbered_lines, source_name
 
 MODELS: dict[str, type[Model[Any]]] = {
     name.lower(): each

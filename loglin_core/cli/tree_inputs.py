@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Any
 
 from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
-from loglin_core.formats.lines import Source, numbered_lines, problem, source_name, tokens_of
 from loglin_core.support.errors import warn
+from loglin_core.support.lines import Source, numbered_lines, problem, source_name, tokens_of
 from loglin_core.trees import tree
 
 _BATCH = 200

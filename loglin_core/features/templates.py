@@ -11,9 +11,9 @@ from loglin_core.features import patterns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.features.pairs import Pairs
-from loglin_core.formats.lines import Source, numbered_lines, source_name
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, as_floats, is_frame, split
+from loglin_core.support.lines import Source, numbered_lines, source_name
 from loglin_core.support.stored import Record, Stored, field
 
 _WINDOW = range(-2, 3)

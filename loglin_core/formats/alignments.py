@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from loglin_core.formats.lines import Source, numbered_lines, problem
 from loglin_core.support import checks
+from loglin_core.support.lines import Source, numbered_lines, problem
 
 LinkSets = list[set[tuple[int, int]]]
 MOST_UNLISTED = 1_000_000  # pairs without a link that a NAACL file may pass over

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from loglin_core._native.ngrams import Counts, Listing, Table
 from loglin_core._native.strings import StringTable
-from loglin_core.formats.lines import BLANKS, Source, numbered_lines, problem, tokens_of
+from loglin_core.support.lines import BLANKS, Source, numbered_lines, problem, tokens_of
 
 MOST_ORDER = 1000
 _CHUNK = 50_000

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_core.formats.lines import Source, numbered_lines
 from loglin_core.formats.tokens import Tokens
 from loglin_core.support.arrays import Floats
+from loglin_core.support.lines import Source, numbered_lines
 
 ROUNDING = 0.0101  # how far written probabilities may sum from 1, as three of 0.33 do
 _WORD = r'[^][\s{}(),;|"]+'

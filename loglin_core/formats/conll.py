@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 
 from loglin_core._native.columns import split_columns
-from loglin_core.formats.lines import (
+from loglin_core.support import checks, schemes
+from loglin_core.support.lines import (
     BLANKS,
     Source,
     numbered_lines,
@@ -16,7 +17,6 @@ from loglin_core.formats.lines import (
     source_name,
     whole_text,
 )
-from loglin_core.support import checks, schemes
 
 Row = tuple[int, list[str]]
 Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], list[Sequence[int]]]

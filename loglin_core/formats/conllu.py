@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from loglin_core.formats.lines import BLANKS, Source, blocks, numbered_lines, problem, source_name
 from loglin_core.support import checks
+from loglin_core.support.lines import BLANKS, Source, blocks, numbered_lines, problem, source_name
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")

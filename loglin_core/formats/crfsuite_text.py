@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from loglin_core.formats.lines import Source, blocks, numbered_lines, problem, source_name
+from loglin_core.support.lines import Source, blocks, numbered_lines, problem, source_name
 
 Items = list[dict[str, float]]
 _ATTRIBUTE = re.compile(r"((?:\\[:\\]|[^:])*+)(?::(.*))?")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_core.formats.lines import Source, numbered_lines, problem, source_name
 from loglin_core.support import checks
+from loglin_core.support.lines import Source, numbered_lines, problem, source_name
 
 MOST_COLUMNS = 2**30
 

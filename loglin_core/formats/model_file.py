@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.strings import StringTable, from_arrays
-from loglin_core.formats.lines import replacing
 from loglin_core.support import checks
 from loglin_core.support.arrays import starts_of
+from loglin_core.support.lines import replacing
 from loglin_core.support.stored import Stored, expect
 
 VERSION = 1

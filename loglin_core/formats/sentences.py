@@ -7,7 +7,7 @@ from typing import Any
 
 from loglin_core._native.text import Batch
 from loglin_core.features.encoder import as_collection
-from loglin_core.formats.lines import Source, sentence_lines
+from loglin_core.support.lines import Source, sentence_lines
 
 
 class Lines:

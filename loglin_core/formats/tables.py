@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from loglin_core.formats import cells
-from loglin_core.formats.lines import (
+from loglin_core.support import checks
+from loglin_core.support.errors import warn
+from loglin_core.support.lines import (
     LONGEST_LINE,
     Line,
     Source,
@@ -15,8 +17,6 @@ from loglin_core.formats.lines import (
     problem,
     source_name,
 )
-from loglin_core.support import checks
-from loglin_core.support.errors import warn
 
 Row = tuple[int, list[str]]
 Key = str | int

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from loglin_core.formats.lines import Line, Source, problem
+from loglin_core.support.lines import Line, Source, problem
 
 _NUMBER = re.compile(r"[+]?(\d++[.,]?\d*+|[.,]\d+)([eE][-+]?\d+)?|-0[.]?0*")
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from loglin_core.formats.lines import Source, numbered_lines, problem
+from loglin_core.support.lines import Source, numbered_lines, problem
 from loglin_core.trees.tree import Tree, parse
 
 

@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from loglin_core.formats.lines import Source, numbered_lines
 from loglin_core.formats.tokens import Tokens
 from loglin_core.support.arrays import Floats
+from loglin_core.support.lines import Source, numbered_lines
 
 _MOST = 2**27
 MOST_UNUSED = 1_000_000  # states in no table, which a file can claim at no cost

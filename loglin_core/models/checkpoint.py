@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from loglin_core.formats.lines import check_writable
 from loglin_core.formats.model_file import Path
 from loglin_core.models.base import Model, Summary
 from loglin_core.solvers.monitor import Callback, Keeper
 from loglin_core.support import checks
+from loglin_core.support.lines import check_writable
 
 # From a solver's point, which is about to change, to a function that gives its state later.
 Freeze = Callable[[Any], Callable[[], Any]]

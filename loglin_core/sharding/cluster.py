@@ -20,6 +20,7 @@ import numpy as np
 from loglin_core.sharding.shards import Part, Shard, Shards, Value
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_sparse
+from loglin_core.support.sparse import checked_sparse
 
 FAN_IN = 4  # results that one node of the tree joins
 PATIENCE = 60  # seconds to wait for a first worker
@@ -127,7 +128,7 @@ def _gather(needs_y: bool, *partitions: Any) -> _Kept:
     if X and all(is_sparse(x) and not isinstance(label, list | np.ndarray) for x, label in pairs):
         from scipy.sparse import vstack
 
-        X = vstack([x.reshape(1, -1) if x.ndim == 1 else x for x in X], "csr")
+        X = vstack([checked_sparse(x.reshape(1, -1) if x.ndim == 1 else x, "X") for x in X], "csr")
     return _Kept(Part(X, y if needs_y or any(label is not None for label in y) else None))
 
 

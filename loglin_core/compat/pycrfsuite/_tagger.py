@@ -9,8 +9,8 @@ from loglin_core._native.tagging import SequenceTagger, Weights
 from loglin_core.compat.pycrfsuite._dumpparser import ParsedDump, describe, text_of
 from loglin_core.formats import crfsuite_binary
 from loglin_core.formats.crfsuite_binary import Contents, Header, Path
-from loglin_core.formats.lines import write_lines
 from loglin_core.models.chains.crfsuite import state_of
+from loglin_core.support.lines import write_lines
 
 
 class Tagger(SequenceTagger):

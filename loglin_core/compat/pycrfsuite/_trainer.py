@@ -19,10 +19,10 @@ from loglin_core.compat.pycrfsuite._parameters import ALIASES, PARAMETERS, Param
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.pairs import Pairs
 from loglin_core.formats.crfsuite_binary import Contents, Path, encode
-from loglin_core.formats.lines import replacing
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, starts_of
+from loglin_core.support.lines import replacing
 
 
 class CRFSuiteError(Exception):

@@ -4,11 +4,11 @@ import os
 from typing import Any, Self
 
 from loglin_core.formats import crfsuite_binary
-from loglin_core.formats.lines import write_lines
 from loglin_core.models.chains import crfsuite
 from loglin_core.models.chains.conditional import ConditionalTagger
 from loglin_core.models.chains.tagger import ProbabilisticTagger
 from loglin_core.models.trained import ByLikelihood
+from loglin_core.support.lines import write_lines
 
 
 class _LikelihoodTagger(ProbabilisticTagger, ByLikelihood, ConditionalTagger):

@@ -9,7 +9,6 @@ import numpy as np
 from loglin_core._native import symbols
 from loglin_core._native.ngrams import MARKS, SMOOTHINGS, Counts
 from loglin_core.formats import arpa, model_file
-from loglin_core.formats.lines import Source, write_lines
 from loglin_core.formats.sentences import text_batches
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.chains.ngram_tables import NGramTables, NGramView
@@ -17,6 +16,7 @@ from loglin_core.models.mappings import Key
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, split, starts_of
 from loglin_core.support.errors import warn
+from loglin_core.support.lines import Source, write_lines
 
 UNITS = ("words", "characters")
 _START, _END = MARKS.index("<s>"), MARKS.index("</s>")

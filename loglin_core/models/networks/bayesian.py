@@ -7,7 +7,6 @@ import numpy as np
 
 from loglin_core.features.cells import column_names
 from loglin_core.formats import bif, model_file
-from loglin_core.formats.lines import Source, source_name, write_lines
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.checkpoint import watching
 from loglin_core.models.networks.bayesian_tables import (
@@ -37,6 +36,7 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, read_only
+from loglin_core.support.lines import Source, source_name, write_lines
 from loglin_core.support.stored import Record
 
 

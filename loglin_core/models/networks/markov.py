@@ -11,7 +11,6 @@ import numpy as np
 from loglin_core.features.cells import Cells, column_names, valid_names
 from loglin_core.features.encoder import as_collection
 from loglin_core.formats import model_file, uai
-from loglin_core.formats.lines import Source, write_lines
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.networks.network import (
     NamedGraph,
@@ -27,6 +26,7 @@ from loglin_core.structures.factor_graph import factors_of
 from loglin_core.structures.factors import MOST_STATES, Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, is_sparse, log, read_only
+from loglin_core.support.lines import Source, write_lines
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
 
