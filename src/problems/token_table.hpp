@@ -1,14 +1,14 @@
 // A fitted model's weights, arranged to score raw tokens through its templates.
 //
 // Each attribute's name is taken apart once, into a template and the numbers of its values, so that
-// tagging spells and hashes no names. It is bound by memory, so an attribute gets as little as will
-// hold its weights: part of its slot, a list in one cache line, or a padded row.
-// Building it takes about as long as tagging 50,000 tokens by their names.
+// tagging spells and hashes no names. It is bound by memory, so the weights are packed.
+// Building it takes about as long as tagging 100,000 tokens by their names.
 #pragma once
 
 #include <array>
 
 #include "features/readings.hpp"
+#include "kernels/packed_rows.hpp"
 #include "problems/weight_table.hpp"
 #include "support/perfect_hash.hpp"
 
@@ -20,19 +20,32 @@ class TokenTable : public TokenScorer {
   static std::unique_ptr<TokenTable> make(const std::vector<Template>& templates, Index n_views,
                                           const StringTable& names, const Pairs& pairs,
                                           const double* weights, Worker& worker) {
-    auto table = std::make_unique<TokenTable>(pairs.n_labels, n_views);
+    if (pairs.size() + names.size() * (pairs.n_labels / 32 + 1) > kMostCells) return nullptr;
+    auto table = std::make_unique<TokenTable>(pairs, n_views);
     std::vector<Readings> found;
     for (const Template& pattern : templates) found.emplace_back(pattern, table->values_);
+    std::vector<std::uint32_t> rows(names.size());
     for (Index a = 0; a < names.size(); ++a, worker.tick(200)) {
-      if (count(pairs, weights, a) == 0) continue;
+      const Index first = pairs.first(a), last = pairs.first(a + 1);
+      if (std::all_of(weights + first, weights + last, [](double w) { return w == 0; })) continue;
+      rows[a] = table->rows_.add(weights, first, last, [&](Index j) { return pairs.label(j); });
       for (Readings& each : found)
         if (!each.add(names[a], a)) return nullptr;
     }
-    return table->arrange(templates, found, pairs, weights) ? std::move(table) : nullptr;
+    for (std::size_t k = 0; k < templates.size(); ++k, worker.listen())
+      if (!found[k].attributes.empty() && !table->add_lookup(templates[k], found[k], rows))
+        return nullptr;
+    auto& all = table->lookups_;
+    table->n_few_ =
+        std::stable_partition(all.begin(), all.end(), [](const Lookup& each) { return each.few; }) -
+        all.begin();
+    return table;
   }
 
-  TokenTable(Index n_labels, Index n_views)
-      : n_labels_(n_labels), stride_(padded(n_labels)), values_(n_views) {}
+  TokenTable(const Pairs& pairs, Index n_views)
+      : n_labels_(pairs.n_labels),
+        values_(n_views),
+        rows_(n_labels_, pairs.n_attributes, pairs.size()) {}
 
   // Column by column: each token's distance from the start, from the end, and each view's number.
   void write_rows(const Column* views, const Index* starts, Index n_sequences,
@@ -55,34 +68,28 @@ class TokenTable : public TokenScorer {
     score_unpadded(*this, x, n_labels_, out, threads);
   }
 
+  // Each step misses the cache, so it is taken for a whole block of tokens before the next.
   void score(const Corpus& x, Index first, Index n, double* out) const override {
-    std::vector<Block> digits(places_.size()), rows(lookups_.size());
-    Additions terms(kBlock * lookups_.size());
+    const Index n_lookups = lookups_.size();
+    std::vector<Block> digits(places_.size()), rows(n_lookups);
+    std::vector<Keys> keys(n_lookups);
     for (Index t = 0; t < n; t += kBlock) {
       const Index size = std::min(kBlock, n - t);
       for (std::size_t k = 0; k < places_.size(); ++k)
         read(places_[k], x, first + t, size, digits[k]);
-      score_block(digits.data(), size, rows.data(), terms, out + t * stride_);
+      for (Index k = 0; k < n_lookups; ++k)
+        ask_for_slots(lookups_[k], digits.data(), size, keys[k], rows[k]);
+      for (Index k = 0; k < n_lookups; ++k) ask_for_rows(lookups_[k], size, keys[k], rows[k]);
+      rows_.sum(rows.data(), n_few_, n_lookups, size, out + t * padded(n_labels_));
     }
   }
 
  private:
-  static constexpr Index kBlock = 64;
-  static constexpr Index kFew = 12'000;  // a template with no more attributes gives each a row
-  static constexpr double kMostBytes = 1 << 28;
+  static constexpr Index kBlock = 32, kMostCells = 1 << 27;
+  static constexpr Index kFew = 40'000;  // so many of one template's weights stay in the cache
   using Block = std::array<std::uint32_t, kBlock>;
+  using Keys = std::array<std::uint64_t, kBlock>;
 
-  // A few weights in one cache line, where a row would take several. Spare ones are 0.
-  struct alignas(64) List {
-    static constexpr int kSize = 6;
-    double weights[kSize];
-    std::uint16_t labels[kSize];
-  };
-  struct Slot {
-    static constexpr int kList = 0xfffe, kRow = 0xffff;
-    std::uint64_t key : 48, label : 16;
-    std::uint64_t content;  // the bits of a label's weight, a list's number, or where a row starts
-  };
   // What templates read of a token's surroundings. Without a view, it is 1 where the offset leads
   // past the end, and else 0.
   struct Place {
@@ -97,73 +104,21 @@ class TokenTable : public TokenScorer {
     Index place;
     std::uint64_t base;
   };
+  struct __attribute__((packed)) Slot {
+    std::uint64_t key;
+    std::uint32_t row;
+  };
   // A key with a digit of 0 belongs to no attribute.
   struct Lookup {
     std::vector<Digit> digits;
-    std::vector<std::uint32_t> rows;  // by key; or else there are slots
+    Buffer<std::uint32_t> rows;  // by key; or else there are slots
     Buffer<Slot> slots;
-    PerfectHash hash;  // of the slots; if it has no size, keys are places themselves
-    Index n_attributes;
+    PerfectHash hash;
+    bool few;  // whether its rows are kept whole
   };
 
-  static Index count(const Pairs& pairs, const double* weights, Index a) {
-    return std::count_if(weights + pairs.first(a), weights + pairs.first(a + 1),
-                         [](double weight) { return weight != 0; });
-  }
-
-  bool arrange(const std::vector<Template>& templates, const std::vector<Readings>& found,
-               const Pairs& pairs, const double* weights) {
-    std::vector<const Readings*> used;
-    std::vector<std::vector<std::uint64_t>> keys;
-    Index n_rows = 1, n_lists = 1;  // the first of each is all zeros
-    const auto has_row = [&](const Lookup& lookup, Index a) {
-      return !lookup.rows.empty() ||
-             count(pairs, weights, a) > std::min<Index>(List::kSize, stride_ / 3);
-    };
-    for (std::size_t k = 0; k < templates.size(); ++k) {
-      if (found[k].attributes.empty()) continue;
-      if (!add_lookup(templates[k], found[k], keys.emplace_back())) return false;
-      used.push_back(&found[k]);
-      for (const Index a : found[k].attributes)
-        has_row(lookups_.back(), a) ? ++n_rows : n_lists += count(pairs, weights, a) > 1;
-    }
-    if (8.0 * n_rows * stride_ > kMostBytes) return false;
-    rows_.assign(n_rows * stride_, 0.0), std::fill_n(lists_.reserve(n_lists), n_lists, List{});
-    n_rows = n_lists = 1;
-    for (std::size_t k = 0; k < used.size(); ++k) {
-      Lookup& lookup = lookups_[k];
-      const std::uint64_t* next = keys[k].data();
-      for (const Index a : used[k]->attributes) {
-        Slot slot = has_row(lookup, a) ? as_row(pairs, weights, a, n_rows++)
-                                       : as_list(pairs, weights, a, n_lists);
-        const std::uint64_t key = slot.key = *next++;
-        if (lookup.rows.empty()) lookup.slots[lookup.hash.size() ? lookup.hash(key) : key] = slot;
-        if (!lookup.rows.empty()) lookup.rows[key] = static_cast<std::uint32_t>(slot.content);
-      }
-    }
-    return true;
-  }
-
-  Slot as_row(const Pairs& pairs, const double* weights, Index a, Index row) {
-    for (Index j = pairs.first(a); j < pairs.first(a + 1); ++j)
-      rows_[row * stride_ + pairs.label(j)] = weights[j];
-    return {0, Slot::kRow, static_cast<std::uint64_t>(row * stride_)};
-  }
-
-  // A single weight stays in the slot.
-  Slot as_list(const Pairs& pairs, const double* weights, Index a, Index& n_lists) {
-    List list{};
-    int n = 0;
-    for (Index j = pairs.first(a); j < pairs.first(a + 1); ++j)
-      if (weights[j] != 0) list.weights[n] = weights[j], list.labels[n++] = pairs.label(j);
-    if (n == 1) return {0, list.labels[0], read_bytes<std::uint64_t>((const char*)list.weights)};
-    lists_[n_lists] = list;
-    return {0, Slot::kList, static_cast<std::uint64_t>(n_lists++)};
-  }
-
-  // Also writes the key of each reading.
   bool add_lookup(const Template& pattern, const Readings& found,
-                  std::vector<std::uint64_t>& keys) {
+                  const std::vector<std::uint32_t>& rows) {
     Lookup& lookup = lookups_.emplace_back();
     double n_keys = 1;
     const auto add_digit = [&](const Place& place, std::uint64_t base) {
@@ -181,21 +136,25 @@ class TokenTable : public TokenScorer {
         beyond[far] = values.find(past_the_end(each.offset < 0 ? -far : far)) + 1;
       add_digit({each.view, each.offset, beyond}, values.size() + 1);
     }
-    if (n_keys >= 0x1p48) return false;
-    const Index n_attributes = lookup.n_attributes = found.attributes.size();
+    if (n_keys >= 0x1p63) return false;
+    const Index n = found.attributes.size();
     const std::int32_t* value = found.digits.data();
-    keys.assign(n_attributes, lookup.digits.empty());
+    std::vector<std::uint64_t> keys(n, lookup.digits.empty());
     for (std::uint64_t& key : keys)
       for (const auto [place, base] : lookup.digits)
         key = key * base + (places_[place].view < 0 ? 1 : *value++);
-    if (n_keys <= 1 << 18 && n_attributes <= kFew) {
-      lookup.rows.resize(static_cast<std::size_t>(n_keys) + 1);
-    } else if (n_keys <= 4.0 * n_attributes) {
-      lookup.slots.assign(static_cast<Index>(n_keys), {});
-    } else {
-      if (!lookup.hash.build(keys)) return false;
-      lookup.slots.assign(lookup.hash.size(), {});
+    lookup.few = n * padded(n_labels_) <= kFew;
+    const auto row = [&](Index k) {
+      return lookup.few ? rows_.keep_whole(rows[found.attributes[k]]) : rows[found.attributes[k]];
+    };
+    if (n_keys <= std::max(16.0 * n, 1e5)) {
+      lookup.rows.assign(static_cast<Index>(n_keys) + 1, 0);
+      for (Index k = 0; k < n; ++k) lookup.rows[keys[k]] = row(k);
+      return true;
     }
+    if (!lookup.hash.build(keys)) return false;
+    lookup.slots.assign(lookup.hash.size(), {});
+    for (Index k = 0; k < n; ++k) lookup.slots[lookup.hash(keys[k])] = {keys[k], row(k)};
     return true;
   }
 
@@ -217,135 +176,46 @@ class TokenTable : public TokenScorer {
 
   template <class Key>
   LOGLIN_INLINE static void write_keys(const Lookup& lookup, const Block* digits,
-                                       Key (&keys)[kBlock]) {
+                                       Key* __restrict keys) {
     std::fill_n(keys, kBlock, lookup.digits.empty());
     for (const auto [place, base] : lookup.digits)
       for (Index t = 0; t < kBlock; ++t)
         keys[t] = keys[t] * static_cast<Key>(base) + digits[place][t];
   }
 
-  // What a block's tokens add beside the small tables' rows: an entry for each slot that was found.
-  struct Additions {
-    explicit Additions(Index n) {
-      contents.reserve(n), cells.reserve(n);
-      singles.reserve(n), lists.reserve(n), rows.reserve(n);
+  // Writes where each token's row will be found.
+  __attribute__((noinline)) static void ask_for_slots(const Lookup& lookup, const Block* digits,
+                                                      Index n, Keys& keys, Block& at) {
+    if (const std::uint32_t* rows = lookup.rows.data()) {
+      write_keys(lookup, digits, at.data());
+      for (Index t = 0; !lookup.few && t < n; ++t) prefetch(rows + at[t]);
+      return;
     }
-    Buffer<std::uint64_t> contents;              // at first the keys
-    Buffer<std::uint32_t> cells;                 // where in the scores; at first, in the slots
-    Buffer<std::uint32_t> singles, lists, rows;  // the entries of each kind
-    Index n_singles, n_lists, n_rows;
-  };
-
-  void ask_for_slots(const Block* digits, Index n, Additions& found) const {
-    std::uint64_t keys[kBlock], *wanted = found.contents.data();
-    std::uint32_t* places = found.cells.data();
-    for (const Lookup& lookup : lookups_) {
-      if (!lookup.rows.empty()) continue;
-      write_keys(lookup, digits, keys);
-      const Slot* slots = lookup.slots.data();
-      const bool hashed = lookup.hash.size();
-      for (Index t = 0; t < n; ++t, ++places) {
-        *places = hashed ? lookup.hash(keys[t]) : static_cast<std::uint32_t>(keys[t]);
-        prefetch(slots + *places);
-      }
-      wanted = std::copy_n(keys, n, wanted);
-    }
+    write_keys(lookup, digits, keys.data());
+    for (Index t = 0; t < n; ++t) at[t] = lookup.hash(keys[t]);
+    for (Index t = 0; t < n; ++t) prefetch(&lookup.slots[at[t]]);
   }
 
-  // Sorts what the slots hold by kind, without a branch.
-  void find_additions(Index n, Additions& found) const {
-    std::uint64_t* contents = found.contents.data();
-    std::uint32_t *singles = found.singles.data(), *lists = found.lists.data();
-    std::uint32_t *rows = found.rows.data(), *cells = found.cells.data(), k = 0;
-    for (const Lookup& lookup : lookups_) {
-      if (!lookup.rows.empty()) continue;
-      std::uint32_t labels[kBlock];
-      const Slot* slots = lookup.slots.data();
+  // Replaces that by the row.
+  __attribute__((noinline)) void ask_for_rows(const Lookup& lookup, Index n, const Keys& keys,
+                                              Block& at) const {
+    if (const std::uint32_t* rows = lookup.rows.data()) {
+      for (Index t = 0; t < n; ++t) at[t] = rows[at[t]];
+    } else {
       for (Index t = 0; t < n; ++t) {
-        const Slot slot = slots[cells[k + t]];
-        const std::uint64_t hit = -std::uint64_t{slot.key == contents[k + t]};
-        contents[k + t] = slot.content & hit, labels[t] = slot.label & hit;
-      }
-      for (Index t = 0; t < n; ++t)
-        cells[k + t] = t * stride_ + (labels[t] < Slot::kList ? labels[t] : 0);
-      for (Index t = 0; t < n; ++t, ++k) {
-        const std::uint32_t label = labels[t],
-                            is_single = (label < Slot::kList) & (contents[k] != 0);
-        *singles = *lists = *rows = k;
-        singles += is_single, rows += (label + 1) >> 16, lists += ((label + 2) >> 16) & ~label & 1;
+        const Slot& slot = lookup.slots[at[t]];
+        at[t] = slot.row & -std::uint32_t{slot.key == keys[t]};
       }
     }
-    found.n_singles = singles - found.singles.data();
-    found.n_lists = lists - found.lists.data(), found.n_rows = rows - found.rows.data();
+    for (Index t = 0; !lookup.few && t < n; ++t) rows_.ask_for(at[t]);
   }
 
-  void ask_for_row(std::uint64_t row) const {
-    for (Index j = 0; j < 24; j += 8) prefetch(rows_.data() + row + j);
-  }
-
-  // Each step misses the cache, so it is taken for the whole block before the next.
-  void score_block(const Block* digits, Index n, Block* chosen, Additions& found,
-                   double* out) const {
-    ask_for_slots(digits, n, found);
-    Index n_small = 0;
-    for (const Lookup& lookup : lookups_) {
-      if (lookup.rows.empty()) continue;
-      std::uint32_t keys[kBlock];
-      write_keys(lookup, digits, keys);
-      Block& own = chosen[n_small++];
-      for (Index t = 0; t < n; ++t) own[t] = lookup.rows[keys[t]];
-      for (Index t = 0; lookup.n_attributes > kFew / 8 && t < n; ++t) ask_for_row(own[t]);
-    }
-    find_additions(n, found);
-    const std::uint64_t* contents = found.contents.data();
-    const std::uint32_t *cells = found.cells.data(), *rows = found.rows.data();
-    std::uint32_t *singles = found.singles.data(), *lists = found.lists.data();
-    for (Index k = 0; k < found.n_rows; ++k) ask_for_row(contents[rows[k]]);
-    for (Index k = 0; k < found.n_lists; ++k) prefetch(&lists_[contents[lists[k]]]);
-    for_tiles<kSparseTile>(stride_, [&](auto count, Index column) {
-      constexpr int kWidth = count;
-      const double* table = rows_.data() + column;
-      for (Index t = 0; t < n; ++t) {
-        Vec sum[kWidth] = {};
-        for (Index k = 0; k < n_small; ++k) {
-          LOGLIN_UNROLL
-          for (int j = 0; j < kWidth; ++j) sum[j] += load(table + chosen[k][t] + j * kLanes);
-        }
-        LOGLIN_UNROLL
-        for (int j = 0; j < kWidth; ++j) store(out + t * stride_ + column + j * kLanes, sum[j]);
-      }
-      for (Index k = 0; k < found.n_rows; ++k) {
-        const double* row = table + contents[rows[k]];
-        double* to = out + cells[rows[k]] + column;
-        LOGLIN_UNROLL
-        for (int j = 0; j < kWidth * kLanes; j += kLanes) add_to(to + j, load(row + j));
-      }
-    });
-    add_each(
-        found.n_singles, [&](Index k) { return out + cells[singles[k]]; },
-        [&](Index k) { return read_bytes<double>((const char*)&contents[singles[k]]); });
-    // The first weight of every list, then the second, then the third of those that have one.
-    const auto list = [&](Index k) -> const List& { return lists_[contents[lists[k]]]; };
-    for (Index j = 0, n_left = found.n_lists; n_left; ++j) {
-      add_each(
-          n_left, [&](Index k) { return out + cells[lists[k]] + list(k).labels[j]; },
-          [&](Index k) { return list(k).weights[j]; });
-      if (j == 0) continue;
-      Index n_longer = 0;
-      for (Index k = 0; j + 1 < List::kSize && k < n_left; ++k) {
-        const bool longer = list(k).weights[j + 1] != 0;
-        lists[n_longer] = lists[k], n_longer += longer;
-      }
-      n_left = n_longer;
-    }
-  }
-
-  const Index n_labels_, stride_;
+  const Index n_labels_;
   std::vector<StringTable> values_;  // by view
   std::vector<Place> places_;
   std::vector<Lookup> lookups_;
-  Buffer<double> rows_;
-  Buffer<List> lists_;
+  Index n_few_ = 0;
+  PackedRows rows_;
 };
 
 }  // namespace loglin
