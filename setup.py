@@ -1,5 +1,6 @@
 """Builds the Cython bindings once, and the engine once for each CPU variant."""
 
+import compileall
 import os
 import platform
 import shutil
@@ -82,6 +83,11 @@ class BuildVariants(build_ext):
         self.parallel = os.cpu_count()
         with ThreadPoolExecutor(self.parallel) as pool:
             super().build_extensions()
+
+    def run(self):
+        super().run()
+        if self.inplace:  # pip compiles the bytecode of every install but an editable one
+            compileall.compile_dir("loglin_core", quiet=1)
 
 
 engines = [

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from loglin_core import _native, formats, kernels, metrics, solvers
 from loglin_core.features.templates import Templates
 from loglin_core.features.text import TextFeatures
-from loglin_core.models.alignment.aligner import Aligner
 from loglin_core.models.base import load
 from loglin_core.models.chains.crf import CRF, MEMM
 from loglin_core.models.chains.feature_hmm import FeatureHMM
@@ -20,20 +19,11 @@ from loglin_core.models.choices.margins import LinearSVM, Perceptron
 from loglin_core.models.choices.maxent import LogisticRegression, MaxEnt
 from loglin_core.models.choices.naive_bayes import NaiveBayes
 from loglin_core.models.choices.ranker import Ranker
-from loglin_core.models.grammars.pcfg import PCFG
-from loglin_core.models.grammars.tree_crf import TreeCRF
-from loglin_core.models.networks.bayesian import BayesianNetwork
-from loglin_core.models.networks.belief_net import SigmoidBeliefNet
-from loglin_core.models.networks.boltzmann import BoltzmannMachine, Hopfield
-from loglin_core.models.networks.joint_maxent import JointMaxEnt
-from loglin_core.models.networks.markov import MarkovNetwork
-from loglin_core.models.networks.rbm import RBM
 from loglin_core.structures.chain import Chain
-from loglin_core.structures.chart import Chart
-from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, NotFittedError
 from loglin_core.support.fork import renew_cache_locks
+from loglin_core.support.stored import Stored
 from loglin_core.trees.tree import Tree
 
 __version__ = "0.1.0"
@@ -83,15 +73,48 @@ __all__ = [
 if sys.version_info < (3, 12):
     os.register_at_fork(after_in_child=renew_cache_locks)
 
+# These are imported when first named or loaded, so that a program that only tags starts sooner.
+_LATE = {
+    "Aligner": "models.alignment.aligner",
+    "PCFG": "models.grammars.pcfg",
+    "TreeCRF": "models.grammars.tree_crf",
+    "BayesianNetwork": "models.networks.bayesian",
+    "SigmoidBeliefNet": "models.networks.belief_net",
+    "BoltzmannMachine": "models.networks.boltzmann",
+    "Hopfield": "models.networks.boltzmann",
+    "JointMaxEnt": "models.networks.joint_maxent",
+    "MarkovNetwork": "models.networks.markov",
+    "RBM": "models.networks.rbm",
+    "Chart": "structures.chart",
+    "FactorGraph": "structures.factor_graph",
+}
+Stored._elsewhere = [f"{__name__}.{module}" for module in _LATE.values()]
+
 if TYPE_CHECKING:
     from loglin_core import compat, integrations
+    from loglin_core.models.alignment.aligner import Aligner
+    from loglin_core.models.grammars.pcfg import PCFG
+    from loglin_core.models.grammars.tree_crf import TreeCRF
+    from loglin_core.models.networks.bayesian import BayesianNetwork
+    from loglin_core.models.networks.belief_net import SigmoidBeliefNet
+    from loglin_core.models.networks.boltzmann import BoltzmannMachine, Hopfield
+    from loglin_core.models.networks.joint_maxent import JointMaxEnt
+    from loglin_core.models.networks.markov import MarkovNetwork
+    from loglin_core.models.networks.rbm import RBM
+    from loglin_core.structures.chart import Chart
+    from loglin_core.structures.factor_graph import FactorGraph
 else:
 
     def __getattr__(name: str) -> Any:
-        # Most programs use neither, so they are imported when first named.
         if name in ("compat", "integrations"):
             return importlib.import_module(f"{__name__}.{name}")
+        if name in _LATE:
+            module = importlib.import_module(f"{__name__}.{_LATE[name]}")
+            return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 def info() -> dict[str, Any]:

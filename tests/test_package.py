@@ -67,6 +67,12 @@ print([name for name in ("scipy", "sklearn", "pandas", "click", "tqdm") if name 
     assert python("-c", code).stdout == "[]\n"
 
 
+@pytest.mark.parametrize("name", ["rbm", "tree-crf", "aligner-ibm3"])
+def test_load_imports_the_model_that_it_needs(name):
+    code = f"import loglin_core as ll; print(ll.load('tests/models/saved/1/{name}.loglin')._kind)"
+    assert python("-c", code).stdout == name.removesuffix("-ibm3") + "\n"
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -156,9 +156,7 @@ def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
     if not isinstance(value, dict):
         return value
     if "kind" in value:
-        if value["kind"] not in Stored._kinds:
-            raise ValueError(f"it holds a {value['kind']!r:.40}; upgrade loglin-core")
-        return Stored._kinds[value["kind"]]._from_record(_decode(value["record"], tensors))
+        return Stored._of_kind(value["kind"])._from_record(_decode(value["record"], tensors))
     if "dict" in value:
         return dict(_decode(value["dict"], tensors))
     if "collection" in value:

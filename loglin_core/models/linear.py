@@ -41,7 +41,7 @@ class Linear(StoredFields, kind="linear"):
         """Give every pair the score in a table; -inf becomes a forbidden pair of weight 0."""
         impossible = table == -np.inf
         forbidden = Pairs.of_table(impossible) if impossible.any() else None
-        weights = np.where(impossible, 0, table).ravel()
+        weights = (table if forbidden is None else np.where(impossible, 0, table)).ravel()
         return cls(encoder, labels, own, Pairs(*table.shape), weights, labels, forbidden, **others)
 
     @property

@@ -216,7 +216,7 @@ class Run:
         objective, start = self.objective, self.weights
         if not isinstance(objective, Likelihood) or self._cannot("dual") or start.any():
             return
-        if 4 * objective._native.n_parts > DUAL_BYTES:
+        if 4 * objective._native.n_parts > DUAL_BYTES or objective._suits_batches():
             return
         first, gaps = objective._value(start), list[float]()
 

@@ -150,6 +150,12 @@ class Likelihood(Summed):
         row = len(task.corpus.ids) / task.corpus.n_rows / 2 + len(task.corpus.dense_ids) / 4
         return 1 + (row + 1) * task.pairs.n_labels
 
+    def _suits_batches(self) -> bool:
+        """Tell short rows of two classes, whose passes cost a seventh of visiting each alone."""
+        task, n = self._task, self._task.corpus.n_rows
+        short = len(task.corpus.ids) + n * len(task.corpus.dense_ids) <= 16 * n
+        return task.starts is None and task.pairs.n_labels == 1 and short and self.n_weights < n
+
     def _solver(self, method: str, w: Floats, seed: int, seen: float) -> training.Solver:
         scales = self._scales() if method == "owlqn" else None
         return training.Solver(method, self._native, w, scales, seed, seen)

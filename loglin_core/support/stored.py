@@ -1,5 +1,6 @@
 """Objects that can go into a model file."""
 
+import importlib
 from dataclasses import fields
 from typing import Any, ClassVar, Self
 
@@ -17,12 +18,22 @@ class Stored:
 
     _kinds: ClassVar[dict[str, type["Stored"]]] = {}
     _kind: ClassVar[str]
+    _elsewhere: ClassVar[list[str]] = []  # modules with more kinds, which may not be imported yet
 
     def __init_subclass__(cls, kind: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if kind is not None:
             cls._kind = kind
             Stored._kinds[kind] = cls
+
+    @staticmethod
+    def _of_kind(kind: Any) -> type["Stored"]:
+        for module in Stored._elsewhere:
+            if kind not in Stored._kinds:
+                importlib.import_module(module)
+        if kind not in Stored._kinds:
+            raise ValueError(f"it holds a {kind!r:.40}; upgrade loglin-core")
+        return Stored._kinds[kind]
 
     def _to_record(self) -> Record:
         raise NotImplementedError

@@ -4,7 +4,7 @@ import numpy as np
 
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
 from cpython.ref cimport Py_INCREF, PyObject
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
@@ -20,6 +20,7 @@ from .glue cimport (
     out_ids,
     out_offsets,
 )
+from .recent cimport Recent
 
 
 cdef extern from "Python.h":
@@ -32,12 +33,22 @@ def encode(sequences, dict numbers, str noun):
     cdef vector[int32_t] ids
     cdef vector[Index] starts
     cdef PyObject* found
+    cdef Recent recent
+    cdef int32_t number
+    cdef Index k
     starts.push_back(0)
     for sequence in sequences:
         if type(sequence) is not list:
             check_sequence(sequence, starts.size() - 1, noun)
             sequence = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
-        for symbol in <list>sequence:
+        k = 0
+        while k < len(<list>sequence):
+            number = recent.find(PyList_GET_ITEM(sequence, k))
+            k += 1
+            if number >= 0:
+                ids.push_back(number)
+                continue
+            symbol = (<list>sequence)[k - 1]
             if type(symbol) is set:
                 symbol = frozenset(symbol)
             try:
@@ -49,6 +60,7 @@ def encode(sequences, dict numbers, str noun):
                 ) from None
             if found:
                 ids.push_back(<object>found)
+                recent.note(symbol, ids.back())
             else:
                 ids.push_back(len(numbers))
                 numbers[symbol] = len(numbers)

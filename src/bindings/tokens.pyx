@@ -26,6 +26,7 @@ from .glue cimport (
     reals,
     threads_of,
 )
+from .recent cimport Recent
 from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, StringTable, prefetch, push, text_at
 
 
@@ -133,39 +134,23 @@ cdef class Column:
         return Column(values, numbers[self.ids])
 
 
-cdef enum:
-    RECENT = 8192
-
-
 @cython.final
 cdef class ColumnReader:
     """Numbers one column's strings. Most are objects that it met lately, and need no reading."""
 
     cdef Strings texts
     cdef vector[int32_t] places  # of each token's text
-    cdef vector[int32_t] recent_places
-    cdef vector[PyObject*] recent  # by address
-    cdef list kept  # so that no address is used again
-
-    def __cinit__(self):
-        self.kept = []
+    cdef Recent recent
 
     cdef inline int add(self, object text) except -1:
-        cdef size_t slot = (<size_t><PyObject*>text >> 4) * <size_t>0x9E3779B97F4A7C15 >> 51
-        cdef bint remembers = not self.recent.empty()
-        if remembers and self.recent[slot] == <PyObject*>text:
-            self.places.push_back(self.recent_places[slot])
-            return 0
-        if self.texts.size() >= 2**31 - 1:
-            raise MemoryError("there are too many tokens for one call")
-        push(self.texts, text)
-        self.places.push_back(self.texts.size() - 1)
-        if remembers and (<PyObject*>text).ob_refcnt > 2:
-            self.kept.append(text)
-            self.recent[slot], self.recent_places[slot] = <PyObject*>text, self.places.back()
-        elif self.texts.size() == 256:
-            self.recent.resize(RECENT)
-            self.recent_places.resize(RECENT)
+        cdef int32_t place = self.recent.find(<PyObject*>text)
+        if place < 0:
+            if self.texts.size() >= 2**31 - 1:
+                raise MemoryError("there are too many tokens for one call")
+            place = self.texts.size()
+            push(self.texts, text)
+            self.recent.note(text, place)
+        self.places.push_back(place)
         return 0
 
     cdef Column finish(self):

@@ -99,17 +99,32 @@ class Viterbi {
   }
 
   // Fills the positions before `end` with the best labels that lead to it. Which label wins cannot
-  // be predicted, so it is found without a branch: negated, the lowest winner is the largest.
+  // be predicted, so it is found without a branch, among 64 at a time.
   void complete(Index end, std::int32_t* path) {
     for (Index t = end - 1; t >= 0; --t) {
       const double *d = &best_[t * stride_], *into = step(t, path);
-      Vec top = splat(-kInfinity), winner = splat(1.0 - m_.n_labels), label = -lane_numbers();
-      for (Index j = 0; j < stride_; j += kLanes) top = max(top, load(d + j) + load(into + j));
-      top = splat(max_lanes(top));
-      for (Index j = 0; j < stride_; j += kLanes, label -= kLanes)
-        winner = max(winner, load(d + j) + load(into + j) == top ? label : splat(-kInfinity));
-      path[t] = static_cast<std::int32_t>(-max_lanes(winner));
+      Vec top = load(d) + load(into);
+      for (Index j = kLanes; j < stride_; j += kLanes) top = max(top, load(d + j) + load(into + j));
+      top = across_lanes(top, [](Vec a, Vec b) { return max(a, b); });
+      std::uint64_t winners = 0;
+      Index first = -64;
+      while (!winners && (first += 64) < stride_) {
+        for (Index j = first; j < std::min(stride_, first + 64); j += kLanes)
+          winners |= equal_lanes(load(d + j) + load(into + j), top) << (j - first);
+      }
+      path[t] = std::min(winners ? first + __builtin_ctzll(winners) : 0, m_.n_labels - 1);
     }
+  }
+
+  // A bit for each.
+  static LOGLIN_INLINE std::uint64_t equal_lanes(Vec a, Vec b) {
+#if defined(__AVX512F__)
+    return _mm512_cmp_pd_mask(a, b, _CMP_EQ_OQ);
+#elif defined(__AVX2__)
+    return _mm256_movemask_pd((__m256d)(a == b));
+#else
+    return (a[0] == b[0]) | (a[1] == b[1]) << 1;
+#endif
   }
 
   const Transitions& m_;

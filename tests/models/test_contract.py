@@ -128,6 +128,7 @@ def test_files_of_released_versions_open_whole(path):
 
 
 def test_every_kind_has_a_saved_file():
+    assert all(getattr(ll, name) for name in ll.__all__)  # which imports every kind
     text = b"".join(path.read_bytes() for path in SAVED.rglob("*.loglin"))
     assert {path.stem for path in SAVED.rglob("*.loglin")} == {*ALL, *VARIANTS}
     assert [kind for kind in Stored._kinds if f'\\"{kind}\\"'.encode() not in text] == []

@@ -264,8 +264,8 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         return PresenceEncoder(encoder) if self.kind == "bernoulli" else encoder, X
 
     def _counted(self, steps: BayesSteps) -> Self:
-        counts = steps.counted()
-        return self._adopt(counts, Summary(steps.value(counts), "counting", True, []))
+        value, counts = steps.counted()
+        return self._adopt(counts, Summary(value, "counting", True, []))
 
     def _view(self, table: Floats) -> TableView:
         classes, attributes = Names.of(self._fitted.classes), Names.of(self._fitted.encoder)

@@ -12,7 +12,7 @@ from loglin_core.features.presence import PresenceEncoder
 from loglin_core.models.choices.examples import Rows
 from loglin_core.models.linear import Linear
 from loglin_core.sharding.shards import Shards
-from loglin_core.support.arrays import Floats, log
+from loglin_core.support.arrays import Floats, log, sums_by
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 
@@ -33,10 +33,13 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
     @cached_property
     def probabilities(self) -> Floats:
         """The counts, smoothed and normalised. The class prior is not smoothed."""
-        own, sizes = self.counts[:-1] + self.alpha, self.counts[-1]
-        own = np.where(own.any(axis=0), own, 1)
-        totals = sizes + 2 * self.alpha if self.bernoulli else own.sum(axis=0)
-        return np.vstack([own / totals, sizes / sizes.sum()])
+        table, sizes = self.counts + self.alpha, self.counts[-1]
+        own = table[:-1]
+        if not self.alpha:
+            own[:, ~own.any(axis=0)] = 1
+        own /= sizes + 2 * self.alpha if self.bernoulli else np.einsum("ij->j", own)
+        table[-1] = sizes / sizes.sum()
+        return table
 
     @cached_property
     def log_absent(self) -> Floats:
@@ -79,18 +82,28 @@ class _Shard:
     def __init__(self, rows: Rows, classes: list[Any], alpha: float, n_threads: int) -> None:
         self._blank = BayesCounts(rows.encoder, classes, np.empty(0), alpha)
         self._corpus, self._weights, self._n_threads = rows.corpus, rows.weights, n_threads
-        self._transposed = rows.corpus.to_scipy(len(rows.encoder)).T
+        self._matrix = rows.corpus.to_scipy(len(rows.encoder))
         self._shares = rows.targets.table(classes)
         self._allowed = self._shares > 0
         self._known = self._allowed.sum(axis=1, keepdims=True) == 1
         self._hidden = rows.targets.soft is None and not self._known.all()
 
-    def census(self) -> tuple[int, int]:
-        return int(self._hidden), int(self._known.sum())
+    def census(self) -> tuple[int, int, int]:
+        return int(self._hidden), int(self._known.sum()), int(not self._known.all())
 
     def count(self, shares: Floats | None = None) -> Floats:
         shares = (self._shares if shares is None else shares) * self._weights[:, None]
-        return np.vstack([self._transposed @ shares, shares.sum(axis=0)])
+        if not self._known.all():
+            return np.vstack([self._matrix.T @ shares, shares.sum(axis=0)])
+        # Each value of a row then adds to one cell.
+        matrix, n, sizes = self._matrix, shares.shape[1], np.diff(self._matrix.indptr)
+        cells = matrix.indices * np.intp(n)
+        cells += np.repeat(self._allowed.argmax(axis=1), sizes)
+        terms = np.repeat(shares.sum(axis=1), sizes)
+        terms *= matrix.data
+        counts = sums_by(cells, terms, (matrix.shape[1] + 1) * n).reshape(-1, n)
+        counts[-1] = shares.sum(axis=0)
+        return counts
 
     def guess(self, random: "np.random.Generator", weight: float) -> Floats:
         guess = self._allowed * random.gamma(1, 1, self._allowed.shape)
@@ -114,12 +127,16 @@ class BayesSteps:
 
     def __init__(self, blank: BayesCounts, rows: Shards[Rows], n_threads: int) -> None:
         self._blank, self._shards = blank, rows.map(_Shard, blank.classes, blank.alpha, n_threads)
-        self.hidden, self._n_known = self._shards.sum(_Shard.census)
+        self.hidden, self._n_known, self._shared = self._shards.sum(_Shard.census)
         self.warm: BayesCounts | None = None
 
-    def counted(self) -> BayesCounts:
-        """Count each row into the classes by its labels."""
-        return self._with(self._shards.sum(_Shard.count))
+    def counted(self) -> tuple[float, BayesCounts]:
+        """Count each row into the classes by its labels. Give the objective too."""
+        counts = self._shards.sum(_Shard.count)
+        tables = self._with(counts)
+        if self._shared:
+            return self.value(tables), tables
+        return _objective(tables, np.einsum("i,i", counts.ravel(), tables.linear.weights)), tables
 
     def start(self, random: "np.random.Generator", attempt: int) -> BayesCounts:  # noqa: D102
         if self.warm is not None and attempt == 0:
@@ -141,6 +158,6 @@ class BayesSteps:
 
 
 def _objective(tables: BayesCounts, likelihood: float) -> float:
-    prior = np.log(tables.probabilities[:-1]).sum() if tables.alpha else 0.0
-    prior += tables.log_absent.sum() if tables.bernoulli else 0.0
+    prior = tables.linear.weights[: -len(tables.classes)].sum()
+    prior += 2 * tables.log_absent.sum() if tables.bernoulli else 0.0
     return -float(likelihood + tables.alpha * prior)

@@ -181,3 +181,13 @@ def test_feature_hmm_shares_what_it_learns():
     assert model.predict([["jumping"], ["gladly"]]) == [["V"], ["A"]]
     assert model.history_[-1]["validation"] == 1
     assert "suffix=ing" in [row[0] for row in model.explain("jumping") if row[3] > 0]
+
+
+def test_long_input_is_read_alike_whether_or_not_its_objects_repeat():
+    X, y = helpers.sentences(900)
+    hmm, shared = ll.HMM().fit(X, y), {}
+    repeated = [[shared.setdefault(word, word) for word in x] for x in X]
+    fresh = ([word[0] + word[1] for word in x] for x in X)  # whose addresses are used again
+    expected = [hmm.log_probability([x])[0] for x in X]
+    for text in (repeated, fresh):
+        np.testing.assert_allclose(hmm.log_probability(text), expected, 1e-13)

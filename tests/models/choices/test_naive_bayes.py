@@ -70,3 +70,13 @@ def test_samples_follow_the_model():
 def test_negative_counts_are_refused():
     with pytest.raises(ValueError, match="item 1, feature 'b'"):
         ll.NaiveBayes().fit([{"a": 1}, {"b": -1}], ["x", "y"])
+
+
+@pytest.mark.parametrize("kind", ["multinomial", "bernoulli"])
+def test_the_objective_of_counting_is_the_likelihood_and_the_prior(kind):
+    X, y = helpers.rows(40)
+    X, weights = (X > 0) * 1.0, np.arange(40) % 3
+    model = ll.NaiveBayes(0.5, kind).fit(X, y, sample_weight=weights)
+    p = np.array([share for (given, _), share in model.probabilities_.items() if given is not None])
+    prior = np.log(p).sum() + (np.log1p(-p).sum() if kind == "bernoulli" else 0)
+    assert model.objective_ == pytest.approx(-weights @ model.log_joint(X, y) - 0.5 * prior, 1e-12)
