@@ -92,6 +92,15 @@ class BasicDesign {
     ask(&entries_[list_offsets_[first]], &entries_[list_offsets_[first + n]]);
   }
 
+  // The same for a short row, in two steps.
+  void prefetch_bounds(Index r) const {
+    loglin::prefetch(&row_offsets_[r]), loglin::prefetch(&list_offsets_[r]);
+  }
+  void prefetch_row(Index r) const {
+    loglin::prefetch(&row_ids_[row_offsets_[r]]), loglin::prefetch(&entries_[list_offsets_[r]]);
+    if (row_values_) loglin::prefetch(row_values_ + row_offsets_[r]);
+  }
+
   // Calls f(position, size) for the stretch of a packed vector that each entry touches.
   template <class F>
   void for_entries(F&& f) const {

@@ -119,6 +119,16 @@ class Problem {
     }
   }
 
+  // Examples of one row take less time than a miss of the cache. So at visit k of a random order,
+  // this asks for the data of some later ones.
+  void look_ahead(const std::vector<Index>& order, std::size_t k) const {
+    if (examples.starts || k + 8 >= order.size()) return;
+    const Index i = order[k + 8];
+    design.prefetch_bounds(i), design.prefetch_row(order[k + 4]);
+    prefetch(&work[i]), prefetch(examples.weights + i), prefetch(examples.gold.codes + i);
+    if (!squared_norms_.empty()) prefetch(&squared_norms_[i]);
+  }
+
   // Over the rows, with the examples' weights.
   double mean_squared_norm() const {
     double sum = 0, total = 0;

@@ -95,6 +95,7 @@ class Dual : public Solver {
     const auto cursor = in_.open(worker);
     for (const Index n = visits_.size(); n_done_ < n && wanted();) {
       if (n_done_ + 1 < n) cursor->expect(visits_[n_done_ + 1]);
+      problem_.look_ahead(visits_, n_done_);
       visit(*cursor, visits_[n_done_++]);
       for (; averages_ && (kSnapshots + n_snapshots_ + 1) * n <= 2 * kSnapshots * n_done_;
            ++n_snapshots_)

@@ -28,8 +28,7 @@ class Margin : public OnlineSolver {
   Progress step(Threads threads) override {
     intercept_.recentre(packed_.data());
     random_.shuffle(order_);
-    const auto run = [&](Cursor& cursor, Index i) { idle_[i] = !visit(cursor, i); };
-    pass(order_, threads, run);
+    visit_all(order_, threads);
     // Examples that did not move rarely start to, so the others get further turns for the same
     // cost.
     std::vector<Index> busy = order_;
@@ -38,7 +37,7 @@ class Margin : public OnlineSolver {
                  busy.end());
       if (busy.empty()) break;
       random_.shuffle(busy);
-      pass(busy, threads, run);
+      visit_all(busy, threads);
     }
     return assess(threads);
   }
@@ -70,6 +69,20 @@ class Margin : public OnlineSolver {
   }
 
   const double* current(Threads) override { return packed_.data(); }
+
+  // An example's outcomes lie behind three pointers, which are followed some visits early.
+  void visit_all(const std::vector<Index>& order, Threads threads) {
+    std::size_t k = 0;
+    pass(order, threads, [&](Cursor& cursor, Index i) {
+      if (++k + 6 < order.size()) {
+        prefetch(&outcomes_[order[k + 6]]);
+        const auto* known = reinterpret_cast<const char*>(outcomes_[order[k + 3]].data());
+        if (known) prefetch(known), prefetch(known + 64);
+        for (const Outcome& each : outcomes_[order[k]]) prefetch(each.parts.data());
+      }
+      idle_[i] = !visit(cursor, i);
+    });
+  }
 
   // Adds the example's strongest rival to its outcomes, unless it is there.
   void recruit(Cursor& cursor, Index i, const double* scores) {

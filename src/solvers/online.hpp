@@ -34,7 +34,10 @@ class OnlineSolver : public Solver {
   void pass(const std::vector<Index>& order, Threads threads, Visit&& visit) {
     serial(threads, [&](Worker& worker) {
       const auto cursor = problem_.open(worker);
-      for (const Index i : order) visit(*cursor, i);
+      for (std::size_t k = 0; k < order.size(); ++k) {
+        problem_.look_ahead(order, k);
+        visit(*cursor, order[k]);
+      }
     });
   }
 

@@ -74,6 +74,22 @@ def feature_rows(
     return encoder, encoder.read(values, Reading(False, grow, 1)).to_scipy(len(encoder))
 
 
+def feature_sums(
+    function: Callable[[Any], Any], outcomes: list[Any], encoder: Encoder, weights: Floats
+) -> Floats:
+    """Give the weighted sum of the outcomes' features, holding only some of them at a time."""
+    sums = np.zeros(len(encoder))
+    for first in range(0, len(outcomes), 4096):
+        block = slice(first, first + 4096)
+        try:
+            sums += weights[block] @ feature_rows(function, outcomes[block], encoder, False)[1]
+        except (TypeError, ValueError):
+            if first:  # fail again, with the item's number in the whole list
+                feature_rows(function, outcomes[: block.stop], encoder, False)
+            raise
+    return sums
+
+
 class JointLikelihood(Moments):
     """``total * log Z(w) - observed . w``, where Z sums over a space or averages over samples."""
 

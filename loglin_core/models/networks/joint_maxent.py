@@ -14,7 +14,12 @@ from loglin_core.features.encoder import as_collection
 from loglin_core.kernels import logsumexp, softmax
 from loglin_core.models.base import Summary
 from loglin_core.models.networks.joint import JointTrained
-from loglin_core.models.networks.joint_features import JointLikelihood, JointWeights, feature_rows
+from loglin_core.models.networks.joint_features import (
+    JointLikelihood,
+    JointWeights,
+    feature_rows,
+    feature_sums,
+)
 from loglin_core.solvers.dispatch import Run
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.solvers.sampled import Moments
@@ -250,7 +255,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         state = self._started(earlier, [] if self.space is not None else outcomes, grow)
         for i in np.flatnonzero(~_within(state, outcomes))[:1]:
             raise ValueError(f"item {i}: {outcomes[i]!r:.60} is not in the space")
-        observed = weights @ feature_rows(self.feature_function, outcomes, state.encoder, False)[1]
+        observed = feature_sums(self.feature_function, outcomes, state.encoder, weights)
         return state, JointLikelihood(
             state.matrix, state.space is None, observed, float(weights.sum()), self.l1, self.l2
         )
