@@ -45,16 +45,23 @@ struct Strided {
   Index row_step, column_step;
 };
 
-template <int Rows, int Width, bool Streams, class Real>
-LOGLIN_INLINE void multiply_tile(Strided<Real> a, const Real* b, Index depth, Index stride,
-                                 Real* c) {
+// A matrix whose rows hold whole vectors, and lie `step` apart.
+template <class Real>
+struct Spaced {
+  Real* data;
+  Index step;
+};
+
+// Each step asks for `Ahead` more numbers from `ahead` on, unless that is 0.
+template <int Rows, int Width, int Ahead, bool Adds = true, class Real>
+LOGLIN_INLINE void multiply_tile(Strided<Real> a, Spaced<const Real> b, Index depth, Spaced<Real> c,
+                                 const Real* ahead) {
   Wide<Real> sum[Rows][Width] = {};
-  const Real* ahead = a.data + 8 * a.row_step;
-  for (Index k = 0; k < depth; ++k, b += stride, a.data += a.column_step) {
-    if (Streams) __builtin_prefetch(ahead + k * Rows);
+  for (Index k = 0; k < depth; ++k, b.data += b.step, a.data += a.column_step) {
+    if (Ahead) __builtin_prefetch(ahead + k * Ahead);
     Wide<Real> right[Width];
     LOGLIN_UNROLL
-    for (int j = 0; j < Width; ++j) right[j] = load(b + j * kWide<Real>);
+    for (int j = 0; j < Width; ++j) right[j] = load(b.data + j * kWide<Real>);
     LOGLIN_UNROLL
     for (int i = 0; i < Rows; ++i) {
       LOGLIN_UNROLL
@@ -62,8 +69,33 @@ LOGLIN_INLINE void multiply_tile(Strided<Real> a, const Real* b, Index depth, In
     }
   }
   LOGLIN_UNROLL
-  for (int k = 0; k < Rows * Width; ++k)
-    add_to(c + k / Width * stride + k % Width * kWide<Real>, sum[k / Width][k % Width]);
+  for (int i = 0; i < Rows; ++i, c.data += c.step) {
+    LOGLIN_UNROLL
+    for (int j = 0; j < Width; ++j) {
+      Real* to = c.data + j * kWide<Real>;
+      store(to, Adds ? load(to) + sum[i][j] : sum[i][j]);
+    }
+  }
+}
+
+// c (rows x width) = or += a (rows x depth) times b (depth x width), where b fits in the
+// first-level cache. Its tiles fill the registers. Meanwhile it asks for the memory from `ahead`
+// on.
+template <bool Adds>
+void multiply_small(Strided<double> a, Spaced<const double> b, Spaced<double> c, Index rows,
+                    Index depth, Index width, const double* ahead = nullptr) {
+  if (!ahead) ahead = b.data;
+  for_tiles<kLanes == 8 ? 4 : 2>(width, [&](auto count, Index column) LOGLIN_LAMBDA {
+    for (Index i = 0, n; i < rows; i += n) {
+      n = rows - i < 9 && rows - i > 6 ? 4 : std::min<Index>(rows - i, 6);
+      with_constant<6>(n, [&](auto height) LOGLIN_LAMBDA {
+        multiply_tile<height, decltype(count)::value, 8, Adds, double>(
+            {a.data + i * a.row_step, a.row_step, a.column_step}, {b.data + column, b.step}, depth,
+            {c.data + i * c.step + column, c.step}, ahead);
+      });
+      ahead += 8 * depth;
+    }
+  });
 }
 
 // c (rows x stride) += a (rows x depth) times b (depth x stride).
@@ -78,17 +110,18 @@ void multiply_add(Strided<std::common_type_t<Real>> a, const Real* b, Index rows
       // Rows of features stream from memory, so the first strip asks for the four after next.
       const bool streams = a.column_step == 1 && column == 0 && k == 0;
       const Index n = std::min(most, depth - k);
-      const Real* strip = b + k * stride + column;
+      const Spaced<const Real> strip{b + k * stride + column, stride};
       for (Index i = 0; i < rows; i += 4) {
         const Strided<Real> from{a.data + i * a.row_step + k * a.column_step, a.row_step,
                                  a.column_step};
-        Real* to = c + i * stride + column;
+        const Spaced<Real> to{c + i * stride + column, stride};
         if (streams && i + 4 <= rows) {
-          multiply_tile<4, decltype(width)::value, true>(from, strip, n, stride, to);
+          multiply_tile<4, decltype(width)::value, 4>(from, strip, n, to,
+                                                      from.data + 8 * a.row_step);
           continue;
         }
         with_constant<4>(rows - i, [&](auto height) LOGLIN_LAMBDA {
-          multiply_tile<height, decltype(width)::value, false>(from, strip, n, stride, to);
+          multiply_tile<height, decltype(width)::value, 0>(from, strip, n, to, strip.data);
         });
       }
     });

@@ -62,7 +62,15 @@ LOGLIN_INLINE double plus_lanes(Vec v) {
 // `plus_lanes` of four vectors, whose shuffles can then be shared.
 template <class Ring>
 LOGLIN_INLINE void plus_lanes_of_four(const Vec (&v)[4], double (&totals)[4]) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  const Vec low = Ring::plus(_mm512_unpacklo_pd(v[0], v[1]), _mm512_unpackhi_pd(v[0], v[1]));
+  const Vec high = Ring::plus(_mm512_unpacklo_pd(v[2], v[3]), _mm512_unpackhi_pd(v[2], v[3]));
+  const Vec both =
+      Ring::plus(_mm512_shuffle_f64x2(low, high, 0x44), _mm512_shuffle_f64x2(low, high, 0xEE));
+  const Vec all =
+      Ring::plus(_mm512_shuffle_f64x2(both, both, 0x88), _mm512_shuffle_f64x2(both, both, 0xDD));
+  _mm256_storeu_pd(totals, _mm512_castpd512_pd256(all));
+#elif defined(__AVX2__)
   const Vec low = Ring::plus(_mm256_unpacklo_pd(v[0], v[1]), _mm256_unpackhi_pd(v[0], v[1]));
   const Vec high = Ring::plus(_mm256_unpacklo_pd(v[2], v[3]), _mm256_unpackhi_pd(v[2], v[3]));
   store(totals,

@@ -137,20 +137,6 @@ def test_a_dense_grammar_agrees_with_plain_inside(n_tags):
     assert np.sum(actual) == pytest.approx(n - 1)
 
 
-@pytest.mark.parametrize(("n_hidden", "n_tags"), [(13, 0), (14, 17), (3, 30)])
-def test_the_counts_of_a_batch_are_the_weighted_sum_of_its_sentences(n_hidden, n_tags):
-    """These grammars have blocks of rules, which a batch counts by matrix products."""
-    model, random = ll.PCFG.random(n_hidden, list("abc"), n_tags), np.random.default_rng(0)
-    X = [random.choice(list("abc"), n).tolist() for n in (2, 11, 5, 3, 19, 4, 9)]
-    weights, expected = np.array([1, 1, 0.3, 0, 1e40, 1e40, 2]), []
-    for words in X:
-        batch, counts = model._batch([words]), np.zeros(len(model._weighted().scores))
-        batch.log_partition(weights=np.ones(1), counts=counts, entropy=np.empty(1))
-        expected.append(counts)
-    for scale in (weights, np.minimum(weights, 3)):
-        assert_allclose(model._batch(X).counts(scale)[1], scale @ expected, 1e-11)
-
-
 def test_the_bracket_decoder_has_the_most_expected_right_brackets():
     chart = ll.Chart(
         ENGLISH, ["men", "saw", "a", "dog", "in", "the", "park", "with", "a", "saw", "and", "men"]

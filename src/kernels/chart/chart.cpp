@@ -41,16 +41,12 @@ double Chart<Ring>::run_inside(Next next, double floor) {
         block[sentence->leaves[k].symbol * stride + sentence->leaves[k].position] = leaf_values[k];
     } else {
       if (width == 2) make_hooks(floor);
-      if (width == 2)
-        first_paired_ = floor == Ring::kZero && next != kEveryOutside ? least_pair() : 2;
+      std::fill_n(pair_block(width), grammar.n_pairs() * stride, floor);
+      for_ring_tiles<Ring, 10>((width - 1) * kLanes, [&](auto count, Index at) {
+        join_pairs<count>(width, 1 + at / kLanes);
+      });
       for_ring_tiles<Ring, 6>(stride, [&](auto count, Index at) { join_hooks<count>(width, at); });
-      if (width >= first_paired_) {
-        std::fill_n(pair_block(width), grammar.n_pairs() * stride, floor);
-        for_ring_tiles<Ring, 10>((width - 1) * kLanes, [&](auto count, Index at) {
-          join_pairs<count>(width, 1 + at / kLanes);
-        });
-        grammar.pairs_up.multiply<Ring>(weights->pairs_up.data(), pair_block(width), stride, block);
-      }
+      grammar.pairs_up.multiply<Ring>(weights->pairs_up.data(), pair_block(width), stride, block);
     }
     const double top = tops_[width] = finish(width, floor);
     if (kScaled && !(top < kInfinity)) return NAN;
@@ -60,15 +56,6 @@ double Chart<Ring>::run_inside(Next next, double floor) {
   // An outside value that underflows is harmless only while no inside value is huge.
   if (kScaled && *std::max_element(tops_.begin(), tops_.end()) > 1e150) return NAN;
   return Ring::log(inside(0, 0, n)) + std::accumulate(log_scales.begin(), log_scales.end(), 0.0);
-}
-
-// The narrowest span that a pair may cover: a child that covers no single word needs two.
-template <class Ring>
-Index Chart<Ring>::least_pair() const {
-  const auto single = [&](Index symbol) { return possible(symbol, 1, 1); };
-  const auto right = [&](const Grammar::Run& run) { return single(run.right); };
-  return 4 - std::any_of(grammar.lefts.begin(), grammar.lefts.end(), single) -
-         std::any_of(grammar.runs.begin(), grammar.runs.end(), right);
 }
 
 // hook(A, C, i) = sum over A -> T C of  w inside(T, i, i + 1),  and the same for A -> C T.
@@ -193,8 +180,7 @@ void Chart<Ring>::rescale(Index width, double top, double floor) {
   for (Index k = 1; k <= width; ++k) {
     const double factor = std::pow(step, k);
     scale(inside_.block(k), inside_.size(k), factor);
-    if (k > 1 && k >= first_paired_ && next_ != kNothing)
-      scale(pairs_.block(k), pairs_.size(k), factor);
+    if (k > 1 && next_ != kNothing) scale(pairs_.block(k), pairs_.size(k), factor);
     tops_[k] *= factor;
   }
   if (width > 1) scale(hooks_.data(), grammar.n_hooks() * inside_.stride(1), step);
@@ -204,22 +190,21 @@ void Chart<Ring>::rescale(Index width, double top, double floor) {
 
 // The inside pass in reverse: each product hands its parent's derivative on to both factors.
 template <class Ring>
-void Chart<Ring>::run_outside(double* counts, bool blocks) {
+void Chart<Ring>::run_outside(double* counts) {
   const Index n = sentence->n, words = inside_.stride(1);
   outside_.shape(n, grammar.n_symbols);
   std::fill_n(outside_.block(1), outside_.size() + kLanes, Ring::kZero);
   above_hooks_.assign(grammar.n_hooks() * words + kLanes, Ring::kZero);
   const double z = inside(0, 0, n) == Ring::kZero ? Ring::kOne : inside(0, 0, n);
   outside_.block(n)[0] = Ring::over(splat(Ring::kOne), splat(z))[0];
-  paired_.clear(), hooked_.clear();
   for (Index width = n; width >= 1; --width) {
     const Index stride = inside_.stride(width);
     double* block = outside_.block(width);
     if (width == 1 && n > 1) {
       const double* above = above_hooks_.data();
       grammar.hooks_down.multiply<Ring>(weights->hooks_down.data(), above, words, block);
-      hooked_.push_back({above, inside_.block(1), words, n});
-      grammar.hooks_up.count_apart<Ring>(weights->hooks_up.data(), hooked_.back(), blocks, counts);
+      grammar.hooks_up.count<Ring>(weights->hooks_up.data(), above, inside_.block(1), words,
+                                   counts);
     }
     grammar.unary_down.solve<Ring>(weights->by_rule.data(), block, stride, factors(width),
                                    Ring::kZero, down_);
@@ -228,20 +213,16 @@ void Chart<Ring>::run_outside(double* counts, bool blocks) {
       counts[rule] += Ring::number(Ring::times(weights->by_rule[rule], sum));
     }
     if (width == 1) break;
-    if (width >= first_paired_) {
-      double* above = above_pairs_.assign(grammar.n_pairs() * stride, Ring::kZero);
-      grammar.pairs_down.multiply<Ring>(weights->pairs_down.data(), block, stride, above);
-      paired_.push_back({block, pair_block(width), stride, n - width + 1});
-      grammar.pairs_up.count_apart<Ring>(weights->pairs_up.data(), paired_.back(), blocks, counts);
-      for_ring_tiles<Ring, 6>((width - 1) * kLanes, [&](auto count, Index at) {
-        part_pairs<count>(width, 1 + at / kLanes);
-      });
-    }
+    double* above = above_pairs_.assign(grammar.n_pairs() * stride, Ring::kZero);
+    grammar.pairs_down.multiply<Ring>(weights->pairs_down.data(), block, stride, above);
+    grammar.pairs_up.count<Ring>(weights->pairs_up.data(), block, pair_block(width), stride,
+                                 counts);
+    for_ring_tiles<Ring, 6>((width - 1) * kLanes, [&](auto count, Index at) {
+      part_pairs<count>(width, 1 + at / kLanes);
+    });
     for_ring_tiles<Ring, 6>(stride, [&](auto count, Index at) { part_hooks<count>(width, at); });
     worker.tick(2 * stride * (grammar.pairs_up.size() + grammar.n_hooks() + grammar.n_symbols));
   }
-  grammar.pairs_up.count_together<Ring>(weights->pairs_up.data(), paired_, blocks, counts);
-  grammar.hooks_up.count_together<Ring>(weights->hooks_up.data(), hooked_, blocks, counts);
 }
 
 template <class Ring>

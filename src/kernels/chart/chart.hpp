@@ -39,16 +39,8 @@ class Chart {
   // sum, which bounds what underflow may have taken from it.
   double run_inside(Next next, double floor = Ring::kZero);
 
-  // Adds the expected counts of the rules, but only if asked for those in blocks. Z must not be 0
-  // unless all is wanted.
-  void run_outside(double* counts, bool blocks = true);
-
-  // After that, calls f(block, spans) with what the counts of each RuleBlock are made from.
-  template <class F>
-  void for_blocks(F&& f) const {
-    for (const RuleBlock& block : grammar.pairs_up.blocks()) f(block, paired_);
-    for (const RuleBlock& block : grammar.hooks_up.blocks()) f(block, hooked_);
-  }
+  // Adds the rules' expected counts to `counts`. Z must not be 0 unless all is wanted.
+  void run_outside(double* counts);
 
   double inside(Index symbol, Index start, Index width) const {
     return inside_.row(width, symbol)[start];
@@ -104,7 +96,6 @@ class Chart {
     return widths_[symbol].least <= most && widths_[symbol].most >= least;
   }
 
-  Index least_pair() const;
   void make_hooks(double floor);
   template <int Splits>
   const Vec* pack_lefts(Index width, Index k);
@@ -125,8 +116,7 @@ class Chart {
   Buffer<Vec> lefts_, above_lefts_;  // for a few splits: vector of spans x left child x split
   std::vector<Widths> widths_;       // at which each symbol has been possible
   std::vector<LiveHook> live_;       // those that some word has; the last ones wait for a tag
-  std::vector<RuleSpans> paired_, hooked_;
-  Index n_lasting_ = 0, first_paired_ = 2;
+  Index n_lasting_ = 0;
   std::vector<double> tops_;  // the largest value of each width
   Closure::Work up_, down_;
 };

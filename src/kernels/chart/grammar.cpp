@@ -59,12 +59,6 @@ Grammar::Grammar(const Rules& rules)
   pairs_up = RuleMatrix(paired), pairs_down = RuleMatrix(transposed(paired));
   hooks_up = RuleMatrix(hooked), hooks_down = RuleMatrix(transposed(hooked));
   unary_up = Closure(n_symbols, unary), unary_down = Closure(n_symbols, transposed(unary));
-  std::vector<bool> in_block(given.n_rules);
-  for (const RuleMatrix* matrix : {&pairs_up, &hooks_up})
-    for (const RuleBlock& block : matrix->blocks())
-      for (const Index r : block.rules()) in_block[r] = true;
-  for (std::int32_t r = 0; r < given.n_rules; ++r)
-    if (!in_block[r]) loose_rules.push_back(r);
 }
 
 // Those whose children all yield words in the end. X -> X alone must not pass for a sum to

@@ -57,7 +57,6 @@ class Grammar {
   RuleMatrix pairs_up, pairs_down;  // parents by pairs, and the transpose
   RuleMatrix hooks_up, hooks_down;  // hooks by tags, and the transpose
   Closure unary_up, unary_down;
-  std::vector<std::int32_t> loose_rules;  // those in no block of `pairs_up` or `hooks_up`
 
  private:
   std::vector<bool> usable_rules() const;

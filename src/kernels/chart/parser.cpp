@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "kernels/chart/brackets.hpp"
+#include "kernels/chart/dense_chart.hpp"
 #include "kernels/chart/generate.hpp"
 #include "kernels/chart/prefixes.hpp"
 #include "kernels/chart/span_features.hpp"
@@ -40,8 +41,7 @@ class SentenceReader {
                       sentence_);
     }
     if (scores_.spans) add_span_scores();
-    if (scores_.brackets && scores_.bracket_starts[i] < scores_.bracket_starts[i + 1])
-      forbid_crossing(i);
+    if (Crossings::any(scores_, i)) forbid_crossing(i);
     return sentence_;
   }
 
@@ -81,20 +81,10 @@ class SentenceReader {
 
   // Nodes that trees do not show may cross: they only stand for part of a long rule.
   void forbid_crossing(Index i) {
-    const Index n = sentence_.n;
-    std::vector<bool> crosses((n + 1) * (n + 1));
-    for (Index b = scores_.bracket_starts[i]; b < scores_.bracket_starts[i + 1]; ++b) {
-      const Index open = scores_.brackets[2 * b];
-      const Index close = std::min<Index>(scores_.brackets[2 * b + 1], n);
-      for (Index within = open + 1; within < close; ++within) {
-        for (Index start = 0; start < open; ++start) crosses[start * (n + 1) + within] = true;
-        for (Index end = close + 1; end <= n; ++end) crosses[within * (n + 1) + end] = true;
-      }
-    }
-    add_scores([&](Index symbol) { return std::min(rules_.labels[symbol], 0); },
-               [&](Index, Index start, Index width) {
-                 return crosses[span_cell(n, start, width, 1)] ? -kInfinity : 0;
-               });
+    const Crossings crosses(scores_, i, sentence_.n);
+    add_scores(
+        [&](Index symbol) { return std::min(rules_.labels[symbol], 0); },
+        [&](Index, Index start, Index width) { return crosses(start, width) ? -kInfinity : 0; });
   }
 
   const Rules& rules_;
@@ -133,11 +123,7 @@ class Answers {
     if (out_.inside) write_tables(sentence);
     if (!out_.log_z) return;
     const bool outside = out_.entropy || counts_ || out_.marginals || decodes(Decoding::kBrackets);
-    const bool totals = counts_ && !out_.entropy;
-    const auto need = totals      ? sums_.kTotals
-                      : outside   ? sums_.kOutside
-                      : prefixes_ ? sums_.kRelative
-                                  : sums_.kInside;
+    const auto need = outside ? sums_.kOutside : prefixes_ ? sums_.kRelative : sums_.kInside;
     out_.log_z[i] = sums_.run(sentence, need, [&](const auto& chart, double log_z) {
       if (prefixes_) prefixes_->run(chart, out_.prefixes + first_word);
       if (log_z == -kInfinity) return;
@@ -149,8 +135,6 @@ class Answers {
         sample_trees(chart, out_.n_trees, Random(out_.seed, i), out_.forests[i]);
     });
   }
-
-  void finish() { sums_.flush(counts_); }
 
  private:
   double given_score(const Sentence& sentence, Index i) const {
@@ -165,7 +149,7 @@ class Answers {
 
   template <class Ring>
   void add_counts(const Chart<Ring>& chart, double weight) {
-    sums_.add_counts(weight, counts_);
+    add_scaled(weight, sums_.counts.data(), rules_.n_rules, counts_);
     const std::vector<Leaf>& leaves = chart.sentence->leaves;
     for (std::size_t k = 0; k < leaves.size(); ++k)
       counts_[rules_.n_rules + leaves[k].pair] += weight * chart.leaf_marginal(k);
@@ -200,7 +184,7 @@ class Answers {
     Chart<LogSum>& chart = sums_.logs;
     chart.prepare(sentence);
     const double log_z = chart.run_inside(out_.outside ? chart.kEveryOutside : chart.kNothing);
-    if (out_.outside) chart.run_outside(sums_.counts.data(), false);
+    if (out_.outside) chart.run_outside(sums_.counts.data());
     for_spans(sentence.n, [&](Index start, Index width) {
       const Index cell = span_cell(sentence.n, start, width, rules_.n_symbols);
       for (Index symbol = 0; symbol < rules_.n_symbols; ++symbol) {
@@ -223,10 +207,17 @@ class Answers {
   double* counts_;
 };
 
+// Whether no more is asked than log Z and counts under the grammar's own scores.
+bool sums_alone(const NodeScores& scores, const ChartOutputs& out) {
+  return out.log_z && !scores.scorer && !scores.spans && !out.entropy && !out.marginals &&
+         !out.inside && !out.prefixes && !out.given_scores && !out.forests;
+}
+
 class ChartParser : public Parser {
  public:
   explicit ChartParser(const Rules& rules) : grammar_(rules) {
     scores_.set(grammar_, rules.scores);
+    dense_ = DenseGrammar::of(grammar_, scores_.exps.by_rule.data());
   }
 
   double chart_bytes(Index n) const override { return grammar_.bytes(n); }
@@ -252,12 +243,15 @@ class ChartParser : public Parser {
           out.log_z[i] = -kInfinity;
         }
       };
-      if (out.counts) {
+      if (dense_ && sums_alone(scores, out)) {
+        const auto [first, last] = worker.share(work.data(), sentences.size);
+        DenseChart chart(*dense_, worker);
+        for (const Index i : chart.run(sentences, scores, first, last, out, counts)) visit(i);
+      } else if (out.counts) {
         for (auto [i, last] = worker.share(work.data(), sentences.size); i < last; ++i) visit(i);
       } else {
         for (Index i; (i = next++) < sentences.size;) visit(i);
       }
-      answers.finish();
       return 0.0;
     });
   }
@@ -282,6 +276,7 @@ class ChartParser : public Parser {
  private:
   const Grammar grammar_;
   GrammarScores scores_;
+  std::unique_ptr<DenseGrammar> dense_;
 };
 
 }  // namespace

@@ -33,6 +33,35 @@ class SpanTable {
   Buffer<double> values_;
 };
 
+// The spans of sentence i that cross one of its given brackets.
+class Crossings {
+ public:
+  static bool any(const NodeScores& given, Index i) {
+    return given.brackets && given.bracket_starts[i] < given.bracket_starts[i + 1];
+  }
+
+  Crossings(const NodeScores& given, Index i, Index n) : step_(n + 1) {
+    if (!any(given, i)) return;
+    crosses_.resize(step_ * step_);
+    for (Index b = given.bracket_starts[i]; b < given.bracket_starts[i + 1]; ++b) {
+      const Index open = given.brackets[2 * b],
+                  close = std::min<Index>(given.brackets[2 * b + 1], n);
+      for (Index within = open + 1; within < close; ++within) {
+        for (Index start = 0; start < open; ++start) crosses_[start * step_ + within] = true;
+        for (Index end = close + 1; end <= n; ++end) crosses_[within * step_ + end] = true;
+      }
+    }
+  }
+
+  bool operator()(Index start, Index width) const {
+    return !crosses_.empty() && crosses_[start * step_ + start + width];
+  }
+
+ private:
+  Index step_;
+  std::vector<bool> crosses_;
+};
+
 // One way to yield a word.
 struct Leaf {
   std::int32_t position, symbol;

@@ -9,21 +9,16 @@
 #include <cfenv>
 
 #include "kernels/chart/chart.hpp"
-#include "kernels/dense.hpp"
 
 namespace loglin {
 
 class ChartSums {
  public:
   // `kRelative` lets no value underflow, however little it adds to Z.
-  // `kTotals` is `kOutside` for `add_counts`, and leaves `counts` unfinished.
-  enum Need { kInside, kRelative, kOutside, kTotals };
+  enum Need { kInside, kRelative, kOutside };
 
   ChartSums(const Grammar& grammar, Worker& worker)
-      : scaled_(grammar, worker),
-        loose_(grammar.loose_rules),
-        logs(grammar, worker),
-        counts(grammar.given.n_rules) {}
+      : scaled_(grammar, worker), logs(grammar, worker), counts(grammar.given.n_rules) {}
 
   void use(const GrammarScores& scores) {
     scaled_.use(scores), logs.use(scores);
@@ -53,51 +48,20 @@ class ChartSums {
     return log_z;
   }
 
-  // From within `read`: adds weight times the rules' counts to `totals`. Those of blocks wait for
-  // `flush`, or for a sentence of another weight.
-  void add_counts(double weight, double* totals) {
-    if (!deferred_) return add_scaled(weight, counts.data(), counts.size(), totals);
-    for (const Index rule : loose_) totals[rule] += weight * counts[rule];
-    if (weight != waiting_weight_) flush(totals);
-    if (weight == 0) return;
-    waiting_weight_ = weight;
-    Index at = 0;
-    scaled_.for_blocks([&](const RuleBlock& block, const std::vector<RuleSpans>& spans) {
-      waiting_.resize(std::max<Index>(waiting_.size(), at + block.n_sums()));
-      for (const RuleSpans& each : spans) block.add(each, &waiting_[at], scratch_);
-      at += block.n_sums();
-    });
-  }
-
-  void flush(double* totals) {
-    Index at = 0;
-    scaled_.for_blocks([&](const RuleBlock& block, const auto&) {
-      if (waiting_weight_ == 0) return;
-      block.move(&waiting_[at], scaled_.weights->by_rule.data(), waiting_weight_, totals);
-      at += block.n_sums();
-    });
-    waiting_weight_ = 0;
-  }
-
  private:
   template <class Ring>
   double pass(Chart<Ring>& chart, Need need) {
-    const double log_z = chart.run_inside(need >= kOutside ? chart.kOutside : chart.kNothing);
+    const double log_z = chart.run_inside(need == kOutside ? chart.kOutside : chart.kNothing);
     underflowed_ = std::fetestexcept(FE_UNDERFLOW);
-    if (need < kOutside || !(log_z > -kInfinity)) return log_z;
-    deferred_ = need == kTotals && chart.kScaled && loose_.size() < counts.size();
-    for (std::size_t k = 0; deferred_ && k < loose_.size(); ++k) counts[loose_[k]] = 0;
-    if (!deferred_) std::fill(counts.begin(), counts.end(), 0.0);
-    chart.run_outside(counts.data(), !deferred_);
+    if (need == kOutside && log_z > -kInfinity) {
+      std::fill(counts.begin(), counts.end(), 0.0);
+      chart.run_outside(counts.data());
+    }
     return log_z;
   }
 
   Chart<SumProduct> scaled_;
-  const std::vector<std::int32_t>& loose_;
-  bool moderate_ = false, underflowed_ = false, deferred_ = false;
-  std::vector<double> waiting_;  // the sums of every block
-  double waiting_weight_ = 0;
-  Buffer<double> scratch_;
+  bool moderate_ = false, underflowed_ = false;
 
  public:
   Chart<LogSum> logs;
