@@ -55,8 +55,13 @@ class Runner {
       lockstep_.emplace(m_.n_labels, lattice_.worker).set(m_.scores(), m_.factors(), m_.stride);
     if (!lockstep_->plan(starts + first, last - first)) return false;
     const Index n_rows = starts[last] - starts[first];
-    double* scores = load_scores(starts[first], n_rows);
-    if (!lockstep_->forward(scores, out_.log_z + first)) return false;
+    // Given rows that need no padding and no change are read where they lie.
+    const bool ready = in_.scores && !in_.scorer && !in_.allowed.codes && !out_.given_log_z &&
+                       m_.stride == m_.n_labels;
+    double* scores = ready ? nullptr : load_scores(starts[first], n_rows);
+    if (!lockstep_->forward(ready ? in_.scores + starts[first] * m_.stride : scores,
+                            out_.log_z + first))
+      return false;
     for (Index i = first; i < last; ++i) out_.log_z[i] += m_.shifts(starts[i + 1] - starts[i]);
     if (out_.marginals || counts) {
       const std::vector<double> ones(last - first, 1.0);
@@ -159,7 +164,7 @@ void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
   Index n_pieces = std::min<Index>(Threads{256, nullptr}.for_work(work).count, in.n_sequences);
   // Chains in lockstep need company.
   if (!out.best)
-    n_pieces = std::min(n_pieces, std::max<Index>(in.n_sequences / 32, work > 1e7 ? 8 : 1));
+    n_pieces = std::min(n_pieces, std::max<Index>(in.n_sequences / 96, work > 1e7 ? 8 : 1));
   if (out.transition_counts) n_pieces = std::min(n_pieces, 1 + (Index{1} << 23) / size);
   threads.count = static_cast<int>(std::clamp<Index>(n_pieces, 1, threads.count));
   std::vector<std::optional<TransitionCounts>> counts(n_pieces);

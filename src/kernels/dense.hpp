@@ -8,6 +8,9 @@ namespace loglin {
 // Accumulators that fit in the registers of every variant, beside the operands.
 constexpr int kAccumulators = 12;
 
+// The vectors across a tile of four rows. AVX-512 has twice the registers.
+constexpr int kTileWidth = kLanes == 8 ? 4 : 3;
+
 // Calls take(column, v) for each vector v of x[0..n) times the n x stride matrix.
 template <class Ring, class Take>
 LOGLIN_INLINE void vector_times_matrix(const double* x, Index n, const double* matrix, Index stride,
@@ -106,7 +109,7 @@ void multiply_add(Strided<std::common_type_t<Real>> a, const Real* b, Index rows
   // rows that lie far apart share few of the cache's sets.
   const Index most = a.column_step == 1 ? 320 : stride * sizeof(Real) <= 96 ? 128 : 64;
   for (Index k = 0; k < depth; k += most) {
-    for_tiles<3, Real>(stride, [&](auto width, Index column) {
+    for_tiles<kTileWidth, Real>(stride, [&](auto width, Index column) {
       // Rows of features stream from memory, so the first strip asks for the four after next.
       const bool streams = a.column_step == 1 && column == 0 && k == 0;
       const Index n = std::min(most, depth - k);

@@ -35,7 +35,7 @@ class Lockstep {
   template <class From>
   void set(const From* scores, const From* factors, Index step) {
     // The matrices are stored tile by tile, so that each product reads them in order.
-    for_tiles<3, Real>(stride, [&](auto count, Index column) {
+    for_tiles<kTileWidth, Real>(stride, [&](auto count, Index column) {
       constexpr Index kSize = count * kWidth;
       Real *onward = &forward_[column * depth_], *back = &backward_[column * depth_];
       const Index n = n_, real = std::min(kSize, n - column);
@@ -146,7 +146,7 @@ class Lockstep {
 
   Index length(Index i) const { return starts_[i + 1] - starts_[i]; }
 
-  // Calls f(stride), with a compile-time constant for rows of up to two tiles.
+  // Calls f(stride), with a compile-time constant for rows of up to six vectors.
   template <class F>
   void with_width(F&& f) const {
     if (stride > 6 * kWidth) return f(stride);
@@ -183,7 +183,7 @@ class Lockstep {
   LOGLIN_INLINE void times(const Real* const (&rows)[kTracks], const Real* panels, Index stride,
                            Take&& take) const {
     const Index n = depth_;
-    for_tiles<3, Real>(stride, [&](auto count, Index column) LOGLIN_LAMBDA {
+    for_tiles<kTileWidth, Real>(stride, [&](auto count, Index column) LOGLIN_LAMBDA {
       constexpr int kCount = count;
       Lanes sum[4][kCount] = {};
       for (Index i = 0; kTracks == 1 && i < n; i += 4, panels += 4 * kCount * kWidth) {

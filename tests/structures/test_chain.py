@@ -85,7 +85,7 @@ def test_samples_follow_the_distribution(offset):
     )
 
 
-@pytest.mark.parametrize("n_labels", [1, 5, 22, 70])
+@pytest.mark.parametrize("n_labels", [1, 5, 22, 64, 70])
 @pytest.mark.parametrize("spread", [1, 60, 500])
 def test_chains_in_lockstep_agree_with_log_space(n_labels, spread):
     random = np.random.default_rng(n_labels)
