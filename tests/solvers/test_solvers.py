@@ -46,6 +46,18 @@ def test_every_solver_reaches_the_optimum(problem, solver):
         assert (np.diff(helpers.objectives(fitted)) <= 0).all()
 
 
+@pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
+@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize("l1", [0, 0.5])
+@pytest.mark.parametrize("solver", [*BATCH, "dual", "sgd"])
+def test_a_few_steps_on_threads_repeat(problem, l1, solver):
+    model, X, y = PROBLEMS[problem]()
+    l1 *= solver not in ("lbfgs", "cg", "newton-cg", "gd")
+    first, second = (model(solver=solver, l1=l1, max_iter=4, n_threads=3).fit(X, y) for _ in "ab")
+    assert first.weights_.any()
+    assert (first.weights_ == second.weights_).all()
+
+
 @pytest.mark.parametrize("problem", PROBLEMS)
 @pytest.mark.parametrize("solver", ["auto", "gis", "iis", "dual"])
 def test_l1_gives_the_same_exact_zeros(problem, solver):
