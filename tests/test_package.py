@@ -44,7 +44,8 @@ def test_the_other_cpu_variants(variant):
 
 
 def test_a_variant_that_cannot_run_fails_loudly():
-    assert "set it to one of: baseline" in python("-c", "import loglin_core", LOGLIN_ISA="x").stderr
+    message = python("-c", "import loglin_core", LOGLIN_ISA="x").stderr
+    assert message.endswith(f"set it to one of: {', '.join(_native.VARIANTS)}\n")
 
 
 def test_info():
