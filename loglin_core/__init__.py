@@ -21,7 +21,7 @@ from loglin_core.models.choices.naive_bayes import NaiveBayes
 from loglin_core.models.choices.ranker import Ranker
 from loglin_core.structures.chain import Chain
 from loglin_core.support import checks
-from loglin_core.support.errors import ConvergenceWarning, NotFittedError
+from loglin_core.support.errors import ConvergenceWarning, InputWarning, NotFittedError
 from loglin_core.support.fork import renew_cache_locks
 from loglin_core.support.stored import Stored
 from loglin_core.trees.tree import Tree
@@ -43,6 +43,7 @@ __all__ = [
     "FactorGraph",
     "FeatureHMM",
     "Hopfield",
+    "InputWarning",
     "JointMaxEnt",
     "LinearSVM",
     "LogisticRegression",

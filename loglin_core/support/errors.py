@@ -1,4 +1,4 @@
-"""The package's own warning and error."""
+"""The package's own warnings and error."""
 
 import os
 import sys
@@ -10,6 +10,10 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 class ConvergenceWarning(UserWarning):
     """Training stopped short of the optimum, or there is no finite optimum."""
+
+
+class InputWarning(UserWarning):
+    """The input has one reading, but is probably not what was meant."""
 
 
 class NotFittedError(ValueError, AttributeError):
