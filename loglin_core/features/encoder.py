@@ -10,6 +10,7 @@ from loglin_core._native.items import LARGEST_VALUE
 from loglin_core._native.strings import StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.support.arrays import Flags, Floats, is_frame, position
+from loglin_core.support.normalization import Form
 from loglin_core.support.stored import Record, Stored, field
 
 
@@ -19,6 +20,7 @@ class Reading(NamedTuple):
     nested: bool
     grow: bool
     n_threads: int
+    normalize: Form = None
 
 
 class Encoder(Stored):

@@ -11,6 +11,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection
 from loglin_core.features.labels import plain
 from loglin_core.support.arrays import Ids, Offsets
+from loglin_core.support.normalization import Form, normalized
 from loglin_core.support.stored import Record, expect, field
 
 UNKNOWN = "<unk>"
@@ -20,17 +21,28 @@ LONGEST_SUFFIX = 4
 class SymbolText:
     """Sequences of symbols, read once. A token of one column counts as its word."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, form: Form = None) -> None:
         numbers: dict[Any, int] = {}
         self.ids, self.starts = symbols.encode(as_collection(X, "sequences"), numbers, "symbol")
         self.distinct = list(numbers)
-        if not set(map(type, numbers)) <= {str, int}:
+        types = set(map(type, numbers))
+        if not types <= {str, int}:
             single = (
                 each[0] if type(each) is tuple and len(each) == 1 else each for each in numbers
             )
             self.distinct = list(map(plain, single))
             if any(each != each for each in self.distinct):
                 raise ValueError("NaN is not a symbol")
+        if form and not (types == {str} and "".join(self.distinct).isascii()):
+            self._rename([normalized(each, form) for each in self.distinct])
+
+    def _rename(self, names: list[Any]) -> None:
+        """Give each distinct symbol a new name, merging those that get the same one."""
+        numbers: dict[Any, int] = {}
+        merged = symbols.encode([names], numbers, "symbol")[0]
+        self.distinct = list(numbers)
+        if len(numbers) < len(names):
+            self.ids = merged[self.ids]
 
 
 class SymbolEncoder(Encoder, kind="symbol-encoder"):
@@ -98,7 +110,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
             )
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        text = SymbolText(X)
+        text = SymbolText(X, how.normalize)
         if how.grow:
             self.add(text.distinct)
         return corpus_of(self.rows(text), text.starts)

@@ -1,7 +1,7 @@
 """Feature templates, run natively on raw tokens."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from loglin_core.features.pairs import Pairs
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, as_floats, is_frame, split
 from loglin_core.support.lines import Source, numbered_lines, source_name
+from loglin_core.support.normalization import Form, normal_form, normalized, normalized_table
 from loglin_core.support.stored import Record, Stored, field
 
 _WINDOW = range(-2, 3)
@@ -115,12 +116,16 @@ class Templates(Stored, kind="templates"):
             raise ValueError(f"{source_name(path)} has no unigram template such as 'U00:%x[0,0]'")
         return cls._of_crfpp(lines)
 
-    def attributes(self, X: Iterable[Any]) -> list[list[dict[str, float]]]:
+    def attributes(
+        self, X: Iterable[Any], normalize: str | None = "NFC"
+    ) -> list[list[dict[str, float]]]:
         """Show what the templates make of some sequences.
 
         Parameters
         ----------
         X : iterable of sequences of tokens
+        normalize : "NFC" or None
+            As for `CRF`.
 
         Returns
         -------
@@ -128,7 +133,7 @@ class Templates(Stored, kind="templates"):
             For each token, ``{attribute: value}``.
         """
         encoder = TemplateEncoder(self)
-        corpus = encoder.read(X, Reading(nested=True, grow=True, n_threads=1))
+        corpus = encoder.read(X, Reading(True, True, 1, normal_form(normalize)))
         return [
             [{encoder.name(k): value for k, value in corpus.row(int(row)).items()} for row in rows]
             for rows in split(np.arange(corpus.n_rows), corpus.bounds)
@@ -168,8 +173,9 @@ class Templates(Stored, kind="templates"):
             raise ValueError("at least one template is needed")
         views = [view for each in parsed for _, view, _ in each.references]
         self._n_columns = 1 + max((column for column, _ in views), default=0)
-        self._lexicons = {
-            steps[: k + 1]: self._lexicon(str(name), ("lower", 0) in steps[:k])
+        self._by_form: dict[Form, WordLists] = {}
+        self._lexicon_steps = {
+            steps[: k + 1]: (str(name), ("lower", 0) in steps[:k])
             for steps in {steps for _, steps in views}
             for k, (function, name) in enumerate(steps)
             if function == "in"
@@ -178,8 +184,17 @@ class Templates(Stored, kind="templates"):
         self._sparse = [each for each in parsed if not _vector_name(each)]
         self._views = list({view: 0 for each in self._sparse for _, view, _ in each.references})
 
-    def _lexicon(self, name: str, lower: bool) -> tokens.Lexicon:
-        phrases = self._phrases[name]
+    def _word_lists(self, form: Form) -> "WordLists":
+        """Return the lexicons and the vectors, with their words in the tokens' normal form."""
+        if form not in self._by_form:
+            self._by_form[form] = WordLists(
+                {steps: self._lexicon(*each, form) for steps, each in self._lexicon_steps.items()},
+                {name: _normalized_vectors(*each, form) for name, each in self._vectors.items()},
+            )
+        return self._by_form[form]
+
+    def _lexicon(self, name: str, lower: bool, form: Form) -> tokens.Lexicon:
+        phrases = [[normalized(word, form) for word in each] for each in self._phrases[name]]
         return tokens.Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
 
     def _rows(self, sequence: Any) -> Any:
@@ -191,9 +206,13 @@ class Templates(Stored, kind="templates"):
             raise ValueError(f"the templates read the columns {names}, found {list(frame)!r:.200}")
         return frame[names].to_numpy().tolist()
 
-    def _tokens(self, X: Any) -> "Tokens":
+    def _tokens(self, X: Any, form: Form = None) -> "Tokens":
         sequences = (x if type(x) is list else self._rows(x) for x in as_collection(X, "sequences"))
-        return Tokens(*tokens.read_columns(sequences, self._n_columns), self._lexicons)
+        starts, columns = tokens.read_columns(sequences, self._n_columns)
+        for k, column in enumerate(columns):
+            if merged := normalized_table(column.values, form):
+                columns[k] = tokens.Column(merged[0], merged[1][column.ids])
+        return Tokens(starts, columns, self._word_lists(form))
 
     def _expand(self, read: "Tokens", table: StringTable, how: Reading) -> Corpus:
         starts, needed = read.starts, {view: read[view] for view in self._views}
@@ -201,7 +220,7 @@ class Templates(Stored, kind="templates"):
         corpus = Corpus(offsets, ids, starts=starts)
         for pattern in self._dense:
             ((name, (column, steps), offset),) = pattern.references
-            words, matrix = self._vectors[_vector_name(pattern)]
+            words, matrix = read.word_lists.vectors[_vector_name(pattern)]
             block = _look_up(read[column, steps[:-1]], offset, starts, words, matrix)
             names = [f"{name[:-1]}:{j}" for j in range(matrix.shape[1])]
             corpus = corpus.with_dense(table.numbers(names, how.grow), block)
@@ -224,20 +243,27 @@ class Templates(Stored, kind="templates"):
         return cls(record["templates"], record["columns"], lexicons, record["vectors"])
 
 
+class WordLists(NamedTuple):
+    """What templates look tokens up in."""
+
+    lexicons: dict[Any, tokens.Lexicon]  # by the functions that lead to each
+    vectors: dict[str, tuple[StringTable, Floats]]
+
+
 class Tokens(dict[patterns.View, tokens.Column]):
     """Sequences that have been read. Views of their columns are made when first asked for."""
 
     def __init__(
-        self, starts: Offsets, columns: list[tokens.Column], lexicons: Mapping[Any, tokens.Lexicon]
+        self, starts: Offsets, columns: list[tokens.Column], word_lists: WordLists
     ) -> None:
         super().__init__({(k, ()): column for k, column in enumerate(columns)})
-        self.starts, self._lexicons = starts, lexicons
+        self.starts, self.word_lists = starts, word_lists
 
     def __missing__(self, view: patterns.View) -> tokens.Column:
         base, (function, argument) = self[view[0], view[1][:-1]], view[1][-1]
         if isinstance(argument, int):
             return self.setdefault(view, base.view(function, argument))
-        return self.setdefault(view, self._lexicons[view[1]].tag(base, self.starts))
+        return self.setdefault(view, self.word_lists.lexicons[view[1]].tag(base, self.starts))
 
 
 class TemplateEncoder(NamedEncoder, kind="template-encoder"):
@@ -248,7 +274,7 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
         self.templates = templates
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        return self.templates._expand(self.templates._tokens(X), self.table, how)
+        return self.templates._expand(self.templates._tokens(X, how.normalize), self.table, how)
 
     def scorer(self, pairs: Pairs, weights: Floats) -> tokens.TokenScorer | None:
         """Arrange weights to score tokens without their attributes, if that can be done."""
@@ -300,6 +326,15 @@ def _vectors(name: str, pair: Any) -> tuple[StringTable, Floats]:
     table = StringTable()
     _, firsts = np.unique(table.add(words), return_index=True)  # a repeated word keeps its first
     return table, matrix[firsts]
+
+
+def _normalized_vectors(
+    words: StringTable, matrix: Floats, form: Form
+) -> tuple[StringTable, Floats]:
+    if (merged := normalized_table(words, form)) is None:
+        return words, matrix
+    table, numbers = merged
+    return table, matrix if len(table) == len(words) else matrix[np.unique(numbers, True)[1]]
 
 
 def _look_up(

@@ -60,9 +60,12 @@ def is_sparse(matrix: object) -> bool:
 
 
 def is_frame(table: object) -> bool:
-    """Tell a pandas DataFrame, without importing pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(table, pandas.DataFrame)
+    """Tell whether this is a data frame of any library; `frames.Frame` reads one."""
+    if not hasattr(type(table), "columns"):
+        return False
+    from narwhals.dependencies import is_into_dataframe
+
+    return bool(is_into_dataframe(table))
 
 
 def starts_of(lengths: Any) -> Offsets:
