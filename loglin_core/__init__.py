@@ -1,8 +1,6 @@
 """Fast log-linear models: CRFs, MaxEnt and their counted twins, on compiled kernels."""
 
 import importlib
-import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 from loglin_core import _native, formats, kernels, metrics, solvers
@@ -22,7 +20,6 @@ from loglin_core.models.choices.ranker import Ranker
 from loglin_core.structures.chain import Chain
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, InputWarning, NotFittedError
-from loglin_core.support.fork import renew_cache_locks
 from loglin_core.support.stored import Stored
 from loglin_core.trees.tree import Tree
 
@@ -70,9 +67,6 @@ __all__ = [
     "metrics",
     "solvers",
 ]
-
-if sys.version_info < (3, 12):
-    os.register_at_fork(after_in_child=renew_cache_locks)
 
 # These are imported when first named or loaded, so that a program that only tags starts sooner.
 _LATE = {

@@ -25,12 +25,15 @@ class Summary(NamedTuple):
 class Model(Estimator, Generic[State]):
     """An estimator whose fitted state is one object that never changes.
 
-    So threads can share a model, and a `fit` that fails leaves the earlier state whole.
+    So a `fit` that fails leaves the earlier state whole. Each public method runs on a snapshot of
+    the model, so it sees one state and its summary, even while another thread refits the model.
     """
 
     _state_type: ClassVar[type[Stored]]
     _state: State | None = None
-    _built: State | None = None  # from the parameters alone
+    _given: State | None = None  # the state that the model was made with, where a clone starts
+    _n_changes = 0  # of the parameters
+    _built: tuple[int, State | None] = (-1, None)  # from the parameters after so many changes
     _summary: Summary | None = None
     _input: dict[str, Any] | None = None  # how the command read the training file
     n_threads: int | None
@@ -45,9 +48,9 @@ class Model(Estimator, Generic[State]):
         model_file.write(path, self, self._is_mostly_zeros())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
-            vars(self).pop("_built", None)
         super().__setattr__(name, value)
+        if not name.startswith("_"):
+            self._n_changes += 1
 
     @property
     def objective_(self) -> float:
@@ -77,11 +80,20 @@ class Model(Estimator, Generic[State]):
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None or self._from_parameters() is not None
 
+    def __sklearn_clone__(self) -> Self:
+        # What was given, not learned, is part of the model's definition.
+        other = super().__sklearn_clone__()
+        if (given := self._given) is not None and self._trains_from_given():
+            other._adopt(given, None)
+        return other
+
     @property
     def _fitted(self) -> State:
-        if self._state is None and self._built is None:
-            self._built = self._from_parameters()
-        if (state := self._built if self._state is None else self._state) is None:
+        if (state := self._state) is not None:
+            return state
+        if self._built[0] != (n_changes := self._n_changes):
+            self._built = n_changes, self._from_parameters()
+        if (state := self._built[1]) is None:
             raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
         return state
 
@@ -90,13 +102,26 @@ class Model(Estimator, Generic[State]):
         return None
 
     def _trained(self) -> Summary:
-        if self._fitted is None or self._summary is None:
-            raise AttributeError(f"this {type(self).__name__} was built from weights, not trained")
-        return self._summary
+        if self._fitted is None or (summary := self._summary) is None:
+            raise AttributeError(
+                f"the weights of this {type(self).__name__} were given or assigned, not trained"
+            )
+        return summary
 
     def _adopt(self, state: State, summary: Summary | None) -> Self:
-        vars(self).update(_state=state, _summary=summary, _input=None)
+        """Take a trained state with its summary, or without one a state that the user gave."""
+        given = state if summary is None else self._given if self._trains_from_given() else None
+        self._assign(_state=state, _summary=summary, _given=given, _input=None)
         return self
+
+    def _adopt_weights(self, state: State) -> None:
+        """Take the present state with other weights, which the summary no longer describes."""
+        given = state if self._given is not None and self._given is self._state else self._given
+        self._assign(_state=state, _summary=None, _given=given)
+
+    def _trains_from_given(self) -> bool:
+        """Tell whether `fit` depends on the state that the model was made with."""
+        return bool(getattr(self, "warm_start", False))
 
     def _reading(self, nested: bool, grow: bool = False) -> Reading:
         return Reading(nested, grow, checks.threads(self.n_threads))
@@ -113,14 +138,22 @@ class Model(Estimator, Generic[State]):
     def _to_record(self) -> Record:
         checks.threads(getattr(self, "n_threads", None))  # or the file would not open
         summary = self._summary and tuple(self._summary)
-        state = {"state": self._fitted, "summary": summary, "input": self._input}
+        given = self._given is not None and (self._given is self._state or self._given)
+        state = {"state": self._fitted, "summary": summary, "given": given, "input": self._input}
         return super()._to_record() | state
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         summary = record["summary"] and Summary(*record["summary"])
-        self = super()._from_record(record)._adopt(field(record, "state", cls._state_type), summary)
+        self, state = super()._from_record(record), field(record, "state", cls._state_type)
         expect(not summary or isinstance(summary.history, list), "history")
+        # A flag says whether the present state is the given one. Version 1 has no such entry.
+        given = record.get("given", summary is None)
+        if isinstance(given, bool):
+            given = state if given else None
+        else:
+            self._adopt(field(record, "given", cls._state_type), None)._check_state()
+        self._assign(_state=state, _summary=summary, _given=given)
         self._input = field(record, "input", dict | None)
         checks.threads(getattr(self, "n_threads", None))
         self._check_state()

@@ -76,7 +76,11 @@ class Trained(Model[Linear]):
 
     @property
     def weights_(self) -> Floats:
-        """Every parameter, in the order of `weight_names`. Assign a whole array to change them."""
+        """Every parameter, in the order of `weight_names`.
+
+        Assign a whole array to change them. That clears `objective_`, `converged_` and the other
+        records of training.
+        """
         return read_only(self._fitted.weights)
 
     @weights_.setter
@@ -84,7 +88,7 @@ class Trained(Model[Linear]):
         weights = Objective(self._fitted.pairs.size)._checked(
             as_floats(values, "weights_"), "weights_"
         )
-        self._state = replace(self._fitted, weights=weights.copy())
+        self._adopt_weights(replace(self._fitted, weights=weights.copy()))
 
     def weight_names(self) -> list[WeightName]:
         """Name each of `weights_`.

@@ -102,13 +102,20 @@ class Likelihood(Summed):
     def __init__(self, task: Task, l1: float, l2: float, n_threads: int | None) -> None:
         super().__init__(task.pairs, task.intercept, task.centres, l1, l2, n_threads)
         self._task = task
-        self._native = native = training.Likelihood(task, self.l1, self.l2)
+        self._compiled = native = training.Likelihood(task, self.l1, self.l2)
         valued = task.corpus.values is not None or len(task.corpus.dense_ids) > 0
         totals = len(task.weights), float(task.weights.sum()), native.work
         self._describe(Profile(*totals, not native.fully_observed, valued))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Likelihood, (self._task, self.l1, self.l2, self.n_threads)
+
+    @property
+    def _native(self) -> training.Likelihood:
+        if self._lock.abandoned:  # the process forked while another thread was using the buffers
+            self._compiled = training.Likelihood(self._task, self.l1, self.l2)
+            self._lock.abandoned = False
+        return self._compiled
 
     def _sum(
         self,

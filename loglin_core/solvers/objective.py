@@ -1,7 +1,6 @@
 """The function that training minimises."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from loglin_core._native import training
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.fork import ForkSafeLock
 
 
 class Objective:
@@ -40,7 +40,7 @@ class Objective:
         self.n_intercepts = checks.count(n_intercepts, "n_intercepts", 0, n_weights)
         self.n_threads = checks.threads(n_threads)
         self._n_penalized = self.n_weights - self.n_intercepts
-        self._lock = threading.RLock()  # compiled objectives have one set of buffers
+        self._lock = ForkSafeLock()  # compiled objectives have one set of buffers
         self._least_limit = 3000  # of iterations, without `max_iter`
         self._has_walls = False  # whether finite weights can give inf, at which scipy gives up
         self._convex = False  # whether that is known

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_sparse
+from loglin_core.support.snapshot import Snapshotting
 from loglin_core.support.stored import Record, Stored, field
 
 
-class Estimator(Stored):
+class Estimator(Snapshotting, Stored):
     """An object whose constructor only stores its arguments."""
 
     @classmethod
@@ -73,9 +74,6 @@ class Estimator(Stored):
         other = type(self)(**{name: clone(value, safe=False) for name, value in given.items()})
         if "_output" in (own := vars(self)):
             vars(other)["_output"] = own["_output"]
-        # A grammar or network that was given, not learned, is part of the model's definition.
-        if given.get("warm_start") and own.get("_summary") is None and "_state" in own:
-            vars(other)["_state"] = own["_state"]
         return other
 
     def __sklearn_tags__(self) -> Any:

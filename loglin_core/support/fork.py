@@ -1,16 +1,55 @@
-"""What a forked process must put right before it uses a model."""
+"""What a forked process must put right before it uses a model.
 
+Only the thread that forks lives on in the child, so a lock that another thread held is never
+released there.
+"""
+
+import os
 import sys
 import threading
+import weakref
 from functools import cached_property
 
 
-def renew_cache_locks() -> None:
-    """Give each `cached_property` of the package a fresh lock.
+class ForkSafeLock:
+    """A reentrant lock that is free in a forked child, and in a copy or a pickle.
 
-    Before Python 3.12 it holds one lock, for all instances, while it computes. If another thread
-    had that lock at the fork, nobody in the child would ever release it.
+    `abandoned` becomes True in a child if another thread held the lock at the fork. What the lock
+    guards may then be half written.
     """
+
+    def __init__(self) -> None:
+        self._lock, self.abandoned = threading.RLock(), False
+        _locks.add(self)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return ForkSafeLock, ()
+
+    def _renew(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._lock, self.abandoned = threading.RLock(), True
+
+
+_locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    for lock in list(_locks):
+        lock._renew()
+    if sys.version_info < (3, 12):
+        _renew_cache_locks()
+
+
+def _renew_cache_locks() -> None:
+    """Replace the one lock that a `cached_property` has for all instances before Python 3.12."""
     package = __name__.partition(".")[0] + "."
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(package)]
     kinds = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
@@ -18,3 +57,7 @@ def renew_cache_locks() -> None:
         for member in vars(kind).values():
             if isinstance(member, cached_property):
                 vars(member)["lock"] = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

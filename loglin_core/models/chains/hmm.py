@@ -43,7 +43,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
     n_init : int
         Run EM from so many random starts, and keep the best.
     warm_start : bool
-        Start EM from the present tables.
+        Start EM from the present tables. `from_tables` sets it.
     n_threads, random_state, verbose
         As for `CRF`.
 
@@ -84,7 +84,9 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         states: Sequence[Any] | None = None,
         symbols: Sequence[Any] | None = None,
     ) -> Self:
-        """Build a model from probabilities, with ``alpha=0``. `warm_start` lets EM go on.
+        """Build a model from probabilities, with ``alpha=0`` and ``warm_start=True``.
+
+        So `fit` starts EM from these tables, and keeps their states, symbols and zeros.
 
         Parameters
         ----------
@@ -127,7 +129,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
                 raise ValueError(f"the {name} probabilities sum to {total:.6g}, not to 1")
         table = normalized(table, end is not None)
         state = HMMTables(SymbolEncoder(symbols), states, table, None, end is not None)
-        return cls(n_hidden=n, alpha=0.0)._adopt(state, None)
+        return cls(n_hidden=n, alpha=0.0, warm_start=True)._adopt(state, None)
 
     def fit(
         self,

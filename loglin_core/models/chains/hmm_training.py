@@ -45,13 +45,13 @@ class HMMTables(StoredFields, kind="hmm-tables"):
         return cls(**record)
 
 
-def normalized(counts: Floats, ends: bool) -> Floats:
-    """Turn counts into probabilities. A condition that has none gets the uniform distribution."""
+def normalized(counts: Floats, ends: bool, fallback: Floats | None = None) -> Floats:
+    """Turn counts into probabilities. A condition that has none is `fallback`'s, or uniform."""
     n = counts.shape[1]
     emitted, left = condition_totals(counts, ends)
     if not (emitted.all() and left.all()):
         unused = np.vstack([np.tile(emitted == 0, (len(counts) - n - 2, 1)), left == 0])
-        return normalized(counts + unused, ends)
+        return normalized(counts + unused * (1 if fallback is None else fallback), ends)
     table = np.empty(counts.shape)
     np.divide(counts[: -n - 2], emitted, out=table[: -n - 2])
     table[-n - 2 :] = counts[-n - 2 :] / left
@@ -64,7 +64,7 @@ class BaumWelch:
     """The steps of EM. The prior adds fixed pseudo-counts, so the objective never rises."""
 
     def __init__(self, data: Sequences, alpha: float, earlier: HMMTables | None, n_threads: Any):
-        self._data, self._earlier, self._alpha = data, earlier, alpha
+        self._data, self._alpha = data, alpha
         self.ends = earlier.ends if earlier else True
         self.encoder = earlier.encoder.copy() if earlier else SymbolEncoder()
         self.encoder.add(data.symbols)
@@ -78,6 +78,7 @@ class BaumWelch:
         if self._unknown is not None:
             emissions = self._unknown.prior(self._known[: -n - 2], alpha)
             self._prior = np.vstack([emissions, np.full((n + 2, n), alpha)])
+        self._warm = None if earlier is None else self._carried(earlier)
         self._expectation = data.expectations(self.encoder, n_threads)
 
     def counted(self) -> Tables:
@@ -86,8 +87,8 @@ class BaumWelch:
 
     def start(self, random: "np.random.Generator", attempt: int) -> Tables:  # noqa: D102
         n = len(self._data.states)
-        if self._earlier is not None and attempt == 0:
-            return self._carried(self._earlier), self._known
+        if self._warm is not None and attempt == 0:
+            return self._warm, self._known
         # Every state starts near the overall frequencies; the noise lets them part.
         guess = random.gamma(4, 0.25, self._known.shape)
         guess[: len(self._totals)] *= self._totals[:, None] / n
@@ -100,6 +101,8 @@ class BaumWelch:
             share = 0.01 * self._known[: -n - 2].sum() / self._totals.sum()
             guess[: -n - 2] *= np.where(guided, share, 1)
             guess[-n - 2 :] *= share * (1 if guided.all() else 100)
+        if self._warm is not None:
+            guess *= self._warm > 0  # zeros are the model's structure, which a restart keeps
         return self._maximize(self._known + guess)[0], self._known
 
     def step(self, tables: Tables) -> tuple[float, Tables]:  # noqa: D102
@@ -125,9 +128,8 @@ class BaumWelch:
         return HMMTables(self.encoder, self._data.states, table, counts, self.ends)
 
     def _maximize(self, counts: Floats) -> Tables:
-        return normalized(
-            counts if self._prior is None else counts + self._prior, self.ends
-        ), counts
+        smoothed = counts if self._prior is None else counts + self._prior
+        return normalized(smoothed, self.ends, self._warm), counts
 
     def _with_prior(self, value: float, scores: Floats) -> float:
         if value == np.inf:

@@ -90,18 +90,23 @@ class JointTrained(Model[State], Generic[State]):
 
     @property
     def weights_(self) -> Floats:
-        """Every parameter, in the order of `weight_names`. Assign a whole array to change them."""
+        """Every parameter, in the order of `weight_names`.
+
+        Assign a whole array to change them. That clears `objective_`, `converged_` and the other
+        records of training.
+        """
         return read_only(self._weighted.weights)  # type: ignore[no-any-return]
 
     @weights_.setter
     def weights_(self, values: Any) -> None:
         weights = Objective(len(self.weights_))._checked(values, "weights_")
-        self._state = self._reweighted(weights.copy())
+        self._adopt_weights(self._reweighted(weights.copy()))
 
     @property
     def method_(self) -> str | None:
         """How training dealt with Z; None if the model was not trained."""
-        return self._weighted.method  # type: ignore[no-any-return]
+        method: str | None = self._weighted.method
+        return None if self._summary is None else method
 
     def weight_names(self) -> list[Any]:
         """Name each of `weights_`."""

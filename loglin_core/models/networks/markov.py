@@ -229,10 +229,15 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
     def _read(self, state: Any, X: Any) -> Ids:
         return Cells(X, list(state.states)).rows(state.states)
 
+    def _trains_from_given(self) -> bool:
+        return True  # without `warm_start`, from its factors with scores of 0
+
     def _earlier(self) -> MarkovTables | None:
         given = self._from_parameters()
         if checks.flag(self.warm_start, "warm_start"):
             return self._state or given
+        if given is None and isinstance(self.edges, str):
+            given = self._given
         return given and given.with_weights(np.zeros_like(given.weights))
 
     def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
