@@ -8,6 +8,7 @@ from loglin_core.formats import model_file
 from loglin_core.support import checks
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator
+from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, Stored, expect, field
 
 State = TypeVar("State", bound=Stored)
@@ -124,7 +125,7 @@ class Model(Estimator, Generic[State]):
         return bool(getattr(self, "warm_start", False))
 
     def _reading(self, nested: bool, grow: bool = False) -> Reading:
-        return Reading(nested, grow, checks.threads(self.n_threads))
+        return Reading(nested, grow, checks.threads(self.n_threads), normal_form(self.normalize))
 
     def _is_mostly_zeros(self) -> bool:
         return False

@@ -6,12 +6,15 @@ from typing import Any, Self
 
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_sparse
+from loglin_core.support.normalization import normal_form
 from loglin_core.support.snapshot import Snapshotting
 from loglin_core.support.stored import Record, Stored, field
 
 
 class Estimator(Snapshotting, Stored):
     """An object whose constructor only stores its arguments."""
+
+    normalize: str | None = None  # a parameter of the estimators that read text
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -90,7 +93,11 @@ class Estimator(Snapshotting, Stored):
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        return cls(**field(record, "parameters", dict))
+        parameters = field(record, "parameters", dict)
+        if "normalize" in cls._defaults():
+            # A model that was saved without the parameter learned its text as it was written.
+            parameters = parameters | {"normalize": normal_form(parameters.get("normalize"))}
+        return cls(**parameters)
 
 
 class Transformer:
