@@ -61,6 +61,7 @@ extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_e
   static constexpr Engine kEngine{normalize_rows,
                                   multiply_rows,
                                   run_chains,
+                                  new_chain_decoder,
                                   new_scorer,
                                   new_token_scorer,
                                   new_likelihood<ChainTask>,

@@ -20,6 +20,7 @@ struct Engine {
   void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
                         Threads threads);
   void (*run_chains)(const Chains& chains, const ChainOutputs& outputs, Threads threads);
+  ChainDecoder* (*new_chain_decoder)(const double* transitions, Index n_labels, Threads threads);
   Scorer* (*new_scorer)(const Pairs& pairs, const double* weights);
   // May give null: see problems/token_table.hpp.
   TokenScorer* (*new_token_scorer)(const std::vector<Template>& templates, Index n_views,

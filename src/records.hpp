@@ -56,6 +56,14 @@ class Scorer {
   virtual void score_all(const Corpus& corpus, double* out, Threads threads) const = 0;
 };
 
+// Finds the best path of one chain after another, under one model.
+class ChainDecoder {
+ public:
+  virtual ~ChainDecoder() = default;
+  // The corpus is one chain, of at least one row.
+  virtual void best(const Scorer& scorer, const Corpus& corpus, std::int32_t* path) = 0;
+};
+
 enum class Normalization { kGlobal, kLocal, kNone };
 
 // A batch of chains. Label scores are the sum of `scores` and of the scorer's, either may be null.

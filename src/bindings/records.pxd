@@ -27,6 +27,9 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef cppclass Scorer:
         void score_all(const Corpus&, double*, Threads) except +raise_in_python
 
+    cdef cppclass ChainDecoder:
+        void best(const Scorer&, const Corpus&, int32_t*) except +raise_in_python
+
     cdef enum class Normalization:
         kGlobal
 
@@ -313,6 +316,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
             const Corpus&, const double*, Index, double*, Threads
         ) except +raise_in_python
         void run_chains(const Chains&, const ChainOutputs&, Threads) except +raise_in_python
+        ChainDecoder* new_chain_decoder(const double*, Index, Threads) except +raise_in_python
         Scorer* new_scorer(const Pairs&, const double*) except +raise_in_python
         Likelihood* new_chain_likelihood(const ChainTask&, Penalty, Threads) except +raise_in_python
         Likelihood* new_choice_likelihood(

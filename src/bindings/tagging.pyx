@@ -10,18 +10,12 @@ from libcpp.vector cimport vector
 
 from . cimport records as c
 from .engine cimport Scorer, engine
-from .glue cimport Index, Threads, raise_in_python, reals, threads_of
+from .glue cimport Index, reals, threads_of
 from .items cimport ItemReader
 from .strings cimport StringTable
 
 
-cdef extern from "bindings/short_chains.hpp" namespace "loglin":
-    cdef cppclass ShortChains:
-        ShortChains(const double*, Index, Threads) except +raise_in_python
-        void best(const c.Scorer&, const c.Corpus&, int32_t*) except +raise_in_python
-
-
-# Up to so many items times pairs of labels, the set-up costs more than wider vectors save.
+# Past so many items times pairs of labels the set-up is negligible, and `run` can release the GIL.
 cdef Index SHORT_SEARCH = 6000
 # Taking the interpreter's lock back can cost far more than a chain of so many multiply-adds.
 cdef double SHORT_WORK = 1e5
@@ -91,14 +85,14 @@ cdef class Current:
     cdef ItemReader reader
     cdef vector[int32_t] path
     cdef vector[double] marginals  # (items, labels), or empty until they are asked for
-    cdef ShortChains* short_chains  # made when first needed
+    cdef c.ChainDecoder* decoder  # made when first needed
     cdef bint busy  # a generator of items or a signal handler may call the tagger again
 
     def __cinit__(self, Weights weights not None):
         self.weights, self.reader = weights, ItemReader(weights.table, False, True)
 
     def __dealloc__(self):
-        del self.short_chains
+        del self.decoder
 
     cdef c.Corpus corpus(self) noexcept:
         cdef c.Corpus corpus
@@ -158,11 +152,11 @@ cdef class Current:
             out.best = self.path.data()
             self.run(out)
         elif length:
-            if self.short_chains == NULL:
-                self.short_chains = new ShortChains(self.weights.block, n, threads_of(1))
+            if self.decoder == NULL:
+                self.decoder = engine().new_chain_decoder(self.weights.block, n, threads_of(1))
             self.busy = True
             try:
-                self.short_chains.best(self.weights.scorer.scorer[0], self.corpus(), &self.path[0])
+                self.decoder.best(self.weights.scorer.scorer[0], self.corpus(), &self.path[0])
             finally:
                 self.busy = False
         return [labels[self.path[t]] for t in range(length)]

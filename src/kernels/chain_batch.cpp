@@ -150,7 +150,34 @@ class Runner {
   Buffer<double> scores_, marginals_;  // length x stride
 };
 
+class ViterbiDecoder : public ChainDecoder {
+ public:
+  ViterbiDecoder(const double* block, Index n_labels, Threads threads)
+      : worker_(0, threads, stop_), transitions_(n_labels), viterbi_(transitions_, worker_) {
+    transitions_.set(block, n_labels);
+    transitions_.prepare_search();
+  }
+
+  void best(const Scorer& scorer, const Corpus& corpus, std::int32_t* path) override {
+    double* scores = scores_.reserve(corpus.n_rows * transitions_.stride);
+    scorer.score(corpus, 0, corpus.n_rows, scores);
+    stop_.store(false, std::memory_order_relaxed);  // an earlier call may have been interrupted
+    viterbi_.best(scores, corpus.n_rows, path);
+  }
+
+ private:
+  std::atomic<bool> stop_{false};
+  Worker worker_;
+  Transitions transitions_;
+  Viterbi viterbi_;
+  Buffer<double> scores_;  // length x stride
+};
+
 }  // namespace
+
+ChainDecoder* new_chain_decoder(const double* transitions, Index n_labels, Threads threads) {
+  return new ViterbiDecoder(transitions, n_labels, threads);
+}
 
 void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
   Transitions transitions(in.n_labels);

@@ -7,4 +7,8 @@ namespace loglin {
 
 void run_chains(const Chains& chains, const ChainOutputs& outputs, Threads threads);
 
+// For a few items, `run_chains` spends most of its time allocating a workspace and arranging the
+// transitions. A decoder keeps both between calls.
+ChainDecoder* new_chain_decoder(const double* transitions, Index n_labels, Threads threads);
+
 }  // namespace loglin

@@ -38,10 +38,9 @@ class LocalChain {
       for (Index j = 0; j < n_; ++j)
         e[j] = scores[t * stride + j] + (t + 1 == length ? m_.end_scores()[j] : 0);
       const double shift = softmax(e, n_, e) + m_.shift();
-      vector_times_matrix<SumProduct>(e, n_, m_.factors_into(), stride, [&](Index i, Vec sum) {
-        store(sums + i, sum);
-        store(logs + i, log(max(sum, splat(1e-300))) + shift);
-      });
+      write_vector_times_matrix<SumProduct>(e, n_, m_.factors_into(), stride, sums);
+      for (Index i = 0; i < stride; i += kLanes)
+        store(logs + i, log(max(load(sums + i), splat(1e-300))) + shift);
       for (Index i = 0; i < n_; ++i)
         scores[(t - 1) * stride + i] -= sums[i] > 1e-280 ? logs[i] : exact(t, i);
       worker_.tick(m_.block_size);

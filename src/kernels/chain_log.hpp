@@ -68,10 +68,12 @@ class LogForward {
   // top[j] = max_i (a[t-1][i] + M[i][j]), or 0 for none; sum[j] = sum_i exp(that - top[j]).
   void incoming(Index t, double* terms) {
     const double* before = &alpha_[(t - 1) * stride_];
-    vector_times_matrix<MaxSum>(before, m_.n_labels, m_.scores(), stride_, [&](Index j, Vec top) {
+    write_vector_times_matrix<MaxSum>(before, m_.n_labels, m_.scores(), stride_, top_.data());
+    for (Index j = 0; j < stride_; j += kLanes) {
+      const Vec top = load(&top_[j]);
       store(&top_[j], top == -kInfinity ? Vec{} : top);
       store(&sum_[j], Vec{});
-    });
+    }
     for (Index i = 0; i < m_.n_labels; ++i) {
       for (Index j = 0; j < stride_; j += kLanes) {
         const Vec term = exp((before[i] + load(m_.scores(i) + j)) - load(&top_[j]));

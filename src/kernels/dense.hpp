@@ -12,9 +12,10 @@ constexpr int kAccumulators = 12;
 constexpr int kTileWidth = kLanes == 8 ? 4 : 3;
 
 // Calls take(column, v) for each vector v of x[0..n) times the n x stride matrix.
-template <class Ring, class Take>
-LOGLIN_INLINE void vector_times_matrix(const double* x, Index n, const double* matrix, Index stride,
-                                       Take&& take) {
+// The stride is an Index, or a Constant from `with_stride`.
+template <class Ring, class Stride, class Take>
+LOGLIN_INLINE void vector_times_matrix(const double* x, Index n, const double* matrix,
+                                       Stride stride, Take&& take) {
   for_tiles<kAccumulators>(stride, [&](auto count, Index column) LOGLIN_LAMBDA {
     // A narrow tile sums two interleaved halves of the rows, or it would wait on its own additions.
     constexpr int kWidth = count, kWays = 2 * kWidth <= kAccumulators ? 2 : 1;
@@ -40,6 +41,11 @@ LOGLIN_INLINE void vector_times_matrix(const double* x, Index n, const double* m
       take(column + k * kLanes, kWays == 2 ? Ring::plus(sum[0][k], sum[kWays - 1][k]) : sum[0][k]);
   });
 }
+
+// The same product, written to `out`. It is compiled once, for SumProduct and MaxSum.
+template <class Ring>
+void write_vector_times_matrix(const double* x, Index n, const double* matrix, Index stride,
+                               double* out);
 
 // A matrix with any steps, so that a transpose is only a view.
 template <class Real>
@@ -101,35 +107,10 @@ void multiply_small(Strided<double> a, Spaced<const double> b, Spaced<double> c,
   });
 }
 
-// c (rows x stride) += a (rows x depth) times b (depth x stride).
+// c (rows x stride) += a (rows x depth) times b (depth x stride), in doubles or floats.
 template <class Real = double>
 void multiply_add(Strided<std::common_type_t<Real>> a, const Real* b, Index rows, Index depth,
-                  Index stride, Real* c) {
-  // A tile's strip of b stays in the first-level cache. A transposed `a` must stay there too, and
-  // rows that lie far apart share few of the cache's sets.
-  const Index most = a.column_step == 1 ? 320 : stride * sizeof(Real) <= 96 ? 128 : 64;
-  for (Index k = 0; k < depth; k += most) {
-    for_tiles<kTileWidth, Real>(stride, [&](auto width, Index column) {
-      // Rows of features stream from memory, so the first strip asks for the four after next.
-      const bool streams = a.column_step == 1 && column == 0 && k == 0;
-      const Index n = std::min(most, depth - k);
-      const Spaced<const Real> strip{b + k * stride + column, stride};
-      for (Index i = 0; i < rows; i += 4) {
-        const Strided<Real> from{a.data + i * a.row_step + k * a.column_step, a.row_step,
-                                 a.column_step};
-        const Spaced<Real> to{c + i * stride + column, stride};
-        if (streams && i + 4 <= rows) {
-          multiply_tile<4, decltype(width)::value, 4>(from, strip, n, to,
-                                                      from.data + 8 * a.row_step);
-          continue;
-        }
-        with_constant<4>(rows - i, [&](auto height) LOGLIN_LAMBDA {
-          multiply_tile<height, decltype(width)::value, 0>(from, strip, n, to, strip.data);
-        });
-      }
-    });
-  }
-}
+                  Index stride, Real* c);
 
 // Copies rows x columns numbers, or their transpose. Rows are `step` and `stride` apart.
 template <bool Transposed, class From, class To>

@@ -240,6 +240,17 @@ LOGLIN_INLINE bool any(WideMask<float> m) {
 #endif
 }
 
+// A bit for each lane in which they are equal.
+LOGLIN_INLINE std::uint64_t equal_lanes(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_pd_mask(a, b, _CMP_EQ_OQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_pd((__m256d)(a == b));
+#else
+  return (a[0] == b[0]) | (a[1] == b[1]) << 1;
+#endif
+}
+
 // Keeps the lanes whose bit is set, and zeroes the others.
 LOGLIN_INLINE Vec keep_lanes(Vec v, std::uint8_t bits) {
 #if defined(__AVX512F__)
@@ -290,6 +301,16 @@ LOGLIN_INLINE void for_tiles(Index stride, F&& f) {
     with_constant<Most>(n, [&](auto count) LOGLIN_LAMBDA { f(count, column); });
     column += n * kWide<Real>;
   }
+}
+
+// The same for a constant stride of one or two tiles, so that no other size is compiled.
+template <int Most, class Real = double, int Stride, class F>
+LOGLIN_INLINE void for_tiles(Constant<Stride>, F&& f) {
+  constexpr int kVectors = Stride / kWide<Real>;
+  constexpr int n = kVectors <= Most ? kVectors : kVectors < 2 * Most ? (kVectors + 1) / 2 : Most;
+  static_assert(kVectors <= 2 * Most);
+  f(Constant<n>{}, Index{0});
+  if constexpr (n < kVectors) f(Constant<kVectors - n>{}, Index{n * kWide<Real>});
 }
 
 // While it lives, numbers too small to be normal count as 0. Some processors are very slow on them.
