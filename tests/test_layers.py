@@ -24,7 +24,7 @@ PYTHON = [
     "_native",
 ]
 COMPILED = [
-    "bindings",
+    "bindings building",
     "engine",
     "solvers",
     "problems alignment",
