@@ -85,7 +85,8 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
     @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
     @files.flags(list(files.formats_of(kind).values()))
     def command(file: str, output: str, quiet: bool, **options: Any) -> None:
-        for each in (file, options.get("target") or file):
+        others = ("target", "validation", "templates", "grammar")
+        for each in (file, *filter(None, map(options.get, others))):
             check_output(output, each)
         resumed = _resumed(kind, options.pop("resume", None))
         reader = files.format_for(kind, file, files.take_flags(options), resumed and resumed._input)
@@ -189,7 +190,7 @@ def _train(
         with located(source, lines):
             model.fit(*data, **held_out, **following)
     except KeyboardInterrupt:
-        kept = "there is no model to save yet"
+        kept = "no model was saved"
         if checkpoint.saved:
             kept = f"saved the best model so far to {run.output}; go on with --resume"
         click.echo(f"loglin: interrupted; {kept}", err=True)

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from loglin_core._native import cqdb, strings
 from loglin_core._native.strings import StringTable
 from loglin_core.support.arrays import Floats, Offsets, starts_of
+from loglin_core.support.unpacking import ExpansionError, gunzipped
 
 Path = str | os.PathLike[str]
 MAGIC = b"lCRF"
@@ -76,7 +77,7 @@ class Contents(NamedTuple):
 def read_bytes(path: Path) -> bytes:
     """Give a model's bytes, unzipped if need be. Of any other file, little is read."""
     with open(path, "rb") as raw, _reporting(os.fspath(path)):
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        file = gunzipped(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         parts = [file.read(_HEADER.size)]
         left = _header(parts[0]).size - _HEADER.size
         # In pieces, since a damaged header may ask for gigabytes.
@@ -164,6 +165,8 @@ def _reporting(name: str) -> Iterator[None]:
             f"{name} has a label or an attribute that is not {getattr(error, 'encoding', 'such')} "
             "text; give its own `encoding`, such as 'cp1252', to CRF.from_crfsuite"
         ) from None
+    except ExpansionError as error:
+        raise ValueError(f"{name}: {error}") from None
     except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(
             f"{name} is not a usable CRFsuite model: {error}; copy or train it again"

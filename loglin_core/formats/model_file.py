@@ -17,9 +17,11 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.lines import replacing
 from loglin_core.support.stored import Stored, expect
+from loglin_core.support.unpacking import MOST_EXPANSION
 
 VERSION = 1
 MOST_HEADER = 100_000_000  # safetensors reads no more
+_ALWAYS_INFLATED = 2**30  # a wide model whose weights are nearly all zero deflates a thousandfold
 _KEY = "loglin"
 _CHECKSUM = b'{\\"checksum\\": \\"'  # how the entry begins, within the header's own JSON
 _UNSET = "00000000"
@@ -34,6 +36,9 @@ def write(path: Path, model: Stored, compact: bool) -> None:
 
     writer = _Writer(compact)
     entry = {"checksum": _UNSET, "version": VERSION, **writer.encode(model)}
+    if writer.inflated > _most_inflated(sum(each.nbytes for each in writer.tensors.values())):
+        write(path, model, compact=False)  # or the file would not open
+        return
     text = json.dumps(entry)
     size = len(json.dumps(text)) + 200 * len(writer.tensors)  # at least that of the header
     if size > MOST_HEADER:
@@ -75,6 +80,10 @@ def read(path: Path) -> Stored:
         if entry["version"] != VERSION:
             raise ValueError(f"its format is version {entry['version']}; upgrade loglin-core")
         _check_memory(3 * len(header) + len(data))
+        if _inflated_size(entry) > _most_inflated(len(data)):
+            raise ValueError(
+                f"its tensors expand more than {MOST_EXPANSION} times, which is the limit"
+            )
         model = _decode(entry, load(data))
         expect(isinstance(model, Stored), "kind")
     except (
@@ -91,6 +100,23 @@ def read(path: Path) -> Stored:
     return model  # type: ignore[no-any-return]
 
 
+def _most_inflated(n_bytes: int) -> int:
+    return max(_ALWAYS_INFLATED, MOST_EXPANSION * n_bytes)
+
+
+def _inflated_size(value: Any) -> int:
+    """Return the bytes that the deflated tensors in a record claim, once they are widened."""
+    if isinstance(value, dict) and "deflated" in value:
+        return _n_cells(value["deflated"]["shape"]) * _numeric(value["dtype"]).itemsize
+    parts = value.values() if isinstance(value, dict) else value
+    return sum(_inflated_size(each) for each in parts if isinstance(each, list | dict))
+
+
+def _n_cells(shape: list[int]) -> int:
+    sides = [checks.count(side, "a tensor's side", 0, checks.MOST_CELLS) for side in shape[:65]]
+    return checks.cells(math.prod(sides), "a tensor")
+
+
 def _check_memory(n_bytes: int) -> None:
     """Raise MemoryError now, since safetensors would abort or hang without the memory."""
     np.empty(n_bytes + 2**20, np.uint8)
@@ -104,7 +130,7 @@ def _checksum(data: bytes | bytearray, at: int) -> bytes:
 
 class _Writer:
     def __init__(self, compact: bool) -> None:
-        self.compact = compact
+        self.compact, self.inflated = compact, 0
         self.tensors: dict[str, NDArray[Any]] = {}
 
     def encode(self, value: Any) -> Any:
@@ -141,6 +167,7 @@ class _Writer:
         if array.dtype.kind == "i" and array.min(initial=0) >= 0:
             stored = stored.astype(np.min_scalar_type(array.max(initial=0)))
         if self.compact and stored.nbytes > 256:
+            self.inflated += array.nbytes
             deflated = {"dtype": stored.dtype.name, "shape": stored.shape}
             self.tensors[described["array"]] = np.frombuffer(
                 zlib.compress(stored.data, 6), np.uint8
@@ -169,8 +196,8 @@ def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
     stored = tensors.pop(value["array"])  # or a short record could ask for it many times over
     if "deflated" in value:
         dtype, shape = _numeric(value["deflated"]["dtype"]), value["deflated"]["shape"]
-        sides = [checks.count(side, "a tensor's side", 0, checks.MOST_CELLS) for side in shape[:65]]
-        size = checks.cells(math.prod(sides), "a tensor") * dtype.itemsize
+        expect(dtype.itemsize <= _numeric(value["dtype"]).itemsize, "tensor type")
+        size = _n_cells(shape) * dtype.itemsize
         inflated = zlib.decompressobj().decompress(stored.data, max(size, 1))
         stored = np.frombuffer(inflated, dtype).reshape(shape)
     return np.require(stored, _numeric(value["dtype"]), ["C", "A"])

@@ -5,10 +5,13 @@ import gzip
 import io
 import os
 import re
+import stat
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO, Any
+
+from loglin_core.support.unpacking import ExpansionError, gunzipped
 
 Source = str | os.PathLike[str] | IO[bytes]
 Line = tuple[int, str]
@@ -16,6 +19,11 @@ LONGEST_LINE = LONGEST_TEXT = 2**27
 _PIECE = 2**20
 BLANKS = " \t\r\n\f\v"
 _TOKEN = re.compile(f"[^{BLANKS}]+")
+_NOT_TEXT = {
+    ".xlsx .xls .ods .numbers": "a spreadsheet; save it as CSV",
+    ".parquet .feather .arrow .pkl .npy .npz": "a binary table; save it as CSV",
+    ".zip .bz2 .xz .zst .7z .tar": "an archive; unpack it first",
+}
 
 
 def source_name(source: Source) -> str:
@@ -30,9 +38,11 @@ def problem(source: Source, number: int, cause: str) -> ValueError:
     return ValueError(f"{source_name(source)}, line {number}: {cause}")
 
 
-def numbered_lines(source: Source, encoding: str, newline: str = "") -> Iterator[Line]:
-    """Yield each line, counted from 1 and without its end. `newline` is as for `open`."""
-    number, ended = 0, ""
+def numbered_lines(
+    source: Source, encoding: str, newline: str = "", ends: bool = False
+) -> Iterator[Line]:
+    """Yield each line, counted from 1, with its end only if `ends`. `newline` is as for `open`."""
+    number, ended, stripped = 0, "", "" if ends else "\r\n"
     try:
         with _opened(source, encoding, newline) as text:
             while line := text.readline(LONGEST_LINE):
@@ -43,17 +53,28 @@ def numbered_lines(source: Source, encoding: str, newline: str = "") -> Iterator
                 number += 1
                 if "\0" in line:
                     cause = f"found a NUL, so this is not {encoding} text; set `encoding`"
-                    raise problem(source, number, cause)
+                    raise _not_text(source, number, cause)
                 if len(line) == LONGEST_LINE:
                     raise problem(source, number, f"longer than {LONGEST_LINE:,} characters")
                 # Files joined end to end keep their byte order marks.
-                yield number, line.rstrip("\r\n").lstrip("\ufeff")
+                yield number, line.rstrip(stripped).lstrip("\ufeff")
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
         cause = f"this is not {encoding} text; set `encoding` to the file's own, such as 'cp1252'"
-        raise problem(source, number + 1 + before.count(b"\n"), cause) from None
+        raise _not_text(source, number + 1 + before.count(b"\n"), cause) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise problem(source, number + 1, f"the gzip data is damaged ({error})") from None
+        raise ValueError(f"{source_name(source)}: the gzip data is damaged ({error})") from None
+    except ExpansionError as error:
+        raise ValueError(f"{source_name(source)}: {error}") from None
+
+
+def _not_text(source: Source, number: int, cause: str) -> ValueError:
+    """Make the error for bytes that are not text. Where the name says why, no encoding helps."""
+    name = source_name(source)
+    for suffixes, what in _NOT_TEXT.items():
+        if name.lower().removesuffix(".gz").endswith(tuple(suffixes.split())):
+            return ValueError(f"{name} is not text but {what}")
+    return problem(source, number, cause)
 
 
 def whole_text(source: Source, encoding: str) -> str | None:
@@ -65,7 +86,7 @@ def whole_text(source: Source, encoding: str) -> str | None:
             # In pieces, since a read allocates all that it asks for.
             pieces = iter(lambda: file.read(_PIECE), "")
             text = "".join(islice(pieces, LONGEST_TEXT // _PIECE))
-    except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
+    except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile, ExpansionError):
         return None
     text = text.replace("\r\n", "\n") if len(text) < LONGEST_TEXT else "\0"
     return None if any(odd in text for odd in "\0\r\ufeff") else text
@@ -110,8 +131,9 @@ def write_lines(path: str | os.PathLike[str], parts: Iterable[str | bytes]) -> N
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse now a path to which saving would fail only after the work."""
-    folder = os.path.dirname(path) or "."
-    if not os.path.isdir(folder) or os.path.isdir(path) or not os.access(folder, os.W_OK):
+    target = os.path.realpath(path)
+    folder, is_other = os.path.dirname(target), os.path.exists(path) and not os.path.isfile(path)
+    if not os.path.isdir(folder) or is_other or not os.access(folder, os.W_OK):
         raise OSError(f"cannot save to {path}: it must be a file in a folder that can be written")
 
 
@@ -119,22 +141,39 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Open a new file beside `path`, which takes that name only once it is whole."""
     target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
+    if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
+    earlier = os.stat(target) if os.path.exists(target) else None
+    # A killed process leaves the new file behind, so it is never more open than the earlier one.
+    mode = 0o666 if earlier is None else earlier.st_mode & 0o600
     temporary = os.path.join(os.path.dirname(target), f".loglin-{os.urandom(8).hex()}")
     try:
-        with open(temporary, "xb") as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            os.chmod(temporary, os.stat(target).st_mode)
+        if earlier is not None:
+            _copy_access(earlier, temporary)
         os.replace(temporary, target)
     except OSError as error:
+        if error.errno is None or error.filename not in (None, temporary):
+            raise  # it is about something else, such as the file that is being copied
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
+
+
+def _copy_access(earlier: os.stat_result, path: str) -> None:
+    """Give a file the owner, group and mode of the one that it replaces, as far as is allowed."""
+    mode = stat.S_IMODE(earlier.st_mode)
+    for owner in (earlier.st_uid, -1) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):
+            os.chown(path, owner, earlier.st_gid)
+            break
+    if os.stat(path).st_gid != earlier.st_gid:  # another group gets only what everyone had
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    os.chmod(path, mode)
 
 
 @contextlib.contextmanager
@@ -142,8 +181,9 @@ def _opened(source: Source, encoding: str, newline: str) -> Iterator[IO[str]]:
     with contextlib.ExitStack() as stack:
         raw: Any = source
         if isinstance(source, str | os.PathLike):
-            opener: Any = gzip.open if os.fspath(source).lower().endswith(".gz") else open
-            raw = stack.enter_context(opener(source, "rb"))
+            raw = stack.enter_context(open(source, "rb"))
+            if os.fspath(source).lower().endswith(".gz"):
+                raw = stack.enter_context(gunzipped(raw))
         elif not isinstance(source, io.BufferedIOBase | io.RawIOBase):
             raise TypeError(f"expected a path or a binary file, found {source!r:.60}")
         try:

@@ -1,0 +1,49 @@
+"""Reads gzip data, up to a limit on how far it may expand."""
+
+import gzip
+import io
+from typing import IO, Any
+
+# Corpora expand 3 to 15 times, and deflate itself can reach about 1,030.
+MOST_EXPANSION = 250
+_ALWAYS_ALLOWED = 2**23
+
+
+class ExpansionError(ValueError):
+    """Packed data expands further than any real corpus does."""
+
+
+def gunzipped(packed: IO[bytes]) -> io.BufferedReader:
+    """Return the unpacked contents of an open file, which may be a pipe."""
+    file = io.BufferedReader(_Unpacked(packed), _ALWAYS_ALLOWED + 1)
+    file.peek()  # fills the buffer, so that a file past the limit is refused before any parsing
+    return file
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.n_bytes = file, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.n_bytes += len(data)
+        return data
+
+
+class _Unpacked(io.RawIOBase):
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._packed, self._n_bytes = _Counted(packed), 0
+        self._file = gzip.GzipFile(fileobj=self._packed, mode="rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        n = self._file.readinto(buffer)
+        self._n_bytes += n
+        if self._n_bytes > max(_ALWAYS_ALLOWED, MOST_EXPANSION * self._packed.n_bytes):
+            raise ExpansionError(
+                f"the gzip data expands more than {MOST_EXPANSION} times, which is the limit; "
+                "if the file is sound, unpack it first"
+            )
+        return n
