@@ -1,15 +1,22 @@
 """The `loglin` command."""
 
+import contextlib
 import os
+import re
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
 import loglin_core as ll
 from loglin_core.cli import compare, convert, demo, joint, query, train, use
 from loglin_core.support.text import printable
+
+# The readers' messages name their arguments, each of which has a flag of the same name.
+_ARGUMENT = re.compile("`(columns|decimal|encoding|header|label|sentence|separator|text)`")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -26,7 +33,7 @@ for command in (joint.score, joint.sample, query.query, convert.convert, compare
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit status. Bad input gives 2, with one line that says why."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _termination_as_ctrl_c():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
@@ -50,5 +57,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 2
 
 
+@contextlib.contextmanager
+def _termination_as_ctrl_c() -> Iterator[None]:
+    """Let `kill`, a job scheduler or a closed terminal end the command as Ctrl-C does."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP") and is_main]
+    numbers = [each for each in numbers if signal.getsignal(each) == signal.SIG_DFL]  # as for nohup
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def _say(message: str) -> None:
+    message = _ARGUMENT.sub(r"--\1", message).replace("set --header", "set --header or --no-header")
     click.echo(f"loglin: {printable(message)}", err=True)

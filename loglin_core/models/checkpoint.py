@@ -10,6 +10,7 @@ from loglin_core.formats.model_file import Path
 from loglin_core.models.base import Model, Summary
 from loglin_core.solvers.monitor import Callback, Keeper
 from loglin_core.support import checks
+from loglin_core.support.errors import warn
 from loglin_core.support.lines import check_writable
 
 # From a solver's point, which is about to change, to a function that gives its state later.
@@ -20,7 +21,8 @@ class Checkpoint:
     """A `callback` for `fit` that saves the best model so far, and does so on Ctrl-C too.
 
     The best has the highest validation score, or without validation the lowest objective. To
-    resume, ``load(path).set_params(warm_start=True)`` and `fit` again.
+    resume, ``load(path).set_params(warm_start=True)`` and `fit` again. A save that fails gives a
+    warning; training goes on, and the save is tried again after `seconds`.
 
     Parameters
     ----------
@@ -57,6 +59,7 @@ class _Watch(Keeper):
         check_writable(checkpoint.path)
         self._checkpoint, self._model, self._freeze = checkpoint, model, freeze
         self._rank, self._saved_at = (math.inf, math.inf), time.monotonic()
+        self._failure = ""  # the last one, which is not reported again
         self._unsaved: tuple[Callable[[], Any], list[dict[str, Any]], int] | None = None
 
     def __call__(self, record: dict[str, Any]) -> object:
@@ -76,7 +79,16 @@ class _Watch(Keeper):
         state, history, n = self._unsaved
         record = history[n - 1]
         summary = Summary(record["objective"], record["solver"], False, history[:n])
-        model = copy.copy(self._model)._adopt(state(), summary)
-        model._input = self._checkpoint._input
-        model.save(self._checkpoint.path)
-        self._checkpoint.saved, self._unsaved, self._saved_at = record, None, time.monotonic()
+        try:
+            model = copy.copy(self._model)._adopt(state(), summary)
+            model._input = self._checkpoint._input
+            model.save(self._checkpoint.path)
+        except (OSError, MemoryError, ValueError, TypeError) as error:
+            if (failure := str(error) or "there is not enough memory") != self._failure:
+                warn(
+                    f"the checkpoint {self._checkpoint.path} was not saved: {failure}", UserWarning
+                )
+            self._failure = failure
+        else:
+            self._checkpoint.saved, self._unsaved, self._failure = record, None, ""
+        self._saved_at = time.monotonic()

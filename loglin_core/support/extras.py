@@ -11,6 +11,6 @@ def needs(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f'this needs {error.name}; install it with: pip install "loglin-core[{extra}]"',
+            f'this needs {error.name}; in your loglin-core clone, run: pip install -e ".[{extra}]"',
             name=error.name,
         ) from error

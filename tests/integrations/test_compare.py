@@ -116,5 +116,5 @@ sys.exit(cli.main(["compare", sys.argv[1], "--plot", "curves.png"]))
 """
     done = subprocess.run([sys.executable, "-c", code, tagged], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert 'pip install "loglin-core[torch]"' in done.stdout
-    assert 'pip install "loglin-core[plot]"' in done.stderr
+    assert 'pip install -e ".[torch]"' in done.stdout
+    assert 'pip install -e ".[plot]"' in done.stderr

@@ -1,5 +1,8 @@
 """Checkpoints, resuming, and Ctrl-C."""
 
+import errno
+import os
+import signal
 import warnings
 
 import numpy as np
@@ -63,7 +66,24 @@ def test_a_path_that_cannot_be_written_is_refused_at_once(tmp_path):
         ll.CRF().fit(*helpers.sequences(8), callback=ll.Checkpoint(tmp_path / "no" / "model"))
 
 
-def test_the_command_saves_on_ctrl_c_and_resumes(write, tmp_path, monkeypatch, capsys):
+def test_training_goes_on_when_a_save_fails(tmp_path, monkeypatch):
+    (X, y), fsync, calls = helpers.sentences(20), os.fsync, []
+
+    def full_at_first(descriptor):
+        calls.append(descriptor)
+        if len(calls) < 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", full_at_first)
+    with pytest.warns(UserWarning, match="checkpoint .* not saved: .*No space") as warned:
+        crf = ll.CRF("words").fit(X, y, callback=ll.Checkpoint(tmp_path / "model", 0))
+    assert (len(warned), crf.converged_, os.listdir(tmp_path)) == (1, True, ["model"])
+    assert ll.load(tmp_path / "model").objective_ == pytest.approx(crf.objective_)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_the_command_saves_when_stopped_and_resumes(write, tmp_path, monkeypatch, capsys, number):
     X, y = helpers.sentences(20)
     text = "".join("".join(map("{} {}\n".format, *pair)) + "\n" for pair in zip(X, y, strict=True))
     path, record = str(tmp_path / "model"), Monitor.record
@@ -71,12 +91,14 @@ def test_the_command_saves_on_ctrl_c_and_resumes(write, tmp_path, monkeypatch, c
 
     def interrupted(self, *arguments):
         if len(self.history) == 2:
-            raise KeyboardInterrupt
+            assert signal.getsignal(number) != signal.SIG_DFL  # which would end the tests
+            signal.raise_signal(number)
         record(self, *arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(Monitor, "record", interrupted)
         assert main([*command, "--l2", "0.5"]) == 130
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert "saved the best model so far" in capsys.readouterr().err
     assert main(["predict", path, command[2]]) == 0
     assert main([*command, "--resume", path, "--checkpoint", "0"]) == 0
