@@ -1,7 +1,6 @@
 """Checks of parameters, each with a message that says what would be right."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.system import usable_cores
 
 MOST_THREADS = 1024
 MOST_CELLS = 2**31  # numbers in one result or one table of weights: 16 GiB
@@ -58,9 +58,7 @@ def cells(n: int, what: str) -> int:
 def threads(n_threads: Any) -> int:
     """Resolve `n_threads`: None and -1 mean the cores that this process may use."""
     if n_threads is None or (isinstance(n_threads, Integral) and int(n_threads) == -1):
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return min(usable_cores(), MOST_THREADS)
     return count(n_threads, "n_threads", 1, MOST_THREADS)
 
 

@@ -1,17 +1,20 @@
 """scikit-learn's conventions for parameters, without depending on it."""
 
 import inspect
+import sys
 from importlib import import_module
 from typing import Any, Self
 
 from loglin_core.support import checks
+from loglin_core.support.arguments import unknown_parameter
 from loglin_core.support.arrays import is_sparse
 from loglin_core.support.normalization import normal_form
+from loglin_core.support.routing import RequestsMetadata
 from loglin_core.support.snapshot import Snapshotting
 from loglin_core.support.stored import Record, Stored, field
 
 
-class Estimator(Snapshotting, Stored):
+class Estimator(Snapshotting, RequestsMetadata, Stored):
     """An object whose constructor only stores its arguments."""
 
     normalize: str | None = None  # a parameter of the estimators that read text
@@ -55,10 +58,7 @@ class Estimator(Snapshotting, Stored):
             if name not in self._defaults() or (
                 inner and not isinstance(getattr(self, name), Estimator)
             ):
-                raise ValueError(
-                    f"{type(self).__name__} has no parameter {key!r}; "
-                    f"it has {', '.join(self.get_params())}"
-                )
+                raise ValueError(unknown_parameter(type(self).__name__, key, self.get_params()))
             if inner:
                 getattr(self, name).set_params(**{inner: parameters[key]})
             else:
@@ -75,8 +75,8 @@ class Estimator(Snapshotting, Stored):
 
         given = self.get_params(deep=False)
         other = type(self)(**{name: clone(value, safe=False) for name, value in given.items()})
-        if "_output" in (own := vars(self)):
-            vars(other)["_output"] = own["_output"]
+        own = vars(self)
+        other._assign(**{name: own[name] for name in ("_output", "_requests") if name in own})
         return other
 
     def __sklearn_tags__(self) -> Any:
@@ -103,22 +103,23 @@ class Estimator(Snapshotting, Stored):
 class Transformer:
     """An estimator whose `transform` can give a DataFrame."""
 
-    _output = "default"
+    _output: str | None = None
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Choose what `transform` and `fit_transform` give, as in scikit-learn.
 
         Parameters
         ----------
-        transform : {"default", "pandas"}, optional
-            "pandas" is a dense DataFrame with the index of the input. None changes nothing.
+        transform : {"default", "pandas", "polars"}, optional
+            A DataFrame is dense, and one of pandas has the index of the input. None changes
+            nothing. Until this is set, dense output follows scikit-learn's ``transform_output``.
 
         Returns
         -------
         self
         """
         if transform is not None:
-            self._output = checks.choice(transform, "transform", ("default", "pandas"))
+            self._output = checks.choice(transform, "transform", ("default", "pandas", "polars"))
         return self
 
     def get_feature_names_out(self, input_features: object = None) -> Any:
@@ -133,10 +134,16 @@ class Transformer:
         return tags
 
     def _as_output(self, matrix: Any, X: Any) -> Any:
-        if self._output == "default":
+        output = self._output
+        # A setting for the whole program does not make a matrix of terms dense.
+        if output is None and not is_sparse(matrix) and (sklearn := sys.modules.get("sklearn")):
+            output = sklearn.get_config()["transform_output"]
+        if output is None or output == "default":
             return matrix
-        pandas = import_module("pandas")
+        library, names = import_module(output), self.get_feature_names_out()
         checks.cells(matrix.shape[0] * matrix.shape[1], "a dense DataFrame")
-        index = X.index if isinstance(X, pandas.Series | pandas.DataFrame) else None
         dense = matrix.toarray() if is_sparse(matrix) else matrix
-        return pandas.DataFrame(dense, index, self.get_feature_names_out(), copy=False)
+        if output == "polars":
+            return library.DataFrame(dense, schema=names.tolist(), orient="row")
+        index = X.index if isinstance(X, library.Series | library.DataFrame) else None
+        return library.DataFrame(dense, index, names, copy=False)

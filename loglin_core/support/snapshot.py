@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from loglin_core.support.arguments import reword, with_suggestions
+
 _PACKAGE = __name__.partition(".")[0] + "."
 _new, _set = object.__new__, object.__setattr__
 
@@ -47,9 +49,11 @@ class Snapshotting:
 
 def _wrap_public_members(kind: type) -> None:
     for name, member in list(vars(kind).items()):
-        if name.startswith("_"):
+        if name == "__init__":
+            setattr(kind, name, with_suggestions(member))
+        elif name.startswith("_"):
             continue
-        if isinstance(member, FunctionType):
+        elif isinstance(member, FunctionType):
             setattr(kind, name, _on_snapshot(member))
         elif isinstance(member, property) and member.fget is not None:
             setter = member.fset and _on_snapshot(member.fset)
@@ -65,7 +69,11 @@ def _on_snapshot(method: Callable[..., Any]) -> Callable[..., Any]:
         snapshot, attributes = _new(type(self)), self.__dict__.copy()
         attributes["_original"] = self
         _set(snapshot, "__dict__", attributes)
-        result = method(snapshot, *arguments, **options)
+        try:
+            result = method(snapshot, *arguments, **options)
+        except TypeError as error:
+            reword(error, self, method, options)
+            raise
         return self if result is snapshot else result
 
     return call

@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_equal
 
 import loglin_core as ll
+from loglin_core.compat import sklearn_crfsuite
 from loglin_core.models.base import Model
 from tests.models.examples import ALL, bits, load, outputs, texts, trained
 
@@ -207,3 +208,14 @@ def test_a_forked_child_uses_an_objective_that_another_thread_held(compiled):
     child.join(30)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_the_stand_in_for_sklearn_crfsuite_answers_from_one_model():
+    crf = sklearn_crfsuite.CRF().fit([[["a"]], [["b"]]], [["x"], ["y"]])
+
+    def sequences():
+        crf.fit([[["a"]], [["b"]]], [["new"], ["newer"]])
+        yield from ([["a"]], [["b"]])
+
+    assert crf.predict(sequences()).tolist() == [["x"], ["y"]]
+    assert crf.classes_ == ["new", "newer"]

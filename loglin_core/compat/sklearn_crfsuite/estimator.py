@@ -16,6 +16,7 @@ from loglin_core.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 from loglin_core.support.errors import not_fitted
 
 _OWN = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
+_CLOSED = dict.fromkeys(("_opened", "_tagger", "_info_cached"))
 _RENAMED = {
     "min_freq": "feature.minfreq",
     "all_possible_states": "feature.possible_states",
@@ -67,6 +68,7 @@ class CRF(BaseEstimator):
     model_filename: Any
     keep_tempfiles: bool
     trainer_cls: Any
+    _opened: FileResource | None = None  # the file that `_tagger` and `_info_cached` come from
 
     def __init__(
         self,
@@ -128,8 +130,8 @@ class CRF(BaseEstimator):
         file = self._new_file()
         file.ensure_name()
         trainer.train(file.name, holdout=-1 if X_dev is None else 1)
-        self.modelfile, self.training_log_ = file, getattr(trainer, "logparser", None)
-        self._tagger = self._info_cached = None
+        log = getattr(trainer, "logparser", None)
+        self._assign(modelfile=file, training_log_=log, **_CLOSED)
         return self
 
     def predict(self, X: Iterable[Any]) -> NDArray[np.object_]:
@@ -155,10 +157,11 @@ class CRF(BaseEstimator):
     @property
     def tagger_(self) -> Tagger | None:
         """The `pycrfsuite.Tagger` of the model."""
-        if self._tagger is None and self.modelfile.name is not None:
+        is_open = self._tagger is not None and self._opened is self.modelfile
+        if not is_open and self.modelfile.name is not None:
             tagger = Tagger()
             tagger.open(self.modelfile.name)
-            self._tagger = tagger
+            self._assign(_opened=self.modelfile, _tagger=tagger, _info_cached=None)
         return self._tagger
 
     @property
@@ -193,8 +196,8 @@ class CRF(BaseEstimator):
 
     @property
     def _info(self) -> ParsedDump | None:
-        if self._info_cached is None and self.tagger_ is not None:
-            self._info_cached = self.tagger_.info()
+        if (tagger := self.tagger_) is not None and self._info_cached is None:
+            self._assign(_opened=self.modelfile, _tagger=tagger, _info_cached=tagger.info())
         return self._info_cached
 
     def _fitted_tagger(self) -> Tagger:
@@ -218,7 +221,7 @@ class CRF(BaseEstimator):
         return self.modelfile.name is not None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_tagger": None, "_info_cached": None}
+        return super().__getstate__() | _CLOSED
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         CRF.__init__(self)  # pickles of early releases lack some of the parameters

@@ -12,6 +12,7 @@ from loglin_core.structures.chain import Chain
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks, schemes
 from loglin_core.support.arrays import Floats, split
+from loglin_core.support.predictions import Predictions
 
 
 class Tagger:
@@ -36,7 +37,7 @@ class Tagger:
         list of list of labels
         """
         chains = self._allowing(X, allowed)
-        return symbols.decode(chains.best(), chains.starts, self.classes_)
+        return Predictions(symbols.decode(chains.best(), chains.starts, self.classes_))
 
     def score(self, X: Iterable[Any], y: Iterable[Any], sample_weight: Any = None) -> float:
         """Give the share of items that are labelled right.

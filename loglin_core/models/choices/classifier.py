@@ -24,6 +24,7 @@ class Classifier:
 
     features: TextFeatures | None
     n_threads: int | None
+    _estimator_type = "classifier"  # what scikit-learn reads in place of the tags before 1.6
 
     @property
     def classes_(self) -> NDArray[Any]:

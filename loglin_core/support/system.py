@@ -1,0 +1,75 @@
+"""What depends on the operating system: how many cores this process may use."""
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Iterator
+
+
+def usable_cores() -> int:
+    """Return the least of the CPU affinity, a container's CPU quota and ``OMP_NUM_THREADS``.
+
+    joblib sets that variable in its worker processes, to each one's share of the cores. This runs
+    in every call of a model, so only the quota, which takes files to find, is remembered.
+    """
+    cores = min(_scheduled_cores(), _quota())
+    # The variable may list a number for each level of nesting. OpenMP ignores any other text.
+    if limit := os.environ.get("OMP_NUM_THREADS"):
+        outermost = limit.partition(",")[0].strip()
+        if outermost.isdecimal() and len(outermost) < 10:
+            return min(cores, int(outermost) or cores)
+    return cores
+
+
+def _scheduled_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _quota() -> int:
+    return (cgroup_quota() if sys.platform == "linux" else None) or sys.maxsize
+
+
+def cgroup_quota(process: str = "/proc/self") -> int | None:
+    """Return the tightest CPU quota of a Linux process's control groups, in cores rounded up."""
+    quotas = []
+    for folder in _cgroup_folders(process):
+        # Version 2 has "150000 100000" or "max 100000". Version 1 has two files, and -1 for none.
+        fields = _read(f"{folder}/cpu.max").split() or [
+            _read(f"{folder}/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
+        ]
+        if len(fields) == 2 and all(each.isdecimal() and int(each) for each in fields):
+            quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
+    return min(quotas, default=None)
+
+
+def _cgroup_folders(process: str) -> Iterator[str]:
+    """Yield the folders of the process's CPU control groups, and of their visible ancestors."""
+    groups = {}
+    for line in _read(f"{process}/cgroup").splitlines():  # "4:cpu,cpuacct:/path", or "0::/path"
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = path
+    for line in _read(f"{process}/mountinfo").splitlines():
+        mount, _, system = (part.split() for part in line.partition(" - "))
+        if len(mount) < 5 or not system or system[0] not in groups:
+            continue
+        if system[0] == "cgroup" and "cpu" not in system[-1].split(","):
+            continue
+        # A container mounts only its own part of the hierarchy, which starts at `root`.
+        root, folder, path = mount[3].rstrip("/") + "/", mount[4], groups[system[0]] + "/"
+        yield folder
+        for name in path.removeprefix(root).split("/") if path.startswith(root) else ():
+            if name:
+                yield (folder := f"{folder}/{name}")
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""

@@ -1,0 +1,80 @@
+"""The number of threads that `n_threads=None` means."""
+
+import joblib
+import pytest
+
+import loglin_core as ll
+from loglin_core.support import checks, system
+
+
+@pytest.fixture
+def sixteen_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(system, "_scheduled_cores", lambda: 16)
+    monkeypatch.setattr(system, "cgroup_quota", lambda: None)
+    system._quota.cache_clear()
+    yield
+    system._quota.cache_clear()
+
+
+@pytest.mark.usefixtures("sixteen_cores")
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("1", 1), (" 4 ", 4), ("3,2", 3), ("64", 16), ("0", 16), ("-2", 16), ("", 16), ("all", 16)],
+)
+def test_omp_num_threads_limits_the_default(value, expected, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", value)
+    assert ll.info()["threads"] == checks.threads(-1) == expected
+    assert checks.threads(8) == 8
+
+
+@pytest.mark.usefixtures("sixteen_cores")
+def test_a_cpu_quota_limits_the_default(monkeypatch):
+    monkeypatch.setattr(system.sys, "platform", "linux")
+    monkeypatch.setattr(system, "cgroup_quota", lambda: 3)
+    assert ll.info()["threads"] == 3
+
+
+def test_a_joblib_worker_takes_its_share_of_the_cores():
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        (found,) = joblib.Parallel(2)([joblib.delayed(ll.info)()])
+    assert found["threads"] == 1
+
+
+def version_1(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": f"{quota}\n", f"{folder}/cpu.cfs_period_us": "100000\n"}
+
+
+UNIFIED, SEPARATE = "cgroup2 cgroup2 rw", "cgroup cgroup rw,cpu,cpuacct"
+
+
+@pytest.mark.parametrize(
+    ("group", "root", "mount", "files", "expected"),
+    [
+        ("0::/", "/", UNIFIED, {"cpu.max": "150000 100000\n"}, 2),
+        ("0::/", "/", UNIFIED, {"cpu.max": "20000 100000\n"}, 1),
+        ("0::/", "/", UNIFIED, {"cpu.max": "max 100000\n"}, None),
+        ("0::/", "/", UNIFIED, {}, None),
+        ("0::/a/b", "/", UNIFIED, {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("0::/a/b", "/", UNIFIED, {"a/cpu.max": "300000 100000", "a/b/cpu.max": "1000 1000"}, 1),
+        ("0::/a", "/", UNIFIED, {"other/cpu.max": "100000 100000"}, None),
+        ("4:cpu,cpuacct:/docker/f0", "/docker/f0", SEPARATE, version_1(".", 400_000), 4),
+        ("4:cpu,cpuacct:/job", "/", SEPARATE, version_1(".", -1) | version_1("job", 200_000), 2),
+        ("4:cpu,cpuacct:/", "/", SEPARATE, version_1(".", -1), None),
+        ("4:cpuset:/", "/", "cgroup cgroup rw,cpuset", version_1(".", 100_000), None),
+    ],
+)
+def test_the_quota_of_control_groups(group, root, mount, files, expected, tmp_path):
+    for name, text in files.items():
+        (path := tmp_path / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    (tmp_path / "cgroup").write_text(f"5:memory:/elsewhere\n{group}\n")
+    (tmp_path / "mountinfo").write_text(
+        "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
+        f"30 20 0:26 {root} {tmp_path / 'groups'} rw,nosuid shared:4 - {mount}\n"
+    )
+    assert system.cgroup_quota(str(tmp_path)) == expected
+
+
+def test_a_system_without_control_groups_has_no_quota(tmp_path):
+    assert system.cgroup_quota(str(tmp_path)) is None
