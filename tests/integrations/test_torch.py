@@ -170,3 +170,87 @@ def test_bad_input():
     layer.end_transitions.data[0] = torch.nan
     with pytest.raises(ValueError, match="end_transitions holds NaN"):
         layer.decode(scores)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("lengths", [[4] * 6, [4, 1, 2, 3, 4, 2]])
+def test_time_first_tensors_agree_with_the_default_of_pytorch_crf(reduction, lengths):
+    peer = pytest.importorskip("torchcrf").CRF(3).double()
+    layer, scores, labels = example(batch_first=False)
+    layer.load_state_dict(peer.state_dict())
+    given = scores.transpose(0, 1).contiguous()
+    mask = torch.arange(4)[:, None] < torch.tensor(lengths)
+    ours, theirs = (each(given, labels.T, mask, reduction) for each in (layer, peer))
+    assert_close(ours, -theirs)
+    assert_close(*(torch.autograd.grad(e.sum(), scores, None, True) for e in (ours, -theirs)))
+    assert layer.decode(given, mask) == peer.decode(given, mask)
+    marginals = layer.marginals(given, mask)
+    with pytest.raises(ValueError, match=r"labels\[0, 5\] is 7"):
+        layer(given, labels.T.index_put((torch.tensor(0), torch.tensor(5)), torch.tensor(7)), mask)
+    layer.batch_first = True
+    assert_close(marginals.transpose(0, 1), layer.marginals(scores, mask.T))
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+@pytest.mark.parametrize("options", [{}, {"constraints": "iob2", "classes": IOB}], ids=["", "iob"])
+@pytest.mark.parametrize("mask", [None, MASK], ids=["whole", "masked"])
+def test_gradcheck_of_marginals(batch_first, options, mask):
+    layer, scores, _ = example(batch_first=batch_first, **options)
+    ruled_out = torch.zeros(6, 4, 3)
+    ruled_out[0, 1, 2] = -torch.inf
+    # gradcheck moves its inputs in place, so the layer sees its parameters change.
+    inputs = (scores, *layer.parameters())
+    assert torch.autograd.gradcheck(lambda s, *_: layer.marginals(s + ruled_out, mask), inputs)
+
+
+@pytest.mark.parametrize("size", [1, 400])  # the larger underflows, and is done in log space
+def test_an_entropy_term_has_the_gradient_of_enumeration(size):
+    layer, scores, _ = example()
+    layer.transitions.data *= size
+    total = 0
+    for i in (0, 1, 2, 3, 5):
+        every, logs = enumerated(layer, scores[i, MASK[i]])
+        shares = torch.nn.functional.one_hot(torch.tensor(every)) * logs.exp()[:, None, None]
+        total = total + torch.special.entr(shares.sum(0) + 1e-300).sum()
+    entropy = torch.special.entr(layer.marginals(scores, MASK)).sum()  # of infinite slope at 0
+    assert_close(gradients(entropy, scores, layer), gradients(total, scores, layer))
+
+
+def test_marginals_under_autocast_and_without_tokens():
+    layer, features, labels = example(torch.float32)
+    network = torch.nn.Linear(3, 3)
+
+    def gradient():
+        scores = network(features)
+        loss = layer(scores, labels, MASK) + layer.marginals(scores, MASK).square().sum()
+        assert loss.dtype == torch.float32
+        return torch.autograd.grad(loss, [network.weight, layer.transitions])
+
+    expected = gradient()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(gradient(), expected, atol=0.1, rtol=0.02)
+    empty = torch.zeros(2, 0, 3, requires_grad=True)
+    assert not any(each.any() for each in gradients(layer.marginals(empty).sum(), empty, layer))
+    overflowed = gradients(layer.marginals(features).sum() * torch.inf, features, layer)
+    assert all(each.isnan().all() for each in overflowed)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("verb", ["loss", "marginals"])
+def test_derivatives_that_would_be_zero_are_refused(verb):
+    layer, scores, labels = example()
+
+    def value(scores):
+        return layer(scores, labels) if verb == "loss" else layer.marginals(scores)[0, 0, 0]
+
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.autograd.grad(value(scores), scores, create_graph=True)
+    with pytest.raises(NotImplementedError, match="jvp"), torch.autograd.forward_ad.dual_level():
+        value(torch.autograd.forward_ad.make_dual(scores.detach(), torch.ones_like(scores)))
+    with pytest.raises(RuntimeError, match="as a constant"):
+        torch.jit.trace(value, scores)
+
+
+def test_the_name_of_pytorch_crf_leads_to_ours():
+    with pytest.raises(TypeError, match="did you mean 'n_labels'"):
+        CRFLayer(num_tags=3)

@@ -1,0 +1,226 @@
+"""The autograd nodes of `CRFLayer`, each of which is one call of the chain kernel.
+
+The loss is log Z less the score of the labelled path, and its gradient is expected counts less
+observed counts. The marginals are the gradient of log Z, so their backward pass is a product with
+its Hessian.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.labels import LabelSets
+from loglin_core.features.pairs import Pairs
+from loglin_core.models.chains.constraints import steps
+from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.structures.chain_batch import ChainBatch
+from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
+from loglin_core.support.extras import needs
+
+with needs("torch"):
+    import torch
+    from torch import Tensor
+
+
+class Padded(NamedTuple):
+    """The real tokens as chains, and their places among all tokens of the batch."""
+
+    chains: ChainBatch
+    places: Offsets
+    shape: tuple[int, ...]  # (B, T), or (T, B)
+
+    def where(self, token: int) -> str:
+        """Return a real token's index in the tensors, for a message."""
+        return str(list(divmod(int(self.places[token]), self.shape[1])))
+
+    def spread(self, rows: Floats, dtype: torch.dtype) -> Tensor:
+        """Return a tensor with a row for each real token in its place, and 0 for padding."""
+        size, n_labels = self.shape[0] * self.shape[1], rows.shape[1]
+        whole = rows.astype(np.float64 if dtype == torch.float64 else np.float32, copy=False)
+        if not in_place(self.places, size):
+            real, whole = whole, np.zeros((size, n_labels), whole.dtype)
+            whole[self.places] = real
+        return torch.from_numpy(whole.reshape(*self.shape, n_labels))
+
+
+class LossPass:
+    """Each sequence's loss, and the gradient of any weighted sum of them."""
+
+    def __init__(self, padded: Padded, gold: Ids, classes: list[Any], learning: bool) -> None:
+        self.padded, self.gold, chains = padded, gold, padded.chains
+        known = LabelSets.of_codes(gold, len(classes))
+        if learning:
+            agreeing, log_z, self.residuals, self.counts = chains.log_weights_and_counts(known)
+            self.residuals[np.arange(len(gold)), gold] -= 1
+        else:
+            agreeing, log_z = chains.log_weights(known)
+        if agreeing.min(initial=0) == -np.inf:
+            raise ValueError(self._fault(classes, int(agreeing.argmin())))
+        self.losses = np.maximum(log_z - agreeing, 0)
+
+    def score_gradient(self, weights: Floats) -> Floats:
+        """Return it for the real tokens. `weights` is one for each sequence, or one for all."""
+        if weights.ndim:
+            weights = np.repeat(weights, np.diff(self.padded.chains.starts))[:, None]
+        return self.residuals * weights
+
+    def block_gradient(self, weights: Floats) -> Floats:
+        """Return it for the transitions, then the start and the end."""
+        chains, n_labels = self.padded.chains, self.counts.shape[1]
+        rows, columns, tokens = steps(self.gold, chains.starts, n_labels)
+        cells = rows * n_labels + columns
+        if not weights.ndim:
+            observed = np.bincount(cells, minlength=self.counts.size)
+            return (self.counts - observed.reshape(self.counts.shape)) * weights
+        # The kernel sums its counts over the batch, so each distinct weight needs its own call.
+        assert chains.scores is not None
+        lengths = np.diff(chains.starts)
+        by_token = np.repeat(weights, lengths)
+        gradient = -np.bincount(cells, by_token[tokens], self.counts.size).astype(np.float64)
+        for weight in np.unique(weights[weights != 0]):
+            starts, scores = (
+                starts_of(lengths[weights == weight]),
+                chains.scores[by_token == weight],
+            )
+            part = replace(chains, starts=starts, scores=scores)
+            gradient += weight * part.transition_counts().ravel()
+        return gradient.reshape(self.counts.shape)
+
+    def _fault(self, classes: list[Any], row: int) -> str:
+        chains, gold, index = self.padded.chains, self.gold, self.padded.where
+        assert chains.scores is not None
+        rows, columns, tokens = steps(gold, chains.starts, len(classes))
+        for k in np.flatnonzero(chains.transitions[rows, columns] == -np.inf)[:1]:
+            what = [*(f"follow {each!r}" for each in classes), "come first", "come last"][rows[k]]
+            return (
+                f"labels{index(tokens[k])}: the constraints do not let {classes[columns[k]]!r} "
+                f"{what}; correct the labels or drop the constraints"
+            )
+        for k in np.flatnonzero(chains.scores[np.arange(len(gold)), gold] == -np.inf)[:1]:
+            return f"labels{index(k)} is {gold[k]}, which a score of -inf rules out there"
+        return f"the scores of the labels of sequence {row} sum to -inf, so the loss is infinite"
+
+
+class Loss(torch.autograd.Function):
+    """The node of a pass that is already done. It takes the tensors only to link to them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        scores: Tensor,
+        moves: Tensor,
+        start: Tensor,
+        end: Tensor,
+        done: LossPass,
+        how: str,
+    ) -> Tensor:
+        """Return the loss, reduced as `how` says."""
+        divisor = {"mean": len(done.losses), "token_mean": len(done.gold)}.get(how, 1)
+        ctx.done, ctx.divisor, ctx.dtype = done, max(divisor, 1), scores.dtype
+        loss = done.losses if how == "none" else done.losses.sum() / ctx.divisor
+        return torch.tensor(loss, dtype=_precision(scores, moves), device="cpu")
+
+    @staticmethod
+    def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
+        """Return the gradients of the scores and the parameters."""
+        _refuse_second_derivatives()
+        done: LossPass = ctx.done
+        weights = np.asarray(as_array(outputs[0], "the gradient"), np.float64) / ctx.divisor
+        if weights.size and not np.isfinite(weights).all():  # a loss scaler looks for this
+            weights = np.asarray(np.nan)
+        elif weights.size and (weights == weights.flat[0]).all():
+            weights = np.asarray(weights.flat[0])
+        gradients: list[Tensor | None] = [None] * 6  # autograd casts each to its input's type
+        if ctx.needs_input_grad[0]:
+            gradients[0] = done.padded.spread(done.score_gradient(weights), ctx.dtype)
+        if any(ctx.needs_input_grad[1:4]):
+            block = done.block_gradient(weights)
+            gradients[1:4] = map(torch.from_numpy, (block[:-2], block[-2], block[-1]))
+        return tuple(gradients)
+
+
+class Marginals(torch.autograd.Function):
+    """The node of the marginals. It takes the tensors only to link to them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, scores: Tensor, moves: Tensor, start: Tensor, end: Tensor, padded: Padded
+    ) -> Tensor:
+        """Return the marginals."""
+        ctx.padded, ctx.dtype = padded, scores.dtype
+        marginals = padded.spread(padded.chains.marginals(), _precision(scores, moves))
+        if any(ctx.needs_input_grad):
+            ctx.possible = marginals.numpy() > 0
+        return marginals
+
+    @staticmethod
+    def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
+        """Return the gradients of the scores and the parameters."""
+        _refuse_second_derivatives()
+        padded: Padded = ctx.padded
+        # A probability of 0 stays 0, even where the slope of its entropy term is infinite.
+        given = np.where(ctx.possible, as_array(outputs[0], "the gradient"), 0)
+        direction = given.reshape(-1, given.shape[2])[padded.places].astype(np.float64)
+        rows, block = np.split(_hessian_product(padded.chains, direction), [len(direction)])
+        parameters = map(torch.from_numpy, (block[:-2], block[-2], block[-1]))
+        return padded.spread(rows, ctx.dtype), *parameters, None
+
+
+def _hessian_product(chains: ChainBatch, direction: Floats) -> Floats:
+    """Multiply the Hessian of log Z by a change of the label scores.
+
+    The result has a row for each token and then the transition block. Those are the weights of a
+    CRF in which each token has an attribute to itself, and any labels give it the same Hessian.
+    """
+    n_tokens, n_labels = chains.shape
+    shape, scale = (n_tokens + n_labels + 2, n_labels), float(np.abs(direction).max(initial=0))
+    if not 0 < scale < np.inf:  # a loss scaler looks for NaN
+        return np.full(shape, scale and np.nan)
+    starts = np.unique(chains.starts)
+    task = Task(
+        Corpus(np.arange(n_tokens + 1), np.arange(n_tokens, dtype=np.int32)),
+        Pairs(*shape),
+        np.ones(len(starts) - 1),
+        LabelSets.of_codes(np.zeros(n_tokens, np.int32), n_labels),
+        starts,
+        offsets=chains.scores,
+        constraints=chains.transitions,
+    )
+    vector = np.append(direction / scale, np.zeros(chains.transitions.size))
+    objective = Likelihood(task, 0.0, 0.0, chains.n_threads)
+    return scale * objective.hessian_vector(np.zeros(len(vector)), vector).reshape(shape)
+
+
+def _refuse_second_derivatives() -> None:
+    if torch.is_grad_enabled():  # they would silently count as zero
+        raise RuntimeError(
+            "CRFLayer has first derivatives only; call backward without create_graph=True"
+        )
+
+
+def in_place(places: Offsets, size: int) -> bool:
+    """Tell whether the real tokens are all the tokens, in their order."""
+    return len(places) == size and bool((places[1:] > places[:-1]).all())
+
+
+def as_array(tensor: Any, name: str, shape: tuple[int, ...] | None = None) -> Any:
+    """Return the values of a tensor on the CPU, without a copy unless they are bfloat16."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, found {type(tensor).__name__}")
+    if not tensor.is_cpu:
+        raise ValueError(
+            f"{name} is on {tensor.device}, but CRFLayer runs on the CPU; "
+            "keep the layer there, and move its input with .cpu()"
+        )
+    if shape is not None and tensor.shape != shape:
+        raise ValueError(
+            f"{name} must have shape {shape} to match scores, found {tuple(tensor.shape)}"
+        )
+    tensor = tensor.detach()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _precision(*tensors: Tensor) -> torch.dtype:
+    return torch.float64 if any(each.dtype == torch.float64 for each in tensors) else torch.float32
