@@ -56,7 +56,7 @@ Solver* new_solver(Method method, Objective* objective, Start start, Threads thr
 }  // namespace
 }  // namespace loglin
 
-extern "C" __attribute__((visibility("default"))) const loglin::Engine* loglin_engine() {
+extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
   using namespace loglin;
   static constexpr Engine kEngine{normalize_rows,
                                   multiply_rows,

@@ -1,6 +1,6 @@
 """The CPU variant in use, and its kernels. Every size and index is checked here."""
 
-import os
+import ctypes
 
 import numpy as np
 
@@ -17,15 +17,13 @@ from .glue cimport (
     offsets_data,
     out_ids,
     out_reals,
-    raise_in_python,
     reals,
     threads_of,
 )
 
 
-cdef extern from "bindings/variant.hpp" namespace "loglin":
+cdef extern from "support/system.hpp" namespace "loglin":
     bint cpu_runs(const string&)
-    c.Engine* open_engine(const char*) except +raise_in_python
 
 
 cdef c.Engine* _engine = NULL
@@ -40,8 +38,11 @@ def cpu_supports(str variant):
 
 
 def open_variant(path):
+    """Use the engine in a library, which stays open since its objects may live until the exit."""
     global _engine
-    _engine = open_engine(os.fsencode(path))
+    entry = ctypes.CDLL(str(path)).loglin_engine
+    entry.restype = ctypes.c_void_p
+    _engine = <c.Engine*><size_t>entry()
 
 
 cdef c.Corpus corpus_of(object corpus, Index n_attributes) except *:

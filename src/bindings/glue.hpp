@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <stdexcept>
+#include <system_error>
 
 #include "support/threads.hpp"
 

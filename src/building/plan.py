@@ -43,6 +43,9 @@ class Plan:
         else:
             variant, libraries = "baseline", self.python_libraries
             objects = [self._binding_object(name)]
+            objects += [
+                self._engine_object(unit, variant) for unit in sorted(SOURCE.glob("support/*.cpp"))
+            ]
         output = self.folder / f"{name}.library"
         flags = [*self.tools.target_flags(variant), *self.tools.link_flags, *user_flags("LDFLAGS")]
         command = [*self.tools.command, *objects, *flags, *libraries, "-o", output]

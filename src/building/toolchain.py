@@ -31,7 +31,8 @@ class Toolchain:
     def __init__(self, include_dirs: list[str]) -> None:
         self.command = _find_compiler()
         self.architectures = _apple_architectures()
-        self.flags = ["-std=c++17", "-DNDEBUG", "-fwrapv", *(f"-I{each}" for each in include_dirs)]
+        self.flags = ["-std=c++17", "-DNDEBUG", "-fwrapv", "-fsigned-char"]
+        self.flags += [f"-I{each}" for each in include_dirs]
         self._macros = self._predefined()
         self.windows, self.clang = "_WIN32" in self._macros, "__clang__" in self._macros
         self.link_flags = ["-shared"]

@@ -5,11 +5,12 @@
 
 namespace loglin {
 
-// Accumulators that fit in the registers of every variant, beside the operands.
-constexpr int kAccumulators = 12;
+// Accumulators that fit in the registers, beside the operands. ARM cores have up to four
+// multipliers of four cycles each, and so need sixteen. Twelve keep the two of AVX-512 busy.
+constexpr int kAccumulators = kRegisters == 32 && kLanes == 2 ? 16 : 12;
 
-// The vectors across a tile of four rows. AVX-512 has twice the registers.
-constexpr int kTileWidth = kLanes == 8 ? 4 : 3;
+// The vectors across a tile of four rows.
+constexpr int kTileWidth = kRegisters == 32 ? 4 : 3;
 
 // Calls take(column, v) for each vector v of x[0..n) times the n x stride matrix.
 // The stride is an Index, or a Constant from `with_stride`.
@@ -94,7 +95,7 @@ template <bool Adds>
 void multiply_small(Strided<double> a, Spaced<const double> b, Spaced<double> c, Index rows,
                     Index depth, Index width, const double* ahead = nullptr) {
   if (!ahead) ahead = b.data;
-  for_tiles<kLanes == 8 ? 4 : 2>(width, [&](auto count, Index column) LOGLIN_LAMBDA {
+  for_tiles<kRegisters == 32 ? 4 : 2>(width, [&](auto count, Index column) LOGLIN_LAMBDA {
     for (Index i = 0, n; i < rows; i += n) {
       n = rows - i < 9 && rows - i > 6 ? 4 : std::min<Index>(rows - i, 6);
       with_constant<6>(n, [&](auto height) LOGLIN_LAMBDA {
@@ -117,21 +118,20 @@ template <bool Transposed, class From, class To>
 LOGLIN_INLINE void copy_block(const From* from, Index step, Index rows, Index columns, To* to,
                               Index stride) {
   Index i = 0;
-#if defined(__x86_64__)
   if constexpr (std::is_same_v<From, float> && std::is_same_v<To, float>) {
     for (; i + 4 <= rows && columns >= 4; i += 4) {
       for (Index next = 0; next < columns; next += 4) {
         const Index j = std::min(next, columns - 4);
-        __m128 v[4];
-        for (int k = 0; k < 4; ++k) v[k] = _mm_loadu_ps(from + (i + k) * step + j);
-        if (Transposed) _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
+        FourFloats v[4];
+        for (int k = 0; k < 4; ++k) std::memcpy(&v[k], from + (i + k) * step + j, sizeof v[k]);
+        if (Transposed) transpose(v);
         for (int k = 0; k < 4; ++k)
-          _mm_storeu_ps(to + (Transposed ? (j + k) * stride + i : (i + k) * stride + j), v[k]);
+          std::memcpy(to + (Transposed ? (j + k) * stride + i : (i + k) * stride + j), &v[k],
+                      sizeof v[k]);
       }
       if (rows - i > 4 && rows - i < 8) i = rows - 8;  // the last four overlap these
     }
   }
-#endif
   for (; i < rows; ++i)
     for (Index j = 0; j < columns; ++j)
       to[Transposed ? j * stride + i : i * stride + j] = static_cast<To>(from[i * step + j]);

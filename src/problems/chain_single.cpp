@@ -32,7 +32,7 @@ class SingleChainCursor : public SingleCursor {
     for (Index i = first, end; i < last; i = end, relieve()) {
       end = std::lower_bound(starts + i, starts + last, starts[i] + kRowsAtOnce) - starts;
       end = std::min(last, std::max(end, i + 16));
-      [[maybe_unused]] const FlushTiny flushing;
+      const FlushSubnormals flushing;
       loss += batches.run(i, end, packed, {1, -1, Terms::kSigned}, sums);
     }
     if (sums) narrow_block(batches.transition_sums(), sums + layout_.own_start());
@@ -97,7 +97,7 @@ class SingleChainCursor : public SingleCursor {
 
   // Writes the expected parts; false if floats have too little range for that.
   bool write_expected(Index length, const float* scores, float* parts) {
-    [[maybe_unused]] const FlushTiny flushing;
+    const FlushSubnormals flushing;
     const float* block = scores + length * stride_;
     Singles top = load(block);
     for (Index k = 0; k < block_size_; k += kWide<float>) top = max(top, load(block + k));

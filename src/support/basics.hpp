@@ -1,8 +1,6 @@
 // The size type, and arrays aligned for vectors.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
@@ -10,6 +8,8 @@
 #include <memory>
 #include <new>
 #include <vector>
+
+#include "support/system.hpp"
 
 namespace loglin {
 
@@ -21,17 +21,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline __attribute__((always_inline)) void prefetch(const void* address) {
   __builtin_prefetch(address);
   asm volatile("");
-}
-
-constexpr std::size_t kHugePage = 2 << 20;
-
-// Large tables are visited at random, so with small pages most visits would miss the TLB.
-inline void use_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(memory) % kHugePage;
-  if (bytes >= skipped + kHugePage)
-    madvise(static_cast<char*>(memory) + skipped, bytes - skipped, MADV_HUGEPAGE);
-#endif
 }
 
 template <class T>
@@ -50,17 +39,7 @@ class Buffer {
 
   // Room for n values. What it held is lost if it has to grow.
   T* reserve(Index n) {
-    if (n > capacity_ || !data_) {
-      if (n > (Index{1} << 56)) throw std::bad_alloc();
-      n = std::max(n, capacity_ + capacity_ / 2);
-      const std::size_t bytes = static_cast<std::size_t>(n) * sizeof(T) + 64;
-      void* memory = nullptr;
-      if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : 64, bytes))
-        throw std::bad_alloc();
-      use_huge_pages(memory, bytes);
-      data_.reset(static_cast<T*>(memory));
-      capacity_ = n;
-    }
+    if (n > capacity_ || !data_) grow(n);
     return data();
   }
 
@@ -75,8 +54,15 @@ class Buffer {
   const T& operator[](Index i) const { return data_.get()[i]; }
 
  private:
+  __attribute__((noinline)) void grow(Index n) {
+    if (n > (Index{1} << 56)) throw std::bad_alloc();
+    n = std::max(n, capacity_ + capacity_ / 2);
+    data_.reset(static_cast<T*>(allocate_aligned(static_cast<std::size_t>(n) * sizeof(T) + 64)));
+    capacity_ = n;
+  }
+
   struct Free {
-    void operator()(T* memory) const { std::free(memory); }
+    void operator()(T* memory) const { free_aligned(memory); }
   };
   std::unique_ptr<T, Free> data_;
   Index capacity_ = 0;

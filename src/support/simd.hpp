@@ -10,6 +10,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "support/basics.hpp"
@@ -26,6 +28,12 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #else
 constexpr int kLanes = 2;
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
 #endif
 
 using Vec = double __attribute__((vector_size(8 * kLanes)));
@@ -123,7 +131,7 @@ LOGLIN_INLINE Vec widen(Floats v) {
 
 LOGLIN_INLINE Floats narrow(Vec v) { return __builtin_convertvector(v, Floats); }
 
-// Both give b where either is NaN.
+// Both give b where a is NaN. Where b is NaN, x86 gives b and ARM gives a.
 LOGLIN_INLINE Vec max(Vec a, Vec b) {
 #if defined(__AVX512F__)
   return _mm512_max_pd(a, b);
@@ -131,6 +139,8 @@ LOGLIN_INLINE Vec max(Vec a, Vec b) {
   return _mm256_max_pd(a, b);
 #elif defined(__x86_64__)
   return _mm_max_pd(a, b);
+#elif defined(__aarch64__)
+  return vmaxnmq_f64(a, b);
 #else
   return a > b ? a : b;
 #endif
@@ -143,6 +153,8 @@ LOGLIN_INLINE Vec min(Vec a, Vec b) {
   return _mm256_min_pd(a, b);
 #elif defined(__x86_64__)
   return _mm_min_pd(a, b);
+#elif defined(__aarch64__)
+  return vminnmq_f64(a, b);
 #else
   return a < b ? a : b;
 #endif
@@ -150,10 +162,16 @@ LOGLIN_INLINE Vec min(Vec a, Vec b) {
 
 template <class V, class = OfFloats<V>>
 LOGLIN_INLINE V max(V a, V b) {
+#if defined(__aarch64__)
+  if constexpr (sizeof a == 16) return vmaxnmq_f32(a, b);
+#endif
   return a > b ? a : b;
 }
 template <class V, class = OfFloats<V>>
 LOGLIN_INLINE V min(V a, V b) {
+#if defined(__aarch64__)
+  if constexpr (sizeof a == 16) return vminnmq_f32(a, b);
+#endif
   return a < b ? a : b;
 }
 
@@ -226,6 +244,8 @@ LOGLIN_INLINE bool any(Mask m) {
   return _mm512_test_epi64_mask((__m512i)m, (__m512i)m) != 0;
 #elif defined(__AVX2__)
   return _mm256_movemask_pd((__m256d)m) != 0;
+#elif defined(__aarch64__)
+  return vmaxvq_u32((uint32x4_t)m) != 0;
 #else
   return (m[0] | m[1]) != 0;
 #endif
@@ -267,6 +287,24 @@ LOGLIN_INLINE Vec keep_lanes(Vec v, std::uint8_t bits) {
   Bits keep;
   std::memcpy(&keep, kTable.lanes[bits], sizeof keep);
   return (Vec)((Bits)v & keep);
+#endif
+}
+
+using FourFloats = float __attribute__((vector_size(16)));
+
+// Transposes a matrix of four rows.
+LOGLIN_INLINE void transpose(FourFloats (&v)[4]) {
+#if defined(__x86_64__)
+  _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
+#elif defined(__aarch64__)
+  const float32x4x2_t even = vzipq_f32(v[0], v[2]), odd = vzipq_f32(v[1], v[3]);
+  for (int k = 0; k < 2; ++k) {
+    v[2 * k] = vzip1q_f32(even.val[k], odd.val[k]);
+    v[2 * k + 1] = vzip2q_f32(even.val[k], odd.val[k]);
+  }
+#else
+  const FourFloats rows[] = {v[0], v[1], v[2], v[3]};
+  for (int k = 0; k < 4; ++k) v[k] = FourFloats{rows[0][k], rows[1][k], rows[2][k], rows[3][k]};
 #endif
 }
 
@@ -312,17 +350,5 @@ LOGLIN_INLINE void for_tiles(Constant<Stride>, F&& f) {
   f(Constant<n>{}, Index{0});
   if constexpr (n < kVectors) f(Constant<kVectors - n>{}, Index{n * kWide<Real>});
 }
-
-// While it lives, numbers too small to be normal count as 0. Some processors are very slow on them.
-class FlushTiny {
-#if defined(__x86_64__)
- public:
-  FlushTiny() { _mm_setcsr(before_ | 0x8040); }
-  ~FlushTiny() { _mm_setcsr(before_); }
-
- private:
-  const unsigned before_ = _mm_getcsr();
-#endif
-};
 
 }  // namespace loglin

@@ -3,16 +3,9 @@
 // No thread outlives a call, so `fork` is safe; a start costs about 40 microseconds.
 #pragma once
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <exception>
-#include <mutex>
-#include <system_error>
-#include <thread>
 #include <vector>
 
 #include "support/basics.hpp"
@@ -68,15 +61,8 @@ class Worker {
     return std::lower_bound(totals, totals + n, cost) - totals;
   }
 
-  void listen() {
-    work_ = 0;
-    // Asking takes the interpreter's lock, which another thread may hold for a while.
-    if (index == 0 && !stop_ && Clock::now() - asked_ > std::chrono::milliseconds(100)) {
-      if (interrupted_()) stop_ = true;
-      asked_ = Clock::now();
-    }
-    if (stop_) throw Interrupted();
-  }
+  // Throws Interrupted if the call is abandoned.
+  void listen();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -86,84 +72,17 @@ class Worker {
   Clock::time_point asked_ = Clock::now();
 };
 
-// Linux often starts a thread on its parent's core, and takes milliseconds to move it to an idle
-// one: as long as many of our calls last. So a helper is started elsewhere, and then set free
-// again.
-class Placement {
- public:
-#ifdef __linux__
-  Placement() {
-    const int here = sched_getcpu();
-    useful_ = here >= 0 && !sched_getaffinity(0, sizeof all_, &all_) && CPU_COUNT(&all_) > 1;
-    others_ = all_;
-    if (useful_) CPU_CLR(here, &others_);
-  }
-  void send_away(std::thread& helper) const {
-    if (useful_) pthread_setaffinity_np(helper.native_handle(), sizeof others_, &others_);
-  }
-  void set_free() const {
-    if (useful_) sched_setaffinity(0, sizeof all_, &all_);
-  }
+// Runs call(job, worker) once for each thread. The first exception stops the others and is
+// rethrown.
+void run_workers(Threads threads, void (*call)(const void* job, Worker& worker), const void* job);
 
- private:
-  cpu_set_t all_{}, others_{};
-  bool useful_;
-#else
-  void send_away(std::thread&) const {}
-  void set_free() const {}
-#endif
-};
-
-// Runs job(worker) once for each thread. The first exception stops the others and is rethrown.
+// The same for job(worker). Only the job is compiled for each use, and only once.
 template <class Job>
-void parallel(Threads threads, Job&& job) {
-  std::atomic<bool> stop{false};
-  Worker first(0, threads, stop);
-  if (threads.count == 1) return job(first);
-
-  std::mutex mutex;
-  std::condition_variable finished;
-  std::exception_ptr failure;
-  std::atomic<std::size_t> n_finished{0};
-  const auto guarded = [&](auto&& action) {
-    try {
-      action();
-    } catch (const Interrupted&) {
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      if (!failure) failure = std::current_exception();
-      stop = true;
-    }
+void parallel(Threads threads, const Job& job) {
+  const auto call = [](const void* given, Worker& worker) {
+    (*static_cast<const Job*>(given))(worker);
   };
-  std::vector<std::thread> helpers;
-  helpers.reserve(threads.count);
-  const Placement placement{};
-  guarded([&] {
-    for (int i = 1; i < threads.count; ++i) {
-      const std::lock_guard placing(mutex);
-      helpers.emplace_back([&, i] {
-        std::unique_lock lock(mutex);
-        lock.unlock();
-        placement.set_free();
-        Worker worker(i, threads, stop);
-        guarded([&] { job(worker); });
-        lock.lock();
-        ++n_finished;
-        finished.notify_one();
-      });
-      placement.send_away(helpers.back());
-    }
-    job(first);
-  });
-  const auto all_finished = [&] { return n_finished == helpers.size(); };
-  while (!all_finished()) {
-    guarded([&] { first.listen(); });
-    std::unique_lock lock(mutex);
-    finished.wait_for(lock, std::chrono::milliseconds(50), all_finished);
-  }
-  for (std::thread& helper : helpers) helper.join();
-  if (failure) std::rethrow_exception(failure);
-  if (stop) throw Interrupted();
+  run_workers(threads, call, &job);
 }
 
 // Runs job(worker) on the calling thread alone.

@@ -36,7 +36,7 @@ std::vector<Index> DenseChart::run(const Sentences& all, const NodeScores& given
   std::vector<Index> left_out;
   if (counts) derivatives_.assign(g_.size, 0.0);
   while (first < last) {
-    [[maybe_unused]] const FlushTiny flushing;
+    const FlushSubnormals flushing;
     batch_.clear();
     for (n_words_ = 0; first < last && n_words_ < kBatchWords; ++first) {
       const Index n = all.starts[first + 1] - all.starts[first];
