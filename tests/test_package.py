@@ -6,12 +6,15 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import loglin_core as ll
 from loglin_core import _native
+from tests.watching import assert_kernel_hears_ctrl_c, unsanitized
 
 ROOT = Path(__file__).parents[1]
 MODULES = (ll, ll.kernels, ll.formats, ll.metrics, ll.solvers, ll.compat)
@@ -74,25 +77,29 @@ def test_load_imports_the_model_that_it_needs(name):
     assert python("-c", code).stdout == name.removesuffix("-ibm3") + "\n"
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "ll.Chain(np.zeros((20_000, 1500)), np.zeros((1500, 1500)), [10_000] * 2).marginals",
-        "lambda: ll.CRF(solver='dual').fit([np.ones((20_000, 1))], [np.arange(20_000) % 1000])",
-    ],
-)
-def test_ctrl_c_is_heard_within_a_long_call(call):
-    code = f"""
-import os, signal, threading, time, numpy as np, loglin_core as ll
-call = {call}
-signal.signal(signal.SIGINT, signal.default_int_handler)
-threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
-try:
-    call()
-except KeyboardInterrupt:
-    print("interrupted")
-"""
-    assert python("-c", code).stdout == "interrupted\n"
+def long_chains(n_threads=1):
+    return ll.Chain(np.zeros((10_000, 1200)), np.eye(1200), [5000] * 2, n_threads=n_threads)
+
+
+def long_gibbs():
+    graph = ll.FactorGraph([2] * 50, [((k, k + 1), np.eye(2)) for k in range(49)])
+    return partial(graph.gibbs, 10_000_000, 8)
+
+
+# Each makes a call that spends several seconds in one kernel.
+LONG_CALLS = {
+    "forward-backward": lambda: long_chains().marginals,
+    "on two threads": lambda: long_chains(2).marginals,
+    "viterbi": lambda: long_chains().best,
+    "inside": lambda: ll.Chart("S -> S S [0.5] | 'a' [0.5]", ["a"] * 2500).log_partition,
+    "gibbs": long_gibbs,
+}
+
+
+@pytest.mark.parametrize("name", LONG_CALLS)
+@unsanitized
+def test_ctrl_c_is_heard_within_a_long_call(name):
+    assert_kernel_hears_ctrl_c(LONG_CALLS[name]())
 
 
 def test_fork_after_threads_have_run():

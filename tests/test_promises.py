@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ from numpy.testing import assert_allclose, assert_equal
 
 import loglin_core as ll
 from tests.models.examples import ALL, outputs, trees, words
+from tests.watching import on_threads, repeated
+
+WITHOUT_THREADS = ("rbm", "sigmoid-belief-net", "joint-maxent")  # numpy scores their rows
 
 
 def having(verb):
@@ -98,8 +102,22 @@ def test_a_bare_string_is_not_a_list_of_tokens(name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_the_number_of_threads_changes_no_answer(name):
-    model, X, _ = fitted(name, n_threads=1)
-    assert_equal(outputs(model, X), outputs(model.set_params(n_threads=3), X))
+    model, X, y = fitted(name)
+
+    def answers(n_threads, X, *y):
+        model.set_params(n_threads=n_threads)
+        if isinstance(model, ll.Aligner):
+            return model.predict(X, *y)
+        verbs = [("predict", ()), ("log_probability", y)]
+        return [getattr(model, verb)(X, *rest) for verb, rest in verbs if hasattr(model, verb)]
+
+    for times in (100, 3000):  # until the input is too large to run inline
+        data = [repeated(each, times) for each in (X, *y)]
+        found, threaded = on_threads(partial(answers, 3, *data))
+        if threaded or name in WITHOUT_THREADS:
+            break
+    assert threaded or name in WITHOUT_THREADS
+    assert pickle.dumps(found) == pickle.dumps(answers(1, *data))
 
 
 @pytest.mark.parametrize("hidden", [[], [{"sky": None, "road": "icy"}]])

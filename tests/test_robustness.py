@@ -11,9 +11,7 @@ import resource
 import signal
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from pathlib import Path
 
@@ -25,12 +23,10 @@ import loglin_core as ll
 from loglin_core.cli.compare import _draw
 from loglin_core.models.linear import Linear
 from tests.models.examples import ALL, outputs, words
+from tests.watching import assert_kernel_hears_ctrl_c, ctrl_c_after, repeated, unsanitized
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 SOAK = bool(os.environ.get("LOGLIN_SOAK"))
-unsanitized = pytest.mark.skipif(
-    "san.so" in os.environ.get("LD_PRELOAD", ""), reason="sanitizers change time and memory"
-)
 every_model = pytest.mark.parametrize("name", ALL)
 
 
@@ -59,30 +55,39 @@ def in_child(job):
         os._exit(1)
 
 
-@contextmanager
-def ctrl_c_after(seconds):
-    """Interrupt the block, which must end within a second. Both times are the processor's."""
-    before = signal.signal(signal.SIGPROF, signal.default_int_handler)
-    began = time.thread_time()
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, before)
-    assert time.thread_time() - began < seconds + 1
+MANY_LABELS = [np.ones((8000, 1))], [np.arange(8000) % 1000]
+# A model, its parameters, and data on which one pass spends several seconds in one kernel.
+LONG_FITS = {
+    "evaluation": ("crf", {"templates": None, "solver": "lbfgs"}, MANY_LABELS),
+    "dual": ("crf", {"templates": None, "solver": "dual"}, MANY_LABELS),
+    "perceptron": ("structured-perceptron", {}, MANY_LABELS),
+    "baum-welch": ("hmm", {"n_hidden": 1000}, [[[0, 1] * 4000]]),
+    "inside-outside": ("pcfg", {"n_hidden": 40}, [[["a"] * 250] * 4]),
+    "aligner": ("aligner-ibm3", {"model": "hmm"}, ([["a"] * 900] * 2, [["b"] * 900] * 2)),
+}
 
 
-def repeated(data, times):
-    if isinstance(data, list):
-        return data * times
-    return data.take(np.tile(np.arange(len(data)), times), axis=0)
+@pytest.mark.parametrize("case", LONG_FITS)
+@unsanitized
+def test_ctrl_c_stops_a_fit_within_one_long_pass(case):
+    name, parameters, data = LONG_FITS[case]
+    model, X, _ = cold(name)
+    before = outputs(model, X[:4]), model.history_
+    assert_kernel_hears_ctrl_c(partial(model.set_params(**parameters).fit, *data), 0.3)
+    assert_equal((outputs(model, X[:4]), model.history_), before)
+
+
+@pytest.mark.parametrize("name", ["pcfg", "tree-crf"])
+@unsanitized
+def test_ctrl_c_stops_the_prediction_for_one_long_sentence(name):
+    model, X, _ = cold(name)
+    assert_kernel_hears_ctrl_c(partial(model.predict, [X[0] * 400]))
+    assert_equal(outputs(model, X[:4]), outputs(cold(name)[0], X[:4]))
 
 
 @every_model
 @unsanitized
-def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one_whole(name):
+def test_an_interrupted_fit_leaves_the_earlier_one_whole(name):
     model, X, y = cold(name)
     before = outputs(model, X[:4]), model.history_
     data = [repeated(each, 100_000 if name == "ngram" else 20_000) for each in (X, *y)]
@@ -94,7 +99,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one_whole(name):
 
 @every_model
 @unsanitized
-def test_ctrl_c_stops_predictions_and_leaves_the_model_whole(name):
+def test_interrupted_predictions_leave_the_model_whole(name):
     model, X, y = cold(name)
     data = [repeated(each, 1000) for each in (X, *y)]
     verb = getattr(model, "predict", None) or model.log_probability

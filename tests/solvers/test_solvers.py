@@ -7,6 +7,7 @@ import loglin_core as ll
 from loglin_core.solvers import Objective, lbfgs, minimize
 from loglin_core.solvers.monitor import remaining_decrease
 from tests import helpers
+from tests.watching import on_threads, repeated
 
 BATCH = ["auto", "lbfgs", "owlqn", "cg", "newton-cg", "gd", "gis", "iis"]
 PROBLEMS = {
@@ -51,11 +52,23 @@ def test_every_solver_reaches_the_optimum(problem, solver):
 @pytest.mark.parametrize("l1", [0, 0.5])
 @pytest.mark.parametrize("solver", [*BATCH, "dual", "sgd"])
 def test_a_few_steps_on_threads_repeat(problem, l1, solver):
+    """Data this small is shared among threads only in a build for ThreadSanitizer."""
     model, X, y = PROBLEMS[problem]()
     l1 *= solver not in ("lbfgs", "cg", "newton-cg", "gd")
     first, second = (model(solver=solver, l1=l1, max_iter=4, n_threads=3).fit(X, y) for _ in "ab")
     assert first.weights_.any()
     assert (first.weights_ == second.weights_).all()
+
+
+@pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
+@pytest.mark.parametrize("solver", ["lbfgs", "owlqn", "newton-cg", "gis"])
+def test_fits_that_are_shared_among_threads_repeat(solver):
+    X, y = (repeated(each, 200) for each in helpers.sequences(15, 6))
+    one, three = (ll.CRF(solver=solver, max_iter=3, n_threads=n) for n in (1, 3))
+    first, threaded = on_threads(lambda: three.fit(X, y).weights_)
+    assert threaded
+    assert (three.fit(X, y).weights_ == first).all()
+    assert_allclose(one.fit(X, y).weights_, first, 0, 1e-4)
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)

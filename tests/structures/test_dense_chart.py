@@ -1,4 +1,7 @@
-"""The chart of dense grammars against the general one, which asking for entropies selects."""
+"""The chart of dense grammars against the general one, which asking for entropies selects.
+
+The two add their terms in different orders, so counts that agree in every bit came from one chart.
+"""
 
 import numpy as np
 import pytest
@@ -20,7 +23,7 @@ def dense(n_hidden, n_tags):
     return weighted.grammar, weighted.scores.copy()
 
 
-def check(grammar, scores, X, weights=None, brackets=None, n_threads=1):
+def check(grammar, scores, X, weights=None, brackets=None, n_threads=1, runs_dense=True):
     batch = ChartBatch(WeightedGrammar(grammar, scores), X, n_threads)
     batch.brackets = brackets
     weights = np.linspace(0.5, 2, len(X)) if weights is None else np.array(weights, float)
@@ -30,7 +33,13 @@ def check(grammar, scores, X, weights=None, brackets=None, n_threads=1):
     assert_allclose(found, log_z, 1e-12)
     assert_allclose(batch.log_partition(), log_z, 1e-12)
     assert_allclose(counts, expected, 1e-10, 1e-45 * weights.max())
+    if runs_dense is not None:
+        assert np.array_equal(counts, expected) != runs_dense
     return log_z
+
+
+def test_a_grammar_of_few_rules_takes_the_general_chart():
+    check(*dense(3, 0), sentences(2, 11, 5), runs_dense=False)
 
 
 @pytest.mark.parametrize("n_threads", [1, 2])
@@ -51,7 +60,7 @@ def test_counts_are_the_derivatives_of_log_z():
 
 @pytest.mark.parametrize("weights", [[1, 0, 3], [1e300, 1e300, 0], [1e-290, 1e-290, 1e-290]])
 def test_extreme_weights(weights):
-    check(*dense(9, 7), sentences(4, 6, 5), weights)
+    check(*dense(9, 7), sentences(4, 6, 5), weights, runs_dense=max(weights) == 3 or None)
 
 
 @pytest.mark.parametrize("size", SIZES[:2], ids=str)
@@ -68,7 +77,9 @@ def test_brackets(size):
 @pytest.mark.parametrize("shift", [-900, -60, -30, 1, 900])
 def test_rules_whose_products_leave_the_range(size, shift):
     grammar, scores = dense(*size)
-    assert np.isfinite(check(grammar, scores + shift, sentences(2, 8, 11, 13, 20))).all()
+    # Sentences that the dense chart cannot hold, which may be all, go to the general one.
+    X, runs_dense = sentences(2, 8, 11, 13, 20), shift in (-60, -30) or None
+    assert np.isfinite(check(grammar, scores + shift, X, runs_dense=runs_dense)).all()
 
 
 @pytest.mark.parametrize("size", SIZES[:2], ids=str)

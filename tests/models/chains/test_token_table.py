@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import loglin_core as ll
+from loglin_core._native.tokens import TokenScorer
 from loglin_core.models.chains.conditional import MANY_TOKENS
 
 # Values that hold the text between references, or that look like what stands past the ends.
@@ -30,10 +31,15 @@ def templates(name, write):
     return ll.Templates(own, ["word", "pos"], lexicons) if name == "lexicons" else name
 
 
-def check(model, X):
+def uses_table(model, X):
+    return isinstance(model._chains(X).scorer, TokenScorer)
+
+
+def check(model, X, has_table=True):
     assert sum(map(len, X)) >= MANY_TOKENS
+    assert uses_table(model, X) == has_table
+    assert not any(uses_table(model, X[k : k + 100]) for k in range(0, len(X), 100))
     together = np.concatenate(model.predict_marginals(X))
-    assert "token_scorer" in vars(model._fitted)
     apart = [
         each for k in range(0, len(X), 100) for each in model.predict_marginals(X[k : k + 100])
     ]
@@ -50,7 +56,6 @@ def test_the_table_gives_the_scores_of_the_attributes(write, name, kind, n_label
     model = kind(templates(name, write), l1=l1, max_iter=3, solver="owlqn")
     X, y = corpus(400, n_words, n_labels, 0)
     check(model.fit(X, y), X[:200] + corpus(250, 2 * n_words, n_labels, 1)[0])
-    assert model._fitted.token_scorer is not None
 
 
 @pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
@@ -62,5 +67,4 @@ def test_a_large_vocabulary():
 def test_names_with_too_many_readings_are_spelled_out():
     X = [[" " * 60, " " * 61, " " * 62, "a"]]
     crf = ll.CRF(ll.Templates(["word[-1] word[0] word[1] word[2]"])).fit(X, [list("abcb")])
-    check(crf, X * 600)
-    assert crf._fitted.token_scorer is None
+    check(crf, X * 600, has_table=False)
