@@ -1,5 +1,7 @@
 #include "problems/groups.hpp"
 
+#include <numeric>
+
 namespace loglin {
 namespace {
 
@@ -21,7 +23,7 @@ struct Group {
 using Rows = Groups::Rows;
 
 template <class F>
-LOGLIN_INLINE void for_bits(std::uint64_t bits, F&& f) {
+inline __attribute__((always_inline)) void for_bits(std::uint64_t bits, F&& f) {
   for (; bits; bits &= bits - 1) f(__builtin_ctzll(bits));
 }
 

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "problems/groups.hpp"
+#include "problems/grouped_design.hpp"
 #include "problems/problem.hpp"
 
 namespace loglin {

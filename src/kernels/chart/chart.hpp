@@ -12,7 +12,7 @@
 // its words', so children's scales multiply to their parent's and the inner loops never see them.
 #pragma once
 
-#include "kernels/chart/grammar.hpp"
+#include "kernels/chart/grammar_scores.hpp"
 #include "kernels/chart/sentence.hpp"
 
 namespace loglin {

@@ -6,7 +6,7 @@
 // smallest number.
 #pragma once
 
-#include "kernels/chart/grammar.hpp"
+#include "kernels/chart/grammar_scores.hpp"
 
 namespace loglin {
 

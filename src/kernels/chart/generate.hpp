@@ -1,7 +1,7 @@
 // Sentences with their trees, drawn from the top down.
 #pragma once
 
-#include "kernels/chart/grammar.hpp"
+#include "kernels/chart/grammar_scores.hpp"
 #include "support/random.hpp"
 
 namespace loglin {

@@ -105,18 +105,4 @@ double Grammar::bytes(Index n) const {
               words * (2.0 * n_hooks() + n_pairs() + 16.0 * lefts.size()));
 }
 
-void GrammarScores::set(const Grammar& grammar, const double* scores) {
-  const Index n = grammar.given.n_rules;
-  logs.by_rule.assign(scores, scores + n);
-  logs.by_rule.resize(padded(n));
-  exps.by_rule.resize(padded(n));
-  moderate = exponentiate(logs.by_rule.data(), padded(n), exps.by_rule.data());
-  for (RuleWeights* each : {&logs, &exps}) {
-    grammar.pairs_up.arrange(each->by_rule.data(), each->pairs_up);
-    grammar.pairs_down.arrange(each->by_rule.data(), each->pairs_down);
-    grammar.hooks_up.arrange(each->by_rule.data(), each->hooks_up);
-    grammar.hooks_down.arrange(each->by_rule.data(), each->hooks_down);
-  }
-}
-
 }  // namespace loglin

@@ -15,11 +15,6 @@ struct Rule {
   std::int32_t parent, left, right;
 };
 
-// Weights in one semiring, by rule and in the order of each matrix.
-struct RuleWeights {
-  std::vector<double> by_rule, pairs_up, pairs_down, hooks_up, hooks_down;
-};
-
 class Grammar {
  public:
   struct Run {  // the pairs that share a right child
@@ -62,28 +57,5 @@ class Grammar {
   std::vector<bool> usable_rules() const;
   void find_tags();
 };
-
-// A grammar's scores, and their exponentials.
-struct GrammarScores {
-  // Past this, an exponential is too near the end of the range to be multiplied.
-  static constexpr double kMostScore = 600;
-
-  void set(const Grammar& grammar, const double* scores);
-
-  RuleWeights logs, exps;
-  bool moderate;  // whether `exps` is sound
-};
-
-// Writes the exponentials of n scores, a whole number of vectors. False if any is immoderate.
-inline bool exponentiate(const double* scores, Index n, double* out) {
-  Mask extreme{};
-  const auto get = [&](Index k) LOGLIN_LAMBDA {
-    const Vec score = load(scores + k);
-    extreme |= (abs(score) > GrammarScores::kMostScore) & (score > -kInfinity);
-    return score;
-  };
-  for_exps(n, get, [&](Index k, Vec v) LOGLIN_LAMBDA { store(out + k, v); });
-  return !any(extreme);
-}
 
 }  // namespace loglin

@@ -1,12 +1,13 @@
 // A sparse matrix whose cells are rules, applied to rows that hold a value for each of many spans.
 //
 // Four rows with the same columns share their loads, so a dense grammar runs as a matrix product.
+// The products are defined in rule_products.hpp.
 #pragma once
 
 #include <tuple>
 #include <vector>
 
-#include "kernels/semirings.hpp"
+#include "support/basics.hpp"
 
 namespace loglin {
 
@@ -68,28 +69,12 @@ class RuleMatrix {
 
   // out[row] += weight * in[column] for each cell. Rows hold `stride` values.
   template <class Ring>
-  void multiply(const double* weights, const double* in, Index stride, double* out) const {
-    for_ring_tiles<Ring, 3>(stride, [&](auto width, Index at) {
-      multiply_tile<Ring, kTall, width>(tall_, weights, in + at, stride, out + at);
-    });
-    for_ring_tiles<Ring, 6>(stride, [&](auto width, Index at) {
-      multiply_tile<Ring, 1, width>(single_, weights, in + at, stride, out + at);
-    });
-  }
+  void multiply(const double* weights, const double* in, Index stride, double* out) const;
 
   // counts[rule] += weight * (above[row] . below[column]) for each cell.
   template <class Ring>
   void count(const double* weights, const double* above, const double* below, Index stride,
-             double* counts) const {
-    for (const Group& group : tall_) count_tall<Ring>(group, weights, above, below, stride, counts);
-    for (const Group& group : single_) {
-      const double* row = above + group.rows[0] * stride;
-      for (Index k = 0, cell = group.first_cell; k < group.size; ++k, ++cell) {
-        const double sum = inner<Ring>(row, below + columns_[group.first + k] * stride, stride);
-        counts[rules_[cell]] += Ring::number(Ring::times(weights[cell], sum));
-      }
-    }
-  }
+             double* counts) const;
 
  private:
   static constexpr int kTall = 4;
@@ -101,50 +86,11 @@ class RuleMatrix {
   template <class Ring, int Height, int Width>
   __attribute__((noinline)) void multiply_tile(const std::vector<Group>& groups,
                                                const double* weights, const double* in,
-                                               Index stride, double* out) const {
-    for (const Group& group : groups) {
-      Vec sum[Height][Width];
-      LOGLIN_UNROLL
-      for (int k = 0; k < Height * Width; ++k)
-        sum[k / Width][k % Width] = load(out + group.rows[k / Width] * stride + k % Width * kLanes);
-      const double* weight = weights + group.first_cell;
-      const std::int32_t* column = columns_.data() + group.first;
-      for (Index k = 0; k < group.size; ++k, weight += Height) {
-        const double* from = in + column[k] * stride;
-        LOGLIN_UNROLL
-        for (int i = 0; i < Height; ++i) {
-          LOGLIN_UNROLL
-          for (int j = 0; j < Width; ++j)
-            sum[i][j] = plus_times<Ring>(sum[i][j], splat(weight[i]), load(from + j * kLanes));
-        }
-      }
-      LOGLIN_UNROLL
-      for (int k = 0; k < Height * Width; ++k)
-        store(out + group.rows[k / Width] * stride + k % Width * kLanes, sum[k / Width][k % Width]);
-    }
-  }
+                                               Index stride, double* out) const;
 
   template <class Ring>
-  LOGLIN_INLINE void count_tall(const Group& group, const double* weights, const double* above,
-                                const double* below, Index stride, double* counts) const {
-    const double* rows[kTall];
-    for (int i = 0; i < kTall; ++i) rows[i] = above + group.rows[i] * stride;
-    for (Index k = 0, cell = group.first_cell; k < group.size; ++k, cell += kTall) {
-      const double* from = below + columns_[group.first + k] * stride;
-      Vec sum[kTall];
-      LOGLIN_UNROLL
-      for (int i = 0; i < kTall; ++i) sum[i] = Ring::times(load(rows[i]), load(from));
-      for (Index at = kLanes; at < stride; at += kLanes) {
-        LOGLIN_UNROLL
-        for (int i = 0; i < kTall; ++i)
-          sum[i] = plus_times<Ring>(sum[i], load(rows[i] + at), load(from + at));
-      }
-      LOGLIN_UNROLL
-      for (int i = 0; i < kTall; ++i)
-        counts[rules_[cell + i]] +=
-            Ring::number(Ring::times(weights[cell + i], plus_lanes<Ring>(sum[i])));
-    }
-  }
+  void count_tall(const Group& group, const double* weights, const double* above,
+                  const double* below, Index stride, double* counts) const;
 
   std::vector<Group> tall_, single_;
   std::vector<std::int32_t> columns_, rules_;
