@@ -2,19 +2,31 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_core.formats.tokens import Tokens
+from loglin_core.formats.tokens import ROUNDING, Tokens
 from loglin_core.support.arrays import Floats
-from loglin_core.support.lines import Source, numbered_lines
+from loglin_core.support.lines import Line, Source, numbered_lines, source_name
 
-ROUNDING = 0.0101  # how far written probabilities may sum from 1, as three of 0.33 do
-_WORD = r'[^][\s{}(),;|"]+'
-_TOKEN = rf'"[^"]*"|[][{{}}();|"]|{_WORD}'  # commas only separate
+_WORD = r'(?:[^][\s{}(),;|"/]++|/(?![/*]))++'
+# White space and comments, and then a token.
+_TOKEN = re.compile(rf'(?:\s++|//.*+|/\*(?s:.*?)(?:\*/|\Z))*+("[^"\n]*"|[][{{}}();|",]|{_WORD})')
+_PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+')  # any text, up to a semicolon
+_KEYWORDS = ("network", "variable", "probability")
 _MOST_CELLS = 2**27
+_OTHER_FORMATS = {
+    r"\A\s*<(?s:.*)<smile\b": "GeNIe's XDSL",
+    r"\A\s*<": "XMLBIF, or another XML format",
+    r"\A\s*[{[]": "JSON",
+    r"\A\s*(BAYES|MARKOV)\s+\d": "UAI, which MarkovNetwork.from_uai reads",
+    r"^[ \t]*belief network\b": "DSC",
+    r"^[ \t]*bnet\b": "Netica's DNE",
+    r"^[ \t]*(net\s*\{|potential\s*\(|(discrete[ \t]+)?node[ \t]+\S+\s*\{)": "Hugin's NET",
+}
 
 
 class Network(NamedTuple):
@@ -25,23 +37,55 @@ class Network(NamedTuple):
     tables: dict[str, Floats]
 
 
+class _Scanner(Tokens):
+    """The tokens of a text. Within a property nothing is a comment, so // may stand in a URL."""
+
+    def __init__(self, source: Source, text: str) -> None:
+        self._text, self._skips = text, False
+        super().__init__(source, self._scan())
+
+    def skip_property(self) -> None:
+        """Pass over the property whose keyword is the next token."""
+        self._skips = True
+        self.take("a property")
+        self.expect(";")
+
+    def _scan(self) -> Iterator[Line]:
+        text, end, number = self._text, 0, 1
+        while True:
+            start = _PROPERTY.match(text, end).end() if self._skips else end  # type: ignore[union-attr]
+            self._skips = False
+            if not (match := _TOKEN.match(text, start)):
+                return
+            number += text.count("\n", end, end := match.end())
+            yield number, match[1]
+
+
 def read(source: Source, encoding: str) -> Network:
-    """Read a file. Properties and comments are passed over."""
+    """Read a file. Properties, comments and titles between blocks are passed over."""
     text = "\n".join(line for _, line in numbered_lines(source, encoding))
-    comments = r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)'
-    text = re.sub(comments, lambda m: m[1] or " " + "\n" * m[0].count("\n"), text, flags=re.DOTALL)
-    tokens, network = Tokens(source, enumerate(text.split("\n"), 1), _TOKEN), Network({}, {}, {})
-    numbers, room = dict[str, dict[str, int]](), _MOST_CELLS
-    while tokens.peek():
-        keyword = tokens.expect("network", "variable", "probability")
-        if keyword == "network":
-            _names(tokens, "{")
+    try:
+        return _read_blocks(_Scanner(source, text))
+    except ValueError:
+        for pattern, name in _OTHER_FORMATS.items():
+            if re.search(pattern, text[:10_000], re.MULTILINE):
+                raise ValueError(
+                    f"{source_name(source)} is not BIF but {name}; save the network as BIF"
+                ) from None
+        raise
+
+
+def _read_blocks(tokens: _Scanner) -> Network:
+    network, numbers, room = Network({}, {}, {}), dict[str, dict[str, int]](), _MOST_CELLS
+    while heading := _heading(tokens):
+        keyword, *rest = heading
+        if keyword.lower() == "network":
             _next_entry(tokens, "}")
-        elif keyword == "variable":
-            name = _read_variable(tokens, network)
+        elif keyword.lower() == "variable":
+            name = _read_variable(tokens, rest, network)
             numbers[name] = {state: k for k, state in enumerate(network.states[name])}
         else:
-            room -= _read_table(tokens, network, numbers, room)
+            room -= _read_table(tokens, rest, network, numbers, room)
     if not network.states:
         raise tokens.problem("there are no variables")
     for name in network.states:
@@ -78,30 +122,71 @@ def _written(names: Any) -> list[str]:
     texts = [str(name) for name in names]
     if len(set(texts)) < len(texts) or any(re.search('["\r\n\0]', text) for text in texts):
         raise ValueError(f"a BIF file cannot hold the names {texts!r:.100}; use save")
-    return [
-        text if re.fullmatch(_WORD, text) and not re.search("//|/[*]", text) else f'"{text}"'
-        for text in texts
-    ]
+    return [text if re.fullmatch(_WORD, text) else f'"{text}"' for text in texts]
 
 
-def _names(tokens: Tokens, end: str) -> list[str]:
-    names = []
-    while (token := tokens.take(repr(end))) != end:
+def _heading(tokens: Tokens) -> list[str]:
+    """Return the tokens from a block's keyword to its brace; none at the end of the file.
+
+    The keyword is the last one that opens a line, and what stands on the lines above is a title.
+    """
+    taken, start, depth = list[str](), None, 0
+    while tokens.peek() == ";":
+        tokens.take(";")
+    while tokens.peek():
+        line, token = tokens.line, tokens.take("'{'")
+        if token in ("}", ";") or (token == "{" and start is None):
+            found = " ".join([*taken, token])[-40:]
+            raise tokens.problem(
+                f"expected 'network', 'variable' or 'probability', found {found!r}"
+            )
+        if token == "{":
+            return taken[start:]
+        opens_line = not taken or tokens.line > line
+        # Within a table's brackets, a keyword can only be a variable's name.
+        if token.lower() in _KEYWORDS and opens_line and (depth <= 0 or tokens.peek() == "("):
+            start, depth = len(taken), 0
+        depth += (start is not None) * ((token == "(") - (token == ")"))
+        taken.append(token)
+    return []
+
+
+def _until(tokens: Tokens, end: str) -> list[str]:
+    return list(iter(lambda: tokens.take(repr(end)), end))
+
+
+def _groups(tokens: Tokens, listed: list[str]) -> list[list[str]]:
+    """Return the words between the commas and bars of a list of names."""
+    for token in listed:
         if token in '[]{}();"':
-            raise tokens.problem(f"expected a name or {end!r}, found {token!r}")
-        names += [token.strip('"')] * (token != "|")
+            raise tokens.problem(f"expected a name, found {token!r}")
+    runs = groupby(listed, lambda token: token in ",|")
+    return [list(words) for separates, words in runs if not separates]
+
+
+def _names(groups: list[list[str]], joins: Callable[[str], bool]) -> list[str]:
+    """Commas are optional, so the words between two are one name only if `joins` says so."""
+    names = []
+    for words in groups:
+        whole = " ".join(words)
+        names += [whole] if '"' not in whole and joins(whole) else [w.strip('"') for w in words]
     return names
 
 
-def _next_entry(tokens: Tokens, *wanted: str) -> str:
+def _counted_names(tokens: Tokens, listed: list[str], n: int) -> list[str]:
+    """Return a list of names whose length the file has stated."""
+    groups = _groups(tokens, listed)
+    return _names(groups, lambda _: len(groups) == n)
+
+
+def _next_entry(tokens: _Scanner, *wanted: str) -> str:
     while tokens.peek() == "property":
-        while tokens.take("';'") != ";":
-            pass
+        tokens.skip_property()
     return tokens.expect(*wanted)
 
 
-def _read_variable(tokens: Tokens, network: Network) -> str:
-    names = _names(tokens, "{")
+def _read_variable(tokens: _Scanner, heading: list[str], network: Network) -> str:
+    names = _counted_names(tokens, heading, 1)
     if len(names) != 1 or names[0] in network.states:
         raise tokens.problem(f"expected one new variable's name, found {names!r:.60}")
     _next_entry(tokens, "type")
@@ -110,7 +195,7 @@ def _read_variable(tokens: Tokens, network: Network) -> str:
     n = tokens.count("the number of states", 1, _MOST_CELLS)
     for token in "]{":
         tokens.expect(token)
-    states = network.states[names[0]] = _names(tokens, "}")
+    states = network.states[names[0]] = _counted_names(tokens, _until(tokens, "}"), n)
     if not n == len(states) == len(set(states)):
         raise tokens.problem(
             f"{names[0]!r} should have {n} different states, found {states!r:.100}"
@@ -122,11 +207,16 @@ def _read_variable(tokens: Tokens, network: Network) -> str:
 
 
 def _read_table(
-    tokens: Tokens, network: Network, numbers: dict[str, dict[str, int]], room: int
+    tokens: _Scanner,
+    heading: list[str],
+    network: Network,
+    numbers: dict[str, dict[str, int]],
+    room: int,
 ) -> int:
-    """Read a table of at most `room` cells, and give its size. `numbers` are the states'."""
-    tokens.expect("(")
-    name, *parents = _names(tokens, ")") or [""]
+    """Read a table of at most `room` cells, and return its size. `numbers` are the states'."""
+    if heading[:1] + heading[-1:] != ["(", ")"]:
+        raise tokens.problem("expected a heading such as: probability ( child | parent ) {")
+    name, *parents = _names(_groups(tokens, heading[1:-1]), network.states.__contains__) or [""]
     for each in (name, *parents):
         if each not in network.states:
             raise tokens.problem(
@@ -139,9 +229,8 @@ def _read_table(
         limits = f"31 parents, and {_MOST_CELLS:,} cells in all tables"
         raise tokens.problem(f"the table of {name!r} is too large; the limits are {limits}")
     table, default = np.full(shape, np.nan), np.nan
-    tokens.expect("{")
     while (entry := _next_entry(tokens, "(", "table", "default", "}")) != "}":
-        given = _names(tokens, ")") if entry == "(" else []
+        given = _counted_names(tokens, _until(tokens, ")"), len(parents)) if entry == "(" else []
         if entry == "(" and (
             len(given) != len(parents)
             or any(s not in numbers[p] for s, p in zip(given, parents, strict=True))
@@ -150,7 +239,10 @@ def _read_table(
             raise tokens.problem(f"{given!r:.100} are not states of {valid!r:.300}")
         values = []
         while tokens.peek() != ";":
-            values.append(tokens.weight())
+            if tokens.peek() == ",":
+                tokens.take(",")
+            else:
+                values.append(tokens.weight())
         if len(values) != (size := table.size if entry == "table" else shape[-1]):
             raise tokens.problem(f"expected {size} probabilities of {name!r}, found {len(values)}")
         # In a whole table, the variable's own state changes slowest.

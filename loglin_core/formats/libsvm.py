@@ -1,16 +1,19 @@
-"""The LIBSVM and SVMlight format: `label [qid:n] index:value ...`."""
+"""The LIBSVM and SVMlight format: `label [qid:n] [cost:x] index:value ...`."""
 
 import math
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from loglin_core.formats.weights import with_weights
 from loglin_core.support import checks
 from loglin_core.support.lines import Source, numbered_lines, problem, source_name
 
 MOST_COLUMNS = 2**30
+_SEVERAL_LABELS = re.compile(r"\s*([-+]?\d++(?:(?:, *| +)[-+]?\d++)+)(?:\s+\d+:|\s*$)")
 
 
 class Row(NamedTuple):
@@ -21,6 +24,8 @@ class Row(NamedTuple):
     query: str | None
     indices: list[int]
     values: list[float]
+    weight: float
+    zero_based: bool  # whether it has index 0, or a comment above says that indices count from 0
 
 
 def read_libsvm(
@@ -28,8 +33,9 @@ def read_libsvm(
     n_features: int | None = None,
     zero_based: bool | None = None,
     encoding: str = "utf-8-sig",
-) -> tuple[Any, Any]:
-    """Read a LIBSVM file. Comments after ``#`` and ``qid`` fields are passed over.
+    return_weights: bool = False,
+) -> tuple[Any, ...]:
+    """Read a LIBSVM or SVMlight file. Comments after ``#``, ``qid`` and ``sid`` are passed over.
 
     Parameters
     ----------
@@ -37,14 +43,20 @@ def read_libsvm(
     n_features : int, optional
         The number of columns; by default just enough. Give a test file that of its training file.
     zero_based : bool, optional
-        Whether indices count from 0. By default they count from 1, unless the file has a 0.
+        Whether indices count from 0. By default they count from 1, unless the file has a 0 or
+        scikit-learn's comment that they are zero-based.
     encoding : str
+    return_weights : bool
+        Also return each row's ``cost``, which is 1 by default. Otherwise a file that has costs
+        gets a warning.
 
     Returns
     -------
     X : scipy.sparse.csr_matrix
     y : ndarray
         Integers if all labels are whole numbers.
+    sample_weight : ndarray
+        Only with `return_weights`.
     """
     read = list(rows(path, encoding))
     base = first_index(read) if zero_based is None else int(not zero_based)
@@ -53,37 +65,49 @@ def read_libsvm(
         for row in read:
             if (last := max(row.indices, default=0)) - base >= n_features:
                 raise problem(path, row.number, f"index {last} is beyond n_features={n_features}")
-    return matrix_of(path, read, base, n_features), labels_of(path, read)
+    data = matrix_of(path, read, base, n_features), labels_of(path, read)
+    return with_weights(path, data, [row.weight for row in read], return_weights)
 
 
 def rows(path: Source, encoding: str) -> Iterator[Row]:
     """Yield the lines that hold data, as they are read."""
+    says_zero_based = False
     for number, text in numbered_lines(path, encoding):
-        if not (cells := text.partition("#")[0].split()):
+        data, _, comment = text.partition("#")
+        if not (cells := data.split()):
+            says_zero_based |= comment.strip() == "Column indices are zero-based"
             continue
-        cell, label, query, indices, values = cells[0], None, None, [], []
+        cell, label, query, weight, indices, values = cells[0], None, None, 1.0, [], []
         try:
             if ":" not in cell:
                 label = _finite(cells.pop(0))
-            if cells and cells[0].lower().startswith("qid:"):
-                query = cells.pop(0)[4:]
             for cell in cells:
                 index, value = cell.split(":")
-                indices.append(int(index))
-                values.append(_finite(value))
+                if index[-1:] <= "9" or index.lower() not in ("qid", "cost", "sid"):
+                    indices.append(int(index))
+                    values.append(_finite(value))
+                elif index.lower() == "qid":
+                    query = value
+                elif index.lower() == "cost":
+                    weight = _finite(value)
         except ValueError:
             cause = f"expected a numeric label, then index:value with a finite value: {cell!r:.60}"
+            if labels := _SEVERAL_LABELS.match(data):
+                cause = f"found the labels {labels[1]!r:.60}, but multi-label files are not read"
+                cause += "; a row has one label, in which the decimal mark is a point"
             raise problem(path, number, cause) from None
+        if weight < 0:
+            raise problem(path, number, "a cost cannot be negative")
         if indices and not 0 <= min(indices) <= max(indices) < MOST_COLUMNS:
             raise problem(path, number, f"indices must be from 0 to {MOST_COLUMNS - 1}")
         if len(set(indices)) < len(indices):
             raise problem(path, number, "an index stands twice")
-        yield Row(number, label, query, indices, values)
+        yield Row(number, label, query, indices, values, weight, says_zero_based or 0 in indices)
 
 
 def first_index(read: Iterable[Row]) -> int:
     """Tell whether indices count from 0 or from 1."""
-    return int(not any(0 in row.indices for row in read))
+    return int(not any(row.zero_based for row in read))
 
 
 def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) -> Any:

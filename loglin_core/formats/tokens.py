@@ -1,19 +1,19 @@
 """A file as a stream of tokens that know their lines."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from loglin_core.support.lines import Line, Source, problem
 
+ROUNDING = 0.0101  # how far written probabilities may sum from 1, as three of 0.33 do
 _NUMBER = re.compile(r"[+]?(\d++[.,]?\d*+|[.,]\d+)([eE][-+]?\d+)?|-0[.]?0*")
 
 
 class Tokens:
     """Errors name the line of the last token that was taken."""
 
-    def __init__(self, source: Source, lines: Iterable[Line], pattern: str) -> None:
-        find = re.compile(pattern).findall
-        self._rest = ((number, token) for number, text in lines for token in find(text))
+    def __init__(self, source: Source, tokens: Iterator[Line]) -> None:
+        self._rest = tokens
         self._source, self.line = source, 1
         self._next = next(self._rest, None)
 

@@ -1,4 +1,8 @@
-"""The format of the UAI inference competitions. A table's last variable changes fastest."""
+"""The format of the UAI inference competitions. A table's last variable changes fastest.
+
+In a BAYES file the last variable of a table is its child. pgmpy writes such tables with the first
+variable changing fastest, which shows in the order in which their rows sum to 1.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,9 +10,10 @@ from itertools import chain
 
 import numpy as np
 
-from loglin_core.formats.tokens import Tokens
-from loglin_core.support.arrays import Floats
-from loglin_core.support.lines import Source, numbered_lines
+from loglin_core.formats.tokens import ROUNDING, Tokens
+from loglin_core.support.arrays import Floats, split, starts_of
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.lines import Source, numbered_lines, source_name
 
 _MOST = 2**27
 MOST_UNUSED = 1_000_000  # states in no table, which a file can claim at no cost
@@ -17,7 +22,7 @@ MOST_UNUSED = 1_000_000  # states in no table, which a file can claim at no cost
 def read(source: Source, encoding: str) -> tuple[list[int], list[list[int]], Floats]:
     """Give the variables' sizes, the factors' scopes, and all their weights end to end."""
     tokens = _tokens(source, encoding)
-    tokens.expect("markov", "bayes")
+    is_bayesian = tokens.expect("markov", "bayes") == "bayes"
     n = tokens.count("the number of variables", 1, _MOST)
     sizes, scopes, weights = [tokens.count("a variable's size", 1, _MOST) for _ in range(n)], [], []
     for _ in range(tokens.count("the number of factors", 0, _MOST)):
@@ -39,7 +44,39 @@ def read(source: Source, encoding: str) -> tuple[list[int], list[list[int]], Flo
     if tokens.peek():
         extra = tokens.take("")
         raise tokens.problem(f"found {extra!r:.40} after the last table")
-    return sizes, scopes, np.array(weights)
+    flat = np.array(weights)
+    return sizes, scopes, _conditional(source, sizes, scopes, flat) if is_bayesian else flat
+
+
+def _conditional(source: Source, sizes: list[int], scopes: list[list[int]], flat: Floats) -> Floats:
+    """Return the tables of a BAYES file in the format's order, whichever they were written in."""
+    # Variables with one state change no order, and numpy limits the number of axes.
+    shapes = [
+        [*(sizes[v] for v in each[:-1] if sizes[v] > 1), *(sizes[v] for v in each[-1:])] or [1]
+        for each in scopes
+    ]
+    tables = list(zip(split(flat, starts_of([*map(math.prod, shapes)])), shapes, strict=True))
+    wrong = [k for k, (table, shape) in enumerate(tables) if not _sums_to_one(table.reshape(shape))]
+    if not wrong:
+        return flat
+    children = [v for scope in scopes for v in scope[-1:]]
+    turned = [table.reshape(shape, order="F") for table, shape in tables]
+    if len(set(children)) == len(children) and all(map(_sums_to_one, turned)):
+        return np.concatenate([table.ravel() for table in turned])
+    warn(
+        f"{source_name(source)} is a BAYES file, but in {len(wrong):,} table(s), first in that of "
+        f"factor {wrong[0]}, the last variable's probabilities do not sum to 1; the model is the "
+        "normalised product of the tables as they stand",
+        InputWarning,
+    )
+    return flat
+
+
+def _sums_to_one(table: Floats) -> bool:
+    """Tell whether each row sums to 1, or to 0, as it may for parents that cannot occur."""
+    with np.errstate(over="ignore"):
+        totals = table.sum(axis=-1)
+    return bool(((np.abs(totals - 1) <= ROUNDING) | (totals == 0)).all())
 
 
 def read_uai_evidence(path: Source, encoding: str = "utf-8-sig") -> dict[int, int]:
@@ -78,4 +115,4 @@ def parts(sizes: list[int], factors: Iterable[tuple[list[int], Floats]]) -> Iter
 
 def _tokens(source: Source, encoding: str) -> Tokens:
     lines = ((number, text.partition("#")[0]) for number, text in numbered_lines(source, encoding))
-    return Tokens(source, lines, r"\S+")
+    return Tokens(source, ((number, token) for number, text in lines for token in text.split()))

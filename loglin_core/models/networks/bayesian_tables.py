@@ -12,7 +12,7 @@ import numpy as np
 
 from loglin_core.features.cells import Cells, valid_names
 from loglin_core.features.encoder import as_collection
-from loglin_core.formats.bif import ROUNDING
+from loglin_core.formats.tokens import ROUNDING
 from loglin_core.models.networks.network import NamedGraph, States
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factors import Factors
