@@ -103,7 +103,7 @@ CALLS = {name: each for name, each in MATRIX_CALLS.items() if name != "sparse_do
     "FactorGraph states": (lambda a: graph().log_probability(a), Y.reshape(3, 2)),
     "label_report": (lambda a: ll.metrics.label_report(a, Y[::-1]).micro, Y),
     "many_to_one": (lambda a: ll.metrics.many_to_one([Y[::-1]], [a]), Y),
-    "span_f1": (lambda a: ll.metrics.span_f1([a], [Y]), Y),
+    "span_f1": (lambda a: ll.metrics.span_f1([a], [Y], "plain"), Y),
     "error rate": (lambda a: ll.metrics.alignment_error_rate([a], [[(0, 1)]]), Y.reshape(3, 2)),
     "minimize": (lambda a: ll.solvers.minimize(objective(), a, **FEW).weights, Y),
     "gradient": (lambda a: objective().value_and_gradient(a), Y),

@@ -12,14 +12,14 @@ import loglin_core as ll
 from loglin_core.cli import files
 from loglin_core.cli.convert import check_output
 from loglin_core.cli.inputs import Examples, Format, Settings, located, write
-from loglin_core.cli.reports import measure
+from loglin_core.cli.reports import can_score_spans, measure
 from loglin_core.cli.train import MODELS, _numbers, _templates
 from loglin_core.cli.tree_inputs import NESTED
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
-from loglin_core.support import checks, schemes
+from loglin_core.support import checks
 from loglin_core.support.arrays import is_sparse
 from loglin_core.support.errors import warn
 from loglin_core.support.lines import Source, numbered_lines, replacing, source_name
@@ -210,8 +210,7 @@ def _measure_for(kind: type, y: list[Any]) -> str:
     if issubclass(kind, Parser):
         return "bracket_f1"
     labels = {label for own in y for label in own} if issubclass(kind, Tagger) else set()
-    spans = labels - {"O"} and None not in labels and all(map(schemes.has_prefix, labels - {"O"}))
-    return "span_f1" if spans else "accuracy"
+    return "span_f1" if can_score_spans(labels) else "accuracy"
 
 
 def _input(model: Any, X: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import singledispatch
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,19 @@ import numpy as np
 import loglin_core as ll
 from loglin_core.cli.inputs import Predict
 from loglin_core.cli.table_inputs import states_of
+from loglin_core.features.labels import sorted_labels
 from loglin_core.formats import cells
+from loglin_core.metrics.links import check_inside
 from loglin_core.models.alignment.bitext import MARKS, NULL
+from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.networks.network import Network
 from loglin_core.models.networks.units import BinaryModel
 from loglin_core.models.trained import Trained
 from loglin_core.support import schemes
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.lines import tokens_of
 
 Strongest = dict[str, list[tuple[Any, float]]]
 
@@ -38,40 +44,66 @@ def _as_classes(y: Any, classes: list[str]) -> list[str | None]:
     return [names.get(label) for label in y]
 
 
+def can_score_spans(labels: set[Any]) -> bool:
+    """Tell whether labels mark spans in one scheme, and warn if only most of them do."""
+    if None in labels or not schemes.mark_spans(labels):
+        return False
+    try:
+        schemes.roles_of(sorted_labels(labels))
+    except ValueError as error:
+        cause = str(error).partition("; ")[0]  # without its advice, which is for Python
+        warn(f"spans are not scored, since {cause}", InputWarning)
+        return False
+    return True
+
+
 @singledispatch
 def measure(model: Any, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
-    """Score a model on labelled examples."""
+    """Score a classifier on labelled examples."""
+    classes = [str(label) for label in model.classes_]
+    return _by_label(_as_classes(y, classes), [str(label) for label in predict(X)])
+
+
+@measure.register
+def _(model: Tagger, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
     predicted = predict(X)
-    if not isinstance(model, Tagger):
-        predicted = [str(label) for label in predicted]
-        y = _as_classes(y, [str(label) for label in model.classes_])
-    elif not any(isinstance(label, str) for label in model.classes_):  # states without names
-        return {"many_to_one": ll.metrics.many_to_one(y, predicted)}
-    report = ll.metrics.label_report(y, predicted)
-    if not report.micro["support"]:
-        raise ValueError("there are no labels to score against")
-    results = {"accuracy": report.micro["f1"], "macro_f1": report.macro["f1"], "labels": report}
-    known = isinstance(model, Tagger) and not any(None in labels for labels in y)
-    if known and all(label == "O" or schemes.has_prefix(label) for label in model.classes_):
+    if isinstance(model, JointTagger) and not any(isinstance(k, str) for k in model.classes_):
+        return {"many_to_one": ll.metrics.many_to_one(y, predicted)}  # states without names
+    classes = [str(label) for label in model.classes_]
+    flat = _as_classes(list(chain.from_iterable(y)), classes)
+    results = _by_label(flat, [str(label) for label in chain.from_iterable(predicted)])
+    if can_score_spans({*classes, *flat}):
         spans = ll.metrics.span_report(y, predicted)
         results |= {f"span_{k}": spans.micro[k] for k in ("precision", "recall", "f1")}
         results["spans"] = spans
     return results
 
 
+def _by_label(gold: list[str | None], predicted: list[str]) -> dict[str, Any]:
+    if all(label is None for label in gold):
+        raise ValueError("there are no labels to score against")
+    report = ll.metrics.label_report(gold, predicted)
+    return {"accuracy": report.micro["f1"], "macro_f1": report.macro["f1"], "labels": report}
+
+
 @measure.register
 def _(model: ll.Ranker, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
-    return {"accuracy": model.score(X, y)}
+    # Where all candidates have the same label, as when none is relevant, no choice can be wrong.
+    telling = [k for k, chosen in enumerate(y) if len(chosen) < X[k].shape[0]]
+    if not telling:
+        raise ValueError("in every qid all labels are the same, so there is nothing to score")
+    return {"accuracy": model.score([X[k] for k in telling], [y[k] for k in telling])}
 
 
 @measure.register
 def _(model: Parser, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
     parses = predict(X)
-    report = ll.metrics.bracket_report(y, parses)
+    report, f1 = model._compare(y, parses)
     return {
         "parsed": 1 - parses.count(None) / len(parses),
         **{f"bracket_{k}": report.micro[k] for k in ("precision", "recall")},
-        "bracket_f1": ll.metrics.bracket_f1(y, parses),
+        "bracket_f1": f1,
+        "evalb_f1": model._compare(y, parses, evalb=True)[1],
         "brackets": report,
     }
 
@@ -83,6 +115,7 @@ def _(model: ll.NGram, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
 
 @measure.register
 def _(model: ll.Aligner, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
+    check_inside(y[1], np.array([[len(tokens_of(line)) for line in side] for side in X]))
     return {"alignment_error_rate": ll.metrics.alignment_error_rate(y[0], predict(*X), y[1])}
 
 

@@ -18,8 +18,11 @@ from loglin_core.support.arrays import Floats
 from loglin_core.trees.grammar import Grammar, Inventory, markov_of
 from loglin_core.trees.symbols import START, Markov, Symbol, binarized
 
-_HEADER = "# coded names: vertical={} horizontal={} treebank={}\n"
-_HEADED = re.compile(r"(?m)^" + _HEADER.format(r"(\d+)", r"(\d+|None)", "(True|False)").strip())
+_HEADER = "# coded names: vertical={} horizontal={} treebank={}{}\n"
+_KEEPS_TAGS = " strip_function_tags=False"
+_HEADED = re.compile(
+    r"(?m)^" + _HEADER.format(r"(\d+)", r"(\d+|None)", "(True|False)", f"({_KEEPS_TAGS})?").strip()
+)
 _CODED = re.compile(r"([^<>^]*)(?:<([^<>^]*)>)?((?:\^[^<>^]*)*)")
 _START = "/start"
 
@@ -30,7 +33,8 @@ def read(text: str) -> tuple[Grammar, Floats]:
     markov, header = Markov(), _HEADED.search(text)
     if header:
         horizontal = None if header[2] == "None" else int(header[2])
-        markov = markov_of(int(header[1]), horizontal)._replace(strips=header[3] == "True")
+        markov = markov_of(int(header[1]), horizontal, not header[4])
+        markov = markov._replace(strips=header[3] == "True")
 
     def symbol(name: Name) -> Symbol:
         if name.is_word or not header:
@@ -62,7 +66,9 @@ def write(grammar: Grammar, weights: Floats) -> str:
     """Give the text that `read` takes, and NLTK too."""
     markov = grammar.markov
     labels = [each.label for each in grammar.symbols if each.role != "word"]
-    coded = markov != Markov() or not all(map(grammar_text.is_name, labels))
+    coded = markov._replace(stripping="tags") != Markov() or not all(
+        map(grammar_text.is_name, labels)
+    )
 
     def name(symbol: Symbol) -> Name:
         is_word = symbol.role == "word"
@@ -75,7 +81,8 @@ def write(grammar: Grammar, weights: Floats) -> str:
         for k, parent, children in sorted(grammar.own_rules(), key=lambda rule: order[rule[1]])
         if values[k]
     )
-    header = _HEADER.format(markov.vertical, markov.horizontal, markov.strips)
+    keeps_tags = _KEEPS_TAGS * (markov.stripping == "none")
+    header = _HEADER.format(markov.vertical, markov.horizontal, markov.strips, keeps_tags)
     return header * coded + grammar_text.write(productions)
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from loglin_core._native.text import Batch
 from loglin_core.features.encoder import as_collection
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, sentence_lines
+from loglin_core.support.normalization import Form
 
 
 class Lines:
@@ -33,16 +35,22 @@ class Lines:
         if isinstance(self._source, io.TextIOBase):
             return (line.rstrip("\r\n").lstrip("\ufeff") for line in self._source)
         strings: Iterable[str] = self._source
-        return iter(strings)
+        return iter(as_collection(strings, "lines"))
 
 
-def text_batches(X: Any, characters: bool = False) -> Iterator[Batch]:
+def text_batches(X: Any, form: Form, characters: bool = False) -> Iterator[Batch]:
     """Read sentences once, a few megabytes at a time."""
     if isinstance(X, str):
         raise TypeError(f"expected a list of sentences, found {X!r:.60}; give a file as a Path")
     if isinstance(X, os.PathLike | io.IOBase):
         X = Lines(X)  # type: ignore[arg-type]
     rest, number = iter(as_collection(X, "sentences")), 0
-    while batch := Batch(rest, number, isinstance(X, Lines), characters):
+    while batch := Batch(rest, number, isinstance(X, Lines), characters, form):
+        if number == 0 and batch.n_long > len(batch):
+            warn(
+                "this is a model of characters, but the sentences are lists of longer strings, "
+                "each of which counts as one character; give each sentence as one string",
+                InputWarning,
+            )
         yield batch
         number += len(batch)

@@ -20,6 +20,7 @@ def read_trees(path: Source, encoding: str = "utf-8-sig") -> list[Tree | None]:
     Returns
     -------
     list of Tree
-        A line ``()``, which ``loglin predict`` writes where there is no parse, gives None.
+        A line that stands for no parse gives None: ``()``, as ``loglin predict`` writes it, the
+        Berkeley parser's ``(())``, or ``(ROOT)``.
     """
     return [tree for _, tree in parse(numbered_lines(path, encoding), partial(problem, path))]

@@ -1,14 +1,13 @@
 """Measures of single labels, in sequences or in one flat list."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Set
+from numbers import Number
 from typing import Any
 
-import numpy as np
-
-from loglin_core.features.encoder import as_collection
 from loglin_core.features.labels import plain
-from loglin_core.metrics.report import Report, aligned
+from loglin_core.metrics.report import Report, aligned, listed
 
 
 def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
@@ -17,7 +16,8 @@ def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
     Parameters
     ----------
     gold, predicted : list of labels, or of lists of labels
-        Items whose gold label is None are left out.
+        Items whose gold label is None or NaN are left out. The two sides must be of one type:
+        strings are never compared with numbers.
 
     Returns
     -------
@@ -25,11 +25,13 @@ def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
     """
     pairs = _pairs(gold, predicted)
     right = Counter(ours for ours, theirs in pairs if ours == theirs)
-    return Report(Counter(ours for ours, _ in pairs), Counter(theirs for _, theirs in pairs), right)
+    true, found = Counter(ours for ours, _ in pairs), Counter(theirs for _, theirs in pairs)
+    _check_comparable(true, found)
+    return Report(true, found, right)
 
 
 def many_to_one(gold: Iterable[Any], predicted: Iterable[Any]) -> float:
-    """Give the accuracy when each predicted state stands for its most frequent gold label.
+    """Return the accuracy when each predicted state stands for its most frequent gold label.
 
     Parameters
     ----------
@@ -45,20 +47,50 @@ def many_to_one(gold: Iterable[Any], predicted: Iterable[Any]) -> float:
     0.75
     """
     counts, best = Counter(_pairs(gold, predicted)), Counter[Any]()
-    if not counts:
-        raise ValueError("there is no label to score against")
     for (_, state), count in counts.items():
         best[state] = max(best[state], count)
     return best.total() / counts.total()
 
 
 def _pairs(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[Any, Any]]:
-    ours, theirs = list(as_collection(gold, "labels")), list(as_collection(predicted, "labels"))
-    if not any(isinstance(each, list | tuple | np.ndarray) for each in ours[:1]):
+    """Return each gold label with its prediction. None and NaN are hidden labels."""
+    ours, theirs = listed(gold, "labels"), listed(predicted, "labels")
+    if not any(_is_sequence(each) for each in ours[:1]):
         ours, theirs = [ours], [theirs]
-    return [
+    pairs = [
         (plain(true), plain(found))
         for sequences in aligned(ours, theirs)
         for true, found in zip(*sequences, strict=True)
-        if true is not None
+        if true is not None and not (isinstance(true, float) and math.isnan(true))
     ]
+    if not pairs:
+        raise ValueError("there is no label to score against")
+    return pairs
+
+
+def _is_sequence(item: object) -> bool:
+    return isinstance(item, Iterable) and not isinstance(item, str | bytes | Set)
+
+
+def _check_comparable(gold: Collection[Any], predicted: Collection[Any]) -> None:
+    """Refuse predictions that could never equal the gold labels, whatever the model had learnt."""
+    ours, theirs = (
+        {_kind(label): label for label in side if label is not None} for side in (gold, predicted)
+    )
+    spellings = {str(label): label for label in gold}
+    clashes = [
+        (spellings[str(label)], label)
+        for label in predicted
+        if label not in gold and str(label) in spellings
+    ]
+    if theirs and ours.keys().isdisjoint(theirs):
+        clashes.append((next(iter(ours.values())), next(iter(theirs.values()))))
+    for true, found in clashes[:1]:
+        raise ValueError(
+            f"the gold label {true!r:.40} is of type {type(true).__name__}, but the predicted "
+            f"label {found!r:.40} is of type {type(found).__name__}; convert one side"
+        )
+
+
+def _kind(label: object) -> type:
+    return next((kind for kind in (Number, str) if isinstance(label, kind)), type(label))

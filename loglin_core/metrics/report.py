@@ -6,6 +6,7 @@ from typing import Any
 
 from loglin_core.features.encoder import as_collection
 from loglin_core.features.labels import sorted_labels
+from loglin_core.support.frames import Series, is_series
 from loglin_core.support.text import printable
 
 Scores = dict[str, float]
@@ -51,10 +52,23 @@ class Report(Mapping[Any, Scores]):
         return "\n".join([head, *(line.format(name, width, **row) for name, row in rows)])
 
 
+def listed(values: Any, what: str) -> list[Any]:
+    """Return the items of a collection, array, tensor or frame's column as Python values."""
+    if type(values) is list:
+        return values
+    if is_series(values):
+        return Series(values).cells()
+    as_collection(values, what)
+    for method in ("to_pylist", "tolist"):  # pyarrow's; numpy's and torch's
+        if hasattr(values, method) and getattr(values, "ndim", 1):
+            return list(getattr(values, method)())
+    return list(values)
+
+
 def aligned(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[list[Any], list[Any]]]:
     """Pair up two lists of sequences, which must match in shape."""
     sides = [
-        [list(as_collection(labels, "labels")) for labels in as_collection(side, "sequences")]
+        [listed(labels, "labels") for labels in listed(side, "sequences")]
         for side in (gold, predicted)
     ]
     if len(sides[0]) != len(sides[1]):

@@ -10,6 +10,7 @@ from loglin_core.formats import grammar_notation
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, log
+from loglin_core.support.normalization import normal_form
 from loglin_core.trees.grammar import Key
 from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import trees_of
@@ -56,7 +57,8 @@ class Chart:
             weighted = grammar._weighted()
         else:
             raise TypeError(f"grammar must be a PCFG, a TreeCRF or a text, found {grammar!r:.60}")
-        self._batch = ChartBatch(weighted, sentences_of([words]), 1)
+        form = normal_form(getattr(grammar, "normalize", None))
+        self._batch = ChartBatch(weighted, sentences_of([words]), 1, form)
         self._batch.check_size()
         self._n = len(self._batch.words)
         self.labels = list(weighted.grammar.labels)

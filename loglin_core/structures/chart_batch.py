@@ -1,6 +1,6 @@
 """A weighted grammar, and the chart kernel's answers for a batch of sentences under it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,11 +13,12 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import SymbolText
-from loglin_core.support.arrays import Floats, Ids, Offsets
+from loglin_core.support.arrays import Floats, Ids, Offsets, is_frame
+from loglin_core.support.normalization import Form
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar
 from loglin_core.trees.tree import Tree, assemble
-from loglin_core.trees.treebank import as_tree, stripped
+from loglin_core.trees.treebank import as_tree, normalized_tree, normalized_words, stripped
 
 MOST_CHART_BYTES = 2**32  # on each thread
 _SPELT = {"(": "-LRB-", ")": "-RRB-"}
@@ -77,10 +78,21 @@ def sentences_of(X: Any) -> list[list[str]]:
     for i, item in enumerate(as_collection(X, "sentences")):
         if (tree := as_tree(item)) is not None:
             item = stripped(tree).leaves()
-        elif isinstance(item, str | bytes | dict) or not isinstance(item, Iterable):
-            raise TypeError(f"sequence {i} should be a list of words, found {item!r:.60}")
-        sentences.append(item.tolist() if isinstance(item, np.ndarray) else list(item))
+        sentences.append(words_of(item, f"sequence {i} should be a list of words"))
     return sentences
+
+
+def words_of(item: Any, complaint: str) -> list[Any]:
+    """Return a list, array or frame's column as a new list. A set has no order, and is refused."""
+    if type(item) is not list:
+        if (
+            isinstance(item, str | bytes | dict | Set)
+            or not isinstance(item, Iterable)
+            or is_frame(item)
+        ):
+            raise TypeError(f"{complaint}, found {item!r:.60}")
+        item = item.tolist() if isinstance(item, np.ndarray) else as_collection(item, "words")
+    return list(item)
 
 
 def spelt(sentences: list[list[str]]) -> list[list[str]]:
@@ -88,7 +100,7 @@ def spelt(sentences: list[list[str]]) -> list[list[str]]:
     return [[_SPELT.get(word, word) for word in words] for words in sentences]
 
 
-def text_of(sentences: list[list[str]]) -> SymbolText:
+def text_of(sentences: list[list[str]], form: Form = None) -> SymbolText:
     """Give numbers to the words, which must be strings."""
     if not all(isinstance(word, str) for words in sentences for word in words):
         i, t = next(
@@ -100,7 +112,7 @@ def text_of(sentences: list[list[str]]) -> SymbolText:
         raise TypeError(
             f"sequence {i}, item {t}: a word must be a string, found {sentences[i][t]!r:.60}"
         )
-    return SymbolText(sentences)
+    return SymbolText(sentences, form)
 
 
 class ChartBatch:
@@ -110,10 +122,15 @@ class ChartBatch:
     brackets: tuple[Offsets, Ids] | None = None
 
     def __init__(
-        self, weighted: WeightedGrammar, sentences: list[list[str]], n_threads: int
+        self,
+        weighted: WeightedGrammar,
+        sentences: list[list[str]],
+        n_threads: int,
+        form: Form = None,
     ) -> None:
         self.weighted, self.sentences, self.n_threads = weighted, sentences, n_threads
-        text = text_of(sentences)
+        self._form = form  # in which words are looked up; trees show them as they were given
+        text = text_of(sentences, form)
         known = weighted.grammar.words
         text.distinct = [w if known.number(w) >= 0 else _SPELT.get(w, w) for w in text.distinct]
         self.starts, self.words = text.starts, known.rows(text)
@@ -132,7 +149,8 @@ class ChartBatch:
             return None
         encoder, scorer = self.weighted.features
         if self.corpus is None:
-            self.corpus = encoder.read(spelt(self.sentences), Reading(True, False, self.n_threads))
+            reading = Reading(True, False, self.n_threads, self._form)
+            self.corpus = encoder.read(spelt(self.sentences), reading)
         return scorer()
 
     def check_size(self) -> None:
@@ -187,9 +205,10 @@ class ChartBatch:
         grammar = self.weighted.grammar
         if len(trees) != len(self.sentences):
             raise ValueError(f"there are {len(self.sentences)} sentences, but {len(trees)} trees")
+        trees = [normalized_tree(tree, self._form) for tree in trees]
         gold = Derivations(enumerate(trees), grammar.markov, grammar, grow=False)
         for i, (ours, theirs) in enumerate(zip(self.sentences, gold.sentences, strict=True)):
-            if ours != theirs:
+            if normalized_words(ours, self._form) != theirs:
                 raise ValueError(f"item {i}: the tree's words are not the sentence's")
         if self.weighted.features is not None or self.span_scores is not None:
             self.check_size()

@@ -27,7 +27,7 @@ class Derivations:
     ) -> None:
         self._trees, self._missing = dict(trees), dict[int, str]()
         if known is None:
-            self.inventory = first_inventory(roots_of(self._trees.values()), markov)
+            self.inventory = first_inventory(roots_of(self._trees.values(), markov), markov)
         elif isinstance(known, Inventory):
             self.inventory = known
         else:
@@ -39,7 +39,7 @@ class Derivations:
         nodes, sizes = list[int](), []
         for i, given in self._trees.items():
             try:
-                tree = stripped(given) if markov.strips else given
+                tree = stripped(given, markov.stripping) if markov.strips else given
                 uses = uses_of(tree, markov)
             except (ValueError, TypeError) as error:
                 raise type(error)(f"item {i}: {error}") from None
@@ -89,9 +89,9 @@ class Derivations:
         return ""
 
 
-def roots_of(trees: Iterable[Tree]) -> set[str]:
-    """Give the labels at the top of some trees."""
-    return {bare_label(tree.label) for tree in trees}
+def roots_of(trees: Iterable[Tree], markov: Markov) -> set[str]:
+    """Return the labels at the top of some trees."""
+    return {bare_label(tree.label, markov.stripping) for tree in trees}
 
 
 def first_inventory(roots: set[str], markov: Markov) -> Inventory:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 
@@ -13,15 +13,20 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.trees.symbols import ROLES, Markov, Symbol
+from loglin_core.trees.treebank import Stripping
 
 Key = tuple[str, tuple[str, ...] | str]  # a parent, with the names of its children or with a word
 MOST_VERTICAL = 100
 
 
-def markov_of(vertical: Any, horizontal: Any, layered: bool = False) -> Markov:
-    """Check a model's two orders."""
+def markov_of(
+    vertical: Any, horizontal: Any, strip_function_tags: Any = True, layered: bool = False
+) -> Markov:
+    """Check the parameters that say how a model turns a treebank into rules."""
+    vertical = checks.count(vertical, "vertical", 1, MOST_VERTICAL)
     horizontal = None if horizontal is None else checks.count(horizontal, "horizontal", 0)
-    return Markov(checks.count(vertical, "vertical", 1, MOST_VERTICAL), horizontal, True, layered)
+    strips_tags = checks.flag(strip_function_tags, "strip_function_tags")
+    return Markov(vertical, horizontal, True, layered, "tags" if strips_tags else "none")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +120,9 @@ class Grammar(StoredFields, kind="grammar"):
         expect((lexicon.n_attributes, lexicon.n_labels) == (len(words), len(symbols)), "lexicon")
         rules = array_field(record, "rules", np.int32, None, 3)
         expect(((rules >= (0, 0, -1)) & (rules < len(symbols))).all(), "rules")
-        markov = Markov(*field(record, "markov", tuple))
+        # Version 1 has four entries, and its grammars' labels were cut at the first hyphen.
+        markov = Markov(*(*field(record, "markov", tuple), "hyphens")[:5])
+        expect(markov.stripping in get_args(Stripping), "stripping")
         markov_of(markov.vertical, markov.horizontal)
         return cls(symbols, rules, words, lexicon, markov)
 

@@ -5,10 +5,10 @@ helper symbols, so parses come out in the shape that went in.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import is_tag
+from loglin_core.trees.treebank import Stripping, is_tag
 
 LONGEST_RULE = 5000  # where helper symbols list all that is to come
 ROLES = (
@@ -53,8 +53,15 @@ class Markov(NamedTuple):
 
     vertical: int = 1
     horizontal: int | None = None
-    strips: bool = False  # whether function tags and empty elements go first
+    strips: bool = False  # whether trees are `stripped` first, as a treebank's are
     layered: bool = False
+    stripping: Stripping = "tags"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The arguments with which a model makes such rules."""
+        orders = {"vertical": self.vertical, "horizontal": self.horizontal}
+        return orders | {"strip_function_tags": self.stripping != "none"}
 
 
 def binarized(

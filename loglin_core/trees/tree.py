@@ -8,6 +8,7 @@ from loglin_core.trees import drawing
 
 DEEPEST = 1_000_000
 ROOT = "ROOT"  # the label of an unlabelled outer bracket
+_WRAPPERS = (ROOT, "TOP", "VROOT", "S1", "")  # what treebanks and parsers put above a sentence
 _TOKEN = re.compile(r"[()]|[^() \t\r\n\f\v]+")
 COMMENT = re.compile(r"\s*(#|\*x\*|%%|;;)")
 WRITTEN = str.maketrans({"(": "-LRB-", ")": "-RRB-"} | dict.fromkeys(" \t\r\n\f\v", "_"))
@@ -138,10 +139,15 @@ class Tree:
         return self._of_steps, (self._steps(),)
 
 
+def is_wrapper(label: str) -> bool:
+    """Tell whether a top node of this label is no phrase."""
+    return label.upper() in _WRAPPERS
+
+
 def parse(
     lines: Iterable[tuple[int, str]], problem: Callable[[int, str], Exception]
 ) -> Iterator[tuple[int, Tree | None]]:
-    """Yield each tree in numbered lines of brackets, with its first line. ``()`` is None."""
+    """Yield each tree in numbered lines of brackets, with its first line. No parse is None."""
     stack: list[Tree] = []
     opened, unlabelled, one_a_line = 0, False, None
     unclosed = "the brackets are unbalanced: this tree lacks {} closing one(s)"
@@ -149,7 +155,7 @@ def parse(
         if not stack and COMMENT.match(text):
             continue
         tokens = _TOKEN.findall(text)
-        if not stack and tokens == ["(", ")"]:
+        if not stack and _is_no_parse(tokens):
             yield number, None
             continue
         # Else a bracket too few here and one too many further on would join two trees.
@@ -184,6 +190,14 @@ def parse(
                 stack[-1].children.append(token)
     if stack:
         raise problem(opened, unclosed.format(len(stack)))
+
+
+def _is_no_parse(tokens: list[str]) -> bool:
+    """Tell the lines that parsers write when they fail: ``()``, ``(())`` and ``(ROOT ())``."""
+    if not 2 <= len(tokens) <= 5 or (tokens[0], tokens[-1]) != ("(", ")"):
+        return False
+    within = tokens[1 + is_wrapper(tokens[1]) : -1]
+    return within in ([], ["(", ")"])
 
 
 def assemble(nodes: list[int], labels: Sequence[str], words: Sequence[str]) -> Tree:

@@ -60,7 +60,8 @@ cdef extern from "ngrams/sampler.hpp" namespace "loglin" nogil:
         void check() except +raise_in_python
         Index find(const int32_t*, Index)
         void score(
-            const TextBatch&, const NativeTable&, double*, Index*, vector[vector[double]]*, Threads
+            const TextBatch&, const NativeTable&, bint, bint, double*, Index*, Index*,
+            vector[vector[double]]*, Threads,
         ) except +raise_in_python
         void next(const int32_t*, Index, double*)
 
@@ -74,12 +75,14 @@ cdef extern from "ngrams/sampler.hpp" namespace "loglin" nogil:
 
 cdef extern from "ngrams/arpa.hpp" namespace "loglin" nogil:
     cdef cppclass ArpaReader:
-        void add(string_view, Index, NativeTable&, NGramCounts&) except +raise_in_python
+        bint has_zeros
+        bint add(string_view, Index, NativeTable&, NGramCounts&) except +raise_in_python
 
     void check_marks "loglin::ArpaReader::check_marks"(NGramCounts&) except +raise_in_python
 
     cdef cppclass NGramListing:
         NGramListing(const NGramModel&) except +raise_in_python
+        bint has_zeros()
         void spell(Index, Index, int32_t*)
         string lines(Index, Index, Index, const NativeTable&) except +raise_in_python
 
@@ -95,8 +98,9 @@ cdef class Counts:
     cdef ArpaReader reader
     cdef readonly StringTable vocabulary
 
-    def __cinit__(self, Index order):
+    def __cinit__(self, Index order, bint has_zeros=False):
         self.native, self.vocabulary = new NGramCounts(max(order, 1)), StringTable(MARKS)
+        self.reader.has_zeros = has_zeros
 
     def __dealloc__(self):
         del self.native
@@ -130,11 +134,14 @@ cdef class Counts:
         return value, fallbacks
 
     def add_entry(self, str line, size_t order):
+        """Return whether the n-gram is new."""
         cdef Py_ssize_t size
         cdef const char* text = PyUnicode_AsUTF8AndSize(line, &size)
         if order >= self.native.orders.size():
             raise IndexError(order)
-        self.reader.add(string_view(text, size), order, self.vocabulary.table, self.native[0])
+        return self.reader.add(
+            string_view(text, size), order, self.vocabulary.table, self.native[0]
+        )
 
     def check_marks(self):
         check_marks(self.native[0])
@@ -207,21 +214,23 @@ cdef class Table:
         return level.scores[k], level.counts[level.codes[k]]
 
     def score(
-        self, Batch batch not None, StringTable vocabulary not None, bint each, int n_threads
+        self, Batch batch not None, StringTable vocabulary not None, bint bos, bint eos,
+        bint each, int n_threads,
     ):
         cdef Index n = len(batch)
         cdef vector[vector[double]] own
-        totals, lengths = np.empty(n), np.empty(n, np.int64)
+        totals, lengths, unknown = np.empty(n), np.empty(n, np.int64), np.empty(n, np.int64)
         cdef double* to_totals = out_reals(totals, n)
         cdef Index* to_lengths = out_offsets(lengths, n)
+        cdef Index* to_unknown = out_offsets(unknown, n)
         self.check(vocabulary)
         with nogil:
             self.native.score(
-                batch.native[0], vocabulary.table, to_totals, to_lengths, &own if each else NULL,
-                threads_of(n_threads),
+                batch.native[0], vocabulary.table, bos, eos, to_totals, to_lengths, to_unknown,
+                &own if each else NULL, threads_of(n_threads),
             )
         parts = [copy_to_array(own[k].data(), own[k].size(), "float64") for k in range(own.size())]
-        return totals, lengths, np.concatenate([np.empty(0), *parts])
+        return totals, lengths, unknown, np.concatenate([np.empty(0), *parts])
 
     def next(self, words):
         cdef Index n = self.native.n_words()
@@ -257,6 +266,9 @@ cdef class Listing:
 
     def __dealloc__(self):
         del self.native
+
+    def has_zeros(self):
+        return self.native.has_zeros()
 
     def words(self, size_t order, size_t first, size_t most):
         cdef Index n = len(range(self.table.sizes()[order])[first:first + most]), k

@@ -18,5 +18,8 @@ cdef extern from "ngrams/sentences.hpp" namespace "loglin" nogil:
 @cython.final
 cdef class Batch:
     cdef TextBatch* native
+    cdef str form
+    cdef bint characters
+    cdef readonly Index n_long  # tokens that should have been single characters
     cdef int take_tokens(self, sentence, Index number) except -1
     cdef int take(self, token, Index number, Index k) except -1

@@ -1,5 +1,8 @@
 """Sentences, as lines or as lists of tokens, copied out of Python a batch at a time."""
 
+from collections.abc import Set
+from unicodedata import normalize
+
 cimport cython
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
@@ -7,14 +10,21 @@ from libcpp.vector cimport vector
 from .glue cimport Index, check_sequence, copy_to_array
 from .strings cimport Strings, StringTable, push
 
+
+cdef extern from "Python.h":
+    Py_UCS4 PyUnicode_MAX_CHAR_VALUE(object)
+
+
+cdef tuple MARKS = ("<unk>", "<s>", "</s>")
 cdef Index BATCH_BYTES = 1 << 22
 
 
 @cython.final
 cdef class Batch:
-    def __cinit__(self, rest, Index number, bint lines, bint characters):
+    def __cinit__(self, rest, Index number, bint lines, bint characters, str form):
         """Take sentences from an iterator. `number` is that of the first, for messages."""
         self.native = new TextBatch(characters)
+        self.characters, self.form = characters, form
         for sentence in rest:
             if isinstance(sentence, str) and (lines or characters):
                 self.take(sentence.rstrip("\r\n") if lines and characters else sentence, number, 0)
@@ -42,7 +52,21 @@ cdef class Batch:
                     f"{sentence!r:.60}; split it, or wrap the lines in loglin_core.formats.Lines"
                 )
             check_sequence(sentence, number, "word")
-            sentence = list(sentence)
+            if isinstance(sentence, Set):
+                raise TypeError(f"sequence {number} is a set, so its words have no order")
+            # The items of a pyarrow array are not Python's strings.
+            sentence = sentence.to_pylist() if hasattr(sentence, "to_pylist") else list(sentence)
+        if self.characters:
+            for token in <list>sentence:
+                if isinstance(token, str) and len(token) == 1:
+                    k += 1
+                elif isinstance(token, str) and token not in MARKS:
+                    self.n_long += 1
+            if k == len(sentence):  # as one string, in which an accent can join its letter
+                self.take("".join(sentence), number, 0)
+                self.native.close(True)
+                return 0
+            k = 0
         for token in <list>sentence:
             self.take(token, number, k)
             k += 1
@@ -54,6 +78,8 @@ cdef class Batch:
             raise TypeError(
                 f"sequence {number}, item {k}: a word must be a string, found {token!r:.60}"
             )
+        if self.form is not None and <Index>PyUnicode_MAX_CHAR_VALUE(token) > 0xff:
+            token = normalize(self.form, token)  # Latin-1 is in NFC already
         return push(self.native.pieces, token)
 
     def numbers(self, StringTable table not None, bint grow):

@@ -1,5 +1,5 @@
 // The entries of an ARPA file: a log10 probability, the words, and perhaps a log10 back-off.
-// -99 stands for the logarithm of 0. loglin_core/formats/arpa.py handles the rest of the file.
+// loglin_core/formats/arpa.py handles the rest of the file.
 #pragma once
 
 #include <charconv>
@@ -13,14 +13,17 @@ constexpr double kLogTen = 2.302585092994046;
 
 class ArpaReader {
  public:
-  // Adds one entry of the given order, counted from 0.
-  void add(std::string_view line, Index order, StringTable& vocabulary, NGramCounts& all) {
-    fields_.clear(), split_words(line, fields_);
+  bool has_zeros = false;  // whether -99 is the logarithm of 0, and not a number like any other
+
+  // Adds one entry of the given order, counted from 0. Returns false if it was listed before.
+  bool add(std::string_view line, Index order, StringTable& vocabulary, NGramCounts& all) {
+    split_fields(line);
     const Index n = order + 1;
-    if (fields_.size() != n + 1 && fields_.size() != n + 2)
+    const Index n_fields = fields_.size();
+    if (n_fields != n + 1 && n_fields != n + 2)
       fail("expected a number, " + std::to_string(n) + " word(s) and perhaps a back-off");
     const double score = number(fields_[0]);
-    const double backoff = fields_.size() > n + 1 ? number(fields_[n + 1]) : 0;
+    const double backoff = n_fields > n + 1 ? number(fields_[n + 1]) : 0;
     if (score > 1e-5) fail("a log probability cannot be above 0");
     if (backoff > 230) fail("the back-off is above 100");
     Index id = 0;
@@ -39,8 +42,16 @@ class ArpaReader {
     }
     Grams& grams = all.orders[order];
     grams.scores.resize(grams.size(), NAN), grams.backoffs.resize(grams.size());
-    if (grams.scores[id] == grams.scores[id]) fail("this n-gram is listed twice");
-    grams.scores[id] = std::min(score, 0.0), grams.backoffs[id] = backoff;
+    const bool is_new = std::isnan(grams.scores[id]);
+    const bool differs = grams.scores[id] != std::min(score, 0.0) || grams.backoffs[id] != backoff;
+    // A word that is listed twice explains why the longer n-grams that hold it are.
+    has_repeated_word_ |= !is_new && order == 0;
+    if (!is_new && differs && !has_repeated_word_)
+      fail("this n-gram is listed twice, with different values");
+    // As in KenLM, the first listing holds, except for the unknown word's own.
+    if (is_new || (order == 0 && id == kUnknownWord))
+      grams.scores[id] = std::min(score, 0.0), grams.backoffs[id] = backoff;
+    return is_new;
   }
 
   // After the 1-grams. As in KenLM, a missing <unk> scores -100, and <s> is never predicted.
@@ -55,16 +66,26 @@ class ArpaReader {
  private:
   [[noreturn]] static void fail(const std::string& cause) { throw std::invalid_argument(cause); }
 
-  static double number(std::string_view text) {
+  // As in KenLM, only spaces and tabs end a field: a word may hold any other white space.
+  void split_fields(std::string_view line) {
+    fields_.clear();
+    for (std::size_t first = 0, end = 0; first < line.size(); first = ++end) {
+      while (end < line.size() && line[end] != ' ' && line[end] != '\t') ++end;
+      if (end > first) fields_.push_back(line.substr(first, end - first));
+    }
+  }
+
+  double number(std::string_view text) const {
     double value = NAN;
     const char* end = text.data() + text.size();
     if (std::from_chars(text.data() + (text[0] == '+'), end, value).ptr != end ||
         !(value < kInfinity))
       fail("a log probability or a back-off is not a number");
-    return value == -99 ? -kInfinity : value * kLogTen;
+    return has_zeros && value == -99 ? -kInfinity : value * kLogTen;
   }
 
-  Strings fields_;
+  std::vector<std::string_view> fields_;
+  bool has_repeated_word_ = false;
 };
 
 // Each n-gram's context and last word, so that it can be spelled out.
@@ -80,6 +101,17 @@ class NGramListing {
 
   void spell(Index order, Index k, std::int32_t* words) const {
     for (; order >= 0; k = keys_[order--][k].first) words[order] = keys_[order][k].second;
+  }
+
+  // Whether any probability or back-off is 0, but for that of <s>, which is never predicted.
+  bool has_zeros() const {
+    Index n = 0;
+    for (const Level& level : model_.levels) {
+      n += std::count(level.scores.begin(), level.scores.end(), -kInfinity);
+      if (&level != &model_.levels.back())
+        n += std::count(level.backoffs.begin(), level.backoffs.end(), -kInfinity);
+    }
+    return n > (model_.levels[0].scores[kStartWord] == -kInfinity);
   }
 
   std::string lines(Index order, Index first, Index last, const StringTable& vocabulary) const {

@@ -126,15 +126,15 @@ class NGramModel {
     std::int32_t position, context, place;
   };
 
-  // Writes log p of each word given those before it, back to a kStartWord. It goes order by order,
-  // so that the look-ups of one order do not wait for each other.
+  // Writes log p of each word given those before it, back to its sentence's start. It goes order by
+  // order, so that the look-ups of one order do not wait for each other.
   void score(const std::vector<std::int32_t>& words, double* out, std::vector<Lookup>& open) const {
     const std::int32_t n = words.size();
     open.resize(n);
     Index size = 0;
     for (std::int32_t t = 0; t < n; ++t) {
       out[t] = levels[0].scores[words[t]];
-      open[size] = {t, words[t - (t > 0)], 0}, size += t > 0 && words[t] != kStartWord;
+      open[size] = {t, words[t - (t > 0)], 0}, size += t > 0 && words[t - 1] != kEndWord;
     }
     for (std::size_t order = 1; order < levels.size() && size; ++order) {
       const Level &level = levels[order], &below = levels[order - 1];
@@ -168,10 +168,12 @@ class NGramModel {
     }
   }
 
-  // Writes each sentence's log probability and its number of words, its end included. Unless
-  // `each` is null, it gets every word's own, as one vector for each thread.
-  void score(const TextBatch& batch, const StringTable& vocabulary, double* totals, Index* lengths,
-             std::vector<std::vector<double>>* each, Threads threads) const {
+  // Writes each sentence's log probability, its number of scored words, and how many of those are
+  // unknown. `bos` and `eos` add the marks that the text lacks. Unless `each` is null, it gets
+  // every word's log probability, as one vector for each thread.
+  void score(const TextBatch& batch, const StringTable& vocabulary, bool bos, bool eos,
+             double* totals, Index* lengths, Index* unknown, std::vector<std::vector<double>>* each,
+             Threads threads) const {
     threads = threads.for_work(20.0 * batch.totals.back());
     if (each) each->resize(threads.count);
     parallel(threads, [&](Worker& worker) {
@@ -184,16 +186,23 @@ class NGramModel {
         batch.split(i, last, tokens, ends);
         ids.resize(tokens.size());
         vocabulary.find_all(tokens, ids.data());
-        frame(ids.data(), ends, words);
+        frame(ids.data(), ends, words, bos);
         scores.resize(words.size());
         score(words, scores.data(), open);
-        for (std::size_t start = 0, t; start < words.size(); start = t, ++i) {
+        for (std::size_t k = 0, t = 0; k < ends.size(); ++k, ++t, ++i) {
+          t += words[t] == kStartWord;
+          const std::size_t first = t;
           double total = 0;
-          for (t = start + 1; t < words.size() && words[t] != kStartWord; ++t) total += scores[t];
-          totals[i] = total, lengths[i] = t - start - 1;
+          Index n_unknown = 0;
+          for (; words[t] != kEndWord; ++t)
+            total += scores[t], n_unknown += words[t] == kUnknownWord;
+          const bool has_end =
+              eos || (ends[k] > (k ? ends[k - 1] : 0) && ids[ends[k] - 1] == kEndWord);
+          totals[i] = has_end ? total + scores[t] : total;
+          lengths[i] = t + has_end - first, unknown[i] = n_unknown;
           if (each)
-            (*each)[worker.index].insert((*each)[worker.index].end(), scores.begin() + start + 1,
-                                         scores.begin() + t);
+            (*each)[worker.index].insert((*each)[worker.index].end(), scores.begin() + first,
+                                         scores.begin() + t + has_end);
         }
         worker.tick(200 * words.size());
       }

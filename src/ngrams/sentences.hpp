@@ -73,15 +73,17 @@ class TextBatch {
 };
 
 // Lays sentences end to end, each between kStartWord and kEndWord. Where the text has those marks
-// itself they are not doubled; elsewhere they, and -1, become kUnknownWord.
+// itself they are not doubled; elsewhere they, and -1, become kUnknownWord. Without `bos`, only a
+// sentence that has kStartWord itself opens with it.
 inline void frame(const std::int32_t* ids, const std::vector<Index>& ends,
-                  std::vector<std::int32_t>& words) {
+                  std::vector<std::int32_t>& words, bool bos = true) {
   words.resize(ends.back() + 2 * ends.size());
   Index n = 0, first = 0;
   for (const Index end : ends) {
-    first += first < end && ids[first] == kStartWord;
+    const bool has_start = first < end && ids[first] == kStartWord;
+    first += has_start;
     const Index last = end - (first < end && ids[end - 1] == kEndWord);
-    words[n++] = kStartWord;
+    if (bos || has_start) words[n++] = kStartWord;
     for (Index k = first; k < last; ++k) words[n++] = ids[k] > kEndWord ? ids[k] : kUnknownWord;
     words[n++] = kEndWord;
     first = end;

@@ -9,7 +9,7 @@ import numpy as np
 from loglin_core._native import alignment, symbols
 from loglin_core._native.alignment import LONGEST, MODELS, SYMMETRIZATIONS
 from loglin_core._native.strings import StringTable
-from loglin_core.metrics.links import alignment_error_rate
+from loglin_core.metrics.links import alignment_error_rate, check_inside, link_sets
 from loglin_core.models.alignment.bitext import MARKS, Bitext
 from loglin_core.models.alignment.tables import MOST_TENSION, AlignerTables, TranslationView
 from loglin_core.models.alignment.texts import read_texts
@@ -22,6 +22,7 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, split, starts_of
+from loglin_core.support.normalization import normal_form, normalized
 
 DIRECTIONS = ("forward", "reverse")
 _ALPHAS = {"ibm1": 0.0, "ibm2": 0.0, "diagonal": 0.01}
@@ -57,7 +58,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         For EM, starts of which the best is kept. For "gibbs", samplers that are averaged.
     warm_start : bool
         Go on from the present tables.
-    n_threads, random_state, verbose
+    n_threads, random_state, verbose, normalize
         As for `CRF`.
 
     Examples
@@ -89,6 +90,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -117,7 +119,8 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         if settings.model == "gibbs":
             refuse_distributed(source, "the 'gibbs' aligner")
         parts, first = shards_of(source, target), (StringTable(known[0]), StringTable(known[1]))
-        words, texts = read_texts(parts, first, parts.threads(self.n_threads))
+        form = normal_form(self.normalize)
+        words, texts = read_texts(parts, first, parts.threads(self.n_threads), form)
 
         def freeze(point: Both) -> Callable[[], AlignerTables]:
             copies = [
@@ -152,21 +155,8 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         -------
         list of sorted lists of (source index, target index)
         """
-        how, state = checks.choice(symmetrize, "symmetrize", SYMMETRIZATIONS), self._fitted
-        text, n_threads = self._read(source, target)[0], checks.threads(self.n_threads)
-        forward, reverse = (
-            np.zeros(len(own.target.ids), np.int32)
-            if how == other
-            else tables.links(own, n_threads)
-            for tables, own, other in zip(
-                (state.forward, state.reverse), text.directions, DIRECTIONS[::-1], strict=True
-            )
-        )
-        codes, starts = alignment.symmetrize(text, forward, reverse, how)
-        distinct, places = np.unique(codes, return_inverse=True)  # equal links share one tuple
-        return symbols.decode(
-            places.astype(np.int32), starts, [divmod(k, LONGEST) for k in distinct.tolist()]
-        )
+        how = checks.choice(symmetrize, "symmetrize", SYMMETRIZATIONS)
+        return self._links(self._read(source, target)[0], how)
 
     def predict_proba(self, source: Any, target: Any, direction: str = "forward") -> list[Floats]:
         """Give the probability of each link.
@@ -217,7 +207,11 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         -------
         float
         """
-        return 1 - alignment_error_rate(sure, self.predict(source, target), possible)
+        text, lengths = self._read(source, target)
+        gold = [link_sets(links) for links in (sure, possible) if links is not None]
+        for links in gold:
+            check_inside(links, lengths)
+        return 1 - alignment_error_rate(gold[0], self._links(text), gold[-1])
 
     def translation_probability(
         self, word: str, given: str | None, direction: str = "forward"
@@ -237,6 +231,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         float
         """
         reverse = checks.choice(direction, "direction", DIRECTIONS) == "reverse"
+        given, word = normalized((given, word), normal_form(self.normalize))
         return TranslationView(self._fitted, reverse, counts=False).smoothed(given, word)
 
     @property
@@ -249,10 +244,25 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         """Their expected counts, keyed alike."""
         return TranslationView(self._fitted, reverse=False, counts=True)
 
-    def _read(self, source: Any, target: Any) -> tuple[Bitext, Offsets]:
-        return Bitext.read(
-            source, target, (self._fitted.source_words, self._fitted.target_words), False
+    def _links(self, text: Bitext, how: str = "grow-diag-final-and") -> Links:
+        state, n_threads = self._fitted, checks.threads(self.n_threads)
+        forward, reverse = (
+            np.zeros(len(own.target.ids), np.int32)
+            if how == other
+            else tables.links(own, n_threads)
+            for tables, own, other in zip(
+                (state.forward, state.reverse), text.directions, DIRECTIONS[::-1], strict=True
+            )
         )
+        codes, starts = alignment.symmetrize(text, forward, reverse, how)
+        distinct, places = np.unique(codes, return_inverse=True)  # equal links share one tuple
+        return symbols.decode(
+            places.astype(np.int32), starts, [divmod(k, LONGEST) for k in distinct.tolist()]
+        )
+
+    def _read(self, source: Any, target: Any) -> tuple[Bitext, Offsets]:
+        words = self._fitted.source_words, self._fitted.target_words
+        return Bitext.read(source, target, words, False, normal_form(self.normalize))
 
     def _settings(self) -> Settings:
         model = checks.choice(self.model, "model", sorted(MODELS))

@@ -1,17 +1,22 @@
 """Parallel text as word numbers."""
 
+from collections.abc import Iterable
+from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from loglin_core._native.alignment import LONGEST
 from loglin_core._native.strings import StringTable
+from loglin_core._native.text import Batch
 from loglin_core.formats.sentences import text_batches
 from loglin_core.support.arrays import Ids, Offsets, starts_of
-from loglin_core.support.errors import warn
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.normalization import Form
 
 NULL, UNSEEN = 0, 1
 MARKS = ("\0null", "\0unseen")  # the first two words of a vocabulary; no file holds a NUL
+_FEW_WORDS = 10  # too few to tell their language
 Vocabularies = tuple[StringTable, StringTable]
 
 
@@ -31,19 +36,26 @@ class Bitext(NamedTuple):
 
     @classmethod
     def read(
-        cls, source: Any, target: Any, words: Vocabularies, grow: bool
+        cls, source: Any, target: Any, words: Vocabularies, grow: bool, form: Form
     ) -> tuple[Self, Offsets]:
         """Give the pairs, and their true lengths, with a row for each side."""
-        sides = [_numbers(X, own, grow) for X, own in zip((source, target), words, strict=True)]
+        streams = [text_batches(X, form) for X in (source, target)]
+        firsts = [list(islice(stream, 1)) for stream in streams]
+        sides = [
+            _numbers(chain(first, rest), own, grow)
+            for first, rest, own in zip(firsts, streams, words, strict=True)
+        ]
         n, m = (len(lengths) for _, lengths in sides)
         if n != m:
             raise ValueError(f"the source has {n} sentences, but the target has {m}")
+        if not grow and n:
+            _check_languages([first[0] for first in firsts], [ids for ids, _ in sides], words)
         lengths = np.array([lengths for _, lengths in sides])
         if len(long := np.flatnonzero(lengths.max(axis=0) > LONGEST)):
             warn(
                 f"{len(long):,} pair(s) have over {LONGEST:,} words on a side and get no links; "
                 f"the first is pair {long[0]}",
-                UserWarning,
+                InputWarning,
             )
         kept = ((lengths > 0) & (lengths <= LONGEST)).all(axis=0)
         made = (
@@ -73,7 +85,22 @@ class Bitext(NamedTuple):
         return np.asarray(np.diff(self.source.starts) * (LONGEST + 1) + np.diff(self.target.starts))
 
 
-def _numbers(X: Any, words: StringTable, grow: bool) -> tuple[Ids, Offsets]:
-    parts = [batch.numbers(words, grow) for batch in text_batches(X)]
+def _check_languages(firsts: list[Batch], ids: list[Ids], words: Vocabularies) -> None:
+    """Warn if the two sides fit each other's vocabulary far better than their own."""
+    if min(map(len, ids)) < _FEW_WORDS or (unknown := min((own < 0).mean() for own in ids)) < 0.2:
+        return
+    crossed = (
+        batch.numbers(other, False)[0] for batch, other in zip(firsts, words[::-1], strict=True)
+    )
+    if all(2 * (own < 0).sum() < unknown * len(own) for own in crossed):
+        warn(
+            "the source's words are those of the target in training, and the other way round; "
+            "swap the two",
+            InputWarning,
+        )
+
+
+def _numbers(batches: Iterable[Batch], words: StringTable, grow: bool) -> tuple[Ids, Offsets]:
+    parts = [batch.numbers(words, grow) for batch in batches]
     ids, lengths = zip((np.empty(0, np.int32), np.empty(0, np.int64)), *parts, strict=True)
     return np.concatenate(ids), np.concatenate(lengths)

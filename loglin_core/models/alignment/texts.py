@@ -10,6 +10,7 @@ from loglin_core.models.alignment.bitext import Bitext, Vocabularies
 from loglin_core.models.alignment.tables import Direction
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.support.arrays import Floats, Ids, Offsets
+from loglin_core.support.normalization import Form
 
 
 class Texts:
@@ -41,12 +42,12 @@ class Texts:
 
 
 def read_texts(
-    parts: Shards[Part], words: Vocabularies, n_threads: int
+    parts: Shards[Part], words: Vocabularies, n_threads: int, form: Form
 ) -> tuple[Vocabularies, list[Texts]]:
     """Give the vocabularies with any new words, and the text in both directions."""
     if parts.remote:
-        words = parts.reduce(_joined, _vocabularies, words)
-    shards = parts.map(_read, words)
+        words = parts.reduce(_joined, _vocabularies, words, form)
+    shards = parts.map(_read, words, form)
     if not shards.sum(lambda text: len(text.source.ids)):
         raise ValueError("there is nothing to train on: no pair has words on both sides")
     turned, sizes = shards.map(lambda text: text.directions[1]), [len(own) for own in words]
@@ -56,12 +57,12 @@ def read_texts(
     ]
 
 
-def _read(part: Part, words: Vocabularies) -> Bitext:
-    return Bitext.read(part.X, part.y, words, grow=True)[0].by_shape()
+def _read(part: Part, words: Vocabularies, form: Form) -> Bitext:
+    return Bitext.read(part.X, part.y, words, grow=True, form=form)[0].by_shape()
 
 
-def _vocabularies(part: Part, words: Vocabularies) -> Vocabularies:
-    Bitext.read(part.X, part.y, words, grow=True)
+def _vocabularies(part: Part, words: Vocabularies, form: Form) -> Vocabularies:
+    Bitext.read(part.X, part.y, words, grow=True, form=form)
     return words
 
 

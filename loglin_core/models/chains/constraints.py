@@ -20,12 +20,11 @@ def constraint_block(constraints: Any, labels: list[Any]) -> Floats | None:
     # The block's rows: after each label, then the first label, then the last.
     cells = [[(a, b) for b in labels] for a in [*labels, None]] + [[(a, None) for a in labels]]
     if isinstance(constraints, str):
-        scheme = checks.choice(constraints.lower(), "constraints", SCHEMES)
-        if len(labels) > 1 and not any(map(schemes.has_prefix, labels)):
-            raise ValueError(
-                f"constraints={scheme!r} needs labels such as B-PER, not {labels!r:.80}"
-            )
-        legal = [[schemes.is_legal(a, b, scheme) for a, b in row] for row in cells]
+        name = checks.choice(constraints.lower(), "constraints", SCHEMES)
+        scheme = schemes.scheme_of(labels)
+        if len(labels) > 1 and scheme == "plain":
+            raise ValueError(f"constraints={name!r} needs labels such as B-PER, not {labels!r:.80}")
+        legal = [[schemes.is_legal(a, b, name, scheme) for a, b in row] for row in cells]
     else:
         allowed = _pairs(constraints)
         legal = [[cell in allowed for cell in row] for row in cells]

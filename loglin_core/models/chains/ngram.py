@@ -1,6 +1,6 @@
 """The n-gram language model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
@@ -8,15 +8,17 @@ import numpy as np
 
 from loglin_core._native import symbols
 from loglin_core._native.ngrams import MARKS, SMOOTHINGS, Counts
+from loglin_core._native.text import Batch
 from loglin_core.formats import arpa, model_file
 from loglin_core.formats.sentences import text_batches
 from loglin_core.models.base import Model, Summary
-from loglin_core.models.chains.ngram_tables import NGramTables, NGramView
+from loglin_core.models.chains.ngram_tables import NGramTables, NGramView, Scores
 from loglin_core.models.mappings import Key
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets, split, starts_of
+from loglin_core.support.arrays import Floats, Ids, split, starts_of
 from loglin_core.support.errors import warn
 from loglin_core.support.lines import Source, write_lines
+from loglin_core.support.normalization import normal_form
 
 UNITS = ("words", "characters")
 _START, _END = MARKS.index("<s>"), MARKS.index("</s>")
@@ -48,6 +50,8 @@ class NGram(Model[NGramTables], kind="ngram"):
         holds for the higher orders.
     n_threads : int, optional
         For scoring.
+    normalize : "NFC" or None
+        As for `CRF`. `from_arpa` sets None.
 
     Examples
     --------
@@ -76,6 +80,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         max_words: int | None = None,
         prune: int | Sequence[int] = 0,
         n_threads: int | None = None,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -97,7 +102,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         vocabulary, table, characters = arpa.read(path, encoding)
         unit = UNITS[characters] if unit is None else checks.choice(unit, "unit", UNITS)
         state = NGramTables(vocabulary, table, unit == "characters")
-        return cls(len(state.table.sizes()), unit=unit)._adopt(state, None)
+        return cls(len(state.table.sizes()), unit=unit, normalize=None)._adopt(state, None)
 
     def to_arpa(self, path: model_file.Path) -> None:
         """Write an ARPA file in UTF-8, gzipped if the name ends in ``.gz``.
@@ -131,7 +136,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         least = checks.count(self.min_count, "min_count")
         most = None if self.max_words is None else checks.count(self.max_words, "max_words")
         counts = Counts(order)
-        for batch in text_batches(X, characters):
+        for batch in text_batches(X, normal_form(self.normalize), characters):
             counts.add(batch)
         totals = counts.word_counts()
         if totals.sum() == totals[_END]:
@@ -166,50 +171,60 @@ class NGram(Model[NGramTables], kind="ngram"):
         """The smoothed probabilities of the same n-grams; `next_distribution` has the others."""
         return NGramView(self._fitted, counts=False)
 
-    def log_probability(self, X: Any) -> Floats:
-        """Give the natural log probability of each sentence, its end included.
+    def log_probability(self, X: Any, bos: bool = True, eos: bool = True) -> Floats:
+        """Return the natural log probability of each sentence.
 
         Parameters
         ----------
         X : sentences
+        bos : bool
+            Whether the first word follows ``<s>``. Otherwise it has no context, as in a fragment.
+        eos : bool
+            Whether ``</s>`` is scored after the last word. A mark that the text itself has at a
+            sentence's start or end always counts.
 
         Returns
         -------
         ndarray
         """
-        return self._scored(X)[0]
+        return self._scored(X, bos, eos).totals
 
-    def perplexity(self, X: Any) -> float:
-        """Give the perplexity of all the sentences together.
+    def perplexity(self, X: Any, bos: bool = True, eos: bool = True) -> float:
+        """Return the perplexity of all the sentences together.
 
         Parameters
         ----------
         X : sentences
+        bos, eos : bool
+            As for `log_probability`.
 
         Returns
         -------
         float
         """
         with np.errstate(over="ignore"):
-            return float(np.exp(-self.score(X)))
+            return float(np.exp(-self._scored(X, bos, eos).mean()))
 
-    def perplexities(self, X: Any) -> Floats:
-        """Give the perplexity of each sentence. To filter a text, heed `unknown_shares` too.
+    def perplexities(self, X: Any, bos: bool = True, eos: bool = True) -> Floats:
+        """Return the perplexity of each sentence. To filter a text, heed `unknown_shares` too.
 
         Parameters
         ----------
         X : sentences
+        bos, eos : bool
+            As for `log_probability`.
 
         Returns
         -------
         ndarray
+            A sentence with nothing to score gets 1.
         """
-        totals, lengths, _ = self._scored(X)
+        scores = self._scored(X, bos, eos)
         with np.errstate(over="ignore"):
-            return np.exp(-totals / lengths)
+            return np.exp(-scores.totals / np.maximum(scores.lengths, 1))
 
     def unknown_shares(self, X: Any) -> Floats:
-        """Give the share of each sentence's words that score as ``<unk>``; 0 if it has none.
+        """Return the share of each sentence's words that score as ``<unk>``; 0 if it has none.
 
         Where ``<unk>`` was common in training, a line of unknown words has a low perplexity.
 
@@ -221,18 +236,11 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         ndarray
         """
-        state, shares = self._fitted, [np.empty(0)]
-        for batch in text_batches(X, state.characters):
-            words, lengths = batch.numbers(state.vocabulary, False)
-            owners = np.repeat(np.arange(len(lengths)), lengths)
-            opens, closes = np.diff(owners, prepend=-1) != 0, np.diff(owners, append=-1) != 0
-            real = ~((opens & (words == _START)) | (closes & (words == _END)))
-            unknown = np.bincount(owners, real & (words < len(MARKS)), len(lengths))
-            shares.append(unknown / np.maximum(np.bincount(owners, real, len(lengths)), 1))
-        return np.concatenate(shares)
+        scores = self._fitted.score(self._batches(X), checks.threads(self.n_threads))
+        return scores.unknown / np.maximum(scores.lengths - 1, 1)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Give the mean log probability of a word, which model selection maximises.
+        """Return the mean log probability of a word, which model selection maximises.
 
         Parameters
         ----------
@@ -244,24 +252,23 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         float
         """
-        totals, lengths, _ = self._scored(X)
-        if not len(totals):
-            raise ValueError("there are no sentences to score")
-        return float(totals.sum() / lengths.sum())
+        return self._scored(X, True, True).mean()
 
-    def surprisal(self, X: Any) -> list[Floats]:
-        """Give -log p in nats for each word, and then for the end.
+    def surprisal(self, X: Any, bos: bool = True, eos: bool = True) -> list[Floats]:
+        """Return -log p in nats for each word, and then for the end.
 
         Parameters
         ----------
         X : sentences
+        bos, eos : bool
+            As for `log_probability`.
 
         Returns
         -------
         list of ndarray
         """
-        _, lengths, scores = self._scored(X, each=True)
-        return split(0 - scores, starts_of(lengths))
+        scores = self._scored(X, bos, eos, each=True)
+        return split(0 - scores.each, starts_of(scores.lengths))
 
     def next_distribution(self, context: Iterable[str] = ()) -> dict[str, float]:
         """Give the probability of every word of `vocabulary_` after a sentence's first words.
@@ -319,15 +326,14 @@ class NGram(Model[NGramTables], kind="ngram"):
         return (listed + listed[-1:] * order)[:order]
 
     def _opening(self, context: Any) -> Ids:
-        state = self._fitted
-        words = next(text_batches([context], state.characters)).numbers(state.vocabulary, False)[0]
+        words = next(self._batches([context])).numbers(self._fitted.vocabulary, False)[0]
         words = words[1:] if len(words) and words[0] == _START else words
         return np.append(_START, np.where(words < len(MARKS), 0, words)).astype(np.int32)
 
-    def _scored(self, X: Any, each: bool = False) -> tuple[Floats, Offsets, Floats]:
-        state, n_threads = self._fitted, checks.threads(self.n_threads)
-        parts = [(np.empty(0), np.empty(0, np.int64), np.empty(0))]
-        for batch in text_batches(X, state.characters):
-            parts.append(state.table.score(batch, state.vocabulary, each, n_threads))
-        totals, lengths, scores = map(np.concatenate, zip(*parts, strict=True))
-        return totals, lengths, scores
+    def _batches(self, X: Any) -> Iterator[Batch]:
+        return text_batches(X, normal_form(self.normalize), self._fitted.characters)
+
+    def _scored(self, X: Any, bos: bool, eos: bool, each: bool = False) -> Scores:
+        marks = checks.flag(bos, "bos"), checks.flag(eos, "eos")
+        scores = self._fitted.score(self._batches(X), checks.threads(self.n_threads), *marks, each)
+        return scores

@@ -1,19 +1,36 @@
 """The fitted state of an n-gram model, and its view by n-gram."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from loglin_core._native.ngrams import MARKS, Listing, Table
 from loglin_core._native.strings import StringTable
+from loglin_core._native.text import Batch
 from loglin_core.models.mappings import Key, View
+from loglin_core.support.arrays import Floats, Offsets
 from loglin_core.support.stored import Record, Stored, expect, field
 
 _CHUNK = 10_000
+
+
+class Scores(NamedTuple):
+    """What scoring finds for each sentence."""
+
+    totals: Floats  # log probabilities
+    lengths: Offsets  # the words that were scored, with any end
+    unknown: Offsets  # how many of those scored as <unk>
+    each: Floats  # every word's log probability, if that was asked for
+
+    def mean(self) -> float:
+        """Return the mean log probability of a word."""
+        if not self.lengths.any():
+            raise ValueError("there are no sentences to score, or no words in them")
+        return float(self.totals.sum() / self.lengths.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +45,19 @@ class NGramTables(Stored, kind="ngram-tables"):
     def words(self) -> list[str]:
         """The vocabulary, as Python's strings."""
         return list(self.vocabulary)
+
+    def score(
+        self,
+        batches: Iterable[Batch],
+        n_threads: int,
+        bos: bool = True,
+        eos: bool = True,
+        each: bool = False,
+    ) -> Scores:
+        """Score sentences, adding the marks that `bos` and `eos` ask for."""
+        parts = [(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+        parts += (self.table.score(b, self.vocabulary, bos, eos, each, n_threads) for b in batches)
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._from_record, (self._to_record(),)

@@ -135,14 +135,20 @@ class ProbabilisticTagger(Tagger):
         ]
 
     def predict_spans(
-        self, X: Iterable[Any], allowed: Iterable[Any] | None = None
+        self,
+        X: Iterable[Any],
+        allowed: Iterable[Any] | None = None,
+        scheme: str | None = None,
+        outside: Any = None,
     ) -> list[list[tuple[int, int, Any, float]]]:
-        """Give the spans of the best labelling, as `metrics.span_f1` reads spans.
+        """Return the spans of the best labelling, as `metrics.span_f1` reads spans.
 
         Parameters
         ----------
         X, allowed
             As for `predict`.
+        scheme, outside
+            As for `metrics.span_report`.
 
         Returns
         -------
@@ -150,13 +156,16 @@ class ProbabilisticTagger(Tagger):
             The probability is that of all labellings that have just this span.
         """
         chains, labels = self._allowing(X, allowed), self.classes_
-        kinds = [schemes.parse(label)[1] for label in labels]
+        roles = schemes.roles_of(labels, scheme, outside)
+        kinds = [kind for _, kind in roles.values()]
         types = np.array([-1 if kind is None else kinds.index(kind) for kind in kinds], np.int32)
-        continues = np.array([[schemes.continues(a, b) for b in labels] for a in labels], float)
+        continues = np.array(
+            [[schemes.continues(roles[a], roles[b]) for b in labels] for a in labels], float
+        )
         best, probabilities = chains.best_with_spans(types, continues)
         paths = symbols.decode(best, chains.starts, labels)
         return [
-            [(start, end, kind, float(own[start])) for start, end, kind in schemes.spans(path)]
+            [(*span, float(own[span[0]])) for span in schemes.spans(path, roles)]
             for path, own in zip(paths, split(probabilities, chains.starts), strict=True)
         ]
 

@@ -7,15 +7,28 @@ import numpy as np
 from loglin_core.features.encoder import as_collection
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.sharding.shards import Part
-from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of, text_of
+from loglin_core.structures.chart_batch import (
+    ChartBatch,
+    WeightedGrammar,
+    sentences_of,
+    text_of,
+    words_of,
+)
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of, sums_by
 from loglin_core.support.keyed import Keyed
+from loglin_core.support.normalization import Form, normalized
 from loglin_core.trees.derivations import Derivations, roots_of
 from loglin_core.trees.grammar import Grammar, Inventory
 from loglin_core.trees.symbols import Markov
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import as_tree, trees_of, walk_nested
+from loglin_core.trees.treebank import (
+    as_tree,
+    normalized_tree,
+    normalized_words,
+    trees_of,
+    walk_nested,
+)
 
 
 class Examples(NamedTuple):
@@ -27,27 +40,27 @@ class Examples(NamedTuple):
     weights: Floats
 
     @classmethod
-    def read(cls, part: Part) -> Self:
-        """Read what `fit` was given."""
+    def read(cls, part: Part, form: Form) -> Self:
+        """Read what `fit` was given, with its words in a normal form."""
         items = paired(part.X, part.y)
         weights = checks.sample_weights(part.sample_weight, len(items))
         trees, sentences, spans, sizes = {}, {}, list[tuple[int, int]](), []
         for i in np.flatnonzero(weights).tolist():
             if (tree := as_tree(items[i])) is not None:
-                trees[i] = tree
+                trees[i] = normalized_tree(tree, form)
                 continue
             words, own = _bracketed(items[i], i)
             if words:
-                sentences[i] = words
+                sentences[i] = normalized_words(words, form)
                 spans += own
                 sizes.append(len(own))
         if not trees and not sentences:
             raise ValueError("there is nothing to train on")
         return cls(trees, sentences, (starts_of(sizes), np.array(spans, np.int32)), weights)
 
-    def census(self) -> tuple[set[str], int]:
+    def census(self, markov: Markov) -> tuple[set[str], int]:
         """Give the trees' roots, and the number of sentences."""
-        return roots_of(self.trees.values()), len(self.sentences)
+        return roots_of(self.trees.values(), markov), len(self.sentences)
 
 
 def paired(X: Any, y: Any) -> list[Any]:
@@ -59,20 +72,22 @@ def paired(X: Any, y: Any) -> list[Any]:
     if len(trees) != len(items):
         raise ValueError(f"X has {len(items)} items, but y has {len(trees)}")
     for i, (item, tree) in enumerate(zip(items, trees, strict=True)):
-        if tree is not None and sentences_of([item])[0] not in (
-            tree.leaves(),
-            *sentences_of([tree]),
-        ):
+        if tree is None:
+            continue
+        words, *own = (
+            [normalized(word, "NFC") for word in each]
+            for each in (*sentences_of([item, tree]), tree.leaves())
+        )
+        if words not in own:
             raise ValueError(f"item {i}: the tree's words are not the sentence's")
     return [item if tree is None else tree for item, tree in zip(items, trees, strict=True)]
 
 
 def _bracketed(item: Any, i: int) -> tuple[list[str], list[tuple[int, int]]]:
     """Give the words of a nested list, and the spans of the lists within it."""
-    if isinstance(item, str | bytes | dict) or not hasattr(item, "__iter__"):
-        raise TypeError(f"item {i}: expected a Tree or a list of words, found {item!r:.60}")
+    nested = words_of(item, f"item {i}: expected a Tree or a list of words")
     words, spans, starts = list[str](), set(), list[int]()
-    for each in walk_nested(list(item), list):
+    for each in walk_nested(nested, list):
         if isinstance(each, str):
             words.append(str(each))
         elif isinstance(each, list):

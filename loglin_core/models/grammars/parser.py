@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core.metrics.brackets import bracket_f1
+from loglin_core.metrics.brackets import compare_trees
+from loglin_core.metrics.report import Report
 from loglin_core.structures.chart import DECODERS, MOST_TREES, Chart
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.normalization import normal_form
 from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import trees_of
 
@@ -18,6 +20,7 @@ class Parser:
     """A subclass gives its weighted grammar. A tree may stand for its sentence."""
 
     n_threads: int | None
+    normalize: str | None
 
     @property
     def classes_(self) -> list[str]:
@@ -71,7 +74,7 @@ class Parser:
         """
         if not (gold := trees_of(X if y is None else y)):
             raise ValueError("there are no trees to score")
-        return bracket_f1(gold, self.predict(gold if y is None else X))
+        return self._compare(gold, self.predict(gold if y is None else X))[1]
 
     def chart(self, words: Iterable[str], span_scores: Any = None) -> Chart:
         """Give the distribution over one sentence's trees.
@@ -92,7 +95,15 @@ class Parser:
         raise NotImplementedError
 
     def _batch(self, X: Any) -> ChartBatch:
-        return ChartBatch(self._weighted(), sentences_of(X), checks.threads(self.n_threads))
+        n_threads, form = checks.threads(self.n_threads), normal_form(self.normalize)
+        return ChartBatch(self._weighted(), sentences_of(X), n_threads, form)
+
+    def _compare(
+        self, gold: list[Tree], parses: list[Tree | None], evalb: bool = False
+    ) -> tuple[Report, float]:
+        """Score brackets, with their labels stripped as they were in training."""
+        stripping = self._weighted().grammar.markov.stripping
+        return compare_trees(gold, parses, "hyphens" if evalb else stripping, evalb)
 
     def _conditional(self, X: Any, y: Any) -> Floats:
         batch = self._batch(X)

@@ -24,6 +24,7 @@ from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import WeightedGrammar, text_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, split
+from loglin_core.support.normalization import Form
 from loglin_core.trees.grammar import Key, markov_of
 from loglin_core.trees.tree import Tree, assemble
 from loglin_core.trees.treebank import trees_of
@@ -51,6 +52,10 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         Start EM from the present grammar. `from_string` and `random` set it.
     n_threads, random_state, verbose
         As for `CRF`.
+    strip_function_tags : bool
+        Read ``NP-SBJ-1`` and ``NP=2`` as ``NP``. Empty elements are removed either way.
+    normalize : "NFC" or None
+        As for `CRF`. `from_string` sets None.
 
     Examples
     --------
@@ -63,6 +68,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
     vertical: int
     horizontal: int | None
     warm_start: bool
+    strip_function_tags: bool
 
     def __init__(
         self,
@@ -78,6 +84,8 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        strip_function_tags: bool = True,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -102,7 +110,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
             if abs(totals[k] - 1) > ROUNDING + 1e-9:
                 name = grammar.symbols[k].name
                 raise ValueError(f"the probabilities of {name} sum to {totals[k]:.6g}, not to 1")
-        return cls._starting_from(PCFGTables(grammar, probabilities))
+        return cls._starting_from(PCFGTables(grammar, probabilities), None)
 
     @classmethod
     def random(
@@ -124,11 +132,11 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         PCFG
         """
         listed = list(as_collection(vocabulary, "words"))
-        words = SymbolEncoder(sorted(text_of([listed]).distinct))
+        words = SymbolEncoder(sorted(text_of([listed], "NFC").distinct))
         checks.count(len(words), "the size of the vocabulary")
         grammar = random_grammar(n_hidden, n_tags, words)
         even = PCFGTables(grammar, np.ones(len(grammar.parents)))
-        model = cls._starting_from(random_tables(even, checks.generator(random_state)))
+        model = cls._starting_from(random_tables(even, checks.generator(random_state)), "NFC")
         return model.set_params(n_hidden=n_hidden, random_state=random_state)
 
     def to_string(self) -> str:
@@ -151,8 +159,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
     ) -> Self:
         """Count the trees, and run EM if any is hidden.
 
-        Function tags, indices and empty elements are stripped. A sentence that the starting grammar
-        cannot parse is left out, with a warning.
+        A sentence that the starting grammar cannot parse is left out, with a warning.
 
         `X` may be a Dask bag.
 
@@ -171,7 +178,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         self
         """
-        markov = markov_of(self.vertical, self.horizontal)
+        markov = markov_of(self.vertical, self.horizontal, self.strip_function_tags)
         fitted = self._state if checks.flag(self.warm_start, "warm_start") else None
         steps = InsideOutside(shards_of(X, y, sample_weight, False), self, markov, fitted)
         if not steps.n_sentences:
@@ -292,11 +299,12 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         TreeCRF
         """
-        return TreeCRF._twin_of(self._weighted(), self.n_threads)
+        return TreeCRF._twin_of(self._weighted(), self.n_threads, self.normalize)
 
     @classmethod
-    def _starting_from(cls, tables: PCFGTables) -> Self:
-        return cls(*tables.grammar.markov[:2], alpha=0.0, warm_start=True)._adopt(tables, None)
+    def _starting_from(cls, tables: PCFGTables, form: Form) -> Self:
+        given = tables.grammar.markov.parameters
+        return cls(**given, alpha=0.0, warm_start=True, normalize=form)._adopt(tables, None)
 
     def _weighted(self) -> WeightedGrammar:
         return self._fitted.weighted

@@ -17,8 +17,9 @@ from loglin_core.sharding.shards import Part, Shards, add
 from loglin_core.structures.chart_batch import WeightedGrammar
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, sums_by
-from loglin_core.support.errors import warn
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.keyed import Keyed
+from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.trees.derivations import first_inventory
 from loglin_core.trees.grammar import Grammar, Inventory, Key
@@ -118,8 +119,9 @@ class InsideOutside:
     """The steps of EM. Trees give the same counts in every step."""
 
     def __init__(self, parts: Shards[Part], model: Any, markov: Markov, fitted: PCFGTables | None):
-        data, self._alpha = parts.map(Examples.read), checks.number(model.alpha, "alpha")
-        roots, self.n_sentences = data.sum(Examples.census)
+        self._alpha = checks.number(model.alpha, "alpha")
+        data = parts.map(Examples.read, normal_form(model.normalize))
+        roots, self.n_sentences = data.sum(Examples.census, markov)
         earlier, self._has_trees = fitted if self.n_sentences else None, bool(roots)
         self._is_random = earlier is None and not roots
         if earlier is not None:
@@ -163,7 +165,7 @@ class InsideOutside:
             self._warned, reason = True, outcome.reasons[0]
             if outcome.n_unparsed == self.n_sentences and not self._has_trees:
                 raise ValueError(f"{reason}, nor has any other sentence a parse")
-            warn(f"{reason}; EM leaves out {outcome.n_unparsed:,} such sentence(s)", UserWarning)
+            warn(f"{reason}; EM leaves out {outcome.n_unparsed:,} such sentence(s)", InputWarning)
         return -tables.log_likelihood(self._fixed) - outcome.likelihood
 
     def _of_words(self, words: SymbolEncoder, totals: Floats, n_hidden: Any) -> PCFGTables:

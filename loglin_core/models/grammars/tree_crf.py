@@ -10,7 +10,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
 from loglin_core.features.templates import TemplateEncoder, Templates
-from loglin_core.metrics.brackets import bracket_f1
+from loglin_core.metrics.brackets import compare_trees
 from loglin_core.models.grammars.examples import paired
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.grammars.tree_weights import NodeColumns, TreeWeights, own_names
@@ -23,11 +23,12 @@ from loglin_core.solvers.objective import Objective
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of, spelt
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.normalization import normal_form
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar, markov_of
 from loglin_core.trees.symbols import Markov
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import trees_of
+from loglin_core.trees.treebank import normalized_tree, trees_of
 
 LEAST_PASSES, WORK = 12, 5e11  # without max_iter, "auto" takes the longer of the two
 FREQUENT = (
@@ -53,6 +54,10 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         "auto" stops there after 12 passes, and warns of it; smaller data gets more.
     l1, l2, solver, tol, patience, warm_start, n_threads, random_state, verbose
         As for `CRF`.
+    strip_function_tags : bool
+        Read ``NP-SBJ-1`` and ``NP=2`` as ``NP``. Empty elements are removed either way.
+    normalize : "NFC" or None
+        As for `CRF`.
     """
 
     _state_type = TreeWeights
@@ -60,6 +65,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
     vertical: int
     horizontal: int | None
     templates: Any
+    strip_function_tags: bool
 
     def __init__(
         self,
@@ -77,6 +83,8 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        strip_function_tags: bool = True,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -88,7 +96,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         validation: Any = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Train on trees, stripped of function tags, indices and empty elements.
+        """Train on trees.
 
         Parameters
         ----------
@@ -191,7 +199,9 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         return sorted(((*row, row[1] * row[2]) for row in rows), key=lambda row: -abs(row[3]))
 
     @classmethod
-    def _twin_of(cls, weighted: WeightedGrammar, n_threads: int | None) -> Self:
+    def _twin_of(
+        cls, weighted: WeightedGrammar, n_threads: int | None, normalize: str | None
+    ) -> Self:
         grammar, possible = weighted.grammar, weighted.scores > -np.inf
         own, lexical = np.split(np.where(possible, weighted.scores, 0), [len(grammar.rules)])
         columns = NodeColumns(grammar)
@@ -200,7 +210,8 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         order = np.argsort(keys)
         pairs = Pairs.of_keys(keys[order], len(grammar.words), len(columns.labels))
         words = Linear(grammar.words, columns.labels, "none", pairs, lexical[order], columns.labels)
-        twin = cls(*grammar.markov[:2], warm_start=True, n_threads=n_threads)
+        given = grammar.markov.parameters
+        twin = cls(**given, warm_start=True, n_threads=n_threads, normalize=normalize)
         return twin._adopt(TreeWeights.of_parts(words, grammar, own, possible), None)
 
     @property
@@ -217,23 +228,27 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
         gold, n_threads = trees_of(paired(data.X, data.y)), checks.threads(self.n_threads)
-        batch = ChartBatch(cast(TreeWeights, state).weighted, sentences_of(gold), n_threads)
+        weighted = cast(TreeWeights, state).weighted
+        batch = ChartBatch(weighted, sentences_of(gold), n_threads, normal_form(self.normalize))
         batch.check_size()
 
         def score(trial: Linear) -> float:
             batch.weighted = cast(TreeWeights, trial).weighted
-            return bracket_f1(gold, [trees[0] if trees else None for trees in batch.trees("best")])
+            parses = [trees[0] if trees else None for trees in batch.trees("best")]
+            return compare_trees(gold, parses, weighted.grammar.markov.stripping)[1]
 
         return score
 
     def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
-        penalty, trees = self._penalty(), trees_of(paired(data.X, data.y))
+        penalty, form = self._penalty(), normal_form(self.normalize)
+        trees = [normalized_tree(tree, form) for tree in trees_of(paired(data.X, data.y))]
         if not trees:
             raise ValueError("there is nothing to train on")
         weights = checks.sample_weights(data.sample_weight, len(trees))
         state = cast(TreeWeights | None, earlier)
         known = state.grammar if state else None
-        markov = known.markov if known else markov_of(self.vertical, self.horizontal, layered=True)
+        asked = self.vertical, self.horizontal, self.strip_function_tags
+        markov = known.markov if known else markov_of(*asked, layered=True)
         grow = grow and markov.layered  # a PCFG's twin keeps its rules and words
         gold = Derivations(enumerate(trees), markov, known, grow)
         if state is None or grow:
