@@ -12,6 +12,7 @@ from loglin_core.features.frames import FrameEncoder
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.support.arrays import is_frame, is_sparse, refuse_masked
+from loglin_core.support.frames import cells_of
 
 
 def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
@@ -36,7 +37,9 @@ def _holds_numbers(rows: Any) -> tuple[bool | None, Any]:
     """Tell whether rows are a matrix; None if they are all empty."""
     if is_sparse(rows):
         return True, rows
-    if hasattr(rows, "__array__"):
+    if hasattr(type(rows), "columns"):  # reading it as an array would lose its names
+        raise TypeError(f"X is a lazy {type(rows).__name__}; collect or compute it first")
+    if hasattr(rows := cells_of(rows), "__array__"):
         refuse_masked(rows, "X")
         rows = np.asarray(rows)
         if rows.dtype.kind not in "OUS":

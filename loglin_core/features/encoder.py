@@ -9,7 +9,9 @@ import numpy as np
 from loglin_core._native.items import LARGEST_VALUE
 from loglin_core._native.strings import StringTable
 from loglin_core.features.corpus import Corpus
+from loglin_core.features.schema import Schema
 from loglin_core.support.arrays import Flags, Floats, is_frame, position
+from loglin_core.support.frames import cells_of
 from loglin_core.support.normalization import Form
 from loglin_core.support.stored import Record, Stored, field
 
@@ -21,10 +23,13 @@ class Reading(NamedTuple):
     grow: bool
     n_threads: int
     normalize: Form = None
+    warns: bool = False  # of input that is unlike the training data
 
 
 class Encoder(Stored):
     """Numbers attributes, and reads input into a corpus. A fitted model's encoder never changes."""
+
+    schema = Schema()  # what it has learned of the form of its input
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -74,6 +79,7 @@ class NamedEncoder(Encoder):
 
     def absorb(self, other: Self) -> None:  # noqa: D102
         self.table.add(other.table)
+        self.schema = self.schema.joined(other.schema)
 
     def pruned(self, kept: Flags) -> Self | None:  # noqa: D102
         return self._subset(kept)
@@ -84,18 +90,23 @@ class NamedEncoder(Encoder):
         return other
 
     def _to_record(self) -> Record:
-        return {"table": self.table}
+        return {"table": self.table} | self.schema.entry()
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        return cls(field(record, "table", StringTable))
+        self = cls(field(record, "table", StringTable))
+        self.schema = Schema.of_entry(record)
+        return self
 
 
 def as_collection(X: Any, what: str) -> Iterable[Any]:
-    """Refuse things that can be iterated but are surely one item rather than many."""
+    """Refuse what is surely one item rather than many. A series becomes a list of its cells."""
+    if type(X) is list:
+        return X
     if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable) or is_frame(X):
         raise TypeError(f"expected a list of {what}, found {X!r:.60}")
-    return X
+    cells: Iterable[Any] = cells_of(X)
+    return cells
 
 
 def check_values(corpus: Corpus, name: Callable[[int], Any]) -> Corpus:

@@ -1,138 +1,230 @@
-"""pandas DataFrames: a numeric column is an attribute, and any other gives `column:value`.
+"""Data frames: a numeric column is an attribute, and any other gives `column:value`.
 
 A column that is declared to hold text gives `column:term` for each of its terms.
 """
 
-import sys
+import re
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import import_module
-from types import MappingProxyType
+from decimal import Decimal
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from loglin_core._native.strings import StringTable
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Reading, as_collection, check_values
+from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
+from loglin_core.features.schema import ColumnType, Schema, check_known
 from loglin_core.features.text import TextEncoder
-from loglin_core.support.arrays import is_frame, is_sparse, starts_of
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, is_sparse, starts_of
+from loglin_core.support.frames import Column, Frame, Table, concatenated
+from loglin_core.support.normalization import Form, normalized
 from loglin_core.support.stored import Record, expect, field
 
+_CODE = re.compile(r"(.*):(-?[\d.]+|True|False)")  # the attribute of a category that is a number
+_Entries = tuple[Offsets, Ids, Floats]  # rows, attributes (-1 if unknown) and values
 
-class FrameEncoder(ItemEncoder, kind="frame-encoder"):
-    """Reads frames by their column names; also dicts, and matrices if every column is numeric."""
 
-    texts: Mapping[str, TextEncoder] = MappingProxyType({})  # for each column of text
+class FrameEncoder(NamedEncoder, kind="frame-encoder"):
+    """Reads frames and dicts by their column names, and rows without names by position."""
 
     def __init__(
-        self, table: StringTable | None = None, numeric: Any = None, texts: Any = None
+        self, table: StringTable | None = None, texts: Mapping[str, TextEncoder] | None = None
     ) -> None:
         super().__init__(table)
-        self.numeric: dict[str, bool] | None = numeric  # for each column
-        self.texts = texts or {}
+        self.texts = dict(texts or {})  # for each column of text
 
     def copy(self) -> Self:  # noqa: D102
         other = super().copy()
         other.texts = {name: encoder.copy() for name, encoder in self.texts.items()}
         return other
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        if how.nested:
-            X = list(as_collection(X, "DataFrames"))
-            if frames := [each for each in X if is_frame(each)]:
-                return self._read_frames(X, frames, how)
-            return super().read(X, how)
-        if self.texts and not is_frame(X):
-            X = self._as_frame(X)
-        if is_frame(X):
-            return check_values(self._read_frame(X, how), self.name)
-        if self.numeric and all(self.numeric.values()) and (is_sparse(X) or np.ndim(X) == 2):
-            return MatrixEncoder(len(self.numeric)).read(X, how)
-        return super().read(X, how)
+    def absorb(self, other: Self) -> None:  # noqa: D102
+        types = self.schema.types | other.schema.types  # reading again refuses any difference
+        super().absorb(other)
+        self.schema = replace(self.schema, types=types)
 
-    def pruned(self, kept: Any) -> None:  # noqa: D102
+    def pruned(self, kept: Flags) -> None:  # noqa: D102
         return None  # matrices rely on the numbering of the columns
 
-    def _as_frame(self, X: Any) -> Any:
-        rows, names = list(as_collection(X, "rows")), list(self.numeric or self.texts)
-        if len(names) == 1:
-            rows = [{names[0]: row} if isinstance(row, str) else row for row in rows]
-        if not all(isinstance(row, Mapping) for row in rows):
-            raise TypeError(f"expected a DataFrame or dicts with the columns {names!r:.200}")
-        return import_module("pandas").DataFrame(rows, columns=None if rows else names)
+    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+        if not how.nested and is_frame(X):
+            return self._read_table(Frame(X), None, how)
+        parts = list(as_collection(X, "DataFrames")) if how.nested else [X]
+        if any(map(is_frame, parts)):
+            starts = starts_of([len(each) for each in parts])
+            return self._read_table(_joined_frames(parts), starts, how)
+        if set(self.schema.types.values()) == {"number"} and any(map(_is_matrix, parts)):
+            corpus = MatrixEncoder(len(self.schema.types)).read(parts if how.nested else X, how)
+            self.schema.check_names(None)
+            return corpus
+        parts = [list(as_collection(each, "rows")) for each in parts]
+        rows = [row for each in parts for row in each]
+        if self._names_attributes(rows):
+            items = ItemEncoder(self.table)
+            return items.read(parts if how.nested else rows, how)
+        bounds = starts_of([len(each) for each in parts]) if how.nested else None
+        return self._read_table(self._table_of(rows, how.normalize), bounds, how)
 
-    def _read_frames(self, X: list[Any], frames: list[Any], how: Reading) -> Corpus:
-        for i, each in enumerate(X):
-            if len(each) and not (is_frame(each) and set(each.columns) == set(frames[0].columns)):
-                raise ValueError(f"sequence {i} is not a DataFrame with the columns of the first")
-        corpus = self._read_frame(sys.modules["pandas"].concat(frames), how)
-        return check_values(replace(corpus, starts=starts_of([len(each) for each in X])), self.name)
+    def _names_attributes(self, rows: list[Any]) -> bool:
+        """Tell whether rows hold names such as `column:value`, as `NaiveBayes.sample` gives."""
+        keys = {key for row in rows if isinstance(row, Mapping) for key in row}
+        if rows and isinstance(rows[0], list | tuple | set):
+            keys.update(cell for cell in rows[0] if isinstance(cell, str))
+        return any(self.number(key) >= 0 for key in keys.difference(self.schema.types))
 
-    def _read_frame(self, frame: Any, how: Reading) -> Corpus:
-        columns = {str(name): column for name, column in frame.items()}
-        if len(columns) < frame.shape[1]:
-            raise ValueError("the DataFrame has two columns of the same name")
-        numeric = {
-            name: name not in self.texts and _is_numeric(column) for name, column in columns.items()
-        }
-        if self.numeric is None:
-            self.numeric = numeric
-        for name, wanted in self.numeric.items():
-            if name not in columns:
-                raise ValueError(f"the DataFrame lacks the column {name!r}, which the model reads")
-            if numeric[name] != wanted and columns[name].notna().any():
-                raise ValueError(
-                    f"column {name!r} held {'numbers' if wanted else 'categories'} in training, "
-                    f"but now has the type {columns[name].dtype}"
-                )
-        names = [name for name, is_numeric in self.numeric.items() if is_numeric]
-        block = np.empty((len(frame), len(names)))
-        for j, name in enumerate(names):
-            block[:, j] = columns[name].to_numpy(np.float64, na_value=np.nan)
-        corpus = Corpus.of_dense(block[:, :0])
-        corpus = corpus.with_dense(self.table.numbers(names, how.grow), block)
-        for name, encoder in self.texts.items():
-            try:
-                terms = encoder.read(columns[name], how._replace(nested=False))
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"{error}, in column {name!r}") from None
-            present, which = np.unique(terms.ids, return_inverse=True)
-            named = [f"{name}:{encoder.name(k)}" for k in present.tolist()]
-            found = self.table.numbers(named, how.grow)[which]
-            known = found >= 0
-            corpus = corpus.with_entries(
-                terms.entry_rows()[known], found[known], terms.entry_values()[known]
-            )
-        rows, ids = [], []
-        for name in (
-            k for k, numbers in self.numeric.items() if not numbers and k not in self.texts
+    def _table_of(self, rows: list[Any], form: Form) -> Table:
+        """Make columns of dicts, in which a key may be left out, or of rows without names."""
+        types = self.schema.types
+        if len(types) == 1 and self.texts:
+            rows = [dict.fromkeys(types, row) if isinstance(row, str) else row for row in rows]
+        if all(isinstance(row, Mapping) for row in rows):
+            keys = {column_name(key, form): key for row in rows for key in row}
+            if keys.keys() <= types.keys():  # with other keys, an absent one may be misspelt
+                keys = {name: name for name in types} | keys
+            blanks = {name: 0 if types.get(name) == "number" else None for name in keys}
+            cells = {
+                name: [row.get(key, blanks[name]) for row in rows] for name, key in keys.items()
+            }
+            return Table({name: Column(each) for name, each in cells.items()}, len(rows))
+        if not all(
+            isinstance(row, list | tuple | np.ndarray) and len(row) == len(types) for row in rows
         ):
-            codes, values = columns[name].factorize()  # a missing cell has code -1
-            numbers = self.table.numbers([f"{name}:{value}" for value in values], how.grow)
-            found = np.append(numbers, np.int32(-1))[codes]
-            rows.append(np.flatnonzero(found >= 0))
-            ids.append(found[found >= 0])
-        if rows:
-            joined = np.concatenate(ids)
-            corpus = corpus.with_entries(np.concatenate(rows), joined, np.ones(len(joined)))
-        return corpus
+            raise TypeError(f"expected a DataFrame or dicts with the columns {list(types)!r:.200}")
+        self.schema.check_names(None)
+        columns = (Column(list(each)) for each in zip(*rows, strict=True))
+        return Table(dict(zip(types, columns, strict=True)), len(rows))
+
+    def _read_table(self, table: Table, starts: Offsets | None, how: Reading) -> Corpus:
+        keys = {column_name(key, how.normalize): key for key in table.names}
+        if len(keys) < len(table.names):
+            raise ValueError("the DataFrame has two columns of the same name")
+        earlier = self.schema
+        found = {
+            name: "text" if name in self.texts else _type_of(table, key)
+            for name, key in keys.items()
+            if how.grow or name in earlier.types
+        }
+        earlier.check_columns(dict.fromkeys(keys) | found)
+        if how.grow:
+            new = {
+                name: kind or "category"
+                for name, kind in found.items()
+                if name not in earlier.types
+            }
+            self.schema = replace(earlier, types=earlier.types | new)
+        types = self.schema.types
+        names = [name for name, kind in types.items() if kind == "number"]
+        block = table.floats([keys[name] for name in names])
+        corpus = replace(Corpus.of_dense(block[:, :0]), starts=starts)
+        corpus = corpus.with_dense(self.table.numbers(names, how.grow), block)
+        entries = [self._terms(name, table[keys[name]], how) for name in self.texts]
+        entries += [
+            self._categories(name, table[keys[name]], how)
+            for name, kind in types.items()
+            if kind in ("category", "code")
+        ]
+        if entries:
+            rows, ids, values = (np.concatenate(each) for each in zip(*entries, strict=True))
+            known = ids >= 0
+            corpus = corpus.with_entries(rows[known], ids[known], values[known])
+            if how.warns and not self.texts:
+                check_known(corpus, len(ids) - len(corpus.ids))
+        return check_values(corpus, self.name)
+
+    def _terms(self, name: str, column: Column, how: Reading) -> _Entries:
+        encoder = self.texts[name]
+        try:
+            terms = encoder.read(column.cells(""), how._replace(nested=False))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{error}, in column {name!r}") from None
+        present, which = np.unique(terms.ids, return_inverse=True)
+        named = [f"{name}:{encoder.name(k)}" for k in present.tolist()]
+        return terms.entry_rows(), self.table.numbers(named, how.grow)[which], terms.entry_values()
+
+    def _categories(self, name: str, column: Column, how: Reading) -> _Entries:
+        try:
+            values, codes = column.factorize()
+        except TypeError:
+            raise TypeError(
+                f"column {name!r} holds lists, arrays or dicts; a cell must be a number or a "
+                "category, so spread them over columns, or give feature dicts"
+            ) from None
+        names = [
+            normalized(value, how.normalize)
+            if isinstance(value, str)
+            else self._spelling(name, value)
+            for value in values
+        ]
+        numbers = self.table.numbers([f"{name}:{each}" for each in names], how.grow)
+        if how.grow and name not in self.schema.categories:
+            self.schema = self.schema.with_categories(name, names.__getitem__, codes)
+        elif how.warns:
+            self.schema.check_categories(name, names.__getitem__, codes, numbers >= 0)
+        rows = np.flatnonzero(codes >= 0)
+        return rows, numbers[codes[rows]], np.ones(len(rows))
+
+    def _spelling(self, name: str, value: Any) -> str:
+        """Write a category that is not a string, such that 1.0 is 1.
+
+        A column of whole numbers turns to floats as soon as one is missing. Files of version 1 may
+        hold either spelling.
+        """
+        if isinstance(value, bool) or not isinstance(value, Real | Decimal) or value % 1:
+            return f"{value}"
+        spellings = f"{value}", f"{int(value)}", f"{int(value)}.0"
+        return next(
+            (each for each in spellings if self.number(f"{name}:{each}") >= 0), spellings[1]
+        )
+
+    def _version_1_types(self, numeric: dict[str, bool]) -> dict[str, ColumnType]:
+        """Work out the types of columns of which a file says only whether they are numeric."""
+        expect(all(isinstance(name, str) for name in numeric), "columns")
+        codes = filter(None, map(_CODE.fullmatch, self.table))
+        types: dict[str, ColumnType] = {match[1]: "code" for match in codes}
+        types |= dict.fromkeys(self.texts, "text")
+        return {k: "number" if flag else types.get(k, "category") for k, flag in numeric.items()}
 
     def _to_record(self) -> Record:
-        texts = {"texts": self.texts} if self.texts else {}
-        return {"table": self.table, "numeric": self.numeric} | texts
+        return super()._to_record() | {"texts": self.texts}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        numeric = field(record, "numeric", dict)
-        expect(all(isinstance(name, str) for name in numeric), "columns")
-        texts = field(record, "texts", dict) if "texts" in record else {}
-        for name, encoder in texts.items():
-            expect(isinstance(encoder, TextEncoder) and numeric.get(name) is False, "texts")
-        return cls(field(record, "table", StringTable), numeric, texts)
+        self = super()._from_record(record)
+        self.texts = field(record, "texts", dict) if "texts" in record else {}
+        if "schema" not in record:
+            self.schema = Schema(types=self._version_1_types(field(record, "numeric", dict)))
+        declared = {name for name, kind in self.schema.types.items() if kind == "text"}
+        expect(declared == set(self.texts), "texts")
+        expect(all(isinstance(each, TextEncoder) for each in self.texts.values()), "texts")
+        return self
 
 
-def _is_numeric(column: Any) -> bool:
-    return bool(column.infer_objects().dtype.kind in "biuf")
+def column_name(key: object, form: Form) -> str:
+    """Return the name that a column has in attributes."""
+    return normalized(str(key), form)
+
+
+def _type_of(table: Table, key: object) -> ColumnType | None:
+    """Return what a column holds, or None if it has neither a numeric type nor a filled cell."""
+    if table.is_numeric(key):
+        return "number"
+    if (first := table[key].first()) is None:
+        return None
+    return "code" if isinstance(first, Real | np.bool_) else "category"
+
+
+def _is_matrix(rows: Any) -> bool:
+    return is_sparse(rows) or (hasattr(rows, "__array__") and np.ndim(rows) == 2)
+
+
+def _joined_frames(parts: list[Any]) -> Table:
+    frames = {i: Frame(each) for i, each in enumerate(parts) if is_frame(each)}
+    first = next((frame for frame in frames.values() if len(frame)), next(iter(frames.values())))
+    for i, each in enumerate(parts):
+        if len(each) and not (i in frames and set(frames[i].names) == set(first.names)):
+            raise ValueError(f"sequence {i} is not a DataFrame with the columns of the first")
+    return concatenated([frame for frame in frames.values() if len(frame)] or [first])

@@ -1,7 +1,8 @@
 """Feature dicts and lists of attribute strings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,12 @@ import numpy as np
 from loglin_core._native.items import ItemReader
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
+from loglin_core.features.schema import ColumnType, Schema, check_known, types_of
 from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, position
+from loglin_core.support.frames import Frame
+from loglin_core.support.normalization import normalized
 
+_SAMPLING = 32  # after n items, the sample skips n / 32, so a million items give about 350
 _RAW_HINT = {
     True: "; to tag raw tokens, give the model templates, such as templates='words'",
     False: "; to classify raw text, give the model features=TextFeatures()",
@@ -21,14 +26,19 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
     """Reads items that name their attributes."""
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        if is_frame(X) and not how.nested:
-            X = X.to_dict("records")
-        reader, starts = ItemReader(self.table, how.grow), [0]
+        reader, starts = ItemReader(self.table, how.grow, False, how.normalize is not None), [0]
+        is_new, sample, due = not len(self), list[dict[str, ColumnType]](), 0
         for sequence in as_collection(X, "sequences") if how.nested else [X]:
             if type(sequence) is not list:
-                _check_items(sequence, f" as sequence {len(starts) - 1}" if how.nested else "")
+                sequence = _items(sequence, f" as sequence {len(starts) - 1}" if how.nested else "")
+            if not starts[-1] and self.schema.types:
+                sequence = self._checked(sequence, how)
             try:
-                reader.read(sequence)
+                if how.grow and starts[-1] >= due:
+                    _read_sampling(reader, sequence, sample, how)
+                    due = reader.n_rows + reader.n_rows // _SAMPLING
+                else:
+                    reader.read(sequence)
             except (TypeError, ValueError, OverflowError) as error:
                 where = position(reader.n_rows, np.array(starts) if how.nested else None)
                 hint = _RAW_HINT[how.nested] if "attributes, found '" in str(error) else ""
@@ -40,7 +50,20 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
             corpus = replace(corpus, starts=np.array(starts, np.int64))
         if reader.blocks:
             corpus = check_values(self._add_blocks(corpus, reader.blocks.items(), how), self.name)
+        if sample:
+            found = replace(Schema.of_items(sample), arrays=self.schema.arrays)
+            self.schema = found if is_new else self.schema.joined(found)
+        elif how.warns and len(self):
+            check_known(corpus, reader.n_unknown)
         return corpus
+
+    def _checked(self, items: Iterable[Any], how: Reading) -> Iterable[Any]:
+        """Check the first item against the schema. A wrong key or type is seldom in one alone."""
+        for first in (rest := iter(items)):
+            if how.warns and isinstance(first, dict | Mapping):
+                self.schema.check_item(first, how.normalize, lambda name: self.number(name) >= 0)
+            return items if type(items) is list else chain([first], rest)
+        return []
 
     def _add_blocks(
         self,
@@ -58,7 +81,11 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
                     f"{position(odd, corpus.starts)}: the array of feature {key!r} does not have "
                     f"{width} values, as the first one has"
                 )
-            ids = self.table.numbers([f"{key}:{j}" for j in range(width)], how.grow)
+            name = normalized(key, how.normalize)
+            self.schema.check_array(name, width)
+            if how.grow:
+                self.schema = replace(self.schema, arrays=self.schema.arrays | {name: width})
+            ids = self.table.numbers([f"{name}:{j}" for j in range(width)], how.grow)
             values = as_floats(arrays, f"feature {key!r}")
             if 2 * len(rows) >= corpus.n_rows and len(set(rows)) == len(rows):
                 block = values
@@ -75,8 +102,32 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
         return corpus
 
 
-def _check_items(items: Any, role: str) -> None:
+def _read_sampling(
+    reader: ItemReader, items: Iterable[Any], sample: list[dict[str, ColumnType]], how: Reading
+) -> None:
+    """Read items, and note the types in a sample of them that grows ever thinner."""
+    for item in (rest := iter(items)):
+        reader.read([item])
+        sample.append(types_of(item, how.normalize))
+        reader.read(islice(rest, reader.n_rows // _SAMPLING))
+
+
+def _items(items: Any, role: str) -> Iterable[Any]:
+    if is_frame(items):
+        return _rows_of(Frame(items))
     numeric = isinstance(items, np.ndarray) and items.dtype.kind in "biuf" and items.size
     if numeric or is_sparse(items):
         raise TypeError(f"the model reads named attributes, but was given a matrix{role}")
-    as_collection(items, f"items{role}")
+    return as_collection(items, f"items{role}")
+
+
+def _rows_of(frame: Frame) -> list[dict[Any, Any]]:
+    """Turn a frame into feature dicts. A missing category is left out, and a missing number NaN."""
+    rows: list[dict[Any, Any]] = [{} for _ in range(len(frame))]
+    for name in frame.names:
+        column = frame[name]
+        cells = column.floats().tolist() if column.is_numeric else column.cells()
+        for row, cell in zip(rows, cells, strict=True):
+            if cell is not None:
+                row[name] = cell
+    return rows

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from loglin_core._native import symbols
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.frames import cells_of
+from loglin_core.support.normalization import normalized
 
 ANY = -1
 
@@ -51,6 +55,7 @@ class Labelling:
             raise TypeError(f"{name} should be a list of label sequences, found {sequences!r:.60}")
         numbers: dict[Any, int] = {}
         self.name, self.nested = name, nested
+        sequences = (x if type(x) is list else cells_of(x) for x in cells_of(sequences))
         self.ids, self.starts = symbols.encode(sequences, numbers, "label")
         self.distinct = [plain(label) for label in numbers]
         for k, label in enumerate(self.distinct):
@@ -80,11 +85,18 @@ class Labelling:
             )
 
     def against(self, labels: list[Any], strict: bool = True) -> LabelSets:
-        """Code by `labels`. Any other label is refused, or if not `strict` matches nothing."""
+        """Code by `labels`. Any other label is refused, or if not `strict` matches nothing.
+
+        A label of a type that none of `labels` has is always refused.
+        """
         numbers = {label: k for k, label in enumerate(labels)}
         codes, sets = np.empty(len(self.distinct), np.int32), list[Floats]()
         for k, label in enumerate(self.distinct):
             members = label if isinstance(label, frozenset) else [label]
+            for member in members:
+                is_new = member not in numbers and member is not None
+                if is_new and (number := self._match(member, k, labels)) is not None:
+                    numbers[member] = number
             known = [numbers[member] for member in members if member in numbers]
             if label is None:
                 codes[k] = ANY
@@ -102,6 +114,16 @@ class Labelling:
                 sets[-1][known] = 0
         return LabelSets(codes[self.ids], np.array(sets).reshape(len(sets), len(labels)))
 
+    def _match(self, label: Any, k: int, labels: list[Any]) -> int | None:
+        """Return the number of any label that differs from this one only in its Unicode form."""
+        if labels and type_of(label) not in map(type_of, labels):
+            raise ValueError(
+                f"{self._where(k)}: the label {label!r:.60} in {self.name} is of another type than "
+                f"the model's, which are {labels!r:.200}; convert {self.name} to that type"
+            )
+        normal = normalized(label, "NFC")
+        return next((j for j, own in enumerate(labels) if normalized(own, "NFC") == normal), None)
+
     def _where(self, k: int) -> str:
         return position(int(np.argmax(self.ids == k)), self.starts if self.nested else None)
 
@@ -118,6 +140,38 @@ def sorted_labels(labels: Iterable[Any]) -> list[Any]:
         return sorted(labels)
     except TypeError:
         return sorted(labels, key=lambda label: (type(label).__name__, repr(label)))
+
+
+def joined_labels(earlier: list[Any], named: Iterable[Any]) -> list[Any]:
+    """Return the labels that a model has and then, sorted, those that new data adds."""
+    own = {normalized(label, "NFC") for label in earlier}
+    new = sorted_labels({label for label in named if normalized(label, "NFC") not in own})
+    types, texts = set(map(type_of, earlier)), set(map(_text_of, earlier))
+    if earlier and new and (types.isdisjoint(map(type_of, new)) or texts & set(map(_text_of, new))):
+        raise ValueError(
+            f"the labels {new!r:.200} are of another type than the model's, which are "
+            f"{earlier!r:.200}; convert y to that type, or fit a new model"
+        )
+    by_text: dict[str, Any] = {}
+    for label in new:
+        if (twin := by_text.setdefault(_text_of(label), label)) is not label:
+            warn(
+                f"the labels {twin!a:.60} and {label!a:.60} look the same, but are two classes; "
+                "write them alike if they are one",
+                InputWarning,
+            )
+            break
+    return [*earlier, *new]
+
+
+def type_of(label: Any) -> type:
+    """Return a label's type, counting all numbers as one."""
+    return str if isinstance(label, str) else Number if isinstance(label, Number) else type(label)
+
+
+def _text_of(label: Any) -> str:
+    whole = isinstance(label, float) and label.is_integer()
+    return normalized(str(int(label) if whole else label), "NFC")
 
 
 def accuracy(predicted: Ids, gold: LabelSets, weights: Floats | None = None) -> float:

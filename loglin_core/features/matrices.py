@@ -8,8 +8,10 @@ import numpy as np
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection, check_values
+from loglin_core.features.schema import Schema
 from loglin_core.support import checks
-from loglin_core.support.arrays import as_floats, is_sparse, starts_of
+from loglin_core.support.arrays import as_floats, is_frame, is_sparse, starts_of
+from loglin_core.support.frames import Frame, is_series
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
 
@@ -34,10 +36,10 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
     """Reads one matrix, or one for each sequence."""
 
     def __init__(self, n_columns: int | None = None) -> None:
-        self.n_columns = n_columns
+        self.schema = Schema(n_columns)
 
     def __len__(self) -> int:
-        return self.n_columns or 0
+        return self.schema.width or 0
 
     def name(self, number: int) -> int:  # noqa: D102
         return number
@@ -46,7 +48,7 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
         return int(name) if isinstance(name, Integral) and 0 <= int(name) < len(self) else -1
 
     def absorb(self, other: Self) -> None:  # noqa: D102
-        self.n_columns = self.n_columns or other.n_columns  # reading again refuses any other
+        self.schema = self.schema if len(self) else other.schema  # reading again refuses any other
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         matrix, starts = self._stack(X) if how.nested else (self._matrix(X, "X"), None)
@@ -69,7 +71,10 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
         return np.concatenate(matrices) if matrices else np.empty((0, len(self))), starts
 
     def _matrix(self, X: Any, name: str) -> Any:
-        if not (is_sparse(X) or hasattr(X, "__array__")):
+        if is_frame(X):
+            self.schema.check_names((frame := Frame(X)).names)
+            X = frame.floats(frame.names) if all(map(frame.is_numeric, frame.names)) else X
+        elif is_series(X) or not (is_sparse(X) or hasattr(X, "__array__")):
             X = list(as_collection(X, "rows"))
             if X and (isinstance(X[0], dict) or any(isinstance(x, str) for x in np.ravel(X[0]))):
                 raise TypeError(
@@ -84,22 +89,19 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
                 f"{name} must be a 2-D matrix, found shape {matrix.shape}. Reshape your data, with "
                 "reshape(-1, 1) for one feature or reshape(1, -1) for one row"
             )
-        if self.n_columns is None and matrix.shape[0]:
+        if not len(self) and matrix.shape[0]:
             if not matrix.shape[1]:
                 raise ValueError(
                     f"{name} has 0 feature(s) (shape={matrix.shape}) while a minimum of 1 is "
                     "required."
                 )
-            self.n_columns = matrix.shape[1]
-        if matrix.shape[0] and matrix.shape[1] != self.n_columns:
-            raise ValueError(
-                f"{name} has {matrix.shape[1]} features, but the model is expecting "
-                f"{self.n_columns} features as input (columns)"
-            )
+            self.schema = Schema(matrix.shape[1])
+        if matrix.shape[0]:
+            self.schema.check_matrix(matrix.shape[1], name)
         return matrix
 
     def _to_record(self) -> Record:
-        return {"n_columns": self.n_columns}
+        return {"n_columns": self.schema.width}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:

@@ -1,7 +1,7 @@
 """The symbols of a hidden Markov model: known ones, and classes that stand for all others."""
 
 from collections.abc import Iterable, Mapping
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +9,17 @@ import numpy as np
 from loglin_core._native import symbols, tokens
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection
-from loglin_core.features.labels import plain
-from loglin_core.support.arrays import Ids, Offsets
+from loglin_core.features.labels import plain, type_of
+from loglin_core.features.schema import FEW_ITEMS, check_known
+from loglin_core.support.arrays import Ids, Offsets, position
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.frames import cells_of
 from loglin_core.support.normalization import Form, normalized
 from loglin_core.support.stored import Record, expect, field
 
 UNKNOWN = "<unk>"
 LONGEST_SUFFIX = 4
+MOST_FRACTIONS = 20
 
 
 class SymbolText:
@@ -43,6 +47,35 @@ class SymbolText:
         self.distinct = list(numbers)
         if len(numbers) < len(names):
             self.ids = merged[self.ids]
+
+
+def read_symbols(X: Any, form: Form) -> SymbolText:
+    """Read the input of an HMM, which users of other packages often lay out otherwise."""
+    hint = "give [np.ravel(X)] if it is one sequence, as in hmmlearn, and else list(np.array(X))"
+    if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and len(X) > 1:
+        raise ValueError(f"X has shape {X.shape}, but each row must be a whole sequence; {hint}")
+    sequences = as_collection(X, "sequences")
+    text = SymbolText((x if type(x) is list else _listed(x) for x in sequences), form)
+    n = len(text.ids)
+    # Someone who lists every sequence of one symbol names each symbol once.
+    if n == len(text.starts) - 1 > len(text.distinct) and n > 3 and type(X) is list:
+        numbered = type(X[0]) is list and all(type(each) is int for each in text.distinct)
+        if numbered and np.diff(text.starts).all():
+            warn(f"X is read as {n:,} sequences of one symbol each; {hint}", InputWarning)
+    return text
+
+
+def refuse_measurements(text: SymbolText) -> None:
+    """Refuse real numbers, unless they are a few values that recur, such as half-star ratings."""
+    if {str, int}.issuperset(map(type, text.distinct)):
+        return
+    fractions = list(filter(_has_fraction, text.distinct))
+    if len(fractions) > min(MOST_FRACTIONS, len(text.ids) / 2):
+        raise ValueError(
+            f"X holds {len(fractions):,} different real numbers, such as {fractions[0]!r:.60}, but "
+            "the model's symbols are discrete; put them in bins, as np.digitize does, or convert "
+            "them to strings if each value is a symbol"
+        )
 
 
 class SymbolEncoder(Encoder, kind="symbol-encoder"):
@@ -79,6 +112,14 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
             if self._numbers.setdefault(name, len(self.names)) == len(self.names):
                 self.names.append(name)
 
+    def grow(self, symbols: Iterable[Any]) -> None:
+        """Add the symbols of more training data, which must be like those that are known."""
+        new = [symbol for symbol in symbols if symbol not in self._numbers]
+        if (odd := self._other_columns(new)) is not None:
+            raise ValueError(odd[1])
+        self._check_types(new)
+        self.add(new)
+
     def row(self, symbol: Any) -> int:
         """Give the number of a symbol or of its class, or -1 if there is neither."""
         if (number := self._numbers.get(symbol)) is not None:
@@ -86,34 +127,51 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         hint = self.hints.get(symbol.lower()) if isinstance(symbol, str) else None
         return next((k for k in map(self.number, classes_of(symbol, hint)[::-1]) if k >= 0), -1)
 
-    def rows(self, text: SymbolText) -> Ids:
-        """Give `row` for each token."""
+    def rows(self, text: SymbolText, warns: bool = False) -> Ids:
+        """Return `row` for each token. With `warns`, notice text that is nearly all unseen."""
         rows = np.fromiter(map(self._numbers.get, text.distinct, repeat(-1)), np.int32)
         if unseen := np.flatnonzero(rows < 0).tolist():
-            self._check_columns(text, unseen)
+            # Tokens may be unseen only because they have other columns than all that are known.
+            if (odd := self._other_columns([text.distinct[k] for k in unseen])) is not None:
+                row = int(np.argmax(text.ids == unseen[odd[0]]))
+                raise ValueError(f"{position(row, text.starts)}: {odd[1]}")
+            if warns and len(unseen) == len(rows):
+                self._check_types(text.distinct)
+            if warns and len(text.ids) >= FEW_ITEMS and 2 * len(unseen) > len(rows):
+                known = corpus_of(rows[text.ids], text.starts)
+                check_known(known, known.n_rows - len(known.ids))
         for k in unseen:
             rows[k] = self.row(text.distinct[k])
         return rows[text.ids]
 
-    def _check_columns(self, text: SymbolText, unseen: list[int]) -> None:
-        """Refuse tokens that are unseen only because they have other columns than all known."""
+    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+        text = read_symbols(X, how.normalize)
+        if how.grow:
+            self.grow(text.distinct)
+        return corpus_of(self.rows(text, how.warns), text.starts)
+
+    def _other_columns(self, symbols: list[Any]) -> tuple[int, str] | None:
+        """Find a symbol with another number of columns than all that are known, and describe it."""
         known = (_n_columns(name) for name in self.names if not is_class(name))
         usual = next(known, None)
-        odd = next((k for k in unseen if _n_columns(text.distinct[k]) != usual), None)
-        if usual is not None and odd is not None and all(each == usual for each in known):
-            at = int(np.argmax(text.ids == odd))
-            i = int(np.searchsorted(text.starts, at, "right")) - 1
-            wanted = "one word" if usual == 1 else f"a tuple of {usual} columns"
-            raise ValueError(
-                f"sequence {i}, item {at - text.starts[i]}: found {text.distinct[odd]!r:.60}, but "
-                f"each of the model's symbols is {wanted}; give the columns that it was trained on"
-            )
+        odd = next((k for k, each in enumerate(symbols) if _n_columns(each) != usual), None)
+        if usual is None or odd is None or any(each != usual for each in known):
+            return None
+        wanted = "one word" if usual == 1 else f"a tuple of {usual} columns"
+        return odd, (
+            f"found {symbols[odd]!r:.60}, but each of the model's symbols is {wanted}; give the "
+            "columns that it was trained on"
+        )
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        text = SymbolText(X, how.normalize)
-        if how.grow:
-            self.add(text.distinct)
-        return corpus_of(self.rows(text), text.starts)
+    def _check_types(self, symbols: list[Any]) -> None:
+        """Refuse symbols of which none has the type of any that is known."""
+        types = set(map(_type_of, symbols))
+        if types and not any(_type_of(name) in types for name in self.names if not is_class(name)):
+            for example in islice((name for name in self.names if not is_class(name)), 1):
+                raise ValueError(
+                    f"X holds symbols such as {symbols[0]!r:.60}, but the model's are of another "
+                    f"type, such as {example!r:.60}; convert X to that type"
+                )
 
     def _to_record(self) -> Record:
         return {"names": self.names, "hints": self.hints}
@@ -123,6 +181,25 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         self = cls(field(record, "names", list), field(record, "hints", dict))
         expect(len(self) == len(record["names"]), "symbols")
         return self
+
+
+def _listed(sequence: Any) -> Any:
+    """Return a series, or an array of one column, as a list of symbols."""
+    if isinstance(sequence, np.ndarray):
+        return sequence[:, 0] if sequence.shape[1:] == (1,) else sequence
+    if (cells := cells_of(sequence)) is not sequence and None in cells:
+        raise ValueError(f"item {cells.index(None)} of a series is missing, which is not a symbol")
+    return cells
+
+
+def _has_fraction(symbol: Any) -> bool:
+    if isinstance(symbol, tuple):
+        return any(map(_has_fraction, symbol))
+    return isinstance(symbol, float | np.floating) and not float(symbol).is_integer()
+
+
+def _type_of(symbol: Any) -> type:
+    return float if isinstance(symbol, float) and not symbol.is_integer() else type_of(symbol)
 
 
 def _n_columns(symbol: Any) -> int:

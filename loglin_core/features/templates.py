@@ -11,8 +11,10 @@ from loglin_core.features import patterns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.features.pairs import Pairs
+from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, as_floats, is_frame, split
+from loglin_core.support.frames import Frame, cells_of
 from loglin_core.support.lines import Source, numbered_lines, source_name
 from loglin_core.support.normalization import Form, normal_form, normalized, normalized_table
 from loglin_core.support.stored import Record, Stored, field
@@ -182,6 +184,12 @@ class Templates(Stored, kind="templates"):
         }
         self._dense = [each for each in dict.fromkeys(parsed) if _vector_name(each)]
         self._sparse = [each for each in parsed if not _vector_name(each)]
+        # The templates that give every token an attribute, whether or not the model knows it.
+        self._n_certain = sum(
+            each.where == "everywhere"
+            and not any(offset or "in" in dict(view[1]) for _, view, offset in each.references)
+            for each in self._sparse
+        )
         self._views = list({view: 0 for each in self._sparse for _, view, _ in each.references})
 
     def _word_lists(self, form: Form) -> "WordLists":
@@ -197,22 +205,37 @@ class Templates(Stored, kind="templates"):
         phrases = [[normalized(word, form) for word in each] for each in self._phrases[name]]
         return tokens.Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
 
-    def _rows(self, sequence: Any) -> Any:
-        """Turn a DataFrame into tokens, by the names of its columns."""
-        if not is_frame(sequence):
-            return sequence
-        names, frame = list(self.columns[: self._n_columns]), sequence.rename(columns=str)
-        if not set(names) <= set(frame):
-            raise ValueError(f"the templates read the columns {names}, found {list(frame)!r:.200}")
-        return frame[names].to_numpy().tolist()
-
     def _tokens(self, X: Any, form: Form = None) -> "Tokens":
-        sequences = (x if type(x) is list else self._rows(x) for x in as_collection(X, "sequences"))
-        starts, columns = tokens.read_columns(sequences, self._n_columns)
+        by_name, tuple_lengths, n_tuples = False, set(), 0
+
+        def listed(sequence: Any) -> Any:
+            nonlocal by_name, n_tuples
+            if is_frame(sequence):
+                by_name = True
+                return self._rows(Frame(sequence))
+            if type(sequence) is tuple and sequence and isinstance(sequence[0], str):
+                n_tuples += 1
+                tuple_lengths.add(len(sequence))
+            return cells_of(sequence)
+
+        sequences = (x if type(x) is list else listed(x) for x in as_collection(X, "sequences"))
+        starts, columns, widths = tokens.read_columns(sequences, self._n_columns)
         for k, column in enumerate(columns):
             if merged := normalized_table(column.values, form):
                 columns[k] = tokens.Column(merged[0], merged[1][column.ids])
-        return Tokens(starts, columns, self._word_lists(form))
+        read = Tokens(starts, columns, self._word_lists(form))
+        if starts[-1] and not by_name:
+            read.widths = widths
+        if n_tuples == len(starts) - 1 > 1 and len(tuple_lengths) == 1:
+            read.tuple_length = tuple_lengths.pop()
+        return read
+
+    def _rows(self, frame: Frame) -> list[tuple[Any, ...]]:
+        """Turn a DataFrame into tokens, by the names of its columns."""
+        names, keys = list(self.columns[: self._n_columns]), {str(k): k for k in frame.names}
+        if not set(names) <= set(keys):
+            raise ValueError(f"the templates read the columns {names}, found {list(keys)!r:.200}")
+        return list(zip(*(frame[keys[name]].cells() for name in names), strict=True))
 
     def _expand(self, read: "Tokens", table: StringTable, how: Reading) -> Corpus:
         starts, needed = read.starts, {view: read[view] for view in self._views}
@@ -253,6 +276,9 @@ class WordLists(NamedTuple):
 class Tokens(dict[patterns.View, tokens.Column]):
     """Sequences that have been read. Views of their columns are made when first asked for."""
 
+    widths: tuple[int, int] | None = None  # the fewest and the most columns that go by position
+    tuple_length: int | None = None  # if all the sequences are tuples of so many strings
+
     def __init__(
         self, starts: Offsets, columns: list[tokens.Column], word_lists: WordLists
     ) -> None:
@@ -274,7 +300,39 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
         self.templates = templates
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
-        return self.templates._expand(self.templates._tokens(X, how.normalize), self.table, how)
+        return self.expand(self.read_tokens(X, how), how)
+
+    def read_tokens(self, X: Any, how: Reading) -> Tokens:
+        """Read sequences of tokens, and check their columns against those of training."""
+        read, schema = self.templates._tokens(X, how.normalize), self.schema
+        if how.warns:
+            schema.check_tokens(read.widths, self.templates._n_columns, read.tuple_length)
+        if how.grow:
+            found = self._schema_of(read)
+            self.schema = schema.joined(found) if len(self) else found
+        elif how.warns and read.starts[-1] >= FEW_ITEMS:
+            for k, name in enumerate(self.templates.columns[: self.templates._n_columns]):
+                if name in schema.categories:
+                    column = read[k, ()]
+                    known = np.zeros(len(column.values) + 1, bool)
+                    known[column.values.find(schema.categories[name])] = True
+                    schema.check_categories(name, column.values.__getitem__, column.ids, known[:-1])
+        return read
+
+    def expand(self, read: Tokens, how: Reading) -> Corpus:
+        """Apply the templates to tokens that have been read."""
+        corpus = self.templates._expand(read, self.table, how)
+        if how.warns and not how.grow:
+            check_known(corpus, corpus.n_rows * self.templates._n_certain - len(corpus.ids))
+        return corpus
+
+    def _schema_of(self, read: Tokens) -> Schema:
+        schema = Schema(read.widths[0] if read.widths and len(set(read.widths)) == 1 else None)
+        # The first column holds the words, and new words are ordinary.
+        for k in range(1, self.templates._n_columns):
+            name, column = self.templates.columns[k], read[k, ()]
+            schema = schema.with_categories(name, column.values.__getitem__, column.ids)
+        return schema
 
     def scorer(self, pairs: Pairs, weights: Floats) -> tokens.TokenScorer | None:
         """Arrange weights to score tokens without their attributes, if that can be done."""
@@ -284,11 +342,13 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
         return scorer if scorer.built else None
 
     def _to_record(self) -> Record:
-        return {"templates": self.templates, "table": self.table}
+        return {"templates": self.templates} | super()._to_record()
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        return cls(field(record, "templates", Templates), field(record, "table", StringTable))
+        self = cls(field(record, "templates", Templates), field(record, "table", StringTable))
+        self.schema = Schema.of_entry(record)
+        return self
 
 
 def _is_transition(line: str) -> bool:

@@ -11,18 +11,23 @@ from loglin_core._native import tokens
 from loglin_core._native.strings import StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection
+from loglin_core.features.schema import check_known
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, is_frame
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator, Transformer
+from loglin_core.support.frames import Frame, Series, is_series
+from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, array_field, expect, field
 
 
 class TextEncoder(NamedEncoder, kind="text-encoder"):
     """Reads strings. A term's idf is fixed by the first batch of texts that holds it."""
 
-    def __init__(self, ngrams: int, tfidf: bool) -> None:
+    def __init__(self, ngrams: int, tfidf: bool, normalize: str | None) -> None:
         super().__init__()
+        self.normalize = normal_form(normalize)  # it applies unless the model's own is None
+        self.marks = True  # whether combining marks belong to words; not in files of version 1
         self.ngrams = checks.count(ngrams, "ngrams", 1, 16)
         self.tfidf = checks.flag(tfidf, "tfidf")
         self.idf: Floats = np.empty(0)
@@ -41,8 +46,9 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         texts, known = _texts(X), len(self.table)
         table = StringTable() if how.grow else self.table
-        offsets, ids, counts = tokens.count_terms(
-            texts, self.ngrams, table, how.grow, how.n_threads
+        form = how.normalize and self.normalize
+        offsets, ids, counts, n_unknown = tokens.count_terms(
+            texts, self.ngrams, table, how.grow, how.n_threads, form, self.marks
         )
         if how.grow:
             if known:
@@ -53,6 +59,8 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
                 raise ValueError("the texts hold no word of two or more letters or digits")
             self._weigh(known, len(offsets) - 1, np.bincount(ids)[known:])
         corpus = Corpus(offsets, ids)
+        if how.warns:
+            check_known(corpus, n_unknown)
         if not self.tfidf or not len(ids):
             return replace(corpus, values=counts.astype(np.float64))
         values = (1 + np.log(np.arange(1, counts.max() + 1))).take(counts - 1)
@@ -67,11 +75,13 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         self.idf = np.append(self.idf[:known], np.log((1 + n_texts) / (1 + counts)) + 1)
 
     def _to_record(self) -> Record:
-        return {"ngrams": self.ngrams, "tfidf": self.tfidf, "table": self.table, "idf": self.idf}
+        names = "ngrams", "tfidf", "normalize", "marks", "table", "idf"
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        self = cls(record["ngrams"], record["tfidf"])
+        self = cls(record["ngrams"], record["tfidf"], record.get("normalize"))
+        self.marks = checks.flag(record.get("marks", False), "marks")
         self.table = field(record, "table", StringTable)
         self.idf = array_field(record, "idf", np.float64, len(self.table))
         expect(((record["idf"] >= 1) & (record["idf"] < 100)).all(), "idf")
@@ -80,31 +90,31 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
 
 def _texts(X: Any) -> Iterable[Any]:
     if is_frame(X):
-        if X.shape[1] != 1:
+        if len((frame := Frame(X)).names) != 1:
             raise TypeError(
-                f"expected one column of texts, found {list(X.columns)!r:.100}; select it, "
+                f"expected one column of texts, found {frame.names!r:.100}; select it, "
                 "or give each its own TextFeatures in a ColumnTransformer"
             )
-        X = X.iloc[:, 0]
-    elif isinstance(X, np.ndarray) and X.shape[1:] == (1,):
+        return frame[frame.names[0]].cells("")
+    if is_series(X):
+        return Series(X).cells("")
+    if isinstance(X, np.ndarray) and X.shape[1:] == (1,):
         X = X[:, 0]
     elif isinstance(X, list) and X and isinstance(X[0], Mapping):
         raise TypeError(
             f"expected texts, found dicts with the keys {list(X[0])!r:.100}; take one column, as "
             "read_csv(text=...) does, or give a DataFrame to read text beside other columns"
         )
-    if hasattr(X, "notna"):
-        X = X.astype(object).where(X.notna(), "").tolist()
     return as_collection(X, "texts")
 
 
 class TextFeatures(Transformer, Estimator, kind="text-features"):
     """Turns texts into rows of word n-grams.
 
-    Texts are lower-cased, and a word is two or more letters, digits or underscores. Terms are in
-    sorted order. The default gives the matrix of scikit-learn's
-    ``TfidfVectorizer(sublinear_tf=True)``. Texts are strings, a Series, or a table of one column;
-    a cell that pandas counts as missing is an empty text.
+    Texts are lower-cased, and a word is two or more letters, digits or underscores, with their
+    combining marks and any joiners between them. Terms are in sorted order. On text without such
+    marks, the default gives the matrix of scikit-learn's ``TfidfVectorizer(sublinear_tf=True)``.
+    Texts are strings, a Series, or a table of one column; a missing cell is an empty text.
 
     Parameters
     ----------
@@ -118,6 +128,8 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         ``column:term`` attributes, beside the numbers and categories of the other columns. They are
         by default the string columns that average over two words a cell, or failing that the
         wordiest; a categorical column is never among them. On its own, it reads one column.
+    normalize : "NFC" or None
+        As for `CRF`. A classifier normalises texts unless this or its own `normalize` is None.
     """
 
     ngrams: int
@@ -132,6 +144,7 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         n_threads: int | None = None,
         *,
         columns: Any = None,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -192,9 +205,7 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
 
     def _to_record(self) -> Record:
         record = super()._to_record()
-        if self.columns is None:  # the file then needs no release that has the parameter
-            del record["parameters"]["columns"]
-        elif not isinstance(self.columns, str | list):
+        if not isinstance(self.columns, str | list | None):
             record["parameters"]["columns"] = self._named()
         return record
 
@@ -202,19 +213,22 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         several = isinstance(self.columns, Iterable) and not isinstance(self.columns, str)
         return [str(name) for name in (self.columns if several else [self.columns])]
 
-    def _text_columns(self, frame: Any) -> list[str]:
-        """Name the columns to read as text."""
-        columns = {str(name): column for name, column in frame.items()}
+    def _new_encoder(self) -> TextEncoder:
+        return TextEncoder(self.ngrams, self.tfidf, self.normalize)
+
+    def _text_columns(self, frame: Frame) -> list[Any]:
+        """Return the names of the columns to read as text."""
+        columns = {str(name): name for name in frame.names}
         if self.columns is not None:
             if not (named := self._named()) or not set(named) <= set(columns):
                 raise ValueError(
                     f"columns must name some of {list(columns)!r:.200}, found {self.columns!r:.100}"
                 )
-            return named
+            return [columns[name] for name in named]
         words = {}
-        for name, column in columns.items():
-            if column.dtype.kind in "OU" and not hasattr(column.dtype, "categories"):
-                cells = column.dropna().tolist()
+        for name in frame.names:
+            if not frame.is_numeric(name) and not frame[name].is_categorical:
+                cells = [cell for cell in frame[name].cells() if cell is not None]
                 if cells and all(isinstance(cell, str) for cell in cells):
                     words[name] = sum(len(cell.split(None, 50)) for cell in cells) / len(cells)
         if not words:
@@ -225,7 +239,7 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         return [name for name, n in words.items() if n > 2] or [max(words, key=words.__getitem__)]
 
     def _fit(self, X: Iterable[str]) -> Any:
-        encoder = TextEncoder(self.ngrams, self.tfidf)
+        encoder = self._new_encoder()
         matrix = self._matrix(encoder, X)
         self._encoder = encoder
         return matrix
@@ -239,7 +253,9 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         from scipy.sparse import csr_matrix
 
         if self.columns is not None and is_frame(X):
-            X = X.loc[:, X.columns.map(str).isin(self._text_columns(X))]
-        corpus = encoder.read(X, Reading(False, not len(encoder), checks.threads(self.n_threads)))
+            names = self._text_columns(frame := Frame(X))
+            X = frame[names[0]].cells("") if len(names) == 1 else X  # several are refused
+        how = Reading(False, not len(encoder), checks.threads(self.n_threads), "NFC", warns=True)
+        corpus = encoder.read(X, how)
         arrays = (corpus.entry_values(), corpus.ids, corpus.offsets)
         return csr_matrix(arrays, shape=(corpus.n_rows, len(encoder)))

@@ -59,13 +59,18 @@ def is_sparse(matrix: object) -> bool:
     return sparse is not None and bool(sparse.issparse(matrix))
 
 
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Tell whether a value is of another package's class, without importing that package."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def is_frame(table: object) -> bool:
     """Tell whether this is a data frame of any library; `frames.Frame` reads one."""
     if not hasattr(type(table), "columns"):
         return False
     from narwhals.dependencies import is_into_dataframe
 
-    return bool(is_into_dataframe(table))
+    return bool(is_into_dataframe(table)) or is_instance(table, "pyarrow", "RecordBatch")
 
 
 def starts_of(lengths: Any) -> Offsets:

@@ -3,6 +3,7 @@
 narwhals is imported only when an object looks like a frame or a series.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -10,12 +11,17 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loglin_core._native import symbols
-from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.arrays import Floats, Ids, is_instance
 
 if TYPE_CHECKING:
     import narwhals as nw
+
+
+# A column whose cells all have these types has no missing cell that is not None.
+_NEVER_MISSING = frozenset({str, int, bool, list, tuple, dict, set, np.ndarray, type(None)})
 
 
 def is_series(values: object) -> bool:
@@ -24,16 +30,81 @@ def is_series(values: object) -> bool:
         return False
     from narwhals.dependencies import is_into_series
 
-    return bool(is_into_series(values))
+    return bool(is_into_series(_as_series(values)))
 
 
-class Series:
-    """One column. Null, NaN and each library's own marks all count as missing cells."""
+def is_missing(cell: object) -> bool:
+    """Tell None, NaN, and pandas' own marks for a missing value."""
+    if isinstance(cell, float | np.floating):
+        return bool(cell != cell)
+    pandas = sys.modules.get("pandas")
+    return cell is None or (pandas is not None and (cell is pandas.NA or cell is pandas.NaT))
+
+
+def cells_of(values: Any) -> Any:
+    """Return a series as a list with None for its missing cells, and anything else as it is."""
+    return Series(values).cells() if is_series(values) else values
+
+
+class Column:
+    """A list of cells. None, NaN and each library's own marks all count as missing."""
+
+    def __init__(self, cells: list[Any], is_categorical: bool = False) -> None:
+        self._cells, self._is_categorical = cells, is_categorical
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether the column's type says that it holds categories."""
+        return self._is_categorical
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the column holds numbers or truth values, and is not categorical.
+
+        Truth values with gaps are categories, which is how pandas reads them.
+        """
+        if self.is_categorical:
+            return False
+        types = set(map(type, self.cells()))
+        if type(None) in types and types <= {type(None), bool, np.bool_}:
+            return False
+        return bool(types) and all(issubclass(t, Real | Decimal | np.bool_ | None) for t in types)
+
+    def cells(self, blank: object = None) -> list[Any]:
+        """Return the cells as Python values, with `blank` for missing ones."""
+        cells = self._listed()
+        if blank is None and _NEVER_MISSING.issuperset(map(type, cells)):
+            return cells
+        return [blank if type(cell) is not str and is_missing(cell) else cell for cell in cells]
+
+    def first(self) -> Any:
+        """Return the first cell that is not missing, or None."""
+        return next((cell for cell in self._listed() if not is_missing(cell)), None)
+
+    def floats(self) -> Floats:
+        """Return the cells as numbers, with NaN for missing ones."""
+        return np.array(self.cells(), np.float64)
+
+    def factorize(self) -> tuple[list[Any], Ids]:
+        """Return the distinct values in order of appearance, and each cell's number or -1."""
+        numbers: dict[Any, int] = {None: 0}
+        codes = symbols.encode([self.cells()], numbers, "cell")[0]
+        return list(numbers)[1:], codes - 1
+
+    def _listed(self) -> list[Any]:
+        return self._cells
+
+
+class Series(Column):
+    """A column of pandas, polars or pyarrow."""
 
     def __init__(self, values: Any) -> None:
         import narwhals as nw
 
-        self._series: nw.Series[Any] = nw.from_native(values, series_only=True)
+        self._series: nw.Series[Any] = nw.from_native(_as_series(values), series_only=True)
 
     def __len__(self) -> int:
         return len(self._series)
@@ -44,21 +115,20 @@ class Series:
         return self._series.dtype
 
     @property
-    def is_categorical(self) -> bool:
-        """Whether the column's type says that it holds categories."""
+    def is_categorical(self) -> bool:  # noqa: D102
         import narwhals as nw
 
         return isinstance(self.dtype, nw.Categorical | nw.Enum)
 
     @property
-    def is_numeric(self) -> bool:
-        """Whether the column holds numbers or truth values, and is not categorical."""
+    def is_numeric(self) -> bool:  # noqa: D102
         import narwhals as nw
 
         if isinstance(self.dtype, nw.Object | nw.Unknown):  # only the cells can tell
-            types = set(map(type, self.cells())) - {type(None)}
-            return bool(types) and all(issubclass(t, Real | Decimal | np.bool_) for t in types)
-        return self.dtype.is_numeric() or self.dtype.is_boolean()
+            return super().is_numeric
+        return self.dtype.is_numeric() or (
+            self.dtype.is_boolean() and not self._series.null_count()
+        )
 
     @property
     def categories(self) -> list[Any] | None:
@@ -67,41 +137,69 @@ class Series:
         declared = getattr(getattr(self._series.to_native(), "dtype", None), "categories", None)
         return list(declared.to_list()) if hasattr(declared, "to_list") else None
 
-    def cells(self) -> list[Any]:
-        """Return the cells as Python values, with None for missing ones."""
-        cells = self._series.to_list()
-        missing = self._series.is_null()
-        if self.dtype.is_float():
-            missing = missing | self._series.is_nan().fill_null(True)
-        for row in np.flatnonzero(missing.to_numpy()).tolist():
-            cells[row] = None
-        return cells
+    def first(self) -> Any:  # noqa: D102
+        if len(self) and not is_missing(cell := self._series.head(1).to_list()[0]):
+            return cell
+        return super().first()
 
-    def floats(self) -> Floats:
-        """Return the cells as numbers, with NaN for missing ones."""
-        if self.dtype.is_integer() or self.dtype.is_float():
-            return np.asarray(self._series.to_numpy(), np.float64)
-        return np.array(self.cells(), np.float64)
+    def floats(self) -> Floats:  # noqa: D102
+        return np.asarray(self.to_numpy(), np.float64) if self.is_numeric else super().floats()
 
-    def factorize(self) -> tuple[list[Any], Ids]:
-        """Return the distinct values in order of appearance, and each cell's number or -1."""
-        if self._series.implementation.is_pandas_like():  # several times faster than the rest
-            codes, values = self._series.to_native().factorize()
-            return list(values), codes.astype(np.int32)
-        numbers: dict[Any, int] = {None: 0}
-        codes = symbols.encode([self.cells()], numbers, "cell")[0]
-        return list(numbers)[1:], codes - 1
+    def to_numpy(self) -> NDArray[Any]:
+        """Return a numeric column as an array of its own type, with NaN for missing cells."""
+        return self._series.to_numpy()
+
+    def factorize(self) -> tuple[list[Any], Ids]:  # noqa: D102
+        if not self._series.implementation.is_pandas_like():
+            return super().factorize()
+        codes, values = self._series.to_native().factorize()  # several times faster than a list
+        return list(values), codes.astype(np.int32)
+
+    def _listed(self) -> list[Any]:
+        return self._series.to_list()
 
 
-class Frame:
-    """A table whose columns go by name. `names` are as the user wrote them, and need not be str."""
+class Table:
+    """Columns that go by name. `names` are as the user wrote them, and need not be strings."""
+
+    def __init__(self, columns: Mapping[Any, Column], n_rows: int) -> None:
+        self.names: list[Any] = list(columns)
+        self._columns, self._n_rows = columns, n_rows
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    def __getitem__(self, name: Any) -> Column:
+        return self._columns[name]
+
+    @cached_property
+    def _plain_numbers(self) -> set[Any]:
+        """The columns that are known to hold integers or floats, without a look at each."""
+        return set()
+
+    def is_numeric(self, name: Any) -> bool:
+        """Tell whether a column holds numbers."""
+        return name in self._plain_numbers or self[name].is_numeric
+
+    def floats(self, names: list[Any]) -> Floats:
+        """Return some columns as a matrix, with NaN for missing cells."""
+        block = np.empty((len(self), len(names)))
+        for j, name in enumerate(names):
+            block[:, j] = self[name].floats()
+        return block
+
+
+class Frame(Table):
+    """A data frame of pandas, polars or pyarrow."""
 
     def __init__(self, table: Any) -> None:
         import narwhals as nw
 
+        if is_instance(table, "pyarrow", "RecordBatch"):
+            table = sys.modules["pyarrow"].table(table)
         try:
             self._frame: nw.DataFrame[Any] = nw.from_native(table, eager_only=True)
-            self.names: list[Any] = self._frame.columns
+            self.names = self._frame.columns
         except nw.exceptions.DuplicateError:
             raise ValueError("the DataFrame has two columns of the same name") from None
 
@@ -111,6 +209,18 @@ class Frame:
     def __getitem__(self, name: Any) -> Series:
         return Series(self._frame.get_column(name))
 
+    @cached_property
+    def _plain_numbers(self) -> set[Any]:
+        types = self._frame.schema.items()
+        return {name for name, dtype in types if dtype.is_integer() or dtype.is_float()}
+
+    def floats(self, names: list[Any]) -> Floats:  # noqa: D102
+        if not names or not self._plain_numbers.issuperset(names):
+            return super().floats(names)
+        places = {name: j for j, name in enumerate(self.names)}
+        chosen = self._frame if names == self.names else self._frame[:, [places[k] for k in names]]
+        return np.ascontiguousarray(chosen.to_numpy(), np.float64)
+
     def like(self, columns: Mapping[Any, Sequence[Any]]) -> Any:
         """Return a frame of the same library that holds these columns, with any pandas index."""
         import narwhals as nw
@@ -118,3 +228,37 @@ class Frame:
         table = nw.from_dict(columns, backend=self._frame.implementation).to_native()
         index = nw.maybe_get_index(self._frame)
         return table if index is None else table.set_axis(index)
+
+
+def concatenated(frames: list[Frame]) -> Table:
+    """Lay frames that have the same columns end to end, though their types may differ."""
+    import narwhals as nw
+
+    first, backend = frames[0], frames[0]._frame.implementation
+    # Categories that are numbers would become plain numbers where the frames' categories differ.
+    coded = any(
+        first[name].is_categorical and not isinstance(first[name].first(), str)
+        for name in first.names
+    )
+    if not coded and all(
+        frame._frame.implementation is backend
+        and (backend.is_pandas_like() or frame._frame.schema == first._frame.schema)
+        for frame in frames
+    ):
+        return Frame(nw.concat([frame._frame for frame in frames], how="diagonal"))
+    columns = {
+        name: Column(
+            [c for frame in frames for c in frame[name].cells()], first[name].is_categorical
+        )
+        for name in first.names
+    }
+    return Table(columns, sum(map(len, frames)))
+
+
+def _as_series(values: Any) -> Any:
+    """Wrap the libraries' bare arrays, which narwhals does not take."""
+    if is_instance(values, "pyarrow", "Array"):
+        return sys.modules["pyarrow"].chunked_array([values])
+    if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
+        return sys.modules["pandas"].Series(values)
+    return values

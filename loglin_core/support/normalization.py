@@ -37,6 +37,15 @@ def normalized(symbol: _Symbol, form: Form) -> _Symbol:
     return symbol
 
 
+def normalized_names(names: list[_Symbol]) -> tuple[list[_Symbol], Form]:
+    """Return the vocabulary of a model that the user spells out, and the model's `normalize`.
+
+    That is None if the vocabulary tells equivalent strings apart.
+    """
+    normal = [normalized(name, "NFC") for name in names]
+    return (normal, "NFC") if len(set(normal)) == len(set(names)) else (names, None)
+
+
 def normalized_table(table: StringTable, form: Form) -> tuple[StringTable, Ids] | None:
     """Return a table of the normalised strings and each old string's number in it.
 

@@ -16,6 +16,9 @@ cdef class ItemReader:
     cdef vector[int32_t] ids
     cdef vector[double] values  # as far as the last one that is not 1
     cdef vector[Index] offsets
+    cdef StringTable spellings  # names that needed normalising; None if names are not normalised
+    cdef Strings normal_forms  # of each of the spellings
+    cdef readonly Index n_unknown  # attributes that were dropped, but for those whose value is 0
     cdef readonly dict blocks  # name -> ([row, ...], [1-D array, ...])
 
     cpdef read(self, items)
@@ -23,6 +26,8 @@ cdef class ItemReader:
     cdef void clear(self) noexcept
     cdef int settle(self) except -1
     cdef int flush(self) except -1
+    cdef int look_up(self, const Strings& names, int32_t* ids) except -1
+    cdef int look_up_normalized(self, int32_t* ids) except -1
     cdef inline object text_of(self, key)
     cdef str name_of(self, key)
     cdef int read_attributes(self, list item) except -1

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from numbers import Real
+from unicodedata import normalize as unicode_normalize
 
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
 from libc.math cimport fabs
-from libc.string cimport memchr
+from libc.stdint cimport int32_t, uint64_t
+from libc.string cimport memchr, memcpy
+from libcpp.vector cimport vector
 
 from .glue cimport Index, copy_to_array
 from .strings cimport Strings, StringTable, extend, prefetch, push, text_at
@@ -23,12 +26,13 @@ cdef class ItemReader:
 
     Without a table the names are kept as they are, for another reader to `take`. With `crfsuite`,
     odd input means what it does there: a string is an item of its characters, a name ends at a
-    NUL, and whatever converts to a float is a value.
+    NUL, and whatever converts to a float is a value. With `nfc`, names are normalised.
     """
 
-    def __cinit__(self, StringTable table, bint grow, bint crfsuite=False):
+    def __cinit__(self, StringTable table, bint grow, bint crfsuite=False, bint nfc=False):
         self.table, self.grow, self.crfsuite, self.blocks = table, grow, crfsuite, {}
         self.skips_zeros = crfsuite and table is not None and not grow
+        self.spellings = StringTable() if nfc else None
         self.offsets.push_back(0)
 
     @property
@@ -112,6 +116,7 @@ cdef class ItemReader:
                 self.ids[size] = self.ids[k]
                 if valued:
                     self.values[size] = self.values[k]
+                self.n_unknown += self.ids[k] < 0 and (not valued or self.values[k] != 0)
                 size += self.ids[k] >= 0
                 k += 1
             self.offsets[row] = size
@@ -128,12 +133,41 @@ cdef class ItemReader:
             if memchr(self.pending.bytes.data(), 0, self.pending.end):
                 cut_at_nuls(self.pending)
         self.ids.resize(done + self.pending.size())
-        if self.grow:
-            self.table.table.add_all(self.pending, self.ids.data() + done)
+        if self.spellings is None or is_ascii(self.pending.bytes.data(), self.pending.end):
+            self.look_up(self.pending, self.ids.data() + done)
         else:
-            self.table.table.find_all(self.pending, self.ids.data() + done)
+            self.look_up_normalized(self.ids.data() + done)
         self.pending.clear()
         return PyErr_CheckSignals()
+
+    cdef int look_up(self, const Strings& names, int32_t* ids) except -1:
+        if self.grow:
+            self.table.table.add_all(names, ids)
+        else:
+            self.table.table.find_all(names, ids)
+        return 0
+
+    cdef int look_up_normalized(self, int32_t* ids) except -1:
+        """Normalise only the pending names that the table lacks, and each distinct one once."""
+        cdef Strings absent, normal
+        cdef vector[int32_t] numbers
+        cdef Index k, j = 0
+        self.table.table.find_all(self.pending, ids)
+        for k in range(self.pending.size()):
+            if ids[k] < 0:
+                push_copy(absent, self.pending, k)
+        numbers.resize(absent.size())
+        self.spellings.table.add_all(absent, numbers.data())
+        for k in range(absent.size()):
+            if numbers[k] == self.normal_forms.size():
+                push(self.normal_forms, unicode_normalize("NFC", text_at(absent, k)))
+            push_copy(normal, self.normal_forms, numbers[k])
+        self.look_up(normal, numbers.data())
+        for k in range(self.pending.size()):
+            if ids[k] < 0:
+                ids[k] = numbers[j]
+                j += 1
+        return 0
 
     cdef inline object text_of(self, key):
         if type(key) is str or self.crfsuite and isinstance(key, str):
@@ -233,6 +267,24 @@ cdef class ItemReader:
             f"feature {self.name_of(key)!r} is {value!r:.60}; expected a number, a string, a list"
             + (" or a dict" if self.crfsuite else ", a dict or a 1-D array")
         )
+
+
+cdef bint is_ascii(const char* text, Index size) noexcept:
+    cdef uint64_t word, bits = 0
+    cdef Index k
+    for k in range(size >> 3):
+        memcpy(&word, text + 8 * k, 8)
+        bits |= word
+    for k in range(size & ~7, size):
+        bits |= <unsigned char>text[k]
+    return not bits & 0x8080808080808080ULL
+
+
+cdef inline int push_copy(Strings& target, const Strings& source, Index k) except -1:
+    cdef Index start = source.offsets[k]
+    target.extend(source.bytes.const_data() + start, source.offsets[k + 1] - start)
+    target.close()
+    return 0
 
 
 cdef void cut_at_nuls(Strings& names) noexcept:

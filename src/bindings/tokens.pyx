@@ -1,5 +1,7 @@
 """Raw tokens: their columns, views of those, lexicons, templates and the n-grams of texts."""
 
+import unicodedata
+
 import numpy as np
 
 cimport cython
@@ -7,7 +9,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
 from cpython.ref cimport PyObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
@@ -75,10 +77,14 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
 
 
 cdef extern from "features/text.hpp" namespace "loglin" nogil:
+    cdef enum CharacterClass:
+        kSeparator, kAlphanumeric, kCombiningMark, kJoiner
+
     cdef cppclass TextCounter:
-        TextCounter(Index, int (*)(uint32_t) noexcept nogil) except +raise_in_python
+        TextCounter(Index, CharacterClass (*)(uint32_t) noexcept nogil) except +raise_in_python
         void add(const char*, Index) except +raise_in_python
         Index count(NativeTable&, bint, Threads) except +raise_in_python
+        Index n_found()
         void write(Index*, int32_t*, int32_t*) except +raise_in_python
 
 
@@ -160,10 +166,10 @@ cdef class ColumnReader:
 
 
 def read_columns(sequences, Index n_columns):
-    """Give (starts, the first n_columns columns)."""
+    """Return (starts, the first n_columns columns, (fewest, most) columns that a token has)."""
     cdef list readers = [ColumnReader() for _ in range(n_columns)]
     cdef vector[Index] starts
-    cdef Index n = 0, j
+    cdef Index n = 0, j, width, narrowest = 2**31 - 1, widest = 0
     starts.push_back(0)
     for sequence in sequences:
         if type(sequence) is list:
@@ -174,13 +180,16 @@ def read_columns(sequences, Index n_columns):
         for token in sequence:
             try:
                 if type(token) is tuple:
+                    width = len(<tuple>token)
                     for j in range(n_columns):
                         (<ColumnReader>readers[j]).add((<tuple>token)[j])
                 elif isinstance(token, str) and n_columns == 1:
+                    width = 1
                     (<ColumnReader>readers[0]).add(token)
                 elif isinstance(token, (str, dict, set, bytes)):
                     raise IndexError if isinstance(token, str) else TypeError
                 else:
+                    width = len(token)
                     for j in range(n_columns):
                         (<ColumnReader>readers[j]).add(token[j])
             except (TypeError, IndexError) as error:
@@ -189,11 +198,12 @@ def read_columns(sequences, Index n_columns):
                     + ("a word" if n_columns == 1 else f"a tuple of {n_columns} strings")
                     + f", found {token!r:.60}"
                 ) from None
+            narrowest, widest = min(narrowest, width), max(widest, width)
             n += 1
         starts.push_back(n)
         PyErr_CheckSignals()
     columns = [(<ColumnReader>reader).finish() for reader in readers]
-    return copy_to_array(starts.data(), starts.size(), "int64"), columns
+    return copy_to_array(starts.data(), starts.size(), "int64"), columns, (narrowest, widest)
 
 
 cdef class Lexicon:
@@ -300,16 +310,51 @@ def expand(patterns, columns, starts, StringTable table not None, bint grow, int
     return offsets, ids[:offsets[n]]
 
 
-cdef int is_alphanumeric(uint32_t code_point) noexcept nogil:
-    return Py_UNICODE_ISALNUM(code_point)
+# The class of each code point, plus 1. Only `unicodedata` knows the marks, and it needs the GIL, so
+# a character is entered when a text first holds it.
+cdef uint8_t classes[0x110000]
 
 
-def count_terms(texts, Index order, StringTable table not None, bint grow, int n_threads):
-    """Give (offsets, columns, counts)."""
-    cdef TextCounter* counter = new TextCounter(order, is_alphanumeric)
+cdef int enter_classes(str text) except -1:
+    cdef Py_UCS4 character
+    cdef uint32_t code_point
+    for character in text:
+        code_point = character
+        if classes[code_point]:
+            continue
+        # The zero-width non-joiner and joiner, the word joiner, and the variation selectors.
+        if code_point in (0x200C, 0x200D, 0x2060) or 0xFE00 <= code_point <= 0xFE0F:
+            classes[code_point] = 1 + kJoiner
+        elif unicodedata.category(character) in ("Mn", "Mc"):
+            classes[code_point] = 1 + kCombiningMark
+        else:
+            classes[code_point] = 1 + class_without_marks(code_point)
+    return 0
+
+
+cdef CharacterClass class_without_marks(uint32_t code_point) noexcept nogil:
+    return kAlphanumeric if Py_UNICODE_ISALNUM(code_point) else kSeparator
+
+
+cdef CharacterClass class_with_marks(uint32_t code_point) noexcept nogil:
+    if code_point < 128:
+        return class_without_marks(code_point)
+    return <CharacterClass>(classes[code_point] - 1)
+
+
+def count_terms(
+    texts, Index order, StringTable table not None, bint grow, int n_threads, form, bint marks
+):
+    """Return (offsets, columns, counts, the number of entries dropped as unknown).
+
+    Texts are put into any Unicode normal `form`. Without `marks`, a combining mark ends a word.
+    """
+    cdef TextCounter* counter = new TextCounter(
+        order, &class_with_marks if marks else &class_without_marks
+    )
     cdef Py_ssize_t size
     cdef const char* data
-    cdef Index n_entries
+    cdef Index n_entries, n_unknown
     cdef Index* offsets_out
     cdef int32_t* columns_out
     cdef int32_t* counts_out
@@ -321,12 +366,15 @@ def count_terms(texts, Index order, StringTable table not None, bint grow, int n
             if PyUnicode_IS_ASCII(text):
                 data = PyUnicode_AsUTF8AndSize(text, &size)
             else:
-                text = text.lower().encode("utf-8", "surrogatepass")
+                text = str.lower(text if form is None else unicodedata.normalize(form, text))
+                enter_classes(text)
+                text = text.encode("utf-8", "surrogatepass")
                 data, size = text, len(text)
             kept.append(text)
             counter.add(data, size)
         with nogil:
             n_entries = counter.count(table.table, grow, threads_of(n_threads))
+        n_unknown = counter.n_found() - n_entries
         offsets = np.empty(len(kept) + 1, np.int64)
         columns, counts = np.empty(n_entries, np.int32), np.empty(n_entries, np.int32)
         offsets_out = out_offsets(offsets, len(offsets))
@@ -335,4 +383,4 @@ def count_terms(texts, Index order, StringTable table not None, bint grow, int n
             counter.write(offsets_out, columns_out, counts_out)
     finally:
         del counter
-    return offsets, columns, counts
+    return offsets, columns, counts, n_unknown

@@ -1,7 +1,8 @@
 // Counts the word n-grams of UTF-8 documents.
 //
-// A word is a run of two or more letters, digits or underscores. ASCII capitals are lowered here;
-// the caller lowers other documents. An n-gram is its words joined by spaces.
+// A word is a run of two or more letters, digits or underscores, with their combining marks and any
+// joiners between them. ASCII capitals are lowered here; the caller lowers other documents. An
+// n-gram is its words joined by spaces.
 #pragma once
 
 #include <array>
@@ -12,14 +13,16 @@
 
 namespace loglin {
 
+// A mark continues a word, but does not start one. A joiner belongs to a word only inside it.
+enum CharacterClass { kSeparator, kAlphanumeric, kCombiningMark, kJoiner };
+
 class TextCounter {
  public:
-  using IsAlphanumeric = int (*)(std::uint32_t code_point);
+  using Classify = CharacterClass (*)(std::uint32_t code_point);
 
-  TextCounter(Index order, IsAlphanumeric is_alphanumeric)
-      : order_(order), is_alphanumeric_(is_alphanumeric) {
+  TextCounter(Index order, Classify classify) : order_(order), classify_(classify) {
     for (int c = 0; c < 128; ++c)
-      if (c == '_' || is_alphanumeric(c)) lower_[c] = c >= 'A' && c <= 'Z' ? c + 32 : c;
+      if (c == '_' || classify(c) == kAlphanumeric) lower_[c] = c >= 'A' && c <= 'Z' ? c + 32 : c;
   }
 
   // The text must stay alive until `count` has run.
@@ -45,6 +48,13 @@ class TextCounter {
       for (std::size_t k = 0; k < share.columns.size(); ++k)
         size += share.columns[k] >= 0 ? share.seen[k].n_documents : 0;
     }
+    return size;
+  }
+
+  // The number of entries that `count` would have given if the table had held every term.
+  Index n_found() const {
+    Index size = 0;
+    for (const Share& share : shares_) size += share.entries.size();
     return size;
   }
 
@@ -84,6 +94,20 @@ class TextCounter {
     Index first_entry = 0;
   };
 
+  static int length_of(std::uint8_t first_byte) {
+    return first_byte < 0xe0 ? 2 : first_byte < 0xf0 ? 3 : 4;
+  }
+
+  // The class of the character that starts at byte i, which may be the end of the text.
+  CharacterClass class_at(std::string_view text, std::size_t i) const {
+    const std::uint8_t byte = i < text.size() ? text[i] : 0;
+    if (byte < 128) return lower_[byte] ? kAlphanumeric : kSeparator;
+    const int length = length_of(byte);
+    std::uint32_t code_point = byte & (0x7f >> length);
+    for (int k = 1; k < length; ++k) code_point = code_point << 6 | (text[i + k] & 0x3f);
+    return classify_(code_point);
+  }
+
   // Without a branch that depends on the text, for ASCII: word ends are too irregular to predict.
   void split(std::string_view text, Strings& words) const {
     words.bytes.resize(std::max(words.bytes.size(), text.size() + 4));
@@ -97,10 +121,13 @@ class TextCounter {
         out[size] = lower_[byte];
         size += letter = lower_[byte] != 0;
       } else {
-        const int length = byte < 0xe0 ? 2 : byte < 0xf0 ? 3 : 4;
-        std::uint32_t code_point = byte & (0x7f >> length);
-        for (int k = 1; k < length; ++k) code_point = code_point << 6 | (text[i + k] & 0x3f);
-        letter = is_alphanumeric_(code_point) != 0;
+        const int length = length_of(byte);
+        CharacterClass found = class_at(text, i);
+        if (found == kJoiner) {
+          const CharacterClass next = class_at(text, i + length);
+          found = next == kAlphanumeric || next == kCombiningMark ? kCombiningMark : kSeparator;
+        }
+        letter = found == kAlphanumeric || (found == kCombiningMark && n_letters > 0);
         std::memcpy(out + size, &text[i], length);
         size += letter * length;
         i += length - 1;
@@ -194,7 +221,7 @@ class TextCounter {
   }
 
   const Index order_;
-  const IsAlphanumeric is_alphanumeric_;
+  const Classify classify_;
   std::array<char, 128> lower_{};  // 0 for characters that end a word
   std::vector<std::string_view> documents_;
   std::vector<Index> totals_{0};  // running total of the documents' cost

@@ -1,3 +1,5 @@
+import unicodedata
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -159,7 +161,11 @@ def test_text_features_give_scikit_learns_matrix(ngrams, tfidf, n_threads):
         "".join(random.choice(letters[: 13 + k % 2 * 99], random.integers(200))) for k in range(900)
     ]
     peer = TfidfVectorizer(sublinear_tf=True) if tfidf else CountVectorizer()
-    peer.set_params(ngram_range=(1, ngrams))
+    peer.set_params(
+        ngram_range=(1, ngrams),
+        preprocessor=lambda text: unicodedata.normalize("NFC", text).lower(),
+        token_pattern=r"\w[\w\u0301\u0307]+",  # its own, and the marks that these texts hold
+    )
     ours = ll.TextFeatures(ngrams, tfidf, n_threads)
     assert_allclose(
         abs(ours.fit_transform(texts[:800]) - peer.fit_transform(texts[:800])).max(), 0, atol=1e-14

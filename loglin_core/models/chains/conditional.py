@@ -9,7 +9,14 @@ import numpy as np
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder
-from loglin_core.features.labels import ANY, Labelling, LabelSets, accuracy, sorted_labels
+from loglin_core.features.labels import (
+    ANY,
+    Labelling,
+    LabelSets,
+    accuracy,
+    joined_labels,
+    sorted_labels,
+)
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.templates import TemplateEncoder, Templates
 from loglin_core.models.chains import constraints
@@ -123,9 +130,9 @@ class ConditionalTagger(Tagger, Trained):
         state, how = self._fitted, self._reading(nested=True)
         if not isinstance(encoder := state.encoder, TemplateEncoder):
             return self._chains_of(state, encoder.read(X, how))
-        read = encoder.templates._tokens(X)
+        read = encoder.read_tokens(X, how)
         if read.starts[-1] < MANY_TOKENS or (scorer := state.token_scorer) is None:
-            return self._chains_of(state, encoder.templates._expand(read, encoder.table, how))
+            return self._chains_of(state, encoder.expand(read, how))
         rows = Corpus(*scorer.rows(read, read.starts))
         return ChainBatch(
             read.starts, state.own_scores, how.n_threads, None, scorer, rows, self._normalization
@@ -161,7 +168,7 @@ class ConditionalTagger(Tagger, Trained):
         if grow:
             if not (named := shards.sum(lambda shard: set(shard.labelling.labels()))):
                 raise self._unlabelled()
-            labels = sorted_labels({*named, *labels})
+            labels = sorted_labels(joined_labels(labels, named))
         checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
         if earlier is not None and not grow:
             state = earlier

@@ -31,6 +31,7 @@ class _LikelihoodTagger(ProbabilisticTagger, ByLikelihood, ConditionalTagger):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -72,6 +73,9 @@ class CRF(_LikelihoodTagger, kind="crf"):
     random_state : int or None
     verbose : bool
         Show a progress bar on standard error.
+    normalize : "NFC" or None
+        Put words and attributes into this Unicode normal form, so that an accented letter is the
+        same whether it is one character or two. Labels stay as they are written.
 
     Examples
     --------
@@ -105,7 +109,9 @@ class CRF(_LikelihoodTagger, kind="crf"):
         """
         data = crfsuite_binary.read_bytes(path)
         state = crfsuite.state_of(crfsuite_binary.decode(data, os.fspath(path), encoding))
-        return cls(transition_pairs="observed", boundaries=False)._adopt(state, None)
+        return cls(transition_pairs="observed", boundaries=False, normalize=None)._adopt(
+            state, None
+        )
 
     def to_crfsuite(self, path: str | os.PathLike[str]) -> None:
         """Write the weights that are not zero as a CRFsuite model.

@@ -11,7 +11,7 @@ from loglin_core.features.encoder import Reading
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import Labelling, accuracy
 from loglin_core.features.pairs import Pairs
-from loglin_core.features.symbols import SymbolEncoder, SymbolText
+from loglin_core.features.symbols import SymbolEncoder, read_symbols
 from loglin_core.models.chains.feature_hmm_training import (
     DirectGradient,
     FeatureTables,
@@ -26,6 +26,7 @@ from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
+from loglin_core.support.normalization import normal_form
 
 
 class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
@@ -44,7 +45,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         all sequences of the same length.
     solver : str
         "auto", "lbfgs", "owlqn", "cg", "newton-cg" or "gd".
-    l1, l2, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+    l1, l2, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
     """
 
@@ -68,6 +69,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -114,26 +116,31 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         list of (attribute, value, weight, contribution)
         """
         state = _tables(self._fitted)
-        if (row := int(state.symbols.rows(SymbolText([[x]]))[0])) < 0:
+        text = read_symbols([[x]], normal_form(self.normalize))
+        if (row := int(state.symbols.rows(text)[0])) < 0:
             raise ValueError(f"the model cannot emit the symbol {x!r}")
         if label is None:
             label = state.labels[state.joint_scores.table[row].argmax()]
         return self._explain(state.corpus, row, label)
 
     @classmethod
-    def _twin_of(cls, scores: JointScores, states: list[Any], n_threads: int | None) -> Self:
+    def _twin_of(
+        cls, scores: JointScores, states: list[Any], n_threads: int | None, normalize: str | None
+    ) -> Self:
         encoder = ItemEncoder(StringTable(map(identity, scores.encoder.names)))
         options = {"symbols": scores.encoder, "local": False, "ends": scores.ends}
         state = FeatureTables.of_table(encoder, states, "chain", scores.table, **options)
-        return cls(len(states), "global", warm_start=True, n_threads=n_threads)._adopt(state, None)
+        twin = cls(len(states), "global", warm_start=True, n_threads=n_threads, normalize=normalize)
+        return twin._adopt(state, None)
 
     def _scores(self) -> JointScores:
         return _tables(self._fitted).joint_scores
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
-        text, labelling = SymbolText(data.X), Labelling(data.y)
+        text, labelling = read_symbols(data.X, normal_form(self.normalize)), Labelling(data.y)
         labelling.check_lengths(text.starts)
-        rows, gold = _tables(state).symbols.rows(text), labelling.against(state.labels, False)
+        rows = _tables(state).symbols.rows(text, warns=True)
+        gold = labelling.against(state.labels, strict=False)
         n_threads = checks.threads(self.n_threads)
         return lambda trial: accuracy(
             _tables(trial).joint_scores.chains(rows, text.starts, n_threads).best(), gold
@@ -141,7 +148,8 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
 
     def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
         known = earlier.labels if earlier else []
-        read = Sequences(self._parts(data, needs_y=False), self.n_hidden, known)
+        parts = self._parts(data, needs_y=False)
+        read = Sequences(parts, self.n_hidden, known, normal_form(self.normalize))
         if earlier is not None and not grow:
             if read.states != known:
                 raise ValueError(f"the model has no label {read.states[len(known)]!r}")
@@ -153,7 +161,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     def _grown(self, data: Sequences, earlier: FeatureTables | None) -> FeatureTables:
         local = checks.choice(self.normalization, "normalization", ("local", "global")) == "local"
         symbols = earlier.symbols.copy() if earlier else SymbolEncoder()
-        symbols.add(data.symbols)
+        symbols.grow(data.symbols)
         if earlier is None:
             UnknownWords(symbols, data.totals(symbols), None)
         encoder = earlier.encoder.copy() if earlier else ItemEncoder()

@@ -21,6 +21,7 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.normalization import normal_form, normalized_names
 
 
 class HMM(JointTagger, Model[HMMTables], kind="hmm"):
@@ -44,7 +45,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         Run EM from so many random starts, and keep the best.
     warm_start : bool
         Start EM from the present tables. `from_tables` sets it.
-    n_threads, random_state, verbose
+    n_threads, random_state, verbose, normalize
         As for `CRF`.
 
     Examples
@@ -71,6 +72,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -128,8 +130,9 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
             if abs(total - 1) > 1e-4:
                 raise ValueError(f"the {name} probabilities sum to {total:.6g}, not to 1")
         table = normalized(table, end is not None)
+        symbols, form = normalized_names(symbols)
         state = HMMTables(SymbolEncoder(symbols), states, table, None, end is not None)
-        return cls(n_hidden=n, alpha=0.0, warm_start=True)._adopt(state, None)
+        return cls(n_hidden=n, alpha=0.0, normalize=form, warm_start=True)._adopt(state, None)
 
     def fit(
         self,
@@ -157,7 +160,9 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         alpha = checks.number(self.alpha, "alpha")
         earlier = self._state if checks.flag(self.warm_start, "warm_start") else None
         parts = shards_of(X, y, sample_weight, needs_y=False)
-        data = Sequences(parts, self.n_hidden, earlier.states if earlier else [])
+        data = Sequences(
+            parts, self.n_hidden, earlier.states if earlier else [], normal_form(self.normalize)
+        )
         steps = BaumWelch(data, alpha, earlier, self.n_threads)
         if not data.hides_labels:
             tables = steps.counted()
@@ -204,8 +209,8 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         """
         state = self._fitted
         if joint:
-            return FeatureHMM._twin_of(state.scores, state.states, self.n_threads)
-        twin = CRF(pairs="all", warm_start=True, n_threads=self.n_threads)
+            return FeatureHMM._twin_of(state.scores, state.states, self.n_threads, self.normalize)
+        twin = CRF(pairs="all", warm_start=True, n_threads=self.n_threads, normalize=self.normalize)
         return twin._adopt(
             Linear.of_table(state.encoder, state.states, "chain", state.scores.table), None
         )

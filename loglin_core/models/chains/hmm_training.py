@@ -67,7 +67,7 @@ class BaumWelch:
         self._data, self._alpha = data, alpha
         self.ends = earlier.ends if earlier else True
         self.encoder = earlier.encoder.copy() if earlier else SymbolEncoder()
-        self.encoder.add(data.symbols)
+        self.encoder.grow(data.symbols)
         self._totals, n = data.totals(self.encoder), len(data.states)
         self._unknown, self._prior = None, None
         if alpha:

@@ -9,12 +9,13 @@ import numpy as np
 
 from loglin_core._native import engine, symbols
 from loglin_core.features.pairs import Pairs
-from loglin_core.features.symbols import SymbolEncoder, SymbolText, corpus_of
+from loglin_core.features.symbols import SymbolEncoder, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
 from loglin_core.models.chains.tagger import ProbabilisticTagger
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, log, starts_of
+from loglin_core.support.normalization import normal_form
 
 LONGEST_SAMPLE = 100_000
 
@@ -84,6 +85,7 @@ class JointTagger(ProbabilisticTagger):
     """A subclass gives its scores."""
 
     n_threads: int | None
+    normalize: str | None
 
     def log_joint(self, X: Iterable[Any], y: Iterable[Any]) -> Floats:
         """Give log p(x, y) for each sequence.
@@ -178,8 +180,9 @@ class JointTagger(ProbabilisticTagger):
         return self._scores()
 
     def _chains(self, X: Any) -> ChainBatch:
-        scores, text = self._scores(), SymbolText(X)
-        return scores.chains(scores.encoder.rows(text), text.starts, checks.threads(self.n_threads))
+        scores, text = self._scores(), read_symbols(X, normal_form(self.normalize))
+        rows = scores.encoder.rows(text, warns=True)
+        return scores.chains(rows, text.starts, checks.threads(self.n_threads))
 
     def _log_normalizers(self, chains: ChainBatch) -> Floats:
         scores, lengths = self._scores(), np.diff(chains.starts)

@@ -15,7 +15,7 @@ class StructuredPerceptron(ByPerceptron, ConditionalTagger, kind="structured-per
         The number of passes; 10 by default.
     templates, pairs, transition_pairs, boundaries, min_count, constraints
         As for `CRF`.
-    patience, warm_start, n_threads, random_state, verbose
+    patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
     """
 
@@ -36,6 +36,7 @@ class StructuredPerceptron(ByPerceptron, ConditionalTagger, kind="structured-per
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -51,7 +52,7 @@ class StructuredSVM(ByMargin, ConditionalTagger, kind="structured-svm"):
         Stop when the duality gap is below ``tol * max(1, objective)``.
     templates, pairs, transition_pairs, boundaries, min_count, constraints
         As for `CRF`.
-    max_iter, patience, warm_start, n_threads, random_state, verbose
+    max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`, but `warm_start` keeps only the labels and attributes.
     """
 
@@ -74,5 +75,6 @@ class StructuredSVM(ByMargin, ConditionalTagger, kind="structured-svm"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())

@@ -5,9 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loglin_core.features.encoder import as_collection
-from loglin_core.features.labels import ANY, Labelling, LabelSets, sorted_labels
+from loglin_core.features.labels import ANY, Labelling, LabelSets, joined_labels
 from loglin_core.features.pairs import Pairs
-from loglin_core.features.symbols import SymbolEncoder, SymbolText, corpus_of
+from loglin_core.features.symbols import (
+    SymbolEncoder,
+    SymbolText,
+    corpus_of,
+    read_symbols,
+    refuse_measurements,
+)
 from loglin_core.models.chains.constraints import steps
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.likelihood import Likelihood, Task
@@ -15,6 +21,7 @@ from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, sums_by
 from loglin_core.support.keyed import Keyed
+from loglin_core.support.normalization import Form
 
 
 class _Shard(NamedTuple):
@@ -23,8 +30,9 @@ class _Shard(NamedTuple):
     weights: Floats  # one for each sequence
 
     @classmethod
-    def read(cls, part: Part) -> "_Shard":
-        text = SymbolText(part.X)
+    def read(cls, part: Part, form: Form) -> "_Shard":
+        text = read_symbols(part.X, form)
+        refuse_measurements(text)
         labelling = None if part.y is None else _labelling(part.y, text.starts)
         if not len(text.ids):
             raise ValueError(
@@ -77,10 +85,10 @@ class _Shard(NamedTuple):
 class Sequences:
     """Sequences of symbols. The states are their labels, then numbers up to `n_hidden` in all."""
 
-    def __init__(self, parts: Shards[Part], n_hidden: Any, earlier: list[Any]) -> None:
-        self._shards = parts.map(_Shard.read)
+    def __init__(self, parts: Shards[Part], n_hidden: Any, earlier: list[Any], form: Form) -> None:
+        self._shards = parts.map(_Shard.read, form)
         self.symbols, labels = self._shards.sum(_Shard.names)
-        states = [*earlier, *(label for label in sorted_labels(labels) if label not in earlier)]
+        states = joined_labels(earlier, labels)
         if n_hidden is None and not states:
             raise ValueError("without labels, set n_hidden to the number of states")
         if n_hidden is not None and not earlier:

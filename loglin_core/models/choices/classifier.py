@@ -9,14 +9,16 @@ from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, Reading
-from loglin_core.features.frames import FrameEncoder
+from loglin_core.features.frames import FrameEncoder, column_name
 from loglin_core.features.labels import accuracy
 from loglin_core.features.matrices import MatrixEncoder
-from loglin_core.features.text import TextEncoder, TextFeatures
+from loglin_core.features.text import TextFeatures
 from loglin_core.models.choices.targets import Targets
 from loglin_core.models.linear import Linear
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_frame, read_only
+from loglin_core.support.frames import Frame
+from loglin_core.support.normalization import normal_form
 
 
 class Classifier:
@@ -24,6 +26,7 @@ class Classifier:
 
     features: TextFeatures | None
     n_threads: int | None
+    normalize: str | None
     _estimator_type = "classifier"  # what scikit-learn reads in place of the tags before 1.6
 
     @property
@@ -59,7 +62,7 @@ class Classifier:
         encoder = self._source()
         if not isinstance(encoder, FrameEncoder):
             raise AttributeError("the model was not fitted on a DataFrame")
-        return np.array(list(encoder.numeric or ()), dtype=object)
+        return np.array(list(encoder.schema.types), dtype=object)
 
     def decision_function(self, X: Any) -> Floats:
         """Give the score of each class.
@@ -126,18 +129,19 @@ class Classifier:
             return encoder_for(X, nested=False)
         if not isinstance(self.features, TextFeatures):
             raise TypeError(f"features must be a TextFeatures or None, found {self.features!r:.60}")
-        settings = self.features.ngrams, self.features.tfidf
         if not is_frame(X):
-            return TextEncoder(*settings), X
-        texts = {name: TextEncoder(*settings) for name in self.features._text_columns(X)}
-        return FrameEncoder(texts=texts), X
+            return self.features._new_encoder(), X
+        form = normal_form(self.normalize)
+        names = [column_name(key, form) for key in self.features._text_columns(Frame(X))]
+        return FrameEncoder(texts={name: self.features._new_encoder() for name in names}), X
 
     def _read(self, encoder: Encoder, X: Any, grow: bool = False) -> Corpus:
         of_numbers = isinstance(getattr(encoder, "source", encoder), MatrixEncoder)
-        if of_numbers and getattr(X, "ndim", 0) == 1 and X.dtype == object:
+        if of_numbers and isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype == object:
             X = list(X)  # a column whose cells are vectors, such as embeddings
+        n_threads, form = checks.threads(self.n_threads), normal_form(self.normalize)
         try:
-            return encoder.read(X, Reading(False, grow, checks.threads(self.n_threads)))
+            return encoder.read(X, Reading(False, grow, n_threads, form, warns=True))
         except ValueError as error:  # scikit-learn's tools look for the model's name here
             error.args = (str(error).replace("the model is", f"{type(self).__name__} is"),)
             raise

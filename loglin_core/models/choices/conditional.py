@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from loglin_core.features.centring import distant_means
-from loglin_core.features.labels import accuracy, plain, sorted_labels
+from loglin_core.features.labels import accuracy, joined_labels, plain, sorted_labels
 from loglin_core.features.pairs import Pairs
 from loglin_core.models.choices.classifier import Classifier, best, check_classes, class_scores
 from loglin_core.models.choices.examples import Examples, Rows
@@ -20,7 +20,8 @@ from loglin_core.solvers.monitor import Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.support import checks
-from loglin_core.support.arrays import is_frame, is_sparse
+from loglin_core.support.arrays import is_frame, is_instance, is_sparse
+from loglin_core.support.frames import cells_of
 from loglin_core.support.sparse import checked_sparse
 
 
@@ -73,7 +74,7 @@ class ConditionalClassifier(Classifier, Trained):
         state = self._fitted
         if is_sparse(x):
             x = checked_sparse(x, "x").reshape(1, -1) if x.ndim == 1 else x
-        elif hasattr(x, "to_dict") and not is_frame(x) and isinstance(x.index[0], str):
+        elif is_instance(x, "pandas", "Series") and isinstance(x.index[0], str):
             x = [x.to_dict()]
         elif isinstance(x, Mapping | str) or (not is_frame(x) and np.ndim(x) < 2):
             x = [x]
@@ -103,8 +104,8 @@ class ConditionalClassifier(Classifier, Trained):
         encoder, rows = read_alike(parts, partial(Rows.read, own), first, grow)
         classes = earlier.classes if earlier else []
         if grow:
-            declared = [] if data.extra is None else map(plain, data.extra)
-            classes = sorted_labels({*rows.sum(Rows.classes), *classes, *declared})
+            declared = [] if data.extra is None else map(plain, cells_of(data.extra))
+            classes = sorted_labels(joined_labels(classes, {*rows.sum(Rows.classes), *declared}))
         shards = rows.map(own._examples, classes)
         if self.class_weight is not None:
             totals = shards.sum(Examples.class_totals)

@@ -16,7 +16,7 @@ class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
         The number of passes; 10 by default.
     fit_intercept, class_weight, features
         As for `MaxEnt`.
-    patience, warm_start, n_threads, random_state, verbose
+    patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
     """
 
@@ -34,6 +34,7 @@ class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -49,7 +50,7 @@ class LinearSVM(ByMargin, ConditionalClassifier, kind="linear-svm"):
         Stop when the duality gap is below ``tol * max(1, objective)``.
     fit_intercept, class_weight, features
         As for `MaxEnt`.
-    max_iter, patience, warm_start, n_threads, random_state, verbose
+    max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`, but `warm_start` keeps only the classes and attributes.
     """
 
@@ -67,5 +68,6 @@ class LinearSVM(ByMargin, ConditionalClassifier, kind="linear-svm"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())

@@ -18,6 +18,7 @@ from loglin_core.models.choices.conditional import ConditionalClassifier
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood
 from loglin_core.support import checks
+from loglin_core.support.normalization import normalized_names
 
 
 class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind="maxent"):
@@ -36,7 +37,7 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
     class_weight : dict or "balanced", optional
     features : TextFeatures, optional
         Makes the model take raw strings.
-    l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+    l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
 
     Examples
@@ -66,6 +67,7 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -88,7 +90,7 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
             raise TypeError("weights must be a dict keyed (attribute, label)")
         if not weights:
             raise ValueError("weights is empty")
-        attributes = [attribute for attribute, _ in weights]
+        attributes, form = normalized_names([attribute for attribute, _ in weights])
         encoder: Encoder
         if all(isinstance(attribute, str) for attribute in attributes):
             encoder = ItemEncoder(StringTable(attributes))
@@ -100,9 +102,10 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
             raise TypeError("attributes must be all strings, or all column numbers")
         classes = sorted_labels({plain(label) for _, label in weights})
         columns = {label: j for j, label in enumerate(classes)}
-        keys = np.array([encoder.number(a) * len(classes) + columns[label] for a, label in weights])
+        keys = np.array([encoder.number(each) for each in attributes]) * len(classes)
+        keys += [columns[label] for _, label in weights]
         pairs = Pairs.of_keys(np.sort(keys), len(encoder), len(classes))
-        model = cls(pairs="observed", fit_intercept=False)
+        model = cls(pairs="observed", fit_intercept=False, normalize=form)
         model._adopt(Linear(encoder, classes, "none", pairs, np.zeros(len(keys)), classes), None)
         model.weights_ = np.array(list(weights.values()))[np.argsort(keys)]
         return model
@@ -121,7 +124,7 @@ class LogisticRegression(
         ``l1 = l1_ratio / C`` and ``l2 = (1 - l1_ratio) / (2 C)``.
     fit_intercept, class_weight, features
         As for `MaxEnt`.
-    solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+    solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
     """
 
@@ -144,6 +147,7 @@ class LogisticRegression(
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 

@@ -9,7 +9,7 @@ import numpy as np
 from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
-from loglin_core.features.labels import plain, sorted_labels
+from loglin_core.features.labels import joined_labels, plain, sorted_labels
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.presence import PresenceEncoder
 from loglin_core.features.text import TextEncoder, TextFeatures
@@ -27,6 +27,7 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.frames import cells_of
 
 
 class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"):
@@ -42,7 +43,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         Values are counts of words, or only say whether an attribute is present (above 0).
     features : TextFeatures, optional
         Makes the model take raw strings.
-    max_iter, tol, n_init, warm_start, n_threads, random_state, verbose
+    max_iter, tol, n_init, warm_start, n_threads, random_state, verbose, normalize
         As for `HMM`.
     """
 
@@ -64,6 +65,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -206,7 +208,12 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         -------
         MaxEnt
         """
-        twin = MaxEnt(features=self.features, warm_start=True, n_threads=self.n_threads)
+        twin = MaxEnt(
+            features=self.features,
+            warm_start=True,
+            n_threads=self.n_threads,
+            normalize=self.normalize,
+        )
         return twin._adopt(self._linear, None)
 
     def top_features(self, label: Any, n: int = 10) -> list[tuple[Any, float]]:
@@ -247,8 +254,9 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
             raise ValueError("a fitted model cannot go on as another kind; fit it afresh")
         first = None if earlier is None else earlier.encoder.copy()
         encoder, rows = read_alike(parts, partial(Rows.read, parts.delegate(self)), first, True)
-        known = [*(earlier.classes if earlier else ()), *map(plain, declared)]
-        check_classes(classes := sorted_labels({*rows.sum(Rows.classes), *known}))
+        named = {*rows.sum(Rows.classes), *map(plain, cells_of(declared))}
+        classes = sorted_labels(joined_labels(earlier.classes if earlier else [], named))
+        check_classes(classes)
         checks.cells(len(encoder) * len(classes), "the counts")
         counts = np.zeros((len(encoder) + 1, len(classes)))
         carried = earlier and BayesCounts(

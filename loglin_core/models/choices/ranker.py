@@ -31,7 +31,7 @@ class Ranker(ByLikelihood, kind="ranker"):
 
     Parameters
     ----------
-    l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
+    l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
 
     Examples
@@ -56,6 +56,7 @@ class Ranker(ByLikelihood, kind="ranker"):
         n_threads: int | None = None,
         random_state: Any = 0,
         verbose: bool = False,
+        normalize: str | None = "NFC",
     ) -> None:
         self._keep(locals())
 
@@ -312,6 +313,8 @@ class _Cases(NamedTuple):
             raise ValueError(f"there are {n} cases and {len(chosen)} choices; each case needs one")
         targets, any_of, totals = np.zeros(len(self.offsets)), np.zeros(n, bool), np.ones(n)
         for i, (choice, own) in enumerate(zip(chosen, split(targets, self.starts), strict=True)):
+            if isinstance(choice, float) and choice.is_integer():
+                choice = int(choice)
             if isinstance(choice, Integral | set | frozenset):
                 indices = choice if isinstance(choice, set | frozenset) else [choice]
                 own[

@@ -10,6 +10,12 @@ from loglin_core.features.labels import ANY, Labelling, LabelSets, plain, sorted
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, refuse_masked
 from loglin_core.support.errors import warn
+from loglin_core.support.frames import Frame, Series, is_series
+
+_ONE_LABEL = (
+    "A row has one class: for multi-label data fit a model for each label, and for 'one of these' "
+    "give a set"
+)
 
 
 class Targets:
@@ -20,16 +26,19 @@ class Targets:
             raise ValueError("this model requires y to be passed, but the target y is None")
         if isinstance(y, str | bytes | Mapping) or is_sparse(y):
             raise TypeError(f"y should be a list of labels, found {y!r:.60}")
-        self.names: list[Any] = list(y.columns) if is_frame(y) else []
+        self.names: list[Any] = []
         self.labelling: Labelling | None = None
         self.soft: Floats | None = None
         self._which: Any = (
             None  # for an array of labels, the number of each among the distinct ones
         )
-        if hasattr(y, "isna") and not is_frame(y) and y.dtype.kind == "O":
-            y = y.astype(object).where(
-                y.notna(), None
-            )  # pandas marks missing labels in its own way
+        if is_frame(y):
+            self.names = (frame := Frame(y)).names
+            y = [list(row) for row in zip(*(frame[k].cells() for k in self.names), strict=True)]
+        elif is_series(y):
+            column = Series(y)
+            filled = column.is_numeric and not np.isnan(column.floats()).any()
+            y = column.to_numpy() if filled else column.cells()
         refuse_masked(y, "y")
         y = np.asarray(y) if hasattr(y, "__array__") else y
         if not isinstance(y, Iterable) or getattr(y, "ndim", 1) == 0:
@@ -40,7 +49,7 @@ class Targets:
         if len(y) and isinstance(y[0], Mapping):
             self.names = sorted_labels({plain(label) for row in y for label in row})
             self._read_soft([[row.get(label, 0) for label in self.names] for row in y])
-        elif len(y) and isinstance(y[0], list | np.ndarray) and len(y[0]) != 1:
+        elif len(y) and isinstance(y[0], list | np.ndarray) and _row_length(y) != 1:
             self._read_soft(y)
         else:
             self._read_labels(y)
@@ -85,7 +94,7 @@ class Targets:
         for row in np.flatnonzero(~proper)[:1]:
             raise ValueError(
                 f"item {row}: a row of y must be a distribution over the classes, which sums to 1; "
-                f"found {self.soft[row].tolist()!r:.80}"
+                f"found {self.soft[row].tolist()!r:.80}. {_ONE_LABEL}"
             )
         self.soft = self.soft / self.soft.sum(axis=1, keepdims=True)
 
@@ -105,6 +114,19 @@ class Targets:
                     f"Unknown label type: y holds {label!r}, which looks continuous; classes are "
                     "strings or whole numbers, and soft targets are a distribution for each row"
                 )
+
+
+def _row_length(y: Any) -> int:
+    """Return the length of the rows of y, refusing lists of several labels."""
+    if isinstance(y, np.ndarray) and y.ndim > 1 and y.dtype.kind in "biuf":
+        return int(y.shape[1])
+    length = len(y[0])
+    for i, row in enumerate(y):
+        if not isinstance(row, list | tuple | np.ndarray) or len(row) != length:
+            raise ValueError(f"item {i}: y holds {row!r:.60} after {y[0]!r:.60}. {_ONE_LABEL}")
+    if length != 1 and any(isinstance(cell, str) for cell in y[0]):
+        raise ValueError(f"item 0: y holds {y[0]!r:.60}. {_ONE_LABEL}")
+    return length
 
 
 def class_weights(setting: Any, classes: list[Any], totals: Floats) -> Floats:

@@ -1,0 +1,270 @@
+"""What training saw of a model's input, and the checks of later input against it.
+
+A difference that leaves no sound reading is refused. One that the model can read, though probably
+not as it was meant, gets an InputWarning.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from numbers import Real
+from typing import Literal, Self
+
+import numpy as np
+
+from loglin_core.features.corpus import Corpus
+from loglin_core.support import checks, stored
+from loglin_core.support.arrays import Flags, Ids
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.normalization import Form, normalized
+from loglin_core.support.stored import Record, expect
+
+# A "code" is a category that is written as a number. "other" is whatever else a dict may hold.
+ColumnType = Literal["number", "category", "code", "text", "other"]
+_NOUNS = {
+    "number": "numbers",
+    "category": "categories",
+    "code": "categories",
+    "text": "text",
+    "other": "other values",
+}
+_VALUE_TYPES: dict[type, ColumnType] = {
+    str: "category",
+    float: "number",
+    int: "number",
+    **dict.fromkeys((bool, dict, list), "other"),  # False often stands for "no such string"
+}
+
+# A batch is too small to judge if it has both fewer examples and fewer items than these.
+FEW_EXAMPLES, FEW_ITEMS = 20, 50
+MOST_KEYS = 256  # dicts with more are bags of words, whose keys are open-ended
+MOST_CATEGORIES = 100  # in a column that counts as a closed set
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The names, types and width of the training data. What is not known of it is not checked."""
+
+    width: int | None = None  # the columns of a row of a matrix, or of a token
+    # A frame's columns in order, or the keys that every feature dict had.
+    types: dict[str, ColumnType] = field(default_factory=dict)
+    optional: list[str] | None = None  # the other keys of feature dicts, unless they are open-ended
+    categories: dict[str, list[str]] = field(default_factory=dict)  # of columns with a closed set
+    arrays: dict[str, int] = field(default_factory=dict)  # the lengths of arrays in feature dicts
+
+    @classmethod
+    def of_items(cls, sample: list[dict[str, ColumnType]]) -> Self:
+        """Describe feature dicts by the `types_of` a sample of them."""
+        keys = dict.fromkeys(key for item in sample for key in item)
+        types = {
+            key: found.pop() if len(found := {item[key] for item in sample}) == 1 else "other"
+            for key in keys
+            if all(key in item for item in sample)
+        }
+        optional = [key for key in keys if key not in types]
+        # A handful of bags of words can share their keys by chance, but their values are numbers.
+        enough = len(sample) >= 10 or (len(sample) > 1 and "category" in types.values())
+        closed = enough and len(keys) <= min(MOST_KEYS, 5 * len(types))
+        return cls(None, types, optional if closed else None)
+
+    def joined(self, other: Self) -> Self:
+        """Return what holds for the data of both schemas."""
+        types: dict[str, ColumnType] = {
+            name: kind if other.types[name] == kind else "other"
+            for name, kind in self.types.items()
+            if name in other.types
+        }
+        optional = None
+        if self.optional is not None and other.optional is not None:
+            keys = dict.fromkeys([*self.types, *self.optional, *other.types, *other.optional])
+            optional = [key for key in keys if key not in types]
+        categories = {
+            name: sorted({*values, *other.categories[name]})
+            for name, values in self.categories.items()
+            if name in other.categories
+        }
+        width = self.width if self.width == other.width else None
+        return type(self)(width, types, optional, categories, self.arrays | other.arrays)
+
+    def with_categories(self, name: str, value_of: Callable[[int], str], codes: Ids) -> Self:
+        """Note a column's usual values, if a few that recur fill nine tenths of its cells."""
+        counts = np.bincount(codes[codes >= 0])
+        usual = np.flatnonzero(counts >= 5)
+        if not 0 < len(usual) <= MOST_CATEGORIES or counts[usual].sum() < 0.9 * counts.sum():
+            return self
+        values = sorted(map(value_of, usual.tolist()))
+        return replace(self, categories=self.categories | {name: values})
+
+    def check_matrix(self, width: int, what: str) -> None:
+        """Refuse a matrix with another number of columns."""
+        if width != self.width:
+            raise ValueError(
+                f"{what} has {width} features, but the model is expecting {self.width} features "
+                "as input (columns)"
+            )
+
+    def check_array(self, name: str, length: int) -> None:
+        """Refuse an array in a feature dict that has another length."""
+        if self.arrays.get(name, length) != length:
+            raise ValueError(
+                f"feature {name!r} held arrays of {self.arrays[name]} values in training, "
+                f"but now has {length}"
+            )
+
+    def check_names(self, names: Sequence[object] | None) -> None:
+        """Warn if columns are matched by position, though one side gives them names."""
+        if names is None and not _are_positions(list(self.types)):
+            _warn(
+                f"the model was fitted on a DataFrame with the columns {list(self.types)!r:.200}, "
+                "but X has no column names, so its columns are taken to be those, in that order; "
+                "give a DataFrame"
+            )
+        elif names is not None and not _are_positions(names):
+            _warn(
+                f"X has the columns {names!r:.200}, but the model was fitted on a matrix without "
+                "names, so they are read by position; fit on a DataFrame to match them by name, "
+                "or give X.to_numpy()"
+            )
+
+    def check_columns(self, found: Mapping[str, ColumnType | None]) -> None:
+        """Refuse a frame that lacks a column or holds another type in it. None is an empty one."""
+        for name, wanted in self.types.items():
+            if name not in found:
+                raise ValueError(
+                    f"the DataFrame lacks the column {name!r}, which the model reads; "
+                    f"it has {list(found)!r:.200}"
+                )
+            kind = found[name]
+            if (
+                kind
+                and wanted in ("number", "category")
+                and (wanted == "number") != (kind == "number")
+            ):
+                raise ValueError(
+                    f"column {name!r} held {_NOUNS[wanted]} in training, but now holds "
+                    f"{_NOUNS[kind]}; convert it to the type that it had"
+                )
+
+    def check_item(
+        self, item: Mapping[object, object], form: Form, is_known: Callable[[str], bool]
+    ) -> None:
+        """Warn of a feature dict in which a key has been renamed, or holds another type."""
+        held = map(_VALUE_TYPES.get, map(type, map(item.get, self.types)))
+        if list(held) == list(self.types.values()):
+            return
+        found, new = types_of(item, form), []
+        for key, value in item.items():
+            name = _name_of(key, form)
+            wanted, kind = self.types.get(name), found[name]
+            attribute = f"{name}:{normalized(value, form)}" if kind == "category" else name
+            if is_known(attribute):
+                continue
+            if {wanted, kind} == {"number", "category"} and value:
+                _warn(
+                    f"feature {name!r} held {'numbers' if wanted == 'number' else 'strings'} in "
+                    f"training, but is now {value!r:.60}, which the model has no weight for; "
+                    "convert it to the type that it had"
+                )
+                return
+            if wanted is None and self.optional is not None and name not in self.optional:
+                new.append(name)
+        if new and (absent := [name for name in self.types if name not in found]):
+            _warn(
+                f"the model was fitted on dicts with the keys {absent!r:.200}, but the first item "
+                f"lacks those and has {new!r:.200}, which it has no weights for"
+            )
+
+    def check_tokens(
+        self, widths: tuple[int, int] | None, n_read: int, tuple_length: int | None
+    ) -> None:
+        """Warn of tokens with other columns than in training; see `templates.Tokens`."""
+        if tuple_length is not None and tuple_length == self.width != 1:
+            _warn(
+                f"each sequence of X is a tuple of {self.width} strings, as each token was in "
+                "training; if X is one sentence, give [X]"
+            )
+        for width in widths or ():
+            # A bare word can only be the word.
+            if self.width not in (None, width) and not width == n_read == 1:
+                _warn(
+                    f"the model was fitted on tokens of {self.width} column(s), but X has tokens "
+                    f"of {width}; the templates read the first {n_read} by position, so give the "
+                    "columns that training had"
+                )
+                return
+
+    def check_categories(
+        self, name: str, value_of: Callable[[int], str], codes: Ids, known: Flags
+    ) -> None:
+        """Warn if a column that held a closed set of values now holds mostly others."""
+        if name in self.categories and len(new := np.flatnonzero(~known)) > 1:
+            flags = known[codes[codes >= 0]]
+            if len(flags) >= FEW_ITEMS and flags.mean() < 0.2:
+                _warn(
+                    f"column {name!r} held values such as {self.categories[name][:5]!r:.100} in "
+                    f"training, but {1 - flags.mean():.0%} of it is now others, such as "
+                    f"{list(map(value_of, new[:5].tolist()))!r:.100}; check the order of the "
+                    "columns, and how their values are written"
+                )
+
+    def entry(self) -> Record:
+        """Return what goes into an encoder's record."""
+        return {"schema": asdict(self)}
+
+    @classmethod
+    def of_entry(cls, encoder_record: Record) -> Self:
+        """Take a schema from an encoder's record. Files of version 1 have none."""
+        if "schema" not in encoder_record:
+            return cls()
+        self = cls(**(record := stored.field(encoder_record, "schema", dict)))
+        if self.width is not None:
+            checks.count(self.width, "width")
+        stored.field(record, "arrays", dict)
+        stored.field(record, "optional", list | None)
+        lists = [self.optional or [], *stored.field(record, "categories", dict).values()]
+        expect(all(isinstance(each, list) for each in lists), "schema")
+        names = [*stored.field(record, "types", dict), *self.categories]
+        expect(all(isinstance(name, str) for each in [names, *lists] for name in each), "schema")
+        expect(all(kind in _NOUNS for kind in self.types.values()), "schema")
+        return self
+
+
+def types_of(item: object, form: Form) -> dict[str, ColumnType]:
+    """Return the type of each value of a feature dict. Other items have no keys."""
+    if not isinstance(item, Mapping):
+        return {}
+    return {_name_of(key, form): _type_of(value) for key, value in item.items()}
+
+
+def check_known(corpus: Corpus, n_unknown: int) -> None:
+    """Warn if hardly an item of a batch has an attribute that the model knows, but for a bias."""
+    n, ids = corpus.n_rows, corpus.ids
+    if n_unknown < n or len(ids) > n or len(corpus.dense_ids):
+        return
+    if len(corpus.bounds) <= FEW_EXAMPLES and n < FEW_ITEMS:
+        return
+    only_a_bias = len(ids) == n and n_unknown >= 2 * n and (ids == ids[0]).all()
+    if only_a_bias or 20 * len(ids) < n:
+        _warn(
+            f"the model knows almost nothing in these {n:,} items: it has no weights for "
+            f"{n_unknown:,} of their {n_unknown + len(ids):,} features; check that X is made "
+            "as the training data was"
+        )
+
+
+def _name_of(key: object, form: Form) -> str:
+    return normalized(key.decode(errors="replace") if isinstance(key, bytes) else str(key), form)
+
+
+def _type_of(value: object) -> ColumnType:
+    if isinstance(value, str):
+        return "category"
+    return "number" if isinstance(value, Real) and not isinstance(value, bool) else "other"
+
+
+def _are_positions(names: Sequence[object]) -> bool:
+    """Tell whether these are the names that pandas or polars gives to an array's columns."""
+    return all(str(name) in (str(k), f"column_{k}") for k, name in enumerate(names))
+
+
+def _warn(message: str) -> None:
+    warn(message, InputWarning)
