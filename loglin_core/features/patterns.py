@@ -12,7 +12,8 @@ _MARKERS = {"bias": "everywhere", "first": "first", "last": "last"}
 _REFERENCE = re.compile(r"([^\s\[\]]+)\[([+-]?[0-9]{1,9})\]((?:\.\w+(?:\([^\s()]+\))?){0,16})")
 _FUNCTION = re.compile(r"\.(\w+)(?:\(([^\s()]+)\))?")
 _AFFIX = re.compile(r"(prefix|suffix)([1-9][0-9]{0,3})")
-_MACRO = re.compile(r"%x\[\s*([+-]?[0-9]{1,9})\s*,\s*([0-9]{1,3})\s*\]", re.IGNORECASE)
+_MACRO = re.compile(r"%([xX])\[\s*([+-]?[0-9]{1,9})\s*,\s*([0-9]{1,3})\s*\]")
+_OF_WAPITI = re.compile(r"^\*|%[tTmM]\[|%[xX]\[@")
 
 
 class Pattern(NamedTuple):
@@ -57,18 +58,23 @@ def parse(
 
 
 def parse_crfpp(template: str) -> Pattern:
-    """Parse one unigram template of CRF++, such as ``U05:%x[-1,0]/%x[0,0]``."""
+    """Parse one unigram template of CRF++, such as ``U05:%x[-1,0]/%x[0,0]``.
+
+    Wapiti's ``%X``, which CRF++ lacks, stands for the value in lower case.
+    """
     if template[:1] in "Bb":
         raise ValueError(
             f"{template!r} makes transitions depend on the input, which this CRF does not do; "
             "keep the plain 'B' alone"
         )
+    if other := _OF_WAPITI.search(template):
+        raise ValueError(f"{template!r} uses Wapiti's {other[0]!r}, which is not supported")
     pieces = _MACRO.split(template)
-    if template[:1] not in "Uu" or any("%" in text for text in pieces[::3]):
+    if template[:1] not in "Uu" or any("%" in text for text in pieces[::4]):
         raise ValueError(f"cannot read {template!r}; expected something like 'U01:%x[-1,0]'")
     references = tuple(
-        (before, (int(column), ()), _offset(row, template))
-        for before, row, column in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=False)
+        (before, (int(column), (("lower", 0),) if x == "X" else ()), _offset(row, template))
+        for before, x, row, column in zip(*(pieces[k::4] for k in range(4)), strict=False)
     )
     return Pattern(references, pieces[-1], pad=True)
 

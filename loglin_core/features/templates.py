@@ -1,5 +1,6 @@
 """Feature templates, run natively on raw tokens."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -95,6 +96,7 @@ class Templates(Stored, kind="templates"):
 
         Unigram templates give CRF++'s own attribute strings. A plain ``B`` asks for transition
         weights, and without one the model has none. Bigram templates with macros are refused.
+        As in Wapiti, ``%X`` is ``%x`` in lower case, and a comment may follow a template.
 
         Parameters
         ----------
@@ -107,8 +109,8 @@ class Templates(Stored, kind="templates"):
         """
         lines = []
         for number, line in numbered_lines(path, encoding):
-            text = line.strip()
-            if text and not text.startswith("#"):
+            # Without a space before it, CRF++ takes # as part of the attribute.
+            if text := re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip():
                 lines.append(text)
                 try:
                     cls._of_crfpp(["U", text])
@@ -253,6 +255,7 @@ class Templates(Stored, kind="templates"):
         return {
             "templates": self.templates,
             "crfpp": self._crfpp,
+            "lower_case_macro": True,
             "columns": self.columns,
             "lexicons": {k: StringTable(map("\0".join, v)) for k, v in self._phrases.items()},
             "vectors": self._vectors,
@@ -261,7 +264,10 @@ class Templates(Stored, kind="templates"):
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         if record["crfpp"]:
-            return cls._of_crfpp(record["templates"])
+            lines = _strings(record["templates"], "templates")
+            if "lower_case_macro" not in record:  # in version 1, %X was the same as %x
+                lines = [line.replace("%X", "%x") for line in lines]
+            return cls._of_crfpp(lines)
         lexicons = {k: [each.split("\0") for each in v] for k, v in record["lexicons"].items()}
         return cls(record["templates"], record["columns"], lexicons, record["vectors"])
 
