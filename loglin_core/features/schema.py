@@ -251,6 +251,16 @@ def check_known(corpus: Corpus, n_unknown: int) -> None:
         )
 
 
+def check_known_words(n_unknown: int, n_words: int, n_sentences: int) -> None:
+    """Warn if hardly a word of some sentences is in the model's vocabulary."""
+    is_large = n_sentences >= FEW_EXAMPLES or n_words >= FEW_ITEMS
+    if is_large and 20 * (n_words - n_unknown) < n_words:
+        _warn(
+            f"the model knows almost nothing in this text: {n_unknown:,} of its {n_words:,} words "
+            "are unknown; check that it is split and spelled as the training text was"
+        )
+
+
 def _name_of(key: object, form: Form) -> str:
     return normalized(key.decode(errors="replace") if isinstance(key, bytes) else str(key), form)
 

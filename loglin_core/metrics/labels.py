@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Set
-from numbers import Number
 from typing import Any
 
-from loglin_core.features.labels import plain
+from loglin_core.features.labels import plain, type_of
 from loglin_core.metrics.report import Report, aligned, listed
+from loglin_core.support.normalization import normalized
 
 
 def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
@@ -23,9 +23,13 @@ def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
     -------
     Report
     """
-    pairs = _pairs(gold, predicted)
-    right = Counter(ours for ours, theirs in pairs if ours == theirs)
-    true, found = Counter(ours for ours, _ in pairs), Counter(theirs for _, theirs in pairs)
+    true, found, right = Counter[Any](), Counter[Any](), Counter[Any]()
+    spellings: dict[Any, Any] = {}  # the first of those that differ only in their Unicode form
+    for pair, count in Counter(_pairs(gold, predicted)).items():
+        ours, theirs = (spellings.setdefault(normalized(label, "NFC"), label) for label in pair)
+        true[ours] += count
+        found[theirs] += count
+        right[ours] += count * (ours == theirs)
     _check_comparable(true, found)
     return Report(true, found, right)
 
@@ -75,7 +79,7 @@ def _is_sequence(item: object) -> bool:
 def _check_comparable(gold: Collection[Any], predicted: Collection[Any]) -> None:
     """Refuse predictions that could never equal the gold labels, whatever the model had learnt."""
     ours, theirs = (
-        {_kind(label): label for label in side if label is not None} for side in (gold, predicted)
+        {type_of(label): label for label in side if label is not None} for side in (gold, predicted)
     )
     spellings = {str(label): label for label in gold}
     clashes = [
@@ -90,7 +94,3 @@ def _check_comparable(gold: Collection[Any], predicted: Collection[Any]) -> None
             f"the gold label {true!r:.40} is of type {type(true).__name__}, but the predicted "
             f"label {found!r:.40} is of type {type(found).__name__}; convert one side"
         )
-
-
-def _kind(label: object) -> type:
-    return next((kind for kind in (Number, str) if isinstance(label, kind)), type(label))

@@ -6,7 +6,6 @@ from typing import Any
 
 from loglin_core.features.encoder import as_collection
 from loglin_core.features.labels import sorted_labels
-from loglin_core.support.frames import Series, is_series
 from loglin_core.support.text import printable
 
 Scores = dict[str, float]
@@ -54,15 +53,11 @@ class Report(Mapping[Any, Scores]):
 
 def listed(values: Any, what: str) -> list[Any]:
     """Return the items of a collection, array, tensor or frame's column as Python values."""
-    if type(values) is list:
-        return values
-    if is_series(values):
-        return Series(values).cells()
-    as_collection(values, what)
-    for method in ("to_pylist", "tolist"):  # pyarrow's; numpy's and torch's
-        if hasattr(values, method) and getattr(values, "ndim", 1):
-            return list(getattr(values, method)())
-    return list(values)
+    values = as_collection(values, what)
+    # Iterating over a tensor yields tensors, which are equal but hash differently.
+    return list(
+        values.tolist() if hasattr(values, "tolist") and getattr(values, "ndim", 1) else values
+    )
 
 
 def aligned(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[list[Any], list[Any]]]:

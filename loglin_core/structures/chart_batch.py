@@ -133,7 +133,7 @@ class ChartBatch:
         text = text_of(sentences, form)
         known = weighted.grammar.words
         text.distinct = [w if known.number(w) >= 0 else _SPELT.get(w, w) for w in text.distinct]
-        self.starts, self.words = text.starts, known.rows(text)
+        self.starts, self.words = text.starts, known.rows(text, warns=weighted.features is None)
         self.numbers: Sequence[int] = range(len(sentences))  # among the user's items
         self.kinds: Ids | None = None
         self.corpus: Corpus | None = None
@@ -149,7 +149,7 @@ class ChartBatch:
             return None
         encoder, scorer = self.weighted.features
         if self.corpus is None:
-            reading = Reading(True, False, self.n_threads, self._form)
+            reading = Reading(True, False, self.n_threads, self._form, warns=True)
             self.corpus = encoder.read(spelt(self.sentences), reading)
         return scorer()
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from loglin_core.support import checks
 from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.normalization import normalized
 
 Span = tuple[int, int, Any]
 Role = tuple[str, Any]  # with its type
@@ -80,9 +81,12 @@ def roles_of(
                 InputWarning,
             )
     checks.choice(scheme, "scheme", SCHEMES)
+    spellings: dict[Any, Any] = {}  # the first of those that differ only in their Unicode form
     for label in others:
-        role = parse(label, scheme)
-        roles[label] = ("I", label) if role == OUTSIDE else role  # `outside` names other labels
+        role, kind = parse(label, scheme)
+        if role == "O":  # though `outside` names other labels
+            role, kind = "I", label
+        roles[label] = role, spellings.setdefault(normalized(kind, "NFC"), kind)
     return roles
 
 

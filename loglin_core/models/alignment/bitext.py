@@ -9,6 +9,7 @@ import numpy as np
 from loglin_core._native.alignment import LONGEST
 from loglin_core._native.strings import StringTable
 from loglin_core._native.text import Batch
+from loglin_core.features.schema import check_known_words
 from loglin_core.formats.sentences import text_batches
 from loglin_core.support.arrays import Ids, Offsets, starts_of
 from loglin_core.support.errors import InputWarning, warn
@@ -49,7 +50,7 @@ class Bitext(NamedTuple):
         if n != m:
             raise ValueError(f"the source has {n} sentences, but the target has {m}")
         if not grow and n:
-            _check_languages([first[0] for first in firsts], [ids for ids, _ in sides], words)
+            _check_words([first[0] for first in firsts], [ids for ids, _ in sides], words, n)
         lengths = np.array([lengths for _, lengths in sides])
         if len(long := np.flatnonzero(lengths.max(axis=0) > LONGEST)):
             warn(
@@ -85,19 +86,24 @@ class Bitext(NamedTuple):
         return np.asarray(np.diff(self.source.starts) * (LONGEST + 1) + np.diff(self.target.starts))
 
 
-def _check_languages(firsts: list[Batch], ids: list[Ids], words: Vocabularies) -> None:
-    """Warn if the two sides fit each other's vocabulary far better than their own."""
-    if min(map(len, ids)) < _FEW_WORDS or (unknown := min((own < 0).mean() for own in ids)) < 0.2:
-        return
-    crossed = (
-        batch.numbers(other, False)[0] for batch, other in zip(firsts, words[::-1], strict=True)
-    )
-    if all(2 * (own < 0).sum() < unknown * len(own) for own in crossed):
+def _check_words(firsts: list[Batch], ids: list[Ids], words: Vocabularies, n_pairs: int) -> None:
+    """Warn if the sides fit each other's vocabulary far better than their own, or fit neither."""
+    unknown = [int(np.count_nonzero(own < 0)) for own in ids]
+    share = min(n / max(len(own), 1) for n, own in zip(unknown, ids, strict=True))
+    crossed = (batch.numbers(own, False)[0] for batch, own in zip(firsts, words[::-1], strict=True))
+    if (
+        share > 0.2
+        and min(map(len, ids)) >= _FEW_WORDS
+        and all(2 * np.count_nonzero(own < 0) < share * len(own) for own in crossed)
+    ):
         warn(
             "the source's words are those of the target in training, and the other way round; "
             "swap the two",
             InputWarning,
         )
+        return
+    for n, own in zip(unknown, ids, strict=True):
+        check_known_words(n, len(own), n_pairs)
 
 
 def _numbers(batches: Iterable[Batch], words: StringTable, grow: bool) -> tuple[Ids, Offsets]:

@@ -9,6 +9,7 @@ import numpy as np
 from loglin_core._native import symbols
 from loglin_core._native.ngrams import MARKS, SMOOTHINGS, Counts
 from loglin_core._native.text import Batch
+from loglin_core.features.schema import check_known_words
 from loglin_core.formats import arpa, model_file
 from loglin_core.formats.sentences import text_batches
 from loglin_core.models.base import Model, Summary
@@ -336,4 +337,6 @@ class NGram(Model[NGramTables], kind="ngram"):
     def _scored(self, X: Any, bos: bool, eos: bool, each: bool = False) -> Scores:
         marks = checks.flag(bos, "bos"), checks.flag(eos, "eos")
         scores = self._fitted.score(self._batches(X), checks.threads(self.n_threads), *marks, each)
+        n = len(scores.lengths)
+        check_known_words(int(scores.unknown.sum()), int(scores.lengths.sum()) - n * eos, n)
         return scores
