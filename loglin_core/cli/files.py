@@ -4,12 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeVar
 
 import click
 
 from loglin_core.cli import row_inputs, sequence_inputs, table_inputs, text_inputs, tree_inputs
 from loglin_core.cli.inputs import Format, Settings
+from loglin_core.formats.other_formats import refuse_other_formats
 from loglin_core.models.alignment.aligner import Aligner
 from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.chains.tagger import Tagger
@@ -23,12 +25,21 @@ from loglin_core.support.stored import expect
 _F = TypeVar("_F", bound=Callable[..., Any])
 _SHOWN = 2000  # characters that show a line's format; searching them takes quadratic time
 _STORED = {"names": list, "kinds": dict, "width": int, "base": int}
-_STORED |= dict.fromkeys(["format", "label", "label_name", "text", "columns"], str)
+_STORED |= {"positions": list}
+_STORED |= dict.fromkeys(["format", "label", "label_name", "text", "columns", "sentence"], str)
 _FORMAT = "conll, conllu, crfsuite, csv, libsvm, text, trees or brackets."
 _FLAGS: dict[str, dict[str, Any]] = {
-    "label": {"help": "The label's column: a name, or a number from 0."},
+    "label": {
+        "help": "The label's column: a name or a number from 0. In CoNLL-U, fields such as "
+        "upos,feats or misc:name."
+    },
     "text": {"help": "A column of text to classify by, in place of the other columns."},
-    "columns": {"help": "The CoNLL-U fields of a token, with commas between.  [default: form]"},
+    "columns": {"help": "The columns or CoNLL-U fields that make a token, with commas between."},
+    "sentence": {"help": "The column that numbers the sentences, if that does not show."},
+    "separator": {
+        "type": click.Choice(["space", "tab", ",", ";", "|"]),
+        "help": "What stands between CoNLL columns, if that does not show.",
+    },
     "hidden": {"help": "A label that stands for an unknown one, such as ?."},
     "unlabelled": {"is_flag": True, "help": "The file has no labels, or they are to be ignored."},
     "repair": {"is_flag": True, "help": "Rewrite spans as legal IOB2 or IOBES."},
@@ -97,6 +108,8 @@ def format_for(model: type, path: str, given: Settings, trained: Settings | None
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1][1:]
     named = {"tsv": "csv", "svm": "libsvm", "svmlight": "libsvm"}.get(suffix, suffix)
     name = given.get("format") or (named if named in formats and named != "text" else None)
+    if "format" not in given:
+        _check_is_text(model, path, encoding, suffix)
     name = (name or trained.get("format") or _guess(path, encoding, list(formats), given)).lower()
     if name not in formats:
         raise ValueError(f"{model.__name__} reads {', '.join(formats)} files, not {name!r}")
@@ -106,6 +119,8 @@ def format_for(model: type, path: str, given: Settings, trained: Settings | None
     # What concerns the labels of the training file alone does not carry over.
     kept = {k: v for k, v in trained.items() if k not in ("unlabelled", "repair")}
     kept = {k: v for k, v in kept.items() if k.removesuffix("_name") not in given}
+    if name == "conll" and given.keys() & {"label", "columns", "sentence"}:
+        kept = {k: v for k, v in kept.items() if k not in ("width", "positions")}
     if name != trained.get("format"):
         if "crfsuite" in (name, trained.get("format")) and trained:
             raise ValueError(
@@ -115,11 +130,25 @@ def format_for(model: type, path: str, given: Settings, trained: Settings | None
     return formats[name](encoding, kept | given | {"format": name})
 
 
+def _check_is_text(model: type, path: str, encoding: str, suffix: str) -> None:
+    """Refuse a file of records for a model that would take any line for a sentence."""
+    if not issubclass(model, NGram | Parser):
+        return
+    expected = "a sentence or a tree a line" if issubclass(model, Parser) else "a sentence a line"
+    expected += "; to read it as that, give --format text"
+    if suffix in ("conll", "conllu", "csv"):
+        raise ValueError(f"{path} is named as a {suffix} file; expected {expected}")
+    if os.path.isfile(path):
+        refuse_other_formats(path, islice(numbered_lines(path, encoding), 5), expected)
+
+
 def _guess(path: str, encoding: str, names: list[str], given: Settings) -> str:
     if not os.path.isfile(path):  # a pipe can be read only once
         return names[0]
     lines = (text for _, text in numbered_lines(path, encoding))
     first = next((text for text in lines if text.strip() and text[0] != "#"), "")
+    if given.keys() & {"sentence", "separator"}:
+        return names[0]
     if "libsvm" in names and "label" not in given and re.match(r"\s*\S+\s+(qid|\d+):", first):
         return "libsvm"
     if "conllu" in names and first.count("\t") == 9 and re.match(r"1(-\d+)?\t", first):

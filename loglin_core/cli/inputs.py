@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from loglin_core.support.lines import Source, source_name
+from loglin_core.support.text import without_controls
 
 Predict = Callable[..., Any]
 Settings = dict[str, Any]
@@ -45,6 +46,11 @@ class Format:
         raise NotImplementedError
 
 
+def key_of(text: str) -> int | str:
+    """Read a flag that gives a column by its name or its number."""
+    return int(text) if text.strip().removeprefix("-").isdecimal() else text.strip()
+
+
 def batches(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
     """Group items as they come."""
     rest = iter(items)
@@ -73,7 +79,7 @@ def located(source: Source, lines: Sequence[list[int]]) -> Iterator[None]:
 
 
 def write(text: str) -> None:
-    """Write to standard output, in UTF-8 whatever the locale."""
+    """Write to standard output, in UTF-8 whatever the locale, and never steer a terminal."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(encoding="utf-8")
-    sys.stdout.write(text)
+    sys.stdout.write(without_controls(text) if sys.stdout.isatty() else text)

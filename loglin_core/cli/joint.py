@@ -1,5 +1,7 @@
 """The commands for joint models: `score` and `sample`."""
 
+import re
+from collections.abc import Iterable
 from typing import Any, cast
 
 import click
@@ -11,10 +13,12 @@ from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import batches, located, write
 from loglin_core.cli.table_inputs import csv_text, states_of
 from loglin_core.cli.tree_inputs import NESTED
+from loglin_core.formats.conll_cells import conll_text
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.networks.network import Network
 from loglin_core.models.networks.units import BinaryModel
 from loglin_core.support.lines import problem, sentence_lines, tokens_of
+from loglin_core.support.text import escaped
 
 
 def _sentence_model(model: Any, path: str) -> Any:
@@ -73,13 +77,18 @@ def sample(
         return
     drawn = _sentence_model(loaded, model).sample(n, random_state)
     if isinstance(loaded, ll.NGram):
-        gap = "" if loaded._fitted.characters else " "
-        write("".join(gap.join(words) + "\n" for words in drawn))
+        lines = map("".join if loaded._fitted.characters else _sentence, drawn)
+        write("".join(re.sub("[\r\n]", lambda end: escaped(end[0]), each) + "\n" for each in lines))
         return
     for words, label in zip(*drawn, strict=True):
         if not labels:
-            write(" ".join("_".join(str(word).split()) for word in words) + "\n")
+            write(_sentence(words) + "\n")
         elif isinstance(label, ll.Tree):
             write(f"{label}\n")
         else:
-            write("".join(f"{a}\t{b}\n" for a, b in zip(words, label, strict=True)) + "\n")
+            write(conll_text([list(zip(words, label, strict=True))]))
+
+
+def _sentence(words: Iterable[Any]) -> str:
+    """Join words so that as many are read back."""
+    return " ".join("_".join(tokens_of(str(word))) or "_" for word in words)

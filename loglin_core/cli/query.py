@@ -10,7 +10,7 @@ from loglin_core.cli.inputs import write
 from loglin_core.cli.table_inputs import spelled
 from loglin_core.formats import read_uai_evidence
 from loglin_core.models.networks.network import Network
-from loglin_core.support.text import printable
+from loglin_core.support.text import escaped
 
 given = click.option(
     "--given", "-g", multiple=True, metavar="VARIABLE=STATE", help="Evidence; may be repeated."
@@ -21,7 +21,10 @@ def evidence_of(network: Network, texts: tuple[str, ...]) -> dict[Any, Any]:
     """Read the --given flags."""
     evidence, states = dict[Any, Any](), network.states_
     for text in texts:
-        name, equals, state = (part.strip() for part in text.partition("="))
+        # Names such as "age>=65" and states such as "<=50K" have the sign too.
+        cuts = [(text[:k], "=", text[k + 1 :]) for k, sign in enumerate(text) if sign == "="]
+        known = (cut for cut in cuts if spelled(cut[0].strip(), states) in states)
+        name, equals, state = (part.strip() for part in next(known, text.partition("=")))
         if not equals or (variable := spelled(name, states)) in evidence:
             raise ValueError(f"give each variable once, as --given VARIABLE=STATE; found {text!r}")
         evidence[variable] = spelled(state, states.get(variable, ()))
@@ -66,7 +69,7 @@ def query(
         write(
             json.dumps(chosen, default=str) + "\n"
             if as_json
-            else "".join(f"{printable(k)}\t{printable(v)}\n" for k, v in chosen.items())
+            else "".join(f"{escaped(k)}\t{escaped(v)}\n" for k, v in chosen.items())
         )
         return
     marginals = network.marginals(evidence, wanted, **options)
@@ -87,6 +90,4 @@ def query(
         err=True,
     )
     for name, own in shares.items():
-        write(
-            "".join(f"{printable(name)}\t{printable(state)}\t{p:.6f}\n" for state, p in own.items())
-        )
+        write("".join(f"{escaped(name)}\t{escaped(state)}\t{p:.6f}\n" for state, p in own.items()))

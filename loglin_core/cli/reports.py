@@ -28,17 +28,9 @@ Strongest = dict[str, list[tuple[Any, float]]]
 
 
 def _as_classes(y: Any, classes: list[str]) -> list[str | None]:
-    """Spell labels as the model does, for which 1 and 1.0 are the same."""
-
-    def value(text: str) -> float | str:
-        return cells.readings(text).get(".", text)
-
-    spellings = {value(name): name for name in classes}
-    texts = {label: str(label) for label in set(y) - {None}}
-    names = {
-        k: text if text in classes else spellings.get(value(text), text)
-        for k, text in texts.items()
-    }
+    """Spell labels as the model does, for which 1 is 1.0, and Spam is spam."""
+    spellings = cells.Spellings(classes)
+    names = {label: spellings.get(str(label), str(label)) for label in set(y) - {None}}
     if names and not set(names.values()) & set(classes):
         raise ValueError(f"no label is one of the model's, which are {classes!r:.200}")
     return [names.get(label) for label in y]

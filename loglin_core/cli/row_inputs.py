@@ -1,24 +1,27 @@
 """Files of rows, for the classifiers and the ranker. Output is a prediction a line."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
+from loglin_core.cli.inputs import Examples, Format, Predict, batches, key_of, located
 from loglin_core.formats import libsvm
-from loglin_core.formats.tables import Key, Table
-from loglin_core.support.errors import warn
+from loglin_core.formats.cells import Spellings
+from loglin_core.formats.delimited import line_text
+from loglin_core.formats.tables import Table
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, numbered_lines, problem, source_name
-from loglin_core.support.text import printable
 
 _BATCH = 5000  # rows classified at a time
 
 
 def _output(predicted: Iterable[Any]) -> str:
-    return "".join(f"{printable(label)}\n" for label in predicted)
+    labels = list(map(str, predicted))
+    lines = {label: line_text(label) + "\n" for label in set(labels)}
+    return "".join(map(lines.__getitem__, labels))
 
 
 class Libsvm(Format):
@@ -82,12 +85,13 @@ class Csv(Format):
     """A table. It is read whole, since a column's kind and decimal mark show only in all of it."""
 
     options = ("label", "text", "header", "decimal")
+    attributes: Sequence[str] = ()  # those of the model in use, such as colour:red
 
     def read(self, source: Source) -> Examples:  # noqa: D102
         settings = self.settings
         if "label" not in settings:
             raise ValueError("say which column holds the label: --label NAME, or its number from 0")
-        keys = [_key(settings[name]) for name in ("label", "text") if name in settings]
+        keys = [key_of(settings[name]) for name in ("label", "text") if name in settings]
         if settings.get("header"):  # then names, not positions, say which column is which
             keys = [
                 settings.get(f"{name}_name", key)
@@ -106,14 +110,14 @@ class Csv(Format):
                     warn(
                         f"{source_name(source)}: column {name!r} looks like free text, but each "
                         f"whole cell is read as a category; to use its words, give --text {name!r}",
-                        UserWarning,
+                        InputWarning,
                     )
         return Examples(self._items(table), table.labels(keys[0]), [[n] for n, _ in table.rows])
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
         settings = self.settings
         if "text" in settings:
-            settings.setdefault("text_name", _key(settings["text"]))
+            settings.setdefault("text_name", key_of(settings["text"]))
         named = settings.get("header", True)
         needed = (
             [settings["text_name"]] if "text_name" in settings else list(settings.get("kinds", ()))
@@ -139,7 +143,29 @@ class Csv(Format):
     def _items(self, table: Table) -> list[Any]:
         if "text_name" in self.settings:
             return table.column(self.settings["text_name"])
-        return table.items(self.settings.get("kinds") or table.kinds(without=None))
+        kinds = self.settings.get("kinds") or table.kinds(without=None)
+        if not (names := self.attributes):
+            return table.items(kinds)
+        categories = {
+            column: [name[len(column) + 1 :] for name in names if name.startswith(f"{column}:")]
+            for column, is_numeric in kinds.items()
+            if not is_numeric or "names" not in self.settings
+        }
+        if "names" not in self.settings:  # a model from Python, whose categories may be numbers
+            codes = {column for column, own in categories.items() if set(own) - {"missing"}}
+            kinds = kinds | dict.fromkeys(codes - set(names), False)
+        known = {column: Spellings(own) for column, own in categories.items() if own}
+        items = table.items(kinds, known)
+        for column in (column for column in known if not kinds[column]):
+            found = Counter(item[column] for item in items if item[column] != "missing")
+            if 0 < 2 * len(found) <= found.total() and found.keys().isdisjoint(categories[column]):
+                warn(
+                    f"{source_name(table.path)}: column {column!r} has values such as "
+                    f"{min(found)!r:.40}, and none of those that training had, such as "
+                    f"{categories[column][0]!r:.40}",
+                    InputWarning,
+                )
+        return items
 
 
 class Texts(Format):
@@ -158,7 +184,3 @@ def _is_free_text(column: list[str]) -> bool:
     counts = Counter(filter(None, column))
     phrases = sum(count == 1 and len(cell.split(None, 2)) > 2 for cell, count in counts.items())
     return 2 * phrases > counts.total()
-
-
-def _key(text: str) -> Key:
-    return int(text) if text.removeprefix("-").isdecimal() else text

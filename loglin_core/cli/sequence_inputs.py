@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from loglin_core.cli.conll_settings import columns_of, names_in
 from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
 from loglin_core.formats import conll, conllu, crfsuite_text
+from loglin_core.formats.conll_cells import conll_text
+from loglin_core.formats.conll_columns import Columns
 from loglin_core.support import schemes
-from loglin_core.support.lines import Source, numbered_lines, problem, source_name
+from loglin_core.support.lines import Source, numbered_lines, source_name
+from loglin_core.support.text import escaped
 
 _BATCH = 500  # sequences tagged at a time
 
@@ -28,86 +32,87 @@ class _Sequences(Format):
 class Conll(_Sequences):
     """Columns. Output is the input with one more column."""
 
-    options = ("label", "repair", "hidden", "unlabelled")
+    options = ("label", "columns", "sentence", "separator", "repair", "hidden", "unlabelled")
+    by_position = False  # whether templates give columns by their numbers in the file
 
     def read(self, source: Source) -> Examples:  # noqa: D102
-        if self.settings.get("unlabelled"):
-            sentences = list(conll.sentences(source, self.encoding))
-            X = [self._tokens(tuple(cells) for _, cells in rows) for rows in sentences]
-            return self._examples(source, X, None, [[n for n, _ in rows] for rows in sentences])
-        X, y, lines = conll.read_all(source, self.encoding, self._label())
-        if X and self.settings.setdefault("width", width := len(X[0][0]) + 1) != width:
-            cause = f"found {width} columns, but the training file had {self.settings['width']}"
-            raise problem(source, lines[0][0], f"{cause}, with its labels")
-        return self._examples(source, [self._tokens(x) for x in X], y, lines)
+        labelled = not self.settings.get("unlabelled")
+        file = self._open(source, labelled)
+        columns = columns_of(file.layout, self.settings, labelled)
+        if self.by_position and "columns" not in self.settings:
+            if columns.kept != [k for k in range(file.layout.width) if k != columns.label]:
+                raise ValueError(
+                    f"{source_name(source)} has a column that only counts, or its words are not "
+                    "first; say with --columns which columns the template file's numbers stand for"
+                )
+            self.by_position = False  # later files are matched with this one
+        if labelled:
+            X, y, lines = file.labelled(columns)
+            return self._examples(source, [self._tokens(x) for x in X], y, lines)
+        sentences = list(file.sentences(columns))
+        X = [self._items(rows, columns) for rows in sentences]
+        return self._examples(source, X, None, [[n for n, _ in rows] for rows in sentences])
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
-        for batch in batches(conll.sentences(source, self.encoding), _BATCH):
-            width, trained = len(batch[0][0][1]), self.settings.get("width")
-            if trained and width > trained:
-                cause = f"found {width} columns, but the training file had {trained}"
-                raise problem(
-                    source, batch[0][0][0], f"{cause}; for a sentence a line, use --format text"
-                )
-            # With as many columns as in training, one of them is the label.
-            skipped = self._label() % width if width == trained else None
-            X = [
-                self._tokens(
-                    tuple(c for k, c in enumerate(cells) if k != skipped) for _, cells in rows
-                )
-                for rows in batch
-            ]
+        try:
+            file = self._open(source, labelled=False)
+        except conll.EmptyFileError:
+            return
+        columns, header = columns_of(file.layout, self.settings, labelled=False), file.layout.header
+        if header and columns.kept != list(range(len(header) - (columns.label is not None))):
+            yield "\t".join([*map(escaped, header), "predicted\n"])  # it says which are the words
+        for batch in batches(file.sentences(columns), _BATCH):
             with located(source, [[number for number, _ in rows] for rows in batch]):
-                predicted = predict(X)
-            for rows, labels in zip(batch, predicted, strict=True):
-                lines = (
-                    [*cells, str(label)] for (_, cells), label in zip(rows, labels, strict=True)
-                )
-                yield "".join("\t".join(cells) + "\n" for cells in lines) + "\n"
-
-    def _label(self) -> int:
-        label = str(self.settings.get("label", -1))
-        if not label.removeprefix("-").isdecimal():
-            raise ValueError(
-                f"in CoNLL files, --label is a column's number from 0; found {label!r}"
+                predicted = predict([self._items(rows, columns) for rows in batch])
+            yield conll_text(
+                [
+                    [[*cells, label] for (_, cells), label in zip(rows, labels, strict=True)]
+                    for rows, labels in zip(batch, predicted, strict=True)
+                ]
             )
-        return int(label)
+
+    def _open(self, source: Source, labelled: bool) -> conll.File:
+        separator = self.settings.pop("separator", None)  # which says nothing of later files
+        separator = {"tab": "\t", "space": " "}.get(separator, separator)
+        names = names_in(self.settings, labelled)
+        return conll.File(source, self.encoding, separator, names, whole=labelled)
+
+    def _items(self, rows: list[tuple[int, list[str]]], columns: Columns) -> list[Any]:
+        return self._tokens(tuple([cells[k] for k in columns.kept]) for _, cells in rows)
 
 
 class Conllu(_Sequences):
-    """CoNLL-U. Output is the input with the label's field replaced."""
+    """CoNLL-U. Output is the input with the label's fields replaced."""
 
     options = ("label", "columns", "repair", "hidden", "unlabelled")
 
     def read(self, source: Source) -> Examples:  # noqa: D102
-        X, y, lines = [], [], []
-        for sentence in conllu.sentences(source, self.encoding):
-            X.append(self._items(sentence))
-            y.append([line.cells[self._label()] for line in sentence if line.cells])
-            lines.append([line.number for line in sentence if line.cells])
-        return self._examples(source, X, y, lines)
+        X, y, lines = conllu.read_all(source, self.encoding, self._columns(), self._label())
+        if X and not self.settings.get("unlabelled") and set().union(*y) == {"_"}:
+            name = self.settings.get("label", "upos")
+            raise ValueError(f"{source_name(source)}: no word has a value for {name}; set --label")
+        return self._examples(source, [self._tokens(x) for x in X], y, lines)
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+        columns, fields = self._columns(), self._label()
         for batch in batches(conllu.sentences(source, self.encoding), _BATCH):
-            with located(source, [[line.number for line in each if line.cells] for each in batch]):
-                predicted = predict([self._items(sentence) for sentence in batch])
+            words = [[line for line in sentence if line.cells] for sentence in batch]
+            X = [
+                self._tokens(tuple([field.of(line.cells) for field in columns]) for line in own)
+                for own in words
+            ]
+            with located(source, [[line.number for line in own] for own in words]):
+                predicted = predict(X)
             for sentence, labels in zip(batch, predicted, strict=True):
-                for line, label in zip(
-                    [each for each in sentence if each.cells], labels, strict=True
-                ):
-                    line.cells[self._label()] = str(label)
-                yield (
-                    "".join(("\t".join(line.cells) or line.text) + "\n" for line in sentence) + "\n"
-                )
+                yield conllu.relabelled(source, sentence, fields, labels)
 
-    def _label(self) -> int:
-        return conllu.field(self.settings.get("label", "upos"))
+    def _label(self) -> list[conllu.Field]:
+        fields = conllu.fields_of(self.settings.get("label", "upos").split(","))
+        conllu.check_separable(fields)
+        return fields
 
-    def _items(self, sentence: list[conllu.Line]) -> list[Any]:
-        fields = [
-            conllu.field(name.strip()) for name in self.settings.get("columns", "form").split(",")
-        ]
-        return self._tokens(tuple(line.cells[k] for k in fields) for line in sentence if line.cells)
+    def _columns(self) -> list[conllu.Field]:
+        return conllu.fields_of(self.settings.get("columns", "form").split(","))
 
 
 class Crfsuite(_Sequences):
@@ -123,7 +128,7 @@ class Crfsuite(_Sequences):
             with located(source, [lines for _, _, lines in batch]):
                 predicted = predict([items for items, _, _ in batch])
             for labels in predicted:
-                yield "".join(f"{label}\n" for label in labels) + "\n"
+                yield "".join(f"{escaped(label)}\n" for label in labels) + "\n"
 
 
 class Sentences(_Sequences):
@@ -137,8 +142,8 @@ class Sentences(_Sequences):
         for batch in batches(self._sentences(source), _BATCH):
             with located(source, _lines(batch)):
                 predicted = predict([words for _, words in batch])
-            for (_, words), labels in zip(batch, predicted, strict=True):
-                yield "".join(f"{a}\t{b}\n" for a, b in zip(words, labels, strict=True)) + "\n"
+            pairs = zip(batch, predicted, strict=True)
+            yield conll_text([list(zip(words, own, strict=True)) for (_, words), own in pairs])
 
     def _sentences(self, source: Source) -> Iterator[tuple[int, list[str]]]:
         lines = numbered_lines(source, self.encoding)

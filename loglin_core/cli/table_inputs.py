@@ -1,25 +1,30 @@
 """CSV files of discrete values, for the networks."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from loglin_core.cli.inputs import Examples, Format, Predict, located
-from loglin_core.formats.cells import is_fault
+from loglin_core.formats import cells
+from loglin_core.formats.cells import Spellings
+from loglin_core.formats.delimited import cell_text
 from loglin_core.formats.tables import Table
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, problem
+from loglin_core.support.text import unescaped
 
 _HIDDEN = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
-_BITS = {"false": "0", "true": "1", "no": "0", "yes": "1"}
-_WHOLE = re.compile(r"([-+]?(?:0|[1-9][0-9]{0,14}))([.,]0*)?")
+_BITS = {"false": 0, "true": 1, "no": 0, "yes": 1}
+# Numbers whose spelling matters: codes with leading zeros, long ones, and those with a unit.
+_KEPT_AS_TEXT = re.compile(r"^[-+]?0[0-9]|[0-9]{16}|[$€£¥%(]|[eE][0-9]")
+_REMARK = re.compile("[a-z] [-0-9]|^-$")
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 
 
 class Records(Format):
     """A column for each variable. Output is the table with its hidden cells filled."""
 
-    options = ("header",)
+    options = ("header", "decimal")
     states: dict[Any, list[Any]] | None = None  # those of the model in use
     binary = False  # whether it is one of binary units
 
@@ -29,7 +34,8 @@ class Records(Format):
             self.encoding,
             [],
             self.settings.pop("header", None),
-            variables=list(self.states or ()),
+            self.settings.pop("decimal", None),
+            list(self.states or ()),
         )
         names: list[Any] = [table.names[k] for k in table.used]
         if not table.has_header:
@@ -37,7 +43,8 @@ class Records(Format):
             if len(names) != len(table.used):
                 cause = f"found {len(table.used)} cells, for {len(names)} variables; add a header"
                 raise problem(source, table.rows[0][0], cause)
-        names = [spelled(name, self.states or ()) for name in names]
+        variables = Spellings(self.states or ())
+        names = [variables.get(str(name), name) for name in names]
         if len(set(names)) < len(names):
             raise problem(source, table.rows[0][0], "two of the columns above have the same name")
         X = {name: self._column(table, k, name) for name, k in zip(names, table.used, strict=True)}
@@ -48,27 +55,50 @@ class Records(Format):
         with located(source, lines):
             filled = predict(X)
         rows = zip(*filled.values(), strict=True) if isinstance(filled, dict) else filled.tolist()
-        yield csv_text(self.states or (), rows)
+        yield csv_text(self.states or {}, rows)
 
     def _column(self, table: Table, k: int, name: Any) -> list[Any]:
         known = [0, 1] if self.binary else (self.states or {}).get(name, [])
-        cells = table.column(k) if known else [cell or "" for cell in table.labels(k)]
-        bits = _BITS if self.binary else {}
-        values = {cell: spelled(bits.get(cell.lower(), cell), known) for cell in set(cells)}
-        values = {
-            cell: None if cell.lower() in _HIDDEN and value not in known else value
-            for cell, value in values.items()
-        }
-        if not known and any(map(is_fault, cells)):
-            k = next(k for k, cell in enumerate(cells) if is_fault(cell))
-            raise problem(table.path, table.rows[k][0], f"{cells[k]!r} is no state; leave it empty")
-        if not known and all(
-            _WHOLE.fullmatch(value) for value in values.values() if value is not None
-        ):
-            values = {
-                cell: value and int(_WHOLE.sub(r"\1", value)) for cell, value in values.items()
-            }
-        return [values[cell] for cell in cells]
+        column, states = table.column(k), Spellings(known)
+        # "NA" may be one of the model's states.
+        texts = set(map(str, known))
+        filled = [c for c in dict.fromkeys(column) if c in texts or c.lower() not in _HIDDEN]
+        if known:
+            values = {cell: states.get(cell) for cell in filled}
+            values |= {c: _BITS[c.lower()] for c in filled if self.binary and c.lower() in _BITS}
+            rest = [cell for cell, value in values.items() if value is None]
+            numbers = _numbers(table, k, rest)
+            values |= {cell: states.get(str(numbers.get(cell, cell)), cell) for cell in rest}
+        else:
+            values = _new_states(table, k, filled)
+        return [values.get(cell) for cell in column]
+
+
+def _new_states(table: Table, k: int, filled: list[str]) -> dict[str, Any]:
+    """Return the state that each cell of a training file's column stands for."""
+    for cell in filter(cells.is_fault, filled):
+        raise problem(table.path, table.line_of(k, cell), f"{cell!r} is no state; leave it empty")
+    spelt = dict(zip(table.column(k), table.categories(k), strict=True))
+    if not (numbers := _numbers(table, k, filled)):
+        words = [cell for cell in filled if not cells.readings(cell)]
+        is_remark = len(words) == 1 < len(filled) - 1 and _REMARK.search(words[0])
+        if is_remark and table.column(k).count(words[0]) == 1:
+            cause = f"{words[0]!r:.40} stands among numbers, and becomes a state of its own"
+            warn(str(problem(table.path, table.line_of(k, words[0]), cause)), InputWarning)
+        return {cell: spelt[cell] for cell in filled}
+    if all(isinstance(value, int) for value in numbers.values()):
+        return numbers
+    # Between commas, "1,2" may well be a list.
+    kept = [c for c in filled if _DECIMAL.fullmatch(c) or table.delimiter == "," in c]
+    return {cell: spelt[cell] if cell in kept else str(numbers[spelt[cell]]) for cell in filled}
+
+
+def _numbers(table: Table, k: int, filled: list[str]) -> dict[str, Any]:
+    """Return the values of some cells of a column, if all of them are plain numbers."""
+    if any(_KEPT_AS_TEXT.search(cell) or not cells.readings(cell) for cell in filled):
+        return {}
+    values = table.numbers({k: filled})[k]
+    return {c: int(v) if v.is_integer() and abs(v) < 1e15 else v for c, v in values.items()}
 
 
 class Bits(Records):
@@ -84,18 +114,21 @@ def states_of(model: Any) -> dict[Any, list[Any]]:
     return {name: [0, 1] for name in model._fitted.variables}
 
 
-def spelled(text: Any, names: Iterable[Any]) -> Any:
-    """Give the name that a text stands for, letter case aside if that is clear; else the text."""
-    listed = list(names)
-    for key in (str, lambda name: _WHOLE.sub(r"\1", str(name).casefold()).lstrip("+")):
-        if len(found := [name for name in listed if key(name) == key(text)]) == 1:
-            return found[0]
-    return text
+def spelled(text: str, names: Iterable[Any]) -> Any:
+    """Return the name that a flag's text stands for, if that is clear; else the text."""
+    return Spellings(names).get(unescaped(text), text)
 
 
-def csv_text(variables: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
-    """Write rows, under a header unless the variables are just numbered."""
-    names = list(variables)
-    header = [names] * (names != list(range(len(names))))
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([*header, *rows])
-    return text.getvalue()
+def csv_text(states: Mapping[Any, list[Any]], rows: Iterable[Iterable[Any]]) -> str:
+    """Write rows of states, under a header unless the variables are just numbered."""
+    written = []
+    for own in states.values():
+        texts = set(map(str, own))
+        written.append({state: cell_text(state, texts) for state in own})
+    lines = [
+        ",".join([own.get(cell) or cell_text(cell) for own, cell in zip(written, row, strict=True)])
+        for row in rows
+    ]
+    if list(states) != list(range(len(states))):
+        lines.insert(0, ",".join(map(cell_text, states)))
+    return "".join(f"{line}\n" for line in lines)

@@ -15,6 +15,7 @@ import loglin_core as ll
 from loglin_core.cli import files
 from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.inputs import Format, located
+from loglin_core.cli.sequence_inputs import Conll
 from loglin_core.cli.table_inputs import Records, spelled
 from loglin_core.features.templates import PRESETS
 from loglin_core.models.base import Model
@@ -227,6 +228,8 @@ def _templates(text: str, reader: Format) -> Any:
     lines = [line.strip() for _, line in numbered_lines(text, reader.encoding)]
     lines = [line for line in lines if line and not line.startswith("#")]
     if any("%x[" in line.lower() for line in lines):
+        if isinstance(reader, Conll):
+            reader.by_position = True
         return ll.Templates.from_crfpp(text, reader.encoding)
     columns = ["word"]
     if lines and lines[0].lower().startswith("columns:"):

@@ -2,7 +2,7 @@
 
 from loglin_core.formats.alignments import read_alignments
 from loglin_core.formats.conll import read_conll
-from loglin_core.formats.conllu import read_conllu
+from loglin_core.formats.conllu import read_conllu, write_conllu
 from loglin_core.formats.crfsuite_text import read_crfsuite
 from loglin_core.formats.libsvm import read_libsvm
 from loglin_core.formats.sentences import Lines
@@ -20,4 +20,5 @@ __all__ = [
     "read_libsvm",
     "read_trees",
     "read_uai_evidence",
+    "write_conllu",
 ]

@@ -1,11 +1,22 @@
-"""Reads the numbers of a spreadsheet's column, however its locale writes them."""
+"""Reads a spreadsheet's cells: numbers as any locale writes them, and categories as typed."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 _DECORATION = re.compile("^[$€£¥] ?| ?[$€£¥]$|(?<=^-)[$€£¥]|(?<=[0-9])[ '\u2019](?=[0-9]{3})")
-_SPACES = str.maketrans("\u00a0\u202f\u2212", "  -")
+_SPACES = "\u00a0\u2007\u2009\u202f"
+_INVISIBLE = "\u00ad\u200b\u2060\ufeff"  # not the joiners, which some scripts need
+_IN_NUMBERS = str.maketrans(_SPACES + "\u2212\u2013", "    --", _INVISIBLE) | {
+    wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)
+}
+_IN_WORDS = str.maketrans(_SPACES, "    ", _INVISIBLE)
+# "1,000" may be 1 or 1000, and a leading zero marks a code.
+_WHOLE = re.compile(
+    r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.0*|,0{0,2})?|[0-9](?:[.,][0-9]+)?[eE][-+][0-9]{1,2})"
+)
 
 
 def _grammar(point: str, group: str) -> re.Pattern[str]:
@@ -17,6 +28,57 @@ def _grammar(point: str, group: str) -> re.Pattern[str]:
 
 
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+def folded_name(name: str) -> str:
+    """Return what the ways to type a column's name have in common."""
+    return " ".join(_folded(name).replace("_", " ").split())
+
+
+def tidied(cell: str) -> str:
+    """Return a category without the differences that nobody sees: NFD, and kinds of space."""
+    return cell if cell.isascii() else unicodedata.normalize("NFC", cell.translate(_IN_WORDS))
+
+
+def likeness(cell: str) -> str | float:
+    """Return what a category shares with slips in its letter case, spacing or full stop."""
+    if (whole := whole_number(cell)) is not None:
+        return whole
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})\.[0-9]{1,15}", cell):
+        return float(cell)
+    return re.sub(r"(?<=\w\w)\.$", "", " ".join(_folded(cell).split()))
+
+
+def whole_number(cell: str) -> int | None:
+    """Return the value of 1, 1.0 or 1E+00, or None if the cell is no whole number."""
+    text = cell if cell.isascii() else cell.translate(_IN_NUMBERS)
+    if _WHOLE.fullmatch(text) and (value := float(text.replace(",", "."))).is_integer():
+        return int(value) if abs(value) < 1e15 else None
+    return None
+
+
+class Spellings:
+    """Finds the name that a text stands for, among a model's variables, states or categories."""
+
+    def __init__(self, names: Iterable[Any]) -> None:
+        self._keys = (str, tidied, likeness, folded_name)
+        self._found = [dict[object, list[Any]]() for _ in self._keys]
+        for name in names:
+            for key, found in zip(self._keys, self._found, strict=True):
+                found.setdefault(key(str(name)), []).append(name)
+
+    def get(self, text: str, default: Any = None) -> Any:
+        """Return the one name that is spelt most nearly so, or `default`."""
+        for key, found in zip(self._keys, self._found, strict=True):
+            if len(names := found.get(key(text), ())) == 1:
+                return names[0]
+        return default
+
+
+def _folded(text: str) -> str:
+    return (
+        text.lower() if text.isascii() else unicodedata.normalize("NFKC", tidied(text)).casefold()
+    )
 
 
 def is_missing(cell: str) -> bool:
@@ -33,7 +95,9 @@ def readings(cell: str) -> dict[str, float]:
     """Give the cell's value under each decimal mark with which it is a number."""
     if cell.isascii() and cell.isdigit() and len(cell) < 100:
         return dict.fromkeys(".,", float(cell))
-    text = _DECORATION.sub("", cell[:100].translate(_SPACES))
+    text = _DECORATION.sub("", cell[:100].translate(_IN_NUMBERS))
+    if text[-1:] == "-" and "." in text.replace(",", "."):  # as ledgers write a negative amount
+        text = "-" + text[:-1]
     if text[:1] == "(" and text[-1:] == ")":  # an accountant's negative
         text = "-" + _DECORATION.sub("", text[1:-1])
     found = {}

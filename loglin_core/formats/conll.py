@@ -1,181 +1,206 @@
 """CoNLL columns: a token a line, and a blank line between sentences."""
 
-import csv
 import re
 import sys
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
+from typing import Any
 
 from loglin_core._native.columns import split_columns
-from loglin_core.support import checks, schemes
-from loglin_core.support.lines import (
-    BLANKS,
-    Source,
-    numbered_lines,
-    problem,
-    source_name,
-    whole_text,
-)
+from loglin_core.formats.conll_cells import NUMBERING, SAMPLE, is_span_label, needed_quotes
+from loglin_core.formats.conll_columns import Columns, choose, n_breaks, n_changes
+from loglin_core.formats.conll_layout import Layout, Row, is_data
+from loglin_core.support import schemes
+from loglin_core.support.arrays import Offsets
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.lines import Line, Source, numbered_lines, problem, source_name, whole_text
 
-Row = tuple[int, list[str]]
-Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], list[Sequence[int]]]
-_SAMPLE = 500  # lines that settle the separator and the number of columns
-_CELL = re.compile(f"[^{BLANKS}]+")  # not str.split, since a no-break space belongs to its token
+Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], Sequence[Sequence[int]]]
 _LINE = re.compile("^.*", re.MULTILINE)
-_MARKER = re.compile(f"[{BLANKS}]*-DOCSTART-", re.IGNORECASE | re.ASCII)
-_COMMENT = re.compile(r"#(?: ?[\w. -]+ = | [\w. -]*\w: )")
-_LATER_COMMENT = re.compile(f"\n{_COMMENT.pattern}")
-_WORD_HEADS = {"word", "words", "token", "tokens", "form", "text"}
-_LABEL_HEADS = {"label", "labels", "tag", "tags", "pos", "upos", "chunk", "ner", "entity", "class"}
+_LATER_HASH = re.compile("\n(#.*)")
+_QUOTED = re.compile('"[^\t\n]+"')
 
 
 def read_conll(
-    path: Source, label: int = -1, repair: bool = False, encoding: str = "utf-8-sig"
+    path: Source,
+    label: int | str = -1,
+    repair: bool = False,
+    encoding: str = "utf-8-sig",
+    columns: Sequence[int | str] | None = None,
+    sentence: int | str | None = None,
+    separator: str | None = None,
 ) -> tuple[list[list[tuple[str, ...]]], list[list[str]]]:
-    """Read a file of CoNLL columns.
+    r"""Read a file of CoNLL columns.
 
-    Columns are separated by spaces or tabs, or else by commas or semicolons. ``#`` is a token
-    like any other; ``-DOCSTART-`` lines are left out.
+    Comments between sentences, a header and ``-DOCSTART-`` lines are left out. ``#`` is a token
+    wherever the rest of its line is like that of other tokens. A column is given by its name in
+    the header, or by its number: from 0, or from the end if negative.
 
     Parameters
     ----------
     path : path
-    label : int
-        The column that holds the label, counted from 0, or from the end if negative.
+    label : int or str
+        The column that holds the label.
     repair : bool
         Rewrite spans that open with ``I-`` to open with ``B-``, which also turns IOB1 into IOB2.
         If the file has ``E-`` or ``S-`` labels, rewrite all spans as legal IOBES.
     encoding : str
+    columns : list of int or str, optional
+        The columns that make a token, in order. By default these are all but the label and those
+        that only number sentences or tokens, with the header's column of words first.
+    sentence : int or str, optional
+        The column in which a new value starts a new sentence. It is needed only where the header
+        and the values do not show that.
+    separator : {" ", "\t", ",", ";", "|"}, optional
+        What stands between columns; a space is any run of spaces and tabs. It is needed only
+        where the file does not show that.
 
     Returns
     -------
     X : list of list of tuple
-        For each token, its other columns.
     y : list of list of str
     """
-    X, y, _ = read_all(path, encoding, checks.count(label, "label", -(2**31)))
-    if not X:
-        raise ValueError(f"{source_name(path)} holds no tokens")
+    if columns is not None:
+        columns = [columns] if isinstance(columns, int | str) else list(columns)
+        if not columns:
+            raise ValueError("columns must name at least one column")
+    names = [key for key in (label, sentence, *(columns or ())) if isinstance(key, str)]
+    file = File(path, encoding, separator, names, whole=True)
+    X, y, _ = file.labelled(choose(file.layout, label, columns, sentence))
     return X, schemes.repair(y) if repair else y
 
 
-def read_all(path: Source, encoding: str, label: int) -> Labelled:
-    """Give the tokens, the labels, and the line of each token."""
-    if regular := _read_regular(path, encoding, label):
-        return regular
-    X, y, lines = [], [], list[Sequence[int]]()
-    for rows in sentences(path, encoding):
-        lines.append([number for number, _ in rows])
-        number, width = rows[0][0], len(rows[0][1])
-        if width < 2:
-            cause = "found one column; a token and its label need spaces or tabs between them"
-            raise problem(path, number, cause)
-        if not -width <= label < width:
-            raise problem(path, number, f"there are {width} columns, so none is number {label}")
-        y.append([cells.pop(label) for _, cells in rows])
-        X.append([tuple(cells) for _, cells in rows])
-        if "" in y[-1]:
-            raise problem(path, rows[y[-1].index("")][0], "the label is empty")
-    return X, y, lines
+class EmptyFileError(ValueError):
+    """A file holds no tokens."""
 
 
-def _read_regular(path: Source, encoding: str, label: int) -> Labelled | None:
-    """Read natively, if the file has nothing but tokens in columns of tabs or spaces."""
-    if (text := whole_text(path, encoding)) is None:
-        return None
-    sample = [line[0] for line in islice(_LINE.finditer(text), _SAMPLE) if _is_data(line[0])]
-    if not sample or _COMMENT.match(text) or _LATER_COMMENT.search(text):
-        return None
-    split, width = _layout(sample)
-    plain = split in (_at_tabs, _CELL.findall) and not _all_quoted(sample, split)
-    if not plain or _is_header(split(sample[0])) or width < 2 or not -width <= label < width:
-        return None
-    if not (read := split_columns(text.encode(), split is _at_tabs, width, label % width)):
-        return None
-    X, y, firsts = read
-    return X, y, [range(first, first + len(x)) for first, x in zip(firsts.tolist(), X, strict=True)]
+class File:
+    """A CoNLL file whose first lines have been read. With `whole`, it need not be streamed."""
 
+    def __init__(
+        self,
+        path: Source,
+        encoding: str,
+        separator: str | None = None,
+        names: Sequence[str] = (),
+        whole: bool = False,
+    ) -> None:
+        self._text = whole_text(path, encoding) if whole else None
+        if self._text is None:
+            lines = numbered_lines(path, encoding)
+        else:
+            lines = enumerate((line[0] for line in _LINE.finditer(self._text)), 1)
+        sample: list[Line] = []
+        while not any(is_data(text) for _, text in sample):
+            if not (sample := list(islice(lines, SAMPLE))):
+                raise EmptyFileError(f"{source_name(path)} holds no tokens")
+        self.layout, self._lines = Layout(path, sample, separator, names), chain(sample, lines)
+        for doubt in self.layout.doubts:
+            warn(doubt, InputWarning)
 
-def _at_tabs(text: str) -> list[str]:
-    return [cell for each in text.split("\t") if (cell := each.strip(BLANKS))]
-
-
-def sentences(path: Source, encoding: str) -> Iterator[list[Row]]:
-    """Yield each sentence's line numbers and cells, as they are read."""
-    lines = numbered_lines(path, encoding)
-    sample = list(islice(lines, _SAMPLE))
-    while not any(_is_data(text) for _, text in sample):
-        if not (sample := list(islice(lines, _SAMPLE))):
-            return
-    texts = [text for _, text in sample if _is_data(text)]
-    split, width = _layout(texts)
-    quoted = _all_quoted(texts, split)
-    rows: list[Row] = []
-    first = True
-    for number, text in chain(sample, lines):
-        cells = list(map(_unquoted, split(text))) if quoted else split(text)
-        if not any(cells) or _MARKER.match(cells[0]):
-            if rows:
+    def sentences(self, columns: Columns) -> Iterator[list[Row]]:
+        """Yield each sentence's line numbers and cells, as they are read."""
+        rows: list[Row] = []
+        ids = dict.fromkeys(columns.sentence, "")
+        # Where mostly the numbers end sentences, an empty row is just that.
+        n_marked = max((n_changes(self.layout, k) for k in ids), default=0)
+        has_blank_lines = not n_marked or n_marked < n_breaks(self.layout)
+        for number, cells in self.layout.rows(self._lines):
+            starts = not cells and has_blank_lines
+            for k in ids if cells else ():
+                if (new := cells[k].strip()) and new != ids[k]:
+                    starts, ids[k] = True, new
+            for k in columns.counters if cells and rows else ():
+                starts |= self._count(number, cells[k]) <= self._count(rows[-1][0], rows[-1][1][k])
+            if starts and rows:
                 yield rows
-            rows = []
+                rows = []
+            if cells:
+                if columns.kept and not cells[columns.kept[0]]:
+                    raise problem(self.layout.path, number, "the token is empty")
+                rows.append((number, list(map(sys.intern, cells))))
+        if rows:
+            yield rows
+
+    def labelled(self, columns: Columns) -> Labelled:
+        """Return the tokens, the labels, and the line of each token."""
+        path, label = self.layout.path, columns.label
+        if not (first := next((number for number, cells in self.layout.sample if cells), 0)):
+            raise EmptyFileError(f"{source_name(path)} holds no tokens")
+        if label is None or not columns.kept:
+            cause = "found one column; a token and its label need spaces or tabs between them"
+            raise problem(path, first, cause)
+        if native := self._read_natively(columns, label):
+            return _with_checked_labels(path, *native)
+        X, y, lines = [], [], list[Sequence[int]]()
+        for rows in self.sentences(columns):
+            X.append([tuple([cells[k] for k in columns.kept]) for _, cells in rows])
+            y.append([cells[label] for _, cells in rows])
+            lines.append([number for number, _ in rows])
+        return _with_checked_labels(path, (X, y, lines), set().union(*y))
+
+    def _read_natively(self, columns: Columns, label: int) -> tuple[Labelled, list[str]] | None:
+        """Read in one call, if the file has nothing but tokens in columns of tabs or spaces."""
+        text, layout, tabs = self._text, self.layout, self.layout.separator == "\t"
+        if text is None or not layout.is_plain or columns.sentence or columns.counters:
+            return None
+        if ("<" in text and "<U+" in text) or (
+            tabs and any(map(needed_quotes, _QUOTED.findall(text)))
+        ):
+            return None
+        hashed = {*_LATER_HASH.findall(text), text[: text.find("\n") + 1 or None].rstrip("\n")}
+        if any(line[:1] == "#" and layout.is_comment(line) for line in hashed):
+            return None
+        if not (read := split_columns(text.encode(), tabs, layout.width, columns.kept, label)):
+            return None
+        X, y, firsts, labels = read
+        return (X, y, _Consecutive(firsts, X)), labels
+
+    def _count(self, number: int, cell: str) -> int:
+        if not (found := NUMBERING.fullmatch(cell)):
+            cause = f"{cell!r:.40} stands in a column that numbers the tokens; set `columns`"
+            raise problem(self.layout.path, number, cause)
+        return int(found[2])
+
+
+class _Consecutive(Sequence[range]):
+    """The lines of each sentence's tokens, worked out only if a message needs them."""
+
+    def __init__(self, firsts: Offsets, sentences: Sequence[Sized]) -> None:
+        self._firsts, self._sentences = firsts, sentences
+
+    def __len__(self) -> int:
+        return len(self._sentences)
+
+    def __getitem__(self, i: Any) -> Any:
+        return range(first := int(self._firsts[i]), first + len(self._sentences[i]))
+
+
+def _with_checked_labels(path: Source, read: Labelled, labels: Iterable[str]) -> Labelled:
+    """Spell equivalent labels alike, refuse an empty one, and warn of a slip in letter case."""
+    X, y, lines = read
+
+    def first_line(label: str) -> int:
+        return next(
+            own[row.index(label)] for row, own in zip(y, lines, strict=True) if label in row
+        )
+
+    spellings, seen, counts = dict[str, str](), dict[str, str](), Counter[str]()
+    for label in sorted(labels):
+        if not label.strip(" \t"):
+            raise problem(path, first_line(label), "the label is empty")
+        spellings[label] = composed = unicodedata.normalize("NFC", label)
+        alike = unicodedata.normalize("NFKC", label).lower().removesuffix(".")
+        if (other := seen.setdefault(alike, composed)) == composed:
             continue
-        if text[0] == "#" and not rows and _COMMENT.match(text):
-            continue
-        if len(cells) != width:
-            if text[0] == "#" and first:
-                continue
-            cause = f"found {len(split(text))} columns where other lines have {width}: {text!r:.60}"
-            raise problem(path, number, cause + "; remove it if it is a title" * first)
-        if not (first and _is_header(cells)):
-            rows.append((number, list(map(sys.intern, cells))))
-        first = False
-    if rows:
-        yield rows
-
-
-def _is_data(text: str) -> bool:
-    return bool(text.strip(BLANKS)) and not _MARKER.match(text) and not _COMMENT.match(text)
-
-
-def _all_quoted(sample: list[str], split: Callable[[str], list[str]]) -> bool:
-    """Tell whether a spreadsheet has quoted every cell. Otherwise a quotation mark is a token."""
-    return all(_unquoted(cell) != cell for text in sample for cell in split(text))
-
-
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
-
-
-def _is_header(cells: list[str]) -> bool:
-    names = {cell.lower() for cell in cells}
-    return bool(names & _WORD_HEADS and names & _LABEL_HEADS)
-
-
-def _layout(sample: list[str]) -> tuple[Callable[[str], list[str]], int]:
-    """Give the function that splits a line, and the usual number of columns."""
-
-    def usual(split: Callable[[str], list[str]]) -> tuple[int, int]:
-        return Counter(len(split(text)) for text in reversed(sample)).most_common(1)[0]
-
-    # Between tabs a token may hold spaces. If every line has some, they separate columns too.
-    tabbed = sum("\t" in text for text in sample) >= 0.8 * len(sample)
-    if tabbed and not all(" " in "".join(_at_tabs(text)) for text in sample):
-        return _at_tabs, usual(_at_tabs)[0]
-    width, _ = usual(_CELL.findall)
-    for delimiter in ",;|":
-
-        def split(text: str, delimiter: str = delimiter) -> list[str]:
-            # A token that is just a quotation mark opens no quoted cell.
-            quoted = '"' in text and not text.count('"') % 2 and len(text) < csv.field_size_limit()
-            cells = (
-                next(csv.reader([text], delimiter=delimiter)) if quoted else text.split(delimiter)
-            )
-            return [cell.strip(BLANKS) for cell in cells]
-
-        own, n_lines = usual(split)
-        if own > 1 and n_lines >= max(0.8 * len(sample), 1 + (width > 1)):
-            ends = {split(text)[-1] for text in sample}
-            if width == 1 or not any(" " in end or "\t" in end for end in ends):
-                return split, own
-    return _CELL.findall, width
+        # Some tag sets do tell Ng from ng, but then both are common.
+        counts = counts or Counter(unicodedata.normalize("NFC", each) for each in chain(*y))
+        is_rare = len(alike) > 1 and min(counts[other], counts[composed]) < 3
+        if is_rare or is_span_label(alike):
+            cause = f"the labels {label!r} and {other!r} look alike, but stay apart"
+            warn(str(problem(path, first_line(label), cause)), InputWarning)
+    if any(label != composed for label, composed in spellings.items()):
+        y = [[spellings[label] for label in row] for row in y]
+    return X, y, lines

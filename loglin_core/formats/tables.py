@@ -1,27 +1,21 @@
 """CSV and TSV files as spreadsheets save them."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from loglin_core.formats import cells
+from loglin_core.formats import cells, delimited
+from loglin_core.formats.cells import Spellings, folded_name
+from loglin_core.formats.stray_rows import check_rows
+from loglin_core.formats.table_headers import Key, find_header
 from loglin_core.support import checks
-from loglin_core.support.errors import warn
-from loglin_core.support.lines import (
-    LONGEST_LINE,
-    Line,
-    Source,
-    numbered_lines,
-    problem,
-    source_name,
-)
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.lines import Source, problem, source_name
 
-Row = tuple[int, list[str]]
-Key = str | int
-_TOTAL = re.compile("(grand )?(totals?|sum):?", re.IGNORECASE)
-_LABEL_HEADS = {"label", "labels", "class", "target", "category", "outcome", "tag", "topic", "y"}
+_BOOLEANS = ("true", "false", "yes", "no")
+_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_QUANTITY = re.compile(r"(.*[0-9]) ?([^\W\d_]{1,8}|°[CF]?|[^\W\d_]+/[^\W\d_]+)")
 
 
 def read_csv(
@@ -34,7 +28,8 @@ def read_csv(
 ) -> tuple[list[Any], list[str | None]]:
     """Read a table whose cells are separated by commas, semicolons, tabs or bars.
 
-    Titles above the header and empty rows are passed over.
+    Titles above the header and empty rows are passed over. Categories and labels that differ only
+    in Unicode normal form, in a no-break space, or as 1 does from 1.0, are spelt alike.
 
     Parameters
     ----------
@@ -86,17 +81,17 @@ class Table:
         decimal: str | None = None,
         variables: Sequence[Any] | None = None,
     ) -> None:
-        self.path, self._variables = path, variables
+        self.path = path
         self.decimal = None if decimal is None else checks.choice(decimal, "decimal", (".", ","))
-        self.delimiter, rows = _split(path, list(numbered_lines(path, encoding)))
+        self.delimiter, rows = delimited.read_rows(path, encoding)
         if not rows:
             raise ValueError(f"{source_name(path)} holds no rows")
-        top = self._find_header(rows, keys, header)
+        top = find_header(path, rows, keys, header, variables)
         self.has_header = top is not None
         self.rows = rows if top is None else rows[top + 1 :]
         if not self.rows:
             raise ValueError(f"{source_name(path)} holds no rows below its header")
-        width = _usual_width(rows) if top is None else len(rows[top][1])
+        width = delimited.usual_width(rows) if top is None else len(rows[top][1])
         names = [""] * width if top is None else rows[top][1]
         self.rows = [row for row in self.rows if row[1] != names]  # files joined end to end
         for number, row in self.rows:
@@ -104,11 +99,11 @@ class Table:
                 cause = f"found {len(row)} cells where the table has {width}: {row!r:.60}"
                 raise problem(path, number, cause)
             row[:] = row[:width] + [""] * (width - len(row))
-        self.names = [name or str(k) for k, name in enumerate(names)]
+        self.names = [cells.tidied(name) or str(k) for k, name in enumerate(names)]
         used = [k for k in range(width) if names[k] or any(row[k] for _, row in self.rows)]
         # Spreadsheets add empty columns, and pandas a nameless first one that numbers the rows.
-        self.used = [k for k in used if k or top is None or names[0]]
-        self._refuse_totals()
+        self.used = [k for k in used if k or top is None or names[0] not in ("", "Unnamed: 0")]
+        check_rows(path, self.rows, self.used, self.has_header)
 
     @property
     def names(self) -> list[str]:
@@ -119,7 +114,7 @@ class Table:
     def names(self, names: list[str]) -> None:
         self._names, self._named = names, dict[str, list[int]]()
         for k, name in enumerate(names):
-            self._named.setdefault(_folded(name), []).append(k)
+            self._named.setdefault(folded_name(name), []).append(k)
 
     def index(self, key: Key) -> int:
         """Give the position of a column."""
@@ -129,7 +124,7 @@ class Table:
                 cause = f"there are {n} columns, so none is number {key}"
                 raise problem(self.path, self.rows[0][0], cause)
             return key % n
-        alike = self._named.get(_folded(key), [])
+        alike = self._named.get(folded_name(key), [])
         found = [k for k in alike if self.names[k] == key] or alike
         if len(found) != 1:
             count = "no column" if not found else "more than one column"
@@ -145,15 +140,31 @@ class Table:
         """Tell whether a column's name is a number, or one of its own cells."""
         return bool(cells.readings(self.names[k])) or self.names[k] in self.column(k)
 
+    def line_of(self, key: Key, cell: str) -> int:
+        """Return the first line on which a column has this cell."""
+        return self.rows[self.column(key).index(cell)][0]
+
+    def categories(self, key: Key, known: Spellings | None = None) -> list[str]:
+        """Return a column with each category spelt in one way: that of `known`, if given."""
+        column = self.column(key)
+        counts, firsts = Counter(column), dict[str | int, str]()
+        spellings = {}
+        for cell, _ in counts.most_common():
+            text, whole = cells.tidied(cell), cells.whole_number(cell)
+            same = text.lower() if text.lower() in _BOOLEANS else text if whole is None else whole
+            spellings[cell] = firsts.setdefault(same, text)
+        if known is None:
+            self._warn_of_slips(key, {spellings[cell]: cell for cell in counts})
+        else:
+            spellings = {cell: known.get(cell, text) for cell, text in spellings.items()}
+        return [spellings[cell] for cell in column]
+
     def labels(self, key: Key) -> list[str | None]:
-        """Give a column as labels."""
-        column, spellings = self.column(key), dict[str, str]()
-        for label in dict.fromkeys(column):
-            if len(label) > 1 and (other := spellings.setdefault(label.lower(), label)) != label:
-                number = self.rows[column.index(label)][0]
-                cause = f"the labels {label!r} and {other!r} differ only in case, and stay apart"
-                warn(str(problem(self.path, number, cause)), UserWarning)
-                break
+        """Return a column as labels."""
+        column = self.categories(key)
+        for cell in filter(_ERROR.fullmatch, dict.fromkeys(self.column(key))):
+            cause = f"{cell!r} is a failed calculation, not a label; correct it or leave it empty"
+            raise problem(self.path, self.line_of(key, cell), cause)
         return [label or None for label in column]
 
     def kinds(self, without: Key | None) -> dict[str, bool]:
@@ -167,192 +178,80 @@ class Table:
             # A few codes such as 1, 2, 3 and "4+" are categories, but stray text among
             # measurements is a mistake, which reading the column will report.
             measured = any(not cell.lstrip("+-").isdigit() for cell in numbers)
+            is_mostly_numbers = share >= 0.9 or (share >= 0.5 and len(counts) - len(numbers) < 3)
+            if self.names[k] in kinds:
+                self.index(self.names[k])  # which refuses two columns of one name
+            self._warn_of_units(k, counts)
             kinds[self.names[k]] = bool(numbers) and (
-                faults or (share >= 0.9 and len(numbers) > 10) or (share >= 0.6 and measured)
+                faults or (is_mostly_numbers and len(numbers) > 10) or (share >= 0.6 and measured)
             )
         if not kinds:
             raise ValueError(f"{source_name(self.path)} has no column besides the label")
         return kinds
 
-    def items(self, kinds: dict[str, bool]) -> list[dict[str, Any]]:
-        """Give some columns as a feature dict for each row."""
-        texts = {name: self.column(name) for name in kinds}
-        readings = {c: cells.readings(c) for k in kinds if kinds[k] for c in set(texts[k])}
-        shown = self.decimal or cells.decimal_mark(list(readings.values()))
+    def items(
+        self, kinds: dict[str, bool], known: Mapping[str, Spellings] | None = None
+    ) -> list[dict[str, Any]]:
+        """Return some columns as a feature dict for each row. `known` has a model's categories."""
+        numbers = self.numbers({name: self.column(name) for name in kinds if kinds[name]})
         columns = [
-            self._numbers(name, column, readings, shown)
-            if kinds[name]
-            else [cell or "missing" for cell in column]
-            for name, column in texts.items()
+            [numbers[name].get(cell, "missing") for cell in self.column(name)]
+            if is_numeric
+            else [cell or "missing" for cell in self.categories(name, (known or {}).get(name))]
+            for name, is_numeric in kinds.items()
         ]
         return [dict(zip(kinds, row, strict=True)) for row in zip(*columns, strict=True)]
 
-    def _refuse_totals(self) -> None:
-        """Refuse a last row that has a word for a sum, and otherwise only numbers and gaps."""
-        if len(self.rows) < 2:
-            return
-        number, last = self.rows[-1]
-        words = [k for k, cell in enumerate(last) if cell and not cells.readings(cell)]
-        if len(words) != 1 or not _TOTAL.fullmatch(last[words[0]]):
-            return
-        new = [k for k in range(len(last)) if all(row[k] != last[k] for _, row in self.rows[:-1])]
-        if len(new) > 1 and words[0] in new:
-            cause = "this looks like a row of totals; remove it, or move it up if it is data"
-            raise problem(self.path, number, f"{cause}: {last!r:.60}")
+    def numbers(self, columns: Mapping[Any, Iterable[str]]) -> dict[Any, dict[str, float]]:
+        """Return the value of each of some columns' cells that is not missing."""
+        distinct = {key: dict.fromkeys(column) for key, column in columns.items()}
+        readings = {cell: cells.readings(cell) for cell in set().union(*distinct.values())}
+        shown = cells.decimal_mark(list(readings.values()))
+        return {
+            key: self._values(key, {cell: readings[cell] for cell in own}, shown)
+            for key, own in distinct.items()
+        }
 
-    def _numbers(
-        self, name: str, column: list[str], readings: dict[str, dict[str, float]], shown: str | None
-    ) -> list[Any]:
-        mark = self.decimal or cells.decimal_mark([readings[c] for c in set(column)]) or shown
-        values: dict[str, Any] = {}
-        for cell in dict.fromkeys(column):
-            found = readings[cell]
+    def _values(
+        self, key: Key, readings: dict[str, dict[str, float]], shown: str | None
+    ) -> dict[str, float]:
+        mark = self.decimal or cells.decimal_mark(list(readings.values())) or shown
+        values = {}
+        for cell, found in readings.items():
             # Where commas or tabs separate cells, 1.234 has a decimal point.
             usual = "." in cell and self.delimiter != ";"
-            if cells.is_missing(cell):
-                values[cell] = "missing"
-            elif mark in found or (not mark and found and (usual or found["."] == found[","])):
+            if mark in found or (not mark and found and (usual or found["."] == found[","])):
                 values[cell] = found[mark or "."]
-            else:
+            elif not cells.is_missing(cell):
                 cause = "is not a number like the others"
                 if not mark and found:
                     cause = f"could be {found['.']:g} or {found[',']:g}; set `decimal`"
-                number = self.rows[column.index(cell)][0]
-                raise problem(self.path, number, f"{cell!r:.40} in column {name!r} {cause}")
-        return [values[cell] for cell in column]
+                cause = f"{cell!r:.40} in column {self.names[self.index(key)]!r} {cause}"
+                raise problem(self.path, self.line_of(key, cell), cause)
+        return values
 
-    def _find_header(self, rows: list[Row], keys: Sequence[Key], header: bool | None) -> int | None:
-        if names := {_folded(key) for key in keys if isinstance(key, str)}:
-            if header is False:
-                raise ValueError("without a header, columns are given by number")
-            for k, (_, row) in enumerate(rows[:100]):
-                if names <= set(map(_folded, row)) and (sum(map(bool, row)) > 1 or k == 0):
-                    return k
-        width = _usual_width(rows)
-        full = (len(row) >= width and sum(map(bool, row)) > 1 for _, row in rows)
-        top = next((k for k, is_full in enumerate(full) if is_full), 0)
-        number, first = rows[top]
-        if names:
-            absent = [
-                k for k in keys if isinstance(k, str) and _folded(k) not in map(_folded, first)
-            ]
-            raise problem(self.path, number, f"there is no column {absent!r} in {first!r:.200}")
-        if header is not None:
-            return top if header else None
-        if self._variables is not None:
-            return top if self._names_variables(rows, top) else None
-        below = [row for _, row in rows[top + 1 : top + 200] if len(row) == len(first)]
-        numeric = [
-            k
-            for k, column in enumerate(zip(*below, strict=True))
-            if any(map(cells.readings, column))
-            and all(cells.readings(cell) or cells.is_missing(cell) for cell in column)
-        ]
-        n = 1 + max(k for row in (first, *below) for k, cell in enumerate(row) if cell)
-        key = (keys[0] if keys and isinstance(keys[0], int) else -1) % n
-        labels = Counter(row[key] for _, row in rows[top + 1 :] if len(row) == len(first))
-        words = [k for k in numeric if not (cells.readings(first[k]) or cells.is_missing(first[k]))]
-        if first[key] not in labels and first[key]:
-            if words or (_folded(first[key]) in _LABEL_HEADS and len(first[key]) > 1):
-                return top
-            counted = first == [str(k) for k in range(len(first))]  # as pandas names columns
-            if counted or labels.total() >= 2 * len(labels) > 0:
-                cause = f"{first[key]!r:.40} is the label of no other row, so this may be a header"
-                raise problem(self.path, number, f"{cause}; set `header` to say")
-        if top and (len(title := rows[0][1]) != len(first) or title[key] not in labels):
-            raise problem(
-                self.path, rows[0][0], f"this looks like a title; remove it: {title!r:.60}"
-            )
-        return None
+    def _warn(self, key: Key, cell: str, cause: str) -> None:
+        cause = f"in column {self.names[self.index(key)]!r}, {cause}"
+        warn(str(problem(self.path, self.line_of(key, cell), cause)), InputWarning)
 
-    def _names_variables(self, rows: list[Row], top: int) -> bool:
-        """Tell a header over discrete columns: its cells differ, and none recurs below itself."""
-        (number, first), below = (
-            rows[top],
-            [row for _, row in rows[top + 1 :] if row != rows[top][1]],
-        )
-        known = {_folded(str(name)) for name in self._variables or ()}
-        if known and not all(map(str.isdecimal, known)):
-            return bool(known & set(map(_folded, first)))
-        named = [k for k, cell in enumerate(first) if not cells.is_missing(cell)]
-        recurs = [any(row[k : k + 1] == [first[k]] for row in below) for k in named]
-        distinct = len({first[k] for k in named}) == len(named)
-        if len(first) > 2 and first == [str(k) for k in range(len(first))] and not all(recurs):
-            return True  # as pandas names columns
-        if all(cells.readings(first[k]) for k in named) and not top:
-            return False
-        repeats = any(
-            2 * len({"".join(row[k : k + 1]) for row in below}) <= len(below) for k in named
-        )
-        if distinct and not any(recurs) and repeats:
-            if _is_like_no_other(below):
-                cause = "this may be a second row of headings; remove it, or set `header` to say"
-                raise problem(self.path, next(n for n, row in rows if row is below[0]), cause)
-            return True
-        if top or (distinct and not all(recurs)):
-            raise problem(
-                self.path, number, "this may be a header, or lie below a title; set `header` to say"
-            )
-        return False
+    def _warn_of_slips(self, key: Key, typed: dict[str, str]) -> None:
+        """Warn of categories that look alike. They stay apart, since AA and Aa may well differ."""
+        firsts, pairs = dict[str | float, str](), []
+        for text in typed:
+            if (other := firsts.setdefault(cells.likeness(text), text)) != text:
+                pairs.append((text, other))
+        # Many letters in both cases are an alphabet.
+        if sum(len(text) == 1 for text, _ in pairs) > 2:
+            pairs = [pair for pair in pairs if len(pair[0]) > 1]
+        for text, other in pairs[:1]:
+            how = "case" if text.casefold() == other.casefold() else "how they are typed"
+            cause = f"{text!r:.60} and {other!r:.60} differ only in {how}, and stay apart"
+            self._warn(key, typed[text], cause)
 
-
-def _is_like_no_other(rows: list[list[str]]) -> bool:
-    """Tell whether the first row has only words of its own, over columns of few states."""
-    columns = [column for column in zip(*rows, strict=False) if any(column)]
-    return len(columns) > 1 and all(
-        not (top in rest or cells.is_missing(top) or cells.readings(top))
-        and 2 * len(set(rest)) < len(rest)
-        for top, *rest in columns
-    )
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
-
-
-def _usual_width(rows: list[Row]) -> int:
-    return Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
-
-
-def _parse(lines: Iterable[Line], delimiter: str, quoted: bool) -> tuple[list[Row], int]:
-    """Give the rows that are not empty, and the line of the first that cannot be read, or 0."""
-    rows, number = [], 1
-    reader = csv.reader(
-        (text + "\n" for _, text in lines),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    try:
-        for row in reader:
-            if any(row := [cell.strip() for cell in row]):
-                rows.append((number, row))
-            number = reader.line_num + 1
-    except csv.Error:
-        return rows, number
-    return rows, 0
-
-
-def _split(path: Source, lines: list[Line]) -> tuple[str, list[Row]]:
-    """Choose the delimiter under which most of the first rows agree on two or more cells."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # the default is 128 kB
-
-    def agreement(delimiter: str) -> float:
-        rows, failed = _parse(lines[:300], delimiter, True)
-        if failed and delimiter == "\t":
-            rows, _ = _parse(lines[:300], delimiter, False)
-        width = _usual_width(rows) if rows else 0
-        share = sum(len(row) == width for _, row in rows) / (len(rows) + bool(failed) + 0.01)
-        return (share if width > 1 else 0.3) * (0.9 if delimiter in ",|" else 1)
-
-    delimiter = max(",\t;|", key=agreement)
-    rows, failed = _parse(lines, delimiter, True)
-    if delimiter == "\t" and (failed or len(rows) < sum(bool(text.strip()) for _, text in lines)):
-        # Programs write TSV without quoting, so a quotation mark may be just text.
-        plain, _ = _parse(lines, delimiter, False)
-        if failed or len({len(row) for _, row in plain}) == 1:
-            return delimiter, plain
-    if failed:
-        raise problem(path, failed, "a quoted cell is not closed, or text follows its closing mark")
-    return delimiter, rows
+    def _warn_of_units(self, k: int, counts: Counter[str]) -> None:
+        if len(counts) > 10 and all(
+            (found := _QUANTITY.fullmatch(cell[:100])) and cells.readings(found[1])
+            for cell in counts
+        ):
+            cause = "has a unit, so the cells are read as categories; remove it to get numbers"
+            self._warn(k, cell := next(iter(counts)), f"{cell!r} {cause}")

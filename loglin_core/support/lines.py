@@ -88,7 +88,9 @@ def whole_text(source: Source, encoding: str) -> str | None:
             text = "".join(islice(pieces, LONGEST_TEXT // _PIECE))
     except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile, ExpansionError):
         return None
-    text = text.replace("\r\n", "\n") if len(text) < LONGEST_TEXT else "\0"
+    if len(text) >= LONGEST_TEXT:
+        return None
+    text = text.replace("\r\n", "\n") if "\r" in text else text
     return None if any(odd in text for odd in "\0\r\ufeff") else text
 
 

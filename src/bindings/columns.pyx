@@ -14,10 +14,7 @@ cdef extern from "Python.h":
     bint PyGC_Disable()
     bint PyGC_Enable()
     void PyObject_GC_UnTrack(void*)
-
-
-cdef extern from "strings.h":
-    int strncasecmp(const char*, const char*, size_t)
+    int PyOS_strnicmp(const char*, const char*, Py_ssize_t)
 
 
 cdef inline bint is_blank(char c) noexcept:
@@ -32,7 +29,7 @@ cdef Index split_line(const char* at, const char* end, bint tabs, Strings& cells
     while True:
         while at < end and is_blank(at[0]):
             at += 1
-        if at == end or (n == 0 and at[0] == 45 and not strncasecmp(at, b"-DOCSTART-", 10)):
+        if at == end or (n == 0 and at[0] == 45 and not PyOS_strnicmp(at, b"-DOCSTART-", 10)):
             return n
         start = stop = at
         while at < end and (at[0] != 9 if tabs else not is_blank(at[0])):
@@ -43,10 +40,10 @@ cdef Index split_line(const char* at, const char* end, bint tabs, Strings& cells
         n += 1
 
 
-def split_columns(bytes text not None, bint tabs, Index width, Index label):
-    """Give (X, y, each sentence's first line), or None if a line has another number of cells.
+def split_columns(bytes text not None, bint tabs, Index width, kept, Index label):
+    """Return X, y, each sentence's first line and the distinct labels; None if widths differ.
 
-    The text is UTF-8, and a LF ends each line.
+    The text is UTF-8, and a LF ends each line. A token is the tuple of the `kept` columns.
     """
     cdef const char* at = text
     cdef const char* end = at + len(text)
@@ -57,8 +54,10 @@ def split_columns(bytes text not None, bint tabs, Index width, Index label):
     cdef Strings cells
     cdef StringTable table = StringTable()
     cdef bint inside = False
-    if not 0 <= label < width:
-        raise ValueError("the label is not one of the columns")
+    cdef vector[Index] columns = kept
+    cdef vector[char] is_label
+    if not 0 <= min(label, min(kept)) <= max(label, max(kept)) < width:
+        raise ValueError("there is no such column")
     while at < end:
         stop, line = at, line + 1
         while stop < end and stop[0] != 10:
@@ -77,12 +76,21 @@ def split_columns(bytes text not None, bint tabs, Index width, Index label):
             PyErr_CheckSignals()
     starts.push_back(n_tokens)
     words = [text_at(table.table.strings(), k) for k in range(len(table))]
-    X, y = sentences_of(words, ids, starts, width, label)
-    return X, y, copy_to_array(lines.data(), lines.size(), "int64")
+    X, y = sentences_of(words, ids, starts, width, columns, label)
+    is_label.resize(len(words))
+    for n in range(n_tokens):
+        is_label[ids[n * width + label]] = True
+    labels = [words[n] for n in range(len(words)) if is_label[n]]
+    return X, y, copy_to_array(lines.data(), lines.size(), "int64"), labels
 
 
 cdef tuple sentences_of(
-    list words, const vector[int32_t]& ids, const vector[Index]& starts, Index width, Index label
+    list words,
+    const vector[int32_t]& ids,
+    const vector[Index]& starts,
+    Index width,
+    const vector[Index]& columns,
+    Index label,
 ):
     cdef list X = [], y = [], tokens, labels
     cdef Index i, t, j
@@ -92,9 +100,9 @@ cdef tuple sentences_of(
         for i in range(<Index>starts.size() - 1):
             tokens, labels = [], []
             for t in range(starts[i], starts[i + 1]):
-                token = PyTuple_New(width - 1)
-                for j in range(width - 1):
-                    word = words[ids[t * width + j + (j >= label)]]
+                token = PyTuple_New(columns.size())
+                for j in range(<Index>columns.size()):
+                    word = words[ids[t * width + columns[j]]]
                     Py_INCREF(word)
                     PyTuple_SET_ITEM(token, j, word)
                 PyObject_GC_UnTrack(<void*>token)

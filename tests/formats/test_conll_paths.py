@@ -1,14 +1,16 @@
 """The native reader of CoNLL files must give just what the reader of lines gives."""
 
+import warnings
 from random import Random
 
 from loglin_core.formats import conll
+from loglin_core.formats.conll_columns import choose
 from tests.formats import mutations
 
 ODD_CELLS = [
     *("#", "#tag", "=", "id", "id:", '"', '"a"', '""', ",", "a,b", ";", "|", "word", "tag"),
     *("-DOCSTART-", "-docstart-x", "-DOC\u017fTART-", "\xa0", "\xa0-DOCSTART-", "\x1c", "\x85"),
-    *("New York", "é", "\ufeff", "\u2028", "\f", "\v", "\r", ""),
+    *("New York", "é", "\ufeff", "\u2028", "\f", "\v", "\r", "", "<U+0009>", '""""', "1", "B-X"),
 ]
 ODD_LINES = ["", " ", "\t", "\xa0", "# id = 1", "# Source: x", "-DOCSTART- O", "word tag", "Title"]
 
@@ -32,19 +34,21 @@ def odd_file(random):
 
 def outcome(source, label):
     try:
-        X, y, lines = conll.read_all(source, "utf-8-sig", label)
+        with warnings.catch_warnings(action="ignore"):
+            file = conll.File(source, "utf-8-sig", whole=True)
+            X, y, lines = file.labelled(choose(file.layout, label))
     except ValueError as error:
         return str(error)
     return X, y, [list(each) for each in lines]
 
 
-def test_both_ways_give_the_same_tokens_lines_and_errors(write):
-    n_native = 0
+def test_both_ways_give_the_same_tokens_lines_and_errors(write, monkeypatch):
+    split, results = conll.split_columns, []
+    monkeypatch.setattr(conll, "split_columns", lambda *a: results.append(split(*a)) or results[-1])
     for seed in range(1000):
         random = Random(seed)
         path, label = write(odd_file(random)), random.choice([-1, -1, 0, 1, -3])
         with path.open("rb") as file:  # an open file is read line by line
             assert outcome(path, label) == outcome(file, label), seed
-        n_native += conll._read_regular(path, "utf-8-sig", label) is not None
         path.unlink()
-    assert n_native > 200
+    assert sum(map(bool, results)) > 200
