@@ -29,6 +29,8 @@ class Snapshotting:
         for base in cls.__mro__:
             if base.__module__.startswith(_PACKAGE) and "_takes_snapshots" not in vars(base):
                 _wrap_public_members(base)
+        if finalize := getattr(cls, "__del__", None):  # the end of a snapshot must release nothing
+            setattr(cls, "__del__", lambda self: self._original is None and finalize(self))  # noqa: B010
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

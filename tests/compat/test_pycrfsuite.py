@@ -243,3 +243,14 @@ def test_data_without_features(algorithm, tmp_path):
     train(ours, tmp_path / "model", [[[]], [{}]], [["Q"], ["P"]], algorithm)
     for package in (ours, real):
         assert opened(package, tmp_path / "model").tag([["a"]]) == ["Q"]
+
+
+def test_a_temporary_file_that_is_already_open_receives_the_model(tmp_path):
+    trainer = ours.Trainer(verbose=False)
+    trainer.append([["a"], ["b"]], ["x", "y"])
+    with open(tmp_path / "model", "w+b") as file:
+        trainer.train(file.name)
+        data = file.read()
+    tagger = ours.Tagger()
+    tagger.open_inmemory(data)
+    assert tagger.tag([["a"], ["b"]]) == ["x", "y"]

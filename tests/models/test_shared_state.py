@@ -1,6 +1,7 @@
 """A model's state as threads, forked processes and assignments change it."""
 
 import copy
+import gc
 import inspect
 import multiprocessing
 import pickle
@@ -43,6 +44,10 @@ def reading_calls(model, X, y, path):
                 given["label"] = getattr(model, "classes_", [None])[0]
             if name == "explain" and isinstance(model, ll.FeatureHMM):
                 given["x"] = X[0][0]
+            elif name == "explain" and hasattr(model, "chain"):
+                given["position"] = 0
+            if name == "predict_spans":
+                given["scheme"] = "plain"
             yield name, partial(member, model, **given)
 
 
@@ -142,6 +147,20 @@ def test_what_a_subclass_assigns_during_a_call_reaches_the_model():
     hidden = model.fit_transform(bits())
     assert_equal(model.transform(bits()), hidden)
     assert model.n_calls == 2
+
+
+def test_a_subclass_is_finalized_only_when_the_model_itself_goes():
+    closed = []
+
+    class Closing(ll.RBM):
+        def __del__(self):
+            closed.append(True)
+
+    model = Closing(2).fit(bits())
+    assert not closed
+    del model
+    gc.collect()
+    assert closed == [True]
 
 
 @pytest.mark.parametrize("name", [k for k in ALL if hasattr(type(ALL[k]()[0]), "weights_")])

@@ -1,6 +1,7 @@
 """The kernels on graphs against enumeration."""
 
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -151,10 +152,15 @@ def test_impossible_evidence(exact):
 
 
 def test_long_chains_and_big_stars_take_linear_time():
-    n, table = 20_000, np.log([[1, 2], [2, 1]])
-    for scopes in ([(k, k + 1) for k in range(n)], [(0, k + 1) for k in range(n)]):
-        graph = ll.FactorGraph([2] * (n + 1), [(scope, table) for scope in scopes])
+    def seconds(n, is_star):
+        table = np.log([[1, 2], [2, 1]])
+        factors = [((0 if is_star else k, k + 1), table) for k in range(n)]
+        graph, began = ll.FactorGraph([2] * (n + 1), factors), time.thread_time()
         assert graph.log_partition() == pytest.approx(np.log(2) + n * np.log(3))
+        return time.thread_time() - began
+
+    for is_star in (False, True):  # ten times the size, and a hundred times the time if quadratic
+        assert seconds(20_000, is_star) < 40 * seconds(2000, is_star) + 0.05
 
 
 def test_threads_do_not_change_the_samples():

@@ -78,3 +78,12 @@ def test_the_quota_of_control_groups(group, root, mount, files, expected, tmp_pa
 
 def test_a_system_without_control_groups_has_no_quota(tmp_path):
     assert system.cgroup_quota(str(tmp_path)) is None
+
+
+@pytest.mark.parametrize("kind", [ll.MaxEnt, ll.NaiveBayes])
+def test_no_step_of_a_classifier_falls_back_on_the_default(kind, monkeypatch):
+    X, y = [["a"], ["b"]], [0, 1]
+    model = kind(n_threads=1).fit(X, y)
+    monkeypatch.setattr(checks, "usable_cores", lambda: pytest.fail("n_threads was dropped"))
+    assert (model.log_probability(X, y) < 0).all()
+    assert kind is ll.MaxEnt or (model.log_probability(X) < 0).all()

@@ -211,8 +211,10 @@ class BaseTrainer:
     def __store(self, path: str, contents: Contents) -> None:
         self.message("Storing the model\n")
         began, active = time.perf_counter(), contents.without_zeros()
-        with replacing(path) as file:
-            file.write(encode(active))
+        # An empty file has nothing to lose, and its maker may read it through an open handle.
+        data, is_empty = encode(active), os.path.isfile(path) and not os.path.getsize(path)
+        with open(path, "wb") if is_empty else replacing(path) as file:
+            file.write(data)
         for what, kept, whole in (
             ("features", active.keys, contents.keys),
             ("attributes", active.attributes, contents.attributes),

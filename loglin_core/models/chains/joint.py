@@ -37,7 +37,7 @@ class JointScores:
     @cached_property
     def any_symbol(self) -> Floats:
         """Each label's score, summed over the symbols."""
-        return np.asarray(logsumexp(self.table[: len(self.encoder)], axis=0))
+        return np.asarray(logsumexp(self.table[: len(self.encoder)], axis=0, n_threads=1))
 
     @cached_property
     def _scorer(self) -> engine.Scorer:

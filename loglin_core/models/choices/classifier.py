@@ -201,7 +201,8 @@ class ProbabilisticClassifier(Classifier):
             table = targets.table(classes)
             return np.asarray((table * np.where(table > 0, logs, 0)).sum(axis=1))
         members = targets.sets(classes, strict=False).members()
-        return np.asarray(kernels.logsumexp(np.where(members, logs, -np.inf)))
+        allowed = np.where(members, logs, -np.inf)
+        return np.asarray(kernels.logsumexp(allowed, n_threads=self.n_threads))
 
 
 def class_scores(state: Linear, corpus: Corpus, n_threads: int) -> Floats:

@@ -142,7 +142,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         """
         if y is not None:
             return super().log_probability(X, y)
-        return np.asarray(kernels.logsumexp(self._scores(X)))
+        return np.asarray(kernels.logsumexp(self._scores(X), n_threads=self.n_threads))
 
     def sample(
         self, n: int, random_state: Any = None, length: int | None = None
