@@ -3,6 +3,7 @@
 A column that is declared to hold text gives `column:term` for each of its terms.
 """
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,6 +26,7 @@ from loglin_core.support.normalization import Form, normalized
 from loglin_core.support.stored import Record, expect, field
 
 _CODE = re.compile(r"(.*):(-?[\d.]+|True|False)")  # the attribute of a category that is a number
+_PLAIN_TYPES = {"number": (float, int, bool), "category": (str,)}
 _Entries = tuple[Offsets, Ids, Floats]  # rows, attributes (-1 if unknown) and values
 
 
@@ -63,26 +65,38 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
             return corpus
         parts = [list(as_collection(each, "rows")) for each in parts]
         rows = [row for each in parts for row in each]
-        if self._names_attributes(rows):
-            items = ItemEncoder(self.table)
-            return items.read(parts if how.nested else rows, how)
+        keys = _keys_of(rows)
+        if self._names_attributes(rows, keys) or self._are_plain(rows, keys):
+            return ItemEncoder(self.table).read(parts if how.nested else rows, how)
         bounds = starts_of([len(each) for each in parts]) if how.nested else None
-        return self._read_table(self._table_of(rows, how.normalize), bounds, how)
+        return self._read_table(self._table_of(rows, keys, how.normalize), bounds, how)
 
-    def _names_attributes(self, rows: list[Any]) -> bool:
+    def _names_attributes(self, rows: list[Any], keys: list[Any] | None) -> bool:
         """Tell whether rows hold names such as `column:value`, as `NaiveBayes.sample` gives."""
-        keys = {key for row in rows if isinstance(row, Mapping) for key in row}
-        if rows and isinstance(rows[0], list | tuple | set):
-            keys.update(cell for cell in rows[0] if isinstance(cell, str))
-        return any(self.number(key) >= 0 for key in keys.difference(self.schema.types))
+        if keys is None:
+            keys = list(rows[0]) if isinstance(rows[0], list | tuple | set) else []
+        others = (key for key in keys if isinstance(key, str) and key not in self.schema.types)
+        return any(self.number(key) >= 0 for key in others)
 
-    def _table_of(self, rows: list[Any], form: Form) -> Table:
+    def _are_plain(self, rows: list[Any], keys: list[Any] | None) -> bool:
+        """Tell whether dicts mean the same as feature dicts, which are several times faster."""
+        types = self.schema.types
+        if keys is None or not all(type(row) is dict and len(row) == len(keys) for row in rows):
+            return False
+        layouts = {tuple(map(type, map(row.get, keys))) for row in rows}
+        return all(
+            kind in _PLAIN_TYPES.get(types.get(key, "other"), ())
+            for layout in layouts
+            for key, kind in zip(keys, layout, strict=True)
+        )
+
+    def _table_of(self, rows: list[Any], given: list[Any] | None, form: Form) -> Table:
         """Make columns of dicts, in which a key may be left out, or of rows without names."""
         types = self.schema.types
-        if len(types) == 1 and self.texts:
-            rows = [dict.fromkeys(types, row) if isinstance(row, str) else row for row in rows]
-        if all(isinstance(row, Mapping) for row in rows):
-            keys = {column_name(key, form): key for row in rows for key in row}
+        if len(types) == 1 and self.texts and all(isinstance(row, str) for row in rows):
+            return Table(dict.fromkeys(types, Column(rows)), len(rows))
+        if given is not None:
+            keys = {column_name(key, form): key for key in given}
             if keys.keys() <= types.keys():  # with other keys, an absent one may be misspelt
                 keys = {name: name for name in types} | keys
             blanks = {name: 0 if types.get(name) == "number" else None for name in keys}
@@ -104,7 +118,7 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
             raise ValueError("the DataFrame has two columns of the same name")
         earlier = self.schema
         found = {
-            name: "text" if name in self.texts else _type_of(table, key)
+            name: "text" if name in self.texts else _type_of(table, key, earlier.types.get(name))
             for name, key in keys.items()
             if how.grow or name in earlier.types
         }
@@ -175,7 +189,7 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         """
         if isinstance(value, bool) or not isinstance(value, Real | Decimal) or value % 1:
             return f"{value}"
-        spellings = f"{value}", f"{int(value)}", f"{int(value)}.0"
+        spellings = f"{value}", f"{math.trunc(value)}", f"{math.trunc(value)}.0"
         return next(
             (each for each in spellings if self.number(f"{name}:{each}") >= 0), spellings[1]
         )
@@ -203,15 +217,27 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         return self
 
 
+def _keys_of(rows: list[Any]) -> list[Any] | None:
+    """Return the keys that any of the rows has, or None unless all the rows are dicts."""
+    if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+        return None
+    keys: dict[Any, Any] = {}
+    for row in rows:
+        keys.update(row)
+    return list(keys)
+
+
 def column_name(key: object, form: Form) -> str:
     """Return the name that a column has in attributes."""
     return normalized(str(key), form)
 
 
-def _type_of(table: Table, key: object) -> ColumnType | None:
+def _type_of(table: Table, key: object, earlier: ColumnType | None) -> ColumnType | None:
     """Return what a column holds, or None if it has neither a numeric type nor a filled cell."""
     if table.is_numeric(key):
         return "number"
+    if earlier in ("category", "code"):  # either may stand for the other, so the cells need no look
+        return earlier
     if (first := table[key].first()) is None:
         return None
     return "code" if isinstance(first, Real | np.bool_) else "category"

@@ -134,7 +134,7 @@ class Series(Column):
     def categories(self) -> list[Any] | None:
         """The categories that the column's type declares, in order, if it declares any."""
         # Not through narwhals, which turns pandas' categories into strings.
-        declared = getattr(getattr(self._series.to_native(), "dtype", None), "categories", None)
+        declared: Any = getattr(getattr(self._series.to_native(), "dtype", None), "categories", None)
         return list(declared.to_list()) if hasattr(declared, "to_list") else None
 
     def first(self) -> Any:  # noqa: D102
@@ -195,6 +195,7 @@ class Frame(Table):
     def __init__(self, table: Any) -> None:
         import narwhals as nw
 
+        self._series: dict[Any, Series] = {}
         if is_instance(table, "pyarrow", "RecordBatch"):
             table = sys.modules["pyarrow"].table(table)
         try:
@@ -207,7 +208,9 @@ class Frame(Table):
         return len(self._frame)
 
     def __getitem__(self, name: Any) -> Series:
-        return Series(self._frame.get_column(name))
+        if name not in self._series:
+            self._series[name] = Series(self._frame.get_column(name))
+        return self._series[name]
 
     @cached_property
     def _plain_numbers(self) -> set[Any]:

@@ -56,7 +56,7 @@ def normalized_table(table: StringTable, form: Form) -> tuple[StringTable, Ids] 
     data = table.to_arrays()[0]
     # Every substring of normalised text is normalised, so one test covers all the strings.
     if data.max(initial=0) < _FIRST_UNSTABLE_BYTE or unicodedata.is_normalized(
-        form, str(data, "utf-8")
+        form, str(data.data, "utf-8")
     ):
         return None
     merged = StringTable()
