@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from loglin_core._native.engine import Scorer
@@ -14,7 +14,9 @@ class Column:
     def view(self, function: str, size: int) -> Column: ...
 
 def read_columns(
-    sequences: Iterable[Any], n_columns: int
+    sequences: Iterable[Any],
+    n_columns: int,
+    normalize: Callable[[StringTable], tuple[StringTable, Ids] | None],
 ) -> tuple[Offsets, list[Column], tuple[int, int]]: ...
 
 class Lexicon:

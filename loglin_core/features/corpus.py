@@ -7,6 +7,8 @@ import numpy as np
 
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
 
+_NO_IDS, _NO_BLOCK = np.empty(0, np.int32), np.empty((0, 0))
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -18,8 +20,8 @@ class Corpus:
     offsets: Offsets
     ids: Ids
     values: Floats | None = None  # None when all are 1
-    dense_ids: Ids = field(default_factory=lambda: np.empty(0, np.int32))  # all different
-    dense: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    dense_ids: Ids = field(default_factory=lambda: _NO_IDS)  # all different
+    dense: Floats = field(default_factory=lambda: _NO_BLOCK)
     starts: Offsets | None = None  # the rows at which sequences begin
 
     @classmethod

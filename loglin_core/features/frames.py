@@ -133,20 +133,20 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         types = self.schema.types
         names = [name for name, kind in types.items() if kind == "number"]
         block = table.floats([keys[name] for name in names])
-        corpus = replace(Corpus.of_dense(block[:, :0]), starts=starts)
-        corpus = corpus.with_dense(self.table.numbers(names, how.grow), block)
-        entries = [self._terms(name, table[keys[name]], how) for name in self.texts]
-        entries += [
-            self._categories(name, table[keys[name]], how)
-            for name, kind in types.items()
-            if kind in ("category", "code")
-        ]
-        if entries:
-            rows, ids, values = (np.concatenate(each) for each in zip(*entries, strict=True))
-            known = ids >= 0
-            corpus = corpus.with_entries(rows[known], ids[known], values[known])
-            if how.warns and not self.texts:
-                check_known(corpus, len(ids) - len(corpus.ids))
+        numbers = self.table.numbers(names, how.grow)
+        terms = [self._terms(name, table[keys[name]], how) for name in self.texts]
+        names = [name for name, kind in types.items() if kind in ("category", "code")]
+        ids, n_filled = np.empty((len(table), len(names)), np.int32), 0
+        for j, name in enumerate(names):
+            ids[:, j], n = self._categories(name, table[keys[name]], how)
+            n_filled += n
+        known = ids >= 0
+        corpus = Corpus(starts_of(known.sum(axis=1)), ids[known], starts=starts)
+        corpus = corpus.with_dense(numbers, block)
+        for rows, found, values in terms:
+            corpus = corpus.with_entries(rows[found >= 0], found[found >= 0], values[found >= 0])
+        if how.warns and not terms:
+            check_known(corpus, n_filled - len(corpus.ids))
         return check_values(corpus, self.name)
 
     def _terms(self, name: str, column: Column, how: Reading) -> _Entries:
@@ -159,7 +159,8 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         named = [f"{name}:{encoder.name(k)}" for k in present.tolist()]
         return terms.entry_rows(), self.table.numbers(named, how.grow)[which], terms.entry_values()
 
-    def _categories(self, name: str, column: Column, how: Reading) -> _Entries:
+    def _categories(self, name: str, column: Column, how: Reading) -> tuple[Ids, int]:
+        """Return each cell's attribute or -1, and the number of cells that are not missing."""
         try:
             values, codes = column.factorize()
         except TypeError:
@@ -178,8 +179,7 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
             self.schema = self.schema.with_categories(name, names.__getitem__, codes)
         elif how.warns:
             self.schema.check_categories(name, names.__getitem__, codes, numbers >= 0)
-        rows = np.flatnonzero(codes >= 0)
-        return rows, numbers[codes[rows]], np.ones(len(rows))
+        return np.append(numbers, np.int32(-1))[codes], np.count_nonzero(codes >= 0)
 
     def _spelling(self, name: str, value: Any) -> str:
         """Write a category that is not a string, such that 1.0 is 1.

@@ -57,6 +57,8 @@ def cells(n: int, what: str) -> int:
 
 def threads(n_threads: Any) -> int:
     """Resolve `n_threads`: None and -1 mean the cores that this process may use."""
+    if type(n_threads) is int and 1 <= n_threads <= MOST_THREADS:  # short calls notice the rest
+        return n_threads
     if n_threads is None or (isinstance(n_threads, Integral) and int(n_threads) == -1):
         return min(usable_cores(), MOST_THREADS)
     return count(n_threads, "n_threads", 1, MOST_THREADS)

@@ -147,6 +147,7 @@ cdef class ColumnReader:
     cdef Strings texts
     cdef vector[int32_t] places  # of each token's text
     cdef Recent recent
+    cdef bint beyond_ascii
 
     cdef inline int add(self, object text) except -1:
         cdef int32_t place = self.recent.find(<PyObject*>text)
@@ -155,18 +156,25 @@ cdef class ColumnReader:
                 raise MemoryError("there are too many tokens for one call")
             place = self.texts.size()
             push(self.texts, text)
+            self.beyond_ascii |= not PyUnicode_IS_ASCII(text)
             self.recent.note(text, place)
         self.places.push_back(place)
         return 0
 
-    cdef Column finish(self):
+    cdef Column finish(self, normalize):
         cdef StringTable values = StringTable()
         places = copy_to_array(self.places.data(), self.places.size(), "int32")
-        return Column(values, values.number(self.texts, True).take(places))
+        numbers = values.number(self.texts, True)
+        if self.beyond_ascii and (merged := normalize(values)) is not None:
+            values, numbers = merged[0], merged[1].take(numbers)
+        return Column(values, numbers.take(places))
 
 
-def read_columns(sequences, Index n_columns):
-    """Return (starts, the first n_columns columns, (fewest, most) columns that a token has)."""
+def read_columns(sequences, Index n_columns, normalize):
+    """Return (starts, the first n_columns columns, (fewest, most) columns that a token has).
+
+    `normalize` gets the table of each column that is not ASCII, and acts as `normalized_table`.
+    """
     cdef list readers = [ColumnReader() for _ in range(n_columns)]
     cdef vector[Index] starts
     cdef Index n = 0, j, width, narrowest = 2**31 - 1, widest = 0
@@ -202,7 +210,7 @@ def read_columns(sequences, Index n_columns):
             n += 1
         starts.push_back(n)
         PyErr_CheckSignals()
-    columns = [(<ColumnReader>reader).finish() for reader in readers]
+    columns = [(<ColumnReader>reader).finish(normalize) for reader in readers]
     return copy_to_array(starts.data(), starts.size(), "int64"), columns, (narrowest, widest)
 
 
