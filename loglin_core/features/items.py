@@ -27,7 +27,8 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
 
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         reader, starts = ItemReader(self.table, how.grow, False, how.normalize is not None), [0]
-        is_new, sample, due = not len(self), list[dict[str, ColumnType]](), 0
+        sample: list[dict[str, ColumnType]] = []
+        is_new, due = not self.table, 0
         for sequence in as_collection(X, "sequences") if how.nested else [X]:
             if type(sequence) is not list:
                 sequence = _items(sequence, f" as sequence {len(starts) - 1}" if how.nested else "")
@@ -45,22 +46,20 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"{where}: {error}{hint}") from error
             starts.append(reader.n_rows)
-        corpus = Corpus(*reader.finish())
-        if how.nested:
-            corpus = replace(corpus, starts=np.array(starts, np.int64))
+        corpus = Corpus(*reader.finish(), starts=np.array(starts, np.int64) if how.nested else None)
         if reader.blocks:
             corpus = check_values(self._add_blocks(corpus, reader.blocks.items(), how), self.name)
         if sample:
             found = replace(Schema.of_items(sample), arrays=self.schema.arrays)
             self.schema = found if is_new else self.schema.joined(found)
-        elif how.warns and len(self):
+        elif reader.n_unknown and how.warns and not is_new:
             check_known(corpus, reader.n_unknown)
         return corpus
 
     def _checked(self, items: Iterable[Any], how: Reading) -> Iterable[Any]:
         """Check the first item against the schema. A wrong key or type is seldom in one alone."""
         for first in (rest := iter(items)):
-            if how.warns and isinstance(first, dict | Mapping):
+            if how.warns and (type(first) is dict or isinstance(first, Mapping)):
                 self.schema.check_item(first, how.normalize, lambda name: self.number(name) >= 0)
             return items if type(items) is list else chain([first], rest)
         return []

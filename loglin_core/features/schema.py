@@ -176,7 +176,7 @@ class Schema:
     def check_tokens(
         self, widths: tuple[int, int] | None, n_read: int, tuple_length: int | None
     ) -> None:
-        """Warn of tokens with other columns than in training; see `templates.Tokens`."""
+        """Warn of tokens with other columns than in training; see `tokens.Tokens`."""
         if tuple_length is not None and tuple_length == self.width != 1:
             _warn(
                 f"each sequence of X is a tuple of {self.width} strings, as each token was in "

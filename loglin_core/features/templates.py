@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
+from loglin_core.features.tokens import Tokens, WordLists, look_up, normalized_vectors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Offsets, as_floats, is_frame, split
-from loglin_core.support.frames import Frame, cells_of
+from loglin_core.support.arrays import Floats, as_floats, split
 from loglin_core.support.lines import Source, numbered_lines, source_name
-from loglin_core.support.normalization import Form, normal_form, normalized, normalized_table
+from loglin_core.support.normalization import Form, normal_form, normalized
 from loglin_core.support.stored import Record, Stored, field
 
 _WINDOW = range(-2, 3)
@@ -194,12 +194,12 @@ class Templates(Stored, kind="templates"):
         )
         self._views = list({view: 0 for each in self._sparse for _, view, _ in each.references})
 
-    def _word_lists(self, form: Form) -> "WordLists":
+    def _word_lists(self, form: Form) -> WordLists:
         """Return the lexicons and the vectors, with their words in the tokens' normal form."""
         if form not in self._by_form:
             self._by_form[form] = WordLists(
                 {steps: self._lexicon(*each, form) for steps, each in self._lexicon_steps.items()},
-                {name: _normalized_vectors(*each, form) for name, each in self._vectors.items()},
+                {name: normalized_vectors(*each, form) for name, each in self._vectors.items()},
             )
         return self._by_form[form]
 
@@ -207,46 +207,14 @@ class Templates(Stored, kind="templates"):
         phrases = [[normalized(word, form) for word in each] for each in self._phrases[name]]
         return tokens.Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
 
-    def _tokens(self, X: Any, form: Form = None) -> "Tokens":
-        by_name, tuple_lengths, n_tuples = False, set(), 0
-
-        def listed(sequence: Any) -> Any:
-            nonlocal by_name, n_tuples
-            if is_frame(sequence):
-                by_name = True
-                return self._rows(Frame(sequence))
-            if type(sequence) is tuple and sequence and isinstance(sequence[0], str):
-                n_tuples += 1
-                tuple_lengths.add(len(sequence))
-            return cells_of(sequence)
-
-        sequences = (x if type(x) is list else listed(x) for x in as_collection(X, "sequences"))
-        starts, columns, widths = tokens.read_columns(sequences, self._n_columns)
-        for k, column in enumerate(columns):
-            if merged := normalized_table(column.values, form):
-                columns[k] = tokens.Column(merged[0], merged[1][column.ids])
-        read = Tokens(starts, columns, self._word_lists(form))
-        if starts[-1] and not by_name:
-            read.widths = widths
-        if n_tuples == len(starts) - 1 > 1 and len(tuple_lengths) == 1:
-            read.tuple_length = tuple_lengths.pop()
-        return read
-
-    def _rows(self, frame: Frame) -> list[tuple[Any, ...]]:
-        """Turn a DataFrame into tokens, by the names of its columns."""
-        names, keys = list(self.columns[: self._n_columns]), {str(k): k for k in frame.names}
-        if not set(names) <= set(keys):
-            raise ValueError(f"the templates read the columns {names}, found {list(keys)!r:.200}")
-        return list(zip(*(frame[keys[name]].cells() for name in names), strict=True))
-
-    def _expand(self, read: "Tokens", table: StringTable, how: Reading) -> Corpus:
+    def _expand(self, read: Tokens, table: StringTable, how: Reading) -> Corpus:
         starts, needed = read.starts, {view: read[view] for view in self._views}
         offsets, ids = tokens.expand(self._sparse, needed, starts, table, how.grow, how.n_threads)
         corpus = Corpus(offsets, ids, starts=starts)
         for pattern in self._dense:
             ((name, (column, steps), offset),) = pattern.references
             words, matrix = read.word_lists.vectors[_vector_name(pattern)]
-            block = _look_up(read[column, steps[:-1]], offset, starts, words, matrix)
+            block = look_up(read[column, steps[:-1]], offset, starts, words, matrix)
             names = [f"{name[:-1]}:{j}" for j in range(matrix.shape[1])]
             corpus = corpus.with_dense(table.numbers(names, how.grow), block)
         return corpus
@@ -272,32 +240,6 @@ class Templates(Stored, kind="templates"):
         return cls(record["templates"], record["columns"], lexicons, record["vectors"])
 
 
-class WordLists(NamedTuple):
-    """What templates look tokens up in."""
-
-    lexicons: dict[Any, tokens.Lexicon]  # by the functions that lead to each
-    vectors: dict[str, tuple[StringTable, Floats]]
-
-
-class Tokens(dict[patterns.View, tokens.Column]):
-    """Sequences that have been read. Views of their columns are made when first asked for."""
-
-    widths: tuple[int, int] | None = None  # the fewest and the most columns that go by position
-    tuple_length: int | None = None  # if all the sequences are tuples of so many strings
-
-    def __init__(
-        self, starts: Offsets, columns: list[tokens.Column], word_lists: WordLists
-    ) -> None:
-        super().__init__({(k, ()): column for k, column in enumerate(columns)})
-        self.starts, self.word_lists = starts, word_lists
-
-    def __missing__(self, view: patterns.View) -> tokens.Column:
-        base, (function, argument) = self[view[0], view[1][:-1]], view[1][-1]
-        if isinstance(argument, int):
-            return self.setdefault(view, base.view(function, argument))
-        return self.setdefault(view, self.word_lists.lexicons[view[1]].tag(base, self.starts))
-
-
 class TemplateEncoder(NamedEncoder, kind="template-encoder"):
     """Reads raw tokens through templates."""
 
@@ -310,14 +252,16 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
 
     def read_tokens(self, X: Any, how: Reading) -> Tokens:
         """Read sequences of tokens, and check their columns against those of training."""
-        read, schema = self.templates._tokens(X, how.normalize), self.schema
+        templates, schema = self.templates, self.schema
+        names = templates.columns[: templates._n_columns]
+        read = Tokens(X, names, templates._word_lists(how.normalize), how.normalize)
         if how.warns:
-            schema.check_tokens(read.widths, self.templates._n_columns, read.tuple_length)
+            schema.check_tokens(read.widths, len(names), read.tuple_length)
         if how.grow:
             found = self._schema_of(read)
             self.schema = schema.joined(found) if len(self) else found
         elif how.warns and read.starts[-1] >= FEW_ITEMS:
-            for k, name in enumerate(self.templates.columns[: self.templates._n_columns]):
+            for k, name in enumerate(names):
                 if name in schema.categories:
                     column = read[k, ()]
                     known = np.zeros(len(column.values) + 1, bool)
@@ -392,26 +336,3 @@ def _vectors(name: str, pair: Any) -> tuple[StringTable, Floats]:
     table = StringTable()
     _, firsts = np.unique(table.add(words), return_index=True)  # a repeated word keeps its first
     return table, matrix[firsts]
-
-
-def _normalized_vectors(
-    words: StringTable, matrix: Floats, form: Form
-) -> tuple[StringTable, Floats]:
-    if (merged := normalized_table(words, form)) is None:
-        return words, matrix
-    table, numbers = merged
-    return table, matrix if len(table) == len(words) else matrix[np.unique(numbers, True)[1]]
-
-
-def _look_up(
-    column: tokens.Column, offset: int, starts: Offsets, words: StringTable, matrix: Floats
-) -> Floats:
-    """Give, for each token, the vector of the word `offset` places on."""
-    lengths = np.diff(starts)
-    source = np.arange(starts[-1]) + offset
-    inside = (source >= np.repeat(starts[:-1], lengths)) & (source < np.repeat(starts[1:], lengths))
-    rows = np.full(len(source), -1)
-    rows[inside] = np.append(words.find(column.values), -1)[column.ids[source[inside]]]
-    block = matrix[rows] if len(matrix) else np.empty((len(rows), matrix.shape[1]))
-    block[rows < 0] = 0
-    return block

@@ -129,20 +129,20 @@ class ConditionalTagger(Tagger, Trained):
     def _chains(self, X: Any) -> ChainBatch:
         state, how = self._fitted, self._reading(nested=True)
         if not isinstance(encoder := state.encoder, TemplateEncoder):
-            return self._chains_of(state, encoder.read(X, how))
+            return self._chains_of(state, encoder.read(X, how), how.n_threads)
         read = encoder.read_tokens(X, how)
         if read.starts[-1] < MANY_TOKENS or (scorer := state.token_scorer) is None:
-            return self._chains_of(state, encoder.expand(read, how))
+            return self._chains_of(state, encoder.expand(read, how), how.n_threads)
         rows = Corpus(*scorer.rows(read, read.starts))
         return ChainBatch(
             read.starts, state.own_scores, how.n_threads, None, scorer, rows, self._normalization
         )
 
-    def _chains_of(self, state: Linear, corpus: Corpus) -> ChainBatch:
+    def _chains_of(self, state: Linear, corpus: Corpus, n_threads: int | None = None) -> ChainBatch:
         return ChainBatch(
             corpus.bounds,
             state.own_scores,
-            checks.threads(self.n_threads),
+            n_threads or checks.threads(self.n_threads),
             state.fixed_scores(corpus),
             state.scorer,
             corpus,
