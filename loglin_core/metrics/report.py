@@ -55,9 +55,8 @@ def listed(values: Any, what: str) -> list[Any]:
     """Return the items of a collection, array, tensor or frame's column as Python values."""
     values = as_collection(values, what)
     # Iterating over a tensor yields tensors, which are equal but hash differently.
-    return list(
-        values.tolist() if hasattr(values, "tolist") and getattr(values, "ndim", 1) else values
-    )
+    is_array = hasattr(values, "tolist") and getattr(values, "ndim", None)
+    return list(values.tolist() if is_array else values)
 
 
 def aligned(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[list[Any], list[Any]]]:

@@ -18,7 +18,7 @@ from loglin_core.support.normalization import Form
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar
 from loglin_core.trees.tree import Tree, assemble
-from loglin_core.trees.treebank import as_tree, normalized_tree, normalized_words, stripped
+from loglin_core.trees.treebank import as_tree, normalized_words, stripped
 
 MOST_CHART_BYTES = 2**32  # on each thread
 _SPELT = {"(": "-LRB-", ")": "-RRB-"}
@@ -205,8 +205,7 @@ class ChartBatch:
         grammar = self.weighted.grammar
         if len(trees) != len(self.sentences):
             raise ValueError(f"there are {len(self.sentences)} sentences, but {len(trees)} trees")
-        trees = [normalized_tree(tree, self._form) for tree in trees]
-        gold = Derivations(enumerate(trees), grammar.markov, grammar, grow=False)
+        gold = Derivations(enumerate(trees), grammar.markov, grammar, False, self._form)
         for i, (ours, theirs) in enumerate(zip(self.sentences, gold.sentences, strict=True)):
             if normalized_words(ours, self._form) != theirs:
                 raise ValueError(f"item {i}: the tree's words are not the sentence's")

@@ -5,17 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
+from loglin_core.support.normalization import Form
 from loglin_core.trees.grammar import Grammar, Inventory
 from loglin_core.trees.symbols import START, Markov, Symbol, Use, uses_of
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import bare_label, stripped
+from loglin_core.trees.treebank import bare_label, normalized_tree, normalized_words, stripped
 
 
 class Derivations:
     """A node is a symbol, a rule or -1 above a word, a start and an end.
 
     Trees come with their numbers among the user's items. Without `grow`, a tree that needs a rule
-    that the grammar lacks gets no nodes.
+    that the grammar lacks gets no nodes. Words are put in the normal `form`.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class Derivations:
         markov: Markov,
         known: Grammar | Inventory | None,
         grow: bool,
+        form: Form = None,
     ) -> None:
         self._trees, self._missing = dict(trees), dict[int, str]()
         if known is None:
@@ -40,12 +42,14 @@ class Derivations:
         for i, given in self._trees.items():
             try:
                 tree = stripped(given, markov.stripping) if markov.strips else given
-                uses = uses_of(tree, markov)
+                written = tree.leaves()
+                words = normalized_words(written, form)
+                uses = uses_of(tree if words == written else normalized_tree(tree, form), markov)
             except (ValueError, TypeError) as error:
                 raise type(error)(f"item {i}: {error}") from None
             if uses[-1][1] == (start,):
                 uses.pop()
-            self.sentences.append(tree.leaves())
+            self.sentences.append(words)
             if not grow and (lacking := self._lacking(uses)):
                 self._missing[i], uses = lacking, []
             for parent, children, first, end in uses:

@@ -61,6 +61,11 @@ class Grammar(StoredFields, kind="grammar"):
         """The numbers of the symbols and rules."""
         return Inventory(self.symbols, self.rules.tolist())
 
+    def undefined(self) -> list[str]:
+        """Return the names of the symbols that have neither a rule nor a word."""
+        unused = np.setdiff1d(np.arange(len(self.symbols)), self.parents)
+        return [self.symbols[k].name for k in unused.tolist()]
+
     def pairs_of(self, words: Ids, symbols: Ids) -> Offsets:
         """Give the places of lexical rules in flat vectors, or -1."""
         keys, wanted = self.lexicon.keys(), words.astype(np.int64) * len(self.symbols) + symbols
@@ -121,7 +126,7 @@ class Grammar(StoredFields, kind="grammar"):
         rules = array_field(record, "rules", np.int32, None, 3)
         expect(((rules >= (0, 0, -1)) & (rules < len(symbols))).all(), "rules")
         # Version 1 has four entries, and its grammars' labels were cut at the first hyphen.
-        markov = Markov(*(*field(record, "markov", tuple), "hyphens")[:5])
+        markov = Markov._make((*field(record, "markov", tuple), "hyphens")[:5])
         expect(markov.stripping in get_args(Stripping), "stripping")
         markov_of(markov.vertical, markov.horizontal)
         return cls(symbols, rules, words, lexicon, markov)

@@ -54,8 +54,6 @@ def normalized_words(words: list[str], form: Form) -> list[str]:
 
 def normalized_tree(tree: Tree, form: Form) -> Tree:
     """Return the tree with its words in a Unicode normal form."""
-    if form is None or normalized_words(words := tree.leaves(), form) == words:
-        return tree
     steps = tree._steps()
     return Tree._of_steps(normalized(s, form) if isinstance(s, str) else s for s in steps)
 

@@ -4,6 +4,7 @@ import io
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import loglin_core as ll
@@ -125,3 +126,19 @@ def test_swapped_languages_get_a_warning():
 def test_words_for_a_model_of_characters_get_a_warning():
     with pytest.warns(ll.InputWarning, match="model of characters"):
         ll.NGram(2, "witten-bell", unit="characters").fit(words(TEXT))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_long_text_of_characters_needs_no_warning():
+    letters = np.random.default_rng(0).zipf(2, (300, 60)) % 40
+    text = ["".join(chr(ord("0") + k) for k in row) for row in letters]
+    with pytest.warns(UserWarning, match="discounts for order 1,"):
+        words = ll.NGram(3).fit(map(list, text))
+    characters = ll.NGram(3, unit="characters").fit(text)
+    assert characters.perplexity(text) == words.perplexity(map(list, text))
+
+
+@pytest.mark.parametrize("rule", ["N -> dog [1]", "N -> \u2018dog\u2019 [1]", "n -> 'dog' [1]"])
+def test_a_symbol_without_rules_gets_a_warning(rule):
+    with pytest.warns(ll.InputWarning, match="have no rules"):
+        ll.PCFG.from_string(f"S -> N 'barks' [1]\n{rule}")

@@ -148,7 +148,8 @@ class NGram(Model[NGramTables], kind="ngram"):
         if not kept.all():
             counts.keep_words(kept)
         likelihood, fallbacks = counts.smooth(smoothing, alpha, thresholds)
-        if fallbacks:
+        # An alphabet has too few rare letters to estimate their discounts, however long the text.
+        if fallbacks and not (characters and fallbacks == [1]):
             warn(
                 f"the text is too small or too regular to estimate Kneser-Ney discounts for order "
                 f"{', '.join(map(str, fallbacks)):.60}, so they fall back to 0.5, 1 and 1.5",
@@ -337,6 +338,7 @@ class NGram(Model[NGramTables], kind="ngram"):
     def _scored(self, X: Any, bos: bool, eos: bool, each: bool = False) -> Scores:
         marks = checks.flag(bos, "bos"), checks.flag(eos, "eos")
         scores = self._fitted.score(self._batches(X), checks.threads(self.n_threads), *marks, each)
-        n = len(scores.lengths)
-        check_known_words(int(scores.unknown.sum()), int(scores.lengths.sum()) - n * eos, n)
+        if np.count_nonzero(scores.unknown):
+            n = len(scores.lengths)
+            check_known_words(int(scores.unknown.sum()), int(scores.lengths.sum()) - n * eos, n)
         return scores

@@ -55,8 +55,10 @@ class NGramTables(Stored, kind="ngram-tables"):
         each: bool = False,
     ) -> Scores:
         """Score sentences, adding the marks that `bos` and `eos` ask for."""
-        parts = [(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-        parts += (self.table.score(b, self.vocabulary, bos, eos, each, n_threads) for b in batches)
+        parts = [self.table.score(b, self.vocabulary, bos, eos, each, n_threads) for b in batches]
+        if len(parts) == 1:
+            return Scores(*parts[0])
+        parts.append((np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)))
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -24,7 +24,6 @@ from loglin_core.trees.symbols import Markov
 from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import (
     as_tree,
-    normalized_tree,
     normalized_words,
     trees_of,
     walk_nested,
@@ -38,16 +37,17 @@ class Examples(NamedTuple):
     sentences: dict[int, list[str]]
     brackets: tuple[Offsets, Ids]
     weights: Floats
+    form: Form  # of the sentences' words; the trees' get it as they are derived
 
     @classmethod
     def read(cls, part: Part, form: Form) -> Self:
-        """Read what `fit` was given, with its words in a normal form."""
+        """Read what `fit` was given."""
         items = paired(part.X, part.y)
         weights = checks.sample_weights(part.sample_weight, len(items))
         trees, sentences, spans, sizes = {}, {}, list[tuple[int, int]](), []
         for i in np.flatnonzero(weights).tolist():
             if (tree := as_tree(items[i])) is not None:
-                trees[i] = normalized_tree(tree, form)
+                trees[i] = tree
                 continue
             words, own = _bracketed(items[i], i)
             if words:
@@ -56,7 +56,7 @@ class Examples(NamedTuple):
                 sizes.append(len(own))
         if not trees and not sentences:
             raise ValueError("there is nothing to train on")
-        return cls(trees, sentences, (starts_of(sizes), np.array(spans, np.int32)), weights)
+        return cls(trees, sentences, (starts_of(sizes), np.array(spans, np.int32)), weights, form)
 
     def census(self, markov: Markov) -> tuple[set[str], int]:
         """Give the trees' roots, and the number of sentences."""
@@ -105,7 +105,7 @@ class Derived:
     def __init__(
         self, data: Examples, markov: Markov, known: Grammar | Inventory, grow: bool
     ) -> None:
-        self.data, self.gold = data, Derivations(data.trees.items(), markov, known, grow)
+        self.data, self.gold = data, Derivations(data.trees.items(), markov, known, grow, data.form)
         self._text = text_of([*self.gold.sentences, *data.sentences.values()])
         weights = data.weights[[*data.trees, *data.sentences]]
         self._each = np.repeat(weights, np.diff(self._text.starts))

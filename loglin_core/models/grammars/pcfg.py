@@ -24,6 +24,7 @@ from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import WeightedGrammar, text_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, split
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import Form
 from loglin_core.trees.grammar import Key, markov_of
 from loglin_core.trees.tree import Tree, assemble
@@ -110,6 +111,12 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
             if abs(totals[k] - 1) > ROUNDING + 1e-9:
                 name = grammar.symbols[k].name
                 raise ValueError(f"the probabilities of {name} sum to {totals[k]:.6g}, not to 1")
+        if undefined := grammar.undefined():
+            warn(
+                f"the symbols {undefined!r:.200} have no rules, so no parse can use them; check "
+                "their spelling, and put words in straight quotes",
+                InputWarning,
+            )
         return cls._starting_from(PCFGTables(grammar, probabilities), None)
 
     @classmethod
