@@ -21,6 +21,7 @@ from loglin_core.structures.chain import Chain
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, InputWarning, NotFittedError
 from loglin_core.support.stored import Stored
+from loglin_core.support.system import usable_cores
 from loglin_core.trees.tree import Tree
 
 __version__ = "0.1.0"
@@ -120,4 +121,4 @@ def info() -> dict[str, Any]:
     dict
         ``isa``, the CPU variant in use, and ``threads``, the number that ``n_threads=None`` means.
     """
-    return {"isa": _native.ISA, "threads": checks.threads(None)}
+    return {"isa": _native.ISA, "threads": min(usable_cores(), checks.MOST_THREADS)}

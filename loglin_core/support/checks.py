@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core.support.arrays import Floats, as_floats
-from loglin_core.support.system import usable_cores
+from loglin_core.support.system import recent_usable_cores
 
 MOST_THREADS = 1024
 MOST_CELLS = 2**31  # numbers in one result or one table of weights: 16 GiB
@@ -59,8 +59,10 @@ def threads(n_threads: Any) -> int:
     """Resolve `n_threads`: None and -1 mean the cores that this process may use."""
     if type(n_threads) is int and 1 <= n_threads <= MOST_THREADS:  # short calls notice the rest
         return n_threads
+    if type(n_threads) is int and 0 < n_threads <= MOST_THREADS:  # quicker than the checks below
+        return n_threads
     if n_threads is None or (isinstance(n_threads, Integral) and int(n_threads) == -1):
-        return min(usable_cores(), MOST_THREADS)
+        return min(recent_usable_cores(), MOST_THREADS)
     return count(n_threads, "n_threads", 1, MOST_THREADS)
 
 

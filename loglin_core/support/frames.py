@@ -134,7 +134,9 @@ class Series(Column):
     def categories(self) -> list[Any] | None:
         """The categories that the column's type declares, in order, if it declares any."""
         # Not through narwhals, which turns pandas' categories into strings.
-        declared: Any = getattr(getattr(self._series.to_native(), "dtype", None), "categories", None)
+        declared: Any = getattr(
+            getattr(self._series.to_native(), "dtype", None), "categories", None
+        )
         return list(declared.to_list()) if hasattr(declared, "to_list") else None
 
     def first(self) -> Any:  # noqa: D102

@@ -4,21 +4,32 @@ import functools
 import math
 import os
 import sys
+import time
 from collections.abc import Iterator
+
+_REMEMBERED = 0.01  # seconds
+_latest = (1, -math.inf)  # the number of cores, and when it expires
+
+
+def recent_usable_cores() -> int:
+    """Return `usable_cores` as it was a moment ago, since asking takes much of a short call."""
+    cores, expiry = _latest
+    return cores if time.monotonic() < expiry else usable_cores()
 
 
 def usable_cores() -> int:
     """Return the least of the CPU affinity, a container's CPU quota and ``OMP_NUM_THREADS``.
 
-    joblib sets that variable in its worker processes, to each one's share of the cores. This runs
-    in every call of a model, so only the quota, which takes files to find, is remembered.
+    joblib sets that variable in its worker processes, to each one's share of the cores.
     """
+    global _latest
     cores = min(_scheduled_cores(), _quota())
     # The variable may list a number for each level of nesting. OpenMP ignores any other text.
     if limit := os.environ.get("OMP_NUM_THREADS"):
         outermost = limit.partition(",")[0].strip()
         if outermost.isdecimal() and len(outermost) < 10:
-            return min(cores, int(outermost) or cores)
+            cores = min(cores, int(outermost) or cores)
+    _latest = cores, time.monotonic() + _REMEMBERED
     return cores
 
 

@@ -1,5 +1,7 @@
 """The number of threads that `n_threads=None` means."""
 
+import time
+
 import joblib
 import pytest
 
@@ -14,7 +16,9 @@ def sixteen_cores(monkeypatch):
     monkeypatch.setattr(system, "cgroup_quota", lambda: None)
     system._quota.cache_clear()
     yield
+    monkeypatch.undo()
     system._quota.cache_clear()
+    system.usable_cores()
 
 
 @pytest.mark.usefixtures("sixteen_cores")
@@ -33,6 +37,14 @@ def test_a_cpu_quota_limits_the_default(monkeypatch):
     monkeypatch.setattr(system.sys, "platform", "linux")
     monkeypatch.setattr(system, "cgroup_quota", lambda: 3)
     assert ll.info()["threads"] == 3
+
+
+@pytest.mark.usefixtures("sixteen_cores")
+def test_models_follow_a_limit_that_is_set_later(monkeypatch):
+    assert ll.info()["threads"] == 16
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    time.sleep(0.05)
+    assert checks.threads(None) == 2
 
 
 def test_a_joblib_worker_takes_its_share_of_the_cores():
@@ -84,6 +96,6 @@ def test_a_system_without_control_groups_has_no_quota(tmp_path):
 def test_no_step_of_a_classifier_falls_back_on_the_default(kind, monkeypatch):
     X, y = [["a"], ["b"]], [0, 1]
     model = kind(n_threads=1).fit(X, y)
-    monkeypatch.setattr(checks, "usable_cores", lambda: pytest.fail("n_threads was dropped"))
+    monkeypatch.setattr(checks, "recent_usable_cores", lambda: pytest.fail("n_threads was dropped"))
     assert (model.log_probability(X, y) < 0).all()
     assert kind is ll.MaxEnt or (model.log_probability(X) < 0).all()
