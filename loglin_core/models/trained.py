@@ -16,11 +16,11 @@ from loglin_core.solvers.dispatch import SOLVERS, Run
 from loglin_core.solvers.likelihood import Summed
 from loglin_core.solvers.monitor import Callback, Monitor, Result
 from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.uncertainty import standard_errors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, read_only
 from loglin_core.support.stored import Stored, expect
 
-MOST_FOR_ERRORS = 5000
 Explanation = list[tuple[Any, float, float, float]]
 
 
@@ -31,7 +31,6 @@ class Data(NamedTuple):
     y: Any
     sample_weight: Any = None
     extra: Any = None
-    solving: bool = False  # whether the objective may use variables of its own; see `_outward`
 
 
 class Trained(Model[Linear]):
@@ -148,10 +147,10 @@ class Trained(Model[Linear]):
             raise TypeError("validation must be a pair (X, y)")
 
         def validate(weights: Floats) -> float:
-            return score(replace(state, weights=objective._outward(weights)))
+            return score(replace(state, weights=weights))
 
         def freeze(weights: Floats) -> Callable[[], Linear]:
-            frozen = replace(state, weights=objective._outward(weights).copy())
+            frozen = replace(state, weights=weights.copy())
             return lambda: frozen
 
         checked, callback = (
@@ -159,14 +158,12 @@ class Trained(Model[Linear]):
             watching(callback, self, freeze),
         )
         monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, checked, self.patience)
-        state, objective = self._prepare(data._replace(solving=True), earlier, grow=True)
+        state, objective = self._prepare(data, earlier, grow=True)
         if validation is not None:
             X, y, extra = [*validation, None][:3]
             score = self._scoring(state, Data(X, y, None, extra))
-        run = Run(objective, objective._outward(state.weights, -1), monitor, self.random_state)
-        result = self._solve(run, False)
-        result = replace(result, weights=objective._outward(result.weights))
-        return self._finish(state, objective, result, 0)
+        run = Run(objective, state.weights, monitor, self.random_state)
+        return self._finish(state, objective, self._solve(run, False), 0)
 
     def _partial_fit(self, data: Data) -> Self:
         state, objective = self._prepare(data, self._state, grow=True)
@@ -256,8 +253,10 @@ class ByLikelihood(Trained):
     def standard_errors(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:
         """Give the roots of the diagonal of the inverse Hessian of the objective.
 
-        The l2 penalty counts as a prior. Weights that only matter through their differences, such
-        as the intercepts, are taken to sum to zero. The model may have up to 5,000 weights.
+        The l2 penalty counts as a prior. An attribute's weights for all the labels, if only their
+        differences matter, are taken to sum to zero; so are the intercepts. A weight that the data
+        does not identify, as for each level of a category beside an intercept, gets ``inf``. The
+        model may have up to 5,000 weights.
 
         Parameters
         ----------
@@ -287,23 +286,6 @@ class ByLikelihood(Trained):
     def _standard_errors(self, data: Data) -> Floats:
         weights = self._fitted.weights
         return standard_errors(self._objective(data), weights)
-
-
-def standard_errors(objective: Objective, weights: Floats) -> Floats:
-    """Give the roots of the diagonal of the inverse Hessian, less its flat directions."""
-    checks.count(len(weights), "for standard errors, the number of weights", 0, MOST_FOR_ERRORS)
-    hessian = objective._hessian(weights)
-    diagonal = hessian.diagonal()
-    # Scaled first, so that a feature's units cannot pass for a flat direction.
-    scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
-    values, vectors = np.linalg.eigh(hessian * scales * scales[:, None])
-    if values.min(initial=0) < -1e-6:
-        raise ValueError("the weights are not at a minimum of the objective on this data")
-    flat, vectors = values < 1e-11 * values.max(initial=0), vectors * scales[:, None]
-    free = np.linalg.qr(vectors[:, flat])[0]
-    root = vectors[:, ~flat] / np.sqrt(values[~flat])
-    root -= free @ (free.T @ root)
-    return np.where(diagonal > 0, np.sqrt((root * root).sum(axis=1)), np.inf)
 
 
 class ByPerceptron(Trained):

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from loglin_core.solvers import descent, lbfgs
+from loglin_core.solvers import columns, descent, lbfgs, smoothing, variables
 from loglin_core.solvers.likelihood import Likelihood, Summed
-from loglin_core.solvers.monitor import Callback, Iterate, Monitor, Phase, Result
+from loglin_core.solvers.monitor import Callback, Check, Iterate, Monitor, Phase, Result, Stage
 from loglin_core.solvers.newton import newton
 from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.optimality import MARGIN, is_near_optimum
+from loglin_core.solvers.smoothing import Reached
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats
+from loglin_core.support.arrays import Floats, Offsets
 from loglin_core.support.errors import warn
 
 SOLVERS = ("auto", "lbfgs", "gis", "iis", "cg", "newton-cg", "gd", "sgd", "owlqn", "dual")
 DUAL_BYTES = 2**31  # the most that "auto" lets dual passes store
 NEWTON_WEIGHTS = 1500
+CALL_WORK = 2e5  # the cost of calling a kernel, in multiply-adds
 SINGLE_WORK = 5e7  # the multiply-adds of a pass from which single precision repays its set-up
 _IN_PYTHON = {
     "gd": descent.gradient_descent,
@@ -72,32 +76,39 @@ class Run:
         self.solver, self.converged, self.stalled = "none", False, False
         self.seed = checks.seed(random_state)
         self.seen = 0.0  # examples in earlier batches, for online solvers
+        self._moments: columns.Moments | None = None  # of the columns, if any may be difficult
+        self._subtracted: Floats | None = None  # what centring took from them
+        self._optimum: float | None = None
 
     def solve(self, solver: str, warns: bool = True) -> Result:
         """Run to convergence, and warn if that was not reached."""
         if reason := self._cannot(solver):
             raise ValueError(f"solver={solver!r} {reason}")
-        with self.monitor, lbfgs.numpy_blas.held():
+        is_rounded = False
+        with self.monitor, lbfgs.numpy_blas.held(not self.objective._is_users):
             if not self.objective.n_weights:
                 self.converged = True
-            elif solver == "auto":
-                self._auto()
+            elif isinstance(self.objective, Summed):
+                is_rounded = self._in_any_units(self.objective, solver)
             else:
-                too_large = self.objective.n_weights > lbfgs.MOST_WEIGHTS
-                too_hard = too_large or self.objective._has_walls
-                run = self._narrowly if solver in ("lbfgs", "owlqn", "dual") else self._phase
-                run("owlqn" if solver == "lbfgs" and too_hard else solver)
+                self._descend(solver)
         if self._separable():
             self.converged = False
             warn(
                 "the data is separable, so without a penalty the weights grow for ever; set l2 > 0"
             )
+        elif is_rounded:
+            self.converged = False
+            warn(
+                "float64 weights cannot hold the optimum, because some features differ only in "
+                "their last digits; subtract their offsets or strengthen the penalty"
+            )
         elif warns and not self.converged and not self.monitor.stopped:
             who = repr(self.solver) if self.monitor.history else "training"
+            advice = "" if solver in ("auto", "margin") else "use solver='auto', "
             warn(
                 f"{who} stopped after {len(self.monitor.history)} iterations, short of "
-                f"tol={self.monitor.tol:g}; raise max_iter or tol, strengthen the penalty, or "
-                "scale the features"
+                f"tol={self.monitor.tol:g}; {advice}raise max_iter or tol, or penalise more"
             )
         return self._result(self.converged)
 
@@ -130,6 +141,100 @@ class Run:
             return "needs fully observed labels; use 'auto'"
         return ""
 
+    def _in_any_units(self, objective: Summed, solver: str) -> bool:
+        """Solve on centred columns, and tell whether the user's weights then lose too much."""
+        moments = variables.measured(objective)
+        if moments is None:
+            self._condition(solver)
+            return False
+        centred, shift, subtracted = variables.centre(objective, moments)
+        stage = Stage(self.monitor, lambda w: shift(w, 1))
+        run = Run(centred, shift(self.weights, -1), stage, 0)
+        run.seed, run._subtracted = self.seed, subtracted
+        run._moments = moments if centred is objective else variables.measured(centred)
+        run._condition(solver)
+        self.weights, self.solver, self.converged = shift(run.weights, 1), run.solver, run.converged
+        value_of = smoothing.hinge_of(objective) if solver == "margin" else objective._value
+        self.value = value_of(self.weights)
+        allowed = MARGIN * self.monitor.allowed(run.value) + 1e-9 * max(1.0, run.value)
+        return run.converged and not abs(self.value - run.value) <= allowed
+
+    @cached_property
+    def _difficult(self) -> Offsets:
+        if self._moments is None or not isinstance(self.objective, Summed):
+            return np.empty(0, np.int64)
+        return variables.difficult_columns(self.objective, self._moments)
+
+    def _basis(self) -> variables.Basis:
+        assert isinstance(self.objective, Summed)
+        moments = self._moments or self.objective._total(columns.moments)
+        return variables.Basis(self.objective, moments, self._difficult, self._subtracted)
+
+    def _condition(self, solver: str) -> None:
+        """Run a solver, in whitened variables if it needs only gradients and columns need it."""
+        if solver == "margin":
+            return self._margin()
+        if solver in ("gis", "iis", "sgd", "dual") or not len(self._difficult):
+            return self._descend(solver)
+        if solver == "auto" and self._newton_is_dear():
+            self._try_dual()
+        if not self.converged and self.monitor.room(1) > 0:
+            descend = partial(self._nested, solver)
+            found = smoothing.minimize_likelihood(
+                self._basis(), self.weights, self.monitor, descend
+            )
+            self.weights, self.value, self.converged = found
+
+    def _nested(self, solver: str, objective: Objective, start: Floats, stage: Monitor) -> Reached:
+        run = Run(objective, start, stage, 0)
+        if objective.n_weights:
+            run._descend(solver)
+        self.solver = self.solver if run.solver == "none" else run.solver
+        value = objective._value(run.weights) if math.isnan(run.value) else run.value
+        return Reached(run.weights, value, run.converged or not objective.n_weights)
+
+    def _margin(self) -> None:
+        """Run dual coordinate descent, and where its gap closes slowly smooth the hinge instead."""
+        passes, gaps = self._newton_passes(), list[float]()
+        window = int(np.clip(10 * passes, 30, 100))
+
+        def too_slow(iterate: Iterate) -> bool:
+            gaps.append(min([iterate.remaining, *gaps[-1:]]))
+            return len(gaps) > window and not gaps[-1] < 0.5 * gaps[-1 - window]
+
+        can_smooth = passes < math.inf or len(self._difficult) > 0
+        self._phase("margin", give_up=too_slow if can_smooth else None)
+        if can_smooth and not self.converged and self.monitor.room(1) > 0:
+            descend = partial(self._nested, "auto")
+            found = smoothing.minimize_hinge(self._basis(), self.monitor, descend)
+            if found.converged or not self.value < found.value:
+                self.weights, self.value, self.converged = found
+
+    def _descend(self, solver: str) -> None:
+        if solver == "auto":
+            return self._auto()
+        too_hard = self.objective.n_weights > lbfgs.MOST_WEIGHTS or self.objective._has_walls
+        run = self._narrowly if solver in ("lbfgs", "owlqn", "dual") else self._phase
+        run("owlqn" if solver == "lbfgs" and too_hard else solver)
+
+    def _check(self, solver: str) -> Check | None:
+        """Return what confirms a solver's estimate, unless that is a gap or a Newton decrement."""
+        if solver in ("newton", "dual", "margin", "perceptron"):
+            return None
+        if not len(self._difficult):
+            return partial(is_near_optimum, self.objective)
+
+        def is_near_reference(w: Floats, allowed: float, _: int) -> bool:
+            # A solver that stays in the user's variables is compared with one that does not.
+            if self._optimum is None:
+                descend = partial(Run(self.objective, w, self.monitor, 0)._nested, "auto")
+                quiet = Monitor(self.monitor.tol / 2, None)
+                found = smoothing.minimize_likelihood(self._basis(), w, quiet, descend)
+                self._optimum = found.value if found.converged else -math.inf
+            return self.objective._value(w) - self._optimum < allowed
+
+        return is_near_reference
+
     def _narrowly(self, solver: str, give_up: Callable[[Iterate], bool] | None = None) -> None:
         """Go as far as is safe in single precision, and from there in double."""
         objective, monitor = self.objective, self.monitor
@@ -154,7 +259,7 @@ class Run:
             stochastic = solver in ("sgd", "dual", "margin")
             least, most = (300, 20_000) if stochastic else (self.objective._least_limit, 200_000)
             limit = int(np.clip(1e11 / (self.objective._work + 1), least, most))
-        phase = Phase(self.monitor, solver, limit, self.objective._most_remaining)
+        phase = Phase(self.monitor, solver, limit, self._check(solver))
         if phase.room <= 0:
             return
         if solver == "lbfgs":
@@ -188,14 +293,21 @@ class Run:
             yield Iterate(value, weights, remaining, stalled)
             before = value
 
+    def _newton_passes(self) -> float:
+        """Estimate what a Newton step costs, in evaluations; infinite if it cannot serve."""
+        objective, n = self.objective, self.objective.n_weights
+        if not objective._convex or n > NEWTON_WEIGHTS:
+            return math.inf
+        return objective._hessian_passes() + n**3 / (2 * (objective._work + CALL_WORK))
+
+    def _newton_is_dear(self) -> bool:
+        return self._newton_passes() > max(16, 1e8 / (self.objective._work + CALL_WORK))
+
     def _auto(self) -> None:
         """Choose by counted work and by progress, never by the clock, so that runs repeat."""
         objective, n = self.objective, self.objective.n_weights
-        work = objective._work + 2e5  # with the cost of a call
-        newton_passes = objective._hessian_passes() + n**3 / (2 * work)
-        if not objective._convex or n > NEWTON_WEIGHTS:
-            newton_passes = math.inf
-        newton_is_dear = newton_passes > max(16, 1e8 / work)
+        work = objective._work + CALL_WORK
+        newton_passes, newton_is_dear = self._newton_passes(), self._newton_is_dear()
         if newton_is_dear:
             self._try_dual()
         if newton_passes < math.inf:
@@ -208,7 +320,7 @@ class Run:
         if not self.converged:
             # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.
             # On a cluster, all workers would wait for that.
-            remote = isinstance(objective, Summed) and not isinstance(objective, Likelihood)
+            remote = objective._is_remote
             native = objective.l1 or 1000 * n > work or n > lbfgs.MOST_WEIGHTS or remote
             self._narrowly("owlqn" if native or objective._has_walls else "lbfgs")
 

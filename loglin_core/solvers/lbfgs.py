@@ -39,18 +39,21 @@ class _OneBlasThread:
         return ThreadpoolController()
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._users += 1
+    def held(self, change: int = 1) -> Iterator[None]:
+        """Hold the limit for a while. A `change` of -1 lets go of a hold, and 0 does nothing."""
+        self._count(change)
         try:
             yield
         finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
+            self._count(-change)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            before, self._users = self._users, self._users + change
+            if before <= 0 < self._users:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            elif self._users <= 0 < before:
+                self._limit.restore_original_limits()
 
 
 # numpy and scipy may each bring a BLAS, and a controller knows only those loaded before it.
@@ -62,18 +65,20 @@ def run_lbfgs(objective: Objective, start: Floats, phase: Phase) -> None:
     from scipy.optimize import minimize
 
     scales = objective._scales()
-    halted = False
+    halted, release = False, -objective._is_users
 
     def evaluate(z: Floats) -> tuple[float, Floats]:
-        value, gradient = objective._evaluate(z * scales)
+        with _scipy_blas.held(release):
+            value, gradient = objective._evaluate(z * scales)
         gradient *= scales
         return value, gradient
 
     def after_iteration(intermediate_result: Any) -> None:
         nonlocal halted
         state = intermediate_result
-        if phase.note(Iterate(float(state.fun), lambda: state.x * scales)):
-            halted = True
+        with _scipy_blas.held(release):
+            halted = phase.note(Iterate(float(state.fun), lambda: state.x * scales))
+        if halted:
             raise StopIteration
 
     # Stopping is ours, so scipy's own tests are off.
@@ -92,10 +97,5 @@ def run_lbfgs(objective: Objective, start: Floats, phase: Phase) -> None:
     if halted:
         phase.last = Iterate(float(result.fun), lambda: weights)
         return
-    # The line search found no lower point. A Newton step along the gradient says what is left.
-    value, gradient = objective._evaluate(weights)
-    direction = gradient * scales**2
-    slope = float(gradient @ direction)
-    curvature = float(direction @ objective._hessian_vector(weights, direction)) if slope else 1.0
-    remaining = slope * slope / curvature if curvature > 0 else np.inf if slope > 1e-20 else 0.0
-    phase.note(Iterate(value, lambda: weights, remaining, final=True))
+    # The line search found no lower point.
+    phase.note(Iterate(objective._evaluate(weights)[0], lambda: weights, np.inf, final=True))

@@ -1,17 +1,21 @@
 """Objectives that the compiled problems compute."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from loglin_core._native import training
-from loglin_core.features.centring import Centres
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import LabelSets
 from loglin_core.features.pairs import Pairs
+from loglin_core.sharding.shards import add
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Flags, Floats, Offsets
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,28 @@ class Task:
     targets: Floats | None = None
     any_of: Flags | None = None
     trees: tuple[Any, ...] | None = None  # the rest of a TreeTask
-    centres: Centres = field(default_factory=dict)
+
+    @property
+    def ranks(self) -> bool:
+        """Whether each example is a choice among its rows."""
+        return self.starts is not None and self.constraints is None and self.trees is None
+
+    @property
+    def outline(self) -> "Outline":
+        """What all shards of a task have in common."""
+        n_own = self.intercept if self.constraints is None else len(self.constraints)
+        return Outline(
+            self.trees[2] if self.trees else n_own, self.intercept, self.ranks, self.constraints
+        )
+
+
+class Outline(NamedTuple):
+    """The kind of a task, without its examples."""
+
+    n_own: int  # the rows of weights that follow the attributes'
+    intercept: bool
+    ranks: bool
+    constraints: Floats | None
 
 
 class Profile(NamedTuple):
@@ -50,10 +75,11 @@ class Summed(Objective):
     """A weighted negative log-likelihood with its penalties, wherever the examples are."""
 
     def __init__(
-        self, pairs: Pairs, intercept: bool, centres: Centres, l1: float, l2: float, n_threads: Any
+        self, pairs: Pairs, outline: Outline, l1: float, l2: float, n_threads: Any
     ) -> None:
-        super().__init__(pairs.size, l1, l2, intercept * pairs.n_labels, n_threads)
-        self._pairs, self._centres = pairs, centres
+        super().__init__(pairs.size, l1, l2, outline.intercept * pairs.n_labels, n_threads)
+        self._pairs, self._least_value = pairs, 0.0
+        self._n_own, _, self._ranks, self._constraints = outline
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
         w = self._checked(w, "w")
@@ -74,33 +100,77 @@ class Summed(Objective):
         """With `bounds`, give sums for each level of the examples' masses, end to end."""
         raise NotImplementedError
 
-    def _outward(self, w: Floats, direction: int = 1) -> Floats:
-        # w . (x - centre) + b = w . x + (b - w . centre)
-        moved = w.copy() if self._centres else w
-        for attribute, centre in self._centres.items():
-            row = self._pairs.table(w, attribute, attribute + 1)[0]
-            moved[self._n_penalized :] -= direction * centre * row
-        return moved
+    def _gather(
+        self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
+    ) -> Value:
+        """Join ``function(task, *arguments)`` over the shards."""
+        raise NotImplementedError
+
+    def _total(self, function: Callable[[Task], Value]) -> Value:
+        total: Value = self._gather(add, function)
+        return total
+
+    def _derived(
+        self,
+        pairs: Pairs,
+        penalty: tuple[float, float],
+        function: Callable[..., Task],
+        *arguments: Any,
+    ) -> "Summed":
+        """Return the objective of ``function(task, *arguments)``, whose weights are `pairs`."""
+        raise NotImplementedError
+
+    @property
+    def _mean_weight(self) -> float:
+        return self._profile.weight / self._profile.n_examples
+
+    @property
+    def _weakly_penalized(self) -> bool:
+        """Whether the penalties count for less than a hundredth of an example."""
+        return 2 * self.l2 + self.l1 < 0.01 * self._mean_weight
+
+    @cached_property
+    def _sizes(self) -> tuple[Floats, Floats | None]:
+        """Each weight's rough curvature, and the usual size of its values unless all are 1."""
+        zero = np.zeros(self.n_weights)
+        squares = self._sum(zero, 0.05, 0.05, "squared")[1]
+        if not self._profile.valued:
+            return squares, None
+        sums = self._sum(zero, 0.05, 0.05, "absolute")[1]
+        return squares, np.divide(squares, sums, out=np.ones(len(zero)), where=squares > 1e-200)
 
     def _scales(self) -> Floats:
+        return self._scales_under(self.l2)
+
+    def _scales_under(self, l2: float) -> Floats:
         # The inverse square root of the Hessian's diagonal over-corrects, because frequent
         # attributes are also the most correlated; the fourth root of their count does better. The
         # size of an attribute's values is corrected in full, by the second factor.
-        zero, profile = np.zeros(self.n_weights), self._profile
-        squares = self._sum(zero, 0.05, 0.05, "squared")[1]
-        ridge = 2 * self.l2 + 0.02 * profile.weight / profile.n_examples
-        curvature = ridge + squares
-        if profile.valued:
-            sizes = squares / np.maximum(self._sum(zero, 0.05, 0.05, "absolute")[1], 1e-300)
-            return np.asarray(curvature**-0.25 * (ridge + 0.1 * sizes**2) ** -0.25)
-        return np.asarray(1 / np.sqrt(np.sqrt(curvature)))
+        squares, sizes = self._sizes
+        if sizes is None:
+            return np.asarray(1 / np.sqrt(np.sqrt(2 * l2 + 0.02 * self._mean_weight + squares)))
+        # Values down to 0.01, as in tf-idf, count as ordinary.
+        ridge = 2 * l2 + 0.02 * self._mean_weight * np.minimum(100 * sizes, 1) ** 2
+        return np.asarray((ridge + squares) ** -0.25 * (ridge + 0.1 * sizes**2) ** -0.25)
+
+    def _least_curvatures(self) -> Floats:
+        return self._least_curvatures_under(self.l2)
+
+    def _least_curvatures_under(self, l2: float) -> Floats:
+        # Without l2, a thousandth of one example's curvature is assumed.
+        sizes, one = self._sizes[1], 1e-4 * self._mean_weight
+        squares = np.ones(self.n_weights) if sizes is None else sizes**2
+        least = np.maximum(2 * l2, 1e-18 * one * squares) if l2 else one * squares
+        # An intercept can move against a penalised column that is nearly constant.
+        least[self._n_penalized :] = max(one, min(0.2 * l2, 1000 * one))
+        return least
 
 
 class Likelihood(Summed):
     """That of a Task in this process."""
 
     def __init__(self, task: Task, l1: float, l2: float, n_threads: int | None) -> None:
-        super().__init__(task.pairs, task.intercept, task.centres, l1, l2, n_threads)
+        super().__init__(task.pairs, task.outline, l1, l2, n_threads)
         self._task = task
         self._compiled = native = training.Likelihood(task, self.l1, self.l2)
         valued = task.corpus.values is not None or len(task.corpus.dense_ids) > 0
@@ -127,6 +197,20 @@ class Likelihood(Summed):
     ) -> tuple[float, Floats]:
         with self._lock:
             return self._native.sum(w, expected, observed, values, bounds, self.n_threads)
+
+    def _gather(
+        self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
+    ) -> Value:
+        return function(self._task, *arguments)
+
+    def _derived(
+        self,
+        pairs: Pairs,
+        penalty: tuple[float, float],
+        function: Callable[..., Task],
+        *arguments: Any,
+    ) -> "Likelihood":
+        return Likelihood(function(self._task, *arguments), *penalty, self.n_threads)
 
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
         gradient = np.empty(self.n_weights)

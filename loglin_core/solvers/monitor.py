@@ -155,14 +155,48 @@ class Monitor:
             self.stopped = True
 
 
-class Phase:
-    """One solver's share of a run. `bound` gives an upper bound on the remaining decrease."""
+class Stage(Monitor):
+    """Follows a run in other variables, and reports to the monitor of the run that it is part of.
+
+    `weights` and `value` translate a point. The stage's objective is `unit` times smaller than the
+    outer one, and it may leave `share` of what the outer one allows.
+    """
 
     def __init__(
-        self, monitor: Monitor, solver: str, default_limit: int, bound: Callable[[Floats], float]
+        self,
+        outer: Monitor,
+        weights: Callable[[Floats], Floats],
+        value: Callable[[float, Floats], float] | None = None,
+        share: float = 1.0,
+        unit: float = 1.0,
+    ) -> None:
+        super().__init__(outer.tol * share, outer.max_iter)
+        self.history, self.stopped = outer.history, outer.stopped
+        self._outer, self._weights, self._value = outer, weights, value
+        self._share, self._unit = share, unit
+
+    def allowed(self, objective: float) -> float:  # noqa: D102
+        return self._share * self._outer.allowed(objective * self._unit) / self._unit
+
+    def record(self, solver: str, objective: float, weights: Callable[[], Any] | None) -> None:  # noqa: D102
+        assert weights is not None
+        if self._value is not None:
+            objective = self._value(objective, self._weights(weights()))
+        self._outer.record(solver, objective, lambda: self._weights(weights()))
+        self.stopped = self._outer.stopped
+
+
+Check = Callable[[Floats, float, int], bool]  # weights, the decrease allowed, iterations so far
+
+
+class Phase:
+    """One solver's share of a run. `check` confirms its estimate of the remaining decrease."""
+
+    def __init__(
+        self, monitor: Monitor, solver: str, default_limit: int, check: Check | None
     ) -> None:
         self.monitor, self.solver = monitor, solver
-        self._bound, self._next_check = bound, 0
+        self._check, self._next_check = check, 0
         self.room = monitor.room(default_limit)
         self.converged = False
         self.last: Iterate | None = None
@@ -181,11 +215,10 @@ class Phase:
         # A solver that cannot move has converged if rounding explains that.
         allowed = max(self.monitor.allowed(value), iterate.final * 1e-11 * max(1.0, abs(value)))
         self.converged = math.isfinite(value) and (remaining < allowed)
-        if self.converged and math.isnan(iterate.remaining):
-            # A plateau can pass for the end. The bound is usually tens of times too high, but it
-            # cannot be fooled.
+        if self._check and math.isfinite(value) and (self.converged or iterate.final):
+            # A plateau can pass for the end.
             n = len(self._lowest)
-            due = n >= self._next_check
-            self.converged = due and self._bound(iterate.weights()) < 300 * allowed
+            due = n >= self._next_check or iterate.final
+            self.converged = due and self._check(iterate.weights(), allowed, n)
             self._next_check = n + 1 + n // 20 if due else self._next_check
         return self.converged or iterate.final or self.room <= 0 or self.monitor.stopped

@@ -33,7 +33,11 @@ def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
             yield point.iterate(promised, final=True)
             return
         # A step promises about twice what was left before it. The one before must be small too.
-        yield trial.iterate(max(promised, earlier / 100))
+        # An outlier's vanishing loss can hide all other curvature for a dozen steps, so difficult
+        # columns go on much further; near a true optimum that takes one step more.
+        caution = 1e6 if objective._is_whitened else 1
+        left = min(caution * promised, trial.value - objective._least_value)
+        yield trial.iterate(max(left, earlier / 100))
         point, earlier = trial, promised
 
 

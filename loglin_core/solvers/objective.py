@@ -44,6 +44,10 @@ class Objective:
         self._least_limit = 3000  # of iterations, without `max_iter`
         self._has_walls = False  # whether finite weights can give inf, at which scipy gives up
         self._convex = False  # whether that is known
+        self._least_value = -np.inf  # a bound below the optimum
+        self._is_whitened = False  # whether it stands for one on difficult columns
+        self._is_remote = False  # whether a cluster computes it
+        self._is_single = False
         self._work = 100 * self.n_weights  # about the multiply-adds of one evaluation
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
@@ -96,6 +100,11 @@ class Objective:
         """
         return self._hessian_vector(self._checked(w, "w"), self._checked(v, "v"))
 
+    @property
+    def _is_users(self) -> bool:
+        """Whether it runs a user's code, which may want BLAS's threads."""
+        return not type(self).__module__.startswith("loglin_core.")
+
     def _checked(self, values: Any, name: str) -> Floats:
         array = as_floats(values, name)
         if array.shape != (self.n_weights,):
@@ -115,12 +124,13 @@ class Objective:
 
     @contextlib.contextmanager
     def _in_single(self, wanted: bool) -> Iterator[bool]:
-        """Let gradients be found in single precision for a while, and tell whether they are."""
+        """Ask for gradients in single precision or in double for a while; yield whether single."""
+        before = self._is_single
         try:
-            yield wanted and self._use_single(True)
+            self._is_single = self._use_single(wanted)
+            yield self._is_single
         finally:
-            if wanted:
-                self._use_single(False)
+            self._is_single = self._use_single(before)
 
     def _use_single(self, wanted: bool) -> bool:
         return False
@@ -149,18 +159,11 @@ class Objective:
         """Estimate what `_hessian` costs, in evaluations."""
         return 3.0 * self.n_weights
 
-    def _outward(self, w: Floats, direction: int = 1) -> Floats:
-        """Turn this objective's variables into the model's weights, or with -1 the reverse."""
-        return w
-
-    def _most_remaining(self, w: Floats) -> float:
-        """Bound the remaining decrease from the gradient: for certain with l2, and else roughly."""
-        slope, n = self._evaluate(w)[1], self._n_penalized
-        slope[:n] += self.l1 * np.sign(w[:n])
-        slope[:n] = np.maximum(np.abs(slope[:n]) - self.l1 * (w[:n] == 0), 0)
-        if self.l2:
-            return float(slope @ slope) / (4 * self.l2)
-        return float(np.square(slope * self._scales()).sum())
+    def _least_curvatures(self) -> Floats:
+        """Return a diagonal that the Hessian exceeds. Without l2 that is an assumption."""
+        assumed = 1e-4 * self._scales() ** -2
+        assumed[: self._n_penalized] = 2 * self.l2 or assumed[: self._n_penalized]
+        return assumed
 
     def _scales(self) -> Floats:
         """Give the typical size of a step in each weight, for preconditioning."""

@@ -1,28 +1,28 @@
 """A likelihood that is summed over the shards of a cluster."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from loglin_core._native import training
-from loglin_core.features.centring import Centres
 from loglin_core.features.pairs import Pairs
 from loglin_core.sharding.shards import Shards
-from loglin_core.solvers.likelihood import Likelihood, Summed, Task
+from loglin_core.solvers.likelihood import Likelihood, Summed, Task, Value
 from loglin_core.support.arrays import Floats
 
 MASSES = 256  # of each shard's examples, from which IIS chooses its levels
 
 
 def likelihood_of(
-    tasks: Shards[Task], pairs: Pairs, penalty: tuple[float, float], n_threads: Any, **own: Any
+    tasks: Shards[Task], pairs: Pairs, penalty: tuple[float, float], n_threads: Any
 ) -> Summed:
-    """Give the objective of all the shards' tasks. `own` is for `ShardedLikelihood`."""
+    """Give the objective of all the shards' tasks."""
     if not tasks.remote:
         return Likelihood(tasks.only, *penalty, n_threads)
     shards = tasks.map(Likelihood, 0, 0, tasks.threads(n_threads))
-    return ShardedLikelihood(shards, pairs, *penalty, **own)
+    return ShardedLikelihood(shards, pairs, *penalty)
 
 
 class ShardedLikelihood(Summed):
@@ -34,11 +34,10 @@ class ShardedLikelihood(Summed):
         pairs: Pairs,
         l1: float,
         l2: float,
-        intercept: bool = False,
-        centres: Centres | None = None,
     ) -> None:
-        super().__init__(pairs, intercept, centres or {}, l1, l2, None)
-        self._shards, self._single = shards, False
+        outline = shards.reduce(lambda first, _: first, lambda shard: shard._task.outline)
+        super().__init__(pairs, outline, l1, l2, None)
+        self._shards, self._single, self._is_remote = shards, False, True
         self._describe(shards.sum(lambda shard: shard._profile))
         self._work //= len(shards)
         self._passes: float = shards.reduce(max, Likelihood._hessian_passes)
@@ -53,6 +52,21 @@ class ShardedLikelihood(Summed):
     ) -> tuple[float, Floats]:
         loss, sums = self._shards.sum(Likelihood._sum, w, expected, observed, values, bounds)
         return loss + self._penalty(w), sums
+
+    def _gather(
+        self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
+    ) -> Value:
+        return self._shards.reduce(join, lambda shard: function(shard._task, *arguments))
+
+    def _derived(
+        self,
+        pairs: Pairs,
+        penalty: tuple[float, float],
+        function: Callable[..., Task],
+        *arguments: Any,
+    ) -> Summed:
+        shards = self._shards.map(Likelihood._derived, pairs, (0, 0), function, *arguments)
+        return ShardedLikelihood(shards, pairs, *penalty)
 
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
         loss, gradient = self._shards.sum(_gradient, w.astype(np.float32) if self._single else w)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from loglin_core.features.centring import distant_means
 from loglin_core.features.labels import accuracy, joined_labels, plain, sorted_labels
 from loglin_core.features.pairs import Pairs
 from loglin_core.models.choices.classifier import Classifier, best, check_classes, class_scores
@@ -31,7 +30,6 @@ class ConditionalClassifier(Classifier, Trained):
     _own = ("intercept", "none")
     _shares_a_vector: ClassVar[bool] = True  # whether two classes have one weight an attribute
     _takes_soft_targets: ClassVar[bool] = False
-    _centres_columns: ClassVar[bool] = True  # harmless wherever training finds an optimum
     pairs = "all"
     fit_intercept: bool
     class_weight: Any
@@ -124,13 +122,8 @@ class ConditionalClassifier(Classifier, Trained):
             state = Linear(encoder, labels, *rest)
             state = state.continuing(earlier) if earlier else state
 
-        centres, intercept = {}, state.own == "intercept"
-        if data.solving and self._centres_columns and intercept:
-            centres = distant_means(*shards.sum(Examples.column_sums, state.n_attributes))
-        tasks = shards.map(Examples.task, state, centres)
-        return state, likelihood_of(
-            tasks, state.pairs, penalty, self.n_threads, intercept=intercept, centres=centres
-        )
+        tasks = shards.map(Examples.task, state)
+        return state, likelihood_of(tasks, state.pairs, penalty, self.n_threads)
 
     def _examples(self, rows: Rows, classes: list[Any]) -> Examples:
         targets, name = rows.targets, type(self).__name__

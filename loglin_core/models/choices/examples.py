@@ -4,7 +4,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from loglin_core.features import centring
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.labels import LabelSets
@@ -77,11 +76,7 @@ class Examples(NamedTuple):
             named = LabelSets((-2 - which.ravel()).astype(np.int32), np.where(sets, 0.0, -np.inf))
         return Pairs.count("observed", 1, self.corpus, n_attributes, named, self.weights > 0)
 
-    def column_sums(self, n_attributes: int) -> tuple[Floats | None, int]:
-        """Give what `centring.distant_means` needs."""
-        return centring.column_sums(self.corpus, n_attributes), self.corpus.n_rows
-
-    def task(self, state: Linear, centres: centring.Centres) -> Task:
+    def task(self, state: Linear) -> Task:
         """Give the task of training this state."""
         corpus, gold, fixed = self.corpus, self.gold, state.fixed_scores(self.corpus)
         if state.own == "intercept" and state.own_fixed.any():
@@ -93,7 +88,7 @@ class Examples(NamedTuple):
         if state.labels != state.classes:  # the kernel counts the class with weights first
             gold = LabelSets.of_codes(1 - gold.codes, 2)
         return Task(
-            centring.centred(corpus, centres),
+            corpus,
             state.pairs,
             self.weights,
             gold,
@@ -101,5 +96,4 @@ class Examples(NamedTuple):
             intercept=state.own == "intercept",
             targets=self.table,
             any_of=self.gold.codes < 0,
-            centres=centres,
         )

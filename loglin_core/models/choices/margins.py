@@ -20,8 +20,6 @@ class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
         As for `CRF`.
     """
 
-    _centres_columns = False
-
     def __init__(
         self,
         *,

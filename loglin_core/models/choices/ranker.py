@@ -1,14 +1,12 @@
 """A choice among candidates that each have their own features."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core.features.centring import centred, column_sums, distant_means
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, as_collection
@@ -261,16 +259,8 @@ class Ranker(ByLikelihood, kind="ranker"):
             encoder, [None], "none", Pairs(len(encoder), 1), np.zeros(len(encoder)), [None]
         )
         state = state.continuing(earlier) if earlier else state
-        corpus = cases.corpus
-        if data.solving and (
-            centres := distant_means(column_sums(corpus, len(encoder)), corpus.n_rows)
-        ):
-            # Only differences within a case matter.
-            firsts = np.repeat(cases.starts[:-1], np.diff(cases.starts))
-            corpus = centred(corpus, centres)
-            corpus = replace(corpus, dense=corpus.dense - corpus.dense[firsts])
         task = Task(
-            corpus,
+            cases.corpus,
             state.pairs,
             weights,
             starts=cases.starts,

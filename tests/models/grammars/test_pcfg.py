@@ -169,7 +169,7 @@ def test_em_never_loses_likelihood(english, start):
 
 def test_brackets_guide_em_and_may_cut_a_long_rule():
     text = "S -> L 'c' [0.3] | 'a' R [0.5] | 'a' 'b' 'c' [0.2]\nL -> 'a' 'b' [1]\nR -> 'b' 'c' [1]"
-    model = ll.PCFG.from_string(text).set_params(max_iter=1).fit([[["a", "b"], "c"]])
+    model = ll.PCFG.from_string(text).set_params(max_iter=1, tol=0).fit([[["a", "b"], "c"]])
     shares = [p for (parent, _), p in model.probabilities_.items() if parent == "S"]
     assert shares == pytest.approx([0.6, 0, 0.4])
     assert objectives(model)[0] == pytest.approx(-np.log(0.5))
