@@ -2,7 +2,6 @@
 // loglin_core/formats/arpa.py handles the rest of the file.
 #pragma once
 
-#include <charconv>
 #include <string>
 
 #include "ngrams/model.hpp"
@@ -76,11 +75,8 @@ class ArpaReader {
   }
 
   double number(std::string_view text) const {
-    double value = NAN;
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data() + (text[0] == '+'), end, value).ptr != end ||
-        !(value < kInfinity))
-      fail("a log probability or a back-off is not a number");
+    const double value = parse_number(text.substr(text[0] == '+'));
+    if (!(value < kInfinity)) fail("a log probability or a back-off is not a number");
     return has_zeros && value == -99 ? -kInfinity : value * kLogTen;
   }
 
@@ -119,10 +115,7 @@ class NGramListing {
     std::vector<std::int32_t> words(order + 1);
     std::string text;
     const auto put = [&](double value) {
-      char digits[32];
-      value = value == -kInfinity ? -99 : value / kLogTen;
-      text.append(digits,
-                  std::to_chars(digits, digits + 32, value, std::chars_format::general, 12).ptr);
+      append_number(value == -kInfinity ? -99 : value / kLogTen, 12, text);
     };
     for (Index k = first; k < last; ++k) {
       put(level.scores[k]), spell(order, k, words.data());
