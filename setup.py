@@ -21,22 +21,23 @@ class BuildWithNinja(build_ext):
     def run(self):
         tools = Toolchain(["src", *self.include_dirs])
         # An editable install runs on this machine alone, so by default it needs only one variant.
-        variants = [tools.native_variant()] if self.inplace else tools.variants()
-        if chosen := os.environ.get("LOGLIN_VARIANTS", "").split():
-            variants = tools.variants() if chosen == ["all"] else chosen
+        asked = os.environ.get("LOGLIN_VARIANTS") or ("native" if self.inplace else "all")
+        variants = tools.variants() if asked == "all" else asked.split()
+        variants = [tools.native_variant()] if asked == "native" else variants
         if not set(variants) <= set(tools.variants()):
-            sys.exit(f"error: LOGLIN_VARIANTS must be all, or some of {tools.variants()}")
+            sys.exit(f"error: LOGLIN_VARIANTS must be all, native, or some of {tools.variants()}")
         self.extensions += [Extension(f"{PACKAGE}.variant_{name}", []) for name in variants]
 
         # Not pip's temporary folder, so that the next install finds the objects again.
-        folder = os.environ.get("LOGLIN_BUILD") or f"build/{self.get_ext_filename('native')}.files"
-        plan = Plan(Path(folder), tools, self.python_libraries() if tools.windows else [])
+        platform = self.get_ext_filename("module").split(".")[1]
+        folder = Path(os.environ.get("LOGLIN_BUILD") or f"build/{platform}")
+        plan = Plan(folder, tools, self.python_libraries() if tools.windows else [])
         built = {
             Path(self.get_ext_fullpath(each.name)): plan.library(each.name.rpartition(".")[2])
             for each in self.extensions
         }
-        jobs = str(self.parallel or os.cpu_count())
-        if subprocess.call([sys.executable, "-m", "ninja", "-f", plan.write(), "-j", jobs]):
+        jobs = [f"-j{self.parallel}"] if self.parallel else []
+        if subprocess.call([sys.executable, "-m", "ninja", "-f", plan.write(), *jobs]):
             sys.exit("error: the build failed; the compiler's message is above")
 
         # A library left by an earlier build would be loaded, though it may not fit the new ones.
