@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loglin_core._native import engine, tokens
 from loglin_core.features.corpus import Corpus
@@ -48,6 +49,14 @@ class Linear(StoredFields, kind="linear"):
     def n_attributes(self) -> int:
         """The number of rows before the model's own."""
         return len(self.encoder)
+
+    @cached_property
+    def class_array(self) -> NDArray[Any]:
+        """The classes, in an array of their own type if they have one that numpy knows."""
+        classes = self.classes
+        if len(set(map(type, classes))) == 1 and isinstance(classes[0], str | int | float):
+            return np.array(classes)
+        return np.fromiter(classes, object, len(classes))
 
     @cached_property
     def scorer(self) -> engine.Scorer:

@@ -32,10 +32,7 @@ class Classifier:
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels, sorted."""
-        classes = self._linear.classes
-        if len(set(map(type, classes))) == 1 and isinstance(classes[0], str | int | float):
-            return np.array(classes)
-        return np.fromiter(classes, object, len(classes))
+        return self._linear.class_array.copy()
 
     @property
     def coef_(self) -> Floats:
@@ -90,7 +87,7 @@ class Classifier:
         -------
         ndarray
         """
-        return np.asarray(self.classes_[best(self._scores(X))])
+        return self._linear.class_array.take(best(self._scores(X)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Give the share of rows that are classified right.
