@@ -6,6 +6,7 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loglin_core.features.encoder import Encoder, as_collection
 from loglin_core.features.frames import FrameEncoder
@@ -21,6 +22,8 @@ def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
         return FrameEncoder(), X
     if not nested:
         numeric, X = _holds_numbers(X)
+        if not numeric and isinstance(X, np.ndarray) and X.ndim == 2:
+            _refuse_shared_values(X)
         return MatrixEncoder() if numeric else ItemEncoder(), X
     sequences, seen, numeric = iter(as_collection(X, "sequences")), list[Any](), None
     for sequence in sequences:
@@ -31,6 +34,20 @@ def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
         if numeric is not None:
             break
     return MatrixEncoder() if numeric else ItemEncoder(), chain(seen, sequences)
+
+
+def _refuse_shared_values(table: NDArray[Any]) -> None:
+    """Refuse an array of strings whose columns would be confused if rows were attribute lists."""
+    seen: set[str] = set()
+    for column in table.T.tolist():
+        values = set(map(str, column))
+        if shared := values & seen:
+            raise ValueError(
+                f"X is an array of strings with {min(shared)!r:.60} in several columns; give a "
+                "DataFrame if each column is a variable, or X.tolist() if each row is a list of "
+                "attributes"
+            )
+        seen |= values
 
 
 def _holds_numbers(rows: Any) -> tuple[bool | None, Any]:

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import date
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Self
@@ -18,7 +19,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
-from loglin_core.features.schema import ColumnType, Schema, check_known
+from loglin_core.features.schema import ColumnType, Schema, check_known, check_spelled_numbers
 from loglin_core.features.text import TextEncoder
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, is_sparse, starts_of
 from loglin_core.support.frames import Column, Frame, Table, concatenated
@@ -59,14 +60,22 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         if any(map(is_frame, parts)):
             starts = starts_of([len(each) for each in parts])
             return self._read_table(_joined_frames(parts), starts, how)
-        if set(self.schema.types.values()) == {"number"} and any(map(_is_matrix, parts)):
+        if any(map(_is_matrix, parts)) and set(self.schema.types.values()) == {"number"}:
             corpus = MatrixEncoder(len(self.schema.types)).read(parts if how.nested else X, how)
             self.schema.check_names(None)
             return corpus
-        parts = [list(as_collection(each, "rows")) for each in parts]
+        parts = [_listed(each) for each in parts]
         rows = [row for each in parts for row in each]
         keys = _keys_of(rows)
-        if self._names_attributes(rows, keys) or self._are_plain(rows, keys):
+        names_attributes = self._names_attributes(rows, keys)
+        if (
+            rows
+            and keys is not None
+            and not names_attributes
+            and set(keys) < set(self.schema.types)
+        ):
+            self.schema.check_numbers(keys)
+        if names_attributes or self._are_plain(rows, keys):
             return ItemEncoder(self.table).read(parts if how.nested else rows, how)
         bounds = starts_of([len(each) for each in parts]) if how.nested else None
         return self._read_table(self._table_of(rows, keys, how.normalize), bounds, how)
@@ -175,6 +184,8 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
             for value in values
         ]
         numbers = self.table.numbers([f"{name}:{each}" for each in names], how.grow)
+        if how.grow and not column.is_categorical:
+            check_spelled_numbers(name, names)
         if how.grow and name not in self.schema.categories:
             self.schema = self.schema.with_categories(name, names.__getitem__, codes)
         elif how.warns:
@@ -182,14 +193,19 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         return np.append(numbers, np.int32(-1))[codes], np.count_nonzero(codes >= 0)
 
     def _spelling(self, name: str, value: Any) -> str:
-        """Write a category that is not a string, such that 1.0 is 1.
+        """Write a category that is not a string, such that 1.0 is 1 and a midnight is its date.
 
-        A column of whole numbers turns to floats as soon as one is missing. Files of version 1 may
-        hold either spelling.
+        A column of whole numbers turns to floats as soon as one is missing, and pandas holds dates
+        as times. Files of version 1 may hold either spelling.
         """
-        if isinstance(value, bool) or not isinstance(value, Real | Decimal) or value % 1:
-            return f"{value}"
-        spellings = f"{value}", f"{math.trunc(value)}", f"{math.trunc(value)}.0"
+        text = f"{value}"
+        if isinstance(value, date):
+            plain = text.removesuffix(" 00:00:00")
+            spellings = text, plain, f"{plain} 00:00:00"
+        elif isinstance(value, Real | Decimal) and not isinstance(value, bool) and not value % 1:
+            spellings = text, f"{math.trunc(value)}", f"{math.trunc(value)}.0"
+        else:
+            return text
         return next(
             (each for each in spellings if self.number(f"{name}:{each}") >= 0), spellings[1]
         )
@@ -217,6 +233,12 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         return self
 
 
+def _listed(rows: Any) -> list[Any]:
+    """Return rows as a list. Named tuples, as `itertuples` gives, become dicts."""
+    listed = list(as_collection(rows, "rows"))
+    return [row._asdict() for row in listed] if listed and hasattr(listed[0], "_asdict") else listed
+
+
 def _keys_of(rows: list[Any]) -> list[Any] | None:
     """Return the keys that any of the rows has, or None unless all the rows are dicts."""
     if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
@@ -233,9 +255,10 @@ def column_name(key: object, form: Form) -> str:
 
 
 def _type_of(table: Table, key: object, earlier: ColumnType | None) -> ColumnType | None:
-    """Return what a column holds, or None if it has neither a numeric type nor a filled cell."""
+    """Return what a column holds, or None if it has no cell to tell by."""
     if table.is_numeric(key):
-        return "number"
+        # A column of nothing but gaps is often given the type of floats.
+        return None if earlier == "category" and table[key].first() is None else "number"
     if earlier in ("category", "code"):  # either may stand for the other, so the cells need no look
         return earlier
     if (first := table[key].first()) is None:

@@ -28,12 +28,13 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
     def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
         reader, starts = ItemReader(self.table, how.grow, False, how.normalize is not None), [0]
         sample: list[dict[str, ColumnType]] = []
+        absent: list[str] = []
         is_new, due = not self.table, 0
         for sequence in as_collection(X, "sequences") if how.nested else [X]:
             if type(sequence) is not list:
                 sequence = _items(sequence, f" as sequence {len(starts) - 1}" if how.nested else "")
             if not starts[-1] and self.schema.types:
-                sequence = self._checked(sequence, how)
+                sequence, absent = self._checked(sequence, how)
             try:
                 if how.grow and starts[-1] >= due:
                     _read_sampling(reader, sequence, sample, how)
@@ -49,6 +50,7 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
         corpus = Corpus(*reader.finish(), starts=np.array(starts, np.int64) if how.nested else None)
         if reader.blocks:
             corpus = check_values(self._add_blocks(corpus, reader.blocks.items(), how), self.name)
+        self.schema.check_absent(absent, reader.n_rows)
         if sample:
             found = replace(Schema.of_items(sample), arrays=self.schema.arrays)
             self.schema = found if is_new else self.schema.joined(found)
@@ -56,13 +58,17 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
             check_known(corpus, reader.n_unknown)
         return corpus
 
-    def _checked(self, items: Iterable[Any], how: Reading) -> Iterable[Any]:
-        """Check the first item against the schema. A wrong key or type is seldom in one alone."""
+    def _checked(self, items: Iterable[Any], how: Reading) -> tuple[Iterable[Any], list[str]]:
+        """Check the first item, since a wrong key or type is seldom in one alone.
+
+        Return the items, and the usual keys that the first lacks.
+        """
+        absent = []
         for first in (rest := iter(items)):
             if how.warns and (type(first) is dict or isinstance(first, Mapping)):
-                self.schema.check_item(first, how.normalize, lambda name: self.number(name) >= 0)
-            return items if type(items) is list else chain([first], rest)
-        return []
+                absent = self.schema.check_item(first, how.normalize, lambda k: self.number(k) >= 0)
+            return items if type(items) is list else chain([first], rest), absent
+        return [], absent
 
     def _add_blocks(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core._native import symbols
+from loglin_core.features.schema import FEW_EXAMPLES
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.frames import cells_of
@@ -112,6 +113,12 @@ class Labelling:
                 codes[k] = -2 - len(sets)
                 sets.append(np.full(len(labels), -np.inf))
                 sets[-1][known] = 0
+        if len(sets) == len(codes) > 1 and np.isinf(sets).all() and len(self.ids) >= FEW_EXAMPLES:
+            warn(
+                f"none of the labels in {self.name}, which are {self.distinct!r:.200}, is one of "
+                f"the model's, which are {labels!r:.200}",
+                InputWarning,
+            )
         return LabelSets(codes[self.ids], np.array(sets).reshape(len(sets), len(labels)))
 
     def _match(self, label: Any, k: int, labels: list[Any]) -> int | None:

@@ -4,6 +4,7 @@ A difference that leaves no sound reading is refused. One that the model can rea
 not as it was meant, gets an InputWarning.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
@@ -33,6 +34,7 @@ _VALUE_TYPES: dict[type, ColumnType] = {
     int: "number",
     **dict.fromkeys((bool, dict, list), "other"),  # False often stands for "no such string"
 }
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 
 # A batch is too small to judge if it has both fewer examples and fewer items than these.
 FEW_EXAMPLES, FEW_ITEMS = 20, 50
@@ -144,13 +146,29 @@ class Schema:
                     f"{_NOUNS[kind]}; convert it to the type that it had"
                 )
 
+    def check_numbers(self, keys: list[object]) -> None:
+        """Warn if dicts that stand for the rows of a frame all leave out a numeric column."""
+        if absent := [k for k, kind in self.types.items() if kind == "number" and k not in keys]:
+            _warn(f"no row has the numeric columns {absent!r:.200}, so they are taken to be 0")
+
+    def check_absent(self, absent: list[str], n_items: int) -> None:
+        """Warn of keys that `check_item` returned, unless the batch is small enough to be a trial."""
+        if absent and n_items >= FEW_ITEMS:
+            _warn(
+                f"the model was fitted on dicts with the keys {absent!r:.200}, but the first item "
+                "lacks those"
+            )
+
     def check_item(
         self, item: Mapping[object, object], form: Form, is_known: Callable[[str], bool]
-    ) -> None:
-        """Warn of a feature dict in which a key has been renamed, or holds another type."""
+    ) -> list[str]:
+        """Warn of a feature dict in which a key has been renamed, or holds another type.
+
+        Otherwise return the keys that it lacks, though training always had them.
+        """
         held = map(_VALUE_TYPES.get, map(type, map(item.get, self.types)))
         if list(held) == list(self.types.values()):
-            return
+            return []
         found, new = types_of(item, form), []
         for key, value in item.items():
             name = _name_of(key, form)
@@ -164,14 +182,17 @@ class Schema:
                     f"training, but is now {value!r:.60}, which the model has no weight for; "
                     "convert it to the type that it had"
                 )
-                return
+                return []
             if wanted is None and self.optional is not None and name not in self.optional:
                 new.append(name)
-        if new and (absent := [name for name in self.types if name not in found]):
+        absent = [name for name in self.types if name not in found and self.optional is not None]
+        if new and absent:
             _warn(
                 f"the model was fitted on dicts with the keys {absent!r:.200}, but the first item "
                 f"lacks those and has {new!r:.200}, which it has no weights for"
             )
+            return []
+        return absent
 
     def check_tokens(
         self, widths: tuple[int, int] | None, n_read: int, tuple_length: int | None
@@ -258,6 +279,17 @@ def check_known_words(n_unknown: int, n_words: int, n_sentences: int) -> None:
         _warn(
             f"the model knows almost nothing in this text: {n_unknown:,} of its {n_words:,} words "
             "are unknown; check that it is split and spelled as the training text was"
+        )
+
+
+def check_spelled_numbers(name: str, categories: list[str]) -> None:
+    """Warn of measurements that became categories, as when a few cells of a CSV say "n/a"."""
+    sample = categories[:100]
+    if 2 * sum(bool(_DECIMAL.fullmatch(each)) for each in sample) > len(sample) >= 10:
+        _warn(
+            f"column {name!r} holds numbers such as {sample[:3]!r:.100}, but its type is not "
+            "numeric, so each is a category; convert it to numbers, or to a categorical type if "
+            "that is meant"
         )
 
 

@@ -19,6 +19,7 @@ from loglin_core.models.chains.tagger import ProbabilisticTagger
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame
+from loglin_core.support.frames import Frame, cells_of
 
 __all__ = [
     "alignment",
@@ -321,7 +322,7 @@ def _curve(scores: Any, name: Any, n: int) -> Floats:
 
 
 def _words(x: Any, length: int) -> list[Any]:
-    items = x.itertuples(index=False) if is_frame(x) else x
+    items = (frame := Frame(x))[frame.names[0]].cells() if is_frame(x) else cells_of(x)
     firsts = [item[0] if isinstance(item, tuple) and item else item for item in items]
     return firsts if all(isinstance(each, str | int) for each in firsts) else list(range(length))
 

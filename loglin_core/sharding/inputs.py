@@ -1,26 +1,22 @@
 """Turns the arguments of `fit` into shards."""
 
-import sys
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
 from loglin_core.features.encoder import Encoder
 from loglin_core.sharding.shards import Part, Shards, Value
+from loglin_core.support.arrays import is_instance
 from loglin_core.support.extras import needs
 
 
 def is_distributed(X: Any) -> bool:
     """Tell a Dask bag, or a list of its partitions, without importing Dask."""
-
-    def is_a(value: Any, module: str, name: str) -> bool:
-        return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
     first = X[0] if isinstance(X, list | tuple) and X else None
     return (
-        is_a(X, "dask.bag", "Bag")
-        or is_a(first, "dask.delayed", "Delayed")
-        or is_a(first, "distributed", "Future")
+        is_instance(X, "dask.bag", "Bag")
+        or is_instance(first, "dask.delayed", "Delayed")
+        or is_instance(first, "distributed", "Future")
     )
 
 

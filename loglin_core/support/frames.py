@@ -125,7 +125,7 @@ class Series(Column):
         import narwhals as nw
 
         if isinstance(self.dtype, nw.Object | nw.Unknown):  # only the cells can tell
-            return super().is_numeric
+            return self.to_numpy().dtype.kind in "biuf" or super().is_numeric
         return self.dtype.is_numeric() or (
             self.dtype.is_boolean() and not self._series.null_count()
         )
@@ -145,10 +145,12 @@ class Series(Column):
         return super().first()
 
     def floats(self) -> Floats:  # noqa: D102
-        return np.asarray(self.to_numpy(), np.float64) if self.is_numeric else super().floats()
+        if self.is_numeric and (array := self.to_numpy()).dtype.kind in "biuf":
+            return np.asarray(array, np.float64)
+        return super().floats()
 
     def to_numpy(self) -> NDArray[Any]:
-        """Return a numeric column as an array of its own type, with NaN for missing cells."""
+        """Return the cells as an array of their own type, with NaN for missing numbers."""
         return self._series.to_numpy()
 
     def factorize(self) -> tuple[list[Any], Ids]:  # noqa: D102

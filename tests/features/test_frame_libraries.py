@@ -1,5 +1,8 @@
 """pandas, polars and pyarrow give every model the same data."""
 
+from datetime import date
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -80,6 +83,18 @@ def test_a_whole_float_is_the_same_category_as_the_integer():
         assert_array_equal(model.predict_proba(X)[:2], expected)
     model = ll.MaxEnt().fit(floats, ["x", "y", "z"])
     assert model.predict(whole[:2]).tolist() == ["x", "y"]
+
+
+def test_a_date_is_the_same_category_in_every_library():
+    frame = pl.DataFrame({"day": [date(2020, 1, 1), date(2020, 1, 2)]})
+    for X, other in permutations([frame, frame.to_pandas()]):
+        assert ll.MaxEnt().fit(X, [0, 1]).predict(other).tolist() == [0, 1]
+
+
+def test_a_column_of_gaps_suits_any_category():
+    model = ll.MaxEnt().fit(pd.DataFrame({"c": ["a", "b"]}), [0, 1])
+    for X in (pd.DataFrame({"c": [np.nan]}), pl.DataFrame({"c": [None]}), [{"c": None}]):
+        assert_allclose(model.predict_proba(X), 0.5)
 
 
 def test_a_version_1_encoder_keeps_its_float_categories():

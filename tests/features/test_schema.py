@@ -47,6 +47,26 @@ def test_renamed_keys(kind, tmp_path):
         model.partial_fit(X, y)
 
 
+def test_a_key_that_is_left_out():
+    model = ll.CRF().fit(each_token(lambda w, p: {"w": w, "p": p}), TAGS)
+    with warns(r"keys \['p'\], but the first item lacks"):
+        model.predict(each_token(lambda w, p: {"w": w}))
+    model = ll.MaxEnt().fit(pd.DataFrame({"age": [20, 60], "c": ["a", "b"]}), [0, 1])
+    with warns(r"no row has the numeric columns \['age'\]"):
+        model.predict([{"c": "a"}])
+
+
+def test_shards_agree_on_one_schema():
+    first, second = (
+        ll.MaxEnt().fit([{"w": "a", "n": 1, key: 1}, {"w": "b", "n": 2, key: 1}], [0, 1])
+        for key in "xy"
+    )
+    joined = first._state.encoder.copy()
+    joined.absorb(second._state.encoder)
+    assert joined.schema.types == {"w": "category", "n": "number"}
+    assert joined.schema.optional == ["x", "y"]
+
+
 def test_validation_data_is_checked():
     X, other = (each_token(lambda w, p, key=key: {key: w}) for key in ("w", "word"))
     with warns("'word'|almost nothing"):
@@ -191,6 +211,10 @@ def test_rows_without_names_against_a_frame_of_categories():
     model = ll.MaxEnt().fit(frame, [0, 1])
     with warns("X has no column names"):
         assert_array_equal(model.predict_proba(frame.to_numpy()), model.predict_proba(frame))
+    rows = frame[["b", "a"]].itertuples(index=False)
+    assert_array_equal(model.predict_proba(rows), model.predict_proba(frame))
+    with pytest.raises(ValueError, match="give a DataFrame if each column is a variable"):
+        ll.MaxEnt().fit(frame.to_numpy(), [0, 1])
     with pytest.raises(ValueError, match="lacks the column 'b'"):
         model.predict([{"a": "yes", "B": "no"}])
 
@@ -232,3 +256,16 @@ def test_labels_that_only_look_alike():
     for y in ([1, "1", 2], ["\xe9", "e\u0301", "a"]):
         with warns("look the same"):
             ll.MaxEnt().fit([["a"], ["b"], ["c"]], y)
+
+
+def test_labels_of_which_none_is_known():
+    X = [["a"], ["b"]] * 10
+    with warns("none of the labels in y"):
+        ll.MaxEnt().fit(X, ["up", "down"] * 10).score(X, ["Up", "Down"] * 10)
+
+
+def test_measurements_that_are_held_as_strings():
+    frame, y = pd.DataFrame({"price": [*(f"{k}.5" for k in range(19)), "n/a"]}), [0, 1] * 10
+    with warns("'price' holds numbers such as"):
+        ll.MaxEnt().fit(frame, y)
+    assert ll.MaxEnt().fit(frame.astype("category"), y).score(frame, y) == 1

@@ -9,6 +9,7 @@ import numpy as np
 from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
+from loglin_core.features.frames import FrameEncoder
 from loglin_core.features.labels import joined_labels, plain, sorted_labels
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.presence import PresenceEncoder
@@ -287,4 +288,7 @@ def _written(rows: Any, encoder: Encoder) -> Any:
     items = [{encoder.name(int(k)): int(row[k]) for k in np.flatnonzero(row)} for row in rows]
     if isinstance(encoder, TextEncoder):
         return [" ".join(term for term in item for _ in range(item[term])) for item in items]
+    if isinstance(encoder, FrameEncoder):
+        zeros = {name: 0 for name, kind in encoder.schema.types.items() if kind == "number"}
+        return [zeros | item for item in items]
     return items
