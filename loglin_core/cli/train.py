@@ -124,6 +124,15 @@ def _flag(parameter: Parameter) -> click.Option:
     dashed = name.replace("_", "-")
     if isinstance(default, bool):
         return click.Option([f"--{dashed}/--no-{dashed}"], default=default, show_default=True)
+    if name == "normalize":
+        return click.Option(
+            ["--normalize"],
+            type=click.Choice(["NFC", "none"]),
+            default=default,
+            show_default=True,
+            help="The Unicode normal form that text is put into.",
+            callback=lambda context, option, value: None if value == "none" else value,
+        )
     number = float if parameter.annotation == float | None else int
     kind = str if name in _HELP else number if default is None else type(default)
     names = dict.fromkeys([f"--{dashed}", f"--{dashed.lower()}", name])
@@ -137,7 +146,7 @@ def _train(
 ) -> Model[Any]:
     source, validation = files.source_of(file), options.pop("validation", None)
     seconds, quiet = options.pop("checkpoint", None), run.quiet
-    text = {name: options.pop(name, None) for name in ("ngrams", "tfidf")}
+    text: dict[str, Any] = {name: options.pop(name, None) for name in ("ngrams", "tfidf")}
     text = {name: value for name, value in text.items() if value is not None}
     if text and "text" not in reader.settings:
         raise ValueError(f"--{min(text)} needs --text, the column of text")

@@ -32,7 +32,8 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
         is_new, due = not self.table, 0
         for sequence in as_collection(X, "sequences") if how.nested else [X]:
             if type(sequence) is not list:
-                sequence = _items(sequence, f" as sequence {len(starts) - 1}" if how.nested else "")
+                role = f" as sequence {len(starts) - 1}" if how.nested else ""
+                sequence = _items(sequence, role, self.schema)
             if not starts[-1] and self.schema.types:
                 sequence, absent = self._checked(sequence, how)
             try:
@@ -117,20 +118,22 @@ def _read_sampling(
         reader.read(islice(rest, reader.n_rows // _SAMPLING))
 
 
-def _items(items: Any, role: str) -> Iterable[Any]:
+def _items(items: Any, role: str, schema: Schema) -> Iterable[Any]:
     if is_frame(items):
-        return _rows_of(Frame(items))
+        return _rows_of(Frame(items), schema)
     numeric = isinstance(items, np.ndarray) and items.dtype.kind in "biuf" and items.size
     if numeric or is_sparse(items):
         raise TypeError(f"the model reads named attributes, but was given a matrix{role}")
     return as_collection(items, f"items{role}")
 
 
-def _rows_of(frame: Frame) -> list[dict[Any, Any]]:
+def _rows_of(frame: Frame, schema: Schema) -> list[dict[Any, Any]]:
     """Turn a frame into feature dicts. A missing category is left out, and a missing number NaN."""
     rows: list[dict[Any, Any]] = [{} for _ in range(len(frame))]
     for name in frame.names:
         column = frame[name]
+        if column.first() is None and schema.types.get(name) != "number":
+            continue  # a column of nothing but gaps is often given the type of floats
         cells = column.floats().tolist() if column.is_numeric else column.cells()
         for row, cell in zip(rows, cells, strict=True):
             if cell is not None:

@@ -152,7 +152,7 @@ class Schema:
             _warn(f"no row has the numeric columns {absent!r:.200}, so they are taken to be 0")
 
     def check_absent(self, absent: list[str], n_items: int) -> None:
-        """Warn of keys that `check_item` returned, unless the batch is small enough to be a trial."""
+        """Warn of the keys that `check_item` returned, unless the batch is only a few items."""
         if absent and n_items >= FEW_ITEMS:
             _warn(
                 f"the model was fitted on dicts with the keys {absent!r:.200}, but the first item "

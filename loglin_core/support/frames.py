@@ -125,7 +125,9 @@ class Series(Column):
         import narwhals as nw
 
         if isinstance(self.dtype, nw.Object | nw.Unknown):  # only the cells can tell
-            return self.to_numpy().dtype.kind in "biuf" or super().is_numeric
+            if self.to_numpy().dtype.kind in "biuf":  # pandas' sparse types, or polars' Null
+                return self.first() is not None
+            return super().is_numeric
         return self.dtype.is_numeric() or (
             self.dtype.is_boolean() and not self._series.null_count()
         )

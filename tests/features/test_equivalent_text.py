@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import loglin_core as ll
+from loglin_core.cli import main
 from loglin_core.features.text import TextEncoder
 
 WORDS = [["résumé", "écrit"], ["le", "café", "ferme"], ["한국", "écrit"]] * 3
@@ -153,3 +154,11 @@ def test_a_version_1_text_encoder_still_ends_words_at_marks():
     features._encoder = TextEncoder._from_record(record)
     terms = features.get_feature_names_out()[features.transform([nfd("résumé")]).indices]
     assert terms.tolist() == ["re", "sume"]
+
+
+def test_the_command_can_turn_it_off(tmp_path):
+    (tmp_path / "train.conll").write_text("the D\ndog N\n\ncats N\nsleep V\n")
+    arguments = ["train", "hmm", f"{tmp_path}/train.conll", "-o", f"{tmp_path}/model"]
+    for flags, form in [([], "NFC"), (["--normalize", "none"], None)]:
+        assert main(arguments + flags) == 0
+        assert ll.load(tmp_path / "model").normalize == form

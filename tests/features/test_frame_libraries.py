@@ -93,8 +93,10 @@ def test_a_date_is_the_same_category_in_every_library():
 
 def test_a_column_of_gaps_suits_any_category():
     model = ll.MaxEnt().fit(pd.DataFrame({"c": ["a", "b"]}), [0, 1])
-    for X in (pd.DataFrame({"c": [np.nan]}), pl.DataFrame({"c": [None]}), [{"c": None}]):
-        assert_allclose(model.predict_proba(X), 0.5)
+    assert_allclose(model.predict_proba([{"c": None}]), 0.5)
+    for each in (model, ll.MaxEnt().fit([{"c": "a"}, {"c": "b"}], [0, 1])):
+        for X in (pd.DataFrame({"c": [np.nan]}), pl.DataFrame({"c": [None]})):
+            assert_allclose(each.predict_proba(X), 0.5)
 
 
 def test_a_version_1_encoder_keeps_its_float_categories():
