@@ -24,6 +24,7 @@ from loglin_core.support.stored import expect
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _SHOWN = 2000  # characters that show a line's format; searching them takes quadratic time
+_ATTRIBUTES = re.compile(r"\t[^\t ]+\]?[=:][^\t]+\t[^\t ]+[=:][^\t]")
 _STORED = {"names": list, "kinds": dict, "width": int, "base": int}
 _STORED |= {"positions": list}
 _STORED |= dict.fromkeys(["format", "label", "label_name", "text", "columns", "sentence"], str)
@@ -38,7 +39,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "sentence": {"help": "The column that numbers the sentences, if that does not show."},
     "separator": {
         "type": click.Choice(["space", "tab", ",", ";", "|"]),
-        "help": "What stands between CoNLL columns, if that does not show.",
+        "metavar": "TEXT",
+        "help": "What stands between CoNLL columns, if that does not show: space, tab, or , ; |",
     },
     "hidden": {"help": "A label that stands for an unknown one, such as ?."},
     "unlabelled": {"is_flag": True, "help": "The file has no labels, or they are to be ignored."},
@@ -145,16 +147,25 @@ def _check_is_text(model: type, path: str, encoding: str, suffix: str) -> None:
 def _guess(path: str, encoding: str, names: list[str], given: Settings) -> str:
     if not os.path.isfile(path):  # a pipe can be read only once
         return names[0]
-    lines = (text for _, text in numbered_lines(path, encoding))
-    first = next((text for text in lines if text.strip() and text[0] != "#"), "")
+    lines = (text for _, text in numbered_lines(path, encoding) if text.strip() and text[0] != "#")
+    texts = list(islice(lines, 20))
+    first = texts[0] if texts else ""
     if given.keys() & {"sentence", "separator"}:
         return names[0]
     if "libsvm" in names and "label" not in given and re.match(r"\s*\S+\s+(qid|\d+):", first):
         return "libsvm"
     if "conllu" in names and first.count("\t") == 9 and re.match(r"1(-\d+)?\t", first):
         return "conllu"
-    if "crfsuite" in names and re.search(
-        r"\t[^\t ]+\]?[=:][^\t]+\t[^\t ]+[=:][^\t]", first[:_SHOWN]
-    ):
+    if "crfsuite" in names and _has_attributes(texts):
         return "crfsuite"
     return names[0]
+
+
+def _has_attributes(texts: list[str]) -> bool:
+    """Tell CRFsuite's lines, with the label first, from CoNLL columns of URLs or features."""
+    if 2 * sum(bool(_ATTRIBUTES.search(text[:_SHOWN])) for text in texts) <= len(texts):
+        return False
+    rows = [text.rstrip().split("\t") for text in texts]
+    firsts, lasts = {row[0] for row in rows}, {row[-1] for row in rows}
+    ends_in_labels = len(set(map(len, rows))) == 1 and not re.search("[=:]|__", "\t".join(lasts))
+    return not (ends_in_labels and 1 < len(lasts) < len(firsts))

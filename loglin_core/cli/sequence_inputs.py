@@ -33,6 +33,7 @@ class Conll(_Sequences):
     """Columns. Output is the input with one more column."""
 
     options = ("label", "columns", "sentence", "separator", "repair", "hidden", "unlabelled")
+    n_columns: int | None = None  # of a token, as the model in use knows it
     by_position = False  # whether templates give columns by their numbers in the file
 
     def read(self, source: Source) -> Examples:  # noqa: D102
@@ -59,6 +60,8 @@ class Conll(_Sequences):
         except conll.EmptyFileError:
             return
         columns, header = columns_of(file.layout, self.settings, labelled=False), file.layout.header
+        if columns.label is None and self.n_columns == len(columns.kept) - 1:
+            columns = columns._replace(kept=columns.kept[:-1], label=columns.kept[-1])
         if header and columns.kept != list(range(len(header) - (columns.label is not None))):
             yield "\t".join([*map(escaped, header), "predicted\n"])  # it says which are the words
         for batch in batches(file.sentences(columns), _BATCH):

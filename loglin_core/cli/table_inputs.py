@@ -16,7 +16,7 @@ from loglin_core.support.text import unescaped
 _HIDDEN = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 _BITS = {"false": 0, "true": 1, "no": 0, "yes": 1}
 # Numbers whose spelling matters: codes with leading zeros, long ones, and those with a unit.
-_KEPT_AS_TEXT = re.compile(r"^[-+]?0[0-9]|[0-9]{16}|[$€£¥%(]|[eE][0-9]")
+_KEPT_AS_TEXT = re.compile(r"^[-+]?(0[0-9]|[0-9]{16})|[$€£¥%(]")
 _REMARK = re.compile("[a-z] [-0-9]|^-$")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 

@@ -14,6 +14,7 @@ from loglin_core.cli.convert import open_model
 from loglin_core.cli.inputs import Format, Predict, located, write
 from loglin_core.cli.reports import describe, measure
 from loglin_core.cli.row_inputs import Csv
+from loglin_core.cli.sequence_inputs import Conll
 from loglin_core.cli.table_inputs import Records, states_of
 from loglin_core.metrics.report import Report
 from loglin_core.models.chains.joint import JointTagger
@@ -43,6 +44,8 @@ def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
     if reader.settings["format"] == "libsvm":
         reader.settings.setdefault("width", len(model._fitted.encoder))
     reads_text = getattr(model, "features", None) is not None
+    if isinstance(reader, Conll) and not isinstance(model, JointTagger):
+        reader.n_columns = model._fitted.encoder.schema.width
     if isinstance(reader, Csv) and not reads_text:
         encoder = model._fitted.encoder
         reader.attributes = [str(encoder.name(k)) for k in range(len(encoder))]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
@@ -61,7 +61,7 @@ class Spellings:
     """Finds the name that a text stands for, among a model's variables, states or categories."""
 
     def __init__(self, names: Iterable[Any]) -> None:
-        self._keys = (str, tidied, likeness, folded_name)
+        self._keys: list[Callable[[str], object]] = [str, tidied, likeness, folded_name]
         self._found = [dict[object, list[Any]]() for _ in self._keys]
         for name in names:
             for key, found in zip(self._keys, self._found, strict=True):

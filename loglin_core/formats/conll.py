@@ -188,6 +188,7 @@ def _with_checked_labels(path: Source, read: Labelled, labels: Iterable[str]) ->
         )
 
     spellings, seen, counts = dict[str, str](), dict[str, str](), Counter[str]()
+    warned = False
     for label in sorted(labels):
         if not label.strip(" \t"):
             raise problem(path, first_line(label), "the label is empty")
@@ -198,7 +199,9 @@ def _with_checked_labels(path: Source, read: Labelled, labels: Iterable[str]) ->
         # Some tag sets do tell Ng from ng, but then both are common.
         counts = counts or Counter(unicodedata.normalize("NFC", each) for each in chain(*y))
         is_rare = len(alike) > 1 and min(counts[other], counts[composed]) < 3
-        if is_rare or is_span_label(alike):
+        is_tag_set = 2 * len(counts) <= counts.total()  # as lemmas are not
+        if not warned and ((is_rare and is_tag_set) or is_span_label(label) & is_span_label(other)):
+            warned = True
             cause = f"the labels {label!r} and {other!r} look alike, but stay apart"
             warn(str(problem(path, first_line(label), cause)), InputWarning)
     if any(label != composed for label, composed in spellings.items()):

@@ -23,7 +23,7 @@ _MOST = 0.8  # of the lines, which leaves room for titles and slips
 
 def is_span_label(cell: str) -> bool:
     """Tell O, and labels such as B-PER, from other text."""
-    return schemes.parse(cell)[1] != cell
+    return bool(schemes.parse(cell)[1] != cell)
 
 
 def at_tabs(text: str) -> list[str]:

@@ -53,7 +53,7 @@ def choose(
         _refuse_conllu(layout, label)
 
     others = [k for k in range(layout.width) if k != target and k not in numbered]
-    kept, found, counters = [], [], []
+    kept, found, counters = list[int](), list[int](), list[int]()
     for k in others:
         name = names[k] if names and word is not None else None
         is_named = name is not None and bool(_ID_HEAD.fullmatch(name))
@@ -153,7 +153,8 @@ def _numbers_sentences(layout: Layout, k: int, is_named: bool) -> bool:
     if not runs or len(set(runs)) < len(runs) or not (is_named or all(found)):
         return False
     is_worded = all(each and len(each[1] or "") > 1 for each in found)  # as "Sentence: 1" is
-    return is_worded or len(runs) < len(values)
+    stays = [b[k] in ("", a[k]) for (_, a), (_, b) in pairwise(layout.sample) if a and b]
+    return is_worded or (any(stays) and (2 * sum(stays) >= len(stays) or "" in values))
 
 
 def _counts_tokens(layout: Layout, k: int) -> bool:

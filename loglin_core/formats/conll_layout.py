@@ -25,7 +25,7 @@ _COMMENT = re.compile(r"#(?: ?[\w. -]+ = | [\w. -]*\w: )")
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)
 _TITLE_END = re.compile(r"[\w.:/()-]+")
 _WIDE_GAP = re.compile(r"[ \t]{2,}|\t")
-_MOST_TITLES = 5
+_MOST_TITLES, _MOST_ABOVE_HEADER = 5, 20
 
 
 def is_data(text: str) -> bool:
@@ -63,7 +63,7 @@ class Layout:
         elif stated := _SEPARATOR_LINE.fullmatch(sample[0][1].strip(" ")):
             separator, self._start = stated[1], sample[0][0]
         data = [(n, text) for n, text in sample if n > self._start and is_data(text)]
-        data = [line for line in data if not _NO_CELLS.fullmatch(line[1])] or data or sample[:1]
+        data = [line for line in data if not _NO_CELLS.fullmatch(line[1])] or data or [sample[0]]
         separator = self._find_header(data, separator, names) or separator
         data = [line for line in data if line[0] > self._start] or data
         data = [line for line in data if line[1][:1] != "#"] or data
@@ -160,7 +160,7 @@ class Layout:
         self, data: Sequence[Line], separator: str | None, names: Collection[str]
     ) -> str | None:
         """Look for a header, which may lie below titles, and return the separator that it shows."""
-        for k, (number, text) in enumerate(data[: _MOST_TITLES + 1]):
+        for k, (number, text) in enumerate(data[:_MOST_ABOVE_HEADER]):
             for each in SEPARATORS if separator is None else [separator]:
                 split = partial(at_each, each) if each != " " else tokens_of
                 cells = [conll_cells.unquoted(cell) for cell in split(text.lstrip("# "))]
@@ -170,6 +170,14 @@ class Layout:
                     [split(own) for _, own in part if own != text] or [[""]]
                     for part in (data[:k], data[k + 1 :])
                 )
+                widths = {len(below[0]), *(len(at_tabs(own)) for _, own in data[k + 1 : k + 2])}
+                if (each == " " or text[0] == "#") and (k or data[1:]) and len(cells) not in widths:
+                    continue  # a title or a comment that speaks of words and tags
+                if (
+                    sum(len(row) == len(cells) and all(row) and row[0][0] != "#" for row in above)
+                    > 1
+                ):
+                    continue  # what is above it are tokens
                 labels = {row[-1] for row in below} - {""}
                 # Otherwise these are tokens that happen to be such words.
                 if not labels & {cells[-1], *(row[-1] for row in above)}:
@@ -238,7 +246,14 @@ class Layout:
         labels, (*others, last) = self._seen[-1], rows[0] or [""]
         singles = [label for label, count in labels.items() if count == 1]
         is_word = len(last) > 2 and last.isalpha() and not last.isupper()
-        if is_word and others and others[0][:1].isupper() and singles == [last] and len(rows) > 4:
+        if (
+            is_word
+            and not self.header
+            and others
+            and others[0][:1].isupper()
+            and singles == [last]
+            and len(rows) > 4
+        ):
             cause = (
                 f"no other token nearby has the label {last!r}; remove the line if it is a title"
             )

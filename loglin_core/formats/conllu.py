@@ -131,11 +131,11 @@ def write_conllu(
             own = next(rest, None) if n_words else ()
             if isinstance(own, str):
                 raise TypeError(f"expected a list of labels for each sentence, found {own!r:.60}")
-            if own is None or len(own := list(own)) != n_words:
-                found = "there are no more labels" if own is None else f"it has {len(own)} labels"
+            if len(listed := [] if own is None else list(own)) != n_words:
+                found = "no more labels are left" if own is None else f"it has {len(listed)} labels"
                 cause = f"this sentence has {n_words} words, but {found}"
                 raise problem(source, sentence[0].number, cause)
-            yield relabelled(source, sentence, fields, own)
+            yield relabelled(source, sentence, fields, listed)
         if next(rest, None) is not None:
             raise ValueError(f"there are labels for more sentences than {source_name(source)} has")
 

@@ -21,10 +21,11 @@ def usual_width(rows: list[Row]) -> int:
     return Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
 
 
-def read_rows(path: Source, encoding: str) -> tuple[str, list[Row]]:
+def read_rows(path: Source, encoding: str, spaces: bool) -> tuple[str, list[Row]]:
     """Return the delimiter and the rows that are not empty.
 
-    The delimiter is the one under which most of the first rows agree on two or more cells.
+    The delimiter is the one under which most of the first rows agree on two or more cells. If
+    there is none, and `spaces` allows it, runs of spaces separate the cells.
     """
     lines = list(numbered_lines(path, encoding, ends=True))
     refuse_other_formats(path, lines[:200], "a table in CSV or TSV")
@@ -39,6 +40,8 @@ def read_rows(path: Source, encoding: str) -> tuple[str, list[Row]]:
         return (share if width > 1 else 0.3) * (0.9 if delimiter in ",|" else 1)
 
     delimiter = max(",\t;|", key=agreement)
+    if spaces and not any(delimiter in text for _, text in lines[:300]):
+        delimiter, lines = " ", [(number, text.strip() + "\n") for number, text in lines]
     rows, failed = _parse(lines, delimiter, True)
     if delimiter == "\t" and (failed or len(rows) < sum(bool(text.strip()) for _, text in lines)):
         # Programs write TSV without quoting, so a quotation mark may be just text.

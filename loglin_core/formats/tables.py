@@ -83,7 +83,8 @@ class Table:
     ) -> None:
         self.path = path
         self.decimal = None if decimal is None else checks.choice(decimal, "decimal", (".", ","))
-        self.delimiter, rows = delimited.read_rows(path, encoding)
+        has_several = variables is not None and len(variables) != 1
+        self.delimiter, rows = delimited.read_rows(path, encoding, spaces=has_several)
         if not rows:
             raise ValueError(f"{source_name(path)} holds no rows")
         top = find_header(path, rows, keys, header, variables)
@@ -165,6 +166,14 @@ class Table:
         for cell in filter(_ERROR.fullmatch, dict.fromkeys(self.column(key))):
             cause = f"{cell!r} is a failed calculation, not a label; correct it or leave it empty"
             raise problem(self.path, self.line_of(key, cell), cause)
+        marks = {cell for cell in set(column) if cell and cells.is_missing(cell)}
+        others = set(column) - marks - {""}
+        is_coded = all(cells.readings(cell) or cell.lower() in _BOOLEANS[:2] for cell in others)
+        for cell in sorted(marks):
+            if (others and is_coded) or cell.lower() in ("#n/a", "nan"):
+                cause = f"{cell!r} becomes a class; for a row with no label, leave the cell empty"
+                self._warn(key, self.column(key)[column.index(cell)], cause)
+                break
         return [label or None for label in column]
 
     def kinds(self, without: Key | None) -> dict[str, bool]:

@@ -13,7 +13,7 @@ class ExpansionError(ValueError):
     """Packed data expands further than any real corpus does."""
 
 
-def gunzipped(packed: IO[bytes]) -> io.BufferedReader:
+def gunzipped(packed: IO[bytes]) -> IO[bytes]:
     """Return the unpacked contents of an open file, which may be a pipe."""
     file = io.BufferedReader(_Unpacked(packed), _ALWAYS_ALLOWED + 1)
     file.peek()  # fills the buffer, so that a file past the limit is refused before any parsing

@@ -6,6 +6,7 @@ import unicodedata
 import pytest
 
 import loglin_core as ll
+from loglin_core.cli import main
 from loglin_core.formats import read_conll
 
 READ = [[("Mira", "NNP"), ("flew", "VBD")], [("Rain", "NN")]], [["B-per", "O"], ["O"]]
@@ -25,7 +26,6 @@ NUMBERED = [
     "0,Mira,NNP,B-per\n1,flew,VBD,O\n\n3,Rain,NN,O\n",
     "s1,1,Mira,NNP,B-per\ns1,2,flew,VBD,O\n\ns2,1,Rain,NN,O\n",
     "sentence_id,word,pos,tag\n0,Mira,NNP,B-per\n,,,\n0,flew,VBD,O\n1,Rain,NN,O\n",
-    "0,Mira,NNP,B-per\n\n0,flew,VBD,O\n1,Rain,NN,O\n",
     "Export,,\nword,pos,tag,\nMira,NNP,B-per,\nflew,VBD,O,\nword,pos,tag,\nRain,NN,O,\n",
 ]
 PLAIN = "Mira NNP B-per\nflew VBD O\n\nRain NN O\n"
@@ -58,7 +58,13 @@ def test_columns_by_name_and_by_number(write):
     "comment",
     [
         *("# id 5a", "# id\tdomain=en", "#\thttp://example.org/b\t[2010-01-02]", "# newdoc", "###"),
-        *("#begin document (a); part 000", "# sent_id = 1", "# sentence 2", "#Text=Rain fell here"),
+        *(
+            "#begin document (a); part 000",
+            "# sent_id = 1",
+            "# sentence 2",
+            "# each word has a tag",
+            "#Text=Rain fell here",
+        ),
     ],
 )
 @pytest.mark.parametrize("separator", " \t")
@@ -90,6 +96,7 @@ def test_tokens_that_start_with_a_hash(write, line):
         "TRAINING SET A\n",
         "Corpus version 2",
         "Wort Art Marke",
+        "A word and its tag",
         "Ours 2024\nBy me",
     ],
 )
@@ -260,3 +267,35 @@ def test_the_command_names_a_spreadsheet_and_a_table_given_as_text(run, write):
     assert "save it as CSV" in run("train", "crf", path, "-o", "model", status=2)
     path = write(PLAIN, "data.conll")
     assert "--format text" in run("train", "ngram", path, "-o", "model", status=2)
+
+
+def test_a_model_from_python_takes_a_file_with_or_without_its_labels(write, tmp_path, capsys):
+    ll.CRF("chunking", l2=0.01).fit(*READ).save(model := str(tmp_path / "model"))
+    for old in ("", "\tX"):
+        assert main(["predict", model, str(write(f"Mira\tNNP{old}\nflew\tVBD{old}\n"))]) == 0
+        assert capsys.readouterr() == (f"Mira\tNNP{old}\tB-per\nflew\tVBD{old}\tO\n\n", "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://a.org\thttp://a.org\tweb:url\tX\nis\tbe\tverb\tV\nit\tit\tpronoun\tX\n",
+        "we\tCase=Nom\tN=2\tX\nsee\tTense=Now\tN=2\tV\nit\tCase=Acc\tN=1\tX\n",
+    ],
+)
+def test_columns_of_urls_or_features_are_not_taken_for_crfsuite(run, write, text):
+    run("train", "crf", write(text), "-o", "model")
+    assert ll.load("model").classes_ == ["V", "X"]
+
+
+def test_a_counter_that_starts_with_a_sentence_of_one_token(write):
+    assert read_conll(write("1 a O\n\n1 b O\n2 c O\n3 d O\n"))[1] == [["O"], ["O"] * 3]
+
+
+def test_an_empty_row_does_not_undo_the_numbers_of_sentences(write):
+    text = "0,a,O\n\n0,b,O\n0,c,O\n1,d,O\n1,e,O\n2,f,O\n2,g,O\n"
+    assert list(map(len, read_conll(write(text))[1])) == [3, 2, 2]
+
+
+def test_a_token_that_reads_like_a_header(write):
+    assert read_conll(write("Die ART\nneue ADJA\nForm NE\nist VAFIN\n"))[1][0][2] == "NE"

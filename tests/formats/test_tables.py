@@ -3,6 +3,7 @@
 import json
 import unicodedata
 
+import numpy as np
 import pytest
 
 import loglin_core as ll
@@ -153,3 +154,18 @@ def test_later_files_are_spelt_as_the_model_knows_them(run, write):
     run("train", "bayesiannetwork", write(SURVEY), "-o", "model")
     later = "Rain;level;bit\nYES;2E+00;\n"
     assert run("predict", "model", stdin=later) == "rain,level,bit\nyes,2,1\n"
+
+
+def test_a_networks_table_with_spaces_between_its_cells(tmp_path, write):
+    np.savetxt(tmp_path / "rows", [[0, 1], [1, 1]])
+    assert states(tmp_path / "rows") == {0: [0, 1], 1: [1]}
+    assert states(write('"a"  "b c" \n' + 'no   "very wet"\n' * 2)) == {
+        "a": ["no"],
+        "b c": ["very wet"],
+    }
+
+
+def test_a_mark_for_a_missing_label_gets_a_warning(write):
+    with pytest.warns(ll.InputWarning, match="line 3: .*'NA' becomes a class"):
+        read_csv(write("x,y\n1,0\n2,NA\n3,1\n"), "y")
+    assert read_csv(write("x,y\n1,EU\n2,NA\n"), "y")[1] == ["EU", "NA"]
