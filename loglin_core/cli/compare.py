@@ -94,7 +94,7 @@ def compare(
         part = _part(data, order[:size])
         for name, model in models.items():
             with located(source, part.lines):
-                model.fit(_input(model, part.X), part.y)
+                model.fit(_input(model, part.X), part.y, **part.weighting)
             with located(test_source, held.lines):
                 scores[name].append(_score(model, _input(model, held.X), held.y, what))
             if not quiet:
@@ -171,7 +171,8 @@ def _labelled(reader: Format, source: Source) -> Examples:
 
 
 def _part(data: Examples, chosen: Any) -> Examples:
-    return Examples(*(own[chosen] if is_sparse(own) else [own[k] for k in chosen] for own in data))
+    given = (own for own in data if own is not None)
+    return Examples(*(own[chosen] if is_sparse(own) else [own[k] for k in chosen] for own in given))
 
 
 def _with_two_classes_first(order: Any, y: Any) -> Any:

@@ -90,9 +90,8 @@ def flags(formats: list[type[Format]] | None = None) -> Callable[[_F], _F]:
 
 def take_flags(options: dict[str, Any]) -> Settings:
     """Remove the reading flags from a command's options, and give those that were set."""
-    taken = {
-        name: options.pop(name, None) for name in (*_FLAGS, "target", "links", "format", "encoding")
-    }
+    names = (*_FLAGS, "target", "links", "links_base", "format", "encoding")
+    taken = {name: options.pop(name, None) for name in names}
     return {name: value for name, value in taken.items() if value is not None}
 
 
@@ -116,7 +115,7 @@ def format_for(model: type, path: str, given: Settings, trained: Settings | None
     if name not in formats:
         raise ValueError(f"{model.__name__} reads {', '.join(formats)} files, not {name!r}")
     if extra := set(given) - {"format", *formats[name].options}:
-        what = "a second file" if "target" in extra else f"--{min(extra)}"
+        what = "a second file" if "target" in extra else f"--{min(extra).replace('_', '-')}"
         raise ValueError(f"{what} does not apply to {name} files")
     # What concerns the labels of the training file alone does not carry over.
     kept = {k: v for k, v in trained.items() if k not in ("unlabelled", "repair")}
@@ -152,11 +151,16 @@ def _guess(path: str, encoding: str, names: list[str], given: Settings) -> str:
     first = texts[0] if texts else ""
     if given.keys() & {"sentence", "separator"}:
         return names[0]
-    if "libsvm" in names and "label" not in given and re.match(r"\s*\S+\s+(qid|\d+):", first):
+    if (
+        "libsvm" in names
+        and "label" not in given
+        and re.match(r"\s*\S+\s+(qid|cost|sid|\d+):", first)
+    ):
         return "libsvm"
     if "conllu" in names and first.count("\t") == 9 and re.match(r"1(-\d+)?\t", first):
         return "conllu"
-    if "crfsuite" in names and _has_attributes(texts):
+    is_weighted = any(text.startswith("@weight:") for text in texts)
+    if "crfsuite" in names and (is_weighted or _has_attributes(texts)):
         return "crfsuite"
     return names[0]
 

@@ -24,6 +24,12 @@ class Examples(NamedTuple):
     X: Any
     y: Any
     lines: Sequence[list[int]]
+    weights: list[float] | None = None  # if the file gives any
+
+    @property
+    def weighting(self) -> dict[str, list[float]]:
+        """The argument that passes the weights to `fit`, if there are any."""
+        return {} if self.weights is None else {"sample_weight": self.weights}
 
 
 @dataclass

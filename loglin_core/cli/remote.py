@@ -58,19 +58,19 @@ class _RemoteLines(Sequence[list[int]]):
 
 
 def _read(reader: Format, path: str) -> _Read:
-    X, y, lines = reader.read(path)
+    X, y, lines, weights = reader.read(path)
     X, y = (list(map(tokens_of, each)) if isinstance(each, Lines) else each for each in (X, y))
-    return Examples(X, y, lines), reader.settings, len(lines) or len(X)
+    return Examples(X, y, lines, weights), reader.settings, len(lines) or len(X)
 
 
 def _outline(read: _Read) -> tuple[list[Any], set[Any], Settings, int]:
-    (X, y, lines), settings, _ = read
+    (X, y, lines, _), settings, _ = read
     labels = {label for label in ([] if y is None else y) if isinstance(label, str | int | float)}
     return list(X) if isinstance(X, dict) else [], labels, settings, len(lines)
 
 
 def _part(read: _Read, k: int, n: int) -> Part:
-    (X, y, _), _, size = read
+    (X, y, _, weights), _, size = read
     own = slice(size * k // n, size * (k + 1) // n)
     cut = {name: column[own] for name, column in X.items()} if isinstance(X, dict) else X[own]
-    return Part(cut, None if y is None else y[own])
+    return Part(cut, None if y is None else y[own], weights and weights[own])

@@ -12,6 +12,7 @@ from loglin_core.formats import libsvm
 from loglin_core.formats.cells import Spellings
 from loglin_core.formats.delimited import line_text
 from loglin_core.formats.tables import Table
+from loglin_core.formats.weights import given_weights
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, numbered_lines, problem, source_name
 
@@ -33,7 +34,8 @@ class Libsvm(Format):
         self.settings.setdefault("base", libsvm.first_index(rows))
         X = self._matrix(source, rows)
         self.settings.setdefault("width", X.shape[1])
-        return Examples(X, y, [[row.number] for row in rows])
+        weights = given_weights([row.weight for row in rows])
+        return Examples(X, y, [[row.number] for row in rows], weights)
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
         for rows in batches(libsvm.rows(source, self.encoding), _BATCH):
@@ -59,7 +61,11 @@ class Queries(Libsvm):
         self.settings.setdefault("width", X[0].shape[1])
         labels = [np.array([row.label for row in case]) for case in cases]
         chosen = [set(np.flatnonzero(each == each.max()).tolist()) for each in labels]
-        return Examples(X, chosen, [[row.number for row in case] for case in cases])
+        for case in cases:
+            if len({row.weight for row in case}) > 1:
+                raise problem(source, case[0].number, "the lines of one qid must have one cost")
+        weights = given_weights([case[0].weight for case in cases])
+        return Examples(X, chosen, [[row.number for row in case] for case in cases], weights)
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
         for cases in batches(self._cases(source), _BATCH // 10):

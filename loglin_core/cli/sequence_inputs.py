@@ -8,6 +8,7 @@ from loglin_core.cli.inputs import Examples, Format, Predict, batches, located
 from loglin_core.formats import conll, conllu, crfsuite_text
 from loglin_core.formats.conll_cells import conll_text
 from loglin_core.formats.conll_columns import Columns
+from loglin_core.formats.weights import given_weights
 from loglin_core.support import schemes
 from loglin_core.support.lines import Source, numbered_lines, source_name
 from loglin_core.support.text import escaped
@@ -124,12 +125,13 @@ class Crfsuite(_Sequences):
     options = ("repair", "hidden")
 
     def read(self, source: Source) -> Examples:  # noqa: D102
-        return self._examples(source, *crfsuite_text.read_all(source, self.encoding))
+        X, y, lines, weights = crfsuite_text.read_all(source, self.encoding)
+        return self._examples(source, X, y, lines)._replace(weights=given_weights(weights))
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
         for batch in batches(crfsuite_text.sequences(source, self.encoding), _BATCH):
-            with located(source, [lines for _, _, lines in batch]):
-                predicted = predict([items for items, _, _ in batch])
+            with located(source, [each.lines for each in batch]):
+                predicted = predict([each.items for each in batch])
             for labels in predicted:
                 yield "".join(f"{escaped(label)}\n" for label in labels) + "\n"
 

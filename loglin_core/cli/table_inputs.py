@@ -51,7 +51,7 @@ class Records(Format):
         return Examples(X, None, [[number] for number, _ in table.rows])
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
-        X, _, lines = self.read(source)
+        X, _, lines, _ = self.read(source)
         with located(source, lines):
             filled = predict(X)
         rows = zip(*filled.values(), strict=True) if isinstance(filled, dict) else filled.tolist()

@@ -21,7 +21,7 @@ class PlainText(Format):
 class ParallelText(Format):
     """Two parallel files, or lines of ``source ||| target``. Output is a line of links for each."""
 
-    options = ("target", "links")
+    options = ("target", "links", "links_base")
 
     def read(self, source: Source) -> Examples:
         """Give the two sides as X and y; with gold links, the sides and the links."""
@@ -29,7 +29,8 @@ class ParallelText(Format):
         sides = [Lines([pair[k] for pair in pairs]) for k in (0, 1)]
         if gold is None:
             return Examples(sides[0], sides[1], [])
-        return Examples(sides, read_alignments(gold, self.encoding, len(pairs)), [])
+        base = self.settings.pop("links_base", None)
+        return Examples(sides, read_alignments(gold, self.encoding, len(pairs), base), [])
 
     def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
         for batch in batches(self._pairs(source), _BATCH):

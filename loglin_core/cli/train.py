@@ -160,12 +160,13 @@ def _train(
     elif "templates" in options:
         options["templates"] = _templates(options["templates"] or "words", reader)
     if run.client is None:
-        X, y, lines = reader.read(source)
+        X, y, lines, _ = examples = reader.read(source)
         data: tuple[Any, ...] = X, y
     else:
         from loglin_core.cli import remote
 
-        parts, (X, y, lines) = remote.read_on(run.client, reader, file)
+        parts, examples = remote.read_on(run.client, reader, file)
+        X, y, lines, _ = examples
         data = (parts,)
     if options.get("class_weight"):
         options["class_weight"] = _class_weights(options["class_weight"], y)
@@ -198,7 +199,7 @@ def _train(
     following = {"callback": checkpoint} if "callback" in signature(kind.fit).parameters else {}  # type: ignore[attr-defined]
     try:
         with located(source, lines):
-            model.fit(*data, **held_out, **following)
+            model.fit(*data, **examples.weighting, **held_out, **following)
     except KeyboardInterrupt:
         kept = "no model was saved"
         if checkpoint.saved:

@@ -87,6 +87,9 @@ def predict(model: str, file: str, **options: Any) -> None:
 @click.argument("file")
 @_json
 @click.option("--links", help="For an aligner: the file of gold links.")
+@click.option(
+    "--links-base", type=click.IntRange(0, 1), help="Whether their positions count from 0 or 1."
+)
 @_decoding
 @files.flags()
 def evaluate(model: str, file: str, as_json: bool, **options: Any) -> None:
@@ -95,7 +98,7 @@ def evaluate(model: str, file: str, as_json: bool, **options: Any) -> None:
     if isinstance(loaded, ll.Aligner) and options["links"] is None:
         raise ValueError("name the file of gold links with --links")
     run = _predictor(loaded, options)
-    X, y, lines = _reader(loaded, file, options).read(source)
+    X, y, lines, _ = _reader(loaded, file, options).read(source)
     with located(source, lines):
         if y is None and not isinstance(loaded, ll.NGram | Network | BinaryModel):
             raise ValueError("there are no labels to score against")

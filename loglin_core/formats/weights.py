@@ -1,6 +1,5 @@
 """The weights that some formats give their examples."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,12 @@ from loglin_core.support.lines import Source, source_name
 
 
 def with_weights(
-    path: Source, data: tuple[Any, Any], weights: Sequence[float], return_weights: bool
+    path: Source, data: tuple[Any, Any], weights: list[float], return_weights: bool
 ) -> tuple[Any, ...]:
     """Return a reader's X and y, with the weights if they are asked for."""
     if checks.flag(return_weights, "return_weights"):
         return *data, np.array(weights, np.float64)
-    if are_given(weights):
+    if given_weights(weights):
         warn(
             f"{source_name(path)} gives its examples weights, which X and y do not hold; pass "
             "return_weights=True, and give them to fit as sample_weight",
@@ -25,6 +24,6 @@ def with_weights(
     return data
 
 
-def are_given(weights: Sequence[float]) -> bool:
-    """Tell whether any example has a weight other than 1."""
-    return any(weight != 1 for weight in weights)
+def given_weights(weights: list[float]) -> list[float] | None:
+    """Return the weights, or None if they are all 1."""
+    return weights if any(weight != 1 for weight in weights) else None

@@ -57,3 +57,15 @@ def test_a_query_without_a_relevant_row_is_no_success(run, write):
     run("train", "ranker", write("1 qid:1 1:1\n0 qid:1 2:1\n"), "-o", "model")
     gold = write("0 qid:1 1:1\n1 qid:1 2:1\n0 qid:2 1:1\n0 qid:2 2:1\n")
     assert json.loads(run("evaluate", "model", gold, "--json"))["accuracy"] == 0
+
+
+def test_labels_that_differ_only_in_their_unicode_form_are_one():
+    assert label_report(["\xe9"], ["e\u0301"]).micro["f1"] == 1
+    assert span_f1([["B-\xe9", "I-\xe9"]], [["B-e\u0301", "I-e\u0301"]]) == 1
+
+
+def test_a_perplexity_comes_with_the_share_of_unknown_words(run, write):
+    ll.NGram(2, "witten-bell").fit([["a", "b"]]).save("model")
+    assert (
+        json.loads(run("evaluate", "model", write("a b\nc a\n"), "--json"))["unknown_share"] == 0.25
+    )

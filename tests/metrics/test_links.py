@@ -18,6 +18,7 @@ def test_gold_links_must_lie_inside_their_pair(run, write):
     aligner.save("model")
     pairs, links = write("the house ||| das Haus\n"), write("1-1 2-2\n", "links")
     assert "position 2" in run("evaluate", "model", pairs, "--links", links, status=2)
+    assert "rate: 0.0000" in run("evaluate", "model", pairs, "--links", links, "--links-base", 1)
 
 
 def test_a_long_file_without_a_zero_needs_its_base(write):

@@ -28,7 +28,7 @@ from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar, markov_of
 from loglin_core.trees.symbols import Markov
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import normalized_tree, trees_of
+from loglin_core.trees.treebank import trees_of
 
 LEAST_PASSES, WORK = 12, 5e11  # without max_iter, "auto" takes the longer of the two
 FREQUENT = (
@@ -240,8 +240,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         return score
 
     def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
-        penalty, form = self._penalty(), normal_form(self.normalize)
-        trees = [normalized_tree(tree, form) for tree in trees_of(paired(data.X, data.y))]
+        penalty, trees = self._penalty(), trees_of(paired(data.X, data.y))
         if not trees:
             raise ValueError("there is nothing to train on")
         weights = checks.sample_weights(data.sample_weight, len(trees))
@@ -250,7 +249,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         asked = self.vertical, self.horizontal, self.strip_function_tags
         markov = known.markov if known else markov_of(*asked, layered=True)
         grow = grow and markov.layered  # a PCFG's twin keeps its rules and words
-        gold = Derivations(enumerate(trees), markov, known, grow)
+        gold = Derivations(enumerate(trees), markov, known, grow, normal_form(self.normalize))
         if state is None or grow:
             state, corpus = self._grown(gold, markov, state)
         else:
