@@ -78,6 +78,12 @@ def _is_sequence(item: object) -> bool:
 
 def _check_comparable(gold: Collection[Any], predicted: Collection[Any]) -> None:
     """Refuse predictions that could never equal the gold labels, whatever the model had learnt."""
+    fractions = [each for each in predicted if isinstance(each, float) and not each.is_integer()]
+    if fractions and not any(isinstance(each, float) and not each.is_integer() for each in gold):
+        raise ValueError(
+            f"the predictions hold fractions such as {fractions[0]:.4g}, but no gold label is one; "
+            "give labels, not probabilities or scores"
+        )
     ours, theirs = (
         {type_of(label): label for label in side if label is not None} for side in (gold, predicted)
     )

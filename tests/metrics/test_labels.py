@@ -23,6 +23,11 @@ def test_labels_of_different_types_are_refused(gold, predicted):
         label_report(gold, predicted)
 
 
+def test_probabilities_are_not_labels():
+    with pytest.raises(ValueError, match="not probabilities"):
+        label_report([0, 1], [0.2, 1.0])
+
+
 def test_equal_numbers_are_one_label_and_nan_is_hidden():
     report = label_report([1.0, 0.0, np.nan, np.nan], [True, False, True, True])
     assert (report.micro["f1"], len(report)) == (1, 2)
