@@ -8,7 +8,7 @@ from typing import Any
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 _DECORATION = re.compile("^[$€£¥] ?| ?[$€£¥]$|(?<=^-)[$€£¥]|(?<=[0-9])[ '\u2019](?=[0-9]{3})")
 _SPACES = "\u00a0\u2007\u2009\u202f"
-_INVISIBLE = "\u00ad\u200b\u2060\ufeff"  # not the joiners, which some scripts need
+_INVISIBLE = "\u00ad\u200b\u2060"  # not the joiners, which some scripts need
 _IN_NUMBERS = str.maketrans(_SPACES + "\u2212\u2013", "    --", _INVISIBLE) | {
     wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)
 }

@@ -2,14 +2,15 @@
 
 import re
 import sys
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Iterator, Sequence, Sized
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
 from loglin_core._native.columns import split_columns
-from loglin_core.formats.conll_cells import NUMBERING, SAMPLE, is_span_label, needed_quotes
+from loglin_core.formats.cells import likeness, tidied
+from loglin_core.formats.conll_cells import SAMPLE, count_in, is_span_label, needed_quotes
 from loglin_core.formats.conll_columns import Columns, choose, n_breaks, n_changes
 from loglin_core.formats.conll_layout import Layout, Row, is_data
 from loglin_core.support import schemes
@@ -159,10 +160,10 @@ class File:
         return (X, y, _Consecutive(firsts, X)), labels
 
     def _count(self, number: int, cell: str) -> int:
-        if not (found := NUMBERING.fullmatch(cell)):
+        if (count := count_in(cell)) is None:
             cause = f"{cell!r:.40} stands in a column that numbers the tokens; set `columns`"
             raise problem(self.layout.path, number, cause)
-        return int(found[2])
+        return count
 
 
 class _Consecutive(Sequence[range]):
@@ -178,32 +179,39 @@ class _Consecutive(Sequence[range]):
         return range(first := int(self._firsts[i]), first + len(self._sentences[i]))
 
 
-def _with_checked_labels(path: Source, read: Labelled, labels: Iterable[str]) -> Labelled:
-    """Spell equivalent labels alike, refuse an empty one, and warn of a slip in letter case."""
+def _with_checked_labels(path: Source, read: Labelled, labels: Collection[str]) -> Labelled:
+    """Spell equivalent labels alike, refuse an empty one, and warn of one that seems a slip."""
     X, y, lines = read
 
-    def first_line(label: str) -> int:
-        return next(
-            own[row.index(label)] for row, own in zip(y, lines, strict=True) if label in row
-        )
+    def error(label: str, cause: str) -> ValueError:
+        places = (own[row.index(label)] for row, own in zip(y, lines, strict=True) if label in row)
+        return problem(path, next(places), cause)
 
-    spellings, seen, counts = dict[str, str](), dict[str, str](), Counter[str]()
-    warned = False
-    for label in sorted(labels):
+    for label in labels:
         if not label.strip(" \t"):
-            raise problem(path, first_line(label), "the label is empty")
-        spellings[label] = composed = unicodedata.normalize("NFC", label)
-        alike = unicodedata.normalize("NFKC", label).lower().removesuffix(".")
-        if (other := seen.setdefault(alike, composed)) == composed:
-            continue
-        # Some tag sets do tell Ng from ng, but then both are common.
-        counts = counts or Counter(unicodedata.normalize("NFC", each) for each in chain(*y))
-        is_rare = len(alike) > 1 and min(counts[other], counts[composed]) < 3
-        is_tag_set = 2 * len(counts) <= counts.total()  # as lemmas are not
-        if not warned and ((is_rare and is_tag_set) or is_span_label(label) & is_span_label(other)):
-            warned = True
-            cause = f"the labels {label!r} and {other!r} look alike, but stay apart"
-            warn(str(problem(path, first_line(label), cause)), InputWarning)
-    if any(label != composed for label, composed in spellings.items()):
+            raise error(label, "the label is empty")
+    spellings = {label: tidied(label.strip("\xa0")) or label for label in labels}
+    if any(label != spelt for label, spelt in spellings.items()):
         y = [[spellings[label] for label in row] for row in y]
+    if slip := _slip(y, sorted(set(spellings.values()))):
+        warn(str(error(*slip)), InputWarning)
     return X, y, lines
+
+
+def _slip(y: list[list[str]], labels: list[str]) -> tuple[str, str] | None:
+    """Return a label that seems mistyped or no label at all, with the reason."""
+    counts = cache(lambda: Counter(chain.from_iterable(y)))
+    seen = dict[object, str]()
+    for label in labels:
+        if (other := seen.setdefault(likeness(label), label)) != label:
+            # Some tag sets do tell Ng from ng, but then both are common. Lemmas are no tag set.
+            is_rare = len(label) > 1 and min(counts()[other], counts()[label]) < 3
+            is_tag_set = 2 * len(labels) <= counts().total()
+            if (is_rare and is_tag_set) or (is_span_label(label) and is_span_label(other)):
+                return label, f"the labels {label!r} and {other!r} look alike, but stay apart"
+    plain = [label for label in labels if not is_span_label(label)]
+    has_spans = "O" in labels and len(plain) <= min(2, len(labels) - 2)
+    for label in plain if has_spans and any(each[:2] == "B-" for each in labels) else ():
+        if not label.isupper() and counts()[label] < 3:
+            return label, f"{label!r:.40} is unlike the other labels; remove a title or a note"
+    return None

@@ -13,8 +13,10 @@ from loglin_core.support.text import escape, escaped
 Split = Callable[[str], list[str]]
 SEPARATORS = ("\t", ",", ";", "|", " ")
 SAMPLE = 500  # lines that settle how a file is read
-# A cell that numbers a sentence or a token, such as 7 or "Sentence: 7".
-NUMBERING = re.compile(r"(?i:(s|sent(?:ence)?|doc(?:ument)?)[ :_#-]*)?([0-9]{1,18})(?:\.0)?")
+# A cell that numbers a sentence or a token, such as 7, "Sentence: 7" or WebAnno's 2-7.
+NUMBERING = re.compile(
+    r"(?i:(s|sent(?:ence)?|doc(?:ument)?)[ :_#-]*|[0-9]{1,9}-)?([0-9]{1,18})(?:\.0?)?"
+)
 # Spreadsheets quote the cells of a tab-separated file that hold a quotation mark or a comma.
 _NEEDED_QUOTES = re.compile(r'"[^",]*(?:""|,)(?:[^"]|"")*"')
 _BLANK = re.compile(f"[{BLANKS}]")
@@ -24,6 +26,11 @@ _MOST = 0.8  # of the lines, which leaves room for titles and slips
 def is_span_label(cell: str) -> bool:
     """Tell O, and labels such as B-PER, from other text."""
     return bool(schemes.parse(cell)[1] != cell)
+
+
+def count_in(cell: str) -> int | None:
+    """Return the number in a cell that numbers a sentence or a token."""
+    return int(found[2]) if (found := NUMBERING.fullmatch(cell)) else None
 
 
 def at_tabs(text: str) -> list[str]:

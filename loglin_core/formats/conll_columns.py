@@ -7,7 +7,7 @@ from operator import ne
 from typing import NamedTuple
 
 from loglin_core.formats.cells import folded_name
-from loglin_core.formats.conll_cells import NUMBERING, is_span_label
+from loglin_core.formats.conll_cells import NUMBERING, count_in, is_span_label
 from loglin_core.formats.conll_layout import LABEL_HEAD, SENTENCE_HEAD, WORD_HEAD, Layout
 from loglin_core.support import checks
 from loglin_core.support.lines import problem
@@ -66,8 +66,8 @@ def choose(
         elif _numbers_sentences(layout, k, is_named):
             found += [k] * _marks_sentences(layout, k, ne)
         elif _counts_tokens(layout, k):
-            counters += [k] * _marks_sentences(layout, k, lambda a, b: int(b) <= int(a))
-        elif not is_named:
+            counters += [k] * _marks_sentences(layout, k, _starts_again)
+        elif not (is_named or _names_documents(layout, k)):
             kept.append(k)
     kept.sort(key=lambda k: k != word)  # templates and HMMs take the first column for the word
     if sentence is not None:
@@ -160,13 +160,28 @@ def _numbers_sentences(layout: Layout, k: int, is_named: bool) -> bool:
 def _counts_tokens(layout: Layout, k: int) -> bool:
     """Tell a column of whole numbers that rise, except where they start again."""
     values = _values(layout, k)
-    if not all(value.isdecimal() and len(value) < 19 for value in values):
+    counts = {value: n for value in values if (n := count_in(value)) is not None}
+    # Words such as s2 are no numbers, and ranges such as 1-2 do not mix with them.
+    shapes = {re.sub("[0-9]+", "", value) for value in values}
+    if len(counts) < len(set(values)) or len(shapes) != 1 or "".join(shapes).strip("-."):
         return False
-    steps = [(int(a[k]), int(b[k])) for (_, a), (_, b) in pairwise(layout.sample) if a and b]
-    rises = sum(after > before for before, after in steps)
+    pairs = pairwise(cells for _, cells in layout.sample)
+    steps = [(counts[a[k].strip()], counts[b[k].strip()]) for a, b in pairs if a and b]
     if not steps:
-        return len(values) > 1 and set(values) <= {"0", "1"}
-    return 2 * rises >= len(steps) and all(b > a or b == int(values[0]) <= 1 for a, b in steps)
+        return len(values) > 1 and max(counts.values()) <= 1
+    rises, start = sum(after > before for before, after in steps), counts[values[0]]
+    return 2 * rises >= len(steps) and all(b > a or b == start <= 1 for a, b in steps)
+
+
+def _starts_again(before: str, after: str) -> bool:
+    return (count_in(after) or 0) <= (count_in(before) or 0)
+
+
+def _names_documents(layout: Layout, k: int) -> bool:
+    """Tell a column that never changes within a sentence, before one that counts its tokens."""
+    later = range(k + 1, min(k + 3, layout.width - 2))
+    is_steady = n_breaks(layout) > 0 and not n_changes(layout, k)
+    return is_steady and any(n_changes(layout, j) and _counts_tokens(layout, j) for j in later)
 
 
 def _refuse_conllu(layout: Layout, label: Key | None) -> None:

@@ -262,12 +262,13 @@ class Layout:
     def _is_title(self, text: str, cells: list[str]) -> bool:
         words = cells if len(cells) == self.width and all(cells) else tokens_of(" ".join(cells))
         labels = self._seen[-1]
+        is_tag_set = len(words) == self.width and "".join(labels).isupper() and words[-1].islower()
         return (
             len(words) > 1
             and not any(
                 len(word) > 2 and word[0].isupper() and is_span_label(word) for word in words
             )
-            and (self._has_spans or 2 * len(labels) <= labels.total())
+            and (self._has_spans or is_tag_set or 2 * len(labels) <= labels.total())
             and bool(_TITLE_END.fullmatch(words[-1].rpartition(" ")[2]))
             and not any(words[-1] in seen for seen in self._seen[1:][-2:])
             and not (len(words) == self.width > 2 and words[-2] in self._seen[-2])

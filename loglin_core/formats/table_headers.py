@@ -80,7 +80,12 @@ def _names_variables(path: Source, rows: list[Row], top: int, variables: Sequenc
     if all(cells.readings(first[k]) for k in named) and not top:
         return False
     repeats = any(2 * len({"".join(row[k : k + 1]) for row in below}) <= len(below) for k in named)
-    if distinct and not any(recurs) and repeats:
+    over_numbers = any(
+        not cells.readings(first[k])
+        and all(cells.readings("".join(row[k : k + 1])) for row in below)
+        for k in named
+    )
+    if distinct and not any(recurs) and (repeats or (len(below) > 1 and over_numbers)):
         if _is_like_no_other(below):
             cause = "this may be a second row of headings; remove it, or set `header` to say"
             raise problem(path, next(n for n, row in rows if row is below[0]), cause)

@@ -111,6 +111,8 @@ def test_a_title_above_other_kinds_of_label(write):
         assert read_conll(write("My data\n" + "dogs NNS\nbark VB\n" * 2))[1] == [["NNS", "VB"] * 2]
     with pytest.warns(ll.InputWarning, match="'data'.* title"):
         read_conll(write("My data\n" + "dogs noun\nbark verb\n" * 2))
+    with pytest.warns(ll.InputWarning, match="title"):
+        assert read_conll(write("My training data\nThe DT NP\nran VB VP\n"))[1] == [["NP", "VP"]]
     assert read_conll(write("Oh UH\n" + "dogs NNS\nbark VB\n" * 2))[1][0][0] == "UH"
 
 
@@ -194,7 +196,7 @@ def test_refusals_name_the_cause(write, text, message):
 
 def test_labels_that_look_alike(write):
     text = "a B-café\nb " + unicodedata.normalize("NFD", "B-café")
-    assert read_conll(write(text))[1] == [["B-café"] * 2]
+    assert read_conll(write(text + "\xa0"))[1] == [["B-café"] * 2]
     with pytest.warns(ll.InputWarning, match="line 2: .*'B-per' and 'B-PER'"):
         read_conll(write("a B-PER\nb B-per\n"))
     with pytest.warns(ll.InputWarning, match="line 4: .*'nn' and 'NN'"):
@@ -299,3 +301,15 @@ def test_an_empty_row_does_not_undo_the_numbers_of_sentences(write):
 
 def test_a_token_that_reads_like_a_header(write):
     assert read_conll(write("Die ART\nneue ADJA\nForm NE\nist VAFIN\n"))[1][0][2] == "NE"
+
+
+@pytest.mark.parametrize("start", ["bc/cnn_00 0 {1}", "{0}-{1}", "{1}.", "a.txt {1}"])
+def test_other_ways_to_number_tokens(write, start):
+    places = iter([(1, 1), (1, 2), (2, 1)])
+    lines = [line and f"{start.format(*next(places))} {line}" for line in PLAIN.split("\n")]
+    assert read_conll(write("\n".join(lines))) == READ
+
+
+def test_a_note_among_span_labels_gets_a_warning(write):
+    with pytest.warns(ll.InputWarning, match="line 6: 'here' is unlike"):
+        read_conll(write(f"{PLAIN}\nSecond part here\n{PLAIN}"))
