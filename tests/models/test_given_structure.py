@@ -15,7 +15,8 @@ EMISSIONS = [[0.8, 0.2], [0.3, 0.7], [0.6, 0.4]]
 
 
 def left_to_right():
-    return ll.HMM.from_tables([1, 0, 0], ONWARD, EMISSIONS, states="abc", symbols=[0, 1])
+    hmm = ll.HMM.from_tables([1, 0, 0], ONWARD, EMISSIONS, states="abc", symbols=[0, 1])
+    return hmm.set_params(tol=0.01)
 
 
 def chain_of_bits():
@@ -60,13 +61,16 @@ def test_the_clone_of_a_trained_model_starts_where_that_model_did(name, tmp_path
         assert_equal(other.fit(*fold).log_probability(*fold), expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"n_init": 4}])
+@pytest.mark.parametrize(
+    "options", [{}, {"n_init": 4}, {"alpha": 0.1}, {"alpha": 0.1, "n_init": 2}]
+)
 @pytest.mark.parametrize("length", [3, 4])  # in three steps, the last state is never left
 def test_baum_welch_keeps_the_states_and_zeros_of_given_tables(options, length):
     X = [row[:length] for row in bits()]
     model = left_to_right().set_params(**options)
     before = model.log_probability(X).sum()
     table = model.fit(X).probabilities_
+    assert np.isfinite(model.objective_)
     assert model.classes_ == ["a", "b", "c"]
     assert model.log_probability(X).sum() > before
     for pair in [(None, "b"), (None, "c"), "ac", "ba", "ca", "cb"]:

@@ -130,7 +130,7 @@ class DirectGradient(Objective):
             block = shares[-n - 2 :] * left
         else:
             loss, counts = self._observed.sum(Expectation.counts, table)
-            any_symbol = np.maximum(logsumexp(table[: -n - 2], axis=0), -1e300)
+            any_symbol = np.maximum(logsumexp(table[: -n - 2], axis=0, n_threads=1), -1e300)
             minus_log_z, free = self._free.counts(np.vstack([any_symbol, table[-n - 2 :]]))
             loss, emitted, block = loss - minus_log_z, free[0], free[1:]
             shares = np.exp(table[: -n - 2] - any_symbol)

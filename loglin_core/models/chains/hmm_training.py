@@ -61,9 +61,19 @@ def normalized(counts: Floats, ends: bool, fallback: Floats | None = None) -> Fl
 
 
 class BaumWelch:
-    """The steps of EM. The prior adds fixed pseudo-counts, so the objective never rises."""
+    """The steps of EM. The prior adds fixed pseudo-counts, so the objective never rises.
 
-    def __init__(self, data: Sequences, alpha: float, earlier: HMMTables | None, n_threads: Any):
+    The transitions that are impossible in the tables that the user has `given` are not smoothed.
+    """
+
+    def __init__(
+        self,
+        data: Sequences,
+        alpha: float,
+        earlier: HMMTables | None,
+        given: HMMTables | None,
+        n_threads: Any,
+    ) -> None:
         self._data, self._alpha = data, alpha
         self.ends = earlier.ends if earlier else True
         self.encoder = earlier.encoder.copy() if earlier else SymbolEncoder()
@@ -77,7 +87,10 @@ class BaumWelch:
         self._known = data.known_counts(self.encoder)
         if self._unknown is not None:
             emissions = self._unknown.prior(self._known[: -n - 2], alpha)
-            self._prior = np.vstack([emissions, np.full((n + 2, n), alpha)])
+            moves = np.full((n + 2, n), alpha)
+            if given is not None and given.states == data.states:
+                moves *= given.probabilities[-n - 2 :] > 0
+            self._prior = np.vstack([emissions, moves])
         self._warm = None if earlier is None else self._carried(earlier)
         self._expectation = data.expectations(self.encoder, n_threads)
 
@@ -134,9 +147,12 @@ class BaumWelch:
     def _with_prior(self, value: float, scores: Floats) -> float:
         if value == np.inf:
             self._expectation.sum(Expectation.refuse_impossible, scores)
-        return (
-            value if self._prior is None else value - float(np.einsum("ij,ij", self._prior, scores))
-        )
+        if self._prior is None:
+            return value
+        n = scores.shape[1] + 2
+        emitted = np.einsum("ij,ij", self._prior[:-n], scores[:-n])
+        smoothed = self._prior[-n:] > 0
+        return value - float(emitted + self._prior[-n:][smoothed] @ scores[-n:][smoothed])
 
     def _carried(self, earlier: HMMTables) -> Floats:
         """Give the earlier tables, with a little room made for new symbols and states."""
@@ -148,4 +164,8 @@ class BaumWelch:
         table[:size, :n], table[-2:, :n] = old[:size], old[-2:]
         table[len(self.encoder) : len(self.encoder) + n, :n] = old[size:-2]
         # Under a prior, a probability of 0 would make the objective infinite.
-        return normalized(table if self._prior is None else np.maximum(table, 1e-12), self.ends)
+        if self._prior is not None:
+            least = np.full(table.shape, 1e-12)
+            least[len(self.encoder) :] *= self._prior[len(self.encoder) :] > 0
+            table = np.maximum(table, least)
+        return normalized(table, self.ends)
