@@ -1,5 +1,6 @@
 """Likelihoods whose expectations are sampled, and the stochastic descent that trains them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats
+from loglin_core.support.arrays import Flags, Floats
 
 ITERATIONS, STEPS = 50, 40  # an iteration is so many updates
 BATCH = 256  # rows, and chains
 BURN_IN = 200
+LIFETIME = 32  # the updates after which a persistent chain starts again from the data
 
 
 class Moments(Objective):
@@ -20,10 +22,6 @@ class Moments(Objective):
     def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
         """Give the loss, and the observed and the expected counts."""
         raise NotImplementedError
-
-    def _misfit(self, w: Floats) -> float:
-        """Give how far some variable's frequency is surely off, if training can miss that."""
-        return 0.0
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
         loss, observed, expected = self._moments(w)
@@ -40,6 +38,7 @@ class Sampled(Moments):
         self._weights, self._total = weights, float(weights.sum())
         self._bounds = np.cumsum(weights)[:-1] / self._total
         self._random = checks.generator(model.random_state)
+        self._n_updates = 0
 
     def sampled_gradient(self, w: Any, n_repeats: int = 16) -> tuple[Floats, Floats]:
         """Give the gradient of the loss, without the penalties, and its standard error.
@@ -72,6 +71,14 @@ class Sampled(Moments):
             self._bounds, (np.arange(BATCH) + self._random.random(BATCH)) / BATCH, "right"
         )
 
+    def _due(self) -> Flags:
+        """Return the persistent chains that start again from the data at this update.
+
+        Left alone, they would all be trapped in one mode sooner or later, and mislead the gradient.
+        """
+        self._n_updates += 1
+        return np.asarray((np.arange(BATCH) + self._n_updates) % LIFETIME == 0)
+
     def _centred(self, vector: Floats, transpose: bool) -> Floats:
         """Turn a step in variables that are less correlated into one in the weights."""
         return vector
@@ -86,22 +93,40 @@ class Sampled(Moments):
         return self._loss(w) + self.l1 * float(np.abs(w).sum()) + self.l2 * float(w @ w)
 
 
-def descend(objective: Sampled, start: Floats, monitor: Monitor, name: str) -> Result:
-    """Take Adam's steps (Kingma and Ba, 2015), falling to 0 so that the noise dies out."""
+def descend(
+    objective: Sampled,
+    start: Floats,
+    monitor: Monitor,
+    name: str,
+    correct: Callable[[Floats], tuple[Floats, Floats]] | None = None,
+) -> Result:
+    """Take Adam's steps (Kingma and Ba, 2015), falling to 0 so that the noise dies out.
+
+    After every fourth iteration, `correct` returns the weights to go on from, and orthonormal
+    directions along which they must not move until the next time.
+    """
     w, slope, square = start.copy(), np.zeros_like(start), np.zeros_like(start)
     n_steps, total = STEPS * monitor.room(ITERATIONS), objective._total
+    held = np.empty((0, len(w)))
+
+    def allowed(vector: Floats) -> Floats:
+        return vector - held @ vector @ held if len(held) else vector
+
     with monitor:
         for t in range(1, n_steps + 1):
             observed, expected = objective._means(w, t == 1)
-            gradient = objective._centred(expected - observed + 2 * objective.l2 / total * w, True)
+            gradient = expected - observed + 2 * objective.l2 / total * w
+            gradient = objective._centred(allowed(gradient), True)
             slope += 0.2 * (gradient - slope)
             square += max(0.01, 1 / t) * (gradient**2 - square)
             # The floor keeps a weight whose features are almost never seen from taking full steps.
             sizes = (
                 objective._rate * min(t / 20, 1, 1.5 * (1 - t / n_steps)) / (np.sqrt(square) + 1e-3)
             )
-            w -= objective._centred(sizes * slope, False)
+            w -= allowed(objective._centred(sizes * slope, False))
             w -= np.clip(w, -sizes * objective.l1 / total, sizes * objective.l1 / total)
+            if correct and t % (4 * STEPS) == 0 and t < n_steps:
+                w, held = correct(w)
             if t % STEPS == 0:
                 monitor.record(name, objective._value(w), w.copy)
             if monitor.stopped:

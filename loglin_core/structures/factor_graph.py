@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.structures import sampling
+from loglin_core.structures import multimodal, sampling
 from loglin_core.structures.estimates import Estimate, MarginalList
 from loglin_core.structures.factors import MOST_STATES, Factors, TooWideError, distinct_rows
 from loglin_core.support import checks
@@ -81,6 +81,8 @@ class FactorGraph:
             return Estimate(log_z[0])
         n = 128 if n_samples is None else checks.count(n_samples, "n_samples", 2)
         random, work = checks.generator(random_state), sampling.USUAL_WORK * n / 32
+        if found := multimodal.weighed(self._factors, rows[0], random, self._threads, n / 128):
+            return found.log_z
         return sampling.estimate_of(
             sampling.log_weights(self._factors, rows, n, random, self._threads, work)[0], "ais"
         )
@@ -119,9 +121,16 @@ class FactorGraph:
         ) is not None:
             _require(log_z)
             return MarginalList(map(p.__getitem__, factors.state_slices))
-        _, p, found = sampling.mixed_chains(
-            factors, row, n_samples, tempering, random_state, self._threads
-        )
+        random, weighed = checks.generator(random_state), None
+        if tempering is None:
+            n = 10**5 if n_samples is None else checks.count(n_samples, "n_samples", 1, 2**50)
+            weighed = multimodal.weighed(factors, row, random, self._threads, n / 10**5)
+        if weighed:
+            p, found = multimodal.marginals(factors, row, weighed, random, self._threads)
+        else:
+            _, p, found = sampling.mixed_chains(
+                factors, row, n_samples, tempering, random, self._threads
+            )
         p[(factors.state_starts[:-1] + row)[row >= 0]] = 1
         return MarginalList(p[part] / p[part].sum() for part in factors.state_slices)._like(found)
 
@@ -150,12 +159,7 @@ class FactorGraph:
         log_z, n, starts = factors.exact(row[None], 1), len(row), factors.state_starts
         _require(log_z)
         # Lawler's method. A table for each variable alone holds the states that a part rules out.
-        scope_starts = np.append(factors.scope_starts, len(factors.scopes) + 1 + np.arange(n))
-        scopes, open_ = (
-            np.append(factors.scopes, np.arange(n, dtype=np.int32)),
-            np.zeros(starts[-1]),
-        )
-        parted = Factors(factors.sizes, scope_starts, scopes, np.append(factors.tables, open_))
+        parted, open_ = factors.with_unary_tables(), np.zeros(starts[-1])
         heap, found = list[tuple[float, list[int], Floats]](), list[tuple[Ids, float]]()
 
         def offer(bans: Floats) -> None:
@@ -200,6 +204,8 @@ class FactorGraph:
                 row[None], method, "gibbs", draws=drawn, seed=checks.seed(random)
             )
         ) is None:
+            if found := multimodal.weighed(self._factors, row, random, self._threads):
+                return multimodal.draws(self._factors, row, found, n, random, self._threads)
             return sampling.draws(self._factors, row, n, random, self._threads)
         _require(log_z)
         return np.asarray(drawn[0])
@@ -250,6 +256,7 @@ class FactorGraph:
 
     def _row(self, evidence: Evidence) -> Ids:
         row, sizes = self._factors.nothing, self._factors.sizes
+        row[sizes == 1] = 0
         for variable, state in evidence_items(evidence):
             v = checks.count(variable, "a variable", 0, len(sizes) - 1)
             row[v] = checks.count(state, f"the state of variable {v}", 0, sizes[v] - 1)
@@ -272,10 +279,16 @@ class FactorGraph:
             distinct, places = distinct_rows(rows[partial])
             log_z = self._try_exact(distinct, "auto", "ais")
             if log_z is None:
-                weights = sampling.log_weights(
-                    self._factors, distinct, 8, np.random.default_rng(0), self._threads
+                random = np.random.default_rng(0)
+                log_z = sampling.log_means(
+                    sampling.log_weights(self._factors, distinct, 8, random, self._threads)
                 )
-                log_z = sampling.log_means(weights)
+                # A few observed cells do not settle which mode a row is in.
+                for i in np.flatnonzero((distinct >= 0).sum(axis=1) < 10):
+                    found = multimodal.weighed(
+                        self._factors, distinct[i], random, self._threads, 1 / len(distinct)
+                    )
+                    log_z[i] = found.log_z if found else log_z[i]
             values[partial] = log_z[places]
         return values
 

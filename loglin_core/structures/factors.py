@@ -38,6 +38,7 @@ class Factors(StoredFields, kind="factors"):
     scope_starts: Offsets
     scopes: Ids
     tables: Floats
+    modes: Ids | None = None  # a row in each mode that training found chains to be trapped in
 
     @classmethod
     def of_scopes(
@@ -106,6 +107,16 @@ class Factors(StoredFields, kind="factors"):
         vars(other).update(vars(self), native=self.native, tables=tables, log_z=[])
         return other
 
+    def with_unary_tables(self) -> "Factors":
+        """Return the graph with one more table, of zeros, for each variable alone."""
+        variables = np.arange(len(self.sizes), dtype=np.int32)
+        return Factors(
+            self.sizes,
+            np.append(self.scope_starts, self.scope_starts[-1] + 1 + variables),
+            np.append(self.scopes, variables),
+            np.append(self.tables, np.zeros(self.state_starts[-1])),
+        )
+
     def shaped(self, values: Floats) -> Iterable[tuple[list[int], Floats]]:
         """Yield each factor's variables, with its part of a vector over all cells."""
         scopes, sizes = self.scopes.tolist(), self.sizes.tolist()
@@ -155,7 +166,15 @@ class Factors(StoredFields, kind="factors"):
             (array_field(record, "tables", np.float64, self.table_starts[-1]) <= 1e150).all(),
             "tables",
         )
+        check_modes(record, self.sizes)
         return self
+
+
+def check_modes(record: Record, sizes: Ids) -> None:
+    """Require a record's modes, if it has any, to be whole rows."""
+    if record.get("modes") is not None:
+        modes = array_field(record, "modes", np.int32, None, len(sizes))
+        expect(0 < len(modes) <= 1024 and ((modes >= 0) & (modes < sizes)).all(), "modes")
 
 
 def distinct_rows(rows: Ids) -> tuple[Ids, Offsets]:

@@ -7,7 +7,7 @@ import numpy as np
 from loglin_core.structures.estimates import Diagnosed, Estimate
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, sums_by
+from loglin_core.support.arrays import Floats, Ids, log
 from loglin_core.support.errors import warn
 
 IMPOSSIBLE = "the evidence is impossible: no state that agrees with it has any probability"
@@ -32,7 +32,7 @@ class Chains:
         n_rungs: int = 1,
     ) -> None:
         checks.cells(n_chains * n_rungs * len(evidence), "the chains")
-        self.factors, self._evidence, self._random, self._threads = (
+        self.factors, self.evidence, self._random, self._threads = (
             factors,
             evidence,
             random,
@@ -52,7 +52,7 @@ class Chains:
 
     def run(self, n_sweeps: int, **options: Any) -> Floats:
         """Go on, and give the last states' scores."""
-        given = self.factors.tables, self._evidence, self.states, self.ladder, n_sweeps
+        given = self.factors.tables, self.evidence, self.states, self.ladder, n_sweeps
         scores, work = self.factors.native.gibbs(
             *given, checks.seed(self._random), self._threads, **options
         )
@@ -160,14 +160,18 @@ def draws(factors: Factors, evidence: Ids, n: int, random_state: Any, n_threads:
 def cooled(factors: Factors, rows: Ids, n_threads: int) -> Ids:
     """Fill each row with the best state that a few annealed chains find."""
     warn("the graph is too wide to be sure of the best state, so it is sought by annealing")
-    chains, scores = _annealed(
-        factors, rows, 64 if len(rows) == 1 else 4, np.random.default_rng(0), n_threads, cool=True
-    )
+    random, n_chains = np.random.default_rng(0), 64 if len(rows) == 1 else 4
+    chains, scores = _annealed(factors, rows, n_chains, random, n_threads, cool=True)
     if not (scores.max(axis=1) > -np.inf).all():
         raise ValueError(IMPOSSIBLE)
-    return np.asarray(
-        chains.states[np.arange(len(rows)) * scores.shape[1] + scores.argmax(axis=1), 0]
-    )
+    best = chains.states[np.arange(len(rows)) * scores.shape[1] + scores.argmax(axis=1), 0]
+    top = scores.max(axis=1)
+    for mode in () if factors.modes is None else factors.modes:  # annealing may miss a narrow one
+        chains = Chains(factors, chains.evidence, len(rows), random, n_threads)
+        chains.states[:, 0] = np.where(rows >= 0, rows, mode)
+        own = chains.run(6, schedule=np.geomspace(1, 50, 6), clamped=rows >= 0)
+        best[own > top], top = chains.states[own > top, 0], np.maximum(own, top)
+    return np.asarray(best)
 
 
 def log_weights(
@@ -209,23 +213,10 @@ def _annealed(
     return chains, np.where(scores.reshape(weights.shape) > -np.inf, weights, -np.inf)
 
 
-def weighted_marginals(
-    factors: Factors, random: "np.random.Generator", n_threads: int
-) -> tuple[Floats, float]:
-    """Give rough marginals that weigh modes rightly, and their effective sample size."""
-    chains, (weights,) = _annealed(
-        factors, factors.nothing[None], 256, random, n_threads, work=USUAL_WORK / 5
-    )
-    shares = np.exp(weights - log_means(weights)) / len(weights)
-    cells = (chains.states[:, 0] + factors.state_starts[:-1]).ravel()
-    return sums_by(
-        cells, np.repeat(shares, len(factors.sizes)), int(factors.state_starts[-1])
-    ), 1 / float(shares @ shares)
-
-
 def log_means(log_weights: Floats) -> Floats:
     """Give the log of the mean weight of each row."""
-    return np.asarray(np.logaddexp.reduce(log_weights, axis=-1) - np.log(log_weights.shape[-1]))
+    top = np.maximum(log_weights.max(axis=-1), -1e300)
+    return np.asarray(top + log(np.exp(log_weights - top[..., None]).mean(axis=-1)))
 
 
 def estimate_of(log_weights: Floats, method: str) -> Estimate:

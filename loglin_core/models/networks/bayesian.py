@@ -29,7 +29,7 @@ from loglin_core.models.networks.network import (
     states_from,
     with_plain_states,
 )
-from loglin_core.models.networks.objectives import Data
+from loglin_core.models.networks.rows import Data
 from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.em import run_em

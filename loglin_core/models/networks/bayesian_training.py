@@ -8,7 +8,7 @@ import numpy as np
 from loglin_core.features.cells import Cells
 from loglin_core.models.networks.bayesian_tables import BayesianTables, Parents
 from loglin_core.models.networks.network import States
-from loglin_core.models.networks.objectives import Data
+from loglin_core.models.networks.rows import Data
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks

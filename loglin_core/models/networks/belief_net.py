@@ -8,7 +8,8 @@ import numpy as np
 
 from loglin_core._native.graphs import run_beliefs
 from loglin_core.features.encoder import as_collection
-from loglin_core.models.networks.objectives import EXACT_WORK, Data
+from loglin_core.models.networks.objectives import EXACT_WORK
+from loglin_core.models.networks.rows import Data
 from loglin_core.models.networks.units import BinaryModel, Units, sigmoid, softplus_sums
 from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
 from loglin_core.structures.estimates import Estimate

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core.models.networks.objectives import Data, objective_of
+from loglin_core.models.networks.objectives import objective_of
+from loglin_core.models.networks.rows import Data
 from loglin_core.models.networks.units import BinaryModel, Units, sigmoid, softplus_sums
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.solvers.sampled import Moments

@@ -7,7 +7,9 @@ from typing import Any, Generic, Self, TypeVar
 
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.checkpoint import watching
+from loglin_core.models.networks.local import balancer_of, mended
 from loglin_core.models.networks.network import mean_of
+from loglin_core.models.networks.objectives import Local
 from loglin_core.models.trained import standard_errors
 from loglin_core.sharding.inputs import refuse_distributed
 from loglin_core.solvers.dispatch import SOLVERS, Run
@@ -19,12 +21,14 @@ from loglin_core.support.arrays import Floats, read_only
 from loglin_core.support.errors import warn
 from loglin_core.support.stored import StoredFields
 
-MOST_MISFIT = 0.15
 State = TypeVar("State", bound=StoredFields)
 
 
 class JointTrained(Model[State], Generic[State]):
-    """A state has `weights`, `method`, `names()` and `with_weights(w)`."""
+    """A state has `weights`, `method`, `names()` and `with_weights(w)`.
+
+    One whose objective is `Local` also has `with_modes(modes)`.
+    """
 
     l1: float
     l2: float
@@ -84,7 +88,7 @@ class JointTrained(Model[State], Generic[State]):
             held_out = self._read(state, validation[0] if is_pair else validation)
         state, result = self._solve(state, objective, monitor)
         if result.history and not monitor.stopped:
-            result = _checked(result, objective, state.method)
+            result = _checked(result, objective)
         summary = Summary(result.objective, result.solver, result.converged, result.history)
         return self._adopt(state.with_weights(result.weights), summary)
 
@@ -173,13 +177,22 @@ class JointTrained(Model[State], Generic[State]):
 
     def _solve(self, state: Any, objective: Moments, monitor: Monitor) -> tuple[Any, Result]:
         solver = checks.choice(self.solver, "solver", SOLVERS)
+        balancer = (
+            balancer_of(objective, self.random_state) if isinstance(objective, Local) else None
+        )
         if not isinstance(objective, Sampled):
-            return state, Run(objective, state.weights, monitor, self.random_state).solve(solver)
-        if solver not in ("auto", "sgd"):
+            result = Run(objective, state.weights, monitor, self.random_state).solve(solver)
+        elif solver in ("auto", "sgd"):
+            correct = balancer.corrected if balancer else None
+            result = descend(objective, state.weights, monitor, state.method, correct)
+        else:
             raise ValueError(
                 f"solver={solver!r} needs an exact objective, not {state.method!r}; use 'auto'"
             )
-        return state, descend(objective, state.weights, monitor, state.method)
+        if balancer and isinstance(objective, Local) and result.history:
+            result, modes = mended(result, objective, balancer, self)
+            state = state.with_modes(modes)
+        return state, result
 
     def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
         """Give a state and its objective. Without `grow`, it has the weights of `earlier`."""
@@ -192,17 +205,11 @@ class JointTrained(Model[State], Generic[State]):
         raise NotImplementedError
 
 
-def _checked(result: Result, objective: Moments, method: str) -> Result:
+def _checked(result: Result, objective: Moments) -> Result:
     """Warn of an end that the solver could not tell from a good one."""
     w = result.weights
     free = result.converged and not (objective.l1 or objective.l2) and abs(w).max(initial=0) > 3
     if free and objective._value(64 * w) <= result.objective + 1e-6 * max(abs(result.objective), 1):
         warn("the data is separable, so without a penalty the weights grow for ever; set l2 > 0")
         return replace(result, converged=False)
-    if (gap := objective._misfit(w)) > MOST_MISFIT:
-        warn(
-            f"after training by {method!r}, some state's probability is {gap:.2f} or more from its "
-            "frequency in the data. The data may fall into clusters that this method cannot weigh; "
-            "try a larger l2, another method, or a directed model"
-        )
     return result

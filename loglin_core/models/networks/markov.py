@@ -20,7 +20,8 @@ from loglin_core.models.networks.network import (
     states_from,
     with_plain_states,
 )
-from loglin_core.models.networks.objectives import Data, Learned, objective_of
+from loglin_core.models.networks.objectives import objective_of
+from loglin_core.models.networks.rows import Data, Learned
 from loglin_core.solvers.sampled import Moments
 from loglin_core.structures.factor_graph import factors_of
 from loglin_core.structures.factors import MOST_STATES, Factors
@@ -51,6 +52,10 @@ class MarkovTables(NamedGraph, kind="markov-tables"):
     def with_weights(self, weights: Floats) -> Self:
         """Give the same network with other scores."""
         return replace(self, factors=self.learned.at(weights))
+
+    def with_modes(self, modes: Ids | None) -> Self:
+        """Return the same network, knowing a state in each of its modes."""
+        return replace(self, factors=replace(self.factors, modes=modes))
 
     def tables(self) -> Iterator[tuple[tuple[Any, ...], Floats]]:
         """Yield each factor's variables and table."""

@@ -1,57 +1,20 @@
 """Three ways to learn some cells of a factor graph's tables from rows, which may hide variables."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from loglin_core.models.networks.rows import Data, Learned
 from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
 from loglin_core.structures import sampling
-from loglin_core.structures.factors import Factors, TooWideError, distinct_rows
+from loglin_core.structures.factors import TooWideError
+from loglin_core.structures.modes import evenly_drawn
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets, sums_by
+from loglin_core.support.arrays import Floats, Ids
 
 METHODS = ("auto", "exact", "pseudo", "pcd")
 EXACT_WORK = 2**22  # the cells that "auto" lets one exact gradient go through
 _ONE = np.ones(1)
-
-
-class Data(NamedTuple):
-    """Distinct rows with their weights."""
-
-    rows: Ids
-    weights: Floats
-
-    @classmethod
-    def of(cls, rows: Ids, sample_weight: Any, factors: Factors | None = None) -> "Data":
-        """Merge equal rows, and refuse one that a zero of the factors rules out."""
-        if not len(rows):
-            raise ValueError("there is nothing to train on")
-        weights = checks.sample_weights(sample_weight, len(rows))
-        if factors is not None and (factors.tables == -np.inf).any():
-            for i in np.flatnonzero((factors.scores(rows, 1) == -np.inf) & (weights > 0))[:1]:
-                raise ValueError(f"item {i}: the model's zeros make this row impossible")
-        distinct, places = distinct_rows(rows[weights > 0])
-        return cls(distinct, sums_by(places, weights[weights > 0]))
-
-    def split(self) -> tuple["Data", "Data"]:
-        """Give the whole rows, and those that hide something."""
-        whole = (self.rows >= 0).all(axis=1)
-        return Data(self.rows[whole], self.weights[whole]), Data(
-            self.rows[~whole], self.weights[~whole]
-        )
-
-
-class Learned(NamedTuple):
-    """A graph, and the cells of its tables that are weights."""
-
-    factors: Factors
-    places: Offsets
-
-    def at(self, w: Floats) -> Factors:
-        """Give the graph with these weights."""
-        tables = self.factors.tables.copy()
-        tables[self.places] = w
-        return self.factors.with_tables(tables)
 
 
 def objective_of(cells: Learned, data: Data, model: Any) -> tuple[str, Moments]:
@@ -72,27 +35,6 @@ def objective_of(cells: Learned, data: Data, model: Any) -> tuple[str, Moments]:
         raise TooWideError
     kinds = {"exact": Exact, "pseudo": Pseudo, "pcd": Persistent}
     return method, kinds[method](cells, data, model)
-
-
-def misfit(factors: Factors, data: Data, objective: Moments, w: Floats) -> float:
-    """Give the largest gap between the frequencies of a state in the data and under the model.
-
-    What sampling or the penalties could explain is taken off.
-    """
-    p, effective = sampling.weighted_marginals(
-        factors, np.random.default_rng(0), objective.n_threads
-    )
-    rows, columns = np.nonzero(data.rows >= 0)
-    counts = sums_by(
-        factors.state_starts[columns] + data.rows[rows, columns], data.weights[rows], len(p)
-    )
-    totals = np.repeat(np.add.reduceat(counts, factors.state_starts[:-1]), factors.sizes)
-    pull = objective.l1 + 2 * objective.l2 * np.abs(w).max(initial=0)
-    # Cells that are hidden may have had any state.
-    gaps = np.maximum(
-        counts - p * data.weights.sum(), (p - 1) * data.weights.sum() + totals - counts
-    )
-    return float((gaps.max() - pull) / data.weights.sum() - 1 / effective**0.5 / 2)
 
 
 class _Counted(Moments):
@@ -123,7 +65,14 @@ class Exact(_Counted):
         return float(loss), self._whole + hidden[places], total * expected[places]
 
 
-class Pseudo(_Counted):
+class Local(Moments):
+    """An objective that only compares states with their near neighbours, so cannot weigh modes."""
+
+    _cells: Learned
+    _data: Data  # over all of the graph's variables
+
+
+class Pseudo(_Counted, Local):
     """The product of each cell's probability given its neighbours, where those are all observed."""
 
     def __init__(self, cells: Learned, data: Data, model: Any) -> None:
@@ -140,11 +89,8 @@ class Pseudo(_Counted):
         )
         return loss, self._counts, self._counts + gradient[self._cells.places]
 
-    def _misfit(self, w: Floats) -> float:
-        return misfit(self._cells.at(w), self._data, self, w)
 
-
-class Persistent(Sampled):
+class Persistent(Sampled, Local):
     """Persistent contrastive divergence (Tieleman, 2008). Rows keep their hidden cells too."""
 
     def __init__(self, cells: Learned, data: Data, model: Any) -> None:
@@ -166,7 +112,11 @@ class Persistent(Sampled):
 
     def _means(self, w: Floats, fresh: bool) -> tuple[Floats, Floats]:
         self._free.factors = self._held.factors = self._cells.at(w)
-        self._free.start(BURN_IN) if fresh else self._free.run(5)
+        if fresh:
+            self._free.start(BURN_IN)
+        else:
+            self._restart_some()
+            self._free.run(5)
         if not self._share:
             return self._whole, self._counted(self._free)
         batch = self._batch()
@@ -174,6 +124,12 @@ class Persistent(Sampled):
         self._held.run(BURN_IN if fresh else 3, clamped=self._partial.rows[batch] >= 0, fresh=fresh)
         self._filled[batch] = self._held.states[:, 0]
         return self._whole + self._share * self._counted(self._held), self._counted(self._free)
+
+    def _restart_some(self) -> None:
+        """Move the chains whose turn it is to rows of the data."""
+        due, chains = self._due(), self._free
+        rows = self._data.rows[evenly_drawn(self._data.weights / self._total, BATCH, self._random)]
+        chains.states[due, 0] = np.where(rows >= 0, rows, chains.states[:, 0])[due]
 
     def _loss(self, w: Floats) -> float:
         factors = self._cells.at(w)
@@ -184,9 +140,6 @@ class Persistent(Sampled):
 
         hidden = self._share and self._share * log_z(self._partial.rows[self._batch()], 2)
         return self._total * (log_z(factors.nothing[None], 32) - float(self._whole @ w) - hidden)
-
-    def _misfit(self, w: Floats) -> float:
-        return misfit(self._cells.at(w), self._data, self, w)
 
     def _counted(self, chains: sampling.Chains) -> Floats:
         counts = chains.factors.counts(

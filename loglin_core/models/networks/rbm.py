@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from loglin_core.models.networks.boltzmann import Undirected
-from loglin_core.models.networks.objectives import EXACT_WORK, Data, misfit
+from loglin_core.models.networks.objectives import EXACT_WORK, Local
+from loglin_core.models.networks.rows import Data
 from loglin_core.models.networks.units import Units, sigmoid, softplus_sums
 from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
 from loglin_core.structures import sampling
@@ -153,10 +154,11 @@ class _Exact(Moments):
         return np.full(self.n_weights, self._weights.sum() ** -0.5)
 
 
-class _Contrastive(Sampled):
+class _Contrastive(Sampled, Local):
     def __init__(self, state: Units, data: Data, model: Any) -> None:
         super().__init__(len(state.weights), data.weights, model)
-        self._state, self._data, self._rows = state, data, data.rows
+        self._state, self._rows = state, data.rows
+        self._cells, self._data = state.learned, data._replace(rows=state.padded(data.rows))
         self._n_steps = checks.count(model.n_steps, "n_steps")
         self._chains = data.rows[self._batch()].astype(float)
         self._centres = data.weights @ data.rows / self._total
@@ -164,7 +166,9 @@ class _Contrastive(Sampled):
     def _means(self, w: Floats, fresh: bool) -> tuple[Floats, Floats]:
         (hidden, visible, couplings), even = _parts(self._state, w), np.full(BATCH, 1 / BATCH)
         batch, persistent = self._rows[self._batch()].astype(float), self._state.method == "pcd"
-        chains = self._chains if persistent and not fresh else batch
+        chains = batch
+        if persistent and not fresh:
+            chains = np.where(self._due()[:, None], batch, self._chains)
         for _ in range(BURN_IN if persistent and fresh else self._n_steps):
             above = self._random.random((BATCH, len(hidden))) < sigmoid(
                 chains @ couplings.T + hidden
@@ -191,10 +195,6 @@ class _Contrastive(Sampled):
             hidden -= couplings @ self._centres
             visible -= couplings.sum(axis=0) / 2
         return moved
-
-    def _misfit(self, w: Floats) -> float:
-        padded = self._data._replace(rows=self._state.padded(self._rows))
-        return misfit(self._state.learned.at(w), padded, self, w)
 
     def _loss(self, w: Floats) -> float:
         factors = self._state.learned.at(w)

@@ -8,8 +8,8 @@ import numpy as np
 
 from loglin_core.features.cells import Cells
 from loglin_core.models.networks.joint import JointTrained
-from loglin_core.models.networks.objectives import Learned
-from loglin_core.structures.factors import Factors
+from loglin_core.models.networks.rows import Learned
+from loglin_core.structures.factors import Factors, check_modes
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, read_only
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
@@ -32,6 +32,7 @@ class Units(StoredFields, kind="binary-units"):
     wiring: str
     weights: Floats
     method: str | None = None
+    modes: Ids | None = None  # as in `Factors`
 
     @classmethod
     def fresh(cls, variables: list[Any], layers: list[int], wiring: str, random_state: Any) -> Self:
@@ -69,7 +70,7 @@ class Units(StoredFields, kind="binary-units"):
         """The undirected graph, and the cells of its tables in which all units are 1."""
         n, m = self.size, len(self.links[0])
         blank = Factors.of_pairs(np.zeros((n, 2)), *self.links, np.zeros((m, 4)))
-        return Learned(blank, blank.table_starts[1:] - 1)
+        return Learned(replace(blank, modes=self.modes), blank.table_starts[1:] - 1)
 
     @cached_property
     def factors(self) -> Factors:
@@ -90,6 +91,10 @@ class Units(StoredFields, kind="binary-units"):
     def with_weights(self, weights: Floats) -> Self:
         """Give the same units with other weights."""
         return replace(self, weights=weights)
+
+    def with_modes(self, modes: Ids | None) -> Self:
+        """Return the same units, knowing a state in each of their modes."""
+        return replace(self, modes=modes)
 
     def names(self) -> list[tuple[Any, ...]]:
         """Give ("bias", unit) and ("coupling", unit, unit); a hidden unit is ("hidden", number)."""
@@ -112,6 +117,7 @@ class Units(StoredFields, kind="binary-units"):
         expect(self.wiring in WIRINGS and sum(layers) + len(self.variables) <= MOST_UNITS, "units")
         weights = array_field(record, "weights", np.float64, self.size + len(self.links[0]))
         expect((np.abs(weights) <= 1e150).all(), "weights")
+        check_modes(record, np.full(self.size, 2))
         return self
 
 

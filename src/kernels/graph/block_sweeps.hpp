@@ -70,12 +70,14 @@ class BlockSweeps : public Sweeps {
       for (const Plan& plan : plans_) {
         Reals* table = messages + plan.n_messages;
         for (const Clique& clique : plan.cliques)
-          if (clique.message_size > 1) collect(clique, view, table, messages);
+          if (!clique.is_root) collect(clique, view, table, messages);
         for (auto clique = plan.cliques.rbegin(); clique != plan.cliques.rend(); ++clique) {
-          if (view.clamped && !r.sums && all(view.clamped[clique->variable * view.step])) continue;
+          // A root's total counts the states of its whole block, even if its own is clamped.
+          const bool counts = log_counts && clique->is_root;
+          if (view.clamped && !r.sums && !counts && all(view.clamped[clique->variable * view.step]))
+            continue;
           const auto [top, total] = weigh(*clique, view, table, messages);
-          if (log_counts && clique->message_size == 1)
-            normalizers.add(top + log(max(total, reals(1))));
+          if (counts) normalizers.add(top + log(max(total, reals(1))));
           const Reals drawn = r.random.uniform() * total;
           Reals below{};
           Ints state{};

@@ -99,7 +99,7 @@ Plan::Plan(const Factors& factors, const std::vector<std::int32_t>& variables,
     for (Index k = scope.size() - 1; k > 0; --k)
       terms.push_back({scope[k], clique.message_size}),
           clique.message_size *= factors.sizes[scope[k]];
-    deliver(true, clique.message, std::move(terms));
+    clique.is_root = !deliver(true, clique.message, std::move(terms));
     n_messages += clique.message_size,
         largest = std::max(largest, clique.n_states * clique.message_size);
   }

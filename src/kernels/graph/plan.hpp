@@ -37,6 +37,7 @@ struct Input {
 struct Clique {
   std::int32_t variable;
   Index n_states, message, message_size;
+  bool is_root;  // no clique takes its message. Others can have a message of size 1 too
   std::vector<Input> inputs;
 
   // Fills a table: add(input) must add that input to its first input.size cells.
