@@ -151,7 +151,8 @@ def _train(
     if text and "text" not in reader.settings:
         raise ValueError(f"--{min(text)} needs --text, the column of text")
     if "text" in reader.settings:
-        options["features"] = ll.TextFeatures(**{"tfidf": kind is not ll.NaiveBayes} | text)
+        text.setdefault("tfidf", kind is not ll.NaiveBayes)
+        options["features"] = ll.TextFeatures(**text)
     if issubclass(kind, JointTagger):
         reader.settings["words"] = True
     if reader.settings["format"] == "crfsuite":

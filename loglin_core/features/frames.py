@@ -152,8 +152,9 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         known = ids >= 0
         corpus = Corpus(starts_of(known.sum(axis=1)), ids[known], starts=starts)
         corpus = corpus.with_dense(numbers, block)
-        for rows, found, values in terms:
-            corpus = corpus.with_entries(rows[found >= 0], found[found >= 0], values[found >= 0])
+        for rows, columns, values in terms:
+            kept = columns >= 0
+            corpus = corpus.with_entries(rows[kept], columns[kept], values[kept])
         if how.warns and not terms:
             check_known(corpus, n_filled - len(corpus.ids))
         return check_values(corpus, self.name)
@@ -190,7 +191,7 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
             self.schema = self.schema.with_categories(name, names.__getitem__, codes)
         elif how.warns:
             self.schema.check_categories(name, names.__getitem__, codes, numbers >= 0)
-        return np.append(numbers, np.int32(-1))[codes], np.count_nonzero(codes >= 0)
+        return np.append(numbers, np.int32(-1))[codes], int((codes >= 0).sum())
 
     def _spelling(self, name: str, value: Any) -> str:
         """Write a category that is not a string, such that 1.0 is 1 and a midnight is its date.
