@@ -9,10 +9,19 @@ import numpy as np
 
 from loglin_core.solvers import columns, descent, lbfgs, smoothing, variables
 from loglin_core.solvers.likelihood import Likelihood, Summed
-from loglin_core.solvers.monitor import Callback, Check, Iterate, Monitor, Phase, Result, Stage
+from loglin_core.solvers.monitor import (
+    Callback,
+    Check,
+    Iterate,
+    Monitor,
+    Phase,
+    Result,
+    Stage,
+    Verdict,
+)
 from loglin_core.solvers.newton import newton
 from loglin_core.solvers.objective import Objective
-from loglin_core.solvers.optimality import MARGIN, is_near_optimum
+from loglin_core.solvers.optimality import MARGIN, check_optimum
 from loglin_core.solvers.smoothing import Reached
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets
@@ -165,6 +174,11 @@ class Run:
             return np.empty(0, np.int64)
         return variables.difficult_columns(self.objective, self._moments)
 
+    @property
+    def _needs_basis(self) -> bool:
+        return len(self._difficult) > 0 and self._basis.is_needed
+
+    @cached_property
     def _basis(self) -> variables.Basis:
         assert isinstance(self.objective, Summed)
         moments = self._moments or self.objective._total(columns.moments)
@@ -174,15 +188,15 @@ class Run:
         """Run a solver, in whitened variables if it needs only gradients and columns need it."""
         if solver == "margin":
             return self._margin()
-        if solver in ("gis", "iis", "sgd", "dual") or not len(self._difficult):
-            return self._descend(solver)
         if solver == "auto" and self._newton_is_dear():
             self._try_dual()
-        if not self.converged and self.monitor.room(1) > 0:
+        if self.converged or self.monitor.room(1) <= 0:
+            return
+        if solver in ("gis", "iis", "sgd", "dual") or not self._needs_basis:
+            self._descend(solver)
+        else:
             descend = partial(self._nested, solver)
-            found = smoothing.minimize_likelihood(
-                self._basis(), self.weights, self.monitor, descend
-            )
+            found = smoothing.minimize_likelihood(self._basis, self.weights, self.monitor, descend)
             self.weights, self.value, self.converged = found
 
     def _nested(self, solver: str, objective: Objective, start: Floats, stage: Monitor) -> Reached:
@@ -200,13 +214,15 @@ class Run:
 
         def too_slow(iterate: Iterate) -> bool:
             gaps.append(min([iterate.remaining, *gaps[-1:]]))
-            return len(gaps) > window and not gaps[-1] < 0.5 * gaps[-1 - window]
+            return len(gaps) > window and not gaps[-1] < 0.5 * gaps[-1 - window] and can_smooth()
 
-        can_smooth = passes < math.inf or len(self._difficult) > 0
-        self._phase("margin", give_up=too_slow if can_smooth else None)
-        if can_smooth and not self.converged and self.monitor.room(1) > 0:
+        def can_smooth() -> bool:
+            return passes < math.inf or self._needs_basis
+
+        self._phase("margin", give_up=too_slow)
+        if not self.converged and self.monitor.room(1) > 0 and can_smooth():
             descend = partial(self._nested, "auto")
-            found = smoothing.minimize_hinge(self._basis(), self.monitor, descend)
+            found = smoothing.minimize_hinge(self._basis, self.monitor, descend)
             if found.converged or not self.value < found.value:
                 self.weights, self.value, self.converged = found
 
@@ -219,21 +235,21 @@ class Run:
 
     def _check(self, solver: str) -> Check | None:
         """Return what confirms a solver's estimate, unless that is a gap or a Newton decrement."""
-        if solver in ("newton", "dual", "margin", "perceptron"):
+        if solver in ("newton", "dual", "margin", "perceptron") or self.monitor.is_rough:
             return None
-        if not len(self._difficult):
-            return partial(is_near_optimum, self.objective)
+        if not self._needs_basis:
+            return partial(check_optimum, self.objective)
 
-        def is_near_reference(w: Floats, allowed: float, _: int) -> bool:
+        def compare(w: Floats, allowed: float, _: int) -> Verdict:
             # A solver that stays in the user's variables is compared with one that does not.
             if self._optimum is None:
                 descend = partial(Run(self.objective, w, self.monitor, 0)._nested, "auto")
                 quiet = Monitor(self.monitor.tol / 2, None)
-                found = smoothing.minimize_likelihood(self._basis(), w, quiet, descend)
+                found = smoothing.minimize_likelihood(self._basis, w, quiet, descend)
                 self._optimum = found.value if found.converged else -math.inf
-            return self.objective._value(w) - self._optimum < allowed
+            return Verdict(self.objective._value(w) - self._optimum < allowed)
 
-        return is_near_reference
+        return compare
 
     def _narrowly(self, solver: str, give_up: Callable[[Iterate], bool] | None = None) -> None:
         """Go as far as is safe in single precision, and from there in double."""
@@ -308,8 +324,6 @@ class Run:
         objective, n = self.objective, self.objective.n_weights
         work = objective._work + CALL_WORK
         newton_passes, newton_is_dear = self._newton_passes(), self._newton_is_dear()
-        if newton_is_dear:
-            self._try_dual()
         if newton_passes < math.inf:
             # Go on with cheap steps until they have cost what Newton's would.
             if newton_is_dear and not self.converged:

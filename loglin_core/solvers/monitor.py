@@ -101,6 +101,7 @@ class Monitor:
         self.history: list[dict[str, Any]] = []
         self.best: tuple[int, Floats] | None = None  # with patience: an iteration and its weights
         self.stopped = False  # by the callback or by patience
+        self.is_rough = False  # whether a solver's own estimate is enough to stop
         self._callback, self._validate, self._verbose = callback, validate, verbose
         self._bar: Any = None
         self._began = time.perf_counter()
@@ -186,7 +187,14 @@ class Stage(Monitor):
         self.stopped = self._outer.stopped
 
 
-Check = Callable[[Floats, float, int], bool]  # weights, the decrease allowed, iterations so far
+class Verdict(NamedTuple):
+    """The outcome of checking a claim of convergence."""
+
+    is_near: bool
+    cost: int = 0  # in Hessian-vector products
+
+
+Check = Callable[[Floats, float, int], Verdict]  # weights, the decrease allowed, iterations so far
 
 
 class Phase:
@@ -218,7 +226,8 @@ class Phase:
         if self._check and math.isfinite(value) and (self.converged or iterate.final):
             # A plateau can pass for the end.
             n = len(self._lowest)
-            due = n >= self._next_check or iterate.final
-            self.converged = due and self._check(iterate.weights(), allowed, n)
-            self._next_check = n + 1 + n // 20 if due else self._next_check
+            self.converged = False
+            if n >= self._next_check or iterate.final or self.room <= 0:
+                self.converged, cost = self._check(iterate.weights(), allowed, n)
+                self._next_check = n + 1 + max(n // 20, cost)
         return self.converged or iterate.final or self.room <= 0 or self.monitor.stopped

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from loglin_core.solvers.monitor import Verdict
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Floats
 
@@ -19,15 +20,15 @@ FREE_WORK = 1e9  # multiply-adds that a check may always take
 LOOSE = 300  # how far the gradient's bound usually overstates, on features of ordinary size
 
 
-def is_near_optimum(objective: Objective, w: Floats, allowed: float, n_iterations: int) -> bool:
+def check_optimum(objective: Objective, w: Floats, allowed: float, n_iterations: int) -> Verdict:
     """Tell whether the objective at `w` is within about `allowed` of a minimum.
 
-    On features of ordinary size, a large job spends at most a twentieth of its `n_iterations`
-    here. If that settles nothing, the size of the gradient decides.
+    On features of ordinary size, a large job spends only a few percent of its `n_iterations` here.
+    If that settles nothing, the size of the gradient decides.
     """
     value, slope = objective._evaluate(w)
     if value - objective._least_value < allowed:
-        return True
+        return Verdict(True)
     n, l1 = objective._n_penalized, objective.l1
     free, damping = np.ones(len(w), bool), np.zeros(len(w))
     if l1:
@@ -42,27 +43,27 @@ def is_near_optimum(objective: Objective, w: Floats, allowed: float, n_iteration
             slope**2 / (4 * objective.l2) if objective.l2 else (slope * objective._scales()) ** 2
         )
         if not bound.sum() < LOOSE * allowed:
-            return False
+            return Verdict(False)
         n_products = min(
             n_products, int(FREE_WORK / (3 * objective._work + 1)) + n_iterations // 100
         )
         if not n_products:
-            return True
+            return Verdict(True)
 
     least = objective._least_curvatures() + damping
     metric = free / (objective._scales() ** -2 + damping)
     found, residual, search, size = 0.0, -slope, np.zeros(len(w)), math.inf
-    for _ in range(n_products):
+    for k in range(n_products):
         if found + float(residual @ (residual / least)) / 2 < MARGIN * allowed:
-            return True
+            return Verdict(True, k)
         before, size = size, float(residual @ (metric * residual))
         search = metric * residual + size / before * search
         product = free * objective._hessian_vector(w, search) + damping * search
         curvature = float(search @ product)
         if not curvature > 0:  # a saddle, as hidden labels can cause, or a wall
-            return math.isnan(curvature) or found + size < 1e-6 * allowed
+            return Verdict(math.isnan(curvature) or found + size < 1e-6 * allowed, k)
         found += size * size / curvature / 2
         if found > allowed:
-            return False
+            return Verdict(False, k)
         residual = residual - size / curvature * product
-    return not objective._is_whitened
+    return Verdict(not objective._is_whitened, n_products)

@@ -39,26 +39,33 @@ def minimize_likelihood(basis: Basis, start: Floats, monitor: Monitor, descend: 
     if start.any() and not first <= objective._value(zero):  # as in a warm start on new units
         start, first = zero, objective._value(zero)
 
-    def solve(whitened: Whitened) -> Reached:
-        value = whitened.unsmoothed if objective.l1 else None
-        stage = Stage(monitor, whitened.weights, value, share=0.5 if objective.l1 else 1)
+    def solve(whitened: Whitened, roughly: float = 0.0) -> Reached:
+        value, share = (whitened.unsmoothed, 0.5) if objective.l1 else (None, 1.0)
+        stage = Stage(monitor, whitened.weights, value, max(share, roughly))
+        stage.is_rough = roughly > 0
         z, smoothed, converged = descend(whitened, whitened.start, stage)
         return Reached(w := whitened.weights(z), whitened.unsmoothed(smoothed, w), converged)
 
-    barrier, earlier, ratio = 0.01 * max(1.0, first) / basis.places.size, None, 1.0
+    def allowed_slack() -> float:
+        return max(monitor.allowed(found.value), 1e-13 * max(1.0, found.value)) / 4
+
+    found, barrier = Reached(start, first, False), 0.01 * max(1.0, first) / basis.places.size
+    earlier, ratio, is_last = None, 1.0, False
     for _ in range(MOST_STAGES):
         whitened = Whitened(objective, basis, loss, start, barrier)
-        found = solve(whitened)
-        start, slack = found.weights, whitened.slack(found.weights)
-        allowed = max(monitor.allowed(found.value), 1e-13 * found.value) / 4
-        if slack <= allowed or not found.converged:
+        is_last = is_last or not len(whitened.smoothed) or not objective.l1
+        found = solve(whitened, 0 if is_last else barrier / allowed_slack() / 40)
+        start, slack, allowed = found.weights, whitened.slack(found.weights), allowed_slack()
+        if (is_last and (slack <= allowed or not found.converged)) or monitor.room(1) <= 0:
             break
+        if is_last := slack <= allowed:
+            continue
         last_ratio, ratio = ratio, float(np.clip(allowed / slack / 2, 0.1, 0.5))
         if earlier is not None:  # the path of optima is nearly straight
             ahead = start + (start - earlier) * last_ratio * (1 - ratio) / (1 - last_ratio)
             start = ahead if objective._value(ahead) < found.value else start
         earlier, barrier = found.weights, barrier * ratio
-    found = found._replace(converged=found.converged and slack <= allowed)
+    found = found._replace(converged=found.converged and is_last and slack <= allowed)
     if found.converged and objective.l1 and (zeros := whitened.zeros(start)).any():
         sparse = solve(Whitened(objective, basis, loss, start, barrier, zeros))
         if sparse.value <= found.value + allowed:

@@ -88,12 +88,18 @@ def difficult_columns(objective: Summed, moments: Moments) -> Offsets:
     column may be nearly a combination of others.
     """
     large = moments.squares > LARGE**2 * moments.present
+    if _is_wide_and_sparse(moments):  # as word counts are, whose rare large values do no harm
+        large &= (moments.present > moments.weight / 4) | (moments.squares > 1e4 * moments.present)
     if objective._weakly_penalized:
-        used = moments.squares > 0
-        is_small = moments.n_rows * int(used.sum()) <= CELLS
-        large |= used & (is_small | (moments.present > 0.5 * moments.weight))
+        least = moments.weight / 2 if _is_wide_and_sparse(moments) else 0
+        large |= (moments.squares > 0) & (moments.present > least)
     ids = np.flatnonzero(large)
     return ids[np.argsort(-moments.squares[ids], kind="stable")]
+
+
+def _is_wide_and_sparse(moments: Moments) -> bool:
+    cells = moments.n_rows * int(np.count_nonzero(moments.squares))
+    return cells > max(CELLS / 20, 4 * moments.n_entries)
 
 
 class Basis:
@@ -110,6 +116,8 @@ class Basis:
         The constant and the columns in terms of Q.
     rounding : (1 + columns,)
         The root mean square of each column's rounding errors.
+    is_needed
+        False if the columns turn out to be independent and of moderate size.
     independent
         The places of columns that were found to need only scaling.
     others, other_centres
@@ -126,16 +134,19 @@ class Basis:
         )
         if pairs.offsets is not None:  # each label may need a factorisation of its own
             most = min(most, MOST_COLUMNS / pairs.n_labels ** (1 / 3))
+        is_ordinary = len(ids) <= most and (moments.squares <= 1e6 * moments.weight).all()
         ids = np.sort(ids[: int(most)])
         centres = objective._gather(lambda first, _: first, columns.typical_values, ids)
         factor = objective._gather(columns.stacked, columns.triangle, ids, centres)
         factor /= np.sqrt(moments.weight)
         kept = np.ones(len(ids), bool)
-        if objective.l1:  # mixing columns hides its kinks, so only those that need it are mixed
+        if objective.l1 or _is_wide_and_sparse(moments):
+            # Mixing columns hides the kinks of l1 and fills in zeros, so it is kept to a few.
             kept = _nearly_dependent(factor, centres, 0 if objective._weakly_penalized else 0.1)
         self.independent = places_of(pairs, ids[~kept])
         ids, centres, factor = ids[kept], centres[kept], factor[:, np.append(True, kept)]
         self._ids, self._centres = ids, centres
+        self.is_needed = not is_ordinary or len(ids) > 0
         self._other_ids = np.setdiff1d(np.flatnonzero(distant(moments)), ids)
         self.others = places_of(pairs, self._other_ids)
         self.other_centres = moments.sums[self._other_ids] / moments.weight
