@@ -5,8 +5,10 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from loglin_core.support.regex import deferred
+
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
-_DECORATION = re.compile("^[$€£¥] ?| ?[$€£¥]$|(?<=^-)[$€£¥]|(?<=[0-9])[ '\u2019](?=[0-9]{3})")
+_DECORATION = deferred("^[$€£¥] ?| ?[$€£¥]$|(?<=^-)[$€£¥]|(?<=[0-9])[ '\u2019](?=[0-9]{3})")
 _SPACES = "\u00a0\u2007\u2009\u202f"
 _INVISIBLE = "\u00ad\u200b\u2060"  # not the joiners, which some scripts need
 _IN_NUMBERS = str.maketrans(_SPACES + "\u2212\u2013", "    --", _INVISIBLE) | {
@@ -14,14 +16,14 @@ _IN_NUMBERS = str.maketrans(_SPACES + "\u2212\u2013", "    --", _INVISIBLE) | {
 }
 _IN_WORDS = str.maketrans(_SPACES, "    ", _INVISIBLE)
 # "1,000" may be 1 or 1000, and a leading zero marks a code.
-_WHOLE = re.compile(
+_WHOLE = deferred(
     r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.0*|,0{0,2})?|[0-9](?:[.,][0-9]+)?[eE][-+][0-9]{1,2})"
 )
 
 
 def _grammar(point: str, group: str) -> re.Pattern[str]:
     whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+"
-    return re.compile(
+    return deferred(
         f"[+-]?(?:(?:{whole})(?:[{point}][0-9]*)?|[{point}][0-9]+)"
         "(?:[eE][+-]?[0-9]{1,3})?(?: ?%)?"
     )
@@ -60,7 +62,7 @@ def whole_number(cell: str) -> int | None:
 class Spellings:
     """Finds the name that a text stands for, among a model's variables, states or categories."""
 
-    def __init__(self, names: Iterable[Any]) -> None:
+    def __init__(self, names: Iterable[object]) -> None:
         self._keys: list[Callable[[str], object]] = [str, tidied, likeness, folded_name]
         self._found = [dict[object, list[Any]]() for _ in self._keys]
         for name in names:
@@ -70,7 +72,7 @@ class Spellings:
     def get(self, text: str, default: Any = None) -> Any:
         """Return the one name that is spelt most nearly so, or `default`."""
         for key, found in zip(self._keys, self._found, strict=True):
-            if len(names := found.get(key(text), ())) == 1:
+            if len(names := found.get(key(text), [])) == 1:
                 return names[0]
         return default
 

@@ -17,11 +17,12 @@ from loglin_core.support import schemes
 from loglin_core.support.arrays import Offsets
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Line, Source, numbered_lines, problem, source_name, whole_text
+from loglin_core.support.regex import deferred
 
 Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], Sequence[Sequence[int]]]
-_LINE = re.compile("^.*", re.MULTILINE)
-_LATER_HASH = re.compile("\n(#.*)")
-_QUOTED = re.compile('"[^\t\n]+"')
+_LINE = deferred("^.*", re.MULTILINE)
+_LATER_HASH = deferred("\n(#.*)")
+_QUOTED = deferred('"[^\t\n]+"')
 
 
 def read_conll(

@@ -1,25 +1,25 @@
 """Splits the lines of a CoNLL file into cells, and writes cells that split back as they were."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from loglin_core.support import schemes
 from loglin_core.support.lines import BLANKS, tokens_of
+from loglin_core.support.regex import deferred
 from loglin_core.support.text import escape, escaped
 
 Split = Callable[[str], list[str]]
 SEPARATORS = ("\t", ",", ";", "|", " ")
 SAMPLE = 500  # lines that settle how a file is read
 # A cell that numbers a sentence or a token, such as 7, "Sentence: 7" or WebAnno's 2-7.
-NUMBERING = re.compile(
+NUMBERING = deferred(
     r"(?i:(s|sent(?:ence)?|doc(?:ument)?)[ :_#-]*|[0-9]{1,9}-)?([0-9]{1,18})(?:\.0?)?"
 )
 # Spreadsheets quote the cells of a tab-separated file that hold a quotation mark or a comma.
-_NEEDED_QUOTES = re.compile(r'"[^",]*(?:""|,)(?:[^"]|"")*"')
-_BLANK = re.compile(f"[{BLANKS}]")
+_NEEDED_QUOTES = deferred(r'"[^",]*(?:""|,)(?:[^"]|"")*"')
+_BLANK = deferred(f"[{BLANKS}]")
 _MOST = 0.8  # of the lines, which leaves room for titles and slips
 
 

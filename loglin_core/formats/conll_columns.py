@@ -11,13 +11,14 @@ from loglin_core.formats.conll_cells import NUMBERING, count_in, is_span_label
 from loglin_core.formats.conll_layout import LABEL_HEAD, SENTENCE_HEAD, WORD_HEAD, Layout
 from loglin_core.support import checks
 from loglin_core.support.lines import problem
+from loglin_core.support.regex import deferred
 
 Key = int | str
-_ID_HEAD = re.compile(
+_ID_HEAD = deferred(
     r"((token|word|row|doc|document|file|paragraph) ?)?(id|idx|index|no|nr|num|number|#)"
     r"|doc|document|position|unnamed: 0|"
 )
-_NOT_A_WORD = re.compile("[0-9]+[-.][0-9]+")
+_NOT_A_WORD = deferred("[0-9]+[-.][0-9]+")
 
 
 class Columns(NamedTuple):

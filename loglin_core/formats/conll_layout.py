@@ -11,20 +11,21 @@ from loglin_core.formats.conll_cells import SEPARATORS, at_each, at_tabs, is_spa
 from loglin_core.formats.other_formats import refuse_other_formats
 from loglin_core.support import checks
 from loglin_core.support.lines import BLANKS, Line, Source, problem, tokens_of
+from loglin_core.support.regex import deferred
 from loglin_core.support.text import unescaped
 
 Row = tuple[int, list[str]]  # a token's line and cells; no cells end a sentence
-WORD_HEAD = re.compile("(word|token)s?( (text|form))?|(word )?form|text|char(acter)?s?")
-LABEL_HEAD = re.compile(
+WORD_HEAD = deferred("(word|token)s?( (text|form))?|(word )?form|text|char(acter)?s?")
+LABEL_HEAD = deferred(
     r"([a-z]{2,} )?(labels?|tags?)|[ux]?pos|chunk|ner?|entity|class|bio|iob|predicted"
 )
-SENTENCE_HEAD = re.compile(r"(sent(ence)?|seq(uence)?) ?(id|idx|index|no|nr|num|number|#)?|sid")
-_MARKER = re.compile(f'[{BLANKS}]*"?-DOCSTART-', re.IGNORECASE | re.ASCII)
-_NO_CELLS = re.compile(f'[{BLANKS}]*|[,;][,; ]*[,;] *|("",)+""|("";)+""|(""\t)+""')
-_COMMENT = re.compile(r"#(?: ?[\w. -]+ = | [\w. -]*\w: )")
-_SEPARATOR_LINE = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)
-_TITLE_END = re.compile(r"[\w.:/()-]+")
-_WIDE_GAP = re.compile(r"[ \t]{2,}|\t")
+SENTENCE_HEAD = deferred(r"(sent(ence)?|seq(uence)?) ?(id|idx|index|no|nr|num|number|#)?|sid")
+_MARKER = deferred(f'[{BLANKS}]*"?-DOCSTART-', re.IGNORECASE | re.ASCII)
+_NO_CELLS = deferred(f'[{BLANKS}]*|[,;][,; ]*[,;] *|("",)+""|("";)+""|(""\t)+""')
+_COMMENT = deferred(r"#(?: ?[\w. -]+ = | [\w. -]*\w: )")
+_SEPARATOR_LINE = deferred(r'"?sep=([\t,;|])"?', re.IGNORECASE)
+_TITLE_END = deferred(r"[\w.:/()-]+")
+_WIDE_GAP = deferred(r"[ \t]{2,}|\t")
 _MOST_TITLES, _MOST_ABOVE_HEADER = 5, 20
 
 

@@ -20,14 +20,15 @@ from loglin_core.support.lines import (
     tokens_of,
     write_lines,
 )
+from loglin_core.support.regex import deferred
 from loglin_core.support.text import escape, escaped, unescaped
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _KEYED = ("feats", "misc")  # lists such as Case=Nom|Number=Sing
 _WITH_BARS = ("xpos", "deps", *_KEYED)
-_NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")
-_WIDE_GAP = re.compile(r"[ \t]{2,}|\t")
-_DECLARATION = re.compile(r"#\s*global\.columns\s*=(.*)")
+_NOT_A_WORD = deferred(r"[0-9]+[-.][0-9]+")
+_WIDE_GAP = deferred(r"[ \t]{2,}|\t")
+_DECLARATION = deferred(r"#\s*global\.columns\s*=(.*)")
 
 
 class Line(NamedTuple):

@@ -8,12 +8,13 @@ from collections.abc import Collection
 from loglin_core.formats import cells
 from loglin_core.formats.other_formats import refuse_other_formats
 from loglin_core.support.lines import LONGEST_LINE, Line, Source, numbered_lines, problem
+from loglin_core.support.regex import deferred
 from loglin_core.support.text import escape, escaped, unescaped
 
 Row = tuple[int, list[str]]
-_FORMULA = re.compile(r"'*\s*[-+=@].", re.DOTALL)
-_LATER_FORMULA = re.compile(r"""[,;](?=[\s"]*[-+=@])""")
-_NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]|^\s|\s$')
+_FORMULA = deferred(r"'*\s*[-+=@].", re.DOTALL)
+_LATER_FORMULA = deferred(r"""[,;](?=[\s"]*[-+=@])""")
+_NEEDS_QUOTES = deferred(r'[,;|"\t\r\n]|^\s|\s$')
 
 
 def usual_width(rows: list[Row]) -> int:

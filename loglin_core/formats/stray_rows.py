@@ -8,8 +8,9 @@ from loglin_core.formats import cells
 from loglin_core.formats.delimited import Row
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, problem
+from loglin_core.support.regex import deferred
 
-_TOTAL = re.compile("(grand |sub-?)?(totals?|sums?|average|mean):?", re.IGNORECASE)
+_TOTAL = deferred("(grand |sub-?)?(totals?|sums?|average|mean):?", re.IGNORECASE)
 
 
 def check_rows(path: Source, rows: list[Row], used: list[int], has_header: bool) -> None:

@@ -1,6 +1,5 @@
 """CSV and TSV files as spreadsheets save them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,10 +11,11 @@ from loglin_core.formats.table_headers import Key, find_header
 from loglin_core.support import checks
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, problem, source_name
+from loglin_core.support.regex import deferred
 
 _BOOLEANS = ("true", "false", "yes", "no")
-_ERROR = re.compile(r"#[A-Z/0]+[!?]")
-_QUANTITY = re.compile(r"(.*[0-9]) ?([^\W\d_]{1,8}|°[CF]?|[^\W\d_]+/[^\W\d_]+)")
+_ERROR = deferred(r"#[A-Z/0]+[!?]")
+_QUANTITY = deferred(r"(.*[0-9]) ?([^\W\d_]{1,8}|°[CF]?|[^\W\d_]+/[^\W\d_]+)")
 
 
 def read_csv(

@@ -3,16 +3,18 @@
 import re
 from typing import Any
 
+from loglin_core.support.regex import deferred
+
 # Control characters other than the tab and the line ends, and what UTF-8 cannot hold.
 _CONTROLS = "\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufeff\ud800-\udfff"
 _BIDI_OVERRIDES = "\u202a-\u202e\u2066-\u2069"
-_CONTROL = re.compile(f"[{_CONTROLS}]")
-_UNPRINTABLE = re.compile(f"[\t\n\r{_CONTROLS}{_BIDI_OVERRIDES}]")
-_ESCAPE = re.compile(r"<U\+([0-9A-F]{4})>")
+_CONTROL = deferred(f"[{_CONTROLS}]")
+_UNPRINTABLE = deferred(f"[\t\n\r{_CONTROLS}{_BIDI_OVERRIDES}]")
+_ESCAPE = deferred(r"<U\+([0-9A-F]{4})>")
 _STARTS_ESCAPE = r"<(?=U\+[0-9A-F]{4}>)"
-_UNSAFE_IN_QUOTES = re.compile(f"[{_CONTROLS}]|{_STARTS_ESCAPE}")
-_UNSAFE_IN_LINE = re.compile(f"[\t\n\r{_CONTROLS}]|{_STARTS_ESCAPE}")
-_STRUCTURAL = re.compile(rf'[\s<"#,;|{_CONTROLS}]')
+_UNSAFE_IN_QUOTES = deferred(f"[{_CONTROLS}]|{_STARTS_ESCAPE}")
+_UNSAFE_IN_LINE = deferred(f"[\t\n\r{_CONTROLS}]|{_STARTS_ESCAPE}")
+_STRUCTURAL = deferred(rf'[\s<"#,;|{_CONTROLS}]')
 
 
 def printable(value: Any) -> str:
