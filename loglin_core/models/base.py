@@ -75,7 +75,7 @@ class Model(Estimator, Generic[State]):
 
     @property
     def converged_(self) -> bool | None:
-        """Whether `tol` was met; None for methods that run a set number of passes."""
+        """Whether `tol` was met; None if training ended by a rule that does not test it."""
         return self._trained().converged
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -41,7 +41,6 @@ class Objective:
         self.n_threads = checks.threads(n_threads)
         self._n_penalized = self.n_weights - self.n_intercepts
         self._lock = ForkSafeLock()  # compiled objectives have one set of buffers
-        self._least_limit = 3000  # of iterations, without `max_iter`
         self._has_walls = False  # whether finite weights can give inf, at which scipy gives up
         self._convex = False  # whether that is known
         self._least_value = -np.inf  # a bound below the optimum

@@ -10,12 +10,12 @@ from loglin_core.models.checkpoint import watching
 from loglin_core.models.networks.local import balancer_of, mended
 from loglin_core.models.networks.network import mean_of
 from loglin_core.models.networks.objectives import Local
-from loglin_core.models.trained import standard_errors
 from loglin_core.sharding.inputs import refuse_distributed
 from loglin_core.solvers.dispatch import SOLVERS, Run
 from loglin_core.solvers.monitor import Callback, Monitor, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.sampled import Moments, Sampled, descend
+from loglin_core.solvers.uncertainty import standard_errors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, read_only
 from loglin_core.support.errors import warn
