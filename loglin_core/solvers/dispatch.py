@@ -273,7 +273,7 @@ class Run:
         if limit is None:
             # Small problems may take many cheap iterations.
             stochastic = solver in ("sgd", "dual", "margin")
-            least, most = (300, 20_000) if stochastic else (self.objective._least_limit, 200_000)
+            least, most = (300, 20_000) if stochastic else (3000, 200_000)
             limit = int(np.clip(1e11 / (self.objective._work + 1), least, most))
         phase = Phase(self.monitor, solver, limit, self._check(solver))
         if phase.room <= 0:
