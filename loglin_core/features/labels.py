@@ -13,6 +13,7 @@ from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.frames import cells_of
 from loglin_core.support.normalization import normalized
+from loglin_core.support.values import check_storable
 
 ANY = -1
 
@@ -56,11 +57,12 @@ class Labelling:
             raise TypeError(f"{name} should be a list of label sequences, found {sequences!r:.60}")
         numbers: dict[Any, int] = {}
         self.name, self.nested = name, nested
-        sequences = (x if type(x) is list else cells_of(x) for x in cells_of(sequences))
+        sequences = (x if type(x) is list else _cells(x) for x in cells_of(sequences))
         self.ids, self.starts = symbols.encode(sequences, numbers, "label")
         self.distinct = [plain(label) for label in numbers]
         for k, label in enumerate(self.distinct):
-            if (label != label) is not False or label == frozenset():  # pandas' NA is neither
+            differs = plain(label != label)
+            if differs is not False or label == frozenset():  # pandas' NA is neither
                 what = "an empty set" if isinstance(label, frozenset) else "NaN"
                 raise ValueError(
                     f"{self._where(k)}: {what} is not a label; in {name}, None stands for any label"
@@ -135,9 +137,22 @@ class Labelling:
         return position(int(np.argmax(self.ids == k)), self.starts if self.nested else None)
 
 
+def _cells(labels: Any) -> Any:
+    """Return a series as a list, and an array of dates too, which `tolist` may make numbers of."""
+    is_dated = isinstance(labels, np.ndarray) and labels.dtype.kind in "mM"
+    return list(labels) if is_dated else cells_of(labels)
+
+
 def plain(value: Any) -> Any:
-    """Turn a numpy scalar into Python's own."""
-    return value.item() if isinstance(value, np.generic) else value
+    """Turn a numpy scalar into Python's own, unless a date or duration would become a number."""
+    if not isinstance(value, np.generic):
+        return value
+    item = value.item()
+    if value.dtype.kind in "mM" and isinstance(item, int):
+        is_fine = np.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as")
+        coarse = value.astype(f"{value.dtype.kind}8[us]") if is_fine else value
+        return coarse.item() if is_fine and coarse == value else value
+    return item
 
 
 def sorted_labels(labels: Iterable[Any]) -> list[Any]:
@@ -153,22 +168,28 @@ def joined_labels(earlier: list[Any], named: Iterable[Any]) -> list[Any]:
     """Return the labels that a model has and then, sorted, those that new data adds."""
     own = {normalized(label, "NFC") for label in earlier}
     new = sorted_labels({label for label in named if normalized(label, "NFC") not in own})
+    check_storable(new, "label")
     types, texts = set(map(type_of, earlier)), set(map(_text_of, earlier))
     if earlier and new and (types.isdisjoint(map(type_of, new)) or texts & set(map(_text_of, new))):
         raise ValueError(
             f"the labels {new!r:.200} are of another type than the model's, which are "
             f"{earlier!r:.200}; convert y to that type, or fit a new model"
         )
+    warn_of_lookalikes(new, "labels", "classes")
+    return [*earlier, *new]
+
+
+def warn_of_lookalikes(values: list[Any], what: str, noun: str) -> None:
+    """Warn of two values that are written alike, such as 1 and "1"."""
     by_text: dict[str, Any] = {}
-    for label in new:
-        if (twin := by_text.setdefault(_text_of(label), label)) is not label:
+    for value in values:
+        if (twin := by_text.setdefault(_text_of(value), value)) is not value:
             warn(
-                f"the labels {twin!a:.60} and {label!a:.60} look the same, but are two classes; "
+                f"the {what} {twin!a:.60} and {value!a:.60} look the same, but are two {noun}; "
                 "write them alike if they are one",
                 InputWarning,
             )
             break
-    return [*earlier, *new]
 
 
 def type_of(label: Any) -> type:

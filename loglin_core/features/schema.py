@@ -114,13 +114,13 @@ class Schema:
 
     def check_names(self, names: Sequence[object] | None) -> None:
         """Warn if columns are matched by position, though one side gives them names."""
-        if names is None and not _are_positions(list(self.types)):
+        if names is None and not are_positions(list(self.types)):
             _warn(
                 f"the model was fitted on a DataFrame with the columns {list(self.types)!r:.200}, "
                 "but X has no column names, so its columns are taken to be those, in that order; "
                 "give a DataFrame"
             )
-        elif names is not None and not _are_positions(names):
+        elif names is not None and not are_positions(names):
             _warn(
                 f"X has the columns {names!r:.200}, but the model was fitted on a matrix without "
                 "names, so they are read by position; fit on a DataFrame to match them by name, "
@@ -303,7 +303,7 @@ def _type_of(value: object) -> ColumnType:
     return "number" if isinstance(value, Real) and not isinstance(value, bool) else "other"
 
 
-def _are_positions(names: Sequence[object]) -> bool:
+def are_positions(names: Sequence[object]) -> bool:
     """Tell whether these are the names that pandas or polars gives to an array's columns."""
     return all(str(name) in (str(k), f"column_{k}") for k, name in enumerate(names))
 

@@ -16,6 +16,7 @@ from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.frames import cells_of
 from loglin_core.support.normalization import Form, normalized
 from loglin_core.support.stored import Record, expect, field
+from loglin_core.support.values import check_storable
 
 UNKNOWN = "<unk>"
 LONGEST_SUFFIX = 4
@@ -37,6 +38,7 @@ class SymbolText:
             self.distinct = list(map(plain, single))
             if any(each != each for each in self.distinct):
                 raise ValueError("NaN is not a symbol")
+            check_storable(self.distinct, "symbol")
         if form and not (types == {str} and "".join(self.distinct).isascii()):
             self._rename([normalized(each, form) for each in self.distinct])
 
@@ -215,7 +217,7 @@ def corpus_of(rows: Ids, starts: Offsets) -> Corpus:
 
 def kind_of(word: str) -> str:
     """Give a word's shape, cut to a few kinds."""
-    shape = tokens.shape(word)
+    shape = tokens.shape(str.__str__(word))  # the text of a subclass, such as a StrEnum
     return shape if len(shape) <= 3 else shape[0] + "".join(c for c in "Xxd-.@/" if c in shape[1:])
 
 

@@ -7,13 +7,15 @@ import json
 import math
 import os
 import zlib
+from collections.abc import KeysView, Mapping, ValuesView
+from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.strings import StringTable, from_arrays
-from loglin_core.support import checks
+from loglin_core.support import checks, values
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.lines import replacing
 from loglin_core.support.stored import Stored, expect
@@ -92,6 +94,7 @@ def read(path: Path) -> Stored:
         LookupError,
         AttributeError,
         ArithmeticError,
+        OSError,  # of a time zone with a strange name
         RecursionError,
         SafetensorError,
         zlib.error,
@@ -135,15 +138,15 @@ class _Writer:
 
     def encode(self, value: Any) -> Any:
         """Give JSON in which every object is a tag for what it stands for."""
-        if isinstance(value, np.generic):
+        if isinstance(value, np.generic) and value.dtype.kind not in "mM":
             value = value.item()
-        if value is None or isinstance(value, str | int | float):
+        if value is None or (isinstance(value, str | int | float) and not isinstance(value, Enum)):
             return value
-        if isinstance(value, list | range):
+        if isinstance(value, list | range | KeysView | ValuesView):
             return [self.encode(each) for each in value]
         if isinstance(value, Stored):
             return {"kind": value._kind, "record": self.encode(value._to_record())}
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
         if isinstance(value, tuple):
             return {"collection": "tuple", "of": self.encode(list(value))}
@@ -155,10 +158,14 @@ class _Writer:
             data, offsets = value.to_arrays()
             return {"strings": self.encode(data), "lengths": self.encode(np.diff(offsets))}
         if isinstance(value, np.ndarray):
-            return self._array(value) if value.dtype.kind in "biuf" else self.encode(value.tolist())
+            if value.dtype.kind in "biuf":
+                return self._array(value)
+            return self.encode(list(value) if value.dtype.kind in "mM" else value.tolist())
+        if (found := values.parts_of(value)) is not None:
+            return {"value": found[0], "parts": self.encode(found[1])}
         raise TypeError(
-            f"a model file cannot hold {value!r:.60}; labels and parameters must be made of "
-            "strings, numbers, tuples, lists, sets and dicts"
+            f"a model file cannot hold {value!r:.60}; parameters must be made of lists, sets, "
+            f"dicts, {values.STORABLE}"
         )
 
     def _array(self, array: NDArray[Any]) -> dict[str, Any]:
@@ -188,6 +195,8 @@ def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
         return dict(_decode(value["dict"], tensors))
     if "collection" in value:
         return _COLLECTIONS[value["collection"]](_decode(value["of"], tensors))
+    if "value" in value:
+        return values.from_parts(value["value"], _decode(value["parts"], tensors))
     if "bytes" in value:
         return bytes.fromhex(value["bytes"])
     if "strings" in value:

@@ -54,7 +54,8 @@ class Linear(StoredFields, kind="linear"):
     def class_array(self) -> NDArray[Any]:
         """The classes, in an array of their own type if they have one that numpy knows."""
         classes = self.classes
-        if len(set(map(type, classes))) == 1 and isinstance(classes[0], str | int | float):
+        is_plain = type(classes[0]) is str or isinstance(classes[0], int | float)  # not a str enum
+        if is_plain and len(set(map(type, classes))) == 1:
             return np.array(classes)
         return np.fromiter(classes, object, len(classes))
 

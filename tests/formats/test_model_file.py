@@ -101,7 +101,7 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 
     before = saved.read_bytes()
     with pytest.raises(TypeError, match="cannot hold"):
-        ll.CRF().fit([[["x"]]], [[object()]]).save(saved)
+        ll.CRF().fit([[["x"]]], [["c"]]).set_params(verbose=object()).save(saved)
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         ll.CRF().fit([[["z"]]], [["c"]]).save(saved)

@@ -192,7 +192,13 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         return MarkovNetwork._of(self._fitted.states, self._fitted.factors, self.n_threads)
 
     def _to_record(self) -> Record:
-        return with_plain_states(super()._to_record())
+        record = with_plain_states(super()._to_record())
+        parameters = record["parameters"]  # as lists and arrays, whatever held them
+        if self.parents is not None:
+            parameters["parents"] = checked_parents(self.parents)
+        if (given := self._from_parameters()) is not None:
+            parameters["tables"] = given.by_variable(given.probabilities)
+        return record
 
     def _graph(self) -> NamedGraph:
         return self._fitted
@@ -224,7 +230,10 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         known = checked_states(self.states)
         parents = None if self.parents is None else checked_parents(self.parents)
         named = [each for child, own in (parents or {}).items() for each in (child, *own)]
-        cells = parts.map(read_table, column_names([*known, *named]))
+        # An array's columns follow `states`, or else the keys of `parents`, if those are complete.
+        order = list(dict.fromkeys([*known, *named]))
+        listed = next((each for each in (known, parents or {}) if len(each) == len(order)), None)
+        cells = parts.map(read_table, column_names(listed or order), listed is not None)
         states = states_from(distinct_cells(cells), known, named)
         data = cells.map(numbered, states, None)
         return BayesianTables.uniform(

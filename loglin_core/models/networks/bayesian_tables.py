@@ -12,12 +12,14 @@ import numpy as np
 
 from loglin_core.features.cells import Cells, valid_names
 from loglin_core.features.encoder import as_collection
+from loglin_core.features.schema import are_positions
 from loglin_core.formats.tokens import ROUNDING
-from loglin_core.models.networks.network import NamedGraph, States
+from loglin_core.models.networks.network import NamedGraph, States, column_states
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, log, starts_of
+from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, is_frame, log, starts_of
+from loglin_core.support.frames import Frame
 from loglin_core.support.stored import Record, array_field, expect
 
 Parents = dict[Any, list[Any]]
@@ -103,7 +105,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         A new state starts with an even share, and so does every state under a new condition.
         """
         states = {
-            name: own if name in fixed else list(dict.fromkeys(own + cells.states_of(name)))
+            name: own if name in fixed else column_states(cells, name, own)
             for name, own in self.states.items()
         }
         if states == self.states:
@@ -127,6 +129,8 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
             given = tables[name]
             if hasattr(given, "axes"):  # a Series or a DataFrame, whose labels must not mislead
                 given = _in_order(given, name, self.states[name], conditions)
+            elif is_frame(given):
+                given = _by_column(Frame(given), name, self.states[name])
             if isinstance(given, Mapping):
                 rows = {
                     key if isinstance(key, tuple) else (key,): row for key, row in given.items()
@@ -205,6 +209,15 @@ def _in_order(table: Any, name: Any, states: list[Any], conditions: list[Any]) -
         elif labels != list(range(len(labels))):
             raise ValueError(f"the table of {name!r} should have the labels {valid_names(wanted)}")
     return table
+
+
+def _by_column(frame: Frame, name: Any, states: list[Any]) -> Floats:
+    """Read a table from a frame with no index, whose columns' names can only be strings."""
+    if are_positions(frame.names):
+        return frame.floats(frame.names)
+    if set(frame.names) != set(wanted := list(map(str, states))):
+        raise ValueError(f"the table of {name!r} should have the columns {valid_names(wanted)}")
+    return frame.floats(wanted)
 
 
 def checked_parents(given: Any) -> Parents:

@@ -18,9 +18,16 @@ MOST_FOR_TREES = 10_000  # states of all variables together
 Table = tuple[Cells, Any]  # with its sample weights
 
 
-def read_table(part: Part, variables: list[Any] | None) -> Table:
-    """Read one shard."""
-    return Cells(part.X, variables), part.sample_weight
+def read_table(part: Part, variables: list[Any] | None, is_ordered: bool = True) -> Table:
+    """Read one shard. Columns without names need the variables to have a stated order."""
+    cells = Cells(part.X, variables)
+    if variables and not (is_ordered or cells.has_names):
+        raise ValueError(
+            "the table's columns have no names, and `parents` does not say which is which; give a "
+            "DataFrame or a dict of columns, or list every variable in `states` or as a key of "
+            "`parents`, in the order of the columns"
+        )
+    return cells, part.sample_weight
 
 
 def distinct_cells(tables: Shards[Table]) -> Cells:

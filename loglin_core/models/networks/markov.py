@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import Cells, column_names, valid_names
+from loglin_core.features.cells import Cells, column_names
 from loglin_core.features.encoder import as_collection
 from loglin_core.formats import model_file, uai
 from loglin_core.models.networks.joint import JointTrained
@@ -17,6 +17,8 @@ from loglin_core.models.networks.network import (
     Network,
     States,
     checked_states,
+    column_states,
+    number_of,
     states_from,
     with_plain_states,
 )
@@ -30,6 +32,7 @@ from loglin_core.support.arrays import Floats, Ids, as_floats, is_sparse, log, r
 from loglin_core.support.lines import Source, write_lines
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
+from loglin_core.support.values import check_storable
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +201,14 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         )
 
     def _to_record(self) -> Record:
-        return with_plain_states(super()._to_record())
+        record = with_plain_states(super()._to_record())
+        parameters = record["parameters"]  # as lists and arrays, whatever held them
+        if not isinstance(self.edges, str | None):
+            edges = as_collection(self.edges, "edges")
+            parameters["edges"] = [e if isinstance(e, tuple | list) else tuple(e) for e in edges]
+        if (given := self._from_parameters()) is not None:
+            parameters["factors"] = list(given.tables())
+        return record
 
     def _graph(self) -> NamedGraph:
         return self._fitted
@@ -224,6 +234,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
                     if name not in states
                 }
         checks.count(len(states), "the number of variables")
+        check_storable(states, "variable name")
         numbered = zip(
             _numbered([scope for scope, _ in pairs], states),
             (table for _, table in pairs),
@@ -264,7 +275,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         known = checked_states(self.states)
         cells = Cells(X, column_names(earlier.states if earlier else known))
         for name, own in earlier.states.items() if earlier else ():
-            known.setdefault(name, list(dict.fromkeys(own + cells.states_of(name))))
+            known.setdefault(name, column_states(cells, name, own))
         states = states_from(cells, known)
         sizes = [len(own) for own in states.values()]
         if isinstance(self.edges, str):
@@ -295,13 +306,9 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
 
 def _numbered(scopes: Any, states: States) -> Iterator[list[int]]:
     numbers = {name: k for k, name in enumerate(states)}
-    for scope in as_collection(scopes, "edges"):
-        names = list(as_collection(scope, "variables"))
-        for name in names:
-            if name not in numbers:
-                raise ValueError(
-                    f"there is no variable {name!r}; the variables are {valid_names(states)}"
-                )
-        if len(set(names)) < len(names):
+    for edge in as_collection(scopes, "edges"):
+        names = list(as_collection(edge, "variables"))
+        scope = [numbers[name] if name in numbers else number_of(name, states) for name in names]
+        if len(set(scope)) < len(scope):
             raise ValueError(f"{tuple(names)!r:.100} names a variable twice")
-        yield [numbers[name] for name in names]
+        yield scope

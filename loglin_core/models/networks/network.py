@@ -1,6 +1,6 @@
 """What Markov and Bayesian networks share: named variables over a factor graph."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -8,15 +8,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core.features.cells import Cells, is_hidden, valid_names
+from loglin_core.features.cells import Cells, Numbering, valid_names
 from loglin_core.features.encoder import as_collection
-from loglin_core.features.labels import plain
+from loglin_core.features.labels import plain, warn_of_lookalikes
+from loglin_core.features.symbols import MOST_FRACTIONS
 from loglin_core.structures.estimates import Estimate, Marginals
 from loglin_core.structures.factor_graph import FactorGraph, evidence_items
 from loglin_core.structures.factors import Factors
 from loglin_core.structures.sampling import IMPOSSIBLE
 from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.frames import is_missing
 from loglin_core.support.stored import Record, StoredFields, expect, field
+from loglin_core.support.values import check_storable
 
 States = dict[Any, list[Any]]
 
@@ -48,26 +51,22 @@ class NamedGraph(StoredFields):
         return np.asarray(self._values[rows + self.factors.state_starts[:-1]])
 
     def number(self, name: Any) -> int:
-        """Give a variable's number."""
-        if name not in self.numbers:
-            raise ValueError(
-                f"there is no variable {name!r}; the variables are {valid_names(self.states)}"
-            )
-        return self.numbers[name]
+        """Return a variable's number."""
+        return self.numbers[name] if name in self.numbers else number_of(name, self.states)
 
     def evidence(self, given: Any) -> dict[int, int]:
         """Turn evidence into numbers. None and NaN are no evidence."""
-        numbered = {}
+        numbered, states = {}, list(self.states.values())
         for name, state in evidence_items(given):
-            number, own = self.number(name), self.states[name]
-            if is_hidden(state):
+            own = states[number := self.number(name)]
+            if is_missing(state):
                 continue
-            if state in own:
-                numbered[number] = own.index(state)
-            else:
+            found = own.index(state) if state in own else Numbering(own).get(state)
+            if found is None:
                 raise ValueError(
                     f"{name!r} has no state {state!r}; its states are {valid_names(own)}"
                 )
+            numbered[number] = found
         return numbered
 
     @classmethod
@@ -79,6 +78,13 @@ class NamedGraph(StoredFields):
         )
         record["states"] = states
         return cls(**record)
+
+
+def number_of(name: Any, states: States) -> int:
+    """Return a variable's position, by any equivalent spelling of its name."""
+    if (number := Numbering(states).get(name)) is None:
+        raise ValueError(f"there is no variable {name!r}; the variables are {valid_names(states)}")
+    return number
 
 
 def checked_states(given: Any) -> States:
@@ -93,10 +99,12 @@ def checked_states(given: Any) -> States:
             else as_collection(own, "states")
         )
         states[plain(name)] = own = [plain(state) for state in listed]
-        if not own or len(set(own)) < len(own) or any(map(is_hidden, own)):
+        if not own or len(set(own)) < len(own) or any(map(is_missing, own)):
             raise ValueError(
                 f"the states of {name!r} must be different, and not None; found {own!r:.100}"
             )
+        check_storable(own, "state")
+    check_storable(states, "variable name")
     return states
 
 
@@ -114,13 +122,28 @@ def with_plain_states(record: Record) -> Record:
     return record
 
 
+def column_states(cells: Cells, name: Any, earlier: Sequence[Any] = ()) -> list[Any]:
+    """Return a variable's earlier states and those that its column adds, refusing measurements."""
+    states = cells.states_of(name, earlier)
+    check_storable(new := states[len(earlier) :], "state")
+    fractions = [state for state in new if isinstance(state, float)]
+    if len(fractions) > MOST_FRACTIONS and not cells.is_declared(name):
+        raise ValueError(
+            f"{name!r} holds {len(fractions):,} different real numbers, such as {fractions[0]!r}, "
+            "but a network's variables are discrete; put them in bins, as pandas.cut does, or "
+            "list them in `states`"
+        )
+    if new:
+        warn_of_lookalikes(states, "values", f"states of {name!r}")
+    return states
+
+
 def states_from(cells: Cells, known: States, others: Iterable[Any] = ()) -> States:
-    """Give the known states, and for any other variable those that its column holds."""
+    """Return the known states, and for any other variable those that its column holds."""
     if not cells.n_rows or not cells.names:
         raise ValueError("there is nothing to train on")
-    states = {
-        name: known.get(name) or cells.states_of(name) for name in (*cells.names, *known, *others)
-    }
+    check_storable(names := dict.fromkeys((*cells.names, *known, *others)), "variable name")
+    states = {name: known.get(name) or column_states(cells, name) for name in names}
     for name, own in states.items():
         if not own:
             raise ValueError(
@@ -133,8 +156,8 @@ def states_from(cells: Cells, known: States, others: Iterable[Any] = ()) -> Stat
 class Network:
     """A subclass gives its NamedGraph. Evidence is a dict of variables and their states.
 
-    A table is a DataFrame, a dict of columns, a list of dicts, or rows in the order of
-    `variables_`. Its None and NaN cells are hidden.
+    A table is a data frame of pandas, polars or pyarrow, a dict of columns, a list of dicts, or
+    rows in the order of `variables_`. Its None and NaN cells are hidden.
     """
 
     n_threads: int | None

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from loglin_core.features.schema import Schema
 from loglin_core.models.networks.boltzmann import Undirected
 from loglin_core.models.networks.objectives import EXACT_WORK, Local
 from loglin_core.models.networks.rows import Data
@@ -13,7 +14,7 @@ from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
 from loglin_core.structures import sampling
 from loglin_core.structures.factors import BUDGET, TooWideError
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.arrays import Floats, Ids, is_sparse
 from loglin_core.support.estimator import Transformer
 
 _CHUNK = 4096  # rows at a time, which stay in the cache
@@ -60,8 +61,11 @@ class RBM(Transformer, Undirected, kind="rbm"):
 
     def transform(self, X: Any) -> Any:
         """Give the probability that each hidden unit is 1, for each row."""
-        hidden, _, couplings = _parts(self._fitted, self._fitted.weights)
-        return self._as_output(sigmoid(self._read(self._fitted, X) @ couplings.T + hidden), X)
+        hidden, _, couplings = _parts(state := self._fitted, state.weights)
+        rows = self._read(state, X)
+        if isinstance(X, np.ndarray) or is_sparse(X):
+            Schema(types=dict.fromkeys(map(str, state.variables), "number")).check_names(None)
+        return self._as_output(sigmoid(rows @ couplings.T + hidden), X)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and transform the same rows. `y` is for pipelines, and is not used."""

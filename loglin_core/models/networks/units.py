@@ -7,12 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.cells import Cells
+from loglin_core.features.schema import Schema, are_positions
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.networks.rows import Learned
 from loglin_core.structures.factors import Factors, check_modes
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, read_only
+from loglin_core.support.frames import Frame
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
+from loglin_core.support.values import check_storable
 
 MOST_UNITS = 5000
 WIRINGS = ("full", "spins", "restricted", "directed")
@@ -122,10 +125,14 @@ class Units(StoredFields, kind="binary-units"):
 
 
 def binary_rows(X: Any, variables: list[Any] | None) -> tuple[list[Any], Ids]:
-    """Give the columns' names, and rows of 0, 1, and -1 for None or NaN."""
-    numbered = variables is not None and variables == list(range(len(variables)))
-    renamed = numbered and is_frame(X) and not set(X.columns) & set(variables or ())
-    cells = Cells(X.to_numpy() if renamed else X, variables)
+    """Return the columns' names, and rows of 0, 1, and -1 for None or NaN."""
+    if variables and is_frame(X) and are_positions(variables):
+        frame = Frame(X)
+        if not set(frame.names) & set(variables) and len(frame.names) == len(variables):
+            Schema().check_names(frame.names)
+            X = {name: frame[own].cells() for name, own in zip(variables, frame.names, strict=True)}
+    cells = Cells(X, variables)
+    check_storable(cells.names, "column name")
     names = variables or cells.names
     if cells.n_rows and not names:
         raise ValueError(
@@ -149,11 +156,19 @@ def softplus_sums(activations: Floats) -> tuple[Floats, Floats]:
 
 
 class BinaryModel(JointTrained[Units]):
-    """X holds rows of 0 and 1: an array, a sparse matrix, a DataFrame or lists."""
+    """X holds rows of 0 and 1: an array, a sparse matrix, lists, or a data frame.
+
+    A frame's columns go by name. Other rows, and those that a model returns, follow `variables_`.
+    """
 
     _state_type = Units
     _wiring = "full"
     _takes_hidden_cells = False
+
+    @property
+    def variables_(self) -> list[Any]:
+        """The names of the visible units: the columns of training, or else 0, 1, and so on."""
+        return list(self._fitted.variables)
 
     @property
     def biases_(self) -> Floats:
