@@ -52,4 +52,4 @@ def assert_kernel_hears_ctrl_c(call, seconds=0.2):
     with ctrl_c_after(seconds) as caught:
         call()
     innermost = traceback.extract_tb(caught.tb)[-1]
-    assert innermost.filename.endswith(".pyx"), innermost
+    assert innermost.filename.endswith((".pyx", ".pxi")), innermost

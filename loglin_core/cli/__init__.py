@@ -13,6 +13,7 @@ import click
 
 import loglin_core as ll
 from loglin_core.cli import compare, convert, demo, joint, query, train, use
+from loglin_core.support.system import is_closed_pipe, termination_signals
 from loglin_core.support.text import printable
 
 # The readers' messages name their arguments, each of which has a flag of the same name.
@@ -45,10 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _say(" ".join(error.format_message().split()))
         except click.Abort:
             return 130
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 1
         except OSError as error:
+            if is_closed_pipe(error):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return 1
             _say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         except (ValueError, TypeError, MemoryError, ModuleNotFoundError) as error:
             _say(str(error) or "there is not enough memory")
@@ -61,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _termination_as_ctrl_c() -> Iterator[None]:
     """Let `kill`, a job scheduler or a closed terminal end the command as Ctrl-C does."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP") and is_main]
+    numbers = termination_signals() if is_main else []
     numbers = [each for each in numbers if signal.getsignal(each) == signal.SIG_DFL]  # as for nohup
     for number in numbers:
         signal.signal(number, signal.default_int_handler)

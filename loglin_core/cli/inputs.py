@@ -1,7 +1,6 @@
 """What the command needs of a file format."""
 
 import contextlib
-import io
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from itertools import islice
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from loglin_core.support.lines import Source, source_name
+from loglin_core.support.system import write_output
 from loglin_core.support.text import without_controls
 
 Predict = Callable[..., Any]
@@ -85,7 +85,5 @@ def located(source: Source, lines: Sequence[list[int]]) -> Iterator[None]:
 
 
 def write(text: str) -> None:
-    """Write to standard output, in UTF-8 whatever the locale, and never steer a terminal."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
-        sys.stdout.reconfigure(encoding="utf-8")
-    sys.stdout.write(without_controls(text) if sys.stdout.isatty() else text)
+    """Write to standard output, and never steer a terminal."""
+    write_output(without_controls(text) if sys.stdout.isatty() else text)

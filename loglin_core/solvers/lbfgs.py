@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from loglin_core.solvers.monitor import Iterate, Phase
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Floats
+from loglin_core.support.system import after_fork
 
 # scipy's time goes with the history's length. Where that matters, 4 is hardly worse than more.
 HISTORY, SHORT_HISTORY, MANY_WEIGHTS = 10, 4, 50_000
@@ -27,7 +27,7 @@ class _OneBlasThread:
 
     def __init__(self) -> None:
         self._forget()
-        os.register_at_fork(after_in_child=self._forget)
+        after_fork(self._forget)
 
     def _forget(self) -> None:
         self._lock, self._users = threading.Lock(), 0

@@ -4,11 +4,12 @@ Only the thread that forks lives on in the child, so a lock that another thread 
 released there.
 """
 
-import os
 import sys
 import threading
 import weakref
 from functools import cached_property
+
+from loglin_core.support.system import after_fork
 
 
 class ForkSafeLock:
@@ -59,5 +60,4 @@ def _renew_cache_locks() -> None:
                 vars(member)["lock"] = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
+after_fork(_renew_locks)

@@ -5,12 +5,12 @@ import gzip
 import io
 import os
 import re
-import stat
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
+from loglin_core.support.system import copy_access, replace_file
 from loglin_core.support.unpacking import ExpansionError, gunzipped
 
 Source = str | os.PathLike[str] | IO[bytes]
@@ -155,8 +155,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         if earlier is not None:
-            _copy_access(earlier, temporary)
-        os.replace(temporary, target)
+            copy_access(earlier, temporary)
+        replace_file(temporary, target)
     except OSError as error:
         if error.errno is None or error.filename not in (None, temporary):
             raise  # it is about something else, such as the file that is being copied
@@ -164,18 +164,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-
-
-def _copy_access(earlier: os.stat_result, path: str) -> None:
-    """Give a file the owner, group and mode of the one that it replaces, as far as is allowed."""
-    mode = stat.S_IMODE(earlier.st_mode)
-    for owner in (earlier.st_uid, -1) if hasattr(os, "chown") else ():
-        with contextlib.suppress(OSError):
-            os.chown(path, owner, earlier.st_gid)
-            break
-    if os.stat(path).st_gid != earlier.st_gid:  # another group gets only what everyone had
-        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
-    os.chmod(path, mode)
 
 
 @contextlib.contextmanager

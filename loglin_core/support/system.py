@@ -1,11 +1,16 @@
-"""What depends on the operating system: how many cores this process may use."""
+"""What depends on the operating system: cores, forks, replacing files, signals and the console."""
 
+import contextlib
+import errno
 import functools
+import io
 import math
 import os
+import signal
+import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _REMEMBERED = 0.01  # seconds
 _latest = (1, -math.inf)  # the number of cores, and when it expires
@@ -84,3 +89,63 @@ def _read(path: str) -> str:
             return os.fsdecode(file.read())
     except OSError:
         return ""
+
+
+def after_fork(repair: Callable[[], object]) -> None:
+    """Call a function in every forked child. Windows has no fork."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=repair)
+
+
+def replace_file(source: str, target: str) -> None:
+    """Rename a file over another, in one step.
+
+    Windows refuses while the target is open, as it is for a moment when another process loads it
+    or a virus scanner reads it. So there this keeps trying for five seconds.
+    """
+    deadline = time.monotonic() + 5
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if sys.platform != "win32":
+                raise
+            if time.monotonic() > deadline:
+                cause = "the file is read-only, or is open in this or another program; close it"
+                raise PermissionError(error.errno, cause, source) from None
+        time.sleep(0.02)
+
+
+def copy_access(earlier: os.stat_result, path: str) -> None:
+    """Give a file the owner, group and mode of the one that it replaces, as far as is allowed."""
+    mode = stat.S_IMODE(earlier.st_mode)
+    for owner in (earlier.st_uid, -1) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):
+            os.chown(path, owner, earlier.st_gid)
+            break
+    if os.stat(path).st_gid != earlier.st_gid:  # another group gets only what everyone had
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    os.chmod(path, mode)
+
+
+def termination_signals() -> list[signal.Signals]:
+    """Return the signals, besides Ctrl-C's, that ask a process to end and can be caught."""
+    return [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+
+
+def write_output(text: str) -> None:
+    """Write to standard output in UTF-8, whatever the locale, and with line ends as they are.
+
+    Windows would use its code page for a pipe or a file, and change the line ends within a cell.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper) and (
+        sys.stdout.encoding != "utf-8" or sys.platform == "win32"
+    ):
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    sys.stdout.write(text)
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Tell whether an error means that the reader of the output, such as ``head``, has ended."""
+    unnamed_on_windows = sys.platform == "win32" and error.filename is None
+    return error.errno == errno.EPIPE or (unnamed_on_windows and error.errno == errno.EINVAL)

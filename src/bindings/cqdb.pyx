@@ -13,7 +13,7 @@ from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memchr, memcmp, memcpy
 from libcpp.vector cimport vector
 
-from .glue cimport Index, copy_to_array
+from .glue cimport Index, copy_to_array, flags
 from .strings cimport Strings, StringTable
 
 cdef enum:
@@ -63,16 +63,16 @@ cdef int require(bint condition, str cause) except -1:
     return 0
 
 
-def unpack(const uint8_t[::1] data, Index n):
+def unpack(data, Index n):
     """Give the (bytes, offsets) of the n strings of the table with which `data` begins."""
-    require(data.shape[0] >= RECORDS, "its header is cut short")
-    cdef const uint8_t* table = &data[0]
+    require(len(data) >= RECORDS, "its header is cut short")
+    cdef const uint8_t* table = flags(data, len(data))
     cdef Index size = get(table + 4), listing = get(table + 20)
     cdef Index i, k, at, length, first, n_slots, all_slots = 0, n_hashed = 0
     cdef Strings strings
     cdef vector[uint32_t] hashes
     require(not memcmp(table, b"CQDB", 4) and get(table + 12) == BYTE_ORDER_MARK, "it is missing")
-    require(RECORDS <= size <= data.shape[0], "it runs past the end of the file")
+    require(RECORDS <= size <= len(data), "it runs past the end of the file")
     require(get(table + 16) == n and listing + 4 * n <= size, "it has the wrong number of strings")
     for i in range(n):
         at = get(table + listing + 4 * i)

@@ -4,6 +4,7 @@ import numpy as np
 
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
+from libcpp.vector cimport vector
 
 from . cimport records as c
 from .engine cimport engine
@@ -26,7 +27,7 @@ cdef class Graph:
         f.scope_starts = offsets_data(scope_starts, f.size, len(scopes), 0)
         f.scopes = ids_within(scopes, len(scopes), 0, f.n_variables)
         f.table_starts = offsets_data(table_starts, f.size, table_starts[-1], 1)
-        cdef Index[::1] seen = np.full(f.n_variables, -1)
+        cdef vector[Index] seen = vector[Index](f.n_variables, -1)
         cdef bint sound = (np.diff(state_starts) == sizes).all()
         for k in range(f.size):
             cells = 1

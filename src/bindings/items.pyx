@@ -6,6 +6,7 @@ from unicodedata import normalize as unicode_normalize
 
 import numpy as np
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
 from libc.math cimport fabs
@@ -181,9 +182,10 @@ cdef class ItemReader:
 
     cdef int read_attributes(self, list item) except -1:
         cdef Py_ssize_t k
-        for k in range(len(item)):
-            prefetch(<char*>PyList_GET_ITEM(item, k))
-            prefetch(<char*>PyList_GET_ITEM(item, k) + 64)
+        with cython.critical_section(item):
+            for k in range(len(item)):
+                prefetch(<char*>PyList_GET_ITEM(item, k))
+                prefetch(<char*>PyList_GET_ITEM(item, k) + 64)
         for attribute in item:
             if isinstance(attribute, str):
                 push(self.pending, attribute)

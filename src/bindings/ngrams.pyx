@@ -13,6 +13,7 @@ from .glue cimport (
     Threads,
     copy_to_array,
     ids_within,
+    indices_within,
     out_ids,
     out_offsets,
     out_reals,
@@ -161,16 +162,17 @@ cdef class Table:
         """Take what `arrays` gave."""
         cdef Level* level
         cdef Index order, n
-        cdef const Index[::1] listed
+        cdef const Index* listed
         self.native = new NGramModel()
         self.native.levels.resize(max(len(levels), 1))
         for order, (sizes, tags, scores, codes, backoffs, counts) in enumerate(levels):
-            level, n, listed = &self.native.levels[order], len(scores), counts
+            level, n = &self.native.levels[order], len(scores)
             take_reals(level.scores, scores, n)
             take_reals(level.backoffs, backoffs, len(counts))
             take_ids(level.codes, codes, n, len(counts))
             if len(counts):
-                level.counts.assign(<Index*>&listed[0], <Index*>&listed[0] + len(counts))
+                listed = indices_within(counts, len(counts), 0, 2**62)
+                level.counts.assign(<Index*>listed, <Index*>listed + len(counts))
             if order:
                 if sizes.min(initial=0) < 0 or sizes.sum() != n:
                     raise ValueError("inconsistent n-grams")

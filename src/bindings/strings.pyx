@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .glue cimport Index, copy_to_array, flags, offsets_data, out_ids
+from .glue cimport Index, copy_to_array, flags, indices_within, offsets_data, out_ids
 
 
 cdef class StringTable:
@@ -45,15 +45,13 @@ cdef class StringTable:
     def find(self, texts):
         return self.numbers(texts, False)
 
-    def subset(self, const Index[::1] numbers):
+    def subset(self, numbers):
         cdef StringTable result = StringTable()
         cdef const Strings* own = &self.table.strings()
         cdef Strings batch
-        cdef Index k, i
-        for k in range(numbers.shape[0]):
-            i = numbers[k]
-            if not 0 <= i < self.table.size():
-                raise IndexError(i)
+        cdef Index n = len(numbers), i
+        cdef const Index* chosen = indices_within(numbers, n, 0, self.table.size())
+        for i in chosen[:n]:
             batch.extend(&own.bytes[0] + own.offsets[i], own.offsets[i + 1] - own.offsets[i])
             batch.close()
         result.table.reserve(batch.size())

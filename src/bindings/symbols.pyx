@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
@@ -42,28 +43,29 @@ def encode(sequences, dict numbers, str noun):
             check_sequence(sequence, starts.size() - 1, noun)
             sequence = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
         k = 0
-        while k < len(<list>sequence):
-            number = recent.find(PyList_GET_ITEM(sequence, k))
-            k += 1
-            if number >= 0:
-                ids.push_back(number)
-                continue
-            symbol = (<list>sequence)[k - 1]
-            if type(symbol) is set:
-                symbol = frozenset(symbol)
-            try:
-                found = PyDict_GetItemWithError(numbers, symbol)
-            except TypeError:
-                raise TypeError(
-                    f"sequence {starts.size() - 1}, item {<Index>ids.size() - starts.back()}: "
-                    f"a {noun} must be hashable, found {symbol!r:.60}"
-                ) from None
-            if found:
-                ids.push_back(<object>found)
-                recent.note(symbol, ids.back())
-            else:
-                ids.push_back(len(numbers))
-                numbers[symbol] = len(numbers)
+        with cython.critical_section(sequence):  # its items are read without a reference
+            while k < len(<list>sequence):
+                number = recent.find(PyList_GET_ITEM(sequence, k))
+                k += 1
+                if number >= 0:
+                    ids.push_back(number)
+                    continue
+                symbol = (<list>sequence)[k - 1]
+                if type(symbol) is set:
+                    symbol = frozenset(symbol)
+                try:
+                    found = PyDict_GetItemWithError(numbers, symbol)
+                except TypeError:
+                    raise TypeError(
+                        f"sequence {starts.size() - 1}, item {<Index>ids.size() - starts.back()}: "
+                        f"a {noun} must be hashable, found {symbol!r:.60}"
+                    ) from None
+                if found:
+                    ids.push_back(<object>found)
+                    recent.note(symbol, ids.back())
+                else:
+                    ids.push_back(len(numbers))
+                    numbers[symbol] = len(numbers)
         starts.push_back(ids.size())
         PyErr_CheckSignals()
     return (

@@ -181,8 +181,9 @@ def read_columns(sequences, Index n_columns, normalize):
     starts.push_back(0)
     for sequence in sequences:
         if type(sequence) is list:
-            for j in range(len(<list>sequence)):
-                prefetch(PyList_GET_ITEM(sequence, j))
+            with cython.critical_section(sequence):
+                for j in range(len(<list>sequence)):
+                    prefetch(PyList_GET_ITEM(sequence, j))
         else:
             check_sequence(sequence, starts.size() - 1, "token")
         for token in sequence:

@@ -23,7 +23,13 @@ ENGINE_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-Wall", "-Wextr
 # GCC 12 warns of the undefined lanes in its own AVX-512 headers.
 GCC_AVX512_FLAGS = ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
 BINDING_FLAGS = ["-O2", "-ftree-vectorize"]
-CYTHON_FLAGS = ["--cplus", "-3", "--fast-fail", "-X", "auto_pickle=False"]
+CYTHON_FLAGS = [
+    "--cplus",
+    "-3",
+    "--fast-fail",
+    "-X",
+    "auto_pickle=False,freethreading_compatible=True",
+]
 
 
 class Plan:

@@ -18,7 +18,11 @@
 
 #define LOGLIN_INLINE inline __attribute__((always_inline))
 #define LOGLIN_LAMBDA __attribute__((always_inline))
+#if defined(__clang__)
+#define LOGLIN_UNROLL _Pragma("unroll 16")
+#else
 #define LOGLIN_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace loglin {
 
