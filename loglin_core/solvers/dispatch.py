@@ -10,6 +10,7 @@ import numpy as np
 from loglin_core.solvers import columns, descent, lbfgs, smoothing, variables
 from loglin_core.solvers.likelihood import Likelihood, Summed
 from loglin_core.solvers.monitor import (
+    DEFAULT_TOL,
     Callback,
     Check,
     Iterate,
@@ -45,7 +46,7 @@ def minimize(
     start: Any = None,
     *,
     solver: str = "auto",
-    tol: float = 1e-5,
+    tol: float = DEFAULT_TOL,
     max_iter: int | None = None,
     callback: Callback | None = None,
     random_state: Any = 0,
@@ -119,7 +120,7 @@ class Run:
                 f"{who} stopped after {len(self.monitor.history)} iterations, short of "
                 f"tol={self.monitor.tol:g}; {advice}raise max_iter or tol, or penalise more"
             )
-        return self._result(self.converged)
+        return self._result(None if self.monitor.settled and not self.converged else self.converged)
 
     def passes(self, solver: str, default: int) -> Result:
         """Run a set number of passes, with no test of convergence."""

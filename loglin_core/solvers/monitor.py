@@ -10,6 +10,7 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 
 Callback = Callable[[dict[str, Any]], object]
+DEFAULT_TOL = 1e-5
 
 
 class Keeper:
@@ -50,7 +51,7 @@ class Result:
     solver : str
         The solver that took the last step.
     converged : bool or None
-        None for methods that run a fixed number of passes.
+        None if training ended by a rule that does not test `tol`.
     history : list of dict
         One record an iteration, with ``objective``, ``seconds`` and ``solver``.
     """
@@ -100,7 +101,9 @@ class Monitor:
             raise TypeError(f"callback must be a function, found {callback!r:.60}")
         self.history: list[dict[str, Any]] = []
         self.best: tuple[int, Floats] | None = None  # with patience: an iteration and its weights
-        self.stopped = False  # by the callback or by patience
+        self.stopped = False  # by the callback, by patience or by settling
+        self.settled = False
+        self._settling: tuple[int, float] | None = None
         self.is_rough = False  # whether a solver's own estimate is enough to stop
         self._callback, self._validate, self._verbose = callback, validate, verbose
         self._bar: Any = None
@@ -124,6 +127,15 @@ class Monitor:
         if isinstance(self._callback, Keeper):
             self._callback.latest_is_best = True
 
+    def settle_after(self, n_iterations: int, gain: float) -> None:
+        """From then on, stop once iterations lower the objective by less than a share `gain`.
+
+        This is for jobs whose predictions settle long before their objective. It applies only
+        while `tol` and `max_iter` have their defaults.
+        """
+        if self.max_iter is None and self.tol == DEFAULT_TOL:
+            self._settling = n_iterations, gain
+
     def allowed(self, objective: float) -> float:
         """Give the remaining decrease below which a solver may stop."""
         return self.tol * max(1.0, abs(objective))
@@ -146,6 +158,12 @@ class Monitor:
                     self.best = len(self.history), current.copy()
                 self.stopped = len(self.history) - self.best[0] >= self.patience
         self.history.append(record)
+        if self._settling is not None and len(self.history) >= self._settling[0]:
+            window = max(3, self._settling[0] // 50)
+            values = [each["objective"] for each in self.history[-2 * window :]]
+            fall = min(values[:window]) - min(values[window:])
+            self.settled = abs(fall) < window * self._settling[1] * abs(objective)
+            self.stopped |= self.settled
         if isinstance(self._callback, Keeper) and weights is not None:
             self._callback.offer(self.history, weights)
         if self._bar is not None:

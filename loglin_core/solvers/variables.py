@@ -45,7 +45,7 @@ def measured(objective: Summed) -> Moments | None:
 
 def distant(moments: Moments) -> Flags:
     """Flag the columns whose mean is over twice their spread."""
-    return np.asarray(moments.sums**2 > 0.8 * moments.squares * moments.weight)
+    return np.asarray((moments.sums / moments.weight) ** 2 > 0.8 * moments.squares / moments.weight)
 
 
 def centre(objective: Summed, moments: Moments | None) -> Centred:

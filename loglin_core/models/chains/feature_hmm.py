@@ -23,10 +23,15 @@ from loglin_core.models.chains.sequences import Sequences
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data
 from loglin_core.models.unknown_words import UnknownWords
-from loglin_core.solvers.monitor import Callback
+from loglin_core.solvers.dispatch import Run
+from loglin_core.solvers.monitor import Callback, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
 from loglin_core.support.normalization import normal_form
+
+# With hidden labels, training by default goes on for the longer of these, and then until an
+# iteration lowers the objective by less than a share LEAST_GAIN.
+LEAST_ITERATIONS, WORK, LEAST_GAIN = 500, 9e10, 1e-4
 
 
 class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
@@ -35,6 +40,10 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     A state's score for a word sums weights for the word, its lower-cased form, its shape, its
     length and its last one to three letters. It is trained by the gradient of the likelihood, with
     labels, without them, or with some.
+
+    With hidden labels, the objective creeps on long after the states settle. So if `tol` and
+    `max_iter` have their defaults, training also stops once 500 iterations are done, or more on
+    small data, and an iteration gains less than 0.01%. `converged_` is then None.
 
     Parameters
     ----------
@@ -135,6 +144,12 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
 
     def _scores(self) -> JointScores:
         return _tables(self._fitted).joint_scores
+
+    def _solve(self, run: Run, partial: bool) -> Result:
+        if isinstance(run.objective, DirectGradient) and run.objective.hides_labels:
+            iterations = max(LEAST_ITERATIONS, int(WORK / run.objective._work))
+            run.monitor.settle_after(iterations, LEAST_GAIN)
+        return super()._solve(run, partial)
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
         text, labelling = read_symbols(data.X, normal_form(self.normalize)), Labelling(data.y)

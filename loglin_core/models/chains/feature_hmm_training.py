@@ -19,7 +19,6 @@ from loglin_core.kernels import logsumexp, sparse_dot
 from loglin_core.models.chains.joint import JointScores, condition_totals
 from loglin_core.models.chains.sequences import Expectation, Sequences
 from loglin_core.models.linear import Linear
-from loglin_core.solvers.em import DEFAULT_ITERATIONS
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Floats, starts_of
 from loglin_core.support.stored import Record, expect
@@ -104,8 +103,7 @@ class DirectGradient(Objective):
         self._observed = data.expectations(state.symbols, n_threads)
         self._totals = data.totals(state.symbols)
         self._work = self._observed.reduce(max, Expectation.work) + 100 * self.n_weights
-        if data.hides_labels:  # the objective then creeps on long after the states settle
-            self._least_limit = DEFAULT_ITERATIONS
+        self.hides_labels = data.hides_labels
         # Z is that of a chain whose symbols are summed out, once for each length.
         lengths, weights = data.lengths.keys, data.lengths.sums
         blank, hidden = np.zeros(lengths.sum(), np.int32), np.full(lengths.sum(), ANY)

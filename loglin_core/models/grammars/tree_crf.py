@@ -30,7 +30,8 @@ from loglin_core.trees.symbols import Markov
 from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import trees_of
 
-LEAST_PASSES, WORK = 12, 5e11  # without max_iter, "auto" takes the longer of the two
+LEAST_PASSES, WORK = 12, 5e11  # by default, "auto" goes on for the longer of the two
+LEAST_GAIN = 0.01  # and then until a pass lowers the objective by less than this share
 FREQUENT = (
     100  # an attribute that occurs so often gets a weight in every column, to vote against too
 )
@@ -50,8 +51,9 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
     templates : Templates or str
         The attributes of a word, from one column.
     max_iter : int, optional
-        On a treebank, parses stop improving long before the objective meets `tol`. So by default
-        "auto" stops there after 12 passes, and warns of it; smaller data gets more.
+        On a treebank, parses stop improving long before the objective meets `tol`. So with both at
+        their defaults, "auto" takes at least 12 passes, more on smaller data, and stops once a pass
+        gains less than 1%. `converged_` is then None.
     l1, l2, solver, tol, patience, warm_start, n_threads, random_state, verbose
         As for `CRF`.
     strip_function_tags : bool
@@ -222,8 +224,9 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         return self._trees.weighted
 
     def _solve(self, run: Run, partial: bool) -> Result:
-        if run.monitor.max_iter is None and self.solver == "auto":
-            run.monitor.max_iter = max(LEAST_PASSES, int(WORK / (run.objective._work + 1e8)))
+        if self.solver == "auto":
+            passes = max(LEAST_PASSES, int(WORK / (run.objective._work + 1e8)))
+            run.monitor.settle_after(passes, LEAST_GAIN)
         return super()._solve(run, partial)
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
