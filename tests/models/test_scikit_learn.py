@@ -142,3 +142,10 @@ def test_transformers_return_the_frames_of_either_library(library):
     with sklearn.config_context(transform_output=library):
         assert isinstance(ll.RBM(2).fit_transform(bits()), frames.DataFrame)
         assert ll.TextFeatures().fit_transform(X).format == "csr"
+
+
+def test_sample_weights_reach_an_rbm_in_a_pipeline():
+    X, weights = bits(), np.arange(20) % 3 + 1.0
+    pipeline = make_pipeline(ll.RBM(2), ll.MaxEnt())
+    pipeline.fit(X, np.arange(20) % 2, rbm__sample_weight=weights)
+    assert_equal(pipeline[0].weights_, ll.RBM(2).fit(X, sample_weight=weights).weights_)

@@ -67,10 +67,10 @@ class RBM(Transformer, Undirected, kind="rbm"):
             Schema(types=dict.fromkeys(map(str, state.variables), "number")).check_names(None)
         return self._as_output(sigmoid(rows @ couplings.T + hidden), X)
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit, and transform the same rows. `y` is for pipelines, and is not used."""
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+        """Fit, and transform the same rows. `options` go to `fit`, and `y` is not used."""
         rows = X if hasattr(X, "__len__") or hasattr(X, "shape") else list(X)
-        return self.fit(rows).transform(rows)
+        return self.fit(rows, **options).transform(rows)
 
     def get_feature_names_out(self, input_features: object = None) -> Any:
         """Name the columns of `transform`: ``rbm0``, ``rbm1``, and so on."""
