@@ -64,11 +64,24 @@ def differenced(task: Task, ids: Offsets) -> Task:
     return replace(task, corpus=rest.with_dense(ids.astype(np.int32), block))
 
 
-def typical_values(task: Task, ids: Offsets) -> Floats:
-    """Return a value from the middle of each column. Subtracting it leaves a constant exactly 0."""
+def typical_values(task: Task, ids: Offsets) -> tuple[Floats, Floats]:
+    """Return a median of each column, and the median distance from it of the values that differ.
+
+    The median is one of the values, so subtracting it leaves a constant column exactly 0.
+    """
     block = _columns(task, ids)[1]
-    sample = block[:: len(block) // 100 + 1]
-    return np.asarray(np.sort(sample, axis=0)[len(sample) // 2])
+    sample = block[:: len(block) // 200 + 1]
+    medians = np.sort(sample, axis=0)[len(sample) // 2]
+    distances = np.sort(np.abs(sample - medians), axis=0)
+    middle = ((distances == 0).sum(axis=0) + len(sample) - 1) // 2
+    return medians, distances[middle, np.arange(len(ids))]
+
+
+def clipped(task: Task, ids: Offsets, centres: Floats, reach: Floats) -> Task:
+    """Bring the values of some columns within `reach` of their centres."""
+    rest, block = _columns(task, ids)
+    block = np.clip(block, centres - reach, centres + reach)
+    return replace(task, corpus=rest.with_dense(ids.astype(np.int32), block))
 
 
 def triangle(task: Task, ids: Offsets, centres: Floats) -> Floats:

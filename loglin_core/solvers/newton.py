@@ -13,13 +13,15 @@ from loglin_core.solvers.monitor import Iterate
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Floats
 
+LEAST_DAMPING, MOST_DAMPING = 1e-14, 1e-10  # as a share of the Hessian's diagonal
+
 
 def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
     """Take Newton steps, shortened until they descend."""
     point, n = Point.at(objective, start), objective._n_penalized
-    earlier = np.inf
+    earlier, damping = np.inf, MOST_DAMPING
     while True:
-        direction = _direction(objective, point)
+        direction = _direction(objective, point, damping)
         promised = -float(point.gradient @ direction) - objective.l1 * float(
             np.abs((point.w + direction)[:n]).sum() - np.abs(point.w[:n]).sum()
         )
@@ -32,6 +34,13 @@ def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
         else:
             yield point.iterate(promised, final=True)
             return
+        # A step that gains all that its slope promised was held back by the damping.
+        is_short = point.value - trial.value > 0.9 * promised
+        damping = max(damping / 10, LEAST_DAMPING) if is_short else MOST_DAMPING
+        while is_short and step < 1e6 and not objective.l1:
+            step *= 2
+            further = Point.at(objective, point.w + step * direction)
+            trial = further if (is_short := further.value < trial.value) else trial
         # A step promises about twice what was left before it. The one before must be small too.
         # An outlier's vanishing loss can hide all other curvature for a dozen steps, so difficult
         # columns go on much further; near a true optimum that takes one step more.
@@ -41,14 +50,14 @@ def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
         point, earlier = trial, promised
 
 
-def _direction(objective: Objective, point: Point) -> Floats:
+def _direction(objective: Objective, point: Point, damping: float) -> Floats:
     hessian = objective._hessian(point.w)
     # A little damping settles the directions along which nothing changes, such as all intercepts
     # rising together.
     diagonal = np.abs(hessian.diagonal())
     diagonal = np.maximum(diagonal, 1e-8 * np.abs(point.gradient))
     diagonal[diagonal < 1e-290] = 1
-    np.fill_diagonal(hessian, diagonal * (1 + 1e-10))
+    np.fill_diagonal(hessian, diagonal * (1 + damping))
     if objective.l1:
         n = objective._n_penalized
         return training.lasso(hessian, point.gradient, point.w, n, objective.l1) - point.w

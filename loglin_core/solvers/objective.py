@@ -159,8 +159,11 @@ class Objective:
         return 3.0 * self.n_weights
 
     def _least_curvatures(self) -> Floats:
-        """Return a diagonal that the Hessian exceeds. Without l2 that is an assumption."""
-        assumed = 1e-4 * self._scales() ** -2
+        """Return a diagonal that the Hessian exceeds. Without l2 that is an assumption.
+
+        Next to nothing is assumed of a user's objective, whose units are unknown.
+        """
+        assumed = (1e-30 if self._is_users else 1e-4) * self._scales() ** -2
         assumed[: self._n_penalized] = 2 * self.l2 or assumed[: self._n_penalized]
         return assumed
 

@@ -61,7 +61,7 @@ def check_optimum(objective: Objective, w: Floats, allowed: float, n_iterations:
         product = free * objective._hessian_vector(w, search) + damping * search
         curvature = float(search @ product)
         if not curvature > 0:  # a saddle, as hidden labels can cause, or a wall
-            return Verdict(math.isnan(curvature) or found + size < 1e-6 * allowed, k)
+            return Verdict(math.isnan(curvature) or size < 1e-6 * allowed, k)
         found += size * size / curvature / 2
         if found > allowed:
             return Verdict(False, k)

@@ -118,6 +118,8 @@ class Basis:
         The root mean square of each column's rounding errors.
     is_needed
         False if the columns turn out to be independent and of moderate size.
+    spiky
+        The ids, medians and usual spreads of the columns that outliers dominate.
     independent
         The places of columns that were found to need only scaling.
     others, other_centres
@@ -136,9 +138,11 @@ class Basis:
             most = min(most, MOST_COLUMNS / pairs.n_labels ** (1 / 3))
         is_ordinary = len(ids) <= most and (moments.squares <= 1e6 * moments.weight).all()
         ids = np.sort(ids[: int(most)])
-        centres = objective._gather(lambda first, _: first, columns.typical_values, ids)
+        centres, spreads = objective._gather(lambda first, _: first, columns.typical_values, ids)
         factor = objective._gather(columns.stacked, columns.triangle, ids, centres)
         factor /= np.sqrt(moments.weight)
+        is_spiky = (np.linalg.norm(factor[:, 1:], axis=0) > 100 * spreads) & (spreads > 0)
+        self.spiky = ids[is_spiky], centres[is_spiky], spreads[is_spiky]
         kept = np.ones(len(ids), bool)
         if objective.l1 or _is_wide_and_sparse(moments):
             # Mixing columns hides the kinks of l1 and fills in zeros, so it is kept to a few.
@@ -176,6 +180,12 @@ class Basis:
         places = places_of(objective._pairs, self._first_own + np.arange(n + 1))
         whole = ((places >= 0) | (objective._constraints[: n + 1] < 0)).all(axis=0)
         return [own[(own >= 0) & ok] for own, ok in zip(places.T, whole, strict=True)]
+
+    def clipped(self, n_spreads: float) -> Summed:
+        """Return the objective with outliers brought within so many of their columns' spreads."""
+        objective, (ids, medians, spreads) = self.objective, self.spiky
+        penalty, arguments = (objective.l1, objective.l2), (ids, medians, n_spreads * spreads)
+        return objective._derived(objective._pairs, penalty, columns.clipped, *arguments)
 
     def loss_weights(self, w: Floats) -> Floats:
         """Return the weights for `loss` that give the same scores as the user's."""

@@ -53,6 +53,11 @@ def words_of(X, y):
     return X, [None] * len(X)
 
 
+def timestamps():
+    X, y = helpers.rows(60)
+    return list(X + 1.7e9 + 1e6 * np.arange(60)[:, None]), y.tolist()
+
+
 CASES = {
     "crf": lambda: (ll.CRF(examples.templates()), *helpers.sentences(30)),
     "crf pruned": lambda: (
@@ -63,6 +68,7 @@ CASES = {
     "memm": lambda: (ll.MEMM(), *helpers.sequences(20, real=True)),
     "maxent": lambda: (ll.MaxEnt(pairs="observed", class_weight="balanced"), *examples.items()),
     "maxent of years": lambda: (ll.MaxEnt(), *years()),
+    "maxent of timestamps": lambda: (ll.MaxEnt(fit_intercept=False, l1=0.1), *timestamps()),
     "logistic text": lambda: (
         ll.LogisticRegression(features=ll.TextFeatures(2)),
         *examples.texts(),

@@ -17,6 +17,8 @@ precise = np.vectorize(decimal.Decimal, otypes=[object])
 def outcomes_of(model, X, y):
     """Return the features (choices, outcomes, weights), and each outcome's mistakes."""
     index = {name: k for k, name in enumerate(model.weight_names())}
+    if type(model).__name__ == "JointMaxEnt":  # X has a row for each outcome
+        return precise(X) - precise(X[y, None]), 1.0 * (np.arange(len(X)) != np.c_[y])
 
     def features(rows, labels, before=None, ends=True):
         vector = precise(np.zeros(len(index)))
@@ -79,7 +81,7 @@ class Exact:
 
     @classmethod
     def of(cls, model, X, y, l1, l2):
-        penalized = np.array([kind != "intercept" for kind, _, _ in model.weight_names()])
+        penalized = np.array(["intercept" not in str(name) for name in model.weight_names()])
         with decimal.localcontext(prec=80):
             return cls(*outcomes_of(model, X, y), penalized, l1, l2, "SVM" in type(model).__name__)
 

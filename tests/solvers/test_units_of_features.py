@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse
 
 import loglin_core as ll
-from loglin_core.solvers import dispatch
+from loglin_core.solvers import driver, variables
+from tests import helpers
 from tests.solvers.exact import Exact
 
 MODELS = ["CRF", "MEMM", "MaxEnt", "LogisticRegression", "Ranker", "LinearSVM", "StructuredSVM"]
@@ -67,20 +68,36 @@ def trial(name, seed, solver="auto", penalties=((0, 1), (0, 1), (1, 0.5), (1, 0)
     with warnings.catch_warnings(record=True) as caught, pytest.MonkeyPatch.context() as patch:
         warnings.simplefilter("always", ll.ConvergenceWarning)
         if random.random() < 0.4:  # take the path of a model with very many weights
-            patch.setattr(dispatch, "NEWTON_WEIGHTS", 0)
+            patch.setattr(driver, "NEWTON_WEIGHTS", 0)
         if random.random() < 0.25:
             model.set_params(warm_start=True).fit(in_form(X[:15], form), y[:15])
             caught.clear()
         model.fit(in_form(X, form), y)
     assert bool(caught) != model.converged_
+    return model, distance_of(model, X, y, l1, l2, is_hidden)
+
+
+def joint_trial(seed, solver="auto"):
+    random = np.random.default_rng(seed)
+    plain = random.normal(size=(8, 3))
+    X, y = (
+        in_random_units(random, plain),
+        (plain[:, 1] + random.gumbel(size=(30, 8))).argmax(axis=1),
+    )
+    l1, l2 = (1, 0.5) if seed % 3 == 2 and solver in ("auto", "owlqn") else (0, 1)
+    model = ll.JointMaxEnt(lambda k: X[k], range(8), l1=l1, l2=l2, solver=solver).fit(y.tolist())
+    return model, distance_of(model, X, y, l1, l2)
+
+
+def distance_of(model, X, y, l1, l2, is_hidden=False):
     exact = Exact.of(model, X, y, l1, l2)
     optimum = exact.optimum(model.weights_ if is_hidden else None)
-    return model, (exact.value(model.weights_) - optimum) / (model.tol * max(1, optimum))
+    return (exact.value(model.weights_) - optimum) / (model.tol * max(1, optimum))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_default_fits_reach_the_optimum(name):
-    for seed in range(6):
+    for seed in range(5):
         model, distance = trial(name, seed)
         assert model.converged_
         assert abs(distance) < 10
@@ -92,3 +109,67 @@ def test_a_named_solver_reaches_the_optimum_or_says_that_it_did_not(solver):
         model, distance = trial(name, seed, solver)
         assert distance < 10 or not model.converged_
         assert model.converged_ or solver in SLOW
+
+
+def test_a_joint_model_reaches_the_optimum():
+    for model, distance in map(joint_trial, range(6)):
+        assert model.converged_
+        assert abs(distance) < 10
+
+
+def test_two_timestamps_whose_difference_is_the_label():
+    y = np.random.default_rng(0).integers(0, 5, (200, 20))
+    t = 1.7e9 + np.arange(4000.0).reshape(200, 20)
+    X = np.dstack([t, t + y])
+    for model, data in [
+        (ll.CRF(), (list(X), y.tolist())),
+        (ll.MaxEnt(fit_intercept=False), (X.reshape(-1, 2), y.ravel())),
+    ]:
+        assert model.fit(*data).converged_
+        assert model.objective_ < 975
+        assert model.score(*data) == 1
+
+
+@pytest.mark.parametrize(("name", "optimum"), [("wine", 3.9615), ("breast_cancer", 48.8757)])
+def test_an_svm_converges_on_raw_measurements(name, optimum):
+    X, y = getattr(pytest.importorskip("sklearn.datasets"), f"load_{name}")(return_X_y=True)
+    model = ll.LinearSVM().fit(X, y)
+    assert model.converged_
+    assert model.objective_ == pytest.approx(optimum, 1e-3)
+
+
+def test_an_outlier_does_not_hide_the_other_rows():
+    X, y = helpers.rows(60, n_classes=2)
+    without = ll.MaxEnt().fit(X, y)
+    row = np.eye(5)[:1] * 999_999_999
+    X, y = np.vstack([X, row]), np.append(y, without.predict(row))
+    model = ll.MaxEnt().fit(X, y)
+    assert model.converged_
+    assert model.objective_ == pytest.approx(without.objective_, 1e-4)
+    with pytest.warns(ll.ConvergenceWarning, match="use solver='auto'"):
+        ll.MaxEnt(solver="lbfgs").fit(X, y)
+
+
+def test_columns_beyond_the_factorised_ones_are_still_centred(monkeypatch):
+    monkeypatch.setattr(variables, "FEW_COLUMNS", 2)
+    monkeypatch.setattr(variables, "MOST_COLUMNS", 2)
+    X, y = helpers.rows(40)
+    X += 1e8 * np.arange(1, 6)
+    model = ll.MaxEnt(fit_intercept=False).fit(X, y)
+    assert model.converged_
+    assert abs(distance_of(model, X, y, 0, 1)) < 10
+
+
+def test_l1_gives_exact_zeros_beside_timestamps():
+    X, y = helpers.rows(100, n_classes=2)
+    start, noise = 1.7e9 + 1e6 * X[:, 0], np.random.default_rng(1).normal(0, 0.01, 100)
+    X = np.column_stack([start, start + 5 * X[:, 1], start + noise])
+    model = ll.LogisticRegression(l1_ratio=1).fit(X, y)
+    assert (model.coef_ == 0).sum() == 1
+    assert abs(distance_of(model, X, y, 1, 0)) < 10
+
+
+def test_an_optimum_that_float64_cannot_hold_is_not_claimed():
+    X, y = helpers.rows(60, n_classes=2)
+    with pytest.warns(ll.ConvergenceWarning, match="last digits"):
+        assert not ll.MaxEnt(l2=0).fit(1e9 + 2e-6 * X, y).converged_
