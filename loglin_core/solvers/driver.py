@@ -156,8 +156,8 @@ class Driver:
                 left = iter(range(int(4 * newton_passes), 0, -1))
                 self._phase("owlqn", give_up=lambda _: next(left) == 1)
             if not self.converged:
-                self._phase("newton", 200)
-                if objective._is_whitened and not self.stalled:
+                self._phase("newton", 50 if objective.l1 and objective._is_whitened else 200)
+                if objective._has_outliers and not (self.stalled or objective.l1):
                     return  # a first-order method would take what slowed Newton's for the end
         if not self.converged:
             # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.

@@ -42,9 +42,9 @@ def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
             further = Point.at(objective, point.w + step * direction)
             trial = further if (is_short := further.value < trial.value) else trial
         # A step promises about twice what was left before it. The one before must be small too.
-        # An outlier's vanishing loss can hide all other curvature for a dozen steps, so difficult
-        # columns go on much further; near a true optimum that takes one step more.
-        caution = 1e6 if objective._is_whitened else 1
+        # An outlier's vanishing loss can hide all other curvature for a dozen steps, and the
+        # lasso's steps are inexact. Near a true optimum, allowing for that takes one step more.
+        caution = 1e6 if objective._has_outliers else 10 if objective.l1 else 1
         left = min(caution * promised, trial.value - objective._least_value)
         yield trial.iterate(max(left, earlier / 100))
         point, earlier = trial, promised

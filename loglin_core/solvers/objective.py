@@ -45,6 +45,7 @@ class Objective:
         self._convex = False  # whether that is known
         self._least_value = -np.inf  # a bound below the optimum
         self._is_whitened = False  # whether it stands for one on difficult columns
+        self._has_outliers = False  # whether a few rows dominate any of those
         self._is_remote = False  # whether a cluster computes it
         self._is_single = False
         self._work = 100 * self.n_weights  # about the multiply-adds of one evaluation

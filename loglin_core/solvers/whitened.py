@@ -62,6 +62,7 @@ class Whitened(Objective):
         super().__init__(n, objective.l1, 0, n - n_ordinary, objective.n_threads)
         self._work, self._convex = loss._work + 10 * n, objective._convex
         self._least_value, self._is_whitened = objective._least_value, True
+        self._has_outliers = len(basis.spiky[0]) > 0
         self._has_walls, self._is_remote = objective._has_walls, objective._is_remote
 
         # The bases are the weights, and the loss's, where all the variables are zero.

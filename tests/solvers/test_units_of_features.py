@@ -130,7 +130,7 @@ def test_two_timestamps_whose_difference_is_the_label():
         assert model.score(*data) == 1
 
 
-@pytest.mark.parametrize(("name", "optimum"), [("wine", 3.9615), ("breast_cancer", 48.8757)])
+@pytest.mark.parametrize(("name", "optimum"), [("wine", 3.9596), ("breast_cancer", 48.8757)])
 def test_an_svm_converges_on_raw_measurements(name, optimum):
     X, y = getattr(pytest.importorskip("sklearn.datasets"), f"load_{name}")(return_X_y=True)
     model = ll.LinearSVM().fit(X, y)
