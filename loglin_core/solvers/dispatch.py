@@ -103,7 +103,7 @@ class Run(Driver):
             advice = "" if solver in ("auto", "margin") else "use solver='auto', "
             warn(
                 f"{who} stopped after {len(self.monitor.history)} iterations, short of "
-                f"tol={self.monitor.tol:g}; {advice}raise max_iter or tol, or penalise more"
+                f"tol={self.monitor.tol:g}; {advice}raise max_iter, tol or the penalty"
             )
         return self._result(None if self.monitor.settled and not self.converged else self.converged)
 

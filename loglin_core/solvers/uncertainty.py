@@ -23,7 +23,7 @@ def standard_errors(objective: Objective, weights: Floats) -> Floats:
     flat = vectors[:, roots == 0]
     free, root = flat * scales[:, None], vectors[:, roots > 0] / roots[roots > 0] * scales[:, None]
     if isinstance(objective, Summed) and (pairs := objective._pairs).n_labels > 1:
-        for attribute in np.flatnonzero(pairs.counts() == pairs.n_labels):
+        for attribute in np.flatnonzero(pairs.counts() == pairs.n_labels).tolist():
             row = slice(pairs.first(attribute), pairs.first(attribute + 1))
             together = 1 / scales[row] / np.linalg.norm(1 / scales[row])
             if np.linalg.norm(together @ flat[row]) > 1 - 1e-8:

@@ -178,8 +178,8 @@ class Basis:
         if objective._constraints is None or objective.l1 or not objective._weakly_penalized:
             return [np.empty(0, np.int64)] * n
         places = places_of(objective._pairs, self._first_own + np.arange(n + 1))
-        whole = ((places >= 0) | (objective._constraints[: n + 1] < 0)).all(axis=0)
-        return [own[(own >= 0) & ok] for own, ok in zip(places.T, whole, strict=True)]
+        covered = (places >= 0) | (objective._constraints[: n + 1] < 0)
+        return [own[(own >= 0) & ok.all()] for own, ok in zip(places.T, covered.T, strict=True)]
 
     def clipped(self, n_spreads: float) -> Summed:
         """Return the objective with outliers brought within so many of their columns' spreads."""
@@ -242,4 +242,4 @@ def orthonormalize(matrix: Floats, rounding: Floats) -> tuple[Floats, Floats]:
     signs = np.sign(r.diagonal()[:rank])
     mixing = np.zeros((matrix.shape[1], rank))
     mixing[order[:rank]] = solve_triangular(r[:rank, :rank], np.diag(signs), check_finite=False)
-    return q[:, :rank] * signs, mixing / rounding[:, None]
+    return np.asarray(q[:, :rank] * signs, np.float64), mixing / rounding[:, None]

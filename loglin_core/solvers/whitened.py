@@ -127,7 +127,8 @@ class Whitened(Objective):
             free[0] |= len(constant) > 0
             key = free.tobytes() + own.tobytes() + bytes(len(constant))
             _, _, labels, all_indices = alike.setdefault(key, (free, own[free], [], []))
-            labels.append(label), all_indices.append(indices)
+            labels.append(label)
+            all_indices.append(indices)
         first, rank = len(self._ordinary), len(basis.coordinates)
         for free, own, labels, all_indices in alike.values():
             matrix = np.vstack([self._root * basis.coordinates[:, free], np.diag(np.sqrt(own))])
