@@ -13,29 +13,54 @@ from loglin_core.kernels import logsumexp, softmax
 from loglin_core.solvers.sampled import Moments
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.sampling import estimate_of
-from loglin_core.support.arrays import Floats
+from loglin_core.support.arrays import Flags, Floats
+from loglin_core.support.errors import warn
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
+
+GROWN_TAIL, WARNED_TAIL = 0.003, 0.005  # from which more samples are drawn, and not trusted
+HEAVY_TAIL = (
+    "much of the model's probability lies on outcomes that the base almost never gives. Bound "
+    "the features, as in min(len(words), 50), or use a base that is closer to the data"
+)
 
 
 @dataclass(frozen=True, eq=False)
 class JointWeights(StoredFields, kind="joint-weights"):
-    """A weight for each feature. `log_weights` are the scores of the space, or of the samples."""
+    """A weight for each feature. `log_weights` are the scores of the space, or of the samples.
+
+    Scores leave out the features' `centres`, whose part in them would cost digits.
+    """
 
     encoder: Encoder
     weights: Floats
     space: list[Any] | None
     log_weights: Floats
-    matrix: Any = None  # their features, during training only
+    matrix: Any = None  # their features less the centres, during training only
+    centres: Floats | None = None
 
     @cached_property
+    def centred_log_z(self) -> Estimate:
+        """The log of the total weight of the scores."""
+        if self.space is not None:
+            return Estimate(logsumexp(self.log_weights))
+        if tail_share(self.log_weights) > WARNED_TAIL:
+            warn(f"log Z may be too low by more than its standard error, or infinite: {HEAVY_TAIL}")
+        return estimate_of(self.log_weights, self.method)
+
+    @property
     def log_z(self) -> Estimate:
         """The log partition."""
-        if self.space is None:
-            return estimate_of(self.log_weights, self.method)
-        return Estimate(logsumexp(self.log_weights))
+        found = self.centred_log_z
+        shift = 0.0 if self.centres is None else float(self.centres @ self.weights)
+        return Estimate(found + shift, found.method, found.standard_error)
+
+    def scores(self, function: Callable[[Any], Any], outcomes: list[Any]) -> Floats:
+        """Return the outcomes' scores, on the scale of `log_weights`."""
+        rows = feature_rows(function, outcomes, self.encoder, False)[1]
+        return np.asarray(centred(rows, self.centres) @ self.weights)
 
     def with_weights(self, weights: Floats) -> Self:
-        """Give the state with other weights, and without the matrix."""
+        """Return the state with other weights, and without the matrix."""
         return replace(self, weights=weights, log_weights=self.matrix @ weights, matrix=None)
 
     @property
@@ -55,7 +80,43 @@ class JointWeights(StoredFields, kind="joint-weights"):
             record, "log_weights", np.float64, None if space is None else len(space)
         )
         expect(len(scores) and np.isfinite(np.append(weights, scores)).all(), "weights")
+        if record.get("centres") is not None:
+            centres = array_field(record, "centres", np.float64, len(weights))
+            expect(np.isfinite(centres).all(), "centres")
         return cls(**record)
+
+
+def tail_share(scores: Floats) -> float:
+    """Estimate the share of Z that lies beyond the best-scoring samples.
+
+    It is the weight that the top 20 have above the last of them. That is about what the next few
+    records would add, and it is 0 where a bounded score has reached its top.
+    """
+    top = np.sort(softmax(scores))[-min(20, len(scores) // 5 + 1) :]
+    return float((top - top[0]).sum())
+
+
+def real_columns(matrix: Any) -> Flags:
+    """Flag the features that hold more than indicators and small counts."""
+    unusual = (matrix.data != np.round(matrix.data)) | (np.abs(matrix.data) > 30)
+    return np.asarray(np.bincount(matrix.indices[unusual], minlength=matrix.shape[1]) > 0)
+
+
+def centres_of(matrix: Any) -> Floats:
+    """Return the median of each real-valued feature that most outcomes have, and else 0."""
+    filled = np.bincount(matrix.indices, minlength=matrix.shape[1]) > matrix.shape[0] / 2
+    centres, chosen = np.zeros(matrix.shape[1]), filled & real_columns(matrix)
+    centres[chosen] = np.median(matrix[:, chosen].toarray(), axis=0)
+    return centres
+
+
+def centred(matrix: Any, centres: Floats | None) -> Any:
+    """Return a sparse matrix less its columns' centres."""
+    from scipy.sparse import csr_array
+
+    if centres is None or not centres.any():
+        return matrix
+    return matrix - csr_array(np.ones((matrix.shape[0], 1))) @ csr_array(centres[None])
 
 
 def feature_rows(
@@ -75,65 +136,87 @@ def feature_rows(
 
 
 def feature_sums(
-    function: Callable[[Any], Any], outcomes: list[Any], encoder: Encoder, weights: Floats
+    function: Callable[[Any], Any], outcomes: list[Any], state: JointWeights, weights: Floats
 ) -> Floats:
-    """Give the weighted sum of the outcomes' features, holding only some of them at a time."""
-    sums = np.zeros(len(encoder))
+    """Return the weighted sum of the outcomes' centred features, holding only some at a time."""
+    sums = np.zeros(len(encoder := state.encoder))
     for first in range(0, len(outcomes), 4096):
         block = slice(first, first + 4096)
         try:
-            sums += weights[block] @ feature_rows(function, outcomes[block], encoder, False)[1]
+            rows = feature_rows(function, outcomes[block], encoder, False)[1]
         except (TypeError, ValueError):
             if first:  # fail again, with the item's number in the whole list
                 feature_rows(function, outcomes[: block.stop], encoder, False)
             raise
+        sums += weights[block] @ centred(rows, state.centres)
     return sums
 
 
 class JointLikelihood(Moments):
-    """``total * log Z(w) - observed . w``, where Z sums over a space or averages over samples."""
+    """``total * log Z(w) - observed . w``, where Z sums over a space or averages over samples.
+
+    The matrix and the counts may lack `centres`, which change only the counts that are reported.
+    """
 
     def __init__(
-        self, matrix: Any, sampled: bool, observed: Floats, total: float, l1: float, l2: float
+        self,
+        matrix: Any,
+        sampled: bool,
+        observed: Floats,
+        total: float,
+        l1: float,
+        l2: float,
+        base_scores: Floats | float = 0.0,
+        centres: Floats | None = None,
     ) -> None:
         super().__init__(len(observed), l1, l2, 0, 1)
         # Z cannot feel a feature that no sample has, so its weight would only run away.
-        self.counts, self.unseen = (
-            observed,
-            sampled & (observed != 0) & (abs(matrix).sum(axis=0) == 0),
-        )
-        observed = np.where(self.unseen, 0, observed)
-        self._matrix, self._sampled, self._observed, self._total = matrix, sampled, observed, total
+        self.unseen = sampled & (observed != 0) & (abs(matrix).sum(axis=0) == 0)
+        self.counts, self.observed = observed, np.where(self.unseen, 0, observed)
+        self.matrix, self.sampled, self._total = matrix, sampled, total
+        self._base_scores, self._centres = base_scores, centres
+        self._convex, self._work = True, 2 * matrix.nnz + 20 * matrix.shape[0]
+
+    def scores(self, w: Floats) -> Floats:
+        """Return the score of each outcome or sample."""
+        return np.asarray(self.matrix @ w + self._base_scores)
+
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+        log_z = logsumexp(scores := self.scores(w))
+        loss = self._total * (log_z - self.sampled * np.log(len(scores))) - self.observed @ w
+        return float(loss), self._total * (np.exp(scores - log_z) @ self.matrix) - self.observed
 
     def sampled_gradient(self, w: Any) -> tuple[Floats, Floats]:
-        """Give the gradient of the loss, and its standard error, which is 0 over a whole space."""
-        p = softmax(self._matrix @ self._checked(w, "w"))
-        means, squares = p @ self._matrix, p * p
-        spread = (
-            squares @ self._matrix.power(2)
-            - 2 * means * (squares @ self._matrix)
-            + means**2 * squares.sum()
-        )
-        return self._total * means - self._observed, self._sampled * self._total * np.sqrt(
-            np.maximum(spread, 0)
-        )
-
-    def effective_size(self, w: Floats) -> float:
-        """Give the number of plain samples that the weighted ones are worth."""
-        return 1 / float(np.square(softmax(self._matrix @ w)).sum())
+        """Return the gradient of the loss, and its standard error, which is 0 over a space."""
+        p = softmax(self.scores(self._checked(w, "w")))
+        means, squares = p @ self.matrix, p * p
+        spread = squares @ self.matrix.power(2) - 2 * means * (squares @ self.matrix)
+        errors = np.sqrt(np.maximum(spread + means**2 * squares.sum(), 0))
+        return self._total * means - self.observed, self.sampled * self._total * errors
 
     def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
-        log_z = logsumexp(scores := self._matrix @ w)
-        loss = self._total * (log_z - self._sampled * np.log(len(scores))) - self._observed @ w
-        return float(loss), self._observed, self._total * (np.exp(scores - log_z) @ self._matrix)
+        loss, gradient = self.loss_and_gradient(w)
+        observed = self.observed + (0 if self._centres is None else self._total * self._centres)
+        return loss, observed, observed + gradient
 
     def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
-        p, along = softmax(self._matrix @ w), self._matrix @ v
-        return np.asarray(
-            self._total * ((p * (along - p @ along)) @ self._matrix) + 2 * self.l2 * v
+        p, along = softmax(self.scores(w)), self.matrix @ v
+        return np.asarray(self._total * ((p * (along - p @ along)) @ self.matrix) + 2 * self.l2 * v)
+
+    def _hessian(self, w: Floats) -> Floats:
+        p, step = softmax(self.scores(w)), 2**20 // max(len(w), 1) + 1
+        means, covariance = p @ self.matrix, np.zeros((len(w), len(w)))
+        for first in range(0, len(p), step):
+            rows = self.matrix[first : first + step].toarray() - means
+            covariance += (rows.T * p[first : first + step]) @ rows
+        return np.asarray(self._total * covariance + 2 * self.l2 * np.eye(len(w)))
+
+    def _hessian_passes(self) -> float:
+        return float(
+            1 + self.matrix.shape[0] * self.n_weights * (4 + self.n_weights / 8) / self._work
         )
 
     def _scales(self) -> Floats:
-        spread = self._matrix.power(2).mean(axis=0) - self._matrix.mean(axis=0) ** 2
+        spread = self.matrix.power(2).mean(axis=0) - self.matrix.mean(axis=0) ** 2
         curvature = self._total * np.maximum(spread, 0) + 2 * self.l2
         return np.asarray(np.where(curvature > 1e-200, curvature, 1) ** -0.5)

@@ -15,12 +15,19 @@ from loglin_core.kernels import logsumexp, softmax
 from loglin_core.models.base import Summary
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.networks.joint_features import (
+    GROWN_TAIL,
+    HEAVY_TAIL,
+    WARNED_TAIL,
     JointLikelihood,
     JointWeights,
+    centred,
+    centres_of,
     feature_rows,
     feature_sums,
+    tail_share,
 )
-from loglin_core.solvers.dispatch import Run
+from loglin_core.models.networks.joint_solving import solve
+from loglin_core.solvers.dispatch import SOLVERS
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.solvers.sampled import Moments
 from loglin_core.structures.estimates import Estimate
@@ -50,7 +57,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         `NGram`. Z is then estimated from its samples, by importance weighting.
     n_samples : int
         Samples of `base` to start with. Whenever their effective number falls below half of this,
-        as many again as there are join them, up to 16 times this in all.
+        or the heaviest few carry too much, as many again join them, up to 16 times this in all.
     l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose
         As for `CRF`.
 
@@ -113,12 +120,8 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         state = self._started(None, [])
         while True:
             columns = [state.encoder.number(name) for name in targets]
-            found = (
-                None
-                if min(columns, default=0) < 0
-                else _meet(state.matrix[:, columns], means, state.space is None)
-            )
-            enough = found is not None and found[1] >= self.n_samples / 2
+            found = None if min(columns, default=0) < 0 else _meet(state, columns, means)
+            enough = found is not None and self._is_enough(state.matrix[:, columns] @ found.weights)
             if enough or (larger := self._enlarged(state, grow=True)) is None:
                 break
             state = larger
@@ -132,13 +135,11 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
             raise ValueError(
                 f"the targets are infeasible: no distribution over {over} has those means"
             )
-        result, weights = found[0], np.zeros(len(state.encoder))
-        weights[columns] = result.weights
-        self._check_size(state, found[1])
-        return self._adopt(
-            state.with_weights(weights),
-            Summary(result.objective, result.solver, True, result.history),
-        )
+        weights = np.zeros(len(state.encoder))
+        weights[columns] = found.weights
+        state = state.with_weights(weights)
+        is_sound = self._is_sound(state, state.log_weights)
+        return self._adopt(state, Summary(found.objective, found.solver, is_sound, found.history))
 
     @property
     def probabilities_(self) -> Mapping[Any, float]:
@@ -150,7 +151,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     def effective_sample_size_(self) -> float:
         """How many plain samples the weighted ones of `base` are worth; inf over a space."""
         state = self._fitted
-        return np.inf if state.space else 1 / float(np.square(softmax(state.log_weights)).sum())
+        return np.inf if state.space else _effective_size(state.log_weights)
 
     def entropy(self) -> float:
         """Give the entropy over the space, in nats."""
@@ -178,12 +179,11 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         checks.count(n, "n", 0, 100 * MOST_OUTCOMES)
         if pool is None:
             wanted = 4 * n * len(scores) / self.effective_sample_size_
-            pool = self._drawn(
-                int(np.clip(wanted, 1000, MOST_GROWTH * max(self.n_samples, n))), random
-            )
-            scores = (
-                feature_rows(self.feature_function, pool, state.encoder, False)[1] @ state.weights
-            )
+            # A small pool would lack the rare outcomes of high weight that training relied on.
+            least = len(scores) if tail_share(scores) > GROWN_TAIL / 3 else 1000
+            most = MOST_GROWTH * max(self.n_samples, n)
+            pool = self._drawn(int(np.clip(wanted, least, most)), random)
+            scores = state.scores(self.feature_function, pool)
         return [pool[k] for k in random.choice(len(pool), n, p=softmax(scores))]
 
     def _enumerated(self) -> tuple[list[Any], Floats]:
@@ -222,7 +222,8 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         weights = np.zeros(len(encoder))
         if earlier is not None:
             weights[: len(earlier.weights)] = earlier.weights
-        return JointWeights(encoder, weights, space, np.empty(0), matrix[: len(pool)])
+        centres = centres_of(matrix := matrix[: len(pool)])
+        return JointWeights(encoder, weights, space, np.empty(0), centred(matrix, centres), centres)
 
     def _enlarged(self, state: JointWeights, grow: bool) -> JointWeights | None:
         """Give the state with twice the samples, if more may be drawn."""
@@ -236,17 +237,31 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
             self.feature_function, self._drawn(n, random), state.encoder, grow
         )
         (matrix := state.matrix.copy()).resize(n, len(encoder))
-        weights = np.pad(state.weights, (0, len(encoder) - len(state.weights)))
-        return replace(
-            state, encoder=encoder, weights=weights, matrix=vstack([matrix, more], "csr")
+        assert state.centres is not None
+        weights, centres = (
+            np.pad(each, (0, len(encoder) - len(each))) for each in (state.weights, state.centres)
         )
+        matrix = vstack([matrix, centred(more, centres)], "csr")
+        return replace(state, encoder=encoder, weights=weights, matrix=matrix, centres=centres)
 
-    def _check_size(self, state: JointWeights, effective: float) -> None:
-        if state.space is None and effective < self.n_samples / 20:
+    def _is_enough(self, scores: Floats) -> bool:
+        """Tell whether samples with these scores need no more beside them."""
+        return _effective_size(scores) >= self.n_samples / 2 and tail_share(scores) <= GROWN_TAIL
+
+    def _is_sound(self, state: JointWeights, scores: Floats) -> bool:
+        """Tell whether the samples can stand for the model, and warn if not."""
+        if state.space is not None:
+            return True
+        if (effective := _effective_size(scores)) < self.n_samples / 20:
             warn(
-                f"the {state.matrix.shape[0]:,} samples are worth only {effective:.0f}, so the "
-                "model is too far from its base to be trusted; raise n_samples or l2"
+                f"the {len(scores):,} samples are worth only {effective:.0f}, so the model is too "
+                "far from its base to be trusted; raise n_samples or l2, or bound the features"
             )
+        elif tail_share(scores) > WARNED_TAIL:
+            warn(f"the model's means may be far from those that it was fitted to: {HEAVY_TAIL}")
+        else:
+            return True
+        return False
 
     def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
         if not (outcomes := list(as_collection(X, "outcomes"))):
@@ -255,33 +270,31 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         state = self._started(earlier, [] if self.space is not None else outcomes, grow)
         for i in np.flatnonzero(~_within(state, outcomes))[:1]:
             raise ValueError(f"item {i}: {outcomes[i]!r:.60} is not in the space")
-        observed = feature_sums(self.feature_function, outcomes, state.encoder, weights)
-        return state, JointLikelihood(
-            state.matrix, state.space is None, observed, float(weights.sum()), self.l1, self.l2
-        )
+        observed = feature_sums(self.feature_function, outcomes, state, weights)
+        return state, self._likelihood(state, observed, float(weights.sum()))
+
+    def _likelihood(self, state: JointWeights, observed: Floats, total: float) -> JointLikelihood:
+        given = state.matrix, state.space is None, observed, total, self.l1, self.l2
+        return JointLikelihood(*given, centres=state.centres)
 
     def _solve(self, state: Any, objective: Any, monitor: Monitor) -> tuple[Any, Result]:
+        solver = checks.choice(self.solver, "solver", SOLVERS)
         while True:
-            result = super()._solve(state, objective, monitor)[1]
-            effective = objective.effective_size(result.weights)
-            larger = (
-                None
-                if effective >= self.n_samples / 2 or not monitor.room(1)
-                else self._enlarged(state, grow=False)
-            )
-            if larger is None:
-                self._check_size(state, effective)
-                if len(unseen := np.flatnonzero(objective.unseen)):
-                    warn(
-                        f"{len(unseen):,} feature(s) of the data, such as "
-                        f"{state.encoder.name(int(unseen[0]))!r}, are in no sample of the base, "
-                        "and get no weight; raise n_samples"
-                    )
-                return state, result
+            result = solve(objective, state.weights, monitor, solver, self.random_state)
+            scores = objective.scores(result.weights)
+            if self._is_enough(scores) or monitor.room(1) <= 0:
+                break
+            if (larger := self._enlarged(state, grow=False)) is None:
+                break
             state = replace(larger, weights=result.weights)
-            objective = JointLikelihood(
-                state.matrix, True, objective.counts, objective._total, self.l1, self.l2
+            objective = self._likelihood(state, objective.counts, objective._total)
+        if len(unseen := np.flatnonzero(objective.unseen)):
+            warn(
+                f"{len(unseen):,} feature(s) of the data, such as "
+                f"{state.encoder.name(int(unseen[0]))!r}, are in no sample of the base, "
+                "and get no weight; raise n_samples"
             )
+        return state, result if self._is_sound(state, scores) else replace(result, converged=False)
 
     def _read(self, state: Any, X: Any) -> list[Any]:
         return list(as_collection(X, "outcomes"))
@@ -291,10 +304,8 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
             return np.empty(0)
         inside, scores = _within(state, rows), np.full(len(rows), -np.inf)
         if kept := [row for row, is_inside in zip(rows, inside, strict=True) if is_inside]:
-            scores[inside] = (
-                feature_rows(self.feature_function, kept, state.encoder, False)[1] @ state.weights
-            )
-        return scores - float(state.log_z) + (0 if state.space else self.base.log_probability(rows))  # type: ignore[no-any-return]
+            scores[inside] = state.scores(self.feature_function, kept) - float(state.centred_log_z)
+        return scores if state.space else np.asarray(scores + self.base.log_probability(rows))
 
     def _reweighted(self, weights: Floats) -> JointWeights:
         return self._started(self._fitted, [], grow=False).with_weights(weights)
@@ -313,16 +324,17 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         state = self._fitted
         pool = state.space[:1000] if state.space else self._drawn(1000, np.random.default_rng(0))
         try:
-            rows = feature_rows(self.feature_function, pool, state.encoder, False)[1]
+            scores = state.scores(self.feature_function, pool)
         except (TypeError, LookupError, AttributeError, ArithmeticError) as error:
             if not callable(self.feature_function):
                 raise
             raise ValueError(f"feature_function fails on the model's outcomes: {error}") from error
-        scores = rows @ state.weights
         if state.space:
             alike = np.allclose(scores, state.log_weights[:1000])
         else:
-            alike = bool(scores.any()) or np.mean(state.log_weights != 0) < 0.05
+            # A function with other features gives every outcome the same score.
+            usual = np.median(state.log_weights)
+            alike = bool(np.ptp(scores)) or np.mean(state.log_weights != usual) < 0.05
         if not alike:
             raise ValueError(
                 "feature_function does not give the features that the model was fit on"
@@ -346,22 +358,21 @@ def _within(state: JointWeights, outcomes: list[Any]) -> Any:
     return np.array([not known or _key(outcome) in known for outcome in outcomes])
 
 
-def _meet(matrix: Any, means: Floats, sampled: bool) -> tuple[Result, float] | None:
-    """Give the weights that meet the means, and the effective size; None if there are none."""
-    from scipy.sparse import csr_array
+def _effective_size(scores: Floats) -> float:
+    """Return the number of plain samples that samples with these scores are worth."""
+    return 1 / float(np.square(softmax(scores)).sum())
 
-    if matrix.nnz > matrix.shape[0] * matrix.shape[1] / 10:  # so that an offset costs no digits
-        matrix, means = csr_array(matrix.toarray() - means), np.zeros(len(means))
-    objective, n = JointLikelihood(matrix, sampled, means, 1.0, 0, 0), matrix.shape[0]
+
+def _meet(state: JointWeights, columns: list[int], means: Floats) -> Result | None:
+    """Return the weights of some columns that meet their means; None if there are none."""
+    assert state.centres is not None
+    matrix, sampled = state.matrix[:, columns], state.space is None
+    objective = JointLikelihood(matrix, sampled, means - state.centres[columns], 1.0, 0, 0)
     # At the optimum the objective is an entropy, so a value below all entropies rules one out.
-    least = -1e-6 - sampled * np.log(n)
-    run = Run(
-        objective,
-        np.zeros(len(means)),
-        Monitor(1e-15, 500, lambda record: record["objective"] < least),
-        0,
-    )
-    result = run.solve("newton-cg", warns=False)
+    least = -1e-6 - sampled * np.log(matrix.shape[0])
+    monitor = Monitor(1e-15, 500, lambda record: record["objective"] < least)
+    result = solve(objective, np.zeros(len(means)), monitor, "auto", 0, warns=False)
     sizes = abs(matrix).max(axis=0).toarray().ravel() if len(means) else 0
-    missed = np.abs(objective.loss_and_gradient(result.weights)[1]) > 1e-8 * sizes
-    return None if missed.any() else (result, objective.effective_size(result.weights))
+    allowed = 1e-8 * sizes + 4 * np.spacing(np.abs(means))
+    gaps = objective.loss_and_gradient(result.weights)[1] - objective.unseen * objective.counts
+    return None if monitor.stopped or (np.abs(gaps) > allowed).any() else result
