@@ -1,6 +1,8 @@
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 
 def cpu_supports(variant: str) -> bool: ...
 def open_variant(path: Path) -> None: ...
@@ -26,4 +28,149 @@ def run_chains(
     seed: int = 0,
     top: list[tuple[Ids, list[float]]] | None = None,
     k: int = 0,
+) -> Floats: ...
+
+_Forest = tuple[Ids, list[int], list[float]]
+
+class Parser:
+    def __init__(self, rules: Any) -> None: ...
+    def chart_bytes(self, n: int) -> float: ...
+    def has_cycles(self) -> bool: ...
+    def run(
+        self,
+        batch: Any,
+        *,
+        log_z: Floats | None = ...,
+        entropy: Floats | None = ...,
+        weights: Floats | None = ...,
+        counts: Floats | None = ...,
+        marginals: Floats | None = ...,
+        inside: Floats | None = ...,
+        outside: Floats | None = ...,
+        log_masses: Floats | None = ...,
+        prefixes: Floats | None = ...,
+        decoding: str | None = ...,
+        n_trees: int = ...,
+        seed: int = ...,
+        given: tuple[Offsets, Ids] | None = ...,
+        given_scores: Floats | None = ...,
+    ) -> list[_Forest]: ...
+    def generate(self, n: int, longest: int, seed: int) -> tuple[_Forest, Ids, list[int]]: ...
+
+class Graph:
+    def __init__(
+        self,
+        sizes: Ids,
+        state_starts: Offsets,
+        scope_starts: Offsets,
+        scopes: Ids,
+        table_starts: Offsets,
+    ) -> None: ...
+    def exact(
+        self,
+        tables: Floats,
+        rows: Ids,
+        budget: float,
+        n_threads: int,
+        *,
+        log_z: Floats | None = ...,
+        weights: Floats | None = ...,
+        marginals: Floats | None = ...,
+        counts: Floats | None = ...,
+        best: bool = ...,
+        draws: Ids | None = ...,
+        seed: int = ...,
+    ) -> bool: ...
+    def gibbs(
+        self,
+        tables: Floats,
+        evidence: Ids,
+        states: Ids,
+        ladder: Floats,
+        n_sweeps: int,
+        seed: int,
+        n_threads: int,
+        *,
+        fresh: bool = ...,
+        clamped: Flags | None = ...,
+        schedule: Floats | None = ...,
+        sums: Floats | None = ...,
+        log_weights: Floats | None = ...,
+        rejections: Floats | None = ...,
+        trace: Ids | None = ...,
+        thinning: int = ...,
+    ) -> tuple[Floats, int]: ...
+    def observe(
+        self,
+        tables: Floats,
+        rows: Ids,
+        n_threads: int,
+        *,
+        scores: Floats | None = ...,
+        weights: Floats | None = ...,
+        counts: Floats | None = ...,
+    ) -> None: ...
+    def pseudo_likelihood(
+        self, tables: Floats, rows: Ids, weights: Floats, n_threads: int
+    ) -> tuple[float, Floats]: ...
+
+def run_beliefs(
+    weights: Floats,
+    n_hidden: int,
+    states: Ids,
+    schedule: Floats,
+    fresh: bool,
+    seed: int,
+    n_threads: int,
+) -> Floats: ...
+
+class Likelihood:
+    n_weights: int
+    n_penalized: int
+    work: int
+    n_parts: int
+    fully_observed: bool
+    def __init__(self, task: object, l1: float, l2: float) -> None: ...
+    def evaluate(self, weights: Floats, gradient: Floats | None, n_threads: int) -> float: ...
+    def sum(
+        self,
+        weights: Floats,
+        expected: float,
+        observed: float,
+        values: str,
+        bounds: Floats | None,
+        n_threads: int,
+    ) -> tuple[float, Floats]: ...
+    def masses(self) -> Floats: ...
+    def use_single(self, wanted: bool) -> bool: ...
+    def any_negative(self) -> bool: ...
+    def hessian_vector(self, weights: Floats, direction: Floats, n_threads: int) -> Floats: ...
+    def hessian(self, weights: Floats, n_threads: int) -> Floats | None: ...
+
+class Callback:
+    def __init__(
+        self,
+        function: Callable[..., tuple[float, Floats]],
+        n_weights: int,
+        n_penalized: int,
+        l1: float,
+        l2: float,
+        scaling: tuple[list[float], bool, bool] | None = None,
+    ) -> None: ...
+
+class Solver:
+    def __init__(
+        self,
+        method: str,
+        objective: Likelihood | Callback,
+        weights: Floats,
+        scales: Floats | None,
+        seed: int,
+        seen: float,
+    ) -> None: ...
+    def step(self, n_threads: int) -> tuple[float, float, bool]: ...
+    def weights(self, n_threads: int) -> Floats: ...
+
+def lasso(
+    hessian: Floats, gradient: Floats, weights: Floats, n_penalized: int, l1: float
 ) -> Floats: ...

@@ -2,8 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from loglin_core._native.strings import StringTable
-from loglin_core._native.text import Batch
+from loglin_core._native.features import Batch, StringTable
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 
 MARKS: tuple[str, str, str]

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from loglin_core._native.items import LARGEST_VALUE
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import LARGEST_VALUE, StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.schema import Schema
 from loglin_core.support.arrays import Flags, Floats, is_frame, position

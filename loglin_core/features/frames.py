@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.features.items import ItemEncoder

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native.items import ItemReader
+from loglin_core._native.features import ItemReader
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
 from loglin_core.features.schema import ColumnType, Schema, check_known, types_of

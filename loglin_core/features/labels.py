@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native import symbols
+from loglin_core._native.features import encode_symbols
 from loglin_core.features.schema import FEW_EXAMPLES
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
 from loglin_core.support.errors import InputWarning, warn
@@ -58,7 +58,7 @@ class Labelling:
         numbers: dict[Any, int] = {}
         self.name, self.nested = name, nested
         sequences = (x if type(x) is list else _cells(x) for x in cells_of(sequences))
-        self.ids, self.starts = symbols.encode(sequences, numbers, "label")
+        self.ids, self.starts = encode_symbols(sequences, numbers, "label")
         self.distinct = [plain(label) for label in numbers]
         for k, label in enumerate(self.distinct):
             differs = plain(label != label)

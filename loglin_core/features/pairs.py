@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from loglin_core._native import symbols
+from loglin_core._native.features import count_pairs
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import LabelSets
 from loglin_core.support import checks
@@ -49,7 +49,7 @@ class Pairs(Stored, kind="pairs"):
             return None
         every = [np.flatnonzero(counted).astype(np.int32)]
         rows = every if kind == "all" else gold.rows_by_label(counted)
-        offsets, labels, counts = symbols.count_pairs(corpus, n, rows)
+        offsets, labels, counts = count_pairs(corpus, n, rows)
         return Keyed(
             np.repeat(np.arange(n) * len(rows), np.diff(offsets)) + labels,
             counts.astype(np.float64),

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native import symbols, tokens
+from loglin_core._native.features import encode_symbols, word_shape
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection
 from loglin_core.features.labels import plain, type_of
@@ -28,7 +28,7 @@ class SymbolText:
 
     def __init__(self, X: Any, form: Form = None) -> None:
         numbers: dict[Any, int] = {}
-        self.ids, self.starts = symbols.encode(as_collection(X, "sequences"), numbers, "symbol")
+        self.ids, self.starts = encode_symbols(as_collection(X, "sequences"), numbers, "symbol")
         self.distinct = list(numbers)
         types = set(map(type, numbers))
         if not types <= {str, int}:
@@ -45,7 +45,7 @@ class SymbolText:
     def _rename(self, names: list[Any]) -> None:
         """Give each distinct symbol a new name, merging those that get the same one."""
         numbers: dict[Any, int] = {}
-        merged = symbols.encode([names], numbers, "symbol")[0]
+        merged = encode_symbols([names], numbers, "symbol")[0]
         self.distinct = list(numbers)
         if len(numbers) < len(names):
             self.ids = merged[self.ids]
@@ -217,7 +217,7 @@ def corpus_of(rows: Ids, starts: Offsets) -> Corpus:
 
 def kind_of(word: str) -> str:
     """Give a word's shape, cut to a few kinds."""
-    shape = tokens.shape(str.__str__(word))  # the text of a subclass, such as a StrEnum
+    shape = word_shape(str.__str__(word))  # the text of a subclass, such as a StrEnum
     return shape if len(shape) <= 3 else shape[0] + "".join(c for c in "Xxd-.@/" if c in shape[1:])
 
 

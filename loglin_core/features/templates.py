@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native import tokens
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import Lexicon, StringTable, TokenScorer, expand_templates
 from loglin_core.features import patterns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
@@ -203,13 +202,15 @@ class Templates(Stored, kind="templates"):
             )
         return self._by_form[form]
 
-    def _lexicon(self, name: str, lower: bool, form: Form) -> tokens.Lexicon:
+    def _lexicon(self, name: str, lower: bool, form: Form) -> Lexicon:
         phrases = [[normalized(word, form) for word in each] for each in self._phrases[name]]
-        return tokens.Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
+        return Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
 
     def _expand(self, read: Tokens, table: StringTable, how: Reading) -> Corpus:
         starts, needed = read.starts, {view: read[view] for view in self._views}
-        offsets, ids = tokens.expand(self._sparse, needed, starts, table, how.grow, how.n_threads)
+        offsets, ids = expand_templates(
+            self._sparse, needed, starts, table, how.grow, how.n_threads
+        )
         corpus = Corpus(offsets, ids, starts=starts)
         for pattern in self._dense:
             ((name, (column, steps), offset),) = pattern.references
@@ -284,11 +285,11 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
             schema = schema.with_categories(name, column.values.__getitem__, column.ids)
         return schema
 
-    def scorer(self, pairs: Pairs, weights: Floats) -> tokens.TokenScorer | None:
+    def scorer(self, pairs: Pairs, weights: Floats) -> TokenScorer | None:
         """Arrange weights to score tokens without their attributes, if that can be done."""
         if (templates := self.templates)._dense:
             return None
-        scorer = tokens.TokenScorer(templates._sparse, templates._views, self.table, pairs, weights)
+        scorer = TokenScorer(templates._sparse, templates._views, self.table, pairs, weights)
         return scorer if scorer.built else None
 
     def _to_record(self) -> Record:

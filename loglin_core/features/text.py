@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core._native import tokens
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable, count_terms
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection
 from loglin_core.features.schema import check_known
@@ -47,7 +46,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         texts, known = _texts(X), len(self.table)
         table = StringTable() if how.grow else self.table
         form = how.normalize and self.normalize
-        offsets, ids, counts, n_unknown = tokens.count_terms(
+        offsets, ids, counts, n_unknown = count_terms(
             texts, self.ngrams, table, how.grow, how.n_threads, form, self.marks
         )
         if how.grow:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_core._native import tokens
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import Lexicon, StringTable, TokenColumn, read_columns
 from loglin_core.features import patterns
 from loglin_core.features.encoder import as_collection
 from loglin_core.support.arrays import Floats, Offsets, is_frame
@@ -17,11 +16,11 @@ from loglin_core.support.normalization import Form, normalized_table
 class WordLists(NamedTuple):
     """What templates look tokens up in."""
 
-    lexicons: dict[Any, tokens.Lexicon]  # by the functions that lead to each
+    lexicons: dict[Any, Lexicon]  # by the functions that lead to each
     vectors: dict[str, tuple[StringTable, Floats]]
 
 
-class Tokens(dict[patterns.View, tokens.Column]):
+class Tokens(dict[patterns.View, TokenColumn]):
     """Sequences that have been read. Views of their columns are made when first asked for.
 
     `names` are those of the columns to read: a frame gives them by name, and a tuple by position.
@@ -30,7 +29,7 @@ class Tokens(dict[patterns.View, tokens.Column]):
     def __init__(self, X: Any, names: Sequence[str], word_lists: WordLists, form: Form) -> None:
         self.word_lists, self._names, self._by_name = word_lists, names, False
         self._tuple_lengths: list[int] = []
-        self.starts, columns, widths = tokens.read_columns(
+        self.starts, columns, widths = read_columns(
             (x if type(x) is list else self._listed(x) for x in as_collection(X, "sequences")),
             len(names),
             lambda table: normalized_table(table, form),
@@ -40,7 +39,7 @@ class Tokens(dict[patterns.View, tokens.Column]):
         # The fewest and the most columns of a token, where they go by position.
         self.widths = widths if widths[1] and not self._by_name else None
 
-    def __missing__(self, view: patterns.View) -> tokens.Column:
+    def __missing__(self, view: patterns.View) -> TokenColumn:
         base, (function, argument) = self[view[0], view[1][:-1]], view[1][-1]
         if isinstance(argument, int):
             return self.setdefault(view, base.view(function, argument))
@@ -76,7 +75,7 @@ def normalized_vectors(
 
 
 def look_up(
-    column: tokens.Column, offset: int, starts: Offsets, words: StringTable, matrix: Floats
+    column: TokenColumn, offset: int, starts: Offsets, words: StringTable, matrix: Floats
 ) -> Floats:
     """Return, for each token, the vector of the word `offset` places on."""
     lengths = np.diff(starts)

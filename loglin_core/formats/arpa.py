@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import compress
 
+from loglin_core._native.features import StringTable
 from loglin_core._native.ngrams import Counts, Listing, Table
-from loglin_core._native.strings import StringTable
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import BLANKS, Source, numbered_lines, problem, source_name
 

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from loglin_core._native.columns import split_columns
+from loglin_core._native.features import split_columns
 from loglin_core.formats.cells import likeness, tidied
 from loglin_core.formats.conll_cells import SAMPLE, count_in, is_span_label, needed_quotes
 from loglin_core.formats.conll_columns import Columns, choose, n_breaks, n_changes

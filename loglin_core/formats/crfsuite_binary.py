@@ -18,8 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core._native import cqdb, strings
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable, pack_cqdb, table_from_arrays, unpack_cqdb
 from loglin_core.support.arrays import Floats, Offsets, starts_of
 from loglin_core.support.unpacking import ExpansionError, gunzipped
 
@@ -133,7 +132,7 @@ def encode(contents: Contents) -> bytes:
                 f"the {what} {found!r:.60} holds a NUL, where CRFsuite would end its name; "
                 "replace that character and train again"
             )
-    tables = cqdb.pack(labels), cqdb.pack(attributes)
+    tables = pack_cqdb(labels), pack_cqdb(attributes)
     n_rows = len(attributes) + len(labels)
     if sum(map(len, tables)) + 24 * len(keys) + 8 * n_rows + 100 >= 2**32:
         raise ValueError("CRFsuite's format ends at 4 GiB; make the model smaller with l1")
@@ -195,11 +194,11 @@ def _chunk(view: memoryview, offset: int, tag: bytes) -> tuple[int, memoryview]:
 
 def _names(view: memoryview, n: int, what: str, encoding: str) -> StringTable:
     try:
-        text, offsets = cqdb.unpack(view, n)
+        text, offsets = unpack_cqdb(view, n)
     except ValueError as error:
         raise ValueError(f"in the table of {what}, {error}") from None
     if encoding == "utf-8":
-        return strings.from_arrays(text, offsets)
+        return table_from_arrays(text, offsets)
     raw = text.tobytes()
     table = StringTable(raw[a:b].decode(encoding) for a, b in pairwise(offsets.tolist()))
     if len(table) != n:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core._native.strings import StringTable, from_arrays
+from loglin_core._native.features import StringTable, table_from_arrays
 from loglin_core.support import checks, values
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.lines import replacing
@@ -201,7 +201,7 @@ def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
         return bytes.fromhex(value["bytes"])
     if "strings" in value:
         lengths = _decode(value["lengths"], tensors)
-        return from_arrays(_decode(value["strings"], tensors), starts_of(lengths))
+        return table_from_arrays(_decode(value["strings"], tensors), starts_of(lengths))
     stored = tensors.pop(value["array"])  # or a short record could ask for it many times over
     if "deflated" in value:
         dtype, shape = _numeric(value["deflated"]["dtype"]), value["deflated"]["shape"]

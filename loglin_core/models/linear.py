@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core._native import engine, tokens
+from loglin_core._native import engine
+from loglin_core._native.features import TokenScorer
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.pairs import Pairs
@@ -65,7 +66,7 @@ class Linear(StoredFields, kind="linear"):
         return engine.Scorer(self.pairs, self.weights)
 
     @cached_property
-    def token_scorer(self) -> tokens.TokenScorer | None:
+    def token_scorer(self) -> TokenScorer | None:
         """The same for raw tokens, where the encoder has templates that allow it."""
         if not isinstance(self.encoder, TemplateEncoder) or self.forbidden is not None:
             return None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from loglin_core._native import training
+from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import LabelSets
 from loglin_core.features.pairs import Pairs
@@ -172,7 +172,7 @@ class Likelihood(Summed):
     def __init__(self, task: Task, l1: float, l2: float, n_threads: int | None) -> None:
         super().__init__(task.pairs, task.outline, l1, l2, n_threads)
         self._task = task
-        self._compiled = native = training.Likelihood(task, self.l1, self.l2)
+        self._compiled = native = engine.Likelihood(task, self.l1, self.l2)
         valued = task.corpus.values is not None or len(task.corpus.dense_ids) > 0
         totals = len(task.weights), float(task.weights.sum()), native.work
         self._describe(Profile(*totals, not native.fully_observed, valued))
@@ -181,9 +181,9 @@ class Likelihood(Summed):
         return Likelihood, (self._task, self.l1, self.l2, self.n_threads)
 
     @property
-    def _native(self) -> training.Likelihood:
+    def _native(self) -> engine.Likelihood:
         if self._lock.abandoned:  # the process forked while another thread was using the buffers
-            self._compiled = training.Likelihood(self._task, self.l1, self.l2)
+            self._compiled = engine.Likelihood(self._task, self.l1, self.l2)
             self._lock.abandoned = False
         return self._compiled
 
@@ -247,6 +247,6 @@ class Likelihood(Summed):
         short = len(task.corpus.ids) + n * len(task.corpus.dense_ids) <= 16 * n
         return task.starts is None and task.pairs.n_labels == 1 and short and self.n_weights < n
 
-    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> training.Solver:
+    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> engine.Solver:
         scales = self._scales() if method == "owlqn" else None
-        return training.Solver(method, self._native, w, scales, seed, seen)
+        return engine.Solver(method, self._native, w, scales, seed, seen)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loglin_core._native import training
+from loglin_core._native import engine
 from loglin_core.solvers.descent import Point
 from loglin_core.solvers.monitor import Iterate
 from loglin_core.solvers.objective import Objective
@@ -60,7 +60,7 @@ def _direction(objective: Objective, point: Point, damping: float) -> Floats:
     np.fill_diagonal(hessian, diagonal * (1 + damping))
     if objective.l1:
         n = objective._n_penalized
-        return training.lasso(hessian, point.gradient, point.w, n, objective.l1) - point.w
+        return engine.lasso(hessian, point.gradient, point.w, n, objective.l1) - point.w
     scales = diagonal**-0.5
     scaled = hessian * scales * scales[:, None]
     return np.asarray(-scales * np.linalg.solve(scaled, scales * point.gradient), np.float64)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native import training
+from loglin_core._native import engine
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
 from loglin_core.support.fork import ForkSafeLock
@@ -172,8 +172,8 @@ class Objective:
         """Give the typical size of a step in each weight, for preconditioning."""
         return np.ones(self.n_weights)
 
-    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> training.Solver:
-        handle = training.Callback(
+    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> engine.Solver:
+        handle = engine.Callback(
             self._evaluate, self.n_weights, self._n_penalized, self.l1, self.l2
         )
-        return training.Solver(method, handle, w, self._scales(), seed, seen)
+        return engine.Solver(method, handle, w, self._scales(), seed, seen)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native import training
+from loglin_core._native import engine
 from loglin_core.features.pairs import Pairs
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.likelihood import Likelihood, Summed, Task, Value
@@ -94,13 +94,13 @@ class ShardedLikelihood(Summed):
         gradient[: self._n_penalized] += 2 * self.l2 * w[: self._n_penalized]
         return gradient
 
-    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> training.Solver:
+    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> engine.Solver:
         if method == "owlqn":
             return super()._solver(method, w, seed, seen)
         masses, negative = self._shards.sum(_masses)
         sizes = self.n_weights, self._n_penalized, self.l1, self.l2
-        handle = training.Callback(self._sum, *sizes, (masses, bool(negative), self._convex))
-        return training.Solver(method, handle, w, None, seed, seen)
+        handle = engine.Callback(self._sum, *sizes, (masses, bool(negative), self._convex))
+        return engine.Solver(method, handle, w, None, seed, seen)
 
 
 def _has_single(shard: Likelihood) -> bool:

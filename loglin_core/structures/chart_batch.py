@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_core._native import charts, engine
+from loglin_core._native import engine
 from loglin_core.features import spans
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection
@@ -67,9 +67,9 @@ class WeightedGrammar:
         return Rules(grammar.rules, own, grammar.lexicon, lexical, *labels, self.columns)
 
     @cached_property
-    def parser(self) -> charts.Parser:
+    def parser(self) -> engine.Parser:
         """The grammar, arranged for the kernel."""
-        return charts.Parser(self.rules)
+        return engine.Parser(self.rules)
 
 
 def sentences_of(X: Any) -> list[list[str]]:

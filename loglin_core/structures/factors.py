@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native.graphs import Graph
+from loglin_core._native.engine import Graph
 from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of

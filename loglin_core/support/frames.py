@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core._native import symbols
+from loglin_core._native.features import encode_symbols
 from loglin_core.support.arrays import Floats, Ids, is_instance
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Column:
     def factorize(self) -> tuple[list[Any], Ids]:
         """Return the distinct values in order of appearance, and each cell's number or -1."""
         numbers: dict[Any, int] = {None: 0}
-        codes = symbols.encode([self.cells()], numbers, "cell")[0]
+        codes = encode_symbols([self.cells()], numbers, "cell")[0]
         return list(numbers)[1:], codes - 1
 
     def _listed(self) -> list[Any]:

@@ -7,7 +7,7 @@ reads text. A saved record that lacks the parameter loads with None; see `Estima
 import unicodedata
 from typing import Literal, TypeVar, cast
 
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable
 from loglin_core.support.arrays import Ids
 
 Form = Literal["NFC"] | None

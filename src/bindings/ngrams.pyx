@@ -21,8 +21,8 @@ from .glue cimport (
     reals,
     threads_of,
 )
-from .strings cimport NativeTable, StringTable
-from .text cimport Batch, TextBatch
+from .features cimport Batch, StringTable, TextBatch
+from .strings cimport NativeTable
 
 
 cdef extern from "ngrams/smoothing.hpp" namespace "loglin" nogil:

@@ -30,11 +30,6 @@ cdef extern from "Python.h":
     Py_ssize_t PyUnicode_GET_LENGTH(object)
 
 
-cdef class StringTable:
-    cdef NativeTable table
-    cdef object number(self, const Strings& texts, bint grow)
-
-
 cdef inline int extend(Strings& strings, object text) except -1:
     cdef Py_ssize_t size
     cdef const char* data

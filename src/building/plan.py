@@ -101,7 +101,13 @@ class Plan:
         version = _write_if_changed(staging / "version", Cython.__version__.encode())
         source, translated = package / f"{name}.pyx", self.folder / "bindings" / f"{name}.cpp"
         command = [sys.executable, "-m", "cython", *CYTHON_FLAGS, "-I", staging, source]
-        inputs = [source, version, *sorted(package.glob("*.pxd"))]
+        parts = re.findall(r'^include "(.+)"', source.read_text(encoding="utf-8"), re.MULTILINE)
+        inputs = [
+            source,
+            *(package / name for name in parts),
+            *sorted(package.glob("*.pxd")),
+            version,
+        ]
         self._step(translated, inputs, [*command, "-o", translated], f"Translating {name}.pyx")
         return self._compile([translated], translated.with_suffix(".o"), "baseline", BINDING_FLAGS)
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import loglin_core as ll
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import Reading
 from loglin_core.features.items import ItemEncoder
 from tests import helpers

@@ -1,4 +1,4 @@
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable
 from loglin_core.support.normalization import normalized, normalized_table
 
 

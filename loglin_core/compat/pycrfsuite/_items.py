@@ -1,6 +1,6 @@
 """A sequence of items that is read once."""
 
-from loglin_core._native.tagging import Items
+from loglin_core._native.features import Items
 
 
 class ItemSequence(Items):

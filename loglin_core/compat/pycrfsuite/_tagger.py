@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Self
 
-from loglin_core._native.tagging import SequenceTagger, Weights
+from loglin_core._native.features import SequenceTagger, Weights
 from loglin_core.compat.pycrfsuite._dumpparser import ParsedDump, describe, text_of
 from loglin_core.formats import crfsuite_binary
 from loglin_core.formats.crfsuite_binary import Contents, Header, Path

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native.items import ItemReader
-from loglin_core._native.strings import StringTable
-from loglin_core._native.tagging import Items
+from loglin_core._native.features import ItemReader, Items, StringTable
 from loglin_core.compat.pycrfsuite import _log
 from loglin_core.compat.pycrfsuite._fitting import Labelled, Plan, choose_pairs, plan_for, solve
 from loglin_core.compat.pycrfsuite._logparser import TrainLogParser

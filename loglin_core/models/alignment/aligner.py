@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native import alignment, symbols
+from loglin_core._native import alignment
 from loglin_core._native.alignment import LONGEST, MODELS, SYMMETRIZATIONS
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable, decode_symbols
 from loglin_core.metrics.links import alignment_error_rate, check_inside, link_sets
 from loglin_core.models.alignment.bitext import MARKS, Bitext
 from loglin_core.models.alignment.tables import MOST_TENSION, AlignerTables, TranslationView
@@ -256,7 +256,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         )
         codes, starts = alignment.symmetrize(text, forward, reverse, how)
         distinct, places = np.unique(codes, return_inverse=True)  # equal links share one tuple
-        return symbols.decode(
+        return decode_symbols(
             places.astype(np.int32), starts, [divmod(k, LONGEST) for k in distinct.tolist()]
         )
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from loglin_core._native.alignment import LONGEST
-from loglin_core._native.strings import StringTable
-from loglin_core._native.text import Batch
+from loglin_core._native.features import Batch, StringTable
 from loglin_core.features.schema import check_known_words
 from loglin_core.formats.sentences import text_batches
 from loglin_core.support.arrays import Ids, Offsets, starts_of

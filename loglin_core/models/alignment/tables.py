@@ -8,7 +8,7 @@ import numpy as np
 
 from loglin_core._native import alignment
 from loglin_core._native.alignment import FERTILITIES, FERTILITIES_AT, LONGEST, MODELS
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable
 from loglin_core.models.alignment.bitext import MARKS, NULL, UNSEEN, Bitext
 from loglin_core.models.mappings import Key, View
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of

@@ -1,6 +1,6 @@
 """A chain model's state to and from what a CRFsuite file holds."""
 
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import NamedEncoder
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.pairs import Pairs

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native.strings import StringTable
+from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import Reading
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import Labelling, accuracy

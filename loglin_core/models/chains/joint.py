@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native import engine, symbols
+from loglin_core._native import engine
+from loglin_core._native.features import decode_symbols
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import SymbolEncoder, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
@@ -167,8 +168,8 @@ class JointTagger(ProbabilisticTagger):
             np.exp(emissions - np.maximum(scores.any_symbol, -1e300)[:, None]), labels, random
         )
         return (
-            symbols.decode(drawn, starts, scores.encoder.names),
-            symbols.decode(labels, starts, self.classes_),
+            decode_symbols(drawn, starts, scores.encoder.names),
+            decode_symbols(labels, starts, self.classes_),
         )
 
     def _scores(self) -> JointScores:

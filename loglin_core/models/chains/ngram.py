@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native import symbols
+from loglin_core._native.features import Batch, decode_symbols
 from loglin_core._native.ngrams import MARKS, SMOOTHINGS, Counts
-from loglin_core._native.text import Batch
 from loglin_core.features.schema import check_known_words
 from loglin_core.formats import arpa, model_file
 from loglin_core.formats.sentences import text_batches
@@ -316,7 +315,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         state, longest = self._fitted, checks.count(max_length, "max_length", 0, 2**31)
         checks.cells(10 * checks.count(n, "n", 0), "the samples")
         drawn = state.table.sample(n, self._opening(context), longest, checks.seed(random_state))
-        return symbols.decode(*drawn, state.words)
+        return decode_symbols(*drawn, state.words)
 
     def _thresholds(self, order: int) -> list[int]:
         given = list(self.prune) if isinstance(self.prune, Iterable) else [0, self.prune]

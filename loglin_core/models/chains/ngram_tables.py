@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from loglin_core._native.features import Batch, StringTable
 from loglin_core._native.ngrams import MARKS, Listing, Table
-from loglin_core._native.strings import StringTable
-from loglin_core._native.text import Batch
 from loglin_core.models.mappings import Key, View
 from loglin_core.support.arrays import Floats, Offsets
 from loglin_core.support.stored import Record, Stored, expect, field

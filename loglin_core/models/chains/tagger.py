@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native import symbols
+from loglin_core._native.features import decode_symbols
 from loglin_core.features.labels import Labelling, LabelSets, accuracy
 from loglin_core.structures.chain import Chain
 from loglin_core.structures.chain_batch import ChainBatch
@@ -37,7 +37,7 @@ class Tagger:
         list of list of labels
         """
         chains = self._allowing(X, allowed)
-        return Predictions(symbols.decode(chains.best(), chains.starts, self.classes_))
+        return Predictions(decode_symbols(chains.best(), chains.starts, self.classes_))
 
     def score(self, X: Iterable[Any], y: Iterable[Any], sample_weight: Any = None) -> float:
         """Give the share of items that are labelled right.
@@ -163,7 +163,7 @@ class ProbabilisticTagger(Tagger):
             [[schemes.continues(roles[a], roles[b]) for b in labels] for a in labels], float
         )
         best, probabilities = chains.best_with_spans(types, continues)
-        paths = symbols.decode(best, chains.starts, labels)
+        paths = decode_symbols(best, chains.starts, labels)
         return [
             [(*span, float(own[span[0]])) for span in schemes.spans(path, roles)]
             for path, own in zip(paths, split(probabilities, chains.starts), strict=True)

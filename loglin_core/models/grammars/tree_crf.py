@@ -5,7 +5,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from loglin_core._native import symbols
+from loglin_core._native.features import count_pairs
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
@@ -310,7 +310,7 @@ def _chosen_pairs(corpus: Corpus, n: int, gold: Derivations, columns: NodeColumn
     rows = [first[(rule < 0) & (tag == k)] for k in range(len(columns.tag_names))]
     for edge in (first, first + end - start - 1):
         rows += [edge[phrase == k] for k in range(len(columns.phrase_names))]
-    offsets, labels, _ = symbols.count_pairs(corpus, n, [each.astype(np.int32) for each in rows])
+    offsets, labels, _ = count_pairs(corpus, n, [each.astype(np.int32) for each in rows])
     frequent = np.union1d(np.flatnonzero(np.bincount(corpus.ids) >= FREQUENT), corpus.dense_ids)
     full = (frequent[:, None] * len(rows) + np.arange(len(rows))).ravel()
     return Pairs.of_keys(

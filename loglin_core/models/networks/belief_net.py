@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core._native.graphs import run_beliefs
+from loglin_core._native.engine import run_beliefs
 from loglin_core.features.encoder import as_collection
 from loglin_core.models.networks.objectives import EXACT_WORK
 from loglin_core.models.networks.rows import Data

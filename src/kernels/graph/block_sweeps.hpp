@@ -121,9 +121,9 @@ class BlockSweeps : public Sweeps {
       return cells;
     }
     Reals allowing(Index variable, std::int32_t state, Reals score) const {
-      return !clamped                                                         ? score
-             : clamped[variable * step] & (states[variable * step] != -state) ? reals(kNever)
-                                                                              : score;
+      return !clamped                                                           ? score
+             : (clamped[variable * step] & (states[variable * step] != -state)) ? reals(kNever)
+                                                                                : score;
     }
   };
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import loglin_core as ll
-from loglin_core._native.tokens import TokenScorer
+from loglin_core._native.features import TokenScorer
 from loglin_core.models.chains.conditional import MANY_TOKENS
 
 # Values that hold the text between references, or that look like what stands past the ends.

@@ -1,4 +1,4 @@
-"""Sentences, as lines or as lists of tokens, copied out of Python a batch at a time."""
+# Sentences, as lines or as lists of tokens, copied out of Python a batch at a time.
 
 from collections.abc import Set
 from unicodedata import normalize
@@ -8,7 +8,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from .glue cimport Index, check_sequence, copy_to_array
-from .strings cimport Strings, StringTable, push
+from .strings cimport Strings, push
 
 
 cdef extern from "Python.h":

@@ -1,4 +1,4 @@
-"""Reads feature dicts and lists of attributes into compressed sparse rows."""
+# Reads feature dicts and lists of attributes into compressed sparse rows.
 
 from collections.abc import Mapping
 from numbers import Real
@@ -15,13 +15,14 @@ from libc.string cimport memchr, memcpy
 from libcpp.vector cimport vector
 
 from .glue cimport Index, copy_to_array
-from .strings cimport Strings, StringTable, extend, prefetch, push, text_at
+from .strings cimport Strings, extend, prefetch, push, text_at
 
 LARGEST_VALUE = 1e100
 cdef double largest_value = LARGEST_VALUE
 cdef int DEEPEST = 32
 
 
+@cython.final
 cdef class ItemReader:
     """Attributes that the table lacks are added if `grow`, and dropped otherwise.
 
@@ -29,6 +30,18 @@ cdef class ItemReader:
     odd input means what it does there: a string is an item of its characters, a name ends at a
     NUL, and whatever converts to a float is a value. With `nfc`, names are normalised.
     """
+
+    cdef StringTable table
+    cdef bint grow, crfsuite, skips_zeros
+    cdef Strings pending  # names that are not yet looked up
+    cdef Strings prefix  # one open string: the keys of the dicts around the current value
+    cdef vector[int32_t] ids
+    cdef vector[double] values  # as far as the last one that is not 1
+    cdef vector[Index] offsets
+    cdef StringTable spellings  # names that needed normalising; None if names are not normalised
+    cdef Strings normal_forms  # of each of the spellings
+    cdef readonly Index n_unknown  # attributes that were dropped, but for those whose value is 0
+    cdef readonly dict blocks  # name -> ([row, ...], [1-D array, ...])
 
     def __cinit__(self, StringTable table, bint grow, bint crfsuite=False, bint nfc=False):
         self.table, self.grow, self.crfsuite, self.blocks = table, grow, crfsuite, {}

@@ -1,4 +1,4 @@
-"""The chart kernel. src/grammar_records.hpp describes the records that are checked here."""
+# The chart kernel. src/grammar_records.hpp describes the records that are checked here.
 
 import numpy as np
 
@@ -7,7 +7,6 @@ from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .engine cimport Scorer, corpus_of, engine, pairs_of
 from .glue cimport Index, copy_to_array, ids_within, offsets_data, out_reals, reals, threads_of
 
 DECODINGS = ("best", "sample", "brackets")

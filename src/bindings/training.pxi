@@ -1,4 +1,4 @@
-"""Native objectives and solvers. Neither serves two threads at once: the Python side locks."""
+# Native objectives and solvers. Neither serves two threads at once: the Python side locks.
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .charts cimport derivations_of, rules_of, sentences_of
-from .engine cimport corpus_of, engine, label_sets_of, normalization_of, pairs_of
 from .glue cimport (
     Index,
     Threads,

@@ -1,4 +1,4 @@
-"""Splits a regular CoNLL file in one call. Anything unusual is left to the reader in Python."""
+# Splits a regular CoNLL file in one call. Anything unusual is left to the reader in Python.
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport Py_INCREF
@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from .glue cimport Index, copy_to_array
-from .strings cimport Strings, StringTable, text_at
+from .strings cimport Strings, text_at
 
 
 cdef extern from "Python.h":

@@ -1,4 +1,4 @@
-"""Factor graphs. src/graph_records.hpp describes the records that are checked here."""
+# Factor graphs. src/graph_records.hpp describes the records that are checked here.
 
 import numpy as np
 
@@ -7,7 +7,6 @@ from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .engine cimport engine
 from .glue cimport Index, flags, ids_within, offsets_data, out_ids, out_reals, reals, threads_of
 
 

@@ -1,4 +1,4 @@
-"""Raw tokens: their columns, views of those, lexicons, templates and the n-grams of texts."""
+# Raw tokens: their columns, views of those, lexicons, templates and the n-grams of texts.
 
 import unicodedata
 
@@ -29,7 +29,7 @@ from .glue cimport (
     threads_of,
 )
 from .recent cimport Recent
-from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, StringTable, prefetch, push, text_at
+from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, prefetch, push, text_at
 
 
 cdef extern from "Python.h":
@@ -88,7 +88,7 @@ cdef extern from "features/text.hpp" namespace "loglin" nogil:
         void write(Index*, int32_t*, int32_t*) except +raise_in_python
 
 
-cpdef str shape(str word):
+cpdef str word_shape(str word):
     """Capitals become X, other letters x and digits d; runs of one class collapse."""
     cdef Py_UCS4 letter, kind, last = 0
     kinds = []
@@ -104,7 +104,7 @@ cpdef str shape(str word):
     return "".join(kinds)
 
 
-cdef class Column:
+cdef class TokenColumn:
     """A string for each token, as a number in a table of the distinct ones; -1 for none."""
 
     cdef readonly StringTable values
@@ -126,7 +126,7 @@ cdef class Column:
         for i in range(own.size()):
             if not affix:
                 text = text_at(own[0], i)
-                push(results, text.lower() if lower else shape(text))
+                push(results, text.lower() if lower else word_shape(text))
                 continue
             first, end, left = own.offsets[i], own.offsets[i + 1], size
             at = end if suffix else first
@@ -137,7 +137,7 @@ cdef class Column:
             results.extend(own.bytes.const_data() + first, end - first)
             results.close()
         numbers = np.append(values.number(results, True), np.int32(-1))
-        return Column(values, numbers[self.ids])
+        return TokenColumn(values, numbers[self.ids])
 
 
 @cython.final
@@ -161,13 +161,13 @@ cdef class ColumnReader:
         self.places.push_back(place)
         return 0
 
-    cdef Column finish(self, normalize):
+    cdef TokenColumn finish(self, normalize):
         cdef StringTable values = StringTable()
         places = copy_to_array(self.places.data(), self.places.size(), "int32")
         numbers = values.number(self.texts, True)
         if self.beyond_ascii and (merged := normalize(values)) is not None:
             values, numbers = merged[0], merged[1].take(numbers)
-        return Column(values, numbers.take(places))
+        return TokenColumn(values, numbers.take(places))
 
 
 def read_columns(sequences, Index n_columns, normalize):
@@ -231,13 +231,13 @@ cdef class Lexicon:
     def __dealloc__(self):
         del self.native
 
-    def tag(self, Column column not None, starts):
+    def tag(self, TokenColumn column not None, starts):
         cdef Index n = len(column.ids), n_sequences = len(starts) - 1
         tags = np.empty(n, np.int32)
         self.native.tag(
             column.native(n), offsets_data(starts, n_sequences, n, 0), n_sequences, out_ids(tags, n)
         )
-        return Column(StringTable("SBIE"), tags)
+        return TokenColumn(StringTable("SBIE"), tags)
 
 
 cdef vector[Template] templates_of(patterns, views, const NativeColumn* columns) except *:
@@ -261,7 +261,7 @@ cdef vector[Template] templates_of(patterns, views, const NativeColumn* columns)
 cdef vector[NativeColumn] columns_of(columns, Index n) except *:
     cdef vector[NativeColumn] checked
     for column in columns:
-        checked.push_back((<Column?>column).native(n))
+        checked.push_back((<TokenColumn?>column).native(n))
     return checked
 
 
@@ -301,7 +301,9 @@ cdef class TokenScorer(Scorer):
         return np.arange(0, (n + 1) * width, width), ids
 
 
-def expand(patterns, columns, starts, StringTable table not None, bint grow, int n_threads):
+def expand_templates(
+    patterns, columns, starts, StringTable table not None, bint grow, int n_threads
+):
     """Give (offsets, ids). `columns` maps the view of each of the patterns' references."""
     cdef Index n = starts[-1], n_sequences = len(starts) - 1
     cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)

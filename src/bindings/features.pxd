@@ -2,7 +2,7 @@ cimport cython
 from libcpp.vector cimport vector
 
 from .glue cimport Index, raise_in_python
-from .strings cimport Strings
+from .strings cimport NativeTable, Strings
 
 
 cdef extern from "ngrams/sentences.hpp" namespace "loglin" nogil:
@@ -13,6 +13,11 @@ cdef extern from "ngrams/sentences.hpp" namespace "loglin" nogil:
         void close(bint) except +raise_in_python
         Index size()
         void split(Index, Index, Strings&, vector[Index]&) except +raise_in_python
+
+
+cdef class StringTable:
+    cdef NativeTable table
+    cdef object number(self, const Strings& texts, bint grow)
 
 
 @cython.final

@@ -1,4 +1,4 @@
-"""Tags one sequence at a time, for callers whose calls are too short to repay making arrays."""
+# Tags one sequence at a time, for callers whose calls are too short to repay making arrays.
 
 import threading
 
@@ -11,8 +11,6 @@ from libcpp.vector cimport vector
 from . cimport records as c
 from .engine cimport Scorer, engine
 from .glue cimport Index, reals, threads_of
-from .items cimport ItemReader
-from .strings cimport StringTable
 
 
 # Past so many items times pairs of labels the set-up is negligible, and `run` can release the GIL.

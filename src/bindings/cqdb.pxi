@@ -1,20 +1,19 @@
-"""CRFsuite's string tables. Numbers are little-endian u32, and offsets count from the table.
-
-    "CQDB", size, flags, byte order mark, number of strings, offset of the list by number
-    256 x (offset, number of slots) of the hash tables
-    a record for each string: its number, its size, its bytes with a closing NUL
-    the hash tables: twice as many slots as strings, each (hash, offset of the record)
-    the list by number: the offset of each record
-
-A hash picks its table by its low byte, and its first slot by the rest.
-"""
+# CRFsuite's string tables. Numbers are little-endian u32, and offsets count from the table.
+#
+#     "CQDB", size, flags, byte order mark, number of strings, offset of the list by number
+#     256 x (offset, number of slots) of the hash tables
+#     a record for each string: its number, its size, its bytes with a closing NUL
+#     the hash tables: twice as many slots as strings, each (hash, offset of the record)
+#     the list by number: the offset of each record
+#
+# A hash picks its table by its low byte, and its first slot by the rest.
 
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memchr, memcmp, memcpy
 from libcpp.vector cimport vector
 
 from .glue cimport Index, copy_to_array, flags
-from .strings cimport Strings, StringTable
+from .strings cimport Strings
 
 cdef enum:
     BYTE_ORDER_MARK = 0x62445371
@@ -63,7 +62,7 @@ cdef int require(bint condition, str cause) except -1:
     return 0
 
 
-def unpack(data, Index n):
+def unpack_cqdb(data, Index n):
     """Give the (bytes, offsets) of the n strings of the table with which `data` begins."""
     require(len(data) >= RECORDS, "its header is cut short")
     cdef const uint8_t* table = flags(data, len(data))
@@ -105,7 +104,7 @@ def unpack(data, Index n):
     )
 
 
-def pack(StringTable names not None):
+def pack_cqdb(StringTable names not None):
     """Give the table of some strings, which must hold no NUL."""
     cdef const Strings* strings = &names.table.strings()
     cdef Index n = names.table.size(), size = RECORDS + strings.end + (9 + 16 + 4) * n

@@ -1,4 +1,4 @@
-"""A native table of distinct strings, numbered in order of arrival."""
+# A native table of distinct strings, numbered in order of arrival.
 
 import numpy as np
 
@@ -21,7 +21,7 @@ cdef class StringTable:
         return map(self.__getitem__, range(self.table.size()))
 
     def __reduce__(self):
-        return from_arrays, self.to_arrays()
+        return table_from_arrays, self.to_arrays()
 
     cdef object number(self, const Strings& texts, bint grow):
         result = np.empty(texts.size(), np.int32)
@@ -66,7 +66,7 @@ cdef class StringTable:
         )
 
 
-def from_arrays(data, offsets):
+def table_from_arrays(data, offsets):
     cdef StringTable result = StringTable()
     cdef Strings batch
     cdef Index n = len(offsets) - 1, size = len(data), i

@@ -1,4 +1,4 @@
-"""Loops between Python's labels and arrays of their numbers."""
+# Loops between Python's labels and arrays of their numbers.
 
 import numpy as np
 
@@ -29,7 +29,7 @@ cdef extern from "Python.h":
     bint PyGC_Enable()
 
 
-def encode(sequences, dict numbers, str noun):
+def encode_symbols(sequences, dict numbers, str noun):
     """Give (ids, starts). Symbols that `numbers` lacks are added to it; a set becomes frozen."""
     cdef vector[int32_t] ids
     cdef vector[Index] starts
@@ -74,7 +74,7 @@ def encode(sequences, dict numbers, str noun):
     )
 
 
-def decode(ids, starts, list symbols):
+def decode_symbols(ids, starts, list symbols):
     cdef Index n = len(starts) - 1, i, k
     cdef const Index* bounds = offsets_data(starts, n, len(ids), 0)
     cdef const int32_t* numbers = ids_within(ids, len(ids), 0, len(symbols))

@@ -1,0 +1,10 @@
+"""Python's strings, dicts and lists, turned into the arrays that kernels read, and back."""
+
+include "strings.pxi"
+include "symbols.pxi"
+include "items.pxi"
+include "tokens.pxi"
+include "text.pxi"
+include "columns.pxi"
+include "cqdb.pxi"
+include "tagging.pxi"

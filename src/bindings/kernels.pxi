@@ -1,0 +1,186 @@
+# Opens a CPU variant, and calls its kernels for rows and for chains.
+
+import ctypes
+
+import numpy as np
+
+from libc.stdint cimport int32_t, uint64_t
+from libc.string cimport memset
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+from . cimport records as c
+from .glue cimport (
+    Index,
+    copy_to_array,
+    ids_within,
+    offsets_data,
+    out_ids,
+    out_reals,
+    reals,
+    threads_of,
+)
+
+
+cdef extern from "support/system.hpp" namespace "loglin":
+    bint cpu_runs(const string&)
+
+
+cdef c.Engine* _engine = NULL
+
+
+cdef c.Engine* engine() noexcept nogil:
+    return _engine
+
+
+def cpu_supports(str variant):
+    return cpu_runs(variant.encode())
+
+
+def open_variant(path):
+    """Use the engine in a library, which stays open since its objects may live until the exit."""
+    global _engine
+    entry = ctypes.CDLL(str(path)).loglin_engine
+    entry.restype = ctypes.c_void_p
+    _engine = <c.Engine*><size_t>entry()
+
+
+cdef c.Corpus corpus_of(object corpus, Index n_attributes) except *:
+    cdef c.Corpus x
+    cdef Index size = len(corpus.ids)
+    x.n_rows = len(corpus.offsets) - 1
+    x.offsets = offsets_data(corpus.offsets, x.n_rows, size, 0)
+    x.ids = ids_within(corpus.ids, size, 0, n_attributes)
+    x.values = reals(corpus.values, size)
+    x.n_dense = len(corpus.dense_ids)
+    x.dense_ids = ids_within(corpus.dense_ids, x.n_dense, 0, n_attributes)
+    x.dense = reals(corpus.dense, x.n_rows * x.n_dense)
+    return x
+
+
+cdef c.Pairs pairs_of(object pairs) except *:
+    cdef c.Pairs p
+    cdef Index size = pairs.size
+    p.n_attributes = pairs.n_attributes
+    p.n_labels = pairs.n_labels
+    p.offsets = offsets_data(pairs.offsets, p.n_attributes, size, 0)
+    p.labels = ids_within(pairs.labels, size, 0, p.n_labels)
+    return p
+
+
+cdef c.LabelSets label_sets_of(object labels, Index n_rows, Index n_labels) except *:
+    cdef c.LabelSets known = c.LabelSets(NULL, NULL)
+    cdef Index n_sets
+    if labels is not None:
+        n_sets = len(labels.sets)
+        known.codes = ids_within(labels.codes, n_rows, -1 - n_sets, n_labels)
+        known.sets = reals(labels.sets, n_sets * n_labels)
+    return known
+
+
+cdef c.Normalization normalization_of(str name) except *:
+    return <c.Normalization><int>("global", "local", "none").index(name)
+
+
+def normalize_rows(scores, probabilities, int n_threads):
+    cdef Index n_rows = scores.shape[0], n = scores.shape[1]
+    log_z = np.empty(n_rows)
+    cdef const double* source = reals(scores, n_rows * n)
+    cdef double* totals = out_reals(log_z, n_rows)
+    cdef double* shares = out_reals(probabilities, n_rows * n)
+    with nogil:
+        _engine.normalize_rows(source, n_rows, n, totals, shares, threads_of(n_threads))
+    return log_z
+
+
+def multiply_rows(corpus, matrix, int n_threads):
+    cdef Index n = matrix.shape[1]
+    cdef c.Corpus x = corpus_of(corpus, len(matrix))
+    result = np.empty((x.n_rows, n))
+    cdef const double* weights = reals(matrix, len(matrix) * n)
+    cdef double* out = out_reals(result, x.n_rows * n)
+    with nogil:
+        _engine.multiply_rows(x, weights, n, out, threads_of(n_threads))
+    return result
+
+
+cdef class Scorer:
+    def __init__(self, pairs, weights):
+        if self.scorer != NULL:
+            raise TypeError("a Scorer is made only once")
+        cdef c.Pairs p = pairs_of(pairs)
+        cdef const double* w = reals(weights, pairs.size)
+        self.n_attributes, self.n_labels = p.n_attributes, p.n_labels
+        with nogil:
+            self.scorer = _engine.new_scorer(p, w)
+
+    def __dealloc__(self):
+        del self.scorer
+
+    def scores(self, corpus, int n_threads):
+        cdef c.Corpus x = corpus_of(corpus, self.n_attributes)
+        result = np.empty((x.n_rows, self.n_labels))
+        cdef double* out = out_reals(result, x.n_rows * self.n_labels)
+        with nogil:
+            self.scorer.score_all(x, out, threads_of(n_threads))
+        return result
+
+
+cdef c.Chains chains_of(batch) except *:
+    cdef c.Chains chains
+    cdef Scorer scorer = batch.scorer
+    cdef Index n = batch.starts[-1], n_labels = batch.transitions.shape[1]
+    memset(&chains, 0, sizeof(chains))
+    chains.n_sequences = len(batch.starts) - 1
+    chains.n_labels = n_labels
+    chains.starts = offsets_data(batch.starts, chains.n_sequences, n, 0)
+    chains.transitions = reals(batch.transitions, (n_labels + 2) * n_labels)
+    chains.scores = reals(batch.scores, n * n_labels)
+    chains.normalization = normalization_of(batch.normalization)
+    chains.allowed = label_sets_of(batch.allowed, n, n_labels)
+    if scorer is not None:
+        chains.scorer = scorer.scorer
+        chains.corpus = corpus_of(batch.corpus, scorer.n_attributes)
+        if chains.corpus.n_rows != n or scorer.n_labels != n_labels:
+            raise ValueError("the scores do not match the chains")
+    if n_labels < 1:
+        raise ValueError("a chain needs at least one label")
+    return chains
+
+
+def run_chains(
+    batch, *, entropy=None, marginals=None, transition_counts=None, best=None, given=None,
+    given_log_z=None, spans=None, samples=None, Index n_samples=0, uint64_t seed=0, list top=None,
+    Index k=0
+):
+    cdef c.Chains chains = chains_of(batch)
+    cdef c.ChainOutputs out
+    cdef Index n_chains = chains.n_sequences, n = chains.starts[n_chains], i
+    cdef vector[vector[int32_t]] paths
+    cdef vector[vector[double]] scores
+    cdef int n_threads = batch.n_threads
+    memset(&out, 0, sizeof(out))
+    log_z = np.empty(n_chains)
+    out.log_z = out_reals(log_z, n_chains)
+    out.entropy = out_reals(entropy, n_chains)
+    out.marginals = out_reals(marginals, n * chains.n_labels)
+    out.transition_counts = out_reals(transition_counts, batch.transitions.size)
+    out.best = out_ids(best, n)
+    if given is not None:
+        out.given = label_sets_of(given, n, chains.n_labels)
+        out.given_log_z = out_reals(given_log_z, n_chains)
+    if spans is not None and best is not None:
+        out.span_types = ids_within(spans[0], chains.n_labels, -1, chains.n_labels)
+        out.span_continues = reals(spans[1], chains.n_labels * chains.n_labels)
+        out.span_probabilities = out_reals(spans[2], n)
+    out.samples = out_ids(samples, n * n_samples)
+    out.n_samples, out.seed, out.k = n_samples, seed, k
+    if top is not None:
+        paths.resize(n_chains)
+        scores.resize(n_chains)
+        out.top_paths, out.top_scores = paths.data(), scores.data()
+    with nogil:
+        _engine.run_chains(chains, out, threads_of(n_threads))
+    for i in range(<Index>paths.size()):
+        top.append((copy_to_array(paths[i].data(), paths[i].size(), "int32"), scores[i]))
+    return log_z
