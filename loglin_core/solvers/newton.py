@@ -42,9 +42,9 @@ def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
             further = Point.at(objective, point.w + step * direction)
             trial = further if (is_short := further.value < trial.value) else trial
         # A step promises about twice what was left before it. The one before must be small too.
-        # An outlier's vanishing loss can hide all other curvature for a dozen steps, and the
-        # lasso's steps are inexact. Near a true optimum, allowing for that takes one step more.
-        caution = 1e6 if objective._has_outliers else 10 if objective.l1 else 1
+        # An outlier's vanishing loss can hide all other curvature for a dozen steps. Near a true
+        # optimum, allowing for that takes one step more.
+        caution = 1e6 if objective._has_outliers else 1
         left = min(caution * promised, trial.value - objective._least_value)
         yield trial.iterate(max(left, earlier / 100))
         point, earlier = trial, promised
@@ -59,8 +59,38 @@ def _direction(objective: Objective, point: Point, damping: float) -> Floats:
     diagonal[diagonal < 1e-290] = 1
     np.fill_diagonal(hessian, diagonal * (1 + damping))
     if objective.l1:
-        n = objective._n_penalized
-        return engine.lasso(hessian, point.gradient, point.w, n, objective.l1) - point.w
-    scales = diagonal**-0.5
-    scaled = hessian * scales * scales[:, None]
-    return np.asarray(-scales * np.linalg.solve(scaled, scales * point.gradient), np.float64)
+        return _lasso(hessian, point, objective._n_penalized, objective.l1) - point.w
+    return -_solve(hessian, point.gradient)
+
+
+def _lasso(hessian: Floats, point: Point, n_penalized: int, l1: float) -> Floats:
+    """Minimise the quadratic model plus the l1 term.
+
+    Coordinate descent finds which weights are zero, but crawls where only the penalty changes, as
+    when a large feature's weights for all classes rise together. So it alternates with exact steps
+    in the other weights, each of which ends where the first of them reaches zero.
+    """
+    w, slope = point.w, point.gradient
+    strengths = l1 * (np.arange(len(w)) < n_penalized)
+    for _ in range(20):
+        w = engine.lasso(hessian, slope, w, n_penalized, l1)
+        for _ in range(20):
+            free = np.flatnonzero((w != 0) | (strengths == 0))
+            pull = point.gradient + hessian @ (w - point.w) + strengths * np.sign(w)
+            step = -_solve(hessian[np.ix_(free, free)], pull[free])
+            crosses = (strengths[free] > 0) & (w[free] * (w[free] + step) < 0)
+            shares = np.where(crosses, -w[free] / np.where(crosses, step, 1), np.inf)
+            share = shares.min(initial=1)
+            w[free] = np.where(shares == share, 0, w[free] + share * step)
+            if share == 1:
+                break
+        slope = point.gradient + hessian @ (w - point.w)
+        if share == 1 and (np.abs(slope[w == 0]) <= l1 * (1 + 1e-6)).all():
+            break
+    return w
+
+
+def _solve(matrix: Floats, vector: Floats) -> Floats:
+    scales = matrix.diagonal() ** -0.5
+    scaled = matrix * scales * scales[:, None]
+    return np.asarray(scales * np.linalg.solve(scaled, scales * vector), np.float64)

@@ -255,4 +255,6 @@ class Whitened(Objective):
         independent = np.flatnonzero(np.isin(self._ordinary, self._basis.independent))
         assumed = self._loss._least_curvatures_under(0)[self._in_loss[independent]]
         least[independent] = np.maximum(least[independent], assumed)
+        if self.l1 and not self._objective.l2:  # a weak l1 lets weights go far along a gentle slope
+            least *= min(1, self.l1 / self._objective._mean_weight)
         return least
