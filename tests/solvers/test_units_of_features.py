@@ -111,6 +111,12 @@ def test_a_named_solver_reaches_the_optimum_or_says_that_it_did_not(solver):
         assert model.converged_ or solver in SLOW
 
 
+def test_a_joint_model_reaches_the_optimum():
+    for model, distance in map(joint_trial, range(6)):
+        assert model.converged_
+        assert abs(distance) < 10
+
+
 def test_two_timestamps_whose_difference_is_the_label():
     y = np.random.default_rng(0).integers(0, 5, (200, 20))
     t = 1.7e9 + np.arange(4000.0).reshape(200, 20)
