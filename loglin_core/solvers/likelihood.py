@@ -126,8 +126,10 @@ class Summed(Objective):
 
     @property
     def _weakly_penalized(self) -> bool:
-        """Whether the penalties count for less than a hundredth of an example."""
-        return 2 * self.l2 + self.l1 < 0.01 * self._mean_weight
+        """Whether the penalties count for too little of an example to condition the problem."""
+        # Wide sparse features, such as tf-idf, are usually given small penalties and do well.
+        is_sparse = self.n_weights > max(1e4, 4 * self._profile.work / self._profile.n_examples)
+        return 2 * self.l2 + self.l1 < (1e-7 if is_sparse else 0.01) * self._mean_weight
 
     @cached_property
     def _sizes(self) -> tuple[Floats, Floats | None]:
