@@ -147,9 +147,9 @@ def plain(value: Any) -> Any:
     """Turn a numpy scalar into Python's own, unless a date or duration would become a number."""
     if not isinstance(value, np.generic):
         return value
-    item = value.item()
+    item = float(value) if isinstance(value, np.floating) else value.item()  # a long double too
     if value.dtype.kind in "mM" and isinstance(item, int):
-        is_fine = np.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as")
+        is_fine = np.datetime_data(value.dtype.str)[0] in ("ns", "ps", "fs", "as")
         coarse = value.astype(f"{value.dtype.kind}8[us]") if is_fine else value
         return coarse.item() if is_fine and coarse == value else value
     return item

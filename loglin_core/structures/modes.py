@@ -178,7 +178,9 @@ class WeighedModes:
 def evenly_drawn(p: Floats, n: int, random: "np.random.Generator") -> Offsets:
     """Draw n indices by their probabilities, in order, with as little noise as possible."""
     totals = np.cumsum(p)
-    return np.searchsorted(totals, totals[-1] * (np.arange(n) + 1 - random.random(n)) / n)
+    return np.asarray(
+        np.searchsorted(totals, totals[-1] * (np.arange(n) + 1 - random.random(n)) / n)
+    )
 
 
 def weigh_modes(
@@ -242,7 +244,9 @@ def _annealed(
         tables = np.append(beta * factors.tables, (1 - beta) * reference)
         chains.factors = chains.factors.with_tables(tables)
         scores = chains.run(1)
-        return np.asarray(scores - reference[states + factors.state_starts[:-1]].sum(axis=1)) / beta
+        return np.asarray(
+            (scores - reference[states + factors.state_starts[:-1]].sum(axis=1)) / beta
+        )
 
     totals = np.append(0, np.cumsum(np.exp(reference)))
     drawn = np.searchsorted(totals, totals[factors.state_starts[:-1]] + random.random(states.shape))

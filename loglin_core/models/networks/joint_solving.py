@@ -112,7 +112,7 @@ class _Whitened(Objective):
     def __init__(
         self, objective: JointLikelihood, start: Floats, real: Flags, free: Flags, slope: Floats
     ) -> None:
-        from scipy.sparse import csr_array, eye, hstack
+        from scipy.sparse import csr_array, diags, eye, hstack
 
         matrix, total, self._ridge = objective.matrix, objective._total, objective.l2
         mixed = free if free.sum() <= FEW_COLUMNS else free & real
@@ -127,7 +127,7 @@ class _Whitened(Objective):
         mixing = orthonormalize(stacked, np.minimum(rounding, ridge / 2 or np.inf))[1]
 
         units = csr_array(eye(len(start)))
-        scaled = csr_array((units * objective._scales()).tocsc()[:, free & ~mixed])
+        scaled = csr_array(diags(objective._scales()))[:, free & ~mixed]
         self._steps = csr_array(hstack([units[:, mixed] @ csr_array(mixing), scaled]))
         features = csr_array(hstack([csr_array(block @ mixing), matrix @ scaled]))
         observed = objective.observed @ self._steps
