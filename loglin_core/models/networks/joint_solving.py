@@ -69,7 +69,10 @@ def _rewhitened(
         # Weights of nearly equal features can be too large for float64 to hold their difference.
         is_held = abs(value - found.objective) <= max(monitor.allowed(value), 1e-11 * abs(value))
         converged = bool(found.converged) and is_held
-        if not before - value > max(monitor.allowed(value), 1e-13 * abs(value)):
+        # While an outlier's probability vanishes, its curvature hides what is left to gain.
+        z = found.weights
+        is_flatter = z @ whitened._hessian_vector(z, z) < z @ whitened._hessian_vector(0 * z, z) / 2
+        if not before - value > max((not is_flatter) * monitor.allowed(value), 1e-13 * abs(value)):
             break
     if monitor.best is not None:
         w, value = monitor.best[1], monitor.history[monitor.best[0]]["objective"]
@@ -134,7 +137,8 @@ class _Whitened(Objective):
         self._loss = JointLikelihood(features, objective.sampled, observed, total, 0, 0, scores)
         self._start, self._slope, self._constant = start, slope, -float(objective.observed @ start)
         super().__init__(features.shape[1], n_threads=1)
-        self._convex, self._is_whitened, self._work = True, True, self._loss._work
+        self._convex = self._is_whitened = self._has_outliers = True
+        self._work = self._loss._work
 
     def weights(self, z: Floats) -> Floats:
         """Return the weights that some variables stand for."""

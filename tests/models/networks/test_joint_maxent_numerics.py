@@ -94,10 +94,10 @@ def test_moments_are_met_in_any_units(seed):
     assert p @ plain == pytest.approx(plain[data[:256]].mean(axis=0), abs=1e-5)
 
 
-def test_an_outlier_does_not_hide_the_other_outcomes():
-    model = ll.JointMaxEnt(lambda x: {"x": x}, [0, 1, 2, 3, 1e9], l2=0).fit(
-        [0] * 60 + [1] * 30 + [3]
-    )
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_an_outlier_does_not_hide_the_other_outcomes(solver):
+    model = ll.JointMaxEnt(lambda x: {"x": x}, [0, 1, 2, 3, 1e9], l2=0, solver=solver)
+    model.fit([0] * 60 + [1] * 30 + [3])
     assert np.dot(list(model.probabilities_.values())[:4], range(4)) == pytest.approx(33 / 91, 1e-3)
 
 
