@@ -21,7 +21,7 @@ from loglin_core.support.lines import replacing
 from loglin_core.support.stored import Stored, expect
 from loglin_core.support.unpacking import MOST_EXPANSION
 
-VERSION = 1
+VERSION = 2
 MOST_HEADER = 100_000_000  # safetensors reads no more
 _ALWAYS_INFLATED = 2**30  # a wide model whose weights are nearly all zero deflates a thousandfold
 _KEY = "loglin"
@@ -79,10 +79,11 @@ def read(path: Path) -> Stored:
     try:
         header = data[8 : 8 + int.from_bytes(data[:8], "little")]
         entry = json.loads(json.loads(header)["__metadata__"][_KEY])
-        if entry["version"] != VERSION:
+        if entry["version"] not in (1, VERSION):
             raise ValueError(f"its format is version {entry['version']}; upgrade loglin-core")
         _check_memory(3 * len(header) + len(data))
-        if _inflated_size(entry) > _most_inflated(len(data)):
+        # Version 1 was written without this limit, and its files must all open.
+        if entry["version"] > 1 and _inflated_size(entry) > _most_inflated(len(data)):
             raise ValueError(
                 f"its tensors expand more than {MOST_EXPANSION} times, which is the limit"
             )

@@ -56,7 +56,12 @@ def test_a_model_file_whose_tensors_expand_too_far_is_refused(write):
     entry["record"]["dict"].append(["extra", extra])
     tensors |= dict.fromkeys("xy", np.frombuffer(zlib.compress(bytes(100)), np.uint8))
     with pytest.raises(ValueError, match="more than 250 times"):
-        ll.load(write(mutations.forged(tensors, entry)))
+        ll.load(write(mutations.forged(tensors, entry | {"version": 2})))
+
+
+def test_a_version_1_model_opens_however_far_it_expands(monkeypatch):
+    monkeypatch.setattr(model_file, "_most_inflated", lambda n_bytes: -1)
+    assert ll.load(fuzz.SAVED / "1" / "crf-l1.loglin").predict([["a1"]])
 
 
 def test_a_model_that_would_pass_the_limit_is_saved_so_that_it_opens(tmp_path, monkeypatch):

@@ -40,9 +40,9 @@ def test_any_cut_or_changed_byte_is_refused(saved):
 
 def test_a_later_version_asks_for_an_upgrade(saved):
     tensors, entry = parts(saved)
-    assert (entry["kind"], entry["version"]) == ("crf", 1)
-    forge(saved, tensors, entry | {"version": 2})
-    with pytest.raises(ValueError, match="version 2; upgrade"):
+    assert (entry["kind"], entry["version"]) == ("crf", 2)
+    forge(saved, tensors, entry | {"version": 3})
+    with pytest.raises(ValueError, match="version 3; upgrade"):
         ll.load(saved)
 
 

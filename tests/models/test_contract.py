@@ -118,7 +118,9 @@ def test_scikit_learn_can_search_over_a_tagger():
         ll.CRF().set_params(c2=1)
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.rglob("*.loglin")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(SAVED.rglob("*.loglin")), ids=lambda path: path.relative_to(SAVED).as_posix()
+)
 def test_files_of_released_versions_open_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     model, X, *_ = ALL[path.stem]() if path.stem in ALL else (None, VARIANTS[path.stem][1]())
