@@ -30,6 +30,10 @@ def columns_of(layout: Layout, settings: Settings, labelled: bool) -> Columns:
         if labelled:
             settings |= {"width": layout.width, "positions": list(found)}
             settings["names"] = layout.header or []
+            words = [cells[k] for _, cells in layout.sample if cells for k in found.kept[:1]]
+            # Words that are numbers must not be taken for a counter in a later file.
+            if len(found.kept) == layout.width - 1 and all(map(NUMBERING.fullmatch, words)):
+                settings.setdefault("columns", ",".join(map(str, found.kept)))
         return found
     trained, width = _trained(settings), settings["width"]
     assert trained.label is not None
@@ -52,6 +56,8 @@ def columns_of(layout: Layout, settings: Settings, labelled: bool) -> Columns:
         return own._replace(kept=[now[k] for k in trained.kept], label=now.get(trained.label))
     if len(own.kept) <= n and not labelled:
         return own
+    if by_place:  # its words only happen to look like a counter
+        return by_place
     cause = f"found {layout.width} columns, but the training file had {width}"
     hint = ", with its labels" if labelled else "; for a sentence a line, use --format text"
     raise problem(layout.path, first_line(layout), cause + hint)

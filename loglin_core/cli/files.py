@@ -25,6 +25,7 @@ from loglin_core.support.stored import expect
 _F = TypeVar("_F", bound=Callable[..., Any])
 _SHOWN = 2000  # characters that show a line's format; searching them takes quadratic time
 _ATTRIBUTES = re.compile(r"\t[^\t ]+\]?[=:][^\t]+\t[^\t ]+[=:][^\t]")
+_SCALED = re.compile(r"[^:]+:[0-9.]+")
 _STORED = {"names": list, "kinds": dict, "width": int, "base": int}
 _STORED |= {"positions": list}
 _STORED |= dict.fromkeys(["format", "label", "label_name", "text", "columns", "sentence"], str)
@@ -167,9 +168,12 @@ def _guess(path: str, encoding: str, names: list[str], given: Settings) -> str:
 
 def _has_attributes(texts: list[str]) -> bool:
     """Tell CRFsuite's lines, with the label first, from CoNLL columns of URLs or features."""
-    if 2 * sum(bool(_ATTRIBUTES.search(text[:_SHOWN])) for text in texts) <= len(texts):
-        return False
     rows = [text.rstrip().split("\t") for text in texts]
     firsts, lasts = {row[0] for row in rows}, {row[-1] for row in rows}
+    if 2 * sum(bool(_ATTRIBUTES.search(text[:_SHOWN])) for text in texts) <= len(texts):
+        # With one attribute a line, the labels have CRFsuite's scale or are the fewer.
+        is_scaled = all(_SCALED.fullmatch(first) for first in firsts)
+        has_one = bool(rows) and all(len(row) == 2 and "=" in row[1] for row in rows)
+        return has_one and (is_scaled or 2 * len(firsts) <= len(lasts))
     ends_in_labels = len(set(map(len, rows))) == 1 and not re.search("[=:]|__", "\t".join(lasts))
     return not (ends_in_labels and 1 < len(lasts) < len(firsts))

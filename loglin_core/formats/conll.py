@@ -213,6 +213,6 @@ def _slip(y: list[list[str]], labels: list[str]) -> tuple[str, str] | None:
     plain = [label for label in labels if not is_span_label(label)]
     has_spans = "O" in labels and len(plain) <= min(2, len(labels) - 2)
     for label in plain if has_spans and any(each[:2] == "B-" for each in labels) else ():
-        if not label.isupper() and counts()[label] < 3:
+        if any(map(str.isalnum, label)) and not label.isupper() and counts()[label] < 3:
             return label, f"{label!r:.40} is unlike the other labels; remove a title or a note"
     return None

@@ -98,7 +98,8 @@ def separators_of(texts: Sequence[str]) -> list[str]:
         if width < 2 or not is_usual:
             continue
         spaced = [row for row in rows if any(_BLANK.search(cell.strip()) for cell in row)]
-        if not regular or 2 * len(spaced) < len(rows) or NUMBERING.fullmatch(rows[0][0]):
+        is_numbered = " " in rows[0][0] and NUMBERING.fullmatch(rows[0][0])  # as "Sentence: 1"
+        if not regular or 2 * len(spaced) < len(rows) or is_numbered:
             return [separator]
         # Both split every line alike. Where each token would hold a space, as "inu N" in
         # "inu N,common", the spaces separate.

@@ -57,8 +57,11 @@ def choose(
     kept, found, counters = list[int](), list[int](), list[int]()
     for k in others:
         name = names[k] if names and word is not None else None
-        is_named = name is not None and bool(_ID_HEAD.fullmatch(name))
         leads = k < word if word is not None else not kept
+        # Before the words, tweet_id numbers something; after them, pos_id is more likely a feature.
+        is_named = name is not None and bool(
+            _ID_HEAD.fullmatch(name) or (leads and name.endswith(" id"))
+        )
         has_words = (is_named or leads) and _has_words(layout, [j for j in others if j > k])
         if name is not None and SENTENCE_HEAD.fullmatch(name) and k not in (given or ()):
             found.append(k)
@@ -159,7 +162,7 @@ def _numbers_sentences(layout: Layout, k: int, is_named: bool) -> bool:
 
 
 def _counts_tokens(layout: Layout, k: int) -> bool:
-    """Tell a column of whole numbers that rise, except where they start again."""
+    """Tell a column of whole numbers that rise, mostly by 1, except where they start again."""
     values = _values(layout, k)
     counts = {value: n for value in values if (n := count_in(value)) is not None}
     # Words such as s2 are no numbers, and ranges such as 1-2 do not mix with them.
@@ -170,7 +173,7 @@ def _counts_tokens(layout: Layout, k: int) -> bool:
     steps = [(counts[a[k].strip()], counts[b[k].strip()]) for a, b in pairs if a and b]
     if not steps:
         return len(values) > 1 and max(counts.values()) <= 1
-    rises, start = sum(after > before for before, after in steps), counts[values[0]]
+    rises, start = sum(after == before + 1 for before, after in steps), counts[values[0]]
     return 2 * rises >= len(steps) and all(b > a or b == start <= 1 for a, b in steps)
 
 

@@ -22,9 +22,10 @@ LABEL_HEAD = deferred(
 SENTENCE_HEAD = deferred(r"(sent(ence)?|seq(uence)?) ?(id|idx|index|no|nr|num|number|#)?|sid")
 _MARKER = deferred(f'[{BLANKS}]*"?-DOCSTART-', re.IGNORECASE | re.ASCII)
 _NO_CELLS = deferred(f'[{BLANKS}]*|[,;][,; ]*[,;] *|("",)+""|("";)+""|(""\t)+""')
-_COMMENT = deferred(r"#(?: ?[\w. -]+ = | [\w. -]*\w: )")
+_COMMENT = deferred(r"#(?: ?[\w. -]+ = | [\w. -]*\w: | new(?:doc|par)$)")
 _SEPARATOR_LINE = deferred(r'"?sep=([\t,;|])"?', re.IGNORECASE)
 _TITLE_END = deferred(r"[\w.:/()-]+")
+_WORD_OR_DATE = deferred(r"\(?(?:[^\W\d_]+|v?[0-9][0-9.:/-]*)[.:)]?")
 _WIDE_GAP = deferred(r"[ \t]{2,}|\t")
 _MOST_TITLES, _MOST_ABOVE_HEADER = 5, 20
 
@@ -232,48 +233,52 @@ class Layout:
     def _find_titles(self, data: Sequence[Line]) -> None:
         """Pass over first lines whose last words are nothing like the labels."""
         rows = [self._cells(text) for _, text in data]
-        for n in range(min(_MOST_TITLES, len(rows) - 1) if self.width > 1 else 0, 0, -1):
+        for n in range(min(_MOST_TITLES, len(rows) // 2) if self.width > 1 else 0, 0, -1):
             if any(len(row) == self.width and is_span_label(row[-1]) for row in rows[:n]):
                 continue
             self._note(rows[n:])
-            if all(
-                self._is_title(text, row) for (_, text), row in zip(data[:n], rows, strict=False)
-            ):
+            if all(map(self._is_title, rows[:n])):
                 self._start = data[n - 1][0]
                 cause = f"{data[0][1]!r:.60} is taken for a title, and left out"
                 self.doubts.append(str(problem(self.path, data[0][0], cause)))
                 return
         self._note(rows)
-        labels, (*others, last) = self._seen[-1], rows[0] or [""]
-        singles = [label for label, count in labels.items() if count == 1]
-        is_word = len(last) > 2 and last.isalpha() and not last.isupper()
-        if (
-            is_word
-            and not self.header
-            and others
-            and others[0][:1].isupper()
-            and singles == [last]
-            and len(rows) > 4
-        ):
-            cause = (
-                f"no other token nearby has the label {last!r}; remove the line if it is a title"
-            )
+        if not self.header and self._may_be_title(rows[0]):
+            cause = f"no other token nearby has the label {rows[0][-1]!r}"
+            cause += "; remove the line if it is a title"
             self.doubts.append(str(problem(self.path, data[0][0], cause)))
 
-    def _is_title(self, text: str, cells: list[str]) -> bool:
-        words = cells if len(cells) == self.width and all(cells) else tokens_of(" ".join(cells))
-        labels = self._seen[-1]
+    def _is_title(self, cells: list[str]) -> bool:
+        """Tell a line of words that cannot be a token, given the lines below the titles."""
+        is_full = len(cells) == self.width and all(cells)
+        words, labels = cells if is_full else tokens_of(" ".join(cells)), self._seen[-1]
+        if len(words) < 2 or any(
+            len(word) > 2 and word[0].isupper() and is_span_label(word) for word in words
+        ):
+            return False
+        # Below span labels anything else stands out. Among others, np-tl or VER:pres is a label.
+        ending = _WORD_OR_DATE if is_full and not self._has_spans else _TITLE_END
         is_tag_set = len(words) == self.width and "".join(labels).isupper() and words[-1].islower()
         return (
-            len(words) > 1
-            and not any(
-                len(word) > 2 and word[0].isupper() and is_span_label(word) for word in words
-            )
-            and (self._has_spans or is_tag_set or 2 * len(labels) <= labels.total())
-            and bool(_TITLE_END.fullmatch(words[-1].rpartition(" ")[2]))
+            (self._has_spans or is_tag_set or 2 * len(labels) <= labels.total())
+            and bool(ending.fullmatch(words[-1].rpartition(" ")[2]))
             and not any(words[-1] in seen for seen in self._seen[1:][-2:])
             and not (len(words) == self.width > 2 and words[-2] in self._seen[-2])
             and self._is_unlike(words[-1], -1)
+        )
+
+    def _may_be_title(self, cells: list[str]) -> bool:
+        """Tell a first line of words whose label is the only one that does not recur."""
+        labels = self._seen[-1]
+        return (
+            len(cells) > 1
+            and labels.total() > 4
+            and [label for label, count in labels.items() if count == 1] == cells[-1:]
+            and cells[0][:1].isupper()
+            and len(cells[-1]) > 2
+            and all(seen[cell] == 1 for cell, seen in zip(cells[1:], self._seen[1:], strict=False))
+            and cells[-1].isalpha()
+            and not cells[-1].isupper()
         )
 
     def _note(self, rows: Sequence[list[str]]) -> None:

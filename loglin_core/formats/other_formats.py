@@ -9,7 +9,9 @@ _SHOWN = 2000  # characters that show a format
 # What each format opens with, and its name.
 _OPENINGS = [
     (
-        r'(\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[[\s\[]*"[^"\n]*"\s*[,\]]|\["[^"\n]*",',
+        # With a tab in the first line, it is a table that has JSON in its first cell.
+        r"(?![^\n]*\t)"
+        r"""((\[\s*)?\{\s*("[^"\n]*"|'\w+')\s*:|\[\s*\[[\s\[]*"[^"\n]*"\s*[,\]]|\["[^"\n]*",)""",
         "JSON or JSON Lines",
     ),
     (r"<\?xml\s|<!doctype\s+html|<html[\s>][^\n]*\n\s*<", "XML or HTML"),

@@ -58,6 +58,8 @@ def _is_named_total(row: list[str], others: list[list[str]], used: list[int]) ->
     if not words or not all(_TOTAL.fullmatch(row[k]) and _is_new(row, others, k) for k in words):
         return False
     rest = [k for k in used if k not in words]
+    if words[0] > min(_filled(row, used), default=0):
+        return False  # a word after the numbers is their label, as in "5,average"
     is_nameless = words[0] not in used  # it stands among the rows' numbers
     return is_nameless or not _filled(row, rest) or any(_is_new(row, others, k) for k in rest)
 

@@ -14,6 +14,7 @@ from loglin_core.support.lines import Source, problem, source_name
 from loglin_core.support.regex import deferred
 
 _BOOLEANS = ("true", "false", "yes", "no")
+_CODE = deferred("[A-Z]{1,2}|[<>]?[0-9]+[+]?")  # such as the chromosome X, or "12+"
 _ERROR = deferred(r"#[A-Z/0]+[!?]")
 _QUANTITY = deferred(r"(.*[0-9]) ?([^\W\d_]{1,8}|°[CF]?|[^\W\d_]+/[^\W\d_]+)")
 
@@ -187,7 +188,9 @@ class Table:
             # A few codes such as 1, 2, 3 and "4+" are categories, but stray text among
             # measurements is a mistake, which reading the column will report.
             measured = any(not cell.lstrip("+-").isdigit() for cell in numbers)
-            is_mostly_numbers = share >= 0.9 or (share >= 0.5 and len(counts) - len(numbers) < 3)
+            words = counts.keys() - numbers
+            is_stray = len(words) < 3 and not any(map(_CODE.fullmatch, words))
+            is_mostly_numbers = share >= 0.9 or (share >= 0.5 and is_stray)
             if self.names[k] in kinds:
                 self.index(self.names[k])  # which refuses two columns of one name
             self._warn_of_units(k, counts)
@@ -258,9 +261,12 @@ class Table:
             self._warn(key, typed[text], cause)
 
     def _warn_of_units(self, k: int, counts: Counter[str]) -> None:
-        if len(counts) > 10 and all(
-            (found := _QUANTITY.fullmatch(cell[:100])) and cells.readings(found[1])
-            for cell in counts
-        ):
+        units = set()
+        for cell in counts:
+            if not ((found := _QUANTITY.fullmatch(cell[:100])) and cells.readings(found[1])):
+                return
+            units.add(found[2])
+        # Endings that vary, as in 12A and 12B or 1st and 2nd, are no unit.
+        if len(counts) > 10 and (len(units) == 1 or all(" " in cell for cell in counts)):
             cause = "has a unit, so the cells are read as categories; remove it to get numbers"
             self._warn(k, cell := next(iter(counts)), f"{cell!r} {cause}")

@@ -313,3 +313,52 @@ def test_other_ways_to_number_tokens(write, start):
 def test_a_note_among_span_labels_gets_a_warning(write):
     with pytest.warns(ll.InputWarning, match="line 6: 'here' is unlike"):
         read_conll(write(f"{PLAIN}\nSecond part here\n{PLAIN}"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Fulton np-tl\n" + "it pps\nsaid vbd\n" * 3,
+        "Est VER:pres\n" + "la DET\neau NOM\n" * 3,
+        "33 citation-number\n" + "Lee author\nRain title\n" * 3,
+        "Ann -1\n" + "ran 0\nfar 1\n" * 3,
+        "Oh oh interjection\n" + "oh oh noun\nbark bark verb\n" * 3,
+        "10 NUM B-X\n20 NUM I-X\n35 NUM O\n",
+        "Ann ?\nran O\nBob B-PER\nLee I-PER\n",
+    ],
+)
+def test_unusual_tokens_and_labels_are_read_as_they_stand(write, text):
+    (x,), (y,) = read_conll(write(text))
+    lines = [" ".join([*token, label]) for token, label in zip(x, y, strict=True)]
+    assert lines == text.splitlines()
+
+
+@pytest.mark.parametrize("ids", [("r1", "r2"), ("1234567890123456789", "1234567890123456790")])
+def test_any_id_before_the_words_numbers_the_sentences(write, ids):
+    text = "tweet_id,token,pos_id,tag\n{0},Mira,NNP,B-per\n{0},flew,VBD,O\n{1},Rain,NN,O\n"
+    assert read_conll(write(text.format(*ids))) == READ
+
+
+def test_numbers_with_commas_are_not_cut_in_two(write):
+    with pytest.raises(ValueError, match="set `separator`"):
+        read_conll(write("1,000 CD\n2,5 CD\n"))
+    assert read_conll(write("1,000 B-X\n2,5 O\n"))[0] == [[("1,000",), ("2,5",)]]
+
+
+def test_a_document_mark_is_a_comment_above_lower_case_labels(write):
+    assert read_conll(write("# newdoc\nthe det\n\n# newpar\ndog noun\n"))[1] == [["det"], ["noun"]]
+
+
+def test_printed_dicts_are_named_as_json(write):
+    with pytest.raises(ValueError, match="JSON"):
+        read_conll(write("{'tokens': ['a', 'b'], 'tags': ['O', 'O']}\n" * 2))
+
+
+def test_the_command_takes_numbers_as_words(run, write):
+    rolls = "1 fair\n2 fair\n3 fair\n6 loaded\n"
+    for training in (rolls * 3, f"{rolls}none fair\n" * 3):
+        run("train", "crf", write(training), "-o", "model", "--l2", 0.01)
+        assert json.loads(run("evaluate", "model", write(rolls), "--json"))["accuracy"] == 1
+    run("train", "hmm", write("1 odd\n2 even\n2 even\n1 odd\n1 odd\n" * 9), "-o", "model")
+    assert run("predict", "model", stdin="1 x\n2 x\n") == "1\tx\todd\n2\tx\teven\n\n"
+    assert run("predict", "model", stdin="2\n1\n") == "2\teven\n1\todd\n\n"

@@ -169,3 +169,27 @@ def test_a_mark_for_a_missing_label_gets_a_warning(write):
     with pytest.warns(ll.InputWarning, match="line 3: .*'NA' becomes a class"):
         read_csv(write("x,y\n1,0\n2,NA\n3,1\n"), "y")
     assert read_csv(write("x,y\n1,EU\n2,NA\n"), "y")[1] == ["EU", "NA"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        [*map(str, range(1, 23)), *"XYXYX"],
+        [*map(str, range(12)), "12+", "12+"],
+        [f"{row}{seat}" for row in range(1, 7) for seat in "AB"],
+        ["1st", "2nd", "3rd", *(f"{k}th" for k in range(4, 15))],
+    ],
+)
+def test_codes_with_digits_are_categories(write, column):
+    X, _ = read_csv(write("x,y\n" + "".join(f"{cell},a\n" for cell in column)), "y")
+    assert [row["x"] for row in X] == column
+
+
+@pytest.mark.parametrize("labels", [["good", "poor", "average"], ["good", "average", "poor"]])
+def test_a_class_may_be_called_average(write, labels):
+    assert read_csv(write("x,y\n9,{}\n1,{}\n4,{}\n".format(*labels)), "y")[1] == labels
+
+
+def test_a_first_cell_may_hold_json(write):
+    path = write('{"a": 1}\tx\n{"a": 2}\tx\n')
+    assert read_csv(path, 1, 0) == (['{"a": 1}', '{"a": 2}'], ["x", "x"])

@@ -74,3 +74,16 @@ def test_the_command_trains_with_the_weights(run, write, model, weighted, repeat
         run("train", model, write(text), "-o", "model")
         objectives.append(ll.load("model").objective_)
     assert objectives[0] == pytest.approx(objectives[1], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("N:1\tw=a\nV:1\tw=b\n", ["N", "V"]),
+        ("N\tw=a\nV\tw=b\nN\tw=c\nV\tw=d\n", ["N", "V"]),
+        ("we\tCase=Nom\nus\tCase=Acc\n", ["Case=Acc", "Case=Nom"]),
+    ],
+)
+def test_the_command_finds_the_labels_with_one_attribute_a_line(run, write, text, labels):
+    run("train", "crf", write(text), "-o", "model")
+    assert ll.load("model").classes_ == labels
