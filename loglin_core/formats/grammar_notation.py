@@ -15,6 +15,7 @@ from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.formats import grammar_text
 from loglin_core.formats.grammar_text import Name, Production
 from loglin_core.support.arrays import Floats
+from loglin_core.support.normalization import Form, normalized_names
 from loglin_core.trees.grammar import Grammar, Inventory, markov_of
 from loglin_core.trees.symbols import START, Markov, Symbol, binarized
 
@@ -27,8 +28,8 @@ _CODED = re.compile(r"([^<>^]*)(?:<([^<>^]*)>)?((?:\^[^<>^]*)*)")
 _START = "/start"
 
 
-def read(text: str) -> tuple[Grammar, Floats]:
-    """Give the grammar in a text, and its weights as written."""
+def read(text: str) -> tuple[Grammar, Floats, Form]:
+    """Return the grammar in a text, its weights as written, and the normal form of its words."""
     start, productions = grammar_text.parse(text)
     markov, header = Markov(), _HEADED.search(text)
     if header:
@@ -59,7 +60,8 @@ def read(text: str) -> tuple[Grammar, Floats]:
         raise ValueError("the grammar has no words; put each in quotes, as in N -> 'dog' [1.0]")
     order = np.argsort(keys)
     flat = np.append(list(weights.values()), np.array(list(lexical.values()))[order])
-    return inventory.grammar(words, keys[order], markov), flat
+    spellings, form = normalized_names(words.names)
+    return inventory.grammar(SymbolEncoder(spellings), keys[order], markov), flat, form
 
 
 def write(grammar: Grammar, weights: Floats) -> str:

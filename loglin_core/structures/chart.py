@@ -51,13 +51,12 @@ class Chart:
 
     def __init__(self, grammar: Any, words: Iterable[str], span_scores: Any = None) -> None:
         if isinstance(grammar, str):
-            rules, weights = grammar_notation.read(grammar)
+            rules, weights, form = grammar_notation.read(grammar)
             weighted = WeightedGrammar(rules, log(weights))
         elif hasattr(grammar, "_weighted"):
-            weighted = grammar._weighted()
+            weighted, form = grammar._weighted(), normal_form(grammar.normalize)
         else:
             raise TypeError(f"grammar must be a PCFG, a TreeCRF or a text, found {grammar!r:.60}")
-        form = normal_form(getattr(grammar, "normalize", None))
         self._batch = ChartBatch(weighted, sentences_of([words]), 1, form)
         self._batch.check_size()
         self._n = len(self._batch.words)

@@ -162,3 +162,17 @@ def test_the_command_can_turn_it_off(tmp_path):
     for flags, form in [([], "NFC"), (["--normalize", "none"], None)]:
         assert main(arguments + flags) == 0
         assert ll.load(tmp_path / "model").normalize == form
+
+
+@pytest.mark.parametrize("word", ["\xe9", "e\u0301"])
+def test_a_typed_grammar_takes_either_form(word):
+    model = ll.PCFG.from_string(f"S -> '{word}' S [0.4] | 'b' [0.6]")
+    found = model.log_probability([["\xe9", "b"], ["e\u0301", "b"]])
+    assert np.exp(found) == pytest.approx([0.24, 0.24])
+    for x in (["\xe9", "b"], ["e\u0301", "b"]):
+        assert ll.Chart(model.to_string(), x).log_partition() == pytest.approx(found[0])
+
+
+def test_a_typed_grammar_may_tell_the_forms_apart():
+    model = ll.PCFG.from_string("S -> '\xe9' [0.4] | 'e\u0301' [0.6]")
+    assert np.exp(model.log_probability([["\xe9"], ["e\u0301"]])) == pytest.approx([0.4, 0.6])

@@ -105,7 +105,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         PCFG
         """
-        grammar, probabilities = grammar_notation.read(text)
+        grammar, probabilities, form = grammar_notation.read(text)
         totals = np.bincount(grammar.parents, probabilities)
         for k in np.unique(grammar.parents):
             if abs(totals[k] - 1) > ROUNDING + 1e-9:
@@ -117,7 +117,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
                 "their spelling, and put words in straight quotes",
                 InputWarning,
             )
-        return cls._starting_from(PCFGTables(grammar, probabilities), None)
+        return cls._starting_from(PCFGTables(grammar, probabilities), form)
 
     @classmethod
     def random(
