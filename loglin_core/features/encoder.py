@@ -102,7 +102,12 @@ def as_collection(X: Any, what: str) -> Iterable[Any]:
     """Refuse what is surely one item rather than many. A series becomes a list of its cells."""
     if type(X) is list:
         return X
-    if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable) or is_frame(X):
+    if is_frame(X):
+        raise TypeError(
+            f"expected a list of {what}, found a DataFrame; give one of its columns, or its rows "
+            "as lists"
+        )
+    if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
         raise TypeError(f"expected a list of {what}, found {X!r:.60}")
     cells: Iterable[Any] = cells_of(X)
     return cells

@@ -3,7 +3,6 @@
 A column that is declared to hold text gives `column:term` for each of its terms.
 """
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,7 +26,7 @@ from loglin_core.support.normalization import Form, normalized
 from loglin_core.support.stored import Record, expect, field
 
 _CODE = re.compile(r"(.*):(-?[\d.]+|True|False)")  # the attribute of a category that is a number
-_PLAIN_TYPES = {"number": (float, int, bool), "category": (str,)}
+_PLAIN_TYPES: dict[str, set[type]] = {"number": {float, int, bool}, "category": {str}}
 _Entries = tuple[Offsets, Ids, Floats]  # rows, attributes (-1 if unknown) and values
 
 
@@ -66,37 +65,35 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
             return corpus
         parts = [_listed(each) for each in parts]
         rows = [row for each in parts for row in each]
-        keys = _keys_of(rows)
-        names_attributes = self._names_attributes(rows, keys)
-        if (
-            rows
-            and keys is not None
-            and not names_attributes
-            and set(keys) < set(self.schema.types)
-        ):
-            self.schema.check_numbers(keys)
-        if names_attributes or self._are_plain(rows, keys):
-            return ItemEncoder(self.table).read(parts if how.nested else rows, how)
-        bounds = starts_of([len(each) for each in parts]) if how.nested else None
-        return self._read_table(self._table_of(rows, keys, how.normalize), bounds, how)
+        if not self._are_plain(rows):
+            keys = _keys_of(rows)
+            if not self._name_attributes(rows, keys):
+                bounds = starts_of([len(each) for each in parts]) if how.nested else None
+                return self._read_table(self._table_of(rows, keys, how.normalize), bounds, how)
+        return ItemEncoder(self.table).read(parts if how.nested else rows, how)
 
-    def _names_attributes(self, rows: list[Any], keys: list[Any] | None) -> bool:
-        """Tell whether rows hold names such as `column:value`, as `NaiveBayes.sample` gives."""
-        if keys is None:
-            keys = list(rows[0]) if isinstance(rows[0], list | tuple | set) else []
-        others = (key for key in keys if isinstance(key, str) and key not in self.schema.types)
-        return any(self.number(key) >= 0 for key in others)
-
-    def _are_plain(self, rows: list[Any], keys: list[Any] | None) -> bool:
-        """Tell whether dicts mean the same as feature dicts, which are several times faster."""
+    def _are_plain(self, rows: list[Any]) -> bool:
+        """Tell whether rows are dicts that mean the same as feature dicts, which read faster."""
         types = self.schema.types
-        if keys is None or not all(type(row) is dict and len(row) == len(keys) for row in rows):
+        if set(map(type, rows)) != {dict} or set(map(len, rows)) != {len(types)}:
             return False
-        layouts = {tuple(map(type, map(row.get, keys))) for row in rows}
         return all(
-            kind in _PLAIN_TYPES.get(types.get(key, "other"), ())
-            for layout in layouts
-            for key, kind in zip(keys, layout, strict=True)
+            {type(row.get(name)) for row in rows} <= _PLAIN_TYPES.get(kind, set())
+            for name, kind in types.items()
+        )
+
+    def _name_attributes(self, rows: list[Any], keys: list[Any] | None) -> bool:
+        """Tell whether rows hold names such as `column:value`, as `NaiveBayes.sample` gives."""
+        types = self.schema.types
+        if keys is not None:
+            return any(key not in types and self.number(key) >= 0 for key in keys)
+        if not all(isinstance(row, list | tuple | set) for row in rows):
+            return False
+        prefixes = tuple(f"{name}:" for name in types)
+        return all(
+            isinstance(cell, str) and (cell.startswith(prefixes) or self.number(cell) >= 0)
+            for row in rows
+            for cell in row
         )
 
     def _table_of(self, rows: list[Any], given: list[Any] | None, form: Form) -> Table:
@@ -107,6 +104,8 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         if given is not None:
             keys = {column_name(key, form): key for key in given}
             if keys.keys() <= types.keys():  # with other keys, an absent one may be misspelt
+                if rows:
+                    self.schema.check_numbers(list(keys))
                 keys = {name: name for name in types} | keys
             blanks = {name: 0 if types.get(name) == "number" else None for name in keys}
             cells = {
@@ -204,7 +203,8 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
             plain = text.removesuffix(" 00:00:00")
             spellings = text, plain, f"{plain} 00:00:00"
         elif isinstance(value, Real | Decimal) and not isinstance(value, bool) and not value % 1:
-            spellings = text, f"{math.trunc(value)}", f"{math.trunc(value)}.0"
+            whole = round(value)
+            spellings = text, f"{whole}", f"{whole}.0"
         else:
             return text
         return next(
@@ -260,6 +260,8 @@ def _type_of(table: Table, key: object, earlier: ColumnType | None) -> ColumnTyp
     if table.is_numeric(key):
         # A column of nothing but gaps is often given the type of floats.
         return None if earlier == "category" and table[key].first() is None else "number"
+    if earlier == "number" and isinstance(table[key].first(), bool | np.bool_):
+        return earlier  # truth values with a gap, which is then refused as any missing number is
     if earlier in ("category", "code"):  # either may stand for the other, so the cells need no look
         return earlier
     if (first := table[key].first()) is None:
@@ -272,9 +274,9 @@ def _is_matrix(rows: Any) -> bool:
 
 
 def _joined_frames(parts: list[Any]) -> Table:
-    frames = {i: Frame(each) for i, each in enumerate(parts) if is_frame(each)}
-    first = next((frame for frame in frames.values() if len(frame)), next(iter(frames.values())))
+    frames = {i: Frame(each) for i, each in enumerate(parts) if is_frame(each) and len(each)}
+    first = next(iter(frames.values()), None) or Frame(next(filter(is_frame, parts)))
     for i, each in enumerate(parts):
         if len(each) and not (i in frames and set(frames[i].names) == set(first.names)):
             raise ValueError(f"sequence {i} is not a DataFrame with the columns of the first")
-    return concatenated([frame for frame in frames.values() if len(frame)] or [first])
+    return concatenated(list(frames.values()) or [first])

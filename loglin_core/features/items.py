@@ -10,7 +10,7 @@ import numpy as np
 from loglin_core._native.features import ItemReader
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
-from loglin_core.features.schema import ColumnType, Schema, check_known, types_of
+from loglin_core.features.schema import FEW_ITEMS, ColumnType, Schema, check_known, types_of
 from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, position
 from loglin_core.support.frames import Frame
 from loglin_core.support.normalization import normalized
@@ -36,6 +36,11 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
                 sequence = _items(sequence, role, self.schema)
             if not starts[-1] and self.schema.types:
                 sequence, absent = self._checked(sequence, how)
+            if absent and starts[-1] < FEW_ITEMS:  # one item may leave out a 0 or a missing value
+                sequence = list(sequence)
+                for item in sequence[:FEW_ITEMS]:
+                    present = types_of(item, how.normalize)
+                    absent = [key for key in absent if key not in present]
             try:
                 if how.grow and starts[-1] >= due:
                     _read_sampling(reader, sequence, sample, how)

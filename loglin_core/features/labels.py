@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core._native.features import encode_symbols
+from loglin_core.features.encoder import as_collection
 from loglin_core.features.schema import FEW_EXAMPLES
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
 from loglin_core.support.errors import InputWarning, warn
@@ -16,6 +17,7 @@ from loglin_core.support.normalization import normalized
 from loglin_core.support.values import check_storable
 
 ANY = -1
+MOST_FRACTIONS = 20  # more labels or symbols that are real numbers are taken for measurements
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,10 @@ class Labelling:
     """Sequences of labels, read once, before it is known how labels will be numbered."""
 
     def __init__(self, sequences: Iterable[Any], name: str = "y", nested: bool = True) -> None:
-        if isinstance(sequences, str | bytes | dict) or not isinstance(sequences, Iterable):
-            raise TypeError(f"{name} should be a list of label sequences, found {sequences!r:.60}")
         numbers: dict[Any, int] = {}
         self.name, self.nested = name, nested
-        sequences = (x if type(x) is list else _cells(x) for x in cells_of(sequences))
+        listed = as_collection(sequences, f"label sequences as {name}")
+        sequences = (x if type(x) is list else _cells(x) for x in listed)
         self.ids, self.starts = encode_symbols(sequences, numbers, "label")
         self.distinct = [plain(label) for label in numbers]
         for k, label in enumerate(self.distinct):
@@ -169,6 +170,13 @@ def joined_labels(earlier: list[Any], named: Iterable[Any]) -> list[Any]:
     own = {normalized(label, "NFC") for label in earlier}
     new = sorted_labels({label for label in named if normalized(label, "NFC") not in own})
     check_storable(new, "label")
+    fractions = [label for label in new if isinstance(label, float) and not label.is_integer()]
+    if len(fractions) > MOST_FRACTIONS:
+        raise ValueError(
+            f"y holds {len(fractions):,} different real numbers, such as {fractions[0]!r}, but "
+            "labels are discrete; put them in bins, as np.digitize does, or convert them to "
+            "strings if each value is a label"
+        )
     types, texts = set(map(type_of, earlier)), set(map(_text_of, earlier))
     if earlier and new and (types.isdisjoint(map(type_of, new)) or texts & set(map(_text_of, new))):
         raise ValueError(

@@ -146,17 +146,17 @@ class Schema:
                     f"{_NOUNS[kind]}; convert it to the type that it had"
                 )
 
-    def check_numbers(self, keys: list[object]) -> None:
+    def check_numbers(self, keys: list[str]) -> None:
         """Warn if dicts that stand for the rows of a frame all leave out a numeric column."""
         if absent := [k for k, kind in self.types.items() if kind == "number" and k not in keys]:
             _warn(f"no row has the numeric columns {absent!r:.200}, so they are taken to be 0")
 
     def check_absent(self, absent: list[str], n_items: int) -> None:
-        """Warn of the keys that `check_item` returned, unless the batch is only a few items."""
+        """Warn of usual keys that the first items all lack, unless the batch is only a few."""
         if absent and n_items >= FEW_ITEMS:
             _warn(
-                f"the model was fitted on dicts with the keys {absent!r:.200}, but the first item "
-                "lacks those"
+                f"the model was fitted on dicts with the keys {absent!r:.200}, but the first items "
+                "lack those"
             )
 
     def check_item(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import islice, repeat
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from loglin_core._native.features import encode_symbols, word_shape
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection
-from loglin_core.features.labels import plain, type_of
+from loglin_core.features.labels import MOST_FRACTIONS, plain, type_of
 from loglin_core.features.schema import FEW_ITEMS, check_known
 from loglin_core.support.arrays import Ids, Offsets, position
 from loglin_core.support.errors import InputWarning, warn
@@ -20,7 +21,6 @@ from loglin_core.support.values import check_storable
 
 UNKNOWN = "<unk>"
 LONGEST_SUFFIX = 4
-MOST_FRACTIONS = 20
 
 
 class SymbolText:
@@ -132,7 +132,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
     def rows(self, text: SymbolText, warns: bool = False) -> Ids:
         """Return `row` for each token. With `warns`, notice text that is nearly all unseen."""
         rows = np.fromiter(map(self._numbers.get, text.distinct, repeat(-1)), np.int32)
-        if unseen := np.flatnonzero(rows < 0).tolist():
+        if unseen := (rows < 0).nonzero()[0].tolist():
             # Tokens may be unseen only because they have other columns than all that are known.
             if (odd := self._other_columns([text.distinct[k] for k in unseen])) is not None:
                 row = int(np.argmax(text.ids == unseen[odd[0]]))
@@ -168,11 +168,14 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
     def _check_types(self, symbols: list[Any]) -> None:
         """Refuse symbols of which none has the type of any that is known."""
         types = set(map(_type_of, symbols))
+        if Number in types:  # a whole number suits a model of fractions, though not the reverse
+            types.add(float)
         if types and not any(_type_of(name) in types for name in self.names if not is_class(name)):
             for example in islice((name for name in self.names if not is_class(name)), 1):
+                whole = " (whole numbers)" if _type_of(example) is Number else ""
                 raise ValueError(
                     f"X holds symbols such as {symbols[0]!r:.60}, but the model's are of another "
-                    f"type, such as {example!r:.60}; convert X to that type"
+                    f"type{whole}, such as {example!r:.60}; convert X to that type"
                 )
 
     def _to_record(self) -> Record:

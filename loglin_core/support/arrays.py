@@ -68,6 +68,8 @@ def is_frame(table: object) -> bool:
     """Tell whether this is a data frame of any library; `frames.Frame` reads one."""
     if not hasattr(type(table), "columns"):
         return False
+    if is_instance(table, "pandas", "DataFrame"):  # narwhals takes much longer to tell
+        return True
     from narwhals.dependencies import is_into_dataframe
 
     return bool(is_into_dataframe(table)) or is_instance(table, "pyarrow", "RecordBatch")

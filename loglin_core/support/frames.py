@@ -104,7 +104,9 @@ class Series(Column):
     def __init__(self, values: Any) -> None:
         import narwhals as nw
 
-        self._series: nw.Series[Any] = nw.from_native(_as_series(values), series_only=True)
+        if not isinstance(values, nw.Series):
+            values = nw.from_native(_as_series(values), series_only=True)
+        self._series: nw.Series[Any] = values
 
     def __len__(self) -> int:
         return len(self._series)
@@ -159,7 +161,7 @@ class Series(Column):
         if not self._series.implementation.is_pandas_like():
             return super().factorize()
         codes, values = self._series.to_native().factorize()  # several times faster than a list
-        return list(values), codes.astype(np.int32)
+        return values.tolist(), codes.astype(np.int32)
 
     def _listed(self) -> list[Any]:
         return self._series.to_list()
@@ -199,19 +201,29 @@ class Frame(Table):
     """A data frame of pandas, polars or pyarrow."""
 
     def __init__(self, table: Any) -> None:
-        import narwhals as nw
-
         self._series: dict[Any, Series] = {}
         if is_instance(table, "pyarrow", "RecordBatch"):
             table = sys.modules["pyarrow"].table(table)
-        try:
-            self._frame: nw.DataFrame[Any] = nw.from_native(table, eager_only=True)
+        # Wrapping a small pandas frame costs more than reading it, so that is put off or avoided.
+        self._native, self._is_pandas = table, is_instance(table, "pandas", "DataFrame")
+        if self._is_pandas:
+            self.names = table.columns.tolist()
+        elif is_instance(table, "pyarrow", "Table"):
+            self.names = table.column_names
+        else:
             self.names = self._frame.columns
-        except nw.exceptions.DuplicateError:
-            raise ValueError("the DataFrame has two columns of the same name") from None
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("the DataFrame has two columns of the same name")
+
+    @cached_property
+    def _frame(self) -> "nw.DataFrame[Any]":
+        import narwhals as nw
+
+        frame: nw.DataFrame[Any] = nw.from_native(self._native, eager_only=True)
+        return frame
 
     def __len__(self) -> int:
-        return len(self._frame)
+        return len(self._native if self._is_pandas else self._frame)
 
     def __getitem__(self, name: Any) -> Series:
         if name not in self._series:
@@ -220,6 +232,9 @@ class Frame(Table):
 
     @cached_property
     def _plain_numbers(self) -> set[Any]:
+        if self._is_pandas:
+            pairs = zip(self.names, self._native.dtypes.tolist(), strict=True)
+            return {name for name, dtype in pairs if dtype.kind in "iuf"}
         types = self._frame.schema.items()
         return {name for name, dtype in types if dtype.is_integer() or dtype.is_float()}
 
@@ -227,6 +242,10 @@ class Frame(Table):
         if not names or not self._plain_numbers.issuperset(names):
             return super().floats(names)
         places = {name: j for j, name in enumerate(self.names)}
+        if self._is_pandas:
+            native = self._native
+            own = native if names == self.names else native.take([places[k] for k in names], axis=1)
+            return np.ascontiguousarray(own.to_numpy(np.float64, na_value=np.nan))
         chosen = self._frame if names == self.names else self._frame[:, [places[k] for k in names]]
         return np.ascontiguousarray(chosen.to_numpy(), np.float64)
 
@@ -243,15 +262,16 @@ def concatenated(frames: list[Frame]) -> Table:
     """Lay frames that have the same columns end to end, though their types may differ."""
     import narwhals as nw
 
-    first, backend = frames[0], frames[0]._frame.implementation
+    first = frames[0]
     # Categories that are numbers would become plain numbers where the frames' categories differ.
     coded = any(
         first[name].is_categorical and not isinstance(first[name].first(), str)
         for name in first.names
     )
+    if not coded and all(frame._is_pandas for frame in frames):
+        return Frame(sys.modules["pandas"].concat([frame._native for frame in frames]))
     if not coded and all(
-        frame._frame.implementation is backend
-        and (backend.is_pandas_like() or frame._frame.schema == first._frame.schema)
+        type(frame._native) is type(first._native) and frame._frame.schema == first._frame.schema
         for frame in frames
     ):
         return Frame(nw.concat([frame._frame for frame in frames], how="diagonal"))

@@ -181,3 +181,46 @@ def test_a_frame_of_soft_targets_names_the_classes(make):
 def test_a_lazy_frame_is_refused():
     with pytest.raises(TypeError, match="collect"):
         ll.MaxEnt().fit(pl.LazyFrame({"a": [1, 2]}), [0, 1])
+
+
+def test_numbered_categories_may_come_as_an_array():
+    frame = pd.DataFrame({"c": pd.Categorical([1, 2])})
+    model = ll.MaxEnt().fit(frame, [0, 1])
+    for dtype in (np.int64, np.float32):
+        with pytest.warns(ll.InputWarning, match="no column names"):
+            found = model.predict_proba(np.array([[1], [2]], dtype))
+        assert_allclose(found, model.predict_proba(frame))
+
+
+def test_lists_of_attributes_need_not_start_with_a_known_one():
+    frame = pd.DataFrame({"c": ["p", "q"]})
+    model = ll.MaxEnt().fit(frame, [0, 1])
+    expected = model.predict_proba(pd.DataFrame({"c": [None, "q"]}))
+    for first in ([], ["c:new"]):
+        assert_allclose(model.predict_proba([first, ["c:q"]]), expected)
+
+
+@frames
+def test_a_gap_among_truth_values_is_a_missing_number(make):
+    model = ll.MaxEnt().fit(make({"b": [True, False]}), [0, 1])
+    with pytest.raises(ValueError, match="item 1: feature 'b' is NaN"):
+        model.predict(make({"b": [True, None]}))
+
+
+def test_nullable_and_sparse_pandas_columns_are_numbers():
+    frame = pd.DataFrame({"a": [0, 1, 2], "c": list("pqp"), "b": [0.0, 2.5, 0.0]})
+    model = ll.MaxEnt().fit(frame, [0, 1, 1])
+    sparse = frame.astype({"b": pd.SparseDtype(float, 0.0)})
+    for X in (frame.convert_dtypes(), frame.convert_dtypes(dtype_backend="pyarrow"), sparse):
+        assert_allclose(model.predict_proba(X), model.predict_proba(frame))
+    with pytest.raises(ValueError, match="item 1: feature 'a' is NaN"):
+        model.predict(frame.assign(a=pd.array([0, None, 2])))
+
+
+@frames
+def test_the_columns_of_a_frame_are_not_label_sequences(make):
+    X, y = [["a", "b"], ["a", "b"]], make({"first": ["A", "A"], "second": ["B", "B"]})
+    model = ll.CRF("words").fit(X, [["A", "B"]] * 2)
+    for call in (model.score, model.fit, ll.HMM().fit):
+        with pytest.raises(TypeError, match="label sequences.*found a DataFrame"):
+            call(X, y)

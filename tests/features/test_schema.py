@@ -49,7 +49,7 @@ def test_renamed_keys(kind, tmp_path):
 
 def test_a_key_that_is_left_out():
     model = ll.CRF().fit(each_token(lambda w, p: {"w": w, "p": p}), TAGS)
-    with warns(r"keys \['p'\], but the first item lacks"):
+    with warns(r"keys \['p'\], but the first items lack"):
         model.predict(each_token(lambda w, p: {"w": w}))
     model = ll.MaxEnt().fit(pd.DataFrame({"age": [20, 60], "c": ["a", "b"]}), [0, 1])
     with warns(r"no row has the numeric columns \['age'\]"):
@@ -269,3 +269,22 @@ def test_measurements_that_are_held_as_strings():
     with warns("'price' holds numbers such as"):
         ll.MaxEnt().fit(frame, y)
     assert ll.MaxEnt().fit(frame.astype("category"), y).score(frame, y) == 1
+
+
+def test_one_item_may_leave_out_a_zero():
+    X, y = [{"colour": c, "size": k} for k, c in enumerate("rgb" * 20)], list("rgb" * 20)
+    sparse = [{"colour": "r"}, *X[1:]]
+    model = ll.MaxEnt().fit(X, y)
+    assert_array_equal(model.predict_proba(iter(sparse)), model.predict_proba(X))
+    assert ll.CRF().fit([X], [y]).predict([sparse[:1], sparse[1:]])[0] == ["r"]
+
+
+def test_an_unseen_whole_number_suits_symbols_that_are_fractions():
+    model = ll.HMM().fit([[0.5, 1.5] * 5], [["a", "b"] * 5])
+    assert model.predict([[2.0]]) == model.predict([[2.5]])
+
+
+@pytest.mark.parametrize("model", [ll.CRF("words"), ll.MEMM("words"), ll.HMM(), ll.FeatureHMM()])
+def test_measurements_are_not_labels(model):
+    with pytest.raises(ValueError, match="y holds 50 different real numbers"):
+        model.fit([["a", "b"] * 25], [np.random.default_rng(0).normal(size=50)])

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from loglin_core.features.cells import Cells, Numbering, valid_names
 from loglin_core.features.encoder import as_collection
-from loglin_core.features.labels import plain, warn_of_lookalikes
-from loglin_core.features.symbols import MOST_FRACTIONS
+from loglin_core.features.labels import MOST_FRACTIONS, plain, warn_of_lookalikes
 from loglin_core.structures.estimates import Estimate, Marginals
 from loglin_core.structures.factor_graph import FactorGraph, evidence_items
 from loglin_core.structures.factors import Factors
