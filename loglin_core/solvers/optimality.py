@@ -44,9 +44,8 @@ def check_optimum(objective: Objective, w: Floats, allowed: float, n_iterations:
         )
         if not bound.sum() < LOOSE * allowed:
             return Verdict(False)
-        n_products = min(
-            n_products, int(FREE_WORK / (3 * objective._work + 1)) + n_iterations // 100
-        )
+        cost = 3 * objective._work + 300 * len(w)  # of one product, with the vector operations
+        n_products = min(n_products, int(FREE_WORK / cost) + n_iterations // 100)
         if not n_products:
             return Verdict(True)
 
