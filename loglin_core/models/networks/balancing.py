@@ -120,6 +120,8 @@ class Balancer:
             latest = trial
             if w is best.weights or trial.gap + trial.noise < best.gap + best.noise:
                 best, best_gain = trial, gain
+            elif best.is_precise and best.gap < 2.5 * TOLERANCE:
+                break  # with many modes, the noise of their weights adds up to about that
         notable = (best.wanted > 0) | (best.found.shares > 1e-4)
         return Balanced(best.weights, best.found.modes.states[notable], best.gap)
 
