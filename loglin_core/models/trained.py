@@ -297,7 +297,7 @@ class ByPerceptron(Trained):
         return 0.0, 0.0
 
     def _solve(self, run: Run, partial: bool) -> Result:
-        return run.passes("perceptron", 10)
+        return run.passes("perceptron", 10) if partial else run.perceptron(10)
 
 
 class ByMargin(Trained):

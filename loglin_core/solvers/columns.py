@@ -101,15 +101,14 @@ def stacked(first: Floats, second: Floats) -> Floats:
 
 
 def recombined(
-    task: Task, ids: Offsets, centres: Floats, mixing: Floats, pairs: Pairs, first_new: int
+    task: Task, ids: Offsets, centres: Floats, mixing: Floats, pairs: Pairs, new_ids: Offsets
 ) -> Task:
-    """Replace some columns by ``[1, columns - centres] @ mixing``, numbered from `first_new`."""
+    """Replace some columns by ``[1, columns - centres] @ mixing``, which get the `new_ids`."""
     rest, block = _columns(task, ids)
     block -= centres
     block = block @ mixing[1:]
     block += mixing[0]
-    new_ids = np.arange(first_new, first_new + mixing.shape[1], dtype=np.int32)
-    return replace(task, corpus=rest.with_dense(new_ids, block), pairs=pairs)
+    return replace(task, corpus=rest.with_dense(new_ids.astype(np.int32), block), pairs=pairs)
 
 
 def _columns(task: Task, ids: Offsets) -> tuple[Corpus, Floats]:

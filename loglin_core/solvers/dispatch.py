@@ -117,6 +117,20 @@ class Run(Driver):
             self._phase(solver, default)
         return self._result(None)
 
+    def perceptron(self, default: int) -> Result:
+        """Run the perceptron's passes, on whitened columns where their units would stall it."""
+        assert isinstance(self.objective, Summed)
+        whitened, shift, _ = variables.whiten(self.objective)
+        if whitened is self.objective:
+            return self.passes("perceptron", default)
+        run = Run(whitened, shift(self.weights, -1), Stage(self.monitor, lambda w: shift(w, 1)), 0)
+        run.seed, self.monitor.tol = self.seed, 0
+        self.monitor.expect_noise()
+        with self.monitor:
+            run._phase("perceptron", default)
+        self.weights, self.value, self.solver = shift(run.weights, 1), run.value, run.solver
+        return self._result(None)
+
     def _in_any_units(self, objective: Summed, solver: str) -> bool:
         """Solve on centred columns, and tell whether the user's weights then lose too much."""
         moments = variables.measured(objective)

@@ -6,6 +6,7 @@ Neither change here alters the objective: the penalties stay on the user's weigh
 
 `centre` subtracts offsets that cost nothing, so it serves every solver. `Basis` replaces the
 columns that remain difficult by orthonormal ones, for the solvers that need only gradients.
+`whiten` does so in place for the perceptron, which has no penalty to keep.
 """
 
 from collections.abc import Callable
@@ -24,6 +25,8 @@ from loglin_core.support.arrays import Flags, Floats, Offsets
 CELLS = 4_000_000
 # Factorising k columns takes k^3 steps, and k^2 for each row.
 FEW_COLUMNS, MOST_COLUMNS = 800, 2000
+# A column dwarfs binary features if its values are this far from zero, or spread by its square.
+DWARFING = 30.0
 
 
 class Centred(NamedTuple):
@@ -69,6 +72,53 @@ def centre(objective: Summed, moments: Moments | None) -> Centred:
 
     moved = objective._derived(objective._pairs, penalty, columns.centred, ids, centres[ids])
     return Centred(moved, shift, centres)
+
+
+def whiten(objective: Summed) -> Centred:
+    """Make the large columns of an objective without penalties orthonormal, if some dwarf the rest.
+
+    Pixels and counts are left as they are, since there a column's size says how much it matters.
+    """
+    unchanged = Centred(objective, lambda w, _: w, None)
+    if not objective._profile.valued or objective._gather(max, columns.largest_value) <= DWARFING:
+        return unchanged
+    moments = objective._total(columns.moments)
+    sizes = np.sqrt(moments.squares / moments.weight)
+    if not (sizes > np.where(distant(moments), DWARFING, DWARFING**2)).any():
+        return unchanged
+    ids = np.flatnonzero(sizes > LARGE)
+    ids = ids[(places_of(objective._pairs, ids) >= 0).all(axis=1)]
+    ids = np.sort(ids[np.argsort(-sizes[ids], kind="stable")[: _most_columns(moments)]])
+    if not len(ids):
+        return unchanged
+    centres = objective._gather(lambda first, _: first, columns.typical_values, ids)[0]
+    factor = objective._gather(columns.stacked, columns.triangle, ids, centres)
+    factor /= np.sqrt(moments.weight)
+    means = moments.sums[ids] / moments.weight * (objective.n_intercepts > 0)
+    matrix = factor[:, 1:] + np.outer(factor[:, 0], centres - means)
+    q, mixing = orthonormalize(matrix, 1e-14 * sizes[ids])
+    places, rank = places_of(objective._pairs, ids), q.shape[1]
+
+    def shift(w: Floats, direction: int) -> Floats:
+        shifted = w.copy()
+        users = mixing @ w[places[:rank]] if direction > 0 else w[places]
+        shifted[places] = users if direction > 0 else 0
+        if direction < 0:
+            shifted[places[:rank]] = q.T @ matrix @ users
+        if objective.n_intercepts:
+            shifted[objective._n_penalized :] -= direction * means @ users
+        return shifted
+
+    with_constant = np.vstack([(centres - means) @ mixing, mixing])
+    arguments = ids, centres, with_constant, objective._pairs, ids[:rank]
+    moved = objective._derived(objective._pairs, (0, 0), columns.recombined, *arguments)
+    return Centred(moved, shift, None)
+
+
+def _most_columns(moments: Moments) -> int:
+    """Return how many columns may be made dense and factorised."""
+    dense = max(8, max(CELLS, moments.n_entries) // moments.n_rows)
+    return int(min(np.clip(moments.n_rows, FEW_COLUMNS, MOST_COLUMNS), dense))
 
 
 def places_of(pairs: Pairs, attributes: Offsets) -> Offsets:
@@ -130,10 +180,7 @@ class Basis:
         self, objective: Summed, moments: Moments, ids: Offsets, subtracted: Floats | None
     ) -> None:
         self.objective, self.moments, pairs = objective, moments, objective._pairs
-        most = min(
-            np.clip(moments.n_rows, FEW_COLUMNS, MOST_COLUMNS),
-            max(8, max(CELLS, moments.n_entries) / moments.n_rows),
-        )
+        most: float = _most_columns(moments)
         if pairs.offsets is not None:  # each label may need a factorisation of its own
             most = min(most, MOST_COLUMNS / pairs.n_labels ** (1 / 3))
         is_ordinary = len(ids) <= most and (moments.squares <= 1e6 * moments.weight).all()
@@ -211,7 +258,7 @@ class Basis:
             labels = np.insert(pairs.labels, self.first_new, every)
             wider = Pairs(pairs.n_attributes + len(new), pairs.n_labels, offsets, labels)
         others = self._other_ids, self.other_centres
-        arguments = self._ids, self._centres, self._mixing, wider, first
+        arguments = self._ids, self._centres, self._mixing, wider, first + np.arange(len(new))
         return objective._derived(
             wider,
             (0, 0),

@@ -173,3 +173,17 @@ def test_an_optimum_that_float64_cannot_hold_is_not_claimed():
     X, y = helpers.rows(60, n_classes=2)
     with pytest.warns(ll.ConvergenceWarning, match="last digits"):
         assert not ll.MaxEnt(l2=0).fit(1e9 + 2e-6 * X, y).converged_
+
+
+@pytest.mark.parametrize("name", ["intercept", "no intercept", "tagger"])
+def test_a_perceptron_learns_from_timestamps(name):
+    y = np.random.default_rng(0).integers(0, 2, (100, 10))
+    t = 1.7e9 + np.arange(1000.0).reshape(100, 10)
+    X = np.dstack([t, t + 2 * y - 1, t])
+    model = ll.Perceptron(fit_intercept=name == "intercept")
+    data = X.reshape(-1, 3), y.ravel()
+    if name == "tagger":
+        model, data = ll.StructuredPerceptron(), (list(X), y.tolist())
+    assert model.fit(*data, validation=data).score(*data) == 1
+    assert model.history_[-1]["validation"] == 1
+    assert model.set_params(warm_start=True, max_iter=1).fit(*data).objective_ == 0
