@@ -255,8 +255,7 @@ class FactorGraph:
         return self
 
     def _row(self, evidence: Evidence) -> Ids:
-        row, sizes = self._factors.nothing, self._factors.sizes
-        row[sizes == 1] = 0
+        row, sizes = self._factors.constants, self._factors.sizes
         for variable, state in evidence_items(evidence):
             v = checks.count(variable, "a variable", 0, len(sizes) - 1)
             row[v] = checks.count(state, f"the state of variable {v}", 0, sizes[v] - 1)

@@ -101,6 +101,11 @@ class Factors(StoredFields, kind="factors"):
         """The row that observes no variable."""
         return np.full(len(self.sizes), -1, np.int32)
 
+    @property
+    def constants(self) -> Ids:
+        """The row that observes only the variables with one state, which chains need not draw."""
+        return np.where(self.sizes == 1, 0, -1).astype(np.int32)
+
     def with_tables(self, tables: Floats) -> Self:
         """Give the same graph with other scores."""
         other = copy.copy(self)

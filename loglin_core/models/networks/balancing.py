@@ -24,7 +24,7 @@ from loglin_core.structures.sampling import USUAL_WORK, Chains
 from loglin_core.support.arrays import Floats, Ids, sums_by
 
 TOLERANCE = 0.006  # in any mode's share
-MOST_STEPS = 12
+MOST_STEPS, MOST_FAILURES = 12, 2
 MOST_LOSS = 0.1  # of the log-likelihood of a row, for the sake of the shares
 MOST_ROWS = 8192  # that stand for the data
 N_STARTS = 512  # chains that look for modes from the data
@@ -114,7 +114,7 @@ class Balancer:
                 gain += self._gain(latest, trial)
             if trial is None or gain < -MOST_LOSS:
                 latest, gain, ridge, n_failures = best, best_gain, 5 * ridge, n_failures + 1
-                if n_failures == 2:
+                if n_failures >= MOST_FAILURES:
                     break
                 continue
             latest = trial
@@ -122,6 +122,8 @@ class Balancer:
                 best, best_gain = trial, gain
             elif best.is_precise and best.gap < 2.5 * TOLERANCE:
                 break  # with many modes, the noise of their weights adds up to about that
+            elif trial.noise > 2 * TOLERANCE and (n_failures := n_failures + 1) >= MOST_FAILURES:
+                break
         notable = (best.wanted > 0) | (best.found.shares > 1e-4)
         return Balanced(best.weights, best.found.modes.states[notable], best.gap)
 
@@ -133,7 +135,7 @@ class Balancer:
         factors = self._cells.at(w)
         rows, n_states = self._filled(factors), int(factors.state_starts[-1])
         starts = rows[evenly_drawn(self._shares, N_STARTS, self._random)]
-        chains = Chains(factors, factors.nothing, N_STARTS, self._random, self._threads)
+        chains = Chains(factors, factors.constants, N_STARTS, self._random, self._threads)
         chains.states[:, 0] = starts
         chains.run(50)
         chains.run(100, sums=(sums := np.zeros((N_STARTS, n_states))))
@@ -141,7 +143,8 @@ class Balancer:
             (rows + factors.state_starts[:-1]).ravel(), self._shares.repeat(rows.shape[1]), n_states
         )
         errors = sums.std(axis=0) / 100 / N_STARTS**0.5
-        return float((np.abs(sums.mean(axis=0) / 100 - counts) - errors).max())
+        gaps = np.abs(sums.mean(axis=0) / 100 - counts) - errors
+        return float(gaps[np.repeat(factors.sizes > 1, factors.sizes)].max(initial=0))
 
     def _weighing(
         self, w: Floats, error: float, work: float, always: bool = False
@@ -150,13 +153,13 @@ class Balancer:
         factors, random = self._cells.at(w), self._random
         rows = self._filled(factors)
         starts = rows[evenly_drawn(self._shares, N_STARTS, random)]
-        modes = find_modes(factors, factors.nothing, starts, random, self._threads)
+        modes = find_modes(factors, factors.constants, starts, random, self._threads)
         if len(modes.states) == 1 and not always:
             return None
         wanted = sums_by(modes.of(rows), self._shares, len(modes.states))
         rare = wanted < self._least_share
         found = weigh_modes(
-            factors, factors.nothing, modes, random, self._threads, error, work, wanted * ~rare
+            factors, factors.constants, modes, random, self._threads, error, work, wanted * ~rare
         )
         if found.log_masses.max() == -np.inf:  # the graph's zeros rule out every particle
             return None
@@ -173,7 +176,7 @@ class Balancer:
         """Return the rows with their hidden cells drawn."""
         if (observed := self._rows >= 0).all():
             return self._rows
-        chains = Chains(factors, factors.nothing, len(observed), self._random, self._threads)
+        chains = Chains(factors, factors.constants, len(observed), self._random, self._threads)
         chains.states[:, 0] = np.maximum(self._rows, 0)
         chains.start(20, clamped=observed, schedule=np.minimum(np.linspace(0, 2, 20), 1))
         return chains.states[:, 0]

@@ -104,7 +104,7 @@ class Persistent(Sampled, Local):
         )
         self._filled = np.maximum(self._partial.rows, 0)
         self._free, self._held = (
-            sampling.Chains(factors, factors.nothing, BATCH, self._random, self.n_threads)
+            sampling.Chains(factors, factors.constants, BATCH, self._random, self.n_threads)
             for _ in range(2)
         )
         # A unit's field moves with all of its weights at once.
