@@ -125,8 +125,8 @@ class Model(Estimator, Generic[State]):
         return bool(getattr(self, "warm_start", False))
 
     def _reading(self, nested: bool, grow: bool = False) -> Reading:
-        n_threads, form = checks.threads(self.n_threads), normal_form(self.normalize)
-        return Reading(nested, grow, n_threads, form, warns=True)
+        form = normal_form(getattr(self, "normalize", None))
+        return Reading(nested, grow, checks.threads(self.n_threads), form, warns=True)
 
     def _is_mostly_zeros(self) -> bool:
         return False

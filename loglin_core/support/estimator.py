@@ -17,7 +17,7 @@ from loglin_core.support.stored import Record, Stored, field
 class Estimator(Snapshotting, RequestsMetadata, Stored):
     """An object whose constructor only stores its arguments."""
 
-    normalize: str | None = None  # a parameter of the estimators that read text
+    normalize: str | None  # a parameter of the estimators that read text
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
