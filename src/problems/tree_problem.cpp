@@ -82,7 +82,7 @@ class TreeCursor : public RowsCursor {
 
   double compare(Index i, const double* scores, double* observed, double* expected) override {
     truth(i, observed);
-    return expect(i, scores, expected);
+    return write_expected(i, scores, expected);
   }
 
   // By central differences of the expected parts, which is right to about nine digits.
@@ -95,7 +95,7 @@ class TreeCursor : public RowsCursor {
     std::fill_n(out, n, 0.0);
     for (const double each : {step, -step}) {
       for (Index k = 0; k < n; ++k) moved[k] = scores[k] + each * direction[k];
-      expect(i, moved, parts);
+      write_expected(i, moved, parts);
       add_scaled(0.5 / each, parts, n, out);
     }
   }
@@ -130,7 +130,7 @@ class TreeCursor : public RowsCursor {
     return block;
   }
 
-  double expect(Index i, const double* scores, double* parts) {
+  double write_expected(Index i, const double* scores, double* parts) {
     const Index size = p_.n_row_parts(i);
     begin(scores + size);
     std::fill_n(parts, size, 0.0);

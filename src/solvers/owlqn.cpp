@@ -118,7 +118,7 @@ class Owlqn : public Solver {
     // A weight at zero may leave it only downhill.
     return sweep([&](Index k, auto at) {
       const Vec slope = steepest(k, at), d = at(direction_);
-      const Vec kept = (l1_at(k) > 0) & (at(w_) == 0) & (d * slope >= 0) ? Vec{} : d;
+      const Vec kept = ((l1_at(k) > 0) & (at(w_) == 0) & (d * slope >= 0)) ? Vec{} : d;
       store(&direction_[k], kept);
       return kept * slope;
     });
@@ -128,7 +128,7 @@ class Owlqn : public Solver {
   double move(double length) {
     return sweep([&](Index k, auto at) {
       const Vec w = at(w_), free = w + length * at(direction_);
-      const Vec moved = (l1_at(k) > 0) & (free * w < 0) ? Vec{} : free;
+      const Vec moved = ((l1_at(k) > 0) & (free * w < 0)) ? Vec{} : free;
       store(&trial_[k], moved);
       return (moved - w) * steepest(k, at);
     });
@@ -144,7 +144,7 @@ class Owlqn : public Solver {
     pair.y.reserve(n_);
     pair.sy = sweep([&](Index k, auto at) {
       const Vec s = at(trial_) - at(w_);
-      const Vec y = (l1_at(k) > 0) & (s == 0) ? Vec{} : at(trial_gradient_) - at(gradient_);
+      const Vec y = ((l1_at(k) > 0) & (s == 0)) ? Vec{} : at(trial_gradient_) - at(gradient_);
       store(&pair.s[k], s);
       store(&pair.y[k], y);
       return s * y;

@@ -102,8 +102,7 @@ class Answers {
  public:
   Answers(const Grammar& grammar, const GrammarScores& scores, const ChartOutputs& out,
           Worker& worker, double* counts)
-      : grammar_(grammar),
-        rules_(grammar.given),
+      : rules_(grammar.given),
         out_(out),
         sums_(grammar, worker),
         best_(grammar, worker),
@@ -130,7 +129,10 @@ class Answers {
       if (counts_) add_counts(chart, out_.weights[i]);
       if (out_.entropy) out_.entropy[i] = std::max(log_z - mean_score(chart), 0.0);
       if (out_.marginals) write_marginals(chart);
-      if (decodes(Decoding::kBrackets)) BracketDecoder(chart, table_).write(out_.forests[i]);
+      if (decodes(Decoding::kBrackets)) {
+        BracketDecoder decoder(chart, table_);
+        decoder.write(out_.forests[i]);
+      }
       if (decodes(Decoding::kSample))
         sample_trees(chart, out_.n_trees, Random(out_.seed, i), out_.forests[i]);
     });
@@ -197,7 +199,6 @@ class Answers {
     });
   }
 
-  const Grammar& grammar_;
   const Rules& rules_;
   const ChartOutputs& out_;
   ChartSums sums_;
