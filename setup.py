@@ -14,7 +14,9 @@ from setuptools.command.build_ext import build_ext
 sys.path.insert(0, "src")
 
 from building.plan import PACKAGE, Plan
-from building.toolchain import Toolchain
+from building.toolchain import X86_VARIANTS, Toolchain
+
+MODULES = sorted(path.stem for path in Path("src/bindings").glob("*.pyx"))
 
 
 class BuildWithNinja(build_ext):
@@ -26,7 +28,8 @@ class BuildWithNinja(build_ext):
         variants = [tools.native_variant()] if asked == "native" else variants
         if not set(variants) <= set(tools.variants()):
             sys.exit(f"error: LOGLIN_VARIANTS must be all, native, or some of {tools.variants()}")
-        self.extensions += [Extension(f"{PACKAGE}.variant_{name}", []) for name in variants]
+        wanted = [f"{PACKAGE}.{name}" for name in MODULES + [f"variant_{v}" for v in variants]]
+        self.extensions = [each for each in self.extensions if each.name in wanted]
 
         # Not pip's temporary folder, so that the next install finds the objects again.
         platform = self.get_ext_filename("module").split(".")[1]
@@ -57,8 +60,8 @@ class BuildWithNinja(build_ext):
         return [*(f"-L{each}" for each in self.library_dirs), *(f"-l{name}" for name in names)]
 
 
-modules = sorted(path.stem for path in Path("src/bindings").glob("*.pyx"))
+libraries = MODULES + [f"variant_{name}" for name in ("baseline", *X86_VARIANTS)]
 setup(
-    ext_modules=[Extension(f"{PACKAGE}.{name}", []) for name in modules],
+    ext_modules=[Extension(f"{PACKAGE}.{name}", []) for name in libraries],
     cmdclass={"build_ext": BuildWithNinja},
 )

@@ -4,8 +4,8 @@
 #include "alignment/align.hpp"
 #include "alignment/diagonal.hpp"
 #include "alignment/occurrences.hpp"
-#include "kernels/dense.hpp"
 #include "kernels/sparse.hpp"
+#include "support/vector_math.hpp"
 
 namespace loglin {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "alignment/sampler.hpp"
-#include "kernels/dense.hpp"
+#include "support/vector_math.hpp"
 
 namespace loglin {
 

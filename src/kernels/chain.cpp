@@ -1,4 +1,5 @@
 #include "kernels/chain.hpp"
+#include "kernels/dense.hpp"
 
 namespace loglin {
 

@@ -137,24 +137,4 @@ LOGLIN_INLINE void copy_block(const From* from, Index step, Index rows, Index co
       to[Transposed ? j * stride + i : i * stride + j] = static_cast<To>(from[i * step + j]);
 }
 
-// The next two take any length.
-inline double dot(const double* a, const double* b, Index n) {
-  Vec sum[4] = {};
-  Index i = 0;
-  for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
-    LOGLIN_UNROLL
-    for (int k = 0; k < 4; ++k) sum[k] += load(a + i + k * kLanes) * load(b + i + k * kLanes);
-  }
-  for (; i + kLanes <= n; i += kLanes) sum[0] += load(a + i) * load(b + i);
-  double total = sum_lanes((sum[0] + sum[1]) + (sum[2] + sum[3]));
-  for (i = n - n % kLanes; i < n; ++i) total += a[i] * b[i];
-  return total;
-}
-
-inline void add_scaled(double scale, const double* from, Index n, double* to) {
-  Index i = 0;
-  for (; i + kLanes <= n; i += kLanes) add_to(to + i, scale * load(from + i));
-  for (i = n - n % kLanes; i < n; ++i) to[i] += scale * from[i];
-}
-
 }  // namespace loglin

@@ -1,4 +1,5 @@
 #include "kernels/lockstep.hpp"
+#include "kernels/dense.hpp"
 
 namespace loglin {
 

@@ -1,4 +1,5 @@
 #include "problems/design.hpp"
+#include "kernels/dense.hpp"
 
 #include <cmath>
 

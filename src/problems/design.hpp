@@ -3,10 +3,10 @@
 // exist.
 #pragma once
 
-#include "kernels/dense.hpp"
 #include "kernels/lookahead.hpp"
 #include "kernels/sparse.hpp"
 #include "problems/layout.hpp"
+#include "support/vector_math.hpp"
 
 namespace loglin {
 

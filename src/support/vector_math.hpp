@@ -1,4 +1,4 @@
-// exp and log on vectors, within a few units in the last place.
+// exp and log on vectors, within a few units in the last place, and sums over arrays.
 #pragma once
 
 #include <cmath>
@@ -102,6 +102,26 @@ LOGLIN_INLINE Vec log(Vec x) {
   LOGLIN_UNROLL
   for (int n = 19; n >= 1; n -= 2) series = series * s + 2. / n;
   return k * 0.6931471805599453 + z * series;
+}
+
+// The inner product, and to += scale * from, for any length.
+inline double dot(const double* a, const double* b, Index n) {
+  Vec sum[4] = {};
+  Index i = 0;
+  for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
+    LOGLIN_UNROLL
+    for (int k = 0; k < 4; ++k) sum[k] += load(a + i + k * kLanes) * load(b + i + k * kLanes);
+  }
+  for (; i + kLanes <= n; i += kLanes) sum[0] += load(a + i) * load(b + i);
+  double total = sum_lanes((sum[0] + sum[1]) + (sum[2] + sum[3]));
+  for (i = n - n % kLanes; i < n; ++i) total += a[i] * b[i];
+  return total;
+}
+
+inline void add_scaled(double scale, const double* from, Index n, double* to) {
+  Index i = 0;
+  for (; i + kLanes <= n; i += kLanes) add_to(to + i, scale * load(from + i));
+  for (i = n - n % kLanes; i < n; ++i) to[i] += scale * from[i];
 }
 
 // Sums the logarithms of factors between 1e-150 and 1e150, taking few logarithms.

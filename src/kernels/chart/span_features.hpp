@@ -10,7 +10,7 @@
 #include <array>
 
 #include "kernels/chart/sums.hpp"
-#include "kernels/dense.hpp"
+#include "support/vector_math.hpp"
 
 namespace loglin {
 

@@ -2,9 +2,9 @@
 //
 // With y = 2 s - 1 and activation a, a unit costs softplus(-y a). Flipping unit u has the log odds
 // -y[u] a[u] plus the fall in its children's costs, which go across the lanes.
-#include "kernels/dense.hpp"
 #include "kernels/graph/graph.hpp"
 #include "support/random.hpp"
+#include "support/vector_math.hpp"
 
 namespace loglin {
 

@@ -1,7 +1,7 @@
 // What can be said of rows of data without Z: their scores and counts, and their pseudo-likelihood.
-#include "kernels/dense.hpp"
 #include "kernels/graph/graph.hpp"
 #include "support/sums.hpp"
+#include "support/vector_math.hpp"
 
 namespace loglin {
 namespace {
