@@ -15,7 +15,7 @@ from loglin_core.features.schema import FEW_ITEMS, check_known
 from loglin_core.support.arrays import Ids, Offsets, position
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.frames import cells_of
-from loglin_core.support.normalization import Form, normalized
+from loglin_core.support.normalization import Form, is_normalized, normalized
 from loglin_core.support.stored import Record, expect, field
 from loglin_core.support.values import check_storable
 
@@ -39,7 +39,7 @@ class SymbolText:
             if any(each != each for each in self.distinct):
                 raise ValueError("NaN is not a symbol")
             check_storable(self.distinct, "symbol")
-        if form and not (types == {str} and "".join(self.distinct).isascii()):
+        if form and types != {int} and not (types == {str} and is_normalized(self.distinct, form)):
             self._rename([normalized(each, form) for each in self.distinct])
 
     def _rename(self, names: list[Any]) -> None:
@@ -57,7 +57,9 @@ def read_symbols(X: Any, form: Form) -> SymbolText:
     if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and len(X) > 1:
         raise ValueError(f"X has shape {X.shape}, but each row must be a whole sequence; {hint}")
     sequences = as_collection(X, "sequences")
-    text = SymbolText((x if type(x) is list else _listed(x) for x in sequences), form)
+    if type(X) is not list or set(map(type, X)) != {list}:
+        sequences = (x if type(x) is list else _listed(x) for x in sequences)
+    text = SymbolText(sequences, form)
     n = len(text.ids)
     # Someone who lists every sequence of one symbol names each symbol once.
     if n == len(text.starts) - 1 > len(text.distinct) and n > 3 and type(X) is list:

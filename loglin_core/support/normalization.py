@@ -37,6 +37,11 @@ def normalized(symbol: _Symbol, form: Form) -> _Symbol:
     return symbol
 
 
+def is_normalized(texts: list[str], form: Literal["NFC"]) -> bool:
+    """Tell in one pass whether every string is in a normal form."""
+    return unicodedata.is_normalized(form, " ".join(texts))
+
+
 def normalized_names(names: list[_Symbol]) -> tuple[list[_Symbol], Form]:
     """Return the vocabulary of a model that the user spells out, and the model's `normalize`.
 

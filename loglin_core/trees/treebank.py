@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from loglin_core.features.encoder import as_collection
-from loglin_core.support.normalization import Form, normalized
+from loglin_core.support.normalization import Form, is_normalized, normalized
 from loglin_core.trees.drawing import Step
 from loglin_core.trees.tree import DEEPEST, ROOT, Tree, is_wrapper
 
@@ -46,8 +46,8 @@ def stripped(tree: Tree, stripping: Stripping = "tags") -> Tree:
 
 
 def normalized_words(words: list[str], form: Form) -> list[str]:
-    """Return words in a Unicode normal form: the same list, if they are ASCII."""
-    if form is None or "".join(words).isascii():
+    """Return words in a Unicode normal form: the same list, if they are in it already."""
+    if form is None or is_normalized(words, form):
         return words
     return [normalized(word, form) for word in words]
 

@@ -10,8 +10,8 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
 from libc.math cimport fabs
-from libc.stdint cimport int32_t, uint64_t
-from libc.string cimport memchr, memcpy
+from libc.stdint cimport int32_t, uint8_t
+from libc.string cimport memchr
 from libcpp.vector cimport vector
 
 from .glue cimport Index, copy_to_array
@@ -147,7 +147,7 @@ cdef class ItemReader:
             if memchr(self.pending.bytes.data(), 0, self.pending.end):
                 cut_at_nuls(self.pending)
         self.ids.resize(done + self.pending.size())
-        if self.spellings is None or is_ascii(self.pending.bytes.data(), self.pending.end):
+        if self.spellings is None or is_latin(self.pending):
             self.look_up(self.pending, self.ids.data() + done)
         else:
             self.look_up_normalized(self.ids.data() + done)
@@ -284,15 +284,14 @@ cdef class ItemReader:
         )
 
 
-cdef bint is_ascii(const char* text, Index size) noexcept:
-    cdef uint64_t word, bits = 0
+cdef bint is_latin(const Strings& names) noexcept:
+    """Tell whether all characters come before the combining marks, so that they are in NFC."""
+    cdef const uint8_t* text = <const uint8_t*>names.bytes.const_data()
+    cdef uint8_t highest = 0
     cdef Index k
-    for k in range(size >> 3):
-        memcpy(&word, text + 8 * k, 8)
-        bits |= word
-    for k in range(size & ~7, size):
-        bits |= <unsigned char>text[k]
-    return not bits & 0x8080808080808080ULL
+    for k in range(names.end):
+        highest = max(highest, text[k])
+    return highest < 0xCC  # the first byte of U+0300
 
 
 cdef inline int push_copy(Strings& target, const Strings& source, Index k) except -1:
