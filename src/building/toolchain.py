@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 
 OLDEST_GCC, OLDEST_CLANG = 9, 10
 # Never -march=native or -ffast-math: wheels must run anywhere, and -inf must behave.
@@ -40,6 +41,8 @@ class Toolchain:
             self.flags += ["-fPIC", "-pthread", "-fvisibility=hidden"]
             self.flags += ["-fvisibility-inlines-hidden"]
             self.link_flags += ["-pthread"]
+        elif sysconfig.get_config_var("Py_GIL_DISABLED"):
+            self.flags += ["-DPy_GIL_DISABLED"]  # on Windows, both kinds of Python share headers
         if "__MINGW32__" in self._macros:
             self.flags += ["-DMS_WIN64"]  # Python's headers set it for Microsoft's compiler only
             self.link_flags += ["-static"]  # the users of a wheel have none of MinGW's libraries
@@ -91,7 +94,9 @@ class Toolchain:
             raise _refusal(f"{name} does not work as either")
         if int(major) < (OLDEST_CLANG if self.clang else OLDEST_GCC):
             raise _refusal(f"{name} is {'Clang' if self.clang else 'GCC'} {major}")
-        probe = self._run("#include <Python.h>\n#include <thread>\nstd::thread t;", "-fsyntax-only")
+        with tempfile.TemporaryDirectory() as folder:
+            source = "#include <Python.h>\n#include <thread>\nstd::thread helper;\n"
+            probe = self._run(source, "-c", "-o", os.path.join(folder, "probe.o"))
         if probe.returncode:
             raise _refusal(f"{name} cannot compile a first test:\n{probe.stderr.strip()}")
 
