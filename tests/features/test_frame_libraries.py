@@ -222,5 +222,5 @@ def test_the_columns_of_a_frame_are_not_label_sequences(make):
     X, y = [["a", "b"], ["a", "b"]], make({"first": ["A", "A"], "second": ["B", "B"]})
     model = ll.CRF("words").fit(X, [["A", "B"]] * 2)
     for call in (model.score, model.fit, ll.HMM().fit):
-        with pytest.raises(TypeError, match="label sequences.*found a DataFrame"):
+        with pytest.raises(TypeError, match=r"label sequences.*found a DataFrame"):
             call(X, y)

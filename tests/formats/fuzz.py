@@ -11,7 +11,6 @@ import contextlib
 import faulthandler
 import multiprocessing
 import os
-import resource
 import signal
 import sys
 import tempfile
@@ -124,6 +123,8 @@ def cap_memory(megabytes):
     """Let this process grow by only so much."""
     # Only Linux says how large it is, and a sanitiser reserves terabytes.
     if sys.platform == "linux" and "san.so" not in os.environ.get("LD_PRELOAD", ""):
+        import resource
+
         size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         hard = resource.getrlimit(resource.RLIMIT_AS)[1]
         resource.setrlimit(resource.RLIMIT_AS, (size + (megabytes << 20), hard))
