@@ -153,14 +153,17 @@ def test_impossible_evidence(exact):
 
 def test_long_chains_and_big_stars_take_linear_time():
     def seconds(n, is_star):
+        """Time 20,000 variables in all, since Windows' clock ticks only 64 times a second."""
         table = np.log([[1, 2], [2, 1]])
         factors = [((0 if is_star else k, k + 1), table) for k in range(n)]
-        graph, began = ll.FactorGraph([2] * (n + 1), factors), time.thread_time()
-        assert graph.log_partition() == pytest.approx(np.log(2) + n * np.log(3))
+        graphs = [ll.FactorGraph([2] * (n + 1), factors) for _ in range(20_000 // n)]
+        began = time.thread_time()
+        for graph in graphs:
+            assert graph.log_partition() == pytest.approx(np.log(2) + n * np.log(3))
         return time.thread_time() - began
 
-    for is_star in (False, True):  # ten times the size, and a hundred times the time if quadratic
-        assert seconds(20_000, is_star) < 40 * seconds(2000, is_star) + 0.05
+    for is_star in (False, True):  # the large graph would take ten times as long if quadratic
+        assert seconds(20_000, is_star) < 4 * seconds(2000, is_star) + 0.05
 
 
 def test_threads_do_not_change_the_samples():
