@@ -39,7 +39,11 @@ def python(*arguments, cwd=ROOT, **environment):
 
 @pytest.mark.parametrize("variant", [name for name in _native.VARIANTS if name != _native.ISA])
 def test_the_other_cpu_variants(variant):
-    suites = ["tests/test_kernels.py", "tests/structures", "tests/solvers", "tests/models"]
+    # The other files of tests/models are about Python code, which no variant changes.
+    suites = ["tests/test_kernels.py", "tests/structures", "tests/solvers"]
+    models = ["alignment", "chains", "choices", "grammars", "test_contract.py"]
+    models += [f"networks/test_{name}.py" for name in ("networks", "units", "joint_maxent")]
+    suites += [f"tests/models/{name}" for name in models]
     options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not real_data"]
     done = python("-m", "pytest", *options, *suites, LOGLIN_ISA=variant)
     assert done.returncode == 0, done.stdout[-3000:]
