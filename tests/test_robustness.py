@@ -176,6 +176,7 @@ def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(name, verb, file, write
     save, path = writer(name, verb), write("old", file)
 
     def overflow(reaction):
+        sys.dont_write_bytecode = True  # an import would leave a cut file of bytecode behind
         signal.signal(signal.SIGXFSZ, reaction)
         resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))
         with pytest.raises(OSError, match=file) as caught:
