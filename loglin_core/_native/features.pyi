@@ -20,7 +20,10 @@ class StringTable:
 
 def table_from_arrays(data: NDArray[np.uint8], offsets: Offsets) -> StringTable: ...
 def encode_symbols(
-    sequences: Iterable[Any], numbers: dict[Any, int], noun: str
+    sequences: Iterable[Any],
+    numbers: dict[Any, int],
+    noun: str,
+    prepare: Callable[[Any], Any] | None = None,
 ) -> tuple[Ids, Offsets]: ...
 def decode_symbols(ids: Ids, starts: Offsets, symbols: list[Any]) -> list[list[Any]]: ...
 def count_pairs(

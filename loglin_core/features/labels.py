@@ -58,8 +58,7 @@ class Labelling:
         numbers: dict[Any, int] = {}
         self.name, self.nested = name, nested
         listed = as_collection(sequences, f"label sequences as {name}")
-        sequences = (x if type(x) is list else _cells(x) for x in listed)
-        self.ids, self.starts = encode_symbols(sequences, numbers, "label")
+        self.ids, self.starts = encode_symbols(listed, numbers, "label", _cells)
         self.distinct = [plain(label) for label in numbers]
         for k, label in enumerate(self.distinct):
             differs = plain(label != label)

@@ -28,7 +28,8 @@ class SymbolText:
 
     def __init__(self, X: Any, form: Form = None) -> None:
         numbers: dict[Any, int] = {}
-        self.ids, self.starts = encode_symbols(as_collection(X, "sequences"), numbers, "symbol")
+        sequences = as_collection(X, "sequences")
+        self.ids, self.starts = encode_symbols(sequences, numbers, "symbol", _listed)
         self.distinct = list(numbers)
         types = set(map(type, numbers))
         if not types <= {str, int}:
@@ -56,10 +57,7 @@ def read_symbols(X: Any, form: Form) -> SymbolText:
     hint = "give [np.ravel(X)] if it is one sequence, as in hmmlearn, and else list(np.array(X))"
     if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and len(X) > 1:
         raise ValueError(f"X has shape {X.shape}, but each row must be a whole sequence; {hint}")
-    sequences = as_collection(X, "sequences")
-    if type(X) is not list or set(map(type, X)) != {list}:
-        sequences = (x if type(x) is list else _listed(x) for x in sequences)
-    text = SymbolText(sequences, form)
+    text = SymbolText(X, form)
     n = len(text.ids)
     # Someone who lists every sequence of one symbol names each symbol once.
     if n == len(text.starts) - 1 > len(text.distinct) and n > 3 and type(X) is list:

@@ -20,7 +20,7 @@ _FUNCTION_TAG = (
     "(?!BAR)[A-Z][A-Z0-9]{0,2}|SHORT|(?:A|DE|P)_OBJ|-"
     "|adv|nom|dtv|lgs|prd|put|sbj|tpc|voc|bnf|dir|ext|loc|mnr|prp|tmp|clr|clf|hln|ttl"
 )
-_ANNOTATED = re.compile(rf"([^\W_]++\$?)(?:-(?:{_FUNCTION_TAG})|[-=][0-9]++)+")
+_ANNOTATED = rf"([^\W_]++\$?)(?:-(?:{_FUNCTION_TAG})|[-=][0-9]++)+"
 
 
 @functools.lru_cache(4096)
@@ -28,7 +28,7 @@ def bare_label(label: str, stripping: Stripping = "tags") -> str:
     """Return NP for NP-SBJ-1 and NP=2. "tags" keeps any other label whole, as NP|<JJ-NN>."""
     if stripping == "hyphens" and not label.startswith(("-", "=")):
         return re.split("[-=]", label, maxsplit=1)[0]
-    annotated = _ANNOTATED.fullmatch(label) if stripping == "tags" else None
+    annotated = re.fullmatch(_ANNOTATED, label) if stripping == "tags" else None
     return annotated[1] if annotated else label
 
 

@@ -29,16 +29,27 @@ cdef extern from "Python.h":
     bint PyGC_Enable()
 
 
-def encode_symbols(sequences, dict numbers, str noun):
-    """Give (ids, starts). Symbols that `numbers` lacks are added to it; a set becomes frozen."""
+def encode_symbols(sequences, dict numbers, str noun, prepare=None):
+    """Return (ids, starts). Symbols that `numbers` lacks are added to it; a set becomes frozen.
+
+    `prepare` converts each sequence that is not a list.
+    """
     cdef vector[int32_t] ids
     cdef vector[Index] starts
     cdef PyObject* found
     cdef Recent recent
     cdef int32_t number
     cdef Index k
+    if type(sequences) is list:  # growing would touch fresh pages again and again
+        k = 0
+        for sequence in <list>sequences:
+            if type(sequence) is list:
+                k += len(<list>sequence)
+        ids.reserve(k)
     starts.push_back(0)
     for sequence in sequences:
+        if prepare is not None and type(sequence) is not list:
+            sequence = prepare(sequence)
         if type(sequence) is not list:
             check_sequence(sequence, starts.size() - 1, noun)
             sequence = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)

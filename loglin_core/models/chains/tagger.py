@@ -36,8 +36,10 @@ class Tagger:
         -------
         list of list of labels
         """
-        chains = self._allowing(X, allowed)
-        return Predictions(decode_symbols(chains.best(), chains.starts, self.classes_))
+        # Made after the labels, this list would set off a garbage collection over all of them.
+        chains, predictions = self._allowing(X, allowed), Predictions()
+        predictions += decode_symbols(chains.best(), chains.starts, self.classes_)
+        return predictions
 
     def score(self, X: Iterable[Any], y: Iterable[Any], sample_weight: Any = None) -> float:
         """Give the share of items that are labelled right.
