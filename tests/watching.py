@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 import traceback
 from contextlib import contextmanager
@@ -33,6 +34,16 @@ def on_threads(call):
 def ctrl_c_after(seconds):
     """Interrupt the block, which must end within a second. Both times are the processor's."""
     before = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    report = sys.unraisablehook
+
+    def press_again(lost):
+        # Python drops an exception in a finalizer, such as that of another test's garbage.
+        if lost.exc_type is KeyboardInterrupt:
+            signal.setitimer(signal.ITIMER_PROF, 0.001)
+        else:
+            report(lost)
+
+    sys.unraisablehook = press_again
     began = time.thread_time()
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
@@ -41,6 +52,7 @@ def ctrl_c_after(seconds):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, before)
+        sys.unraisablehook = report
     assert time.thread_time() - began < seconds + 1
 
 

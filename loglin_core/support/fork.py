@@ -6,7 +6,6 @@ released there.
 
 import sys
 import threading
-import weakref
 from functools import cached_property
 
 from loglin_core.support.system import after_fork
@@ -19,11 +18,18 @@ class ForkSafeLock:
     guards may then be half written.
     """
 
+    # A weak set of all locks would be simpler, but Python drops a Ctrl-C that arrives while the
+    # callback of a weak reference runs.
+    _n_forks = 0
+    _renewing = threading.Lock()
+
     def __init__(self) -> None:
         self._lock, self.abandoned = threading.RLock(), False
-        _locks.add(self)
+        self._renewed_after = self._n_forks
 
     def __enter__(self) -> None:
+        if self._renewed_after != self._n_forks:
+            self._renew()
         self._lock.acquire()
 
     def __exit__(self, *error: object) -> None:
@@ -33,18 +39,19 @@ class ForkSafeLock:
         return ForkSafeLock, ()
 
     def _renew(self) -> None:
-        if self._lock.acquire(blocking=False):
-            self._lock.release()
-        else:
-            self._lock, self.abandoned = threading.RLock(), True
-
-
-_locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+        with self._renewing:
+            if self._renewed_after == self._n_forks:
+                return
+            if self._lock.acquire(blocking=False):
+                self._lock.release()
+            else:
+                self._lock, self.abandoned = threading.RLock(), True
+            self._renewed_after = self._n_forks
 
 
 def _renew_locks() -> None:
-    for lock in list(_locks):
-        lock._renew()
+    ForkSafeLock._n_forks += 1
+    ForkSafeLock._renewing = threading.Lock()
     if sys.version_info < (3, 12):
         _renew_cache_locks()
 
