@@ -88,7 +88,7 @@ def posts(part="train"):
 
 @cache
 def newsgroups():
-    """Give the training and the test matrix, each with its labels."""
+    """Return the training and the test matrix, each with its labels."""
     features = ll.TextFeatures().fit(posts()[0])
     parts = (posts(part) for part in ("train", "test"))
     return [(features.transform(X).sorted_indices(), np.array(y)) for X, y in parts]
@@ -124,14 +124,14 @@ def hansards():
 
 
 def dense_grammar(n_sentences):
-    """Give a grammar of 30 nonterminals and 60 tags, and sentences of 20 words with their ids."""
+    """Return a grammar of 30 nonterminals and 60 tags, and sentences of 20 words with their ids."""
     vocabulary = [f"w{k:02}" for k in range(100)]
     ids = np.random.default_rng(0).integers(100, size=(n_sentences, 20))
     return ll.PCFG.random(30, vocabulary, 60), [[vocabulary[k] for k in row] for row in ids], ids
 
 
 def grid():
-    """Give the ends of the edges of a periodic 100 x 100 grid."""
+    """Return the ends of the edges of a periodic 100 x 100 grid."""
     site = np.arange(10_000)
     return np.tile(site, 2), np.append((site + 100) % 10_000, site // 100 * 100 + (site + 1) % 100)
 

@@ -36,7 +36,7 @@ def _megabytes(key):
 
 
 def timed(call, rounds=1, clock=time.perf_counter):
-    """Give the median seconds of a call, and its result."""
+    """Return the median seconds of a call, and its result."""
     seconds = []
     for _ in range(rounds):
         began = clock()
@@ -46,7 +46,7 @@ def timed(call, rounds=1, clock=time.perf_counter):
 
 
 def measured(call, rounds=1, clock=time.perf_counter):
-    """Give a Run. The first round is weighed, and is timed only if it is the only one."""
+    """Return a Run. The first round is weighed, and is timed only if it is the only one."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak again
@@ -63,7 +63,7 @@ def iteration_seconds(model):
 
 
 def peak_megabytes(code):
-    """Give the peak resident memory of a new process that runs some code."""
+    """Return the peak resident memory of a new process that runs some code."""
     report = "\nprint(next(s for s in open('/proc/self/status') if 'VmHWM' in s).split()[1])"
     done = subprocess.run([sys.executable, "-c", code + report], capture_output=True, check=True)
     return int(done.stdout.split()[-1]) * 1024 / 1e6

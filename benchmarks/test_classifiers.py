@@ -30,13 +30,13 @@ def two_threads():
 
 
 def objective_of(peer, X, y):
-    """Give our objective at a scikit-learn model's weights."""
+    """Return our objective at a scikit-learn model's weights."""
     ours = ll.LogisticRegression(peer.C, peer.l1_ratio).objective(X, y)
     return ours.value_and_gradient(np.vstack([peer.coef_.T, peer.intercept_]).ravel())[0]
 
 
 def fastest(X, y, C, solvers, goal, rounds):
-    """Give the name and Run of the solver that reaches the goal soonest, at any `tol`."""
+    """Return the name and Run of the solver that reaches the goal soonest, at any `tol`."""
     runs = {}
     for solver in solvers:
         for tol in (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7):

@@ -23,7 +23,7 @@ def attribute_lists(part="train"):
 
 
 def crfsuite(X, y, path="", **parameters):
-    """Append and train; give the log."""
+    """Append and train; return the log."""
     trainer = pycrfsuite.Trainer(verbose=False, params=parameters)
     for pair in zip(X, y, strict=True):
         trainer.append(*pair)
@@ -32,7 +32,7 @@ def crfsuite(X, y, path="", **parameters):
 
 
 def an_iteration(X, y, n, **parameters):
-    """Give CRFsuite's Run with the seconds of one. Those that evaluate twice are left out."""
+    """Return CRFsuite's Run with the seconds of one. Those that evaluate twice are left out."""
     run = measured(partial(crfsuite, X, y, max_iterations=n, **parameters))
     times = [each["time"] for each in run.result.iterations[1:] if each["linesearch_trials"] == 1]
     return run._replace(seconds=np.median(times))
@@ -57,7 +57,7 @@ def from_the_raw_file():
 
 @pytest.fixture(scope="module")
 def peer(tmp_path_factory):
-    """Give the Runs of making the features and of training, and the tagger."""
+    """Return the Runs of making the features and of training, and the tagger."""
     path, tagger = str(tmp_path_factory.mktemp("peer") / "model"), pycrfsuite.Tagger()
     features = measured(from_the_raw_file)
     training = measured(partial(crfsuite, *features.result, path))
@@ -117,7 +117,7 @@ def test_tagging(race, peer, raw):
 
 
 def many_labels():
-    """Give 1,500 sentences with the commonest pairs of a chunk and a part of speech as labels."""
+    """Return 1,500 sentences with the commonest pairs of a chunk and a part of speech as labels."""
     X, y = jobs.chunking()
     pairs = [[f"{a} {b[1]}" for a, b in zip(*each, strict=True)] for each in zip(y, X, strict=True)]
     common = dict(Counter(label for labels in pairs[:1500] for label in labels).most_common(199))

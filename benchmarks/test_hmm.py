@@ -13,7 +13,7 @@ from tests.helpers import objectives
 
 
 def start(n):
-    """Give the sentences as numbers, random tables, and hmmlearn's model with its arguments."""
+    """Return the sentences as numbers, random tables, and hmmlearn's model with its arguments."""
     numbers = {}
     X = [[numbers.setdefault(word, len(numbers)) for word in x] for x in jobs.english()[0]]
     random = np.random.default_rng(0)

@@ -18,7 +18,7 @@ FLAGS = {"baseline": "", "avx2": "-mavx2 -mfma", "avx512": "-mfma -mavx512f -mav
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
-    """Give a function of a variant: its multiply-adds on doubles a second, and the bytes."""
+    """Return a function of a variant: its multiply-adds on doubles a second, and the bytes."""
     here, built = Path(__file__).parent, tmp_path_factory.mktemp("machine")
     for variant in VARIANTS:
         flags = f"-std=c++17 -O3 -ffp-contract=fast {FLAGS[variant]}".split()

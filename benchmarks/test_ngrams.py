@@ -29,7 +29,7 @@ def test_training(race, note, arpa, tmp_path):
     fit, peer = partial(ll.NGram(5).fit, Lines(ptb("train"))), ("kenlm, loading the result", run)
     lm = race("Training a 5-gram model", peer, lambda: fit, 1, judge, cores=1, rounds=5).result
     lm.save(tmp_path / "model")
-    held = sum(array.nbytes for level in lm._fitted.table.arrays() for array in level)
+    held = sum(array.nbytes for level in lm.state_.table.arrays() for array in level)
     sizes = np.array([held, os.path.getsize(tmp_path / "model")]) / len(lm.counts_)
     note("bytes an n-gram", f"{sizes[0]:.1f} in memory, {sizes[1]:.1f} in the file")
     assert sizes.max() <= 20

@@ -22,7 +22,7 @@ JOBS = {
 
 
 def run(objective, solver, optimum, budget):
-    """Give the seconds and the relative distance after each iteration."""
+    """Return the seconds and the relative distance after each iteration."""
 
     def done(record):
         return record["seconds"] > budget or record["objective"] < optimum * (1 + 1e-5)

@@ -20,7 +20,7 @@ from loglin_core.models.choices.ranker import Ranker
 from loglin_core.structures.chain import Chain
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, InputWarning, NotFittedError
-from loglin_core.support.stored import Stored
+from loglin_core.support.stored import LAZY_MODULES
 from loglin_core.support.system import usable_cores
 from loglin_core.trees.tree import Tree
 
@@ -84,7 +84,7 @@ _LATE = {
     "Chart": "structures.chart",
     "FactorGraph": "structures.factor_graph",
 }
-Stored._elsewhere = [f"{__name__}.{module}" for module in _LATE.values()]
+LAZY_MODULES.extend(f"{__name__}.{module}" for module in _LATE.values())
 
 if TYPE_CHECKING:
     from loglin_core import compat, integrations

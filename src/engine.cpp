@@ -12,13 +12,13 @@
 namespace loglin {
 namespace {
 
-Scorer* new_scorer(const Pairs& pairs, const double* weights) {
+Scorer* new_scorer(const FeatureIndex& pairs, const double* weights) {
   return new WeightTable(pairs, weights);
 }
 
 TokenScorer* new_token_scorer(const std::vector<Template>& templates, Index n_views,
-                              const StringTable& names, const Pairs& pairs, const double* weights,
-                              Threads threads) {
+                              const StringTable& names, const FeatureIndex& pairs,
+                              const double* weights, Threads threads) {
   std::unique_ptr<TokenTable> table;
   serial(threads, [&](Worker& worker) {
     table = TokenTable::make(templates, n_views, names, pairs, weights, worker);

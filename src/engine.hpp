@@ -19,12 +19,12 @@ struct Engine {
                          double* probabilities, Threads threads);
   void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
                         Threads threads);
-  void (*run_chains)(const Chains& chains, const ChainOutputs& outputs, Threads threads);
+  void (*run_chains)(const LinearChains& chains, const ChainOutputs& outputs, Threads threads);
   ChainDecoder* (*new_chain_decoder)(const double* transitions, Index n_labels, Threads threads);
-  Scorer* (*new_scorer)(const Pairs& pairs, const double* weights);
+  Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights);
   // May give null: see problems/token_table.hpp.
   TokenScorer* (*new_token_scorer)(const std::vector<Template>& templates, Index n_views,
-                                   const StringTable& names, const Pairs& pairs,
+                                   const StringTable& names, const FeatureIndex& pairs,
                                    const double* weights, Threads threads);
   Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty, Threads threads);
   Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty, Threads threads);

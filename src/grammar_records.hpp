@@ -26,7 +26,7 @@ struct Rules {
   Index n_symbols, n_rules, n_labels;
   const std::int32_t* rules;   // parent, left child, and right child or -1
   const double* scores;        // one for each rule
-  Pairs lexicon;               // which symbols yield each word
+  FeatureIndex lexicon;        // which symbols yield each word
   const double* word_scores;   // one for each of those pairs
   const std::int32_t* labels;  // what trees show for each symbol; -1 leaves its nodes out
   NodeColumns columns;

@@ -20,7 +20,7 @@ struct Corpus {
 };
 
 // Which (attribute, label) pairs have a weight. Flat weight vectors list them in this order.
-struct Pairs {
+struct FeatureIndex {
   Index n_attributes, n_labels;
   const Index* offsets;        // n_attributes + 1; null when every pair has one
   const std::int32_t* labels;  // rising within an attribute
@@ -67,7 +67,7 @@ class ChainDecoder {
 enum class Normalization { kGlobal, kLocal, kNone };
 
 // A batch of chains. Label scores are the sum of `scores` and of the scorer's, either may be null.
-struct Chains {
+struct LinearChains {
   Index n_sequences, n_labels;
   const Index* starts;        // n_sequences + 1
   const double* transitions;  // (n_labels + 2) x n_labels: see kernels/transitions.hpp
@@ -102,7 +102,7 @@ struct ChainOutputs {
 // Training examples. Example i holds rows starts[i] to starts[i + 1], or row i if that is null.
 struct Examples {
   Corpus corpus;
-  Pairs pairs;
+  FeatureIndex pairs;
   Index size;
   const Index* starts;
   const double* weights;  // one for each example

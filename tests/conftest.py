@@ -33,7 +33,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
-    """Run the command in an empty folder; give its output, or its error if it should fail."""
+    """Run the command in an empty folder; return its output, or its error if it should fail."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, stdin="", status=0):

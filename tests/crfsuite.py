@@ -6,7 +6,7 @@ LABELS = ["Z", "B-é", "A", "M"]  # not sorted, as CRFsuite's need not be
 
 
 def sequences(n=40, seed=0):
-    """Give (X, y). Names have every length up to 40 bytes, to reach each case of the hash."""
+    """Return (X, y). Names have every length up to 40 bytes, to reach each case of the hash."""
     random, X, y = np.random.default_rng(seed), [], []
     for length in random.integers(1, 8, n):
         labels = random.integers(0, 4, length)

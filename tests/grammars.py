@@ -37,7 +37,7 @@ def text_of(rules):
 
 
 def enumerate_trees(rules, words, span_scores=None):
-    """Give (tree, score, Counter of (start, end, label) and of rules) for each parse."""
+    """Return (tree, score, Counter of (start, end, label) and of rules) for each parse."""
 
     @cache
     def below(name, start, end):

@@ -18,7 +18,7 @@ def enumerate_paths(scores, transitions, start=0.0, end=0.0):
 
 
 def log_space_marginals(scores, transitions):
-    """Give log Z and the marginals, by the textbook recurrences."""
+    """Return log Z and the marginals, by the textbook recurrences."""
     alpha, beta = scores.copy(), np.zeros_like(scores)
     for t in range(1, len(scores)):
         alpha[t] += logsumexp(alpha[t - 1][:, None] + transitions, axis=0)
@@ -42,7 +42,7 @@ def check_derivatives(objective, seed=0, tolerance=2e-6):
 
 
 def sentences(n=40, n_labels=3, seed=0, longest=7):
-    """Give words and labels, in which a word's first letter hints at its label."""
+    """Return words and labels, in which a word's first letter hints at its label."""
     random = np.random.default_rng(seed)
     X, y = [], []
     for _ in range(n):
@@ -56,7 +56,7 @@ def sentences(n=40, n_labels=3, seed=0, longest=7):
 
 
 def sequences(n=40, n_labels=3, seed=0, real=False, longest=7):
-    """Give `sentences` as attribute lists, or as dicts with real values and a dense block."""
+    """Return `sentences` as attribute lists, or as dicts with real values and a dense block."""
     random = np.random.default_rng(seed)
     words, y = sentences(n, n_labels, seed, longest)
     if not real:
@@ -68,7 +68,7 @@ def sequences(n=40, n_labels=3, seed=0, real=False, longest=7):
 
 
 def rows(n=60, n_classes=3, width=5, seed=0):
-    """Give a dense matrix with values of both signs, and noisy classes."""
+    """Return a dense matrix with values of both signs, and noisy classes."""
     random = np.random.default_rng(seed)
     X = random.normal(size=(n, width)) * (random.random((n, width)) < 0.7)
     scores = X @ random.normal(size=(width, n_classes)) + random.gumbel(size=(n, n_classes))
@@ -76,7 +76,7 @@ def rows(n=60, n_classes=3, width=5, seed=0):
 
 
 def cases(n=40, seed=0):
-    """Give matrices of candidates, and noisy choices."""
+    """Return matrices of candidates, and noisy choices."""
     random = np.random.default_rng(seed)
     X = [random.normal(size=(random.integers(1, 7), 3)) for _ in range(n)]
     return X, [int(np.argmax(x @ [1, -1, 0.2] + random.gumbel(size=len(x)))) for x in X]

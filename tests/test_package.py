@@ -3,11 +3,14 @@
 import doctest
 import inspect
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -124,6 +127,24 @@ def test_public_names_have_docstrings_whose_examples_run(thing):
     assert thing.__doc__
     for test in doctest.DocTestFinder().find(thing, globs={thing.__name__: thing}):
         assert not doctest.DocTestRunner().run(test).failed
+
+
+def test_every_public_method_has_a_docstring_or_inherits_one():
+    pytest.importorskip("torch")
+    names = [each.name for each in pkgutil.walk_packages(ll.__path__, "loglin_core.")]
+    modules = [import_module(name) for name in names if "._" not in name]
+    classes = {
+        each for module in modules for _, each in inspect.getmembers(module, inspect.isclass)
+    }
+    missing = [
+        f"{kind.__name__}.{name}"
+        for kind in classes
+        if kind.__module__.startswith("loglin_core") and not kind.__name__.startswith("_")
+        for name, member in vars(kind).items()
+        if name[0] != "_" and isinstance(member, FunctionType | property | classmethod)
+        if not any(getattr(base, name).__doc__ for base in kind.__mro__ if name in vars(base))
+    ]
+    assert ll.CRF in classes and not missing
 
 
 @pytest.mark.parametrize(

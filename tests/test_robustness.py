@@ -37,7 +37,7 @@ def pickled(name):
 
 
 def cold(name):
-    """Give a fitted model that has cached nothing, with its data."""
+    """Return a fitted model that has cached nothing, with its data."""
     model, X, y = pickled(name)
     return pickle.loads(model), X, y
 
@@ -191,7 +191,7 @@ def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(name, verb, file, write
 
 
 def memory():
-    """Give the number of Python's blocks, and the bytes that the process holds."""
+    """Return the number of Python's blocks, and the bytes that the process holds."""
     # The interpreter keeps some thousands of the attribute names that it has looked up.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     gc.collect()

@@ -47,12 +47,15 @@ def parameters(function):
 
 def class_lines(name, kind):
     owners = {key: base for base in kind.__mro__[::-1] for key in vars(base)}
+    is_estimator = hasattr(kind, "get_params")  # its parameters are listed with its constructor
     if issubclass(kind, BaseException):
         yield f"{name}: a kind of {', '.join(base.__name__ for base in kind.__bases__)}"
     else:
         spelt = inspect.isfunction(kind.__init__) and is_ours(owners["__init__"])
         yield name + (parameters(kind) if spelt else "")
-    for key in sorted(owners):
+    for key in sorted(
+        set(owners) - set(getattr(kind, "__dataclass_fields__", ()) if is_estimator else ())
+    ):
         if is_ours(owners[key]) and (not key.startswith("_") or key in PROTOCOLS):
             member = getattr(kind, key)
             if inspect.isroutine(member) and callable(member):

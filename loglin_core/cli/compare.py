@@ -22,6 +22,7 @@ from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_sparse
 from loglin_core.support.errors import warn
+from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import Source, numbered_lines, replacing, source_name
 
 _RIVALS: dict[type, list[Any]] = {
@@ -147,7 +148,7 @@ def _models(kinds: list[Any], reader: Format, given: dict[str, Any]) -> dict[str
     if ngrams is not None and not text:
         raise ValueError("--ngrams needs --text, the column of text")
     for name in given:
-        if not any(name in kind._defaults() for kind in kinds):
+        if not any(name in parameter_defaults(kind) for kind in kinds):
             listed = ", ".join(kind.__name__ for kind in kinds)
             raise ValueError(f"--{name.replace('_', '-')} does not apply to {listed}")
     if reader.settings["format"] != "crfsuite":
@@ -159,7 +160,9 @@ def _models(kinds: list[Any], reader: Format, given: dict[str, Any]) -> dict[str
         if text:
             tfidf = kind is not ll.NaiveBayes
             given["features"] = ll.TextFeatures(1 if ngrams is None else ngrams, tfidf)
-        models[kind.__name__] = kind(**{k: v for k, v in given.items() if k in kind._defaults()})
+        models[kind.__name__] = kind(
+            **{k: v for k, v in given.items() if k in parameter_defaults(kind)}
+        )
     return models
 
 
@@ -215,7 +218,7 @@ def _measure_for(kind: type, y: list[Any]) -> str:
 
 
 def _input(model: Any, X: Any) -> Any:
-    """Give a model of symbols the first column alone."""
+    """Return a model of symbols the first column alone."""
     return [[token[0] for token in x] for x in X] if isinstance(model, JointTagger) else X
 
 

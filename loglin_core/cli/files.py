@@ -52,7 +52,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
 
 
 def formats_of(model: type) -> dict[str, type[Format]]:
-    """Give the formats that a kind of model reads; the first is its default."""
+    """Return the formats that a kind of model reads; the first is its default."""
     if issubclass(model, Tagger):
         return {
             "conll": sequence_inputs.Conll,
@@ -97,7 +97,7 @@ def take_flags(options: dict[str, Any]) -> Settings:
 
 
 def source_of(path: str) -> Source:
-    """Give a path, or standard input for -."""
+    """Return a path, or standard input for -."""
     return sys.stdin.buffer if path == "-" else path
 
 

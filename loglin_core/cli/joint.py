@@ -77,7 +77,7 @@ def sample(
         return
     drawn = _sentence_model(loaded, model).sample(n, random_state)
     if isinstance(loaded, ll.NGram):
-        lines = map("".join if loaded._fitted.characters else _sentence, drawn)
+        lines = map("".join if loaded.state_.characters else _sentence, drawn)
         write("".join(re.sub("[\r\n]", lambda end: escaped(end[0]), each) + "\n" for each in lines))
         return
     for words, label in zip(*drawn, strict=True):

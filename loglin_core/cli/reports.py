@@ -125,9 +125,9 @@ def _(model: Any, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
 
 @singledispatch
 def describe(model: Any, top: int) -> tuple[dict[str, Any], Strongest]:
-    """Give a model's sizes, and its strongest attributes under each heading."""
+    """Return a model's sizes, and its strongest attributes under each heading."""
     labels = list(model.classes_) if hasattr(model, "classes_") else [None]
-    facts: dict[str, Any] = {"attributes": len(model._fitted.encoder)}
+    facts: dict[str, Any] = {"attributes": len(model.state_.encoder)}
     if labels != [None]:
         facts["labels"] = [str(label) for label in labels]
     weighted = model if isinstance(model, Trained) else model.to_loglinear()
@@ -148,14 +148,14 @@ def _(model: ll.PCFG, top: int) -> tuple[dict[str, Any], Strongest]:
 
 @describe.register
 def _(model: ll.NGram, top: int) -> tuple[dict[str, Any], Strongest]:
-    facts = {f"{k}-grams": n for k, n in enumerate(model._fitted.table.sizes(), 1)}
+    facts = {f"{k}-grams": n for k, n in enumerate(model.state_.table.sizes(), 1)}
     words = [(word, model.probabilities_[(), word]) for word in model.vocabulary_]
     return facts, {"unigrams": sorted(words, key=lambda each: -each[1])[:top]}
 
 
 @describe.register
 def _(model: ll.Aligner, top: int) -> tuple[dict[str, Any], Strongest]:
-    state = model._fitted
+    state = model.state_
     sizes = [len(words) - len(MARKS) for words in (state.source_words, state.target_words)]
     facts = {"source words": sizes[0], "target words": sizes[1], "translations": len(model.counts_)}
     tables, strongest = state.forward, []

@@ -28,7 +28,7 @@ def _output(predicted: Iterable[Any]) -> str:
 class Libsvm(Format):
     """LIBSVM rows. Columns that training never saw are ignored."""
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         rows = list(libsvm.rows(source, self.encoding))
         y = libsvm.labels_of(source, rows)
         self.settings.setdefault("base", libsvm.first_index(rows))
@@ -37,7 +37,7 @@ class Libsvm(Format):
         weights = given_weights([row.weight for row in rows])
         return Examples(X, y, [[row.number] for row in rows], weights)
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         for rows in batches(libsvm.rows(source, self.encoding), _BATCH):
             X = self._matrix(source, rows)
             with located(source, [[row.number] for row in rows]):
@@ -52,7 +52,7 @@ class Libsvm(Format):
 class Queries(Libsvm):
     """LIBSVM rows with `qid`: those that share one are a case, whose top labels are chosen."""
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         cases = list(self._cases(source))
         rows = [row for case in cases for row in case]
         libsvm.labels_of(source, rows)
@@ -67,7 +67,7 @@ class Queries(Libsvm):
         weights = given_weights([case[0].weight for case in cases])
         return Examples(X, chosen, [[row.number for row in case] for case in cases], weights)
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         for cases in batches(self._cases(source), _BATCH // 10):
             yield _output(predict(self._matrices(source, cases)))
 
@@ -93,7 +93,7 @@ class Csv(Format):
     options = ("label", "text", "header", "decimal")
     attributes: Sequence[str] = ()  # those of the model in use, such as colour:red
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         settings = self.settings
         if "label" not in settings:
             raise ValueError("say which column holds the label: --label NAME, or its number from 0")
@@ -120,7 +120,7 @@ class Csv(Format):
                     )
         return Examples(self._items(table), table.labels(keys[0]), [[n] for n, _ in table.rows])
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         settings = self.settings
         if "text" in settings:
             settings.setdefault("text_name", key_of(settings["text"]))
@@ -177,10 +177,10 @@ class Csv(Format):
 class Texts(Format):
     """A text a line, without labels."""
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         raise ValueError(f"{source_name(source)}: plain text has no labels; use a CSV or TSV file")
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         for lines in batches(numbered_lines(source, self.encoding), _BATCH // 10):
             yield _output(predict([text for _, text in lines]))
 

@@ -37,7 +37,7 @@ class Conll(_Sequences):
     n_columns: int | None = None  # of a token, as the model in use knows it
     by_position = False  # whether templates give columns by their numbers in the file
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         labelled = not self.settings.get("unlabelled")
         file = self._open(source, labelled)
         columns = columns_of(file.layout, self.settings, labelled)
@@ -55,7 +55,7 @@ class Conll(_Sequences):
         X = [self._items(rows, columns) for rows in sentences]
         return self._examples(source, X, None, [[n for n, _ in rows] for rows in sentences])
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         try:
             file = self._open(source, labelled=False)
         except conll.EmptyFileError:
@@ -90,14 +90,14 @@ class Conllu(_Sequences):
 
     options = ("label", "columns", "repair", "hidden", "unlabelled")
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         X, y, lines = conllu.read_all(source, self.encoding, self._columns(), self._label())
         if X and not self.settings.get("unlabelled") and set().union(*y) == {"_"}:
             name = self.settings.get("label", "upos")
             raise ValueError(f"{source_name(source)}: no word has a value for {name}; set --label")
         return self._examples(source, [self._tokens(x) for x in X], y, lines)
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         columns, fields = self._columns(), self._label()
         for batch in batches(conllu.sentences(source, self.encoding), _BATCH):
             words = [[line for line in sentence if line.cells] for sentence in batch]
@@ -124,11 +124,11 @@ class Crfsuite(_Sequences):
 
     options = ("repair", "hidden")
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         X, y, lines, weights = crfsuite_text.read_all(source, self.encoding)
         return self._examples(source, X, y, lines)._replace(weights=given_weights(weights))
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         for batch in batches(crfsuite_text.sequences(source, self.encoding), _BATCH):
             with located(source, [each.lines for each in batch]):
                 predicted = predict([each.items for each in batch])
@@ -139,11 +139,11 @@ class Crfsuite(_Sequences):
 class Sentences(_Sequences):
     """A sentence a line, with spaces between its words and no labels. Output is CoNLL."""
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         read = list(self._sentences(source))
         return self._examples(source, [words for _, words in read], None, _lines(read))
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         for batch in batches(self._sentences(source), _BATCH):
             with located(source, _lines(batch)):
                 predicted = predict([words for _, words in batch])

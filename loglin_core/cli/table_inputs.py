@@ -28,7 +28,7 @@ class Records(Format):
     states: dict[Any, list[Any]] | None = None  # those of the model in use
     binary = False  # whether it is one of binary units
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         table = Table(
             source,
             self.encoding,
@@ -50,7 +50,7 @@ class Records(Format):
         X = {name: self._column(table, k, name) for name, k in zip(names, table.used, strict=True)}
         return Examples(X, None, [[number] for number, _ in table.rows])
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         X, _, lines, _ = self.read(source)
         with located(source, lines):
             filled = predict(X)
@@ -108,10 +108,10 @@ class Bits(Records):
 
 
 def states_of(model: Any) -> dict[Any, list[Any]]:
-    """Give the variables and states of a network, or of a model of binary units."""
+    """Return the variables and states of a network, or of a model of binary units."""
     if hasattr(model, "states_"):
         return dict(model.states_)
-    return {name: [0, 1] for name in model._fitted.variables}
+    return {name: [0, 1] for name in model.state_.variables}
 
 
 def spelled(text: str, names: Iterable[Any]) -> Any:

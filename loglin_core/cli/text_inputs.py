@@ -14,7 +14,7 @@ _BATCH = 20_000
 class PlainText(Format):
     """A sentence a line, which the model streams."""
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         return Examples(Lines(source, self.encoding), None, [])
 
 
@@ -24,7 +24,7 @@ class ParallelText(Format):
     options = ("target", "links", "links_base")
 
     def read(self, source: Source) -> Examples:
-        """Give the two sides as X and y; with gold links, the sides and the links."""
+        """Return the two sides as X and y; with gold links, the sides and the links."""
         gold, pairs = self.settings.pop("links", None), list(self._pairs(source))
         sides = [Lines([pair[k] for pair in pairs]) for k in (0, 1)]
         if gold is None:
@@ -32,7 +32,7 @@ class ParallelText(Format):
         base = self.settings.pop("links_base", None)
         return Examples(sides, read_alignments(gold, self.encoding, len(pairs), base), [])
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         for batch in batches(self._pairs(source), _BATCH):
             aligned = predict(*map(Lines, zip(*batch, strict=True)))
             yield "".join(pharaoh(links) + "\n" for links in aligned)

@@ -22,6 +22,7 @@ from loglin_core.models.base import Model
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.trained import Trained
+from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import numbered_lines, source_name
 
 MODELS: dict[str, type[Model[Any]]] = {
@@ -102,12 +103,12 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
     extra = []
     if issubclass(kind, Trained | JointTrained):
         extra.append(click.Option(["--validation"], help="A file to score after each iteration."))
-    if "warm_start" in kind._defaults():
+    if "warm_start" in parameter_defaults(kind):
         extra.append(click.Option(["--checkpoint"], type=float, metavar="SECONDS", help=_SAVING))
         extra.append(click.Option(["--resume"], metavar="MODEL", help=_RESUMING))
     if issubclass(kind, _ON_CLUSTERS):
         extra.append(click.Option(["--scheduler"], metavar="ADDRESS", help=_SCHEDULER))
-    if "features" in kind._defaults():
+    if "features" in parameter_defaults(kind):
         extra.append(click.Option(["--ngrams"], type=int, help="For --text.  [default: 1]"))
         extra.append(click.Option(["--tfidf/--no-tfidf"], default=None, help="For --text."))
     if kind is ll.PCFG:
@@ -193,7 +194,7 @@ def _train(
         origin = click.get_current_context().get_parameter_source
         given = {k: v for k, v in options.items() if origin(k) is ParameterSource.COMMANDLINE}
         model = run.resumed.set_params(**given, warm_start=True)
-    if "verbose" in kind._defaults():
+    if "verbose" in parameter_defaults(kind):
         model.set_params(verbose=not quiet and sys.stderr.isatty())
     checkpoint = ll.Checkpoint(run.output, math.inf if seconds is None else seconds)
     checkpoint._input = reader.settings

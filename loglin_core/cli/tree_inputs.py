@@ -23,7 +23,7 @@ class Trees(Format):
     "auto" tells the first two apart. Output is a tree a line, and ``()`` where there is no parse.
     """
 
-    def read(self, source: Source) -> Examples:  # noqa: D102
+    def read(self, source: Source) -> Examples:
         items = [(number, item) for number, item in self._items(source) if item]
         if not items:
             raise ValueError(f"{source_name(source)} holds no trees or sentences")
@@ -37,7 +37,7 @@ class Trees(Format):
         self.settings["format"] = "auto"  # later files need not be of this kind
         return Examples(X, X if isinstance(X[0], tree.Tree) else None, [[n] for n, _ in items])
 
-    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:  # noqa: D102
+    def predictions(self, source: Source, predict: Predict) -> Iterator[str]:
         for batch in batches(self._items(source), _BATCH):
             with located(source, [[number] for number, _ in batch]):
                 parses = predict([item for _, item in batch])

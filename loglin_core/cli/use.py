@@ -42,12 +42,12 @@ def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
     if isinstance(model, JointTagger):
         reader.settings["words"] = True
     if reader.settings["format"] == "libsvm":
-        reader.settings.setdefault("width", len(model._fitted.encoder))
+        reader.settings.setdefault("width", len(model.state_.encoder))
     reads_text = getattr(model, "features", None) is not None
     if isinstance(reader, Conll) and not isinstance(model, JointTagger):
-        reader.n_columns = model._fitted.encoder.schema.width
+        reader.n_columns = model.state_.encoder.schema.width
     if isinstance(reader, Csv) and not reads_text:
-        encoder = model._fitted.encoder
+        encoder = model.state_.encoder
         reader.attributes = [str(encoder.name(k)) for k in range(len(encoder))]
     if reads_text and reader.settings["format"] == "csv" and "text" not in reader.settings:
         raise ValueError("say which column holds the text with --text, or use --format text")
@@ -55,7 +55,7 @@ def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
 
 
 def _predictor(model: Any, options: dict[str, Any]) -> Predict:
-    """Give what the model makes of an input, with the flags that are its own arguments."""
+    """Return what the model makes of an input, with the flags that are its own arguments."""
     given = {
         name: value
         for name in ("decoder", "symmetrize")

@@ -41,11 +41,11 @@ class Corpus:
         return np.arange(self.n_rows + 1) if self.starts is None else self.starts
 
     def entry_rows(self) -> Offsets:
-        """Give the row of each sparse entry."""
+        """Return the row of each sparse entry."""
         return np.repeat(np.arange(self.n_rows), np.diff(self.offsets))
 
     def entry_values(self) -> Floats:
-        """Give the value of each sparse entry."""
+        """Return the value of each sparse entry."""
         return np.ones(len(self.ids)) if self.values is None else self.values
 
     def with_entries(self, rows: Offsets, ids: Ids, values: Floats) -> "Corpus":
@@ -83,7 +83,7 @@ class Corpus:
         return sparse.with_dense(numbers[self.dense_ids], self.dense)
 
     def row(self, index: int) -> dict[int, float]:
-        """Give one row as {attribute: value}, without zeros."""
+        """Return one row as {attribute: value}, without zeros."""
         entries = slice(*self.offsets[index : index + 2])
         pairs = list(zip(self.ids[entries], self.entry_values()[entries], strict=True))
         if len(self.dense_ids):
@@ -94,7 +94,7 @@ class Corpus:
         return {attribute: value for attribute, value in totals.items() if value}
 
     def to_scipy(self, n_attributes: int) -> Any:
-        """Give a new compressed sparse row matrix, with repeats added up."""
+        """Return a new compressed sparse row matrix, with repeats added up."""
         from scipy.sparse import csr_array
 
         whole = self

@@ -17,7 +17,7 @@ from loglin_core.support.frames import cells_of
 
 
 def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:
-    """Give an empty encoder, and X with whatever was read of it put back."""
+    """Return an empty encoder, and X with whatever was read of it put back."""
     if not nested and is_frame(X):
         return FrameEncoder(), X
     if not nested:

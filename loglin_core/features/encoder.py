@@ -38,15 +38,15 @@ class Encoder(Stored):
         raise NotImplementedError
 
     def name(self, number: int) -> Any:
-        """Give an attribute's name."""
+        """Return an attribute's name."""
         raise NotImplementedError
 
     def number(self, name: Any) -> int:
-        """Give an attribute's number, or -1."""
+        """Return an attribute's number, or -1."""
         raise NotImplementedError
 
     def copy(self) -> Self:
-        """Give an encoder that can grow without changing this one."""
+        """Return an encoder that can grow without changing this one."""
         return self
 
     def absorb(self, other: Self) -> None:
@@ -67,20 +67,20 @@ class NamedEncoder(Encoder):
     def __len__(self) -> int:
         return len(self.table)
 
-    def name(self, number: int) -> str:  # noqa: D102
+    def name(self, number: int) -> str:
         return self.table[number]
 
-    def number(self, name: Any) -> int:  # noqa: D102
+    def number(self, name: Any) -> int:
         return int(self.table.find([name])[0]) if isinstance(name, str) else -1
 
-    def copy(self) -> Self:  # noqa: D102
+    def copy(self) -> Self:
         return self._subset(np.ones(len(self), bool))
 
-    def absorb(self, other: Self) -> None:  # noqa: D102
+    def absorb(self, other: Self) -> None:
         self.table.add(other.table)
         self.schema = self.schema.joined(other.schema)
 
-    def pruned(self, kept: Flags) -> Self | None:  # noqa: D102
+    def pruned(self, kept: Flags) -> Self | None:
         return self._subset(kept)
 
     def _subset(self, kept: Flags) -> Self:
@@ -88,11 +88,11 @@ class NamedEncoder(Encoder):
         other.table = self.table.subset(np.flatnonzero(kept))
         return other
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         return {"table": self.table} | self.schema.entry()
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self = cls(field(record, "table", StringTable))
         self.schema = Schema.of_entry(record)
         return self

@@ -39,20 +39,20 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         super().__init__(table)
         self.texts = dict(texts or {})  # for each column of text
 
-    def copy(self) -> Self:  # noqa: D102
+    def copy(self) -> Self:
         other = super().copy()
         other.texts = {name: encoder.copy() for name, encoder in self.texts.items()}
         return other
 
-    def absorb(self, other: Self) -> None:  # noqa: D102
+    def absorb(self, other: Self) -> None:
         types = self.schema.types | other.schema.types  # reading again refuses any difference
         super().absorb(other)
         self.schema = replace(self.schema, types=types)
 
-    def pruned(self, kept: Flags) -> None:  # noqa: D102
+    def pruned(self, kept: Flags) -> None:
         return None  # matrices rely on the numbering of the columns
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+    def read(self, X: Any, how: Reading) -> Corpus:
         if not how.nested and is_frame(X):
             return self._read_table(Frame(X), None, how)
         parts = list(as_collection(X, "DataFrames")) if how.nested else [X]
@@ -219,12 +219,12 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         types |= dict.fromkeys(self.texts, "text")
         return {k: "number" if flag else types.get(k, "category") for k, flag in numeric.items()}
 
-    def _to_record(self) -> Record:
-        return super()._to_record() | {"texts": self.texts}
+    def to_record(self) -> Record:
+        return super().to_record() | {"texts": self.texts}
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        self = super()._from_record(record)
+    def from_record(cls, record: Record) -> Self:
+        self = super().from_record(record)
         self.texts = field(record, "texts", dict) if "texts" in record else {}
         if "schema" not in record:
             self.schema = Schema(types=self._version_1_types(field(record, "numeric", dict)))

@@ -25,7 +25,7 @@ _RAW_HINT = {
 class ItemEncoder(NamedEncoder, kind="item-encoder"):
     """Reads items that name their attributes."""
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+    def read(self, X: Any, how: Reading) -> Corpus:
         reader, starts = ItemReader(self.table, how.grow, False, how.normalize is not None), [0]
         sample: list[dict[str, ColumnType]] = []
         absent: list[str] = []

@@ -33,7 +33,7 @@ class LabelSets:
         return cls(np.ascontiguousarray(codes, np.int32), np.empty((0, n_labels)))
 
     def members(self) -> Flags:
-        """Give a (rows, labels) table of the labels that each row may have."""
+        """Return a (rows, labels) table of the labels that each row may have."""
         n_labels = self.sets.shape[1]
         by_code = np.vstack([np.eye(n_labels, dtype=bool), self.sets[::-1] == 0, [[1] * n_labels]])
         return by_code.astype(bool)[self.codes]
@@ -210,7 +210,7 @@ def _text_of(label: Any) -> str:
 
 
 def accuracy(predicted: Ids, gold: LabelSets, weights: Floats | None = None) -> float:
-    """Give the share of rows, among those that are not hidden, that have an acceptable label."""
+    """Return the share of rows, among those that are not hidden, that have an acceptable label."""
     right = predicted == gold.codes
     in_sets = np.flatnonzero(gold.codes < ANY)
     right[in_sets] = gold.sets[-2 - gold.codes[in_sets], predicted[in_sets]] == 0

@@ -41,16 +41,16 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
     def __len__(self) -> int:
         return self.schema.width or 0
 
-    def name(self, number: int) -> int:  # noqa: D102
+    def name(self, number: int) -> int:
         return number
 
-    def number(self, name: Any) -> int:  # noqa: D102
+    def number(self, name: Any) -> int:
         return int(name) if isinstance(name, Integral) and 0 <= int(name) < len(self) else -1
 
-    def absorb(self, other: Self) -> None:  # noqa: D102
+    def absorb(self, other: Self) -> None:
         self.schema = self.schema if len(self) else other.schema  # reading again refuses any other
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+    def read(self, X: Any, how: Reading) -> Corpus:
         matrix, starts = self._stack(X) if how.nested else (self._matrix(X, "X"), None)
         corpus = sparse_rows(matrix) if is_sparse(matrix) else Corpus.of_dense(matrix)
         check_values(corpus := replace(corpus, starts=starts), self.name)
@@ -100,9 +100,9 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
             self.schema.check_matrix(matrix.shape[1], name)
         return matrix
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         return {"n_columns": self.schema.width}
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         return cls(checks.count(record["n_columns"], "n_columns", 1, MOST_COLUMNS))

@@ -24,7 +24,7 @@ _CATEGORIES = {"Lu": "capital", "Lt": "capital", "Nd": "digit", "Ps": "opening",
 
 
 def kind_of(word: str) -> int:
-    """Give a word's WordKind, from its first character."""
+    """Return a word's WordKind, from its first character."""
     category = unicodedata.category(word[:1] or " ")
     other = "lower" if any(map(str.isalpha, word)) else "mark"
     return _KINDS.index(_SPELT.get(word) or _CATEGORIES.get(category, other))

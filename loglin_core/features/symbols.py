@@ -96,16 +96,16 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
     def __len__(self) -> int:
         return len(self.names)
 
-    def name(self, number: int) -> Any:  # noqa: D102
+    def name(self, number: int) -> Any:
         return self.names[number]
 
-    def number(self, name: Any) -> int:  # noqa: D102
+    def number(self, name: Any) -> int:
         return self._numbers.get(name, -1)
 
-    def copy(self) -> Self:  # noqa: D102
+    def copy(self) -> Self:
         return type(self)(self.names, self.hints)
 
-    def absorb(self, other: Self) -> None:  # noqa: D102
+    def absorb(self, other: Self) -> None:
         self.add(other.names)
 
     def add(self, names: Iterable[Any]) -> None:
@@ -123,7 +123,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         self.add(new)
 
     def row(self, symbol: Any) -> int:
-        """Give the number of a symbol or of its class, or -1 if there is neither."""
+        """Return the number of a symbol or of its class, or -1 if there is neither."""
         if (number := self._numbers.get(symbol)) is not None:
             return number
         hint = self.hints.get(symbol.lower()) if isinstance(symbol, str) else None
@@ -146,7 +146,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
             rows[k] = self.row(text.distinct[k])
         return rows[text.ids]
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+    def read(self, X: Any, how: Reading) -> Corpus:
         text = read_symbols(X, how.normalize)
         if how.grow:
             self.grow(text.distinct)
@@ -178,11 +178,11 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
                     f"type{whole}, such as {example!r:.60}; convert X to that type"
                 )
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         return {"names": self.names, "hints": self.hints}
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self = cls(field(record, "names", list), field(record, "hints", dict))
         expect(len(self) == len(record["names"]), "symbols")
         return self
@@ -219,7 +219,7 @@ def corpus_of(rows: Ids, starts: Offsets) -> Corpus:
 
 
 def kind_of(word: str) -> str:
-    """Give a word's shape, cut to a few kinds."""
+    """Return a word's shape, cut to a few kinds."""
     shape = word_shape(str.__str__(word))  # the text of a subclass, such as a StrEnum
     return shape if len(shape) <= 3 else shape[0] + "".join(c for c in "Xxd-.@/" if c in shape[1:])
 

@@ -10,7 +10,7 @@ from loglin_core._native.features import Lexicon, StringTable, TokenScorer, expa
 from loglin_core.features import patterns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
 from loglin_core.features.tokens import Tokens, WordLists, look_up, normalized_vectors
 from loglin_core.support import checks
@@ -149,7 +149,7 @@ class Templates(Stored, kind="templates"):
         return self  # it never changes, and its vectors may be large
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._from_record, (self._to_record(),)
+        return self.from_record, (self.to_record(),)
 
     @classmethod
     def _resolve(cls, templates: Any) -> "Templates":
@@ -220,7 +220,7 @@ class Templates(Stored, kind="templates"):
             corpus = corpus.with_dense(table.numbers(names, how.grow), block)
         return corpus
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         return {
             "templates": self.templates,
             "crfpp": self._crfpp,
@@ -231,7 +231,7 @@ class Templates(Stored, kind="templates"):
         }
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         if record["crfpp"]:
             lines = _strings(record["templates"], "templates")
             if "lower_case_macro" not in record:  # in version 1, %X was the same as %x
@@ -248,7 +248,7 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
         super().__init__(table)
         self.templates = templates
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+    def read(self, X: Any, how: Reading) -> Corpus:
         return self.expand(self.read_tokens(X, how), how)
 
     def read_tokens(self, X: Any, how: Reading) -> Tokens:
@@ -285,18 +285,18 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
             schema = schema.with_categories(name, column.values.__getitem__, column.ids)
         return schema
 
-    def scorer(self, pairs: Pairs, weights: Floats) -> TokenScorer | None:
+    def scorer(self, pairs: FeatureIndex, weights: Floats) -> TokenScorer | None:
         """Arrange weights to score tokens without their attributes, if that can be done."""
         if (templates := self.templates)._dense:
             return None
         scorer = TokenScorer(templates._sparse, templates._views, self.table, pairs, weights)
         return scorer if scorer.built else None
 
-    def _to_record(self) -> Record:
-        return {"templates": self.templates} | super()._to_record()
+    def to_record(self) -> Record:
+        return {"templates": self.templates} | super().to_record()
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self = cls(field(record, "templates", Templates), field(record, "table", StringTable))
         self.schema = Schema.of_entry(record)
         return self

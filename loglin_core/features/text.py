@@ -1,7 +1,7 @@
 """A native vectoriser for raw text."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from loglin_core.features.schema import check_known
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, is_frame
 from loglin_core.support.errors import not_fitted
-from loglin_core.support.estimator import Estimator, Transformer
+from loglin_core.support.estimator import Estimator, Transformer, estimator
 from loglin_core.support.frames import Frame, Series, is_series
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, array_field, expect, field
@@ -32,17 +32,17 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         self.idf: Floats = np.empty(0)
         self._batch = 0, np.empty(0, np.int64)  # the last one's texts, and those with each new term
 
-    def absorb(self, other: Self) -> None:  # noqa: D102
+    def absorb(self, other: Self) -> None:
         known = len(self) - len(self._batch[1])
         places = self.table.add(other.table)[known:] - known
         counts = np.pad(self._batch[1], (0, len(self) - len(self.idf)))
         counts[places] += other._batch[1]
         self._weigh(known, self._batch[0] + other._batch[0], counts)
 
-    def pruned(self, kept: Any) -> None:  # noqa: D102
+    def pruned(self, kept: Any) -> None:
         return None  # every term counts towards a row's length
 
-    def read(self, X: Any, how: Reading) -> Corpus:  # noqa: D102
+    def read(self, X: Any, how: Reading) -> Corpus:
         texts, known = _texts(X), len(self.table)
         table = StringTable() if how.grow else self.table
         form = how.normalize and self.normalize
@@ -73,12 +73,12 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         self._batch = n_texts, counts
         self.idf = np.append(self.idf[:known], np.log((1 + n_texts) / (1 + counts)) + 1)
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         names = "ngrams", "tfidf", "normalize", "marks", "table", "idf"
         return {name: getattr(self, name) for name in names}
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self = cls(record["ngrams"], record["tfidf"], record.get("normalize"))
         self.marks = checks.flag(record.get("marks", False), "marks")
         self.table = field(record, "table", StringTable)
@@ -107,6 +107,7 @@ def _texts(X: Any) -> Iterable[Any]:
     return as_collection(X, "texts")
 
 
+@estimator
 class TextFeatures(Transformer, Estimator, kind="text-features"):
     """Turns texts into rows of word n-grams.
 
@@ -131,21 +132,12 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         As for `CRF`. A classifier normalises texts unless this or its own `normalize` is None.
     """
 
-    ngrams: int
-    tfidf: bool
-    n_threads: int | None
+    ngrams: int = 1
+    tfidf: bool = True
+    n_threads: int | None = None
+    _: KW_ONLY
     columns: Any = None
-
-    def __init__(
-        self,
-        ngrams: int = 1,
-        tfidf: bool = True,
-        n_threads: int | None = None,
-        *,
-        columns: Any = None,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    normalize: str | None = "NFC"
 
     def fit(self, X: Iterable[str], y: object = None) -> Self:
         """Learn the terms of some texts, and their inverse document frequencies.
@@ -173,26 +165,26 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         -------
         scipy.sparse.csr_matrix
         """
-        return self._as_output(self._matrix(self._fitted(), X), X)
+        return self._as_output(self._matrix(self.state_(), X), X)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
-        """Give the term of each column.
+        """Return the term of each column.
 
         Returns
         -------
         ndarray of str
         """
-        return np.array(list(self._fitted().table), dtype=object)
+        return np.array(list(self.state_().table), dtype=object)
 
     @property
     def vocabulary_(self) -> dict[str, int]:
         """A new dict of the column of each term."""
-        return {term: column for column, term in enumerate(self._fitted().table)}
+        return {term: column for column, term in enumerate(self.state_().table)}
 
     @property
     def idf_(self) -> Floats:
         """The inverse document frequency of each term."""
-        return np.array(self._fitted().idf)
+        return np.array(self.state_().idf)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_encoder")
@@ -202,8 +194,8 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
-    def _to_record(self) -> Record:
-        record = super()._to_record()
+    def to_record(self) -> Record:
+        record = super().to_record()
         if not isinstance(self.columns, str | list | None):
             record["parameters"]["columns"] = self._named()
         return record
@@ -243,7 +235,8 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         self._encoder = encoder
         return matrix
 
-    def _fitted(self) -> TextEncoder:
+    def state_(self) -> TextEncoder:
+        """Return the fitted encoder, which never changes."""
         if not self.__sklearn_is_fitted__():
             raise not_fitted("this TextFeatures is not fitted yet; call fit first")
         return self._encoder

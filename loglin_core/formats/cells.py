@@ -94,7 +94,7 @@ def is_fault(cell: str) -> bool:
 
 
 def readings(cell: str) -> dict[str, float]:
-    """Give the cell's value under each decimal mark with which it is a number."""
+    """Return the cell's value under each decimal mark with which it is a number."""
     if cell.isascii() and cell.isdigit() and len(cell) < 100:
         return dict.fromkeys(".,", float(cell))
     text = _DECORATION.sub("", cell[:100].translate(_IN_NUMBERS))
@@ -111,6 +111,6 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def decimal_mark(values: Sequence[dict[str, float]]) -> str | None:
-    """Give the mark that more cells need, if any cell needs one."""
+    """Return the mark that more cells need, if any cell needs one."""
     needs = [next(iter(each)) for each in values if len(each) == 1]
     return max(".,", key=needs.count) if needs else None

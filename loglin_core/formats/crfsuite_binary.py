@@ -74,7 +74,7 @@ class Contents(NamedTuple):
 
 
 def read_bytes(path: Path) -> bytes:
-    """Give a model's bytes, unzipped if need be. Of any other file, little is read."""
+    """Return a model's bytes, unzipped if need be. Of any other file, little is read."""
     with open(path, "rb") as raw, _reporting(os.fspath(path)):
         file = gunzipped(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         parts = [file.read(_HEADER.size)]
@@ -122,7 +122,7 @@ def decode(data: bytes, name: str, encoding: str = "utf-8") -> Contents:
 
 
 def encode(contents: Contents) -> bytes:
-    """Give the bytes of a model, laid out as CRFsuite lays them out."""
+    """Return the bytes of a model, laid out as CRFsuite lays them out."""
     labels, attributes, keys, weights = contents
     for what, table in (("label", labels), ("attribute", attributes)):
         text, offsets = table.to_arrays()
@@ -184,7 +184,7 @@ def _header(data: bytes) -> Header:
 
 
 def _chunk(view: memoryview, offset: int, tag: bytes) -> tuple[int, memoryview]:
-    """Give a chunk's number of entries, and what follows its header."""
+    """Return a chunk's number of entries, and what follows its header."""
     if offset + _CHUNK.size <= len(view):
         found, size, n = _CHUNK.unpack_from(view, offset)
         if found == tag and _CHUNK.size <= size <= len(view) - offset:

@@ -65,7 +65,7 @@ def read(text: str) -> tuple[Grammar, Floats, Form]:
 
 
 def write(grammar: Grammar, weights: Floats) -> str:
-    """Give the text that `read` takes, and NLTK too."""
+    """Return the text that `read` takes, and NLTK too."""
     markov = grammar.markov
     labels = [each.label for each in grammar.symbols if each.role != "word"]
     coded = markov._replace(stripping="tags") != Markov() or not all(

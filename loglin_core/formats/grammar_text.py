@@ -35,7 +35,7 @@ def is_name(text: str) -> bool:
 
 
 def parse(text: str) -> tuple[str, list[Production]]:
-    """Give the start symbol (the first parent, unless ``%start`` names it) and the rules."""
+    """Return the start symbol (the first parent, unless ``%start`` names it) and the rules."""
     if not isinstance(text, str):
         raise TypeError(f"expected the text of a grammar, found {text!r:.60}")
     start, productions, seen = None, list[Production](), set[tuple[str, tuple[Name, ...]]]()
@@ -59,7 +59,7 @@ def parse(text: str) -> tuple[str, list[Production]]:
 
 
 def write(productions: Iterable[Production]) -> str:
-    """Give a line for each production. NLTK reads no exponents, so weights have none."""
+    """Return a line for each production. NLTK reads no exponents, so weights have none."""
     return "".join(
         f"{parent} -> {' '.join(map(_written, children))} "
         f"[{np.format_float_positional(weight, trim='0')}]\n"

@@ -129,7 +129,7 @@ def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) 
 
 
 def labels_of(path: Source, read: list[Row]) -> Any:
-    """Give the labels, which every line must have."""
+    """Return the labels, which every line must have."""
     if not read:
         raise ValueError(f"{source_name(path)} holds no rows")
     for row in read:

@@ -18,7 +18,7 @@ from loglin_core._native.features import StringTable, table_from_arrays
 from loglin_core.support import checks, values
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.lines import replacing
-from loglin_core.support.stored import Stored, expect
+from loglin_core.support.stored import Stored, class_of, expect, kind_of
 from loglin_core.support.unpacking import MOST_EXPANSION
 
 VERSION = 2
@@ -127,7 +127,7 @@ def _check_memory(n_bytes: int) -> None:
 
 
 def _checksum(data: bytes | bytearray, at: int) -> bytes:
-    """Give the CRC-32 of the whole file but the eight digits that hold it."""
+    """Return the CRC-32 of the whole file but the eight digits that hold it."""
     view = memoryview(data)
     return b"%08x" % zlib.crc32(view[at + 8 :], zlib.crc32(view[:at]))
 
@@ -138,7 +138,7 @@ class _Writer:
         self.tensors: dict[str, NDArray[Any]] = {}
 
     def encode(self, value: Any) -> Any:
-        """Give JSON in which every object is a tag for what it stands for."""
+        """Return JSON in which every object is a tag for what it stands for."""
         if isinstance(value, np.generic) and value.dtype.kind not in "mM":
             value = value.item()
         if value is None or (isinstance(value, str | int | float) and not isinstance(value, Enum)):
@@ -146,7 +146,7 @@ class _Writer:
         if isinstance(value, list | range | KeysView | ValuesView):
             return [self.encode(each) for each in value]
         if isinstance(value, Stored):
-            return {"kind": value._kind, "record": self.encode(value._to_record())}
+            return {"kind": kind_of(value), "record": self.encode(value.to_record())}
         if isinstance(value, Mapping):
             return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
         if isinstance(value, tuple):
@@ -191,7 +191,7 @@ def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
     if not isinstance(value, dict):
         return value
     if "kind" in value:
-        return Stored._of_kind(value["kind"])._from_record(_decode(value["record"], tensors))
+        return class_of(value["kind"]).from_record(_decode(value["record"], tensors))
     if "dict" in value:
         return dict(_decode(value["dict"], tensors))
     if "collection" in value:

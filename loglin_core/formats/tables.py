@@ -119,7 +119,7 @@ class Table:
             self._named.setdefault(folded_name(name), []).append(k)
 
     def index(self, key: Key) -> int:
-        """Give the position of a column."""
+        """Return the position of a column."""
         if not isinstance(key, str):
             n = 1 + max(self.used[-1:], default=0)
             if not -n <= checks.count(key, "a column", -(2**31)) < n:
@@ -134,7 +134,7 @@ class Table:
         return found[0]
 
     def column(self, key: Key) -> list[str]:
-        """Give a column's cells."""
+        """Return a column's cells."""
         k = self.index(key)
         return [row[k] for _, row in self.rows]
 

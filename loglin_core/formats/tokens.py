@@ -18,11 +18,11 @@ class Tokens:
         self._next = next(self._rest, None)
 
     def peek(self) -> str:
-        """Give the next token in lower case, or "" at the end."""
+        """Return the next token in lower case, or "" at the end."""
         return "" if self._next is None else self._next[1].lower()
 
     def take(self, what: str) -> str:
-        """Give the next token."""
+        """Return the next token."""
         if self._next is None:
             raise self.problem(f"the file ends where {what} should come")
         (self.line, token), self._next = self._next, next(self._rest, None)

@@ -20,7 +20,7 @@ MOST_UNUSED = 1_000_000  # states in no table, which a file can claim at no cost
 
 
 def read(source: Source, encoding: str) -> tuple[list[int], list[list[int]], Floats]:
-    """Give the variables' sizes, the factors' scopes, and all their weights end to end."""
+    """Return the variables' sizes, the factors' scopes, and all their weights end to end."""
     tokens = _tokens(source, encoding)
     is_bayesian = tokens.expect("markov", "bayes") == "bayes"
     n = tokens.count("the number of variables", 1, _MOST)

@@ -61,7 +61,7 @@ def convergence(
     checks.choice(by, "by", ("iteration", "seconds"))
     if not isinstance(model, Model):
         raise tables.refusal("convergence", "a trained model", model)
-    if model._fitted is None or not (history := getattr(model, "history_", [])):
+    if model.state_ is None or not (history := getattr(model, "history_", [])):
         raise ValueError(
             f"this {type(model).__name__} took no iterations, since it was counted or built from "
             "given values; convergence draws a model that a solver or EM trained"

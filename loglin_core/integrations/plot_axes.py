@@ -22,7 +22,7 @@ _SMALLEST_FONT, _FONT = 6.0, 9.0
 
 
 def axes(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
-    """Give the Axes to draw on: the caller's, or those of a new figure of so many inches."""
+    """Return the Axes to draw on: the caller's, or those of a new figure of so many inches."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -33,7 +33,7 @@ def axes(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
 
 
 def grid_axes(ax: Axes | None, n_rows: int, n_columns: int) -> Axes:
-    """Give Axes with room for the names of a table's rows and columns."""
+    """Return Axes with room for the names of a table's rows and columns."""
     width, height = (min(n * _CELL, _LONGEST_SIDE) for n in (n_columns, n_rows))
     return axes(ax, max(width, 2.8) + 2.4, max(height, 1.6) + 1.7)
 
@@ -105,6 +105,6 @@ def legend(ax: Axes) -> None:
 
 
 def line(ax: Axes, x: Any, y: Any, name: Any, **style: Any) -> Any:
-    """Draw a line that `legend` lists, and give its colour."""
+    """Draw a line that `legend` lists, and return its colour."""
     label = shown(name, 40)
     return ax.plot(x, y, label=label, gid=f"{label}-{len(ax.lines)}", **style)[0].get_color()

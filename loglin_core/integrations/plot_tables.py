@@ -26,7 +26,7 @@ def refusal(picture: str, wanted: str, model: Any) -> TypeError:
 
 
 def places(wanted: Any, names: list[Any], what: str) -> list[int]:
-    """Give the positions of some names; None means all."""
+    """Return the positions of some names; None means all."""
     if wanted is None:
         return list(range(len(names)))
     numbers, listed = {name: k for k, name in enumerate(names)}, list(as_collection(wanted, what))
@@ -38,7 +38,7 @@ def places(wanted: Any, names: list[Any], what: str) -> list[int]:
 
 
 def strongest(model: Any, label: Any, n: int) -> tuple[Ranking, str]:
-    """Give the n highest (name, value) pairs, and what the values are."""
+    """Return the n highest (name, value) pairs, and what the values are."""
     if isinstance(model, ll.JointMaxEnt):
         if label is not None:
             raise ValueError(f"a JointMaxEnt has no labels, found {label!r}")
@@ -66,7 +66,7 @@ def strongest(model: Any, label: Any, n: int) -> tuple[Ranking, str]:
 
 
 def transition_block(model: Any) -> tuple[Floats, list[Any], bool]:
-    """Give the (L + 2, L) log scores, the labels, and whether they are log probabilities."""
+    """Return the (L + 2, L) log scores, the labels, and whether they are log probabilities."""
     layers = sys.modules.get("loglin_core.integrations.torch")
     if layers is not None and isinstance(model, layers.CRFLayer):
         return model._block(), model.classes, False
@@ -78,13 +78,13 @@ def transition_block(model: Any) -> tuple[Floats, list[Any], bool]:
         return block, model.classes_, scores.local
     if not isinstance(model, Tagger):
         raise refusal("transitions", "a tagger or a CRFLayer", model)
-    return model._fitted.own_scores, model.classes_, False  # type: ignore[attr-defined]
+    return model.state_.own_scores, model.classes_, False  # type: ignore[attr-defined]
 
 
 def coupling_table(model: Any, variables: Any) -> tuple[Floats, list[Any], list[Any], str]:
-    """Give the couplings, the names of their rows and columns, and what they are."""
+    """Return the couplings, the names of their rows and columns, and what they are."""
     if isinstance(model, BinaryModel):
-        state, table = model._fitted, model.couplings_
+        state, table = model.state_, model.couplings_
         names = [*(f"hidden {k}" for k in range(state.n_hidden)), *state.variables]
         hidden = list(range(state.n_hidden))
         visible = [len(hidden) + k for k in places(variables, state.variables, "variables")]
@@ -138,7 +138,7 @@ def _merged(factors: Any, numbers: dict[Any, int]) -> dict[tuple[int, ...], Floa
 
 
 def _log_odds_ratio(table: Floats, signed: bool) -> float:
-    """Give the largest t[a, b] - t[a', b] - t[a, b'] + t[a', b'], whatever the further axes hold.
+    """Return the largest t[a, b] - t[a', b] - t[a, b'] + t[a', b'], whatever the further axes hold.
 
     It is 0 just if the table is a sum of one for each variable, so it ignores how scores are shared
     with other factors. NaN, from -inf less -inf, compares states that never occur.

@@ -106,7 +106,7 @@ class CRFLayer(torch.nn.Module):
             torch.nn.init.zeros_(parameter)
 
     def extra_repr(self) -> str:
-        """Give the settings that ``repr`` shows."""
+        """Return the settings that ``repr`` shows."""
         return f"{self.n_labels}, reduction={self.reduction!r}, batch_first={self.batch_first}"
 
     def forward(
@@ -116,7 +116,7 @@ class CRFLayer(torch.nn.Module):
         mask: Tensor | None = None,
         reduction: str | None = None,
     ) -> Tensor:
-        """Give the negative log-likelihood of the labels. It has first derivatives only.
+        """Return the negative log-likelihood of the labels. It has first derivatives only.
 
         Parameters
         ----------
@@ -146,7 +146,7 @@ class CRFLayer(torch.nn.Module):
         return loss
 
     def decode(self, scores: Tensor, mask: Tensor | None = None) -> list[list[int]]:
-        """Give the best labels of each row's real tokens.
+        """Return the best labels of each row's real tokens.
 
         Parameters
         ----------
@@ -181,7 +181,7 @@ class CRFLayer(torch.nn.Module):
         return marginals
 
     def _block(self) -> Floats:
-        """Give the parameters as the kernel takes them, with the constraints."""
+        """Return the parameters as the kernel takes them, with the constraints."""
         parts = [as_array(getattr(self, name), name) for name in _PARAMETERS]
         block = np.vstack(parts, dtype=np.float64)
         if not block.max() <= _LARGEST:

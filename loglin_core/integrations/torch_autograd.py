@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
-from loglin_core.features.pairs import Pairs
 from loglin_core.models.chains.constraints import steps
 from loglin_core.solvers.likelihood import Likelihood, Task
 from loglin_core.structures.chain_batch import ChainBatch
@@ -181,7 +181,7 @@ def _hessian_product(chains: ChainBatch, direction: Floats) -> Floats:
     starts = np.unique(chains.starts)
     task = Task(
         Corpus(np.arange(n_tokens + 1), np.arange(n_tokens, dtype=np.int32)),
-        Pairs(*shape),
+        FeatureIndex(*shape),
         np.ones(len(starts) - 1),
         LabelSets.of_codes(np.zeros(n_tokens, np.int32), n_labels),
         starts,

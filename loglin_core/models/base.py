@@ -7,7 +7,7 @@ from loglin_core.features.encoder import Reading
 from loglin_core.formats import model_file
 from loglin_core.support import checks
 from loglin_core.support.errors import not_fitted
-from loglin_core.support.estimator import Estimator
+from loglin_core.support.estimator import Estimator, parameter_defaults
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, Stored, expect, field
 
@@ -85,11 +85,12 @@ class Model(Estimator, Generic[State]):
         # What was given, not learned, is part of the model's definition.
         other = super().__sklearn_clone__()
         if (given := self._given) is not None and self._trains_from_given():
-            other._adopt(given, None)
+            other.set_state(given, None)
         return other
 
     @property
-    def _fitted(self) -> State:
+    def state_(self) -> State:
+        """The fitted state, which never changes. Read it once in each method."""
         if (state := self._state) is not None:
             return state
         if self._built[0] != (n_changes := self._n_changes):
@@ -99,17 +100,17 @@ class Model(Estimator, Generic[State]):
         return state
 
     def _from_parameters(self) -> State | None:
-        """Give the state that the parameters spell out, if they do."""
+        """Return the state that the parameters spell out, if they do."""
         return None
 
     def _trained(self) -> Summary:
-        if self._fitted is None or (summary := self._summary) is None:
+        if self.state_ is None or (summary := self._summary) is None:
             raise AttributeError(
                 f"the weights of this {type(self).__name__} were given or assigned, not trained"
             )
         return summary
 
-    def _adopt(self, state: State, summary: Summary | None) -> Self:
+    def set_state(self, state: State, summary: Summary | None) -> Self:
         """Take a trained state with its summary, or without one a state that the user gave."""
         given = state if summary is None else self._given if self._trains_from_given() else None
         self._assign(_state=state, _summary=summary, _given=given, _input=None)
@@ -134,31 +135,31 @@ class Model(Estimator, Generic[State]):
     def _check_function(self) -> None:
         """Refuse a feature function that is plainly not the one of training."""
 
-    def _check_state(self) -> None:
+    def check_state(self) -> None:
         """Refuse a loaded state that does not suit this kind of model."""
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         checks.threads(getattr(self, "n_threads", None))  # or the file would not open
         summary = self._summary and tuple(self._summary)
         given = self._given is not None and (self._given is self._state or self._given)
-        state = {"state": self._fitted, "summary": summary, "given": given, "input": self._input}
-        return super()._to_record() | state
+        state = {"state": self.state_, "summary": summary, "given": given, "input": self._input}
+        return super().to_record() | state
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         summary = record["summary"] and Summary(*record["summary"])
-        self, state = super()._from_record(record), field(record, "state", cls._state_type)
+        self, state = super().from_record(record), field(record, "state", cls._state_type)
         expect(not summary or isinstance(summary.history, list), "history")
         # A flag says whether the present state is the given one. Version 1 has no such entry.
         given = record.get("given", summary is None)
         if isinstance(given, bool):
             given = state if given else None
         else:
-            self._adopt(field(record, "given", cls._state_type), None)._check_state()
+            self.set_state(field(record, "given", cls._state_type), None).check_state()
         self._assign(_state=state, _summary=summary, _given=given)
         self._input = field(record, "input", dict | None)
         checks.threads(getattr(self, "n_threads", None))
-        self._check_state()
+        self.check_state()
         return self
 
 
@@ -183,7 +184,7 @@ def load(path: model_file.Path, feature_function: Callable[[Any], Any] | None = 
     model = model_file.read(path)
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds no model")
-    if (feature_function is not None) != ("feature_function" in model._defaults()):
+    if (feature_function is not None) != ("feature_function" in parameter_defaults(type(model))):
         needs = (
             "takes no feature_function"
             if feature_function

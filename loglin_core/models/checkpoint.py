@@ -80,7 +80,7 @@ class _Watch(Keeper):
         record = history[n - 1]
         summary = Summary(record["objective"], record["solver"], False, history[:n])
         try:
-            model = copy.copy(self._model)._adopt(state(), summary)
+            model = copy.copy(self._model).set_state(state(), summary)
             model._input = self._checkpoint._input
             model.save(self._checkpoint.path)
         except (OSError, MemoryError, ValueError, TypeError) as error:

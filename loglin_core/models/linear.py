@@ -11,7 +11,7 @@ from loglin_core._native import engine
 from loglin_core._native.features import TokenScorer
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.templates import TemplateEncoder
 from loglin_core.support.arrays import Flags, Floats, Offsets
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
@@ -29,10 +29,10 @@ class Linear(StoredFields, kind="linear"):
     encoder: Encoder
     labels: list[Any]  # of the columns
     own: str
-    pairs: Pairs
+    pairs: FeatureIndex
     weights: Floats
     classes: list[Any]  # the labels, and for two-class logistic models the one that scores 0
-    forbidden: Pairs | None = None  # pairs that a counted twin gave probability 0
+    forbidden: FeatureIndex | None = None  # pairs that a counted twin gave probability 0
     constraints: Floats | None = None  # for a chain's own rows: 0 or -inf
     seen: float = 0.0  # examples trained on, which sets the steps of `partial_fit`
 
@@ -42,9 +42,11 @@ class Linear(StoredFields, kind="linear"):
     ) -> Self:
         """Give every pair the score in a table; -inf becomes a forbidden pair of weight 0."""
         impossible = table == -np.inf
-        forbidden = Pairs.of_table(impossible) if impossible.any() else None
+        forbidden = FeatureIndex.of_table(impossible) if impossible.any() else None
         weights = (table if forbidden is None else np.where(impossible, 0, table)).ravel()
-        return cls(encoder, labels, own, Pairs(*table.shape), weights, labels, forbidden, **others)
+        return cls(
+            encoder, labels, own, FeatureIndex(*table.shape), weights, labels, forbidden, **others
+        )
 
     @property
     def n_attributes(self) -> int:
@@ -89,7 +91,7 @@ class Linear(StoredFields, kind="linear"):
         )
 
     def fixed_scores(self, corpus: Corpus) -> Floats | None:
-        """Give 0 or -inf for each row and label, or None if no attribute rules a label out."""
+        """Return 0 or -inf for each row and label, or None if no attribute rules a label out."""
         if self.forbidden is None or not self.forbidden.first(self.n_attributes):
             return None
         values = None if corpus.values is None else np.abs(corpus.values)
@@ -97,7 +99,7 @@ class Linear(StoredFields, kind="linear"):
         return np.where(self._forbidding.scores(present, 1) > 0, -np.inf, 0.0)
 
     def scores(self, corpus: Corpus, n_threads: int) -> Floats:
-        """Give the (rows, labels) scores, with any intercept."""
+        """Return the (rows, labels) scores, with any intercept."""
         scores = self.scorer.scores(corpus, n_threads)
         if (fixed := self.fixed_scores(corpus)) is not None:
             scores += fixed
@@ -106,17 +108,17 @@ class Linear(StoredFields, kind="linear"):
         return scores
 
     def attribute_table(self) -> Floats:
-        """Give the (attributes, labels) weights, with 0 for pairs that have none."""
+        """Return the (attributes, labels) weights, with 0 for pairs that have none."""
         return self.pairs.table(self.weights, 0, self.n_attributes)
 
     def own_names(self) -> list[tuple[str, Any]]:
-        """Give the kind and source of each of the model's own rows."""
+        """Return the kind and source of each of the model's own rows."""
         if self.own == "chain":
             return [*(("transition", each) for each in self.labels), ("start", None), ("end", None)]
         return [("intercept", None)] * (self.own == "intercept")
 
     def names(self) -> list[WeightName]:
-        """Give (kind, source, label) for each weight."""
+        """Return (kind, source, label) for each weight."""
         rows = [("attribute", self.encoder.name(k)) for k in range(self.n_attributes)]
         rows += self.own_names()
         attributes, labels = np.divmod(self.pairs.keys(), len(self.labels))
@@ -134,7 +136,7 @@ class Linear(StoredFields, kind="linear"):
         numbers = {label: j for j, label in enumerate(self.labels)}
         columns = np.array([numbers[label] for label in earlier.labels])
 
-        def moved(pairs: Pairs) -> Offsets:
+        def moved(pairs: FeatureIndex) -> Offsets:
             attributes, labels = np.divmod(pairs.keys(), pairs.n_labels)
             return np.asarray(rows[attributes] * n_labels + columns[labels])  # negative if dropped
 
@@ -142,17 +144,17 @@ class Linear(StoredFields, kind="linear"):
         places = keys[keys >= 0]
         if pairs.offsets is not None:
             union = np.union1d(pairs.keys(), places)
-            pairs, places = Pairs.of_keys(union, n, n_labels), np.searchsorted(union, places)
+            pairs, places = FeatureIndex.of_keys(union, n, n_labels), np.searchsorted(union, places)
         weights = np.zeros(pairs.size)
         weights[places] = earlier.weights[keys >= 0]
         forbidden = earlier.forbidden
         if forbidden is not None:
             keys = np.sort(moved(forbidden))
-            forbidden = Pairs.of_keys(keys[keys >= 0], n, n_labels)
+            forbidden = FeatureIndex.of_keys(keys[keys >= 0], n, n_labels)
         return replace(self, pairs=pairs, weights=weights, forbidden=forbidden, seen=earlier.seen)
 
     def pruned(self) -> tuple[Self, Flags | None]:
-        """Forget the attributes that have no weight, and give the others' flags if any went."""
+        """Forget the attributes that have no weight, and return the others' flags if any went."""
         kept = self.pairs.counts() > 0
         kept[self.n_attributes :] = True
         attributes = kept[: self.n_attributes]
@@ -168,7 +170,7 @@ class Linear(StoredFields, kind="linear"):
         return engine.Scorer(self.forbidden, np.ones(self.forbidden.size))
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self = cls(**record)
         field(record, "encoder", Encoder)
         field(record, "seen", float | int)
@@ -177,7 +179,10 @@ class Linear(StoredFields, kind="linear"):
         expect(labels == classes or (len(classes) == 2 and labels == classes[1:]), "labels")
         expect(self.own in ("chain", "intercept", "none") and 0 <= self.seen < np.inf, "own")
         shape = self.n_attributes + len(self.own_names()), len(labels)
-        for pairs in (field(record, "pairs", Pairs), field(record, "forbidden", Pairs | None)):
+        for pairs in (
+            field(record, "pairs", FeatureIndex),
+            field(record, "forbidden", FeatureIndex | None),
+        ):
             expect(pairs is None or (pairs.n_attributes, pairs.n_labels) == shape, "pairs")
         weights = array_field(record, "weights", np.float64, self.pairs.size)
         expect(-1e150 <= weights.min(initial=0) <= weights.max(initial=0) <= 1e150, "weights")

@@ -80,14 +80,14 @@ class Trained(Model[Linear]):
         Assign a whole array to change them. That clears `objective_`, `converged_` and the other
         records of training.
         """
-        return read_only(self._fitted.weights)
+        return read_only(self.state_.weights)
 
     @weights_.setter
     def weights_(self, values: Any) -> None:
-        weights = Objective(self._fitted.pairs.size)._checked(
+        weights = Objective(self.state_.pairs.size)._checked(
             as_floats(values, "weights_"), "weights_"
         )
-        self._adopt_weights(replace(self._fitted, weights=weights.copy()))
+        self._adopt_weights(replace(self.state_, weights=weights.copy()))
 
     def weight_names(self) -> list[WeightName]:
         """Name each of `weights_`.
@@ -98,10 +98,10 @@ class Trained(Model[Linear]):
             The kind is "attribute" or "transition", with the attribute or the label before as its
             source; or "start", "end" or "intercept", with None.
         """
-        return self._fitted.names()
+        return self.state_.names()
 
     def top_features(self, label: Any = None, n: int = 10) -> list[tuple[Any, float]]:
-        """Give the attributes with the highest weights for a label.
+        """Return the attributes with the highest weights for a label.
 
         Parameters
         ----------
@@ -113,7 +113,7 @@ class Trained(Model[Linear]):
         -------
         list of (attribute, weight)
         """
-        state, (column, sign) = self._fitted, self._column(label)
+        state, (column, sign) = self.state_, self._column(label)
         attributes, columns = np.divmod(state.pairs.keys(0, state.n_attributes), len(state.labels))
         own = np.flatnonzero(columns == column)
         if state.forbidden is not None:
@@ -124,7 +124,7 @@ class Trained(Model[Linear]):
         ]
 
     def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
-        """Give a state and its objective. Without `grow`, the state is `earlier` itself."""
+        """Return a state and its objective. Without `grow`, the state is `earlier` itself."""
         raise NotImplementedError
 
     def _parts(self, data: Data, needs_y: bool = True) -> Shards[Part]:
@@ -133,7 +133,7 @@ class Trained(Model[Linear]):
         return shards_of(data.X, data.y, data.sample_weight, needs_y)
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
-        """Read data once, and give the function that scores any weights of this state on it."""
+        """Read data once, and return the function that scores any weights of this state on it."""
         raise NotImplementedError
 
     def _solve(self, run: Run, partial: bool) -> Result:
@@ -174,11 +174,11 @@ class Trained(Model[Linear]):
     def _finish(self, state: Linear, objective: Objective, result: Result, seen: float) -> Self:
         seen += objective._profile.n_examples if isinstance(objective, Summed) else 0
         summary = Summary(result.objective, result.solver, result.converged, result.history)
-        return self._adopt(replace(state, weights=result.weights, seen=seen), summary)
+        return self.set_state(replace(state, weights=result.weights, seen=seen), summary)
 
     def _column(self, label: Any) -> tuple[int, float]:
-        """Give the column of weights that votes for a label, and its sign."""
-        state = self._fitted
+        """Return the column of weights that votes for a label, and its sign."""
+        state = self.state_
         if label in state.labels:
             return state.labels.index(label), 1.0
         if len(state.labels) == 1 and (label is None or label in state.classes):
@@ -186,7 +186,7 @@ class Trained(Model[Linear]):
         raise ValueError(f"there is no label {label!r}; the labels are {state.classes!r:.300}")
 
     def _explain(self, corpus: Corpus, row: int, label: Any) -> Explanation:
-        state, (column, sign) = self._fitted, self._column(label)
+        state, (column, sign) = self.state_, self._column(label)
         values = [(k, state.encoder.name(k), value) for k, value in corpus.row(row).items()]
         if state.own == "intercept":
             values.append((state.n_attributes, "(intercept)", 1.0))
@@ -200,10 +200,10 @@ class Trained(Model[Linear]):
         return sorted(rows, key=lambda each: -abs(each[3]))
 
     def _is_mostly_zeros(self) -> bool:
-        return 2 * int(np.count_nonzero(self._fitted.weights)) < len(self._fitted.weights)
+        return 2 * int(np.count_nonzero(self.state_.weights)) < len(self.state_.weights)
 
-    def _check_state(self) -> None:
-        expect(self._fitted.own in self._own, "kind")
+    def check_state(self) -> None:
+        expect(self.state_.own in self._own, "kind")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -219,7 +219,7 @@ class ByLikelihood(Trained):
     solver: str
 
     def objective(self, X: Any, y: Any = None, sample_weight: Any = None) -> Objective:
-        """Give the training objective on some data.
+        """Return the training objective on some data.
 
         Its weights are laid out as `weights_` if the model is fitted, and else as `fit` would.
 
@@ -251,7 +251,7 @@ class ByLikelihood(Trained):
         return self._expectations(Data(X, y, sample_weight))
 
     def standard_errors(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:
-        """Give the roots of the diagonal of the inverse Hessian of the objective.
+        """Return the roots of the diagonal of the inverse Hessian of the objective.
 
         The l2 penalty counts as a prior. An attribute's weights for all the labels, if only their
         differences matter, are taken to sum to zero; so are the intercepts. A weight that the data
@@ -280,11 +280,11 @@ class ByLikelihood(Trained):
         return self._prepare(data, self._state, grow=self._state is None)[1]
 
     def _expectations(self, data: Data) -> tuple[Floats, Floats]:
-        weights, objective = self._fitted.weights, self._objective(data)
+        weights, objective = self.state_.weights, self._objective(data)
         return objective._sum(weights, 0, 1)[1], objective._sum(weights, 1, 0)[1]
 
     def _standard_errors(self, data: Data) -> Floats:
-        weights = self._fitted.weights
+        weights = self.state_.weights
         return standard_errors(self._objective(data), weights)
 
 

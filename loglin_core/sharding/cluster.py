@@ -55,12 +55,12 @@ class Cluster(Shards[Shard]):
     def __len__(self) -> int:
         return len(self._places)
 
-    def map(self, function: Callable[..., Value], *arguments: Any) -> "Shards[Value]":  # noqa: D102
+    def map(self, function: Callable[..., Value], *arguments: Any) -> "Shards[Value]":
         futures = self._on_each(_keep, function, arguments)
         places = [p._replace(future=f) for p, f in zip(self._places, futures, strict=True)]
         return Cluster(self._client, places, self._n_threads)
 
-    def reduce(  # noqa: D102
+    def reduce(
         self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
     ) -> Value:
         level = self._on_each(_answer, function, arguments)
@@ -70,7 +70,7 @@ class Cluster(Shards[Shard]):
         joined: Value = functools.reduce(join, map(pickle.loads, self._client.gather(level)))
         return joined
 
-    def threads(self, n_threads: Any) -> int:  # noqa: D102
+    def threads(self, n_threads: Any) -> int:
         return self._n_threads if n_threads in (None, -1) else checks.threads(n_threads)
 
     def _on_each(self, task: Callable[..., Any], function: Any, arguments: Any) -> list[Any]:
@@ -143,7 +143,7 @@ def _pair(item: Any, needs_y: bool) -> Sequence[Any]:
 
 
 def _size(kept: _Kept) -> tuple[int, bool]:
-    """Give the number of examples, and whether any is more than an empty sequence."""
+    """Return the number of examples, and whether any is more than an empty sequence."""
     X, y, _ = kept.value
     if not isinstance(X, list):
         n = X.shape[0] if hasattr(X, "shape") else len(next(iter(X.values())))

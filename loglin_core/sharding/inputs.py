@@ -21,7 +21,7 @@ def is_distributed(X: Any) -> bool:
 
 
 def shards_of(X: Any, y: Any, sample_weight: Any = None, needs_y: bool = True) -> Shards[Part]:
-    """Give one shard, or for a bag one on each worker. Without `needs_y`, x may stand alone."""
+    """Return one shard, or for a bag one on each worker. Without `needs_y`, x may stand alone."""
     if not is_distributed(X):
         return Shards(Part(X, y, sample_weight))
     if y is not None or sample_weight is not None:

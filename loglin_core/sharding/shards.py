@@ -60,7 +60,7 @@ class Shards(Generic[Shard]):
         return checks.threads(n_threads)
 
     def delegate(self, model: Any) -> Any:
-        """Give a model whose methods can be mapped: on a cluster, its parameters alone."""
+        """Return a model whose methods can be mapped: on a cluster, its parameters alone."""
         if not self.remote:
             return model
         bare = copy.copy(model)

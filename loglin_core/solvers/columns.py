@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.solvers.likelihood import Task
 from loglin_core.support.arrays import Flags, Floats, Offsets, starts_of
 
@@ -101,7 +101,7 @@ def stacked(first: Floats, second: Floats) -> Floats:
 
 
 def recombined(
-    task: Task, ids: Offsets, centres: Floats, mixing: Floats, pairs: Pairs, new_ids: Offsets
+    task: Task, ids: Offsets, centres: Floats, mixing: Floats, pairs: FeatureIndex, new_ids: Offsets
 ) -> Task:
     """Replace some columns by ``[1, columns - centres] @ mixing``, which get the `new_ids`."""
     rest, block = _columns(task, ids)

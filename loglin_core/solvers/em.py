@@ -16,13 +16,13 @@ class Steps(Protocol[Tables]):
     """What a model gives the loop. Its objective is the negative log-likelihood, with any prior."""
 
     def start(self, random: "np.random.Generator", attempt: int) -> Tables:
-        """Give the first tables of one attempt."""
+        """Return the first tables of one attempt."""
 
     def step(self, tables: Tables) -> tuple[float, Tables]:
         """Give the objective of these tables, and the tables of the counts expected under them."""
 
     def value(self, tables: Tables) -> float:
-        """Give the objective alone."""
+        """Return the objective alone."""
 
 
 class Fit(NamedTuple, Generic[Tables]):

@@ -9,8 +9,8 @@ import numpy as np
 
 from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
-from loglin_core.features.pairs import Pairs
 from loglin_core.sharding.shards import add
 from loglin_core.solvers.objective import Objective
 from loglin_core.support.arrays import Flags, Floats, Offsets
@@ -26,7 +26,7 @@ class Task:
     """
 
     corpus: Corpus
-    pairs: Pairs
+    pairs: FeatureIndex
     weights: Floats
     gold: LabelSets | None = None
     starts: Offsets | None = None
@@ -75,13 +75,13 @@ class Summed(Objective):
     """A weighted negative log-likelihood with its penalties, wherever the examples are."""
 
     def __init__(
-        self, pairs: Pairs, outline: Outline, l1: float, l2: float, n_threads: Any
+        self, pairs: FeatureIndex, outline: Outline, l1: float, l2: float, n_threads: Any
     ) -> None:
         super().__init__(pairs.size, l1, l2, outline.intercept * pairs.n_labels, n_threads)
         self._pairs, self._least_value = pairs, 0.0
         self._n_own, _, self._ranks, self._constraints = outline
 
-    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
         w = self._checked(w, "w")
         value, gradient = self._sum(w, 1, -1)
         return value - self._penalty(w), gradient
@@ -112,7 +112,7 @@ class Summed(Objective):
 
     def _derived(
         self,
-        pairs: Pairs,
+        pairs: FeatureIndex,
         penalty: tuple[float, float],
         function: Callable[..., Task],
         *arguments: Any,
@@ -207,7 +207,7 @@ class Likelihood(Summed):
 
     def _derived(
         self,
-        pairs: Pairs,
+        pairs: FeatureIndex,
         penalty: tuple[float, float],
         function: Callable[..., Task],
         *arguments: Any,

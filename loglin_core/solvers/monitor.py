@@ -137,11 +137,11 @@ class Monitor:
             self._settling = n_iterations, gain
 
     def allowed(self, objective: float) -> float:
-        """Give the remaining decrease below which a solver may stop."""
+        """Return the remaining decrease below which a solver may stop."""
         return self.tol * max(1.0, abs(objective))
 
     def room(self, default: int) -> int:
-        """Give how many more iterations may run; `default` applies without `max_iter`."""
+        """Return how many more iterations may run; `default` applies without `max_iter`."""
         if self.stopped:
             return 0
         return default if self.max_iter is None else self.max_iter - len(self.history)
@@ -194,10 +194,10 @@ class Stage(Monitor):
         self._outer, self._weights, self._value = outer, weights, value
         self._share, self._unit = share, unit
 
-    def allowed(self, objective: float) -> float:  # noqa: D102
+    def allowed(self, objective: float) -> float:
         return self._share * self._outer.allowed(objective * self._unit) / self._unit
 
-    def record(self, solver: str, objective: float, weights: Callable[[], Any] | None) -> None:  # noqa: D102
+    def record(self, solver: str, objective: float, weights: Callable[[], Any] | None) -> None:
         assert weights is not None
         if self._value is not None:
             objective = self._value(objective, self._weights(weights()))

@@ -51,7 +51,7 @@ class Objective:
         self._work = 100 * self.n_weights  # about the multiply-adds of one evaluation
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
-        """Give the loss without any penalty, and its gradient.
+        """Return the loss without any penalty, and its gradient.
 
         Parameters
         ----------
@@ -64,7 +64,7 @@ class Objective:
         raise NotImplementedError
 
     def value_and_gradient(self, w: Any, precision: str = "double") -> tuple[float, Floats]:
-        """Give the objective and its gradient. The l1 term has slope 0 at a weight of 0.
+        """Return the objective and its gradient. The l1 term has slope 0 at a weight of 0.
 
         Parameters
         ----------
@@ -114,7 +114,7 @@ class Objective:
         return array
 
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
-        """Give the whole value, and the gradient of all but the l1 term."""
+        """Return the whole value, and the gradient of all but the l1 term."""
         loss, own = self.loss_and_gradient(w)
         gradient = np.array(own, np.float64)
         if np.isnan(loss) or gradient.shape != w.shape:
@@ -141,7 +141,7 @@ class Objective:
         return float(ridge + (self.l1 and self.l1 * np.abs(penalized).sum()))
 
     def _sum(self, w: Floats, expected: float, observed: float) -> tuple[float, Floats]:
-        """Give the value, and a combination of the expected and the observed feature counts."""
+        """Return the value, and a combination of the expected and the observed feature counts."""
         raise NotImplementedError
 
     def _value(self, w: Floats) -> float:
@@ -169,7 +169,7 @@ class Objective:
         return assumed
 
     def _scales(self) -> Floats:
-        """Give the typical size of a step in each weight, for preconditioning."""
+        """Return the typical size of a step in each weight, for preconditioning."""
         return np.ones(self.n_weights)
 
     def _solver(self, method: str, w: Floats, seed: int, seen: float) -> engine.Solver:

@@ -20,10 +20,10 @@ class Moments(Objective):
     """A likelihood whose gradient is expected minus observed feature counts."""
 
     def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
-        """Give the loss, and the observed and the expected counts."""
+        """Return the loss, and the observed and the expected counts."""
         raise NotImplementedError
 
-    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
         loss, observed, expected = self._moments(w)
         return loss, expected - observed
 
@@ -41,7 +41,7 @@ class Sampled(Moments):
         self._n_updates = 0
 
     def sampled_gradient(self, w: Any, n_repeats: int = 16) -> tuple[Floats, Floats]:
-        """Give the gradient of the loss, without the penalties, and its standard error.
+        """Return the gradient of the loss, without the penalties, and its standard error.
 
         Parameters
         ----------

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core._native import engine
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.likelihood import Likelihood, Summed, Task, Value
 from loglin_core.support.arrays import Floats
@@ -16,9 +16,9 @@ MASSES = 256  # of each shard's examples, from which IIS chooses its levels
 
 
 def likelihood_of(
-    tasks: Shards[Task], pairs: Pairs, penalty: tuple[float, float], n_threads: Any
+    tasks: Shards[Task], pairs: FeatureIndex, penalty: tuple[float, float], n_threads: Any
 ) -> Summed:
-    """Give the objective of all the shards' tasks."""
+    """Return the objective of all the shards' tasks."""
     if not tasks.remote:
         return Likelihood(tasks.only, *penalty, n_threads)
     shards = tasks.map(Likelihood, 0, 0, tasks.threads(n_threads))
@@ -31,7 +31,7 @@ class ShardedLikelihood(Summed):
     def __init__(
         self,
         shards: Shards[Likelihood],
-        pairs: Pairs,
+        pairs: FeatureIndex,
         l1: float,
         l2: float,
     ) -> None:
@@ -60,7 +60,7 @@ class ShardedLikelihood(Summed):
 
     def _derived(
         self,
-        pairs: Pairs,
+        pairs: FeatureIndex,
         penalty: tuple[float, float],
         function: Callable[..., Task],
         *arguments: Any,

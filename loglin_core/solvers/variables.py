@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.solvers import columns
 from loglin_core.solvers.columns import LARGE, Moments
 from loglin_core.solvers.likelihood import Summed
@@ -121,7 +121,7 @@ def _most_columns(moments: Moments) -> int:
     return int(min(np.clip(moments.n_rows, FEW_COLUMNS, MOST_COLUMNS), dense))
 
 
-def places_of(pairs: Pairs, attributes: Offsets) -> Offsets:
+def places_of(pairs: FeatureIndex, attributes: Offsets) -> Offsets:
     """Return the index of the weight for each of some attributes and each label, or -1."""
     wanted = attributes[:, None] * pairs.n_labels + np.arange(pairs.n_labels)
     if pairs.offsets is None:
@@ -251,12 +251,12 @@ class Basis:
         pairs, first = objective._pairs, self._first_own
         new = np.full(len(self.coordinates), pairs.n_labels)
         if pairs.offsets is None or pairs.labels is None:
-            wider = Pairs(pairs.n_attributes + len(new), pairs.n_labels)
+            wider = FeatureIndex(pairs.n_attributes + len(new), pairs.n_labels)
         else:
             every = np.tile(np.arange(pairs.n_labels, dtype=np.int32), len(new))
             offsets = np.append(0, np.insert(pairs.counts(), first, new).cumsum())
             labels = np.insert(pairs.labels, self.first_new, every)
-            wider = Pairs(pairs.n_attributes + len(new), pairs.n_labels, offsets, labels)
+            wider = FeatureIndex(pairs.n_attributes + len(new), pairs.n_labels, offsets, labels)
         others = self._other_ids, self.other_centres
         arguments = self._ids, self._centres, self._mixing, wider, first + np.arange(len(new))
         return objective._derived(

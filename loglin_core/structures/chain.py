@@ -79,7 +79,7 @@ class Chain:
         self._shift = _shift_down(rows, block, sizes) if max(top, block.max()) > 1e100 else 0.0
 
     def log_partition(self) -> Any:
-        """Give log Z, the log of the summed exponentials of all paths' scores.
+        """Return log Z, the log of the summed exponentials of all paths' scores.
 
         Returns
         -------
@@ -90,7 +90,7 @@ class Chain:
             return self._each(log_z + np.where(log_z > -np.inf, self._shift, 0))
 
     def entropy(self) -> Any:
-        """Give the entropy of the distribution over paths, in nats.
+        """Return the entropy of the distribution over paths, in nats.
 
         Returns
         -------
@@ -99,7 +99,7 @@ class Chain:
         return self._each(self._batch.entropy())
 
     def marginals(self) -> Floats:
-        """Give the probability of each label at each position: the gradient of log Z in `scores`.
+        """Return the probability of each label at each position: the gradient of log Z in `scores`.
 
         Returns
         -------
@@ -113,7 +113,7 @@ class Chain:
         return padded
 
     def transition_counts(self) -> Floats:
-        """Give the expected count of each transition: the gradient of log Z in `transitions`.
+        """Return the expected count of each transition: the gradient of log Z in `transitions`.
 
         Returns
         -------
@@ -122,7 +122,7 @@ class Chain:
         return self._batch.transition_counts()[:-2]
 
     def best(self) -> Any:
-        """Give the path with the highest score. Ties go to the lowest label.
+        """Return the path with the highest score. Ties go to the lowest label.
 
         Returns
         -------
@@ -131,7 +131,7 @@ class Chain:
         return self._each(split(self._batch.best(), self._batch.starts))
 
     def top_k(self, k: int) -> Any:
-        """Give the k best paths, or all possible ones if there are fewer.
+        """Return the k best paths, or all possible ones if there are fewer.
 
         Parameters
         ----------
@@ -158,7 +158,7 @@ class Chain:
         return self._each(self._batch.sample(n, random_state))
 
     def log_probability(self, labels: Any) -> Any:
-        """Give the log probability of a path.
+        """Return the log probability of a path.
 
         Parameters
         ----------
@@ -221,7 +221,7 @@ def _shaped(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
 
 
 def _shift_down(rows: Floats, block: Floats, lengths: Any) -> Floats:
-    """Lower scores in place so that no sum overflows, and give what each log Z has lost."""
+    """Lower scores in place so that no sum overflows, and return what each log Z has lost."""
     with np.errstate(over="ignore"):
         tops = rows.max(axis=1, initial=0)
         rows -= tops[:, None]

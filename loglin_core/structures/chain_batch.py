@@ -34,42 +34,42 @@ class ChainBatch:
         return int(self.starts[-1]), self.transitions.shape[1]
 
     def label_scores(self) -> Floats:
-        """Give the (positions, labels) scores, before any normalisation."""
+        """Return the (positions, labels) scores, before any normalisation."""
         scores = np.zeros(self.shape) if self.scores is None else self.scores.copy()
         if self.scorer is not None:
             scores += self.scorer.scores(self.corpus, self.n_threads)
         return scores
 
     def log_partition(self) -> Floats:
-        """Give log Z for each chain."""
+        """Return log Z for each chain."""
         return engine.run_chains(self)
 
     def entropy(self) -> Floats:
-        """Give the entropy of each chain."""
+        """Return the entropy of each chain."""
         entropy = np.empty(len(self.starts) - 1)
         self._run(entropy=entropy)
         return entropy
 
     def marginals(self) -> Floats:
-        """Give the (positions, labels) marginals."""
+        """Return the (positions, labels) marginals."""
         marginals = np.empty(self.shape)
         self._run(marginals=marginals)
         return marginals
 
     def transition_counts(self) -> Floats:
-        """Give the expected counts, shaped like `transitions` and summed over the chains."""
+        """Return the expected counts, shaped like `transitions` and summed over the chains."""
         counts = np.empty(self.transitions.shape)
         self._run(transition_counts=counts)
         return counts
 
     def best(self) -> Ids:
-        """Give the labels of the best paths, end to end."""
+        """Return the labels of the best paths, end to end."""
         best = np.empty(self.shape[0], np.int32)
         self._run(best=best)
         return best
 
     def best_with_spans(self, types: Ids, continues: Floats) -> tuple[Ids, Floats]:
-        """Give `best`, and at the first position of each of its spans that span's probability."""
+        """Return `best`, and at the first position of each of its spans that span's probability."""
         best, probabilities = np.empty(self.shape[0], np.int32), np.empty(self.shape[0])
         self._run(best=best, spans=(types, continues, probabilities))
         return best, np.minimum(probabilities, 1)
@@ -80,7 +80,7 @@ class ChainBatch:
         return agreeing, engine.run_chains(self, given=labels, given_log_z=agreeing)
 
     def log_weights_and_counts(self, labels: LabelSets) -> tuple[Floats, Floats, Floats, Floats]:
-        """Give `log_weights`, `marginals` and `transition_counts` from one pass.
+        """Return `log_weights`, `marginals` and `transition_counts` from one pass.
 
         The marginals of an impossible chain are 0.
         """
@@ -92,12 +92,12 @@ class ChainBatch:
         return agreeing, log_z, marginals, counts
 
     def log_probability(self, labels: LabelSets) -> Floats:
-        """Give the log probability of all paths that agree with the labels."""
+        """Return the log probability of all paths that agree with the labels."""
         agreeing, log_z = self.log_weights(labels)
         return np.minimum(agreeing - _possible(log_z), 0)
 
     def sample(self, n: int, random_state: Any) -> list[Ids]:
-        """Give an (n, length) array of labels for each chain."""
+        """Return an (n, length) array of labels for each chain."""
         n = checks.count(n, "n", 0, checks.MOST_CELLS)
         samples = np.empty(checks.cells(n * self.shape[0], "the samples"), np.int32)
         self._run(samples=samples, n_samples=n, seed=checks.seed(random_state))
@@ -107,7 +107,7 @@ class ChainBatch:
         ]
 
     def top_k(self, k: int) -> list[list[tuple[Ids, float]]]:
-        """Give up to k (labels, log probability) pairs for each chain, best first."""
+        """Return up to k (labels, log probability) pairs for each chain, best first."""
         k = checks.count(k, "k")
         found = [min(k, self.shape[1] ** min(length, 64)) for length in self._lengths()]
         checks.count(max(found, default=1), "k", 1, MOST_PATHS)

@@ -65,20 +65,20 @@ class Chart:
             self._batch.span_scores = self._checked(span_scores)
 
     @property
-    def symbols(self) -> list[str]:  # noqa: D102
+    def symbols(self) -> list[str]:
         return [symbol.name for symbol in self._batch.weighted.grammar.symbols]
 
     def log_partition(self) -> float:
-        """Give log Z. For a PCFG without span scores, it is the sentence's log probability."""
+        """Return log Z. For a PCFG without span scores, it is the sentence's log probability."""
         return float(self._batch.log_partition()[0])
 
     def entropy(self) -> float:
-        """Give the entropy of the distribution over trees, in nats."""
+        """Return the entropy of the distribution over trees, in nats."""
         self._require(self._batch.log_partition(entropy=(entropy := np.zeros(1)))[0] > -np.inf)
         return float(entropy[0])
 
     def marginals(self) -> Floats:
-        """Give the expected count of each labelled span: the gradient in `span_scores`.
+        """Return the expected count of each labelled span: the gradient in `span_scores`.
 
         That is the node's probability, unless a cycle of unary rules can repeat it.
 
@@ -91,7 +91,7 @@ class Chart:
         return marginals
 
     def rule_counts(self) -> dict[Key, float]:
-        """Give the expected count of each rule that can be used.
+        """Return the expected count of each rule that can be used.
 
         Returns
         -------
@@ -103,7 +103,7 @@ class Chart:
         return self._batch.weighted.grammar.named(counts, np.flatnonzero(counts))
 
     def inside(self) -> Floats:
-        """Give the log weight of all that each symbol can make of each span, with its own score.
+        """Return the log weight of all that each symbol can make of each span, with its own score.
 
         Returns
         -------
@@ -113,7 +113,7 @@ class Chart:
         return inside
 
     def outside(self) -> Floats:
-        """Give the log weight of all that can surround each symbol on each span.
+        """Return the log weight of all that can surround each symbol on each span.
 
         ``exp(inside + outside - log Z)`` is the expected number of such nodes. A forbidden node has
         ``-inf``.
@@ -127,7 +127,7 @@ class Chart:
         return outside
 
     def best(self, decoder: str = "viterbi") -> Tree:
-        """Give the best tree.
+        """Return the best tree.
 
         Parameters
         ----------
@@ -143,7 +143,7 @@ class Chart:
         return trees[0]
 
     def top_k(self, k: int) -> list[tuple[Tree, float]]:
-        """Give the k best trees, or all if there are fewer.
+        """Return the k best trees, or all if there are fewer.
 
         Parameters
         ----------
@@ -175,7 +175,7 @@ class Chart:
         return trees[:n]
 
     def log_probability(self, tree: Tree) -> float:
-        """Give the log probability of a tree of this sentence.
+        """Return the log probability of a tree of this sentence.
 
         Parameters
         ----------

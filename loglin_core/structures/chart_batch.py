@@ -11,7 +11,7 @@ from loglin_core._native import engine
 from loglin_core.features import spans
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, Reading, as_collection
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolText
 from loglin_core.support.arrays import Floats, Ids, Offsets, is_frame
 from loglin_core.support.normalization import Form
@@ -40,7 +40,7 @@ class Rules(NamedTuple):
 
     rules: Ids
     scores: Floats
-    lexicon: Pairs
+    lexicon: FeatureIndex
     word_scores: Floats
     labels: Ids
     n_labels: int
@@ -101,7 +101,7 @@ def spelt(sentences: list[list[str]]) -> list[list[str]]:
 
 
 def text_of(sentences: list[list[str]], form: Form = None) -> SymbolText:
-    """Give numbers to the words, which must be strings."""
+    """Return numbers to the words, which must be strings."""
     if not all(isinstance(word, str) for words in sentences for word in words):
         i, t = next(
             (i, t)
@@ -201,7 +201,7 @@ class ChartBatch:
         ]
 
     def scores(self, trees: list[Tree]) -> Floats:
-        """Give the score of a tree for each sentence; -inf if the grammar cannot make it."""
+        """Return the score of a tree for each sentence; -inf if the grammar cannot make it."""
         grammar = self.weighted.grammar
         if len(trees) != len(self.sentences):
             raise ValueError(f"there are {len(self.sentences)} sentences, but {len(trees)} trees")

@@ -11,7 +11,7 @@ class Estimate(float):
     method: str
     standard_error: float
 
-    def __new__(cls, value: float, method: str = "exact", standard_error: float = 0.0) -> Self:  # noqa: D102
+    def __new__(cls, value: float, method: str = "exact", standard_error: float = 0.0) -> Self:
         self = super().__new__(cls, value)
         self.method, self.standard_error = method, standard_error
         return self

@@ -55,7 +55,7 @@ class FactorGraph:
         n_samples: int | None = None,
         random_state: Any = 0,
     ) -> Estimate:
-        """Give the log of the summed weight of the states that agree with the evidence.
+        """Return the log of the summed weight of the states that agree with the evidence.
 
         Parameters
         ----------
@@ -95,7 +95,7 @@ class FactorGraph:
         random_state: Any = 0,
         tempering: bool | None = None,
     ) -> MarginalList:
-        """Give the distribution of each variable. Chains that disagree give a ConvergenceWarning.
+        """Return the distribution of each variable. Chains that disagree give a ConvergenceWarning.
 
         Parameters
         ----------
@@ -141,13 +141,13 @@ class FactorGraph:
         return [table for _, table in self._factors.shaped(counts)]
 
     def entropy(self, evidence: Evidence = None) -> float:
-        """Give the exact entropy, in nats."""
+        """Return the exact entropy, in nats."""
         log_z, counts = self._factors.expected(self._row(evidence)[None], _ONE, 1)
         _require(log_z)
         return max(float(log_z[0] - counts[counts > 0] @ self._factors.tables[counts > 0]), 0.0)
 
     def best(self, evidence: Evidence = None) -> Ids:
-        """Give the likeliest state of all variables together.
+        """Return the likeliest state of all variables together.
 
         If the graph is too wide, it is the best that annealing finds, with a ConvergenceWarning.
         """
@@ -232,7 +232,7 @@ class FactorGraph:
         return chains.states[:, 0]
 
     def log_probability(self, states: Any) -> Any:
-        """Give the log probability of a state of all variables, or of each row of them.
+        """Return the log probability of a state of all variables, or of each row of them.
 
         A variable whose state is -1 is summed over. Where the graph is too wide, this is estimated
         as by `log_partition`.

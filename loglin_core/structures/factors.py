@@ -58,7 +58,7 @@ class Factors(StoredFields, kind="factors"):
 
     @classmethod
     def of_pairs(cls, singles: Floats, first: Any, second: Any, doubles: Floats) -> Self:
-        """Give binary variables a table of 2 scores each, and some pairs of them one of 4."""
+        """Return binary variables a table of 2 scores each, and some pairs of them one of 4."""
         n = len(singles)
         scopes = np.append(np.arange(n), np.column_stack([first, second])).astype(np.int32)
         starts = np.append(np.arange(n), n + 2 * np.arange(len(first) + 1))
@@ -107,7 +107,7 @@ class Factors(StoredFields, kind="factors"):
         return np.where(self.sizes == 1, 0, -1).astype(np.int32)
 
     def with_tables(self, tables: Floats) -> Self:
-        """Give the same graph with other scores."""
+        """Return the same graph with other scores."""
         other = copy.copy(self)
         vars(other).update(vars(self), native=self.native, tables=tables, log_z=[])
         return other
@@ -151,7 +151,7 @@ class Factors(StoredFields, kind="factors"):
         return self.exact(rows, n_threads, weights=weights, counts=counts), counts
 
     def scores(self, rows: Ids, n_threads: int) -> Floats:
-        """Give the scores of whole rows."""
+        """Return the scores of whole rows."""
         self.native.observe(self.tables, rows, n_threads, scores=(scores := np.empty(len(rows))))
         return scores
 
@@ -162,7 +162,7 @@ class Factors(StoredFields, kind="factors"):
         return counts
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         for name, dtype in (("sizes", np.int32), ("scope_starts", np.int64), ("scopes", np.int32)):
             array_field(record, name, dtype, None)
         self = cls(**record)
@@ -183,7 +183,7 @@ def check_modes(record: Record, sizes: Ids) -> None:
 
 
 def distinct_rows(rows: Ids) -> tuple[Ids, Offsets]:
-    """Give the distinct rows, grouped by what they hide, and each row's place among them."""
+    """Return the distinct rows, grouped by what they hide, and each row's place among them."""
     keys = np.hstack([np.packbits(rows < 0, axis=1), np.ascontiguousarray(rows).view(np.uint8)])
     _, firsts, places = np.unique(keys.view(f"V{keys.shape[1]}").ravel(), True, True)
     return rows[firsts], places

@@ -44,14 +44,14 @@ class Chains:
         self.work = 0.0  # of a sweep of all chains
 
     def start(self, n_sweeps: int = 0, **options: Any) -> Floats:
-        """Draw the first states, go on for some sweeps, and give the scores."""
+        """Draw the first states, go on for some sweeps, and return the scores."""
         scores = self.run(n_sweeps, fresh=True, **options)
         if "clamped" not in options and not (scores > -np.inf).all():
             raise ValueError(IMPOSSIBLE)
         return scores
 
     def run(self, n_sweeps: int, **options: Any) -> Floats:
-        """Go on, and give the last states' scores."""
+        """Go on, and return the last states' scores."""
         given = self.factors.tables, self.evidence, self.states, self.ladder, n_sweeps
         scores, work = self.factors.native.gibbs(
             *given, checks.seed(self._random), self._threads, **options
@@ -60,7 +60,7 @@ class Chains:
         return scores
 
     def afford(self, work: float, least: int, most: int) -> int:
-        """Give the number of sweeps that costs so much."""
+        """Return the number of sweeps that costs so much."""
         return int(np.clip(work / self.work, least, most))
 
     def tune(self, n_sweeps: int) -> None:
@@ -148,7 +148,7 @@ def _settled(found: Diagnosed) -> bool:
 
 
 def draws(factors: Factors, evidence: Ids, n: int, random_state: Any, n_threads: int) -> Ids:
-    """Give n states, thinned so as to be nearly independent."""
+    """Return n states, thinned so as to be nearly independent."""
     chains = mixed_chains(factors, evidence, None, None, random_state, n_threads)[0]
     each = -(-n // len(chains.states))
     thinning = chains.afford(MOST_WORK / max(each, 1), 1, int(np.ceil(3 * chains.memory)))
@@ -214,13 +214,13 @@ def _annealed(
 
 
 def log_means(log_weights: Floats) -> Floats:
-    """Give the log of the mean weight of each row."""
+    """Return the log of the mean weight of each row."""
     top = np.maximum(log_weights.max(axis=-1), -1e300)
     return np.asarray(top + log(np.exp(log_weights - top[..., None]).mean(axis=-1)))
 
 
 def estimate_of(log_weights: Floats, method: str) -> Estimate:
-    """Give the log of the mean weight, with a warning if a few weights make up most of it."""
+    """Return the log of the mean weight, with a warning if a few weights make up most of it."""
     value, n = float(log_means(log_weights)), len(log_weights)
     if value == -np.inf:
         return Estimate(value, method)

@@ -15,7 +15,7 @@ _Array = TypeVar("_Array", bound=NDArray[Any])
 
 
 def as_floats(values: Any, name: str) -> Floats:
-    """Give an aligned, C-contiguous float64 array, copying only if needed."""
+    """Return an aligned, C-contiguous float64 array, copying only if needed."""
     if is_sparse(values):
         raise TypeError(f"{name} must be a dense array, found a sparse matrix")
     refuse_masked(values, name)
@@ -35,7 +35,7 @@ def as_floats(values: Any, name: str) -> Floats:
 
 
 def as_integers(values: Any, name: str) -> Offsets:
-    """Give a C-contiguous int64 array, refusing fractions."""
+    """Return a C-contiguous int64 array, refusing fractions."""
     refuse_masked(values, name)
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iu":
@@ -76,7 +76,7 @@ def is_frame(table: object) -> bool:
 
 
 def starts_of(lengths: Any) -> Offsets:
-    """Give the n + 1 boundaries of n stretches laid end to end."""
+    """Return the n + 1 boundaries of n stretches laid end to end."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:], dtype=np.int64)
     return starts
@@ -96,7 +96,7 @@ def position(row: int, starts: Offsets | None, noun: str = "sequence") -> str:
 
 
 def read_only(array: _Array) -> _Array:
-    """Give a view that cannot be written to."""
+    """Return a view that cannot be written to."""
     view = array.view()
     view.flags.writeable = False
     return view

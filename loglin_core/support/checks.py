@@ -81,7 +81,7 @@ def seed(random_state: Any) -> int:
 
 
 def sample_weights(weights: Any, n: int) -> Floats:
-    """Give one weight for each of n items; None means all 1."""
+    """Return one weight for each of n items; None means all 1."""
     if weights is None:
         return np.ones(n)
     array = as_floats(list(weights) if isinstance(weights, Iterator) else weights, "sample_weight")

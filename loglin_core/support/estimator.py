@@ -2,11 +2,12 @@
 
 import inspect
 import sys
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, Self, TypeVar, dataclass_transform
 
 from loglin_core.support import checks
-from loglin_core.support.arguments import unknown_parameter
+from loglin_core.support.arguments import unknown_parameter, with_suggestions
 from loglin_core.support.arrays import is_sparse
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.routing import RequestsMetadata
@@ -14,22 +15,20 @@ from loglin_core.support.snapshot import Snapshotting
 from loglin_core.support.stored import Record, Stored, field
 
 
+def parameter_defaults(cls: type[object]) -> dict[str, Any]:
+    """Return the default of each parameter. As in scikit-learn, ``**options`` are none."""
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    gathering = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    return {each.name: each.default for each in parameters if each.kind not in gathering}
+
+
 class Estimator(Snapshotting, RequestsMetadata, Stored):
     """An object whose constructor only stores its arguments."""
 
     normalize: str | None  # a parameter of the estimators that read text
 
-    @classmethod
-    def _defaults(cls) -> dict[str, Any]:
-        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
-        return {each.name: each.default for each in parameters}
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's `locals()`, untouched."""
-        vars(self).update((k, v) for k, v in arguments.items() if k not in ("self", "__class__"))
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Give the constructor's arguments.
+        """Return the constructor's arguments.
 
         Parameters
         ----------
@@ -40,7 +39,7 @@ class Estimator(Snapshotting, RequestsMetadata, Stored):
         -------
         dict
         """
-        parameters = {name: getattr(self, name) for name in self._defaults()}
+        parameters = {name: getattr(self, name) for name in parameter_defaults(type(self))}
         for name, value in list(parameters.items()):
             if deep and isinstance(value, Estimator):
                 parameters.update({f"{name}__{k}": v for k, v in value.get_params().items()})
@@ -55,7 +54,7 @@ class Estimator(Snapshotting, RequestsMetadata, Stored):
         """
         for key in sorted(parameters, key=lambda key: "__" in key):
             name, _, inner = key.partition("__")
-            if name not in self._defaults() or (
+            if name not in parameter_defaults(type(self)) or (
                 inner and not isinstance(getattr(self, name), Estimator)
             ):
                 raise ValueError(unknown_parameter(type(self).__name__, key, self.get_params()))
@@ -66,7 +65,9 @@ class Estimator(Snapshotting, RequestsMetadata, Stored):
         return self
 
     def __repr__(self) -> str:
-        shown = ((k, repr(getattr(self, k)), repr(v)) for k, v in self._defaults().items())
+        shown = (
+            (k, repr(getattr(self, k)), repr(v)) for k, v in parameter_defaults(type(self)).items()
+        )
         changed = [f"{name}={now:.200}" for name, now, default in shown if now != default]
         return f"{type(self).__name__}({', '.join(changed)})"
 
@@ -84,7 +85,7 @@ class Estimator(Snapshotting, RequestsMetadata, Stored):
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=False))
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         parameters = self.get_params(deep=False)
         # A generator's state is no part of a model.
         if not hasattr(parameters.get("random_state", 0), "__index__"):
@@ -92,12 +93,23 @@ class Estimator(Snapshotting, RequestsMetadata, Stored):
         return {"parameters": parameters}
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         parameters = field(record, "parameters", dict)
-        if "normalize" in cls._defaults():
+        if "normalize" in parameter_defaults(cls):
             # A model that was saved without the parameter learned its text as it was written.
             parameters = parameters | {"normalize": normal_form(parameters.get("normalize"))}
         return cls(**parameters)
+
+
+Declared = TypeVar("Declared", bound=type[Estimator])
+
+
+@dataclass_transform(eq_default=False)
+def estimator(cls: Declared) -> Declared:
+    """Make a class's annotated attributes the parameters of its constructor, as in a dataclass."""
+    dataclass(eq=False, repr=False, match_args=False)(cls)
+    cls.__init__ = with_suggestions(cls.__init__)  # type: ignore[method-assign]
+    return cls
 
 
 class Transformer:

@@ -117,13 +117,13 @@ class Series(Column):
         return self._series.dtype
 
     @property
-    def is_categorical(self) -> bool:  # noqa: D102
+    def is_categorical(self) -> bool:
         import narwhals as nw
 
         return isinstance(self.dtype, nw.Categorical | nw.Enum)
 
     @property
-    def is_numeric(self) -> bool:  # noqa: D102
+    def is_numeric(self) -> bool:
         import narwhals as nw
 
         if isinstance(self.dtype, nw.Object | nw.Unknown):  # only the cells can tell
@@ -143,12 +143,12 @@ class Series(Column):
         )
         return list(declared.to_list()) if hasattr(declared, "to_list") else None
 
-    def first(self) -> Any:  # noqa: D102
+    def first(self) -> Any:
         if len(self) and not is_missing(cell := self._series.head(1).to_list()[0]):
             return cell
         return super().first()
 
-    def floats(self) -> Floats:  # noqa: D102
+    def floats(self) -> Floats:
         if self.is_numeric and (array := self.to_numpy()).dtype.kind in "biuf":
             return np.asarray(array, np.float64)
         return super().floats()
@@ -157,7 +157,7 @@ class Series(Column):
         """Return the cells as an array of their own type, with NaN for missing numbers."""
         return self._series.to_numpy()
 
-    def factorize(self) -> tuple[list[Any], Ids]:  # noqa: D102
+    def factorize(self) -> tuple[list[Any], Ids]:
         if not self._series.implementation.is_pandas_like():
             return super().factorize()
         codes, values = self._series.to_native().factorize()  # several times faster than a list
@@ -238,7 +238,7 @@ class Frame(Table):
         types = self._frame.schema.items()
         return {name for name, dtype in types if dtype.is_integer() or dtype.is_float()}
 
-    def floats(self, names: list[Any]) -> Floats:  # noqa: D102
+    def floats(self, names: list[Any]) -> Floats:
         if not names or not self._plain_numbers.issuperset(names):
             return super().floats(names)
         places = {name: j for j, name in enumerate(self.names)}

@@ -78,7 +78,7 @@ def _not_text(source: Source, number: int, cause: str) -> ValueError:
 
 
 def whole_text(source: Source, encoding: str) -> str | None:
-    """Give a file's text with LF for its line ends; None if it must be read line by line."""
+    """Return a file's text with LF for its line ends; None if it must be read line by line."""
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
         return None  # it can be read only once
     try:

@@ -1,7 +1,7 @@
 """Unicode normalisation, so that canonically equivalent spellings of a word are one word.
 
 A model keeps its `normalize` parameter as it was given, and passes `normal_form` of it to whatever
-reads text. A saved record that lacks the parameter loads with None; see `Estimator._from_record`.
+reads text. A saved record that lacks the parameter loads with None; see `Estimator.from_record`.
 """
 
 import unicodedata

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def checked_sparse(matrix: Any, name: str, *, columns: bool = True) -> Any:
-    """Give a sparse matrix that is safe to convert, as CSR, CSC, BSR or COO.
+    """Return a sparse matrix that is safe to convert, as CSR, CSC, BSR or COO.
 
     `columns=False` saves a pass over a CSR matrix's column numbers, if the caller checks them.
     """

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 Record = dict[str, Any]
+LAZY_MODULES: list[str] = []  # modules with more kinds, which may not be imported yet
+_CLASSES: dict[str, type["Stored"]] = {}
 
 
 class Stored:
@@ -16,30 +18,20 @@ class Stored:
     name and the record are part of the file format.
     """
 
-    _kinds: ClassVar[dict[str, type["Stored"]]] = {}
     _kind: ClassVar[str]
-    _elsewhere: ClassVar[list[str]] = []  # modules with more kinds, which may not be imported yet
 
-    def __init_subclass__(cls, kind: str | None = None, **options: Any) -> None:
+    def __init_subclass__(cls, kind: str | None = None, **options: object) -> None:
         super().__init_subclass__(**options)
         if kind is not None:
             cls._kind = kind
-            Stored._kinds[kind] = cls
+            _CLASSES[kind] = cls
 
-    @staticmethod
-    def _of_kind(kind: Any) -> type["Stored"]:
-        for module in Stored._elsewhere:
-            if kind not in Stored._kinds:
-                importlib.import_module(module)
-        if kind not in Stored._kinds:
-            raise ValueError(f"it holds a {kind!r:.40}; upgrade loglin-core")
-        return Stored._kinds[kind]
-
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
+        """Return what a model file holds of the object."""
         raise NotImplementedError
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         """Build the object, checking all that a kernel or a later call will rely on."""
         raise NotImplementedError
 
@@ -50,10 +42,25 @@ class StoredFields(Stored):
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __getstate__(self) -> Record:
-        return self._to_record()
+        return self.to_record()
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def kind_of(thing: Stored) -> str:
+    """Return the name that stands for an object's class in files."""
+    return thing._kind
+
+
+def class_of(kind: str) -> type[Stored]:
+    """Return the class that a name in a file stands for."""
+    for module in LAZY_MODULES:
+        if kind not in _CLASSES:
+            importlib.import_module(module)
+    if kind not in _CLASSES:
+        raise ValueError(f"it holds a {kind!r:.40}; upgrade loglin-core")
+    return _CLASSES[kind]
 
 
 def expect(condition: object, what: str) -> None:

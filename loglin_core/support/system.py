@@ -117,7 +117,7 @@ def replace_file(source: str, target: str) -> None:
 
 
 def copy_access(earlier: os.stat_result, path: str) -> None:
-    """Give a file the owner, group and mode of the one that it replaces, as far as is allowed."""
+    """Return a file the owner, group and mode of the one that it replaces, as far as is allowed."""
     mode = stat.S_IMODE(earlier.st_mode)
     for owner in (earlier.st_uid, -1) if hasattr(os, "chown") else ():
         with contextlib.suppress(OSError):

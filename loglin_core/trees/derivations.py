@@ -99,7 +99,7 @@ def roots_of(trees: Iterable[Tree], markov: Markov) -> set[str]:
 
 
 def first_inventory(roots: set[str], markov: Markov) -> Inventory:
-    """Give an inventory of the start symbol alone, for trees with these roots."""
+    """Return an inventory of the start symbol alone, for trees with these roots."""
     return Inventory([Symbol(min(roots)) if len(roots) == 1 and not markov.layered else START])
 
 

@@ -33,7 +33,7 @@ class _Box:
 
 
 def _lay_out(steps: Iterable[Step]) -> tuple[list[_Box], int]:
-    """Give the boxes, parents first, and the width of the whole."""
+    """Return the boxes, parents first, and the width of the whole."""
     boxes, stack, free = list[_Box](), list[_Box](), 0
     for step in steps:
         if step is not None:

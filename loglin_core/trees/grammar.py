@@ -7,7 +7,7 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets
@@ -36,7 +36,7 @@ class Grammar(StoredFields, kind="grammar"):
     symbols: list[Symbol]  # the first is the start
     rules: Ids  # parent, left child, and right child or -1
     words: SymbolEncoder
-    lexicon: Pairs  # of a word and a symbol that yields it
+    lexicon: FeatureIndex  # of a word and a symbol that yields it
     markov: Markov
 
     @cached_property
@@ -67,7 +67,7 @@ class Grammar(StoredFields, kind="grammar"):
         return [self.symbols[k].name for k in unused.tolist()]
 
     def pairs_of(self, words: Ids, symbols: Ids) -> Offsets:
-        """Give the places of lexical rules in flat vectors, or -1."""
+        """Return the places of lexical rules in flat vectors, or -1."""
         keys, wanted = self.lexicon.keys(), words.astype(np.int64) * len(self.symbols) + symbols
         places = np.searchsorted(keys, wanted)
         found = (np.append(keys, -1)[places] == wanted) & (words >= 0)
@@ -102,23 +102,26 @@ class Grammar(StoredFields, kind="grammar"):
             for k, parent, children in self.own_rules(places)
         }
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         symbols = [
             [*each[:2], list(each.above), list(each.ahead), each.level] for each in self.symbols
         ]
-        return super()._to_record() | {"symbols": symbols}
+        return super().to_record() | {"symbols": symbols}
 
     def __getstate__(self) -> Record:
-        return super()._to_record()
+        return super().to_record()
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         symbols = [
             Symbol(label, role, tuple(above), tuple(ahead), checks.count(level, "a level", 0))
             for label, role, above, ahead, level in field(record, "symbols", list)
         ]
         texts = [text for each in symbols for text in (each.label, *each.above, *each.ahead)]
-        words, lexicon = field(record, "words", SymbolEncoder), field(record, "lexicon", Pairs)
+        words, lexicon = (
+            field(record, "words", SymbolEncoder),
+            field(record, "lexicon", FeatureIndex),
+        )
         expect(all(isinstance(text, str) for text in texts + words.names), "names")
         expect(0 < len(symbols) == len(set(symbols)), "symbols")
         expect(all(each.role in ROLES for each in symbols), "symbols")
@@ -148,7 +151,7 @@ class Inventory:
         }
 
     def add(self, parent: Symbol, children: tuple[Symbol, ...]) -> int:
-        """Give a rule's number, or -1 for a symbol above a word."""
+        """Return a rule's number, or -1 for a symbol above a word."""
         if (number := self.rules.get((parent, children))) is None:
             for symbol in (parent, *children):
                 self.symbols.setdefault(symbol, len(self.symbols))
@@ -169,6 +172,6 @@ class Inventory:
         rules = [
             [number(parent), *map(number, children), -1][:3] for parent, children in self.rules
         ]
-        lexicon = Pairs.of_keys(keys, len(words), len(self.symbols))
+        lexicon = FeatureIndex.of_keys(keys, len(words), len(self.symbols))
         table = np.array(rules, np.int32).reshape(-1, 3)
         return Grammar(list(self.symbols), table, words, lexicon, markov)

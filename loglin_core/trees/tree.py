@@ -68,7 +68,7 @@ class Tree:
         return tree
 
     def leaves(self) -> list[str]:
-        """Give the words, in order."""
+        """Return the words, in order."""
         return [each for each in self._walk() if isinstance(each, str)]
 
     def subtrees(self) -> Iterator["Tree"]:
@@ -76,7 +76,7 @@ class Tree:
         return (each for each in self._walk() if isinstance(each, Tree))
 
     def draw(self) -> str:
-        """Give a picture in text, for a font of fixed width."""
+        """Return a picture in text, for a font of fixed width."""
         return drawing.as_text(self._steps())
 
     def _repr_svg_(self) -> str:

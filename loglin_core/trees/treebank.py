@@ -59,7 +59,7 @@ def normalized_tree(tree: Tree, form: Form) -> Tree:
 
 
 def as_tree(item: Any) -> Tree | None:
-    """Give one of our trees or NLTK's as ours, and None for anything else."""
+    """Return one of our trees or NLTK's as ours, and None for anything else."""
     nltk = sys.modules.get("nltk")
     if nltk is None or not isinstance(item, nltk.Tree):
         return item if isinstance(item, Tree) else None

@@ -12,7 +12,7 @@ namespace {
 
 constexpr Index kBlockCells = 1 << 23;
 
-// Gives the log-likelihood of some pairs, whose cells begin at `starts`.
+// Returns the log-likelihood of some pairs, whose cells begin at `starts`.
 double align_some(const AlignmentTask& task, const AlignmentOutputs& out, const std::int32_t* first,
                   const std::int32_t* last, double* block, const Index* starts, double* counts,
                   Worker& worker) {

@@ -36,7 +36,7 @@ class Climber {
     neighbours_.clear(), total_ = 1;
   }
 
-  // Gives the log of the summed probability of the peak and its neighbours.
+  // Returns the log of the summed probability of the peak and its neighbours.
   double climb() {
     placement_ = placement();
     for (int round = 0; sweep(round < 30); ++round) {

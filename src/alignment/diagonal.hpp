@@ -15,7 +15,7 @@ class Diagonal {
  public:
   explicit Diagonal(double tension) : tension_(tension), rows_(kLongestSentence + 1) {}
 
-  // Writes the weights of positions 1 to I for the j-th target word, from 0, and gives their sum.
+  // Writes the weights of positions 1 to I for the j-th target word, from 0, and returns their sum.
   template <class Number>
   Number weights(Index I, Index j, Index J, Number* out) {
     const double *up = row(I), *down = up + I, rise = row(J)[j], fall = row(J)[J + j];

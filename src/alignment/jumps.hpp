@@ -65,7 +65,7 @@ class JumpChain {
     for (Index j = 0; j < n_words_; ++j) links[j] = links[j] < length ? links[j] + 1 : 0;
   }
 
-  // Gives the log-likelihood, and writes the posteriors over the cells.
+  // Returns the log-likelihood, and writes the posteriors over the cells.
   double infer(double* cells) {
     const double likelihood = lattice_.forward(scores_.data(), n_words_);
     double* row = marginals_.assign(n_words_ * m_.stride, 0.0);

@@ -73,7 +73,7 @@ class LinkSampler {
     recount();
   }
 
-  // Gives the summed log of each word's weight given all other links. With `keep`, the counts at
+  // Returns the summed log of each word's weight given all other links. With `keep`, the counts at
   // the end of the sweep join the kept ones.
   double sweep(Stage stage, bool keep, Worker& worker) {
     LogProduct total;

@@ -18,7 +18,7 @@ cdef c.Rules rules_of(object rules) except *:
     r.n_symbols, r.n_rules, r.n_labels = len(rules.labels), len(rules.rules), rules.n_labels
     r.rules = ids_within(rules.rules, 3 * r.n_rules, -1, r.n_symbols)
     r.scores = reals(rules.scores, r.n_rules)
-    r.lexicon = pairs_of(rules.lexicon)
+    r.lexicon = feature_index_of(rules.lexicon)
     r.word_scores = reals(rules.word_scores, rules.lexicon.size)
     r.labels = ids_within(rules.labels, r.n_symbols, -1, r.n_labels)
     if r.n_symbols < 1 or r.lexicon.n_labels != r.n_symbols or (rules.rules[:, :2] < 0).any():

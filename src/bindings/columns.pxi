@@ -22,7 +22,7 @@ cdef inline bint is_blank(char c) noexcept:
 
 
 cdef Index split_line(const char* at, const char* end, bint tabs, Strings& cells) except -1:
-    """Give the number of cells added. `-DOCSTART-` has none."""
+    """Return the number of cells added. `-DOCSTART-` has none."""
     cdef const char* start
     cdef const char* stop
     cdef Index n = 0

@@ -63,7 +63,7 @@ cdef int require(bint condition, str cause) except -1:
 
 
 def unpack_cqdb(data, Index n):
-    """Give the (bytes, offsets) of the n strings of the table with which `data` begins."""
+    """Return the (bytes, offsets) of the n strings of the table with which `data` begins."""
     require(len(data) >= RECORDS, "its header is cut short")
     cdef const uint8_t* table = flags(data, len(data))
     cdef Index size = get(table + 4), listing = get(table + 20)
@@ -105,7 +105,7 @@ def unpack_cqdb(data, Index n):
 
 
 def pack_cqdb(StringTable names not None):
-    """Give the table of some strings, which must hold no NUL."""
+    """Return the table of some strings, which must hold no NUL."""
     cdef const Strings* strings = &names.table.strings()
     cdef Index n = names.table.size(), size = RECORDS + strings.end + (9 + 16 + 4) * n
     cdef Index i, k, slot, length, at = RECORDS, listing = size - 4 * n

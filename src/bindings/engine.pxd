@@ -4,7 +4,7 @@ from .glue cimport Index
 
 cdef c.Engine* engine() noexcept nogil
 cdef c.Corpus corpus_of(object corpus, Index n_attributes) except *
-cdef c.Pairs pairs_of(object pairs) except *
+cdef c.FeatureIndex feature_index_of(object pairs) except *
 cdef c.LabelSets label_sets_of(object labels, Index n_rows, Index n_labels) except *
 cdef c.Normalization normalization_of(str name) except *
 

@@ -101,7 +101,7 @@ cdef class ItemReader:
         ]
 
     def finish(self):
-        """Give (offsets, ids, values or None)."""
+        """Return (offsets, ids, values or None)."""
         self.settle()
         cdef Index size = self.ids.size()
         return (

@@ -58,8 +58,8 @@ cdef c.Corpus corpus_of(object corpus, Index n_attributes) except *:
     return x
 
 
-cdef c.Pairs pairs_of(object pairs) except *:
-    cdef c.Pairs p
+cdef c.FeatureIndex feature_index_of(object pairs) except *:
+    cdef c.FeatureIndex p
     cdef Index size = pairs.size
     p.n_attributes = pairs.n_attributes
     p.n_labels = pairs.n_labels
@@ -108,7 +108,7 @@ cdef class Scorer:
     def __init__(self, pairs, weights):
         if self.scorer != NULL:
             raise TypeError("a Scorer is made only once")
-        cdef c.Pairs p = pairs_of(pairs)
+        cdef c.FeatureIndex p = feature_index_of(pairs)
         cdef const double* w = reals(weights, pairs.size)
         self.n_attributes, self.n_labels = p.n_attributes, p.n_labels
         with nogil:
@@ -126,8 +126,8 @@ cdef class Scorer:
         return result
 
 
-cdef c.Chains chains_of(batch) except *:
-    cdef c.Chains chains
+cdef c.LinearChains chains_of(batch) except *:
+    cdef c.LinearChains chains
     cdef Scorer scorer = batch.scorer
     cdef Index n = batch.starts[-1], n_labels = batch.transitions.shape[1]
     memset(&chains, 0, sizeof(chains))
@@ -153,7 +153,7 @@ def run_chains(
     given_log_z=None, spans=None, samples=None, Index n_samples=0, uint64_t seed=0, list top=None,
     Index k=0
 ):
-    cdef c.Chains chains = chains_of(batch)
+    cdef c.LinearChains chains = chains_of(batch)
     cdef c.ChainOutputs out
     cdef Index n_chains = chains.n_sequences, n = chains.starts[n_chains], i
     cdef vector[vector[int32_t]] paths

@@ -206,7 +206,7 @@ cdef class Table:
         return [self.native.levels[k].size() for k in range(self.native.levels.size())]
 
     def find(self, words):
-        """Give an n-gram's log probability and count, or None."""
+        """Return an n-gram's log probability and count, or None."""
         cdef Index n = len(words), k = -1
         if n:
             k = self.native.find(ids_within(words, n, 0, self.native.n_words()), n)

@@ -14,7 +14,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         const int32_t* dense_ids
         const double* dense
 
-    cdef struct Pairs:
+    cdef struct FeatureIndex:
         Index n_attributes
         Index n_labels
         const Index* offsets
@@ -33,7 +33,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef enum class Normalization:
         kGlobal
 
-    cdef struct Chains:
+    cdef struct LinearChains:
         Index n_sequences
         Index n_labels
         const Index* starts
@@ -64,7 +64,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
 
     cdef struct Examples:
         Corpus corpus
-        Pairs pairs
+        FeatureIndex pairs
         Index size
         const Index* starts
         const double* weights
@@ -95,7 +95,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Index n_labels
         const int32_t* rules
         const double* scores
-        Pairs lexicon
+        FeatureIndex lexicon
         const double* word_scores
         const int32_t* labels
         NodeColumns columns
@@ -315,9 +315,9 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void multiply_rows(
             const Corpus&, const double*, Index, double*, Threads
         ) except +raise_in_python
-        void run_chains(const Chains&, const ChainOutputs&, Threads) except +raise_in_python
+        void run_chains(const LinearChains&, const ChainOutputs&, Threads) except +raise_in_python
         ChainDecoder* new_chain_decoder(const double*, Index, Threads) except +raise_in_python
-        Scorer* new_scorer(const Pairs&, const double*) except +raise_in_python
+        Scorer* new_scorer(const FeatureIndex&, const double*) except +raise_in_python
         Likelihood* new_chain_likelihood(const ChainTask&, Penalty, Threads) except +raise_in_python
         Likelihood* new_choice_likelihood(
             const ChoiceTask&, Penalty, Threads

@@ -107,7 +107,7 @@ def decode_symbols(ids, starts, list symbols):
 
 
 def count_pairs(corpus, Index n_attributes, list rows_by_label):
-    """Give (offsets, labels, counts): in how many entries each attribute meets each label."""
+    """Return (offsets, labels, counts): in how many entries each attribute meets each label."""
     cdef c.Corpus x = corpus_of(corpus, n_attributes)
     cdef vector[int32_t] counts, touched, pair_attributes, pair_labels, pair_counts
     cdef const int32_t* rows

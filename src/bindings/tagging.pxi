@@ -119,8 +119,8 @@ cdef class Current:
         return 0
 
     cdef double run(self, c.ChainOutputs& out) except? -1:
-        """Fill the outputs, and give what the kernel makes of `log_z`."""
-        cdef c.Chains chains
+        """Fill the outputs, and return what the kernel makes of `log_z`."""
+        cdef c.LinearChains chains
         cdef Index[2] starts = [0, self.length()]
         cdef double log_z = 0, n = self.weights.scorer.n_labels
         memset(&chains, 0, sizeof(chains))
@@ -181,7 +181,7 @@ cdef class SequenceTagger:
         self.local, self.weights = threading.local(), weights
 
     cdef Current current(self, sequence):
-        """Give this thread's sequence, after replacing it unless `sequence` is None."""
+        """Return this thread's sequence, after replacing it unless `sequence` is None."""
         cdef Weights weights = self.weights
         if weights is None:
             raise ValueError("the tagger has no model; call open or open_inmemory first")
@@ -210,7 +210,7 @@ cdef class SequenceTagger:
         self.current(xseq)
 
     def tag(self, xseq=None):
-        """Give the best labels.
+        """Return the best labels.
 
         Parameters
         ----------
@@ -224,7 +224,7 @@ cdef class SequenceTagger:
         return self.current(xseq).best()
 
     def marginal(self, y, Index pos):
-        """Give the probability of a label at one position of the current sequence.
+        """Return the probability of a label at one position of the current sequence.
 
         Parameters
         ----------
@@ -246,7 +246,7 @@ cdef class SequenceTagger:
         return current.marginals.at(pos * current.weights.scorer.n_labels + label)
 
     def probability(self, yseq):
-        """Give the probability of a labelling of the current sequence.
+        """Return the probability of a labelling of the current sequence.
 
         Parameters
         ----------

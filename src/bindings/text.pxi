@@ -83,7 +83,7 @@ cdef class Batch:
         return push(self.native.pieces, token)
 
     def numbers(self, StringTable table not None, bint grow):
-        """Give the tokens' numbers, with -1 for unknown ones, and each sentence's length."""
+        """Return the tokens' numbers, with -1 for unknown ones, and each sentence's length."""
         cdef Strings tokens
         cdef vector[Index] ends, lengths
         cdef vector[int32_t] ids

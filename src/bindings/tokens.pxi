@@ -14,7 +14,7 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .engine cimport Scorer, engine, pairs_of
+from .engine cimport Scorer, engine, feature_index_of
 from .glue cimport (
     Index,
     Threads,
@@ -71,8 +71,8 @@ cdef extern from "features/lexicon.hpp" namespace "loglin" nogil:
 cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef cppclass TokenEngine "loglin::Engine":
         NativeScorer* new_token_scorer(
-            const vector[Template]&, Index, const NativeTable&, const c.Pairs&, const double*,
-            Threads
+            const vector[Template]&, Index, const NativeTable&, const c.FeatureIndex&,
+            const double*, Threads
         ) except +raise_in_python
 
 
@@ -274,7 +274,7 @@ cdef class TokenScorer(Scorer):
         self, patterns, list views not None, StringTable table not None, pairs, weights
     ):
         cdef vector[Template] templates = templates_of(patterns, views, NULL)
-        cdef c.Pairs p = pairs_of(pairs)
+        cdef c.FeatureIndex p = feature_index_of(pairs)
         cdef const double* w = reals(weights, pairs.size)
         cdef Index n_views = len(views)
         if len(table) > p.n_attributes or self.scorer != NULL:
@@ -290,7 +290,7 @@ cdef class TokenScorer(Scorer):
         return self.scorer != NULL
 
     def rows(self, columns, starts):
-        """Give (offsets, ids). `columns` maps each view."""
+        """Return (offsets, ids). `columns` maps each view."""
         cdef Index n = starts[-1], n_sequences = len(starts) - 1, width = len(self.views) + 2
         cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
         cdef vector[NativeColumn] checked = columns_of([columns[view] for view in self.views], n)
@@ -304,7 +304,7 @@ cdef class TokenScorer(Scorer):
 def expand_templates(
     patterns, columns, starts, StringTable table not None, bint grow, int n_threads
 ):
-    """Give (offsets, ids). `columns` maps the view of each of the patterns' references."""
+    """Return (offsets, ids). `columns` maps the view of each of the patterns' references."""
     cdef Index n = starts[-1], n_sequences = len(starts) - 1
     cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
     cdef vector[NativeColumn] checked = columns_of(columns.values(), n)

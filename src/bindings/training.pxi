@@ -42,7 +42,7 @@ METHODS = ("owlqn", "gis", "iis", "dual", "sgd", "perceptron", "margin")
 
 cdef c.Examples examples_of(task, Index n_own, Index n_choices) except *:
     cdef c.Examples examples
-    examples.pairs = pairs_of(task.pairs)
+    examples.pairs = feature_index_of(task.pairs)
     examples.corpus = corpus_of(task.corpus, examples.pairs.n_attributes - n_own)
     cdef Index n_rows = examples.corpus.n_rows, n_labels = examples.pairs.n_labels
     examples.size = n_rows if task.starts is None else len(task.starts) - 1

@@ -196,7 +196,7 @@ class Expansion {
     }
   }
 
-  // Gives -1 if a token has no value.
+  // Returns -1 if a token has no value.
   static std::int32_t spell(const Template& pattern, Index t, Index first, Index end,
                             Strings& names) {
     for (const Reference& each : pattern.references) {

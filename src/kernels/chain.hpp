@@ -70,7 +70,7 @@ class Lattice {
 
   Index length() const { return length_; }
 
-  // Gives log Z. Unless that is -inf, the calls below then describe this sequence.
+  // Returns log Z. Unless that is -inf, the calls below then describe this sequence.
   double forward(const double* scores, Index length);
 
   // Writes weight times the marginals, and adds weight times the expected transitions to `counts`
@@ -90,7 +90,7 @@ class Lattice {
  private:
   static constexpr double kLeastMass = 1e-130;
 
-  // Fills e, and gives the sum of the rows' shifts.
+  // Fills e, and returns the sum of the rows' shifts.
   double exponentiate(const Index stride, const double* scores);
 
   template <class Width>

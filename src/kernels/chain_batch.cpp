@@ -18,7 +18,8 @@ bool wants_sums(const ChainOutputs& out) {
 // One thread's workspace.
 class Runner {
  public:
-  Runner(const Chains& in, const ChainOutputs& out, const Transitions& transitions, Worker& worker)
+  Runner(const LinearChains& in, const ChainOutputs& out, const Transitions& transitions,
+         Worker& worker)
       : in_(in),
         out_(out),
         m_(transitions),
@@ -139,7 +140,7 @@ class Runner {
     return lattice_.forward(scores, length);
   }
 
-  const Chains& in_;
+  const LinearChains& in_;
   const ChainOutputs& out_;
   const Transitions& m_;
   Lattice lattice_;
@@ -179,7 +180,7 @@ ChainDecoder* new_chain_decoder(const double* transitions, Index n_labels, Threa
   return new ViterbiDecoder(transitions, n_labels, threads);
 }
 
-void run_chains(const Chains& in, const ChainOutputs& out, Threads threads) {
+void run_chains(const LinearChains& in, const ChainOutputs& out, Threads threads) {
   Transitions transitions(in.n_labels);
   transitions.set(in.transitions, in.n_labels);
   if (wants_sums(out) || in.normalization == Normalization::kLocal) transitions.prepare_sums();

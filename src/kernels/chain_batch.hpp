@@ -5,7 +5,7 @@
 
 namespace loglin {
 
-void run_chains(const Chains& chains, const ChainOutputs& outputs, Threads threads);
+void run_chains(const LinearChains& chains, const ChainOutputs& outputs, Threads threads);
 
 // For a few items, `run_chains` spends most of its time allocating a workspace and arranging the
 // transitions. A decoder keeps both between calls.

@@ -16,7 +16,7 @@ class LogForward {
   LogForward(const Transitions& transitions, Worker& worker)
       : m_(transitions), worker_(worker), stride_(transitions.stride) {}
 
-  // Gives log Z.
+  // Returns log Z.
   double run(const double* scores, Index length) {
     length_ = length;
     alpha_.reserve(length * stride_);
@@ -39,7 +39,7 @@ class LogForward {
     return log_z + last(sum_.data());
   }
 
-  // Writes the distribution of the last label; gives the last term of log Z.
+  // Writes the distribution of the last label; returns the last term of log Z.
   double last(double* out) const {
     std::fill_n(out, stride_, 0.0);
     for (Index j = 0; j < m_.n_labels; ++j)

@@ -64,7 +64,7 @@ class Lockstep {
     with_constant<6>(stride / kWidth, [&](auto n) { f(Constant<n * kWidth>{}); });
   }
 
-  // out = x * y, and gives its sum.
+  // out = x * y, and returns its sum.
   Real multiply(const Real* x, const Real* y, Real* out) const {
     Lanes sum{};
     for (Index j = 0; j < stride; j += kWidth) {

@@ -60,7 +60,7 @@ class PackedRows {
     return static_cast<std::uint32_t>(row);
   }
 
-  // Gives the place of a padded copy of a row. Place 0 is all zeros.
+  // Returns the place of a padded copy of a row. Place 0 is all zeros.
   std::uint32_t keep_whole(std::uint32_t row) {
     const Index place = whole_.size();
     whole_.resize(place + stride_ / kLanes);

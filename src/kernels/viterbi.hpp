@@ -18,7 +18,7 @@ class Viterbi {
   Viterbi(const Transitions& transitions, Worker& worker)
       : m_(transitions), worker_(worker), stride_(transitions.stride), row_(stride_, 0.0) {}
 
-  // Writes the best path and gives its score, which is -inf if there is none.
+  // Writes the best path and returns its score, which is -inf if there is none.
   double best(const double* scores, Index length, std::int32_t* path);
 
   // Appends up to k paths to `paths`, best first.

@@ -50,7 +50,7 @@ class TextBatch {
   }
   Index size() const { return static_cast<Index>(is_line_.size()); }
 
-  // Gives the tokens of sentences from `first` on, enough to hide cache misses but not to cause
+  // Returns the tokens of sentences from `first` on, enough to hide cache misses but not to cause
   // them, and where each sentence ends.
   void split(Index first, Index last, Strings& tokens, std::vector<Index>& ends) const {
     tokens.clear(), ends.clear();

@@ -34,7 +34,7 @@ struct Discounts {
 };
 
 // Fills the scores and back-offs. An n-gram is kept if its count is above its order's threshold.
-// Gives the log-likelihood of the counted text, and lists the orders, from 1, whose Kneser-Ney
+// Returns the log-likelihood of the counted text, and lists the orders, from 1, whose Kneser-Ney
 // discounts could not be estimated.
 inline double smooth(NGramCounts& all, Smoothing method, double alpha, const Index* thresholds,
                      std::vector<Index>& fallbacks, Threads threads) {

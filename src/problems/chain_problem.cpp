@@ -193,7 +193,7 @@ class ChainCursor : public RowsCursor {
     return clamped;
   }
 
-  // Gives the loss. Unless `rows` is null, writes the label rows of the given combination of
+  // Returns the loss. Unless `rows` is null, writes the label rows of the given combination of
   // expected and observed parts there, and adds its transitions to the counts.
   double infer(Index i, const double* scores, double expected, double observed, double* rows) {
     const Index length = p_.n_rows(i), size = p_.n_row_parts(i);

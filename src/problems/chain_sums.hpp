@@ -114,7 +114,7 @@ class ChainSums {
     }
   }
 
-  // Gives the score of the labels, and counts them unless `rows` is null.
+  // Returns the score of the labels, and counts them unless `rows` is null.
   double gold(Index i, const Real* scores, double share, Real* rows) {
     const std::int32_t* path = p_.examples.gold.codes + p_.first_row(i);
     if (rows)

@@ -238,7 +238,7 @@ class ChoiceCursor : public Cursor {
       add_scaled(step.intercepts, cells, stride_, to.packed + p_.layout.own_start());
   }
 
-  // The next two replace a block's scores by its terms, and give its loss.
+  // The next two replace a block's scores by its terms, and return its loss.
   double option_terms(Index first, Index last, Terms terms, double* cells) {
     double loss = 0;
     for (Index i = first; i < last; cells += p_.n_rows(i++) * stride_) {

@@ -37,7 +37,7 @@ BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
       row_offsets_(corpus.n_rows + 1),
       list_offsets_(corpus.n_rows + 1) {
   dense_ = narrowed(corpus.dense, corpus.n_rows * corpus.n_dense, own_dense_);
-  const Pairs& pairs = layout.pairs;
+  const FeatureIndex& pairs = layout.pairs;
   Index n_ids = corpus.offsets[corpus.n_rows], n_entries = 0;
   for (Index k = 0; pairs.offsets && k < corpus.offsets[corpus.n_rows]; ++k) {
     SetUp::step(k);

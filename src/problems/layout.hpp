@@ -21,7 +21,7 @@ class Layout {
  public:
   // The last `n_own` attributes are the model's own (transitions, intercepts): no corpus holds
   // them.
-  Layout(const Pairs& pairs, const Corpus& corpus, Index stride, Index n_own)
+  Layout(const FeatureIndex& pairs, const Corpus& corpus, Index stride, Index n_own)
       : pairs(pairs), stride(stride), n_own(n_own), places_(pairs.n_attributes, kUnplaced) {
     const Index n_plain = pairs.n_attributes - n_own;
     std::vector<std::uint32_t> uses(n_plain);
@@ -66,7 +66,7 @@ class Layout {
     if (pairs.offsets) mark_lanes(n_rows);
   }
 
-  const Pairs pairs;
+  const FeatureIndex pairs;
   const Index stride, n_own;
   Index rows_start, size;
   Index spare_row;  // stands for no weight

@@ -42,7 +42,7 @@ class SingleCursor;
 // One thread's access to a Problem. Only `accumulate` and `add_hessian` apply example weights.
 class Cursor : public ExampleCursor<double> {
  public:
-  // Gives the loss of examples [first, last), and adds their terms to `sums` unless that is null.
+  // Returns the loss of examples [first, last), and adds their terms to `sums` unless that is null.
   // `design` is the problem's own, or one that stands in for it.
   virtual double accumulate(const Design& design, Index first, Index last, const double* packed,
                             Terms terms, double* sums) = 0;
@@ -51,7 +51,7 @@ class Cursor : public ExampleCursor<double> {
     compare(i, scores, observed, expected);
   }
 
-  // Writes the mean parts given the labels and under the model; gives the loss.
+  // Writes the mean parts given the labels and under the model; returns the loss.
   virtual double compare(Index i, const double* scores, double* observed, double* expected) = 0;
 
   // The Hessian of the loss in the scores, times `direction`.
@@ -60,7 +60,7 @@ class Cursor : public ExampleCursor<double> {
   // The parts of the gold outcome. This and `contest` need fully observed labels.
   virtual void truth(Index i, double* parts) = 0;
 
-  // Writes the outcome with the highest score + cost * mistakes, and gives its mistakes.
+  // Writes the outcome with the highest score + cost * mistakes, and returns its mistakes.
   virtual Index contest(Index, const double* /*scores*/, double /*cost*/, double* /*parts*/) {
     throw std::invalid_argument("this structure is trained by likelihood only");
   }

@@ -64,7 +64,7 @@ class SinglePass {
     busy_.erase(std::remove_if(busy_.begin(), busy_.end() - 1, in_dense), busy_.end() - 1);
   }
 
-  // Gives the loss of examples [first, last), and writes their gradient.
+  // Returns the loss of examples [first, last), and writes their gradient.
   double run(Index first, Index last, const float* packed, float* sums, Worker& worker) const {
     const std::unique_ptr<SingleCursor> cursor(problem_.open_single(design.rows(), worker));
     std::vector<double> totals(n_busy_);

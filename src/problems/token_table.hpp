@@ -18,7 +18,7 @@ class TokenTable : public TokenScorer {
  public:
   // Null if the table would be too large, or the names too ambiguous.
   static std::unique_ptr<TokenTable> make(const std::vector<Template>& templates, Index n_views,
-                                          const StringTable& names, const Pairs& pairs,
+                                          const StringTable& names, const FeatureIndex& pairs,
                                           const double* weights, Worker& worker) {
     if (pairs.size() + names.size() * (pairs.n_labels / 32 + 1) > kMostCells) return nullptr;
     auto table = std::make_unique<TokenTable>(pairs, n_views);
@@ -42,7 +42,7 @@ class TokenTable : public TokenScorer {
     return table;
   }
 
-  TokenTable(const Pairs& pairs, Index n_views)
+  TokenTable(const FeatureIndex& pairs, Index n_views)
       : n_labels_(pairs.n_labels),
         values_(n_views),
         rows_(n_labels_, pairs.n_attributes, pairs.size()) {}

@@ -155,7 +155,7 @@ class TreeCursor : public RowsCursor {
     for_gold(i, rows, counts_.data(), [&](double& cell) { cell += scale; });
   }
 
-  // Gives the loss. Unless `rows` is null, adds scale times the expected parts to it and the
+  // Returns the loss. Unless `rows` is null, adds scale times the expected parts to it and the
   // counts.
   double infer(Index i, const double* scores, double scale, double* rows) {
     const double* own = own_.data();

@@ -32,7 +32,7 @@ inline void score_unpadded(const Scorer& scorer, const Corpus& x, Index n_labels
 
 class WeightTable : public Scorer {
  public:
-  WeightTable(const Pairs& pairs, const double* weights)
+  WeightTable(const FeatureIndex& pairs, const double* weights)
       : n_labels_(pairs.n_labels), stride_(padded(n_labels_)), places_(pairs.n_attributes) {
     Index n_rows = 0, n_listed = 0;
     for (Index a = 0; a < pairs.n_attributes; ++a) {

@@ -103,7 +103,7 @@ class Dual : public Solver {
     }
   }
 
-  // Copies the weights that the pass has led to, and gives their penalty.
+  // Copies the weights that the pass has led to, and returns their penalty.
   double take_answer() {
     const Real* from = averages_ ? mean_.data() : packed_.data();
     const Index size = in_.layout.size, n = problem_.intercept ? in_.layout.own_start() : size;
@@ -129,11 +129,13 @@ class Dual : public Solver {
     if constexpr (std::is_same_v<Real, float>) {
       return load(residual);
     } else {
-      return widen(*reinterpret_cast<const Floats*>(residual));
+      return widen(*reinterpret_cast<const HalfWidthFloats*>(residual));
     }
   }
 
-  static void write(float* residual, Vec v) { *reinterpret_cast<Floats*>(residual) = narrow(v); }
+  static void write(float* residual, Vec v) {
+    *reinterpret_cast<HalfWidthFloats*>(residual) = narrow(v);
+  }
   static void write(float* residual, Singles v) { store(residual, v); }
 
   // As much work as one even pass. After two of those, most of it goes by the root of the gap over

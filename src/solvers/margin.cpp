@@ -99,7 +99,7 @@ class Margin : public OnlineSolver {
     if (std::none_of(known.begin(), known.end(), same)) known.push_back(std::move(rival));
   }
 
-  // Moves mass between one pair, in `scores` and `change` too. Gives the gain, to first order.
+  // Moves mass between one pair, in `scores` and `change` too. Returns the gain, to first order.
   double trade(std::vector<Outcome>& known, double* scores, const double* diagonal,
                double* change) {
     Outcome *best = nullptr, *worst = nullptr;

@@ -1,4 +1,5 @@
-// What solvers and bindings know of each other. Weights here are flat, in the order of the Pairs.
+// What solvers and bindings know of each other. Weights here are flat, in the order of the
+// FeatureIndex.
 #pragma once
 
 #include "records.hpp"
@@ -12,7 +13,7 @@ class Objective {
       : n_weights(n_weights), n_penalized(n_penalized), penalty(penalty) {}
   virtual ~Objective() = default;
 
-  // Gives the value, and writes the gradient of all but the l1 term unless `gradient` is null.
+  // Returns the value, and writes the gradient of all but the l1 term unless `gradient` is null.
   virtual double evaluate(const double* w, double* gradient, Threads threads) = 0;
 
   const Index n_weights, n_penalized;
@@ -44,7 +45,7 @@ class Likelihood : public Objective {
  public:
   using Objective::Objective;
 
-  // Gives the value, and writes the sums of `terms`, without any penalty. With `levels`, a number
+  // Returns the value, and writes the sums of `terms`, without any penalty. With `levels`, a number
   // for each example, it writes one vector of sums for each level.
   virtual double sum(const double* w, Terms terms, const std::uint8_t* levels, int n_levels,
                      double* out, Threads threads) = 0;

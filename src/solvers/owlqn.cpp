@@ -124,7 +124,7 @@ class Owlqn : public Solver {
     });
   }
 
-  // Fills the trial point, and gives the change that the slopes predict there.
+  // Fills the trial point, and returns the change that the slopes predict there.
   double move(double length) {
     return sweep([&](Index k, auto at) {
       const Vec w = at(w_), free = w + length * at(direction_);

@@ -9,7 +9,7 @@ namespace loglin {
 
 class SetUp {
  public:
-  // Gives make(). Meanwhile `tick` reports to a worker on this thread.
+  // Returns make(). Meanwhile `tick` reports to a worker on this thread.
   template <class Make>
   static auto run(Threads threads, Make&& make) {
     std::atomic<bool> stop{false};

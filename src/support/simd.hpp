@@ -43,7 +43,7 @@ constexpr int kRegisters = 16;
 using Vec = double __attribute__((vector_size(8 * kLanes)));
 using Mask = decltype(Vec{} < Vec{});
 using Bits = std::uint64_t __attribute__((vector_size(8 * kLanes)));
-using Floats = float __attribute__((vector_size(4 * kLanes)));
+using HalfWidthFloats = float __attribute__((vector_size(4 * kLanes)));
 
 // Rows of floats go by at most eight. Their passes are bound by memory, and at sixteen the padding
 // costs more than the lanes gain.
@@ -123,7 +123,7 @@ LOGLIN_INLINE void store_first(double* to, Index n, Vec v) {
     if (lane < n) to[lane] = v[lane];
 }
 
-LOGLIN_INLINE Vec widen(Floats v) {
+LOGLIN_INLINE Vec widen(HalfWidthFloats v) {
 #if defined(__AVX512F__)
   return _mm512_cvtps_pd(v);
 #elif defined(__AVX2__)
@@ -133,7 +133,7 @@ LOGLIN_INLINE Vec widen(Floats v) {
 #endif
 }
 
-LOGLIN_INLINE Floats narrow(Vec v) { return __builtin_convertvector(v, Floats); }
+LOGLIN_INLINE HalfWidthFloats narrow(Vec v) { return __builtin_convertvector(v, HalfWidthFloats); }
 
 // Both give b where a is NaN. Where b is NaN, x86 gives b and ARM gives a.
 LOGLIN_INLINE Vec max(Vec a, Vec b) {

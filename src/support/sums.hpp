@@ -6,7 +6,7 @@
 namespace loglin {
 
 // Runs job(worker, sums), where `sums` is the thread's own, and adds those to `total`. Both are
-// null if no sums are wanted. Gives the sum of what the jobs give.
+// null if no sums are wanted. Returns the sum of what the jobs give.
 template <class Job>
 double parallel_sums(Threads threads, Index size, double* total, Job&& job) {
   // The threads' own vectors together stay within 256 MiB.

@@ -13,7 +13,7 @@ def test_wapitis_capital_macro_gives_lower_case(write, tmp_path):
 
 def test_the_capital_macro_of_a_version_1_model_keeps_case():
     record = {"templates": ("U:%X[0,0]",), "crfpp": True}
-    assert ll.Templates._from_record(record).attributes([["The"]]) == [[{"U:The": 1}]]
+    assert ll.Templates.from_record(record).attributes([["The"]]) == [[{"U:The": 1}]]
 
 
 def test_a_comment_may_follow_a_template(write):

@@ -125,9 +125,9 @@ def test_twins_and_given_tables_keep_the_setting():
 
 def test_a_record_without_the_parameter_and_a_crfsuite_file_do_not_normalise(tmp_path):
     model = ll.CRF(boundaries=False).fit(LISTS, TAGS)
-    record = model._to_record()
+    record = model.to_record()
     del record["parameters"]["normalize"]
-    assert ll.CRF._from_record(record).normalize is None
+    assert ll.CRF.from_record(record).normalize is None
     model.to_crfsuite(tmp_path / "model")
     assert ll.CRF.from_crfsuite(tmp_path / "model").normalize is None
 
@@ -149,9 +149,9 @@ def test_marks_and_inner_joiners_belong_to_the_word(text, terms):
 
 def test_a_version_1_text_encoder_still_ends_words_at_marks():
     features = ll.TextFeatures().fit(["re sume résumé"])
-    record = features._encoder._to_record()
+    record = features._encoder.to_record()
     del record["normalize"], record["marks"]
-    features._encoder = TextEncoder._from_record(record)
+    features._encoder = TextEncoder.from_record(record)
     terms = features.get_feature_names_out()[features.transform([nfd("résumé")]).indices]
     assert terms.tolist() == ["re", "sume"]
 

@@ -102,7 +102,7 @@ def test_a_column_of_gaps_suits_any_category():
 def test_a_version_1_encoder_keeps_its_float_categories():
     model = ll.MaxEnt().fit(pd.DataFrame({"c": ["1.0", "2.0"]}), ["x", "y"])
     record = {"table": model._state.encoder.table, "numeric": {"c": False}}
-    vars(model._state)["encoder"] = FrameEncoder._from_record(record)
+    vars(model._state)["encoder"] = FrameEncoder.from_record(record)
     for cells in (pd.Categorical([1.0, 2.0]), pd.Categorical([1, 2]), [1, 2]):
         assert model.predict(pd.DataFrame({"c": cells})).tolist() == ["x", "y"]
 

@@ -110,7 +110,7 @@ PARSERS = {
 
 @cache
 def originals(parser):
-    """Give the sound files by name, and the way to damage them."""
+    """Return the sound files by name, and the way to damage them."""
     if parser == "model":
         paths = sorted(SAVED.glob("*/*.loglin"))
         return {path.stem: path.read_bytes() for path in paths}, mutations.of_model

@@ -16,7 +16,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 
 import loglin_core as ll
-from loglin_core.support.stored import Stored
+from loglin_core.support import stored
 from tests import helpers
 from tests.models.examples import ALL, EXAMPLES, VARIANTS, load, outputs
 
@@ -133,7 +133,7 @@ def test_every_kind_has_a_saved_file():
     assert all(getattr(ll, name) for name in ll.__all__)  # which imports every kind
     text = b"".join(path.read_bytes() for path in SAVED.rglob("*.loglin"))
     assert {path.stem for path in SAVED.rglob("*.loglin")} == {*ALL, *VARIANTS}
-    assert [kind for kind in Stored._kinds if f'\\"{kind}\\"'.encode() not in text] == []
+    assert [kind for kind in stored._CLASSES if f'\\"{kind}\\"'.encode() not in text] == []
 
 
 @pytest.mark.parametrize("name", ["crf", "maxent", "ranker", "hmm", "naive-bayes"])

@@ -163,7 +163,7 @@ def test_choosing_the_columns_of_text(tmp_path):
     earlier, before = model._state, model.predict_proba(X)
     model.partial_fit(X.assign(review="something new"), y)
     assert "review:new" in {name for _, name, _ in model.weight_names()}
-    assert_equal(ll.MaxEnt()._adopt(earlier, None).predict_proba(X), before)
+    assert_equal(ll.MaxEnt().set_state(earlier, None).predict_proba(X), before)
     with pytest.raises(ValueError, match="lacks the column 'review'"):
         model.predict(X.drop(columns="review"))
     with pytest.raises(TypeError, match="expected a DataFrame or dicts"):

@@ -13,7 +13,7 @@ UAI = ["Promedus_24", "CSP_12", "Grids_12", "Segmentation_11", "DBN_11", "Grids_
 
 
 def bif(name):
-    """Give a network, with its first three leaves observed in their first states."""
+    """Return a network, with its first three leaves observed in their first states."""
     net = ll.BayesianNetwork.from_bif(folder() / "bif" / f"{name}.bif.gz")
     leaves = set(net.variables_).difference(*net.parents_.values())
     return net, {v: net.states_[v][0] for v in sorted(leaves)[:3]}

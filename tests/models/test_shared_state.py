@@ -106,9 +106,9 @@ def test_every_call_answers_from_one_state_while_another_thread_refits(name, tmp
     old = model._state, model._summary
     for verb, call in reading_calls(model, X, y, path):
         expected = answer(call, path)
-        refit = partial(model._adopt, other._state, other._summary)
+        refit = partial(model.set_state, other._state, other._summary)
         assert answer(partial(interrupted, call, refit), path) == expected, verb
-        model._adopt(*old)
+        model.set_state(*old)
 
 
 def test_a_refit_in_the_middle_of_predict_leaves_the_old_labels():

@@ -26,7 +26,7 @@ PROBLEMS = {
 
 
 def optimum(model, X, y, **penalty):
-    """Give a fit whose optimality conditions have been checked."""
+    """Return a fit whose optimality conditions have been checked."""
     fitted = model(solver="owlqn", tol=1e-14, **penalty).fit(X, y)
     w, gradient = fitted.weights_, fitted.objective(X, y).value_and_gradient(fitted.weights_)[1]
     assert (np.abs(gradient) < 1e-4 + penalty.get("l1", 0) * (w == 0)).all()

@@ -17,7 +17,7 @@ NAMED = ["lbfgs", "owlqn", "cg", "newton-cg", *SLOW]
 
 
 def in_random_units(random, plain):
-    """Give the columns scales and offsets from 1e-6 to 1e9, and make some nearly equal."""
+    """Return the columns scales and offsets from 1e-6 to 1e9, and make some nearly equal."""
     d = plain.shape[-1]
     scales, offsets = 10 ** random.uniform(-6, 9, (2, d))
     X = plain * scales + offsets * random.choice([-1, 0, 1, 1], d)

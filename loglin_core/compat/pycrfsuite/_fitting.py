@@ -9,8 +9,8 @@ import numpy as np
 from loglin_core._native import engine
 from loglin_core.compat.pycrfsuite._parameters import UNLIMITED
 from loglin_core.features.corpus import Corpus
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
-from loglin_core.features.pairs import Pairs
 from loglin_core.solvers.dispatch import Run
 from loglin_core.solvers.likelihood import Likelihood, Task
 from loglin_core.solvers.monitor import Monitor, Result
@@ -42,8 +42,8 @@ class Labelled:
             Corpus(offsets, corpus.ids[entries], values, starts=starts), self.gold[rows]
         )
 
-    def predict(self, pairs: Pairs, weights: Floats) -> Ids:
-        """Give the best labels under some weights."""
+    def predict(self, pairs: FeatureIndex, weights: Floats) -> Ids:
+        """Return the best labels under some weights."""
         own = pairs.table(weights, pairs.n_attributes - pairs.n_labels - 2, pairs.n_attributes)
         scorer, n_threads = engine.Scorer(pairs, weights), checks.threads(None)
         return ChainBatch(self.corpus.bounds, own, n_threads, None, scorer, self.corpus).best()
@@ -80,28 +80,33 @@ def plan_for(algorithm: str, parameters: Mapping[str, Any]) -> Plan:
     return Plan("Structured SVM", "margin", 0, 0.5 / c, _MARGIN_GAP, most)
 
 
-def choose_pairs(data: Labelled, n: int, n_labels: int, parameters: Mapping[str, Any]) -> Pairs:
+def choose_pairs(
+    data: Labelled, n: int, n_labels: int, parameters: Mapping[str, Any]
+) -> FeatureIndex:
     """Choose the features among n attributes. Unseen ones have frequency 0, so a cut drops them."""
     least, corpus, gold = parameters["feature.minfreq"], data.corpus, data.gold.astype(np.int64)
     if least > 0:
         keys = corpus.ids.astype(np.int64) * n_labels + gold[corpus.entry_rows()]
         keys, numbers = np.unique(keys, return_inverse=True)
         frequencies = np.bincount(numbers, np.abs(corpus.entry_values()))
-        states = Pairs.of_keys(keys[frequencies >= least], n, n_labels)
+        states = FeatureIndex.of_keys(keys[frequencies >= least], n, n_labels)
     else:
         kind = "all" if parameters["feature.possible_states"] else "observed"
         labels = LabelSets.of_codes(data.gold, n_labels)
-        seen = Pairs.count(kind, 1, corpus, n, labels, np.ones(corpus.n_rows, bool))
-        states = Pairs.choose(kind, 1, seen, n, n_labels)
+        seen = FeatureIndex.count(kind, 1, corpus, n, labels, np.ones(corpus.n_rows, bool))
+        states = FeatureIndex.choose(kind, 1, seen, n, n_labels)
     steps = np.delete(np.roll(gold, 1) * n_labels + gold, corpus.bounds[:-1])
     counts = np.bincount(steps, minlength=n_labels**2).reshape(n_labels, n_labels)
     own = np.zeros((n_labels + 2, n_labels), bool)
     own[:-2] = (counts >= least) & ((counts > 0) | parameters["feature.possible_transitions"])
-    return states.followed_by(Pairs.of_table(own))
+    return states.followed_by(FeatureIndex.of_table(own))
 
 
 def solve(
-    plan: Plan, data: Labelled, pairs: Pairs, report: Callable[[dict[str, Any], Floats], None]
+    plan: Plan,
+    data: Labelled,
+    pairs: FeatureIndex,
+    report: Callable[[dict[str, Any], Floats], None],
 ) -> Result:
     """Train, and report each iteration's record and weights."""
     n_sequences, n_labels = len(data.corpus.bounds) - 1, pairs.n_labels

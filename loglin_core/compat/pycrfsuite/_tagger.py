@@ -58,7 +58,7 @@ class Tagger(SequenceTagger):
         self._model = None
 
     def labels(self) -> list[str]:
-        """Give the model's labels, in the order of its file."""
+        """Return the model's labels, in the order of its file."""
         return list(self._opened(ValueError)[1].labels)
 
     def info(self) -> ParsedDump:
@@ -87,7 +87,7 @@ class Tagger(SequenceTagger):
         return contextlib.closing(self)
 
     def _opened(self, error: type[Exception]) -> tuple[Header, Contents]:
-        """Give the model. Which error python-crfsuite raises without one depends on the call."""
+        """Return the model. Which error python-crfsuite raises without one depends on the call."""
         if self._model is None:
             raise error("the tagger has no model; call open or open_inmemory first")
         return self._model

@@ -15,7 +15,7 @@ from loglin_core.compat.pycrfsuite._fitting import Labelled, Plan, choose_pairs,
 from loglin_core.compat.pycrfsuite._logparser import TrainLogParser
 from loglin_core.compat.pycrfsuite._parameters import ALIASES, PARAMETERS, Parameter
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.formats.crfsuite_binary import Contents, Path, encode
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
@@ -122,7 +122,7 @@ class BaseTrainer:
         self.__values: dict[str, Any] = {k: each.default for k, each in PARAMETERS[name].items()}
 
     def params(self) -> list[str]:
-        """Give the names of the algorithm's parameters."""
+        """Return the names of the algorithm's parameters."""
         return list(self.__values)
 
     def set(self, name: str, value: Any) -> None:
@@ -130,7 +130,7 @@ class BaseTrainer:
         self.__values[name] = self.__parameter(name).convert(name, value)
 
     def get(self, name: str) -> Any:
-        """Give a parameter's value."""
+        """Return a parameter's value."""
         self.__parameter(name)
         return self.__values[name]
 
@@ -144,7 +144,7 @@ class BaseTrainer:
             self.set(name, value)
 
     def get_params(self) -> dict[str, Any]:
-        """Give ``{name: value}`` for every parameter."""
+        """Return ``{name: value}`` for every parameter."""
         return {name: self.get(name) for name in self.params()}
 
     def train(self, model: Path, holdout: int = -1) -> None:
@@ -184,7 +184,7 @@ class BaseTrainer:
         """Prepare for the messages of a run."""
 
     def __optimize(
-        self, plan: Plan, training: Labelled, testing: Labelled | None, pairs: Pairs
+        self, plan: Plan, training: Labelled, testing: Labelled | None, pairs: FeatureIndex
     ) -> Floats:
         began = last = time.perf_counter()
         labels, count = list(self.__labels), 0

@@ -14,6 +14,7 @@ from loglin_core.compat.sklearn_crfsuite.compat import BaseEstimator
 from loglin_core.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from loglin_core.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 from loglin_core.support.errors import not_fitted
+from loglin_core.support.estimator import estimator, parameter_defaults
 
 _OWN = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
 _CLOSED = dict.fromkeys(("_opened", "_tagger", "_info_cached"))
@@ -25,6 +26,7 @@ _RENAMED = {
 }
 
 
+@estimator
 class CRF(BaseEstimator):
     """A chain model with sklearn-crfsuite's parameters. None stands for the algorithm's default.
 
@@ -63,47 +65,39 @@ class CRF(BaseEstimator):
         Like the other attributes that end in ``_``, it is None until there is a model.
     """
 
-    algorithm: str | None
-    verbose: bool
-    model_filename: Any
-    keep_tempfiles: bool
-    trainer_cls: Any
-    _opened: FileResource | None = None  # the file that `_tagger` and `_info_cached` come from
+    algorithm: str | None = None
+    min_freq: float | None = None
+    all_possible_states: bool | None = None
+    all_possible_transitions: bool | None = None
+    c1: float | None = None
+    c2: float | None = None
+    max_iterations: int | None = None
+    num_memories: int | None = None
+    epsilon: float | None = None
+    period: int | None = None
+    delta: float | None = None
+    linesearch: str | None = None
+    max_linesearch: int | None = None
+    calibration_eta: float | None = None
+    calibration_rate: float | None = None
+    calibration_samples: int | None = None
+    calibration_candidates: int | None = None
+    calibration_max_trials: int | None = None
+    pa_type: int | None = None
+    c: float | None = None
+    error_sensitive: bool | None = None
+    averaging: bool | None = None
+    variance: float | None = None
+    gamma: float | None = None
+    verbose: bool = False
+    model_filename: Any = None
+    keep_tempfiles: bool = False
+    trainer_cls: Any = None
 
-    def __init__(
-        self,
-        algorithm: str | None = None,
-        min_freq: float | None = None,
-        all_possible_states: bool | None = None,
-        all_possible_transitions: bool | None = None,
-        c1: float | None = None,
-        c2: float | None = None,
-        max_iterations: int | None = None,
-        num_memories: int | None = None,
-        epsilon: float | None = None,
-        period: int | None = None,
-        delta: float | None = None,
-        linesearch: str | None = None,
-        max_linesearch: int | None = None,
-        calibration_eta: float | None = None,
-        calibration_rate: float | None = None,
-        calibration_samples: int | None = None,
-        calibration_candidates: int | None = None,
-        calibration_max_trials: int | None = None,
-        pa_type: int | None = None,
-        c: float | None = None,
-        error_sensitive: bool | None = None,
-        averaging: bool | None = None,
-        variance: float | None = None,
-        gamma: float | None = None,
-        verbose: bool = False,
-        model_filename: Any = None,
-        keep_tempfiles: bool = False,
-        trainer_cls: Any = None,
-    ) -> None:
-        self._keep(locals())
+    def __post_init__(self) -> None:
         self.modelfile = self._new_file()
         self.training_log_: Any = None
+        self._opened: FileResource | None = None  # the file that the next two come from
         self._tagger: Tagger | None = None
         self._info_cached: ParsedDump | None = None
 
@@ -135,23 +129,23 @@ class CRF(BaseEstimator):
         return self
 
     def predict(self, X: Iterable[Any]) -> NDArray[np.object_]:
-        """Give an array of each sequence's labels, which is 2-D if all are of one length."""
+        """Return an array of each sequence's labels, which is 2-D if all are of one length."""
         return np.array([self.predict_single(xseq) for xseq in X], dtype=object)
 
     def predict_single(self, xseq: Any) -> list[str]:
-        """Give the best labels of one sequence."""
+        """Return the best labels of one sequence."""
         return self._fitted_tagger().tag(xseq)
 
     def predict_marginals(self, X: Iterable[Any]) -> NDArray[np.object_]:
-        """Give an array of each sequence's marginals, shaped as in `predict`."""
+        """Return an array of each sequence's marginals, shaped as in `predict`."""
         return np.array([self.predict_marginals_single(xseq) for xseq in X], dtype=object)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[str, float]]:
-        """Give ``{label: probability}`` for each item of one sequence."""
+        """Return ``{label: probability}`` for each item of one sequence."""
         return self._fitted_tagger()._marginals(xseq)
 
     def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
-        """Give the share of items that are labelled right."""
+        """Return the share of items that are labelled right."""
         return flat_accuracy_score(y, self.predict(X))
 
     @property
@@ -211,7 +205,7 @@ class CRF(BaseEstimator):
     def _get_trainer(self) -> Any:
         params = {
             _RENAMED.get(name, name.replace("calibration_", "calibration.")): getattr(self, name)
-            for name in CRF._defaults()
+            for name in parameter_defaults(CRF)
             if name not in _OWN and getattr(self, name) is not None
         }
         kind = self.trainer_cls or LinePerIterationTrainer

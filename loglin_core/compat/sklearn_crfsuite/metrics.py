@@ -12,7 +12,7 @@ Sequences = Iterable[Iterable[Any]]
 
 
 def flat_accuracy_score(y_true: Sequences, y_pred: Sequences) -> float:
-    """Give the share of items that are labelled right."""
+    """Return the share of items that are labelled right."""
     gold, predicted = flatten(y_true), flatten(y_pred)
     if not gold:
         raise ValueError("there is no label to score against")
@@ -20,34 +20,34 @@ def flat_accuracy_score(y_true: Sequences, y_pred: Sequences) -> float:
 
 
 def sequence_accuracy_score(y_true: Sequences, y_pred: Sequences) -> float:
-    """Give the share of sequences in which every label is right; 0 if there are none."""
+    """Return the share of sequences in which every label is right; 0 if there are none."""
     return _share_equal(list(map(list, y_true)), list(map(list, y_pred)), "sequences")
 
 
 def flat_precision_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
-    """Give the precision over items."""
+    """Return the precision over items."""
     return _sklearn_metrics().precision_score(flatten(y_true), flatten(y_pred), **kwargs)
 
 
 def flat_recall_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
-    """Give the recall over items."""
+    """Return the recall over items."""
     return _sklearn_metrics().recall_score(flatten(y_true), flatten(y_pred), **kwargs)
 
 
 def flat_f1_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
-    """Give F1 over items."""
+    """Return F1 over items."""
     return _sklearn_metrics().f1_score(flatten(y_true), flatten(y_pred), **kwargs)
 
 
 def flat_fbeta_score(y_true: Sequences, y_pred: Sequences, beta: float, **kwargs: Any) -> Any:
-    """Give the F score over items in which recall counts `beta` times as much as precision."""
+    """Return the F score over items in which recall counts `beta` times as much as precision."""
     return _sklearn_metrics().fbeta_score(flatten(y_true), flatten(y_pred), beta=beta, **kwargs)
 
 
 def flat_classification_report(
     y_true: Sequences, y_pred: Sequences, labels: Any = None, **kwargs: Any
 ) -> Any:
-    """Give a table of each label's precision, recall and F1 over items."""
+    """Return a table of each label's precision, recall and F1 over items."""
     report = _sklearn_metrics().classification_report
     return report(flatten(y_true), flatten(y_pred), labels=labels, **kwargs)
 

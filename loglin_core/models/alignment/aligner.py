@@ -1,7 +1,7 @@
 """The word aligner."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, split, starts_of
+from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form, normalized
 
 DIRECTIONS = ("forward", "reverse")
@@ -29,6 +30,7 @@ _ALPHAS = {"ibm1": 0.0, "ibm2": 0.0, "diagonal": 0.01}
 Links = list[list[tuple[int, int]]]
 
 
+@estimator
 class Aligner(Model[AlignerTables], kind="aligner"):
     """Finds which words of a sentence and of its translation belong together.
 
@@ -70,29 +72,20 @@ class Aligner(Model[AlignerTables], kind="aligner"):
     """
 
     _state_type = AlignerTables
-    model: str
-    alpha: float | None
-    null_probability: float | None
-    tension: float
-    warm_start: bool
 
-    def __init__(
-        self,
-        model: str = "hmm",
-        *,
-        alpha: float | None = None,
-        null_probability: float | None = None,
-        tension: float = 5.0,
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        n_init: int = 1,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    model: str = "hmm"
+    _: KW_ONLY
+    alpha: float | None = None
+    null_probability: float | None = None
+    tension: float = 5.0
+    max_iter: int | None = None
+    tol: float = 1e-5
+    n_init: int = 1
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
     def fit(self, source: Any, target: Any = None, callback: Callback | None = None) -> Self:
         """Train on parallel sentences. The objective is the sum over both directions.
@@ -141,7 +134,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
                 for t in fit.tables[0]
             ]
             summary = Summary(fit.objective, "em", fit.converged, fit.history)
-        return self._adopt(AlignerTables(*words, both[0], both[1]), summary)
+        return self.set_state(AlignerTables(*words, both[0], both[1]), summary)
 
     def predict(self, source: Any, target: Any, symmetrize: str = "grow-diag-final-and") -> Links:
         """Align pairs, which need not have been seen in training.
@@ -159,7 +152,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         return self._links(self._read(source, target)[0], how)
 
     def predict_proba(self, source: Any, target: Any, direction: str = "forward") -> list[Floats]:
-        """Give the probability of each link.
+        """Return the probability of each link.
 
         Parameters
         ----------
@@ -175,7 +168,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         reverse = checks.choice(direction, "direction", DIRECTIONS) == "reverse"
         text, lengths = self._read(source, target)
         tables, text = (
-            self._fitted.reverse if reverse else self._fitted.forward,
+            self.state_.reverse if reverse else self.state_.forward,
             text.directions[reverse],
         )
         widths, heights = np.diff([side.starts for side in text])
@@ -195,7 +188,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         return result
 
     def score(self, source: Any, target: Any, sure: Iterable[Any], possible: Any = None) -> float:
-        """Give 1 minus the alignment error rate of `predict`.
+        """Return 1 minus the alignment error rate of `predict`.
 
         Parameters
         ----------
@@ -216,7 +209,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
     def translation_probability(
         self, word: str, given: str | None, direction: str = "forward"
     ) -> float:
-        """Give t(word | given), or 0 if either word is unknown.
+        """Return t(word | given), or 0 if either word is unknown.
 
         Parameters
         ----------
@@ -232,20 +225,20 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         """
         reverse = checks.choice(direction, "direction", DIRECTIONS) == "reverse"
         given, word = normalized((given, word), normal_form(self.normalize))
-        return TranslationView(self._fitted, reverse, counts=False).smoothed(given, word)
+        return TranslationView(self.state_, reverse, counts=False).smoothed(given, word)
 
     @property
     def probabilities_(self) -> Mapping[Key, float]:
         """The forward translation probabilities, keyed (source word or None, target word)."""
-        return TranslationView(self._fitted, reverse=False, counts=False)
+        return TranslationView(self.state_, reverse=False, counts=False)
 
     @property
     def counts_(self) -> Mapping[Key, float]:
         """Their expected counts, keyed alike."""
-        return TranslationView(self._fitted, reverse=False, counts=True)
+        return TranslationView(self.state_, reverse=False, counts=True)
 
     def _links(self, text: Bitext, how: str = "grow-diag-final-and") -> Links:
-        state, n_threads = self._fitted, checks.threads(self.n_threads)
+        state, n_threads = self.state_, checks.threads(self.n_threads)
         forward, reverse = (
             np.zeros(len(own.target.ids), np.int32)
             if how == other
@@ -261,7 +254,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         )
 
     def _read(self, source: Any, target: Any) -> tuple[Bitext, Offsets]:
-        words = self._fitted.source_words, self._fitted.target_words
+        words = self.state_.source_words, self.state_.target_words
         return Bitext.read(source, target, words, False, normal_form(self.normalize))
 
     def _settings(self) -> Settings:

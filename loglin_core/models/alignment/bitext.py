@@ -38,7 +38,7 @@ class Bitext(NamedTuple):
     def read(
         cls, source: Any, target: Any, words: Vocabularies, grow: bool, form: Form
     ) -> tuple[Self, Offsets]:
-        """Give the pairs, and their true lengths, with a row for each side."""
+        """Return the pairs, and their true lengths, with a row for each side."""
         streams = [text_batches(X, form) for X in (source, target)]
         firsts = [list(islice(stream, 1)) for stream in streams]
         sides = [

@@ -29,7 +29,7 @@ _CHUNK = 1 << 20  # large tables are worked on in parts, so that no temporary is
 
 
 def uniform(text: Texts, null_probability: float, tension: float) -> Direction:
-    """Give Model 1 with each target word equally likely."""
+    """Return Model 1 with each target word equally likely."""
     offsets, sources = text.cooccurrences()
     even = 1 / np.count_nonzero(np.diff(offsets))
     floors, own = floors_of(np.full(text.n_source, FLOOR), text), plain_own(text)
@@ -38,7 +38,7 @@ def uniform(text: Texts, null_probability: float, tension: float) -> Direction:
 
 
 def plain_own(text: Texts) -> Floats:
-    """Give the own parameters that favour nothing."""
+    """Return the own parameters that favour nothing."""
     own = np.full(FERTILITIES_AT + FERTILITIES * text.n_source, 1 / FERTILITIES)
     own[:SPURIOUS_AT] = 1 / STEPS
     return own
@@ -72,7 +72,7 @@ def without_positions(tables: Direction) -> Direction:
 def translations(
     tables: Direction, counts: Floats, alpha: float, text: Texts
 ) -> tuple[Direction, float]:
-    """Give the tables of these counts, written over the old probabilities, and the prior's cost.
+    """Return the tables of these counts, written over the old probabilities, and the prior's cost.
 
     `alpha` is a pseudo-count (Moore, 2004), which keeps rare words from collecting links. For the
     diagonal model it makes variational Bayes, as in fast_align: a weight is exp E[log t] under the
@@ -113,7 +113,7 @@ def translations(
 
 
 def own_parameters(tables: Direction, counts: Floats, model: str) -> Floats:
-    """Give a model's own parameters from their counts, and keep the others."""
+    """Return a model's own parameters from their counts, and keep the others."""
     own, first = tables.own.copy(), int(tables.table_starts(model)[0])
     if model in ("ibm2", "ibm3"):
         rows, pull = _row_lengths(tables.shapes, model), POSITION_PULL * (model == "ibm3")

@@ -34,13 +34,13 @@ class Direction(StoredFields, kind="alignment-direction"):
     counts: Floats | None = None
 
     def table_starts(self, model: str) -> Offsets:
-        """Give the boundaries of Model 2's or Model 3's tables of positions in `own`."""
+        """Return the boundaries of Model 2's or Model 3's tables of positions in `own`."""
         widths, heights = np.divmod(self.shapes, LONGEST + 1)
         first = FERTILITIES_AT + FERTILITIES * len(self.floors)
         return first + starts_of((widths + (model == "ibm2")) * heights)
 
     def run(self, text: Bitext, n_threads: int, counted: str | None = None, **wanted: Any) -> float:
-        """Make one pass, and give the log-likelihood."""
+        """Make one pass, and return the log-likelihood."""
         places = np.searchsorted(self.shapes, text.shapes)
         found = (np.append(self.shapes, -1)[places] == text.shapes) & (text.shapes > 0)
         positions = np.where(found, self.table_starts(self.model)[places], -1)
@@ -52,12 +52,12 @@ class Direction(StoredFields, kind="alignment-direction"):
         return links
 
     def keys(self) -> Offsets:
-        """Give ``target word * source words + source word`` for each translation."""
+        """Return ``target word * source words + source word`` for each translation."""
         rows = np.arange(len(self.offsets) - 1) * len(self.floors)
         return np.repeat(rows, np.diff(self.offsets)) + self.sources
 
     def place(self, source: int, target: int) -> int:
-        """Give the index of a translation, or -1."""
+        """Return the index of a translation, or -1."""
         first, end = self.offsets[target : target + 2]
         k = int(first + np.searchsorted(self.sources[first:end], source))
         return k if k < end and self.sources[k] == source else -1
@@ -74,7 +74,7 @@ class Direction(StoredFields, kind="alignment-direction"):
         )
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self = cls(**record)
         size = len(array_field(record, "sources", np.int32, None))
         offsets, shapes = (
@@ -105,7 +105,7 @@ class AlignerTables(StoredFields, kind="aligner-tables"):
     reverse: Direction
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         words = [field(record, f"{side}_words", StringTable) for side in ("source", "target")]
         expect(all(each.find(MARKS).tolist() == [NULL, UNSEEN] for each in words), "words")
         for name, step in (("forward", 1), ("reverse", -1)):
@@ -134,7 +134,7 @@ class TranslationView(View):
                 yield None if given == NULL else self._given[given], self._words[word]
 
     def smoothed(self, given: str | None, word: str) -> float:
-        """Give a listed probability, or else what a prior leaves to any pair of known words."""
+        """Return a listed probability, or else what a prior leaves to any pair of known words."""
         if (numbers := self._numbers(given, word)) is None:
             return 0.0
         floor = float(self._tables.floors[numbers[0]])

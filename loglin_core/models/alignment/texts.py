@@ -32,7 +32,7 @@ class Texts:
         return self.shards.reduce(_united, alignment.cooccurrences)
 
     def likelihood(self, tables: Direction) -> float:
-        """Give the log-likelihood."""
+        """Return the log-likelihood."""
         return self.shards.sum(_likelihood, replace(tables, counts=None), self._n_threads)
 
     def count(self, tables: Direction, model: str) -> tuple[float, Floats, Floats]:
@@ -44,7 +44,7 @@ class Texts:
 def read_texts(
     parts: Shards[Part], words: Vocabularies, n_threads: int, form: Form
 ) -> tuple[Vocabularies, list[Texts]]:
-    """Give the vocabularies with any new words, and the text in both directions."""
+    """Return the vocabularies with any new words, and the text in both directions."""
     if parts.remote:
         words = parts.reduce(_joined, _vocabularies, words, form)
     shards = parts.map(_read, words, form)

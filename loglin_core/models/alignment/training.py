@@ -11,6 +11,7 @@ from loglin_core.models.alignment import estimation
 from loglin_core.models.alignment.tables import Direction
 from loglin_core.models.alignment.texts import Texts
 from loglin_core.models.base import Summary
+from loglin_core.solvers.em import Steps
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.support import checks
 from loglin_core.support.arrays import sums_by
@@ -41,7 +42,7 @@ class Settings(NamedTuple):
 Both = tuple[list[Direction], float]  # the two directions, and the cost of their prior
 
 
-class Expectation:
+class Expectation(Steps[Both]):
     """The steps of EM. To save memory, a step uses up the tables that it is given."""
 
     def __init__(
@@ -49,7 +50,7 @@ class Expectation:
     ) -> None:
         self._texts, self._settings, self._earlier = texts, settings, earlier
 
-    def start(self, random: "np.random.Generator", attempt: int) -> Both:  # noqa: D102
+    def start(self, random: "np.random.Generator", attempt: int) -> Both:
         settings, both, costs = self._settings, [], [0.0, 0.0]
         for k, text in enumerate(self._texts):
             tables = estimation.uniform(text, settings.null_probability, settings.tension)
@@ -71,14 +72,14 @@ class Expectation:
             both.append(self._becoming(tables, text, settings.model))
         return both, sum(costs)
 
-    def step(self, tables: Both) -> tuple[float, Both]:  # noqa: D102
+    def step(self, tables: Both) -> tuple[float, Both]:
         (both, value), costs = tables, 0.0
         for k, text in enumerate(self._texts):
             likelihood, both[k], cost = self._update(both[k], text, both[k].model)
             value, costs = value - likelihood, costs + cost
         return value, (both, costs)
 
-    def value(self, tables: Both) -> float:  # noqa: D102
+    def value(self, tables: Both) -> float:
         pairs = zip(tables[0], self._texts, strict=True)
         return tables[1] - sum(text.likelihood(each) for each, text in pairs)
 
@@ -138,7 +139,7 @@ def run_gibbs(
     model: Any,
     callback: Callback | None,
 ) -> tuple[list[Direction], Summary]:
-    """Sample links, and give the tables of the mean counts over the later half of the sweeps."""
+    """Sample links, and return the tables of the mean counts over the later half of the sweeps."""
     random, n_init = checks.generator(model.random_state), checks.count(model.n_init, "n_init")
     bitexts, n_threads = [each.shards.only for each in texts], settings.n_threads
     before = [widened(tables, each) for tables, each in zip(earlier or (), texts, strict=False)]

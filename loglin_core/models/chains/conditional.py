@@ -9,6 +9,7 @@ import numpy as np
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import (
     ANY,
     Labelling,
@@ -17,7 +18,6 @@ from loglin_core.features.labels import (
     joined_labels,
     sorted_labels,
 )
-from loglin_core.features.pairs import Pairs
 from loglin_core.features.templates import TemplateEncoder, Templates
 from loglin_core.models.chains import constraints
 from loglin_core.models.chains.tagger import Tagger
@@ -78,17 +78,17 @@ class ConditionalTagger(Tagger, Trained):
     @property
     def classes_(self) -> list[Any]:
         """The labels, in the order of the columns of scores and marginals. `fit` sorts them."""
-        return list(self._fitted.labels)
+        return list(self.state_.labels)
 
     @property
     def state_weights_(self) -> Mapping[Key, float]:
         """The weights keyed (attribute, label)."""
-        return WeightView(self._fitted, 0, Names.of(self._fitted.encoder))
+        return WeightView(self.state_, 0, Names.of(self.state_.encoder))
 
     @property
     def transition_weights_(self) -> Mapping[Key, float]:
         """The weights keyed (from, to)."""
-        return WeightView(self._fitted, self._fitted.n_attributes, Names.of(self._fitted.labels))
+        return WeightView(self.state_, self.state_.n_attributes, Names.of(self.state_.labels))
 
     def explain(self, x: Any, label: Any = None, position: int | None = None) -> Explanation:
         """Show how one token's attributes vote for a label.
@@ -107,7 +107,7 @@ class ConditionalTagger(Tagger, Trained):
         list of (attribute, value, weight, contribution)
             Largest first. The contributions sum to the token's score for the label.
         """
-        state = self._fitted
+        state = self.state_
         if position is None:
             raw = isinstance(state.encoder, TemplateEncoder)
             is_item = isinstance(x, Mapping | str) or (
@@ -127,7 +127,7 @@ class ConditionalTagger(Tagger, Trained):
         raise NotImplementedError
 
     def _chains(self, X: Any) -> ChainBatch:
-        state, how = self._fitted, self._reading(nested=True)
+        state, how = self.state_, self._reading(nested=True)
         if not isinstance(encoder := state.encoder, TemplateEncoder):
             return self._chains_of(state, encoder.read(X, how), how.n_threads)
         read = encoder.read_tokens(X, how)
@@ -174,7 +174,9 @@ class ConditionalTagger(Tagger, Trained):
             state = earlier
         else:
             block = constraints.constraint_block(self.constraints, labels)
-            state = Linear(encoder, labels, "chain", Pairs(0, 0), np.empty(0), labels, None, block)
+            state = Linear(
+                encoder, labels, "chain", FeatureIndex(0, 0), np.empty(0), labels, None, block
+            )
             pairs = self._choose_pairs(state, *shards.sum(own._count_pairs, labels))
             state = replace(state, pairs=pairs, weights=np.zeros(pairs.size))
             state, kept = (state.continuing(earlier) if earlier else state).pruned()
@@ -188,7 +190,7 @@ class ConditionalTagger(Tagger, Trained):
         )
 
     def _first_encoder(self, earlier: Linear | None, grow: bool) -> Encoder | None:
-        """Give the encoder to read with; None if only the data can tell."""
+        """Return the encoder to read with; None if only the data can tell."""
         templates = None if self.templates is None else Templates._resolve(self.templates)
         if earlier is None:
             return None if templates is None else TemplateEncoder(templates)
@@ -220,12 +222,14 @@ class ConditionalTagger(Tagger, Trained):
         counted = np.repeat(shard.weights > 0, np.diff(corpus.bounds))
         kind = checks.choice(self.pairs, "pairs", PAIRS)
         min_count = checks.count(self.min_count, "min_count")
-        attributes = Pairs.count(kind, min_count, corpus, len(shard.encoder), gold, counted)
+        attributes = FeatureIndex.count(kind, min_count, corpus, len(shard.encoder), gold, counted)
         if checks.choice(self.transition_pairs, "transition_pairs", PAIRS) == "all":
             return attributes, None
         return attributes, _observed_transitions(gold, corpus, counted)
 
-    def _choose_pairs(self, state: Linear, counts: Keyed | None, moves: Floats | None) -> Pairs:
+    def _choose_pairs(
+        self, state: Linear, counts: Keyed | None, moves: Floats | None
+    ) -> FeatureIndex:
         n = len(state.labels)
         own = np.ones((n + 2, n), bool)
         if moves is not None:
@@ -235,8 +239,8 @@ class ConditionalTagger(Tagger, Trained):
         own[-2:] &= checks.flag(self.boundaries, "boundaries")
         if state.constraints is not None:
             own &= state.constraints == 0
-        attributes = Pairs.choose(self.pairs, self.min_count, counts, state.n_attributes, n)
-        return attributes.followed_by(Pairs.of_table(own))
+        attributes = FeatureIndex.choose(self.pairs, self.min_count, counts, state.n_attributes, n)
+        return attributes.followed_by(FeatureIndex.of_table(own))
 
     def _task(self, shard: _Examples, state: Linear, kept: Flags | None) -> Task:
         corpus = shard.corpus if kept is None else shard.corpus.keeping(kept)
@@ -259,9 +263,9 @@ class ConditionalTagger(Tagger, Trained):
             self._normalization,
         )
 
-    def _check_state(self) -> None:
-        super()._check_state()
-        expect(self._fitted.labels == self._fitted.classes, "labels")
+    def check_state(self) -> None:
+        super().check_state()
+        expect(self.state_.labels == self.state_.classes, "labels")
 
 
 def _observed_transitions(gold: LabelSets, corpus: Corpus, counted: Flags) -> Floats:

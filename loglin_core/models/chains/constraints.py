@@ -14,7 +14,7 @@ SCHEMES = ("iob2", "iobes")
 
 
 def constraint_block(constraints: Any, labels: list[Any]) -> Floats | None:
-    """Give a transition block of 0 and -inf for a model's `constraints` parameter."""
+    """Return a transition block of 0 and -inf for a model's `constraints` parameter."""
     if constraints is None:
         return None
     # The block's rows: after each label, then the first label, then the last.
@@ -46,7 +46,7 @@ def _pairs(constraints: Any) -> set[tuple[Any, ...]]:
 
 
 def steps(codes: Any, starts: Offsets, n_labels: int) -> tuple[Any, Any, Any]:
-    """Give (block row, label, position) for each transition, start and end of known labels."""
+    """Return (block row, label, position) for each transition, start and end of known labels."""
     before = np.roll(codes, 1)
     nonempty = np.diff(starts) > 0
     firsts, lasts = starts[:-1][nonempty], starts[1:][nonempty] - 1

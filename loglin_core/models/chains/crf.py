@@ -1,6 +1,7 @@
 """The conditional random field, and its locally normalised relative."""
 
 import os
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 from loglin_core.formats import crfsuite_binary
@@ -8,32 +9,30 @@ from loglin_core.models.chains import crfsuite
 from loglin_core.models.chains.conditional import ConditionalTagger
 from loglin_core.models.chains.tagger import ProbabilisticTagger
 from loglin_core.models.trained import ByLikelihood
+from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import write_lines
 
 
+@estimator
 class _LikelihoodTagger(ProbabilisticTagger, ByLikelihood, ConditionalTagger):
-    def __init__(
-        self,
-        templates: Any = None,
-        *,
-        pairs: str = "observed",
-        transition_pairs: str = "all",
-        boundaries: bool = True,
-        min_count: int = 1,
-        constraints: Any = None,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    templates: Any = None
+    _: KW_ONLY
+    pairs: str = "observed"
+    transition_pairs: str = "all"
+    boundaries: bool = True
+    min_count: int = 1
+    constraints: Any = None
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
 
 class CRF(_LikelihoodTagger, kind="crf"):
@@ -109,7 +108,7 @@ class CRF(_LikelihoodTagger, kind="crf"):
         """
         data = crfsuite_binary.read_bytes(path)
         state = crfsuite.state_of(crfsuite_binary.decode(data, os.fspath(path), encoding))
-        return cls(transition_pairs="observed", boundaries=False, normalize=None)._adopt(
+        return cls(transition_pairs="observed", boundaries=False, normalize=None).set_state(
             state, None
         )
 
@@ -131,7 +130,7 @@ class CRF(_LikelihoodTagger, kind="crf"):
             If the model has start or end weights (train with ``boundaries=False``), constraints,
             a label that is not a string, or a NUL in a name.
         """
-        write_lines(path, [crfsuite_binary.encode(crfsuite.contents_of(self._fitted))])
+        write_lines(path, [crfsuite_binary.encode(crfsuite.contents_of(self.state_))])
 
 
 class MEMM(_LikelihoodTagger, kind="memm"):

@@ -2,8 +2,8 @@
 
 from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import NamedEncoder
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
-from loglin_core.features.pairs import Pairs
 from loglin_core.formats.crfsuite_binary import Contents
 from loglin_core.models.linear import Linear
 from loglin_core.structures.chain_batch import MOST_LABELS
@@ -14,13 +14,13 @@ def state_of(contents: Contents) -> Linear:
     """Make a state whose labels keep the file's order, which decides ties."""
     labels = list(contents.labels)
     n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
-    pairs = Pairs.of_keys(contents.keys, len(contents.attributes) + n + 2, n)
+    pairs = FeatureIndex.of_keys(contents.keys, len(contents.attributes) + n + 2, n)
     encoder = ItemEncoder(contents.attributes)
     return Linear(encoder, labels, "chain", pairs, contents.weights, labels)
 
 
 def contents_of(state: Linear) -> Contents:
-    """Give the weights that are not zero, or refuse a model that would then answer otherwise."""
+    """Return the weights that are not zero, or refuse a model that would then answer otherwise."""
     for label in state.labels:
         if not isinstance(label, str):
             raise ValueError(

@@ -1,16 +1,16 @@
 """A hidden Markov model whose emissions are log-linear in the features of words."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
 
 from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import Reading
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import Labelling, accuracy
-from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import SymbolEncoder, read_symbols
 from loglin_core.models.chains.feature_hmm_training import (
     DirectGradient,
@@ -27,6 +27,7 @@ from loglin_core.solvers.dispatch import Run
 from loglin_core.solvers.monitor import Callback, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
+from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form
 
 # With hidden labels, training by default goes on for the longer of these, and then until an
@@ -34,6 +35,7 @@ from loglin_core.support.normalization import normal_form
 LEAST_ITERATIONS, WORK, LEAST_GAIN = 500, 9e10, 1e-4
 
 
+@estimator
 class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     """An HMM in which words that look alike share what they learn.
 
@@ -60,27 +62,21 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
 
     _state_type = FeatureTables
     _own = ("chain",)
-    n_hidden: int | None
-    normalization: str
 
-    def __init__(
-        self,
-        n_hidden: int | None = None,
-        normalization: str = "local",
-        *,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    n_hidden: int | None = None
+    normalization: str = "local"
+    _: KW_ONLY
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
     def fit(
         self,
@@ -109,7 +105,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     @property
     def classes_(self) -> list[Any]:
         """The states, in the order of the columns of marginals."""
-        return list(self._fitted.labels)
+        return list(self.state_.labels)
 
     def explain(self, x: Any, label: Any = None) -> list[tuple[Any, float, float, float]]:
         """Show how a symbol's attributes make up a state's score for it.
@@ -124,7 +120,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         -------
         list of (attribute, value, weight, contribution)
         """
-        state = _tables(self._fitted)
+        state = _tables(self.state_)
         text = read_symbols([[x]], normal_form(self.normalize))
         if (row := int(state.symbols.rows(text)[0])) < 0:
             raise ValueError(f"the model cannot emit the symbol {x!r}")
@@ -140,10 +136,10 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         options = {"symbols": scores.encoder, "local": False, "ends": scores.ends}
         state = FeatureTables.of_table(encoder, states, "chain", scores.table, **options)
         twin = cls(len(states), "global", warm_start=True, n_threads=n_threads, normalize=normalize)
-        return twin._adopt(state, None)
+        return twin.set_state(state, None)
 
     def _scores(self) -> JointScores:
-        return _tables(self._fitted).joint_scores
+        return _tables(self.state_).joint_scores
 
     def _solve(self, run: Run, partial: bool) -> Result:
         if isinstance(run.objective, DirectGradient) and run.objective.hides_labels:
@@ -182,7 +178,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         encoder = earlier.encoder.copy() if earlier else ItemEncoder()
         encoder.read(map(attributes_of, symbols.names), Reading(False, True, 1))
         states, n = data.states, len(data.states)
-        pairs = Pairs(len(encoder) + n + 2, n)
+        pairs = FeatureIndex(len(encoder) + n + 2, n)
         weights = np.zeros(pairs.size)
         state = FeatureTables(
             encoder,

@@ -68,8 +68,8 @@ class FeatureTables(Linear, kind="feature-hmm-tables"):
         )
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        self = super()._from_record(record)
+    def from_record(cls, record: Record) -> Self:
+        self = super().from_record(record)
         expect(isinstance(self.symbols, SymbolEncoder) and len(self.symbols), "symbols")
         expect(isinstance(self.encoder, ItemEncoder) and self.pairs.offsets is None, "attributes")
         expect(self.labels == self.classes, "labels")
@@ -111,7 +111,7 @@ class DirectGradient(Objective):
             blank, starts_of(lengths), LabelSets.of_codes(hidden, n), weights, 1, n_threads
         )
 
-    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
         return self._sum(w, 1, -1)
 
     def _sum(self, w: Floats, expected: float, observed: float) -> tuple[float, Floats]:

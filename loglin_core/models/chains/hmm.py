@@ -1,6 +1,7 @@
 """The hidden Markov model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +22,11 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form, normalized_names
 
 
+@estimator
 class HMM(JointTagger, Model[HMMTables], kind="hmm"):
     """A hidden Markov model over symbols: counted from labels, trained by Baum-Welch, or both.
 
@@ -56,25 +59,18 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
     """
 
     _state_type = HMMTables
-    n_hidden: int | None
-    alpha: float
-    warm_start: bool
 
-    def __init__(
-        self,
-        n_hidden: int | None = None,
-        alpha: float = 0.1,
-        *,
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        n_init: int = 1,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    n_hidden: int | None = None
+    alpha: float = 0.1
+    _: KW_ONLY
+    max_iter: int | None = None
+    tol: float = 1e-5
+    n_init: int = 1
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
     @classmethod
     def from_tables(
@@ -132,7 +128,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         table = normalized(table, end is not None)
         symbols, form = normalized_names(symbols)
         state = HMMTables(SymbolEncoder(symbols), states, table, None, end is not None)
-        return cls(n_hidden=n, alpha=0.0, normalize=form, warm_start=True)._adopt(state, None)
+        return cls(n_hidden=n, alpha=0.0, normalize=form, warm_start=True).set_state(state, None)
 
     def fit(
         self,
@@ -171,12 +167,12 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
             callback = watching(callback, self, lambda tables: lambda: steps.finished(tables))
             tables, value, converged, history = run_em(steps, self, callback)
             summary = Summary(value, "em", converged, history)
-        return self._adopt(steps.finished(tables), summary)
+        return self.set_state(steps.finished(tables), summary)
 
     @property
     def classes_(self) -> list[Any]:
         """The states, in the order of the columns of marginals."""
-        return list(self._fitted.states)
+        return list(self.state_.states)
 
     @property
     def probabilities_(self) -> Mapping[Key, float]:
@@ -184,16 +180,16 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
 
         None stands for the start as a condition, and for the end as a decision.
         """
-        return self._view(self._fitted.probabilities)
+        return self._view(self.state_.probabilities)
 
     @property
     def counts_(self) -> Mapping[Key, float]:
         """The counts, expected where labels are hidden, keyed as `probabilities_` is."""
-        counts = self._fitted.counts
-        return self._view(np.zeros_like(self._fitted.probabilities) if counts is None else counts)
+        counts = self.state_.counts
+        return self._view(np.zeros_like(self.state_.probabilities) if counts is None else counts)
 
     def to_loglinear(self, joint: bool = False) -> Any:
-        """Give the globally normalised twin, whose weights are the log probabilities.
+        """Return the globally normalised twin, whose weights are the log probabilities.
 
         It has ``warm_start=True``, so `fit` goes on from there. Zero probabilities stay zero.
 
@@ -207,19 +203,19 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         -------
         CRF or FeatureHMM
         """
-        state = self._fitted
+        state = self.state_
         if joint:
             return FeatureHMM._twin_of(state.scores, state.states, self.n_threads, self.normalize)
         twin = CRF(pairs="all", warm_start=True, n_threads=self.n_threads, normalize=self.normalize)
-        return twin._adopt(
+        return twin.set_state(
             Linear.of_table(state.encoder, state.states, "chain", state.scores.table), None
         )
 
     def _scores(self) -> JointScores:
-        return self._fitted.scores
+        return self.state_.scores
 
     def _view(self, table: Floats) -> TableView:
-        state, size = self._fitted, len(self._fitted.encoder)
+        state, size = self.state_, len(self.state_.encoder)
         emit, move = ([(kind, each) for each in state.states] for kind in ("emit", "next"))
         onward = Names.of([*state.states, None] if state.ends else state.states)
         return TableView(

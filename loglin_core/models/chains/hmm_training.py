@@ -10,6 +10,7 @@ from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.models.chains.joint import JointScores, condition_totals
 from loglin_core.models.chains.sequences import Expectation, Sequences
 from loglin_core.models.unknown_words import UnknownWords
+from loglin_core.solvers.em import Steps
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
@@ -33,7 +34,7 @@ class HMMTables(StoredFields, kind="hmm-tables"):
         return JointScores(self.encoder, log(self.probabilities), self.ends, local=True)
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         n = len(set(field(record, "states", list)))
         expect(0 < n == len(record["states"]), "states")
         shape = len(field(record, "encoder", SymbolEncoder)) + n + 2, n
@@ -60,7 +61,7 @@ def normalized(counts: Floats, ends: bool, fallback: Floats | None = None) -> Fl
     return table
 
 
-class BaumWelch:
+class BaumWelch(Steps[Tables]):
     """The steps of EM. The prior adds fixed pseudo-counts, so the objective never rises.
 
     The transitions that are impossible in the tables that the user has `given` are not smoothed.
@@ -95,10 +96,10 @@ class BaumWelch:
         self._expectation = data.expectations(self.encoder, n_threads)
 
     def counted(self) -> Tables:
-        """Give the tables of the labels that are known."""
+        """Return the tables of the labels that are known."""
         return self._maximize(self._known)
 
-    def start(self, random: "np.random.Generator", attempt: int) -> Tables:  # noqa: D102
+    def start(self, random: "np.random.Generator", attempt: int) -> Tables:
         n = len(self._data.states)
         if self._warm is not None and attempt == 0:
             return self._warm, self._known
@@ -118,17 +119,17 @@ class BaumWelch:
             guess *= self._warm > 0  # zeros are the model's structure, which a restart keeps
         return self._maximize(self._known + guess)[0], self._known
 
-    def step(self, tables: Tables) -> tuple[float, Tables]:  # noqa: D102
+    def step(self, tables: Tables) -> tuple[float, Tables]:
         scores = log(tables[0])
         value, counts = self._expectation.sum(Expectation.counts, scores)
         return self._with_prior(value, scores), self._maximize(counts)
 
-    def value(self, tables: Tables) -> float:  # noqa: D102
+    def value(self, tables: Tables) -> float:
         scores = log(tables[0])
         return self._with_prior(self._expectation.sum(Expectation.value, scores), scores)
 
     def finished(self, tables: Tables) -> HMMTables:
-        """Give the model. What EM found about rare words is passed on to unseen ones.
+        """Return the model. What EM found about rare words is passed on to unseen ones.
 
         That only moves probability among the classes, so the data's likelihood stays as it is.
         """
@@ -155,7 +156,7 @@ class BaumWelch:
         return value - float(emitted + self._prior[-n:][smoothed] @ scores[-n:][smoothed])
 
     def _carried(self, earlier: HMMTables) -> Floats:
-        """Give the earlier tables, with a little room made for new symbols and states."""
+        """Return the earlier tables, with a little room made for new symbols and states."""
         old, n, size = earlier.probabilities, len(earlier.states), len(earlier.encoder)
         if old.shape == self._known.shape and self._prior is None:
             return old

@@ -9,7 +9,7 @@ import numpy as np
 
 from loglin_core._native import engine
 from loglin_core._native.features import decode_symbols
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
 from loglin_core.models.chains.tagger import ProbabilisticTagger
@@ -42,10 +42,10 @@ class JointScores:
 
     @cached_property
     def _scorer(self) -> engine.Scorer:
-        return engine.Scorer(Pairs(*self.table.shape), self.table)
+        return engine.Scorer(FeatureIndex(*self.table.shape), self.table)
 
     def chains(self, rows: Ids, starts: Offsets, n_threads: int) -> ChainBatch:
-        """Give the chains of symbols' numbers, among which -1 is impossible."""
+        """Return the chains of symbols' numbers, among which -1 is impossible."""
         impossible = None
         if (rows < 0).any():
             impossible = np.zeros((len(rows), self.table.shape[1]))
@@ -54,7 +54,7 @@ class JointScores:
         return ChainBatch(starts, self.block, n_threads, impossible, self._scorer, corpus)
 
     def blank_chains(self, lengths: Any, n_threads: int) -> ChainBatch:
-        """Give chains of the given lengths whose symbols are summed out."""
+        """Return chains of the given lengths whose symbols are summed out."""
         starts, n = starts_of(lengths), self.table.shape[1]
         checks.cells(int(starts[-1]) * n, "sequences of this length")
         return ChainBatch(starts, self.block, n_threads, np.tile(self.any_symbol, (starts[-1], 1)))
@@ -74,7 +74,7 @@ class JointScores:
 
 
 def condition_totals(table: Floats, ends: bool) -> tuple[Floats, Floats]:
-    """Give the sums over each decision: for the symbols' rows, and for the transition block."""
+    """Return the sums over each decision: for the symbols' rows, and for the transition block."""
     n = table.shape[1]
     block = table[-n - 2 :]
     leaving = block[:n].sum(axis=1) + ends * block[-1]
@@ -89,7 +89,7 @@ class JointTagger(ProbabilisticTagger):
     normalize: str | None
 
     def log_joint(self, X: Iterable[Any], y: Iterable[Any]) -> Floats:
-        """Give log p(x, y) for each sequence.
+        """Return log p(x, y) for each sequence.
 
         Without an end decision, it is the probability among sequences of that length. An unseen
         word has the probability of its whole class.
@@ -106,7 +106,7 @@ class JointTagger(ProbabilisticTagger):
         return chains.log_weights(self._gold(y, chains))[0] - self._log_normalizers(chains)
 
     def log_probability(self, X: Iterable[Any], y: Iterable[Any] | None = None) -> Floats:
-        """Give log p(x) for each sequence, or with `y` log p(y | x).
+        """Return log p(x) for each sequence, or with `y` log p(y | x).
 
         Parameters
         ----------
@@ -123,7 +123,7 @@ class JointTagger(ProbabilisticTagger):
         return chains.log_partition() - self._log_normalizers(chains)
 
     def log_partition(self, length: int | None = None) -> float:
-        """Give the log of the summed weight of all sequences of a length.
+        """Return the log of the summed weight of all sequences of a length.
 
         Parameters
         ----------

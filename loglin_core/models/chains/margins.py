@@ -1,11 +1,14 @@
 """Taggers that learn scores without probabilities."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 from loglin_core.models.chains.conditional import ConditionalTagger
 from loglin_core.models.trained import ByMargin, ByPerceptron
+from loglin_core.support.estimator import estimator
 
 
+@estimator
 class StructuredPerceptron(ByPerceptron, ConditionalTagger, kind="structured-perceptron"):
     """The averaged structured perceptron. Its objective counts the wrong sequences of a pass.
 
@@ -21,26 +24,23 @@ class StructuredPerceptron(ByPerceptron, ConditionalTagger, kind="structured-per
 
     _takes_hidden_labels = False
 
-    def __init__(
-        self,
-        templates: Any = None,
-        *,
-        pairs: str = "observed",
-        transition_pairs: str = "all",
-        boundaries: bool = True,
-        min_count: int = 1,
-        constraints: Any = None,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    templates: Any = None
+    _: KW_ONLY
+    pairs: str = "observed"
+    transition_pairs: str = "all"
+    boundaries: bool = True
+    min_count: int = 1
+    constraints: Any = None
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
 
+@estimator
 class StructuredSVM(ByMargin, ConditionalTagger, kind="structured-svm"):
     """A structured SVM: gold labels must beat any others by as much as those have mistakes.
 
@@ -58,23 +58,19 @@ class StructuredSVM(ByMargin, ConditionalTagger, kind="structured-svm"):
 
     _takes_hidden_labels = False
 
-    def __init__(
-        self,
-        templates: Any = None,
-        *,
-        pairs: str = "observed",
-        transition_pairs: str = "all",
-        boundaries: bool = True,
-        min_count: int = 1,
-        constraints: Any = None,
-        C: float = 0.1,
-        tol: float = 1e-2,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    templates: Any = None
+    _: KW_ONLY
+    pairs: str = "observed"
+    transition_pairs: str = "all"
+    boundaries: bool = True
+    min_count: int = 1
+    constraints: Any = None
+    C: float = 0.1
+    tol: float = 1e-2
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"

@@ -1,6 +1,7 @@
 """The n-gram language model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY
 from itertools import pairwise
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from loglin_core.models.mappings import Key
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, split, starts_of
 from loglin_core.support.errors import warn
+from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, write_lines
 from loglin_core.support.normalization import normal_form
 
@@ -24,6 +26,7 @@ UNITS = ("words", "characters")
 _START, _END = MARKS.index("<s>"), MARKS.index("</s>")
 
 
+@estimator
 class NGram(Model[NGramTables], kind="ngram"):
     """A language model in which each word depends on the few before it.
 
@@ -61,28 +64,17 @@ class NGram(Model[NGramTables], kind="ngram"):
     """
 
     _state_type = NGramTables
-    order: int
-    smoothing: str
-    alpha: float
-    unit: str
-    min_count: int
-    max_words: int | None
-    prune: int | Sequence[int]
 
-    def __init__(
-        self,
-        order: int = 3,
-        smoothing: str = "kneser-ney",
-        *,
-        alpha: float = 1.0,
-        unit: str = "words",
-        min_count: int = 1,
-        max_words: int | None = None,
-        prune: int | Sequence[int] = 0,
-        n_threads: int | None = None,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    order: int = 3
+    smoothing: str = "kneser-ney"
+    _: KW_ONLY
+    alpha: float = 1.0
+    unit: str = "words"
+    min_count: int = 1
+    max_words: int | None = None
+    prune: int | Sequence[int] = 0
+    n_threads: int | None = None
+    normalize: str | None = "NFC"
 
     @classmethod
     def from_arpa(cls, path: Source, encoding: str = "utf-8-sig", unit: str | None = None) -> Self:
@@ -102,7 +94,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         vocabulary, table, characters = arpa.read(path, encoding)
         unit = UNITS[characters] if unit is None else checks.choice(unit, "unit", UNITS)
         state = NGramTables(vocabulary, table, unit == "characters")
-        return cls(len(state.table.sizes()), unit=unit, normalize=None)._adopt(state, None)
+        return cls(len(state.table.sizes()), unit=unit, normalize=None).set_state(state, None)
 
     def to_arpa(self, path: model_file.Path) -> None:
         """Write an ARPA file in UTF-8, gzipped if the name ends in ``.gz``.
@@ -113,7 +105,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         ----------
         path : path
         """
-        state = self._fitted
+        state = self.state_
         write_lines(path, arpa.parts(state.vocabulary, state.table, state.characters))
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -155,22 +147,22 @@ class NGram(Model[NGramTables], kind="ngram"):
                 UserWarning,
             )
         state = NGramTables(counts.vocabulary, counts.finish(), characters)
-        return self._adopt(state, Summary(-likelihood, "counting", True, []))
+        return self.set_state(state, Summary(-likelihood, "counting", True, []))
 
     @property
     def vocabulary_(self) -> list[str]:
         """The words that can be predicted, ``<unk>`` and ``</s>`` among them."""
-        return [word for k, word in enumerate(self._fitted.words) if k != _START]
+        return [word for k, word in enumerate(self.state_.words) if k != _START]
 
     @property
     def counts_(self) -> Mapping[Key, float]:
         """How often each n-gram occurs, keyed ``(("the", "big"), "dog")`` or ``((), "dog")``."""
-        return NGramView(self._fitted, counts=True)
+        return NGramView(self.state_, counts=True)
 
     @property
     def probabilities_(self) -> Mapping[Key, float]:
         """The smoothed probabilities of the same n-grams; `next_distribution` has the others."""
-        return NGramView(self._fitted, counts=False)
+        return NGramView(self.state_, counts=False)
 
     def log_probability(self, X: Any, bos: bool = True, eos: bool = True) -> Floats:
         """Return the natural log probability of each sentence.
@@ -237,7 +229,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         ndarray
         """
-        scores = self._fitted.score(self._batches(X), checks.threads(self.n_threads))
+        scores = self.state_.score(self._batches(X), checks.threads(self.n_threads))
         return scores.unknown / np.maximum(scores.lengths - 1, 1)
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -272,7 +264,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         return split(0 - scores.each, starts_of(scores.lengths))
 
     def next_distribution(self, context: Iterable[str] = ()) -> dict[str, float]:
-        """Give the probability of every word of `vocabulary_` after a sentence's first words.
+        """Return the probability of every word of `vocabulary_` after a sentence's first words.
 
         Parameters
         ----------
@@ -284,7 +276,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         dict
         """
-        state = self._fitted
+        state = self.state_
         shares = np.exp(state.table.next(self._opening(context))).tolist()
         distribution = dict(zip(state.words, shares, strict=True))
         del distribution[MARKS[_START]]
@@ -312,7 +304,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         list of lists of str
         """
-        state, longest = self._fitted, checks.count(max_length, "max_length", 0, 2**31)
+        state, longest = self.state_, checks.count(max_length, "max_length", 0, 2**31)
         checks.cells(10 * checks.count(n, "n", 0), "the samples")
         drawn = state.table.sample(n, self._opening(context), longest, checks.seed(random_state))
         return decode_symbols(*drawn, state.words)
@@ -327,16 +319,16 @@ class NGram(Model[NGramTables], kind="ngram"):
         return (listed + listed[-1:] * order)[:order]
 
     def _opening(self, context: Any) -> Ids:
-        words = next(self._batches([context])).numbers(self._fitted.vocabulary, False)[0]
+        words = next(self._batches([context])).numbers(self.state_.vocabulary, False)[0]
         words = words[1:] if len(words) and words[0] == _START else words
         return np.append(_START, np.where(words < len(MARKS), 0, words)).astype(np.int32)
 
     def _batches(self, X: Any) -> Iterator[Batch]:
-        return text_batches(X, normal_form(self.normalize), self._fitted.characters)
+        return text_batches(X, normal_form(self.normalize), self.state_.characters)
 
     def _scored(self, X: Any, bos: bool, eos: bool, each: bool = False) -> Scores:
         marks = checks.flag(bos, "bos"), checks.flag(eos, "eos")
-        scores = self._fitted.score(self._batches(X), checks.threads(self.n_threads), *marks, each)
+        scores = self.state_.score(self._batches(X), checks.threads(self.n_threads), *marks, each)
         if np.count_nonzero(scores.unknown):
             n = len(scores.lengths)
             check_known_words(int(scores.unknown.sum()), int(scores.lengths.sum()) - n * eos, n)

@@ -61,14 +61,14 @@ class NGramTables(Stored, kind="ngram-tables"):
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._from_record, (self._to_record(),)
+        return self.from_record, (self.to_record(),)
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         levels = self.table.arrays()
         return {"vocabulary": self.vocabulary, "levels": levels, "characters": self.characters}
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         levels = field(record, "levels", list)
         expect(all(isinstance(each, np.ndarray) for level in levels for each in level), "n-grams")
         vocabulary, table = field(record, "vocabulary", StringTable), Table(levels)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loglin_core.features.encoder import as_collection
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import ANY, Labelling, LabelSets, joined_labels
-from loglin_core.features.pairs import Pairs
 from loglin_core.features.symbols import (
     SymbolEncoder,
     SymbolText,
@@ -104,7 +104,7 @@ class Sequences:
         self.hides_labels = self.labelled.sum() < self.n_tokens
 
     def totals(self, encoder: SymbolEncoder) -> Floats:
-        """Give the weighted count of each symbol."""
+        """Return the weighted count of each symbol."""
         return self._shards.sum(_Shard.totals, encoder)
 
     def known_counts(self, encoder: SymbolEncoder) -> Floats:
@@ -141,7 +141,7 @@ class Expectation:
         n = gold.sets.shape[1]
         task = Task(
             corpus_of(rows, starts),
-            Pairs(n_symbols + n + 2, n),
+            FeatureIndex(n_symbols + n + 2, n),
             weights[np.diff(starts) > 0],
             gold,
             np.unique(starts),
@@ -152,11 +152,11 @@ class Expectation:
         self._sequences = rows, starts, gold, weights
 
     def work(self) -> int:
-        """Give about the multiply-adds of one pass."""
+        """Return about the multiply-adds of one pass."""
         return self._likelihood._work
 
     def value(self, table: Floats) -> float:
-        """Give minus the log weight of the sequences."""
+        """Return minus the log weight of the sequences."""
         return self._likelihood._value(table.ravel())
 
     def refuse_impossible(self, table: Floats) -> None:
@@ -167,6 +167,6 @@ class Expectation:
             raise ValueError(f"sequence {i} is impossible under the starting tables; set alpha > 0")
 
     def counts(self, table: Floats) -> tuple[float, Floats]:
-        """Give `value`, and counts shaped like the table."""
+        """Return `value`, and counts shaped like the table."""
         value, counts = self._likelihood._sum(table.ravel(), 0, 1)
         return value, counts.reshape(table.shape)

@@ -24,7 +24,7 @@ class Tagger:
         raise NotImplementedError
 
     def predict(self, X: Iterable[Any], allowed: Iterable[Any] | None = None) -> list[list[Any]]:
-        """Give the best labels for each sequence.
+        """Return the best labels for each sequence.
 
         Parameters
         ----------
@@ -42,7 +42,7 @@ class Tagger:
         return predictions
 
     def score(self, X: Iterable[Any], y: Iterable[Any], sample_weight: Any = None) -> float:
-        """Give the share of items that are labelled right.
+        """Return the share of items that are labelled right.
 
         Parameters
         ----------
@@ -61,7 +61,7 @@ class Tagger:
         return accuracy(chains.best(), gold, np.repeat(weights, np.diff(chains.starts)))
 
     def chain(self, x: Any) -> Chain:
-        """Give the Chain of one sequence, whose labels are positions in `classes_`.
+        """Return the Chain of one sequence, whose labels are positions in `classes_`.
 
         Parameters
         ----------
@@ -100,7 +100,7 @@ class ProbabilisticTagger(Tagger):
     def predict_marginals(
         self, X: Iterable[Any], allowed: Iterable[Any] | None = None
     ) -> list[Floats]:
-        """Give the probability of each label at each position.
+        """Return the probability of each label at each position.
 
         Parameters
         ----------
@@ -118,7 +118,7 @@ class ProbabilisticTagger(Tagger):
     def predict_top_k(
         self, X: Iterable[Any], k: int, allowed: Iterable[Any] | None = None
     ) -> list[list[tuple[list[Any], float]]]:
-        """Give the k best labellings of each sequence.
+        """Return the k best labellings of each sequence.
 
         Parameters
         ----------
@@ -172,7 +172,7 @@ class ProbabilisticTagger(Tagger):
         ]
 
     def log_probability(self, X: Iterable[Any], y: Iterable[Any]) -> Floats:
-        """Give log p(y | x) for each sequence.
+        """Return log p(y | x) for each sequence.
 
         Parameters
         ----------

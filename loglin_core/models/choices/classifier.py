@@ -62,7 +62,7 @@ class Classifier:
         return np.array(list(encoder.schema.types), dtype=object)
 
     def decision_function(self, X: Any) -> Floats:
-        """Give the score of each class.
+        """Return the score of each class.
 
         Parameters
         ----------
@@ -77,7 +77,7 @@ class Classifier:
         return _possible(scores)[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Give the class with the highest score for each row.
+        """Return the class with the highest score for each row.
 
         Parameters
         ----------
@@ -90,7 +90,7 @@ class Classifier:
         return self._linear.class_array.take(best(self._scores(X)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Give the share of rows that are classified right.
+        """Return the share of rows that are classified right.
 
         Parameters
         ----------
@@ -152,7 +152,7 @@ class ProbabilisticClassifier(Classifier):
     """A classifier whose scores are log probabilities, up to a constant for each row."""
 
     def predict_proba(self, X: Any) -> Floats:
-        """Give the probability of each class.
+        """Return the probability of each class.
 
         Parameters
         ----------
@@ -165,7 +165,7 @@ class ProbabilisticClassifier(Classifier):
         return kernels.softmax(_possible(self._scores(X)), n_threads=self.n_threads)
 
     def predict_log_proba(self, X: Any) -> Floats:
-        """Give the logarithms of `predict_proba`.
+        """Return the logarithms of `predict_proba`.
 
         Parameters
         ----------
@@ -179,7 +179,7 @@ class ProbabilisticClassifier(Classifier):
         return np.asarray(scores - kernels.logsumexp(scores, n_threads=self.n_threads)[:, None])
 
     def log_probability(self, X: Any, y: Any) -> Floats:
-        """Give log p(y | x) for each row.
+        """Return log p(y | x) for each row.
 
         Parameters
         ----------
@@ -203,13 +203,13 @@ class ProbabilisticClassifier(Classifier):
 
 
 def class_scores(state: Linear, corpus: Corpus, n_threads: int) -> Floats:
-    """Give a column of scores for each class."""
+    """Return a column of scores for each class."""
     scores = state.scores(corpus, n_threads)
     return scores if state.labels == state.classes else np.hstack([np.zeros_like(scores), scores])
 
 
 def best(scores: Floats) -> Ids:
-    """Give the first best class of each row."""
+    """Return the first best class of each row."""
     return np.asarray(_possible(scores).argmax(axis=1), np.int32)
 
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import accuracy, joined_labels, plain, sorted_labels
-from loglin_core.features.pairs import Pairs
 from loglin_core.models.choices.classifier import Classifier, best, check_classes, class_scores
 from loglin_core.models.choices.examples import Examples, Rows
 from loglin_core.models.choices.targets import Targets, class_weights
@@ -69,7 +69,7 @@ class ConditionalClassifier(Classifier, Trained):
             Largest first, with any intercept as ``"(intercept)"``. The contributions sum to the
             class's score.
         """
-        state = self._fitted
+        state = self.state_
         if is_sparse(x):
             x = checked_sparse(x, "x").reshape(1, -1) if x.ndim == 1 else x
         elif is_instance(x, "pandas", "Series") and isinstance(x.index[0], str):
@@ -85,7 +85,7 @@ class ConditionalClassifier(Classifier, Trained):
 
     @property
     def _linear(self) -> Linear:
-        return self._fitted
+        return self.state_
 
     def _penalty(self) -> tuple[float, float]:
         raise NotImplementedError
@@ -116,8 +116,8 @@ class ConditionalClassifier(Classifier, Trained):
             kind, n = checks.choice(self.pairs, "pairs", ("all", "observed")), len(encoder)
             counts = shards.sum(Examples.count_pairs, n) if kind == "observed" else None
             intercept = checks.flag(self.fit_intercept, "fit_intercept")
-            pairs = Pairs.choose(kind, 1, counts, n, len(labels))
-            pairs = pairs.followed_by(Pairs(int(intercept), len(labels)))
+            pairs = FeatureIndex.choose(kind, 1, counts, n, len(labels))
+            pairs = pairs.followed_by(FeatureIndex(int(intercept), len(labels)))
             rest = "intercept" if intercept else "none", pairs, np.zeros(pairs.size), classes
             state = Linear(encoder, labels, *rest)
             state = state.continuing(earlier) if earlier else state

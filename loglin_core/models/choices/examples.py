@@ -6,8 +6,8 @@ import numpy as np
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
-from loglin_core.features.pairs import Pairs
 from loglin_core.models.choices.targets import Targets
 from loglin_core.models.linear import Linear
 from loglin_core.sharding.shards import Part
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
         )
 
     def classes(self) -> set[Any]:
-        """Give the labels that are named."""
+        """Return the labels that are named."""
         return set(self.targets.classes())
 
 
@@ -53,7 +53,7 @@ class Examples(NamedTuple):
     weights: Floats
 
     def class_totals(self) -> Floats:
-        """Give the summed weight of each class."""
+        """Return the summed weight of each class."""
         if self.table is None:
             return sums_by(self.gold.codes, self.weights, self.gold.sets.shape[1])
         return np.asarray(self.weights @ (self.table / self.table.sum(axis=1, keepdims=True)))
@@ -74,10 +74,10 @@ class Examples(NamedTuple):
         if self.table is not None:
             sets, which = np.unique(self.table > 0, axis=0, return_inverse=True)
             named = LabelSets((-2 - which.ravel()).astype(np.int32), np.where(sets, 0.0, -np.inf))
-        return Pairs.count("observed", 1, self.corpus, n_attributes, named, self.weights > 0)
+        return FeatureIndex.count("observed", 1, self.corpus, n_attributes, named, self.weights > 0)
 
     def task(self, state: Linear) -> Task:
-        """Give the task of training this state."""
+        """Return the task of training this state."""
         corpus, gold, fixed = self.corpus, self.gold, state.fixed_scores(self.corpus)
         if state.own == "intercept" and state.own_fixed.any():
             fixed = np.tile(state.own_fixed, (corpus.n_rows, 1)) + (0 if fixed is None else fixed)

@@ -1,12 +1,15 @@
 """Classifiers that learn scores without probabilities. Two classes share one weight vector."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 from loglin_core.features.text import TextFeatures
 from loglin_core.models.choices.conditional import ConditionalClassifier
 from loglin_core.models.trained import ByMargin, ByPerceptron
+from loglin_core.support.estimator import estimator
 
 
+@estimator
 class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
     """The averaged perceptron. Its objective counts the wrong rows of a pass.
 
@@ -20,23 +23,20 @@ class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
         As for `CRF`.
     """
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        features: TextFeatures | None = None,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    _: KW_ONLY
+    fit_intercept: bool = True
+    class_weight: Any = None
+    features: TextFeatures | None = None
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
 
+@estimator
 class LinearSVM(ByMargin, ConditionalClassifier, kind="linear-svm"):
     """A linear SVM: the hinge loss for two classes, and Crammer and Singer's for more.
 
@@ -52,20 +52,16 @@ class LinearSVM(ByMargin, ConditionalClassifier, kind="linear-svm"):
         As for `CRF`, but `warm_start` keeps only the classes and attributes.
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        features: TextFeatures | None = None,
-        tol: float = 1e-3,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    class_weight: Any = None
+    features: TextFeatures | None = None
+    tol: float = 1e-3
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"

@@ -1,6 +1,7 @@
 """Maximum-entropy classification, in this package's terms and in scikit-learn's."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, Self
 
@@ -8,19 +9,21 @@ import numpy as np
 
 from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import Encoder
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import plain, sorted_labels
 from loglin_core.features.matrices import MOST_COLUMNS, MatrixEncoder
-from loglin_core.features.pairs import Pairs
 from loglin_core.features.text import TextFeatures
 from loglin_core.models.choices.classifier import ProbabilisticClassifier
 from loglin_core.models.choices.conditional import ConditionalClassifier
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood
 from loglin_core.support import checks
+from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normalized_names
 
 
+@estimator
 class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind="maxent"):
     """A maximum-entropy classifier: a softmax over a weight for each (attribute, class).
 
@@ -50,26 +53,22 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
     _shares_a_vector = False
     _takes_soft_targets = True
 
-    def __init__(
-        self,
-        *,
-        pairs: str = "all",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        features: TextFeatures | None = None,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    _: KW_ONLY
+    pairs: str = "all"
+    fit_intercept: bool = True
+    class_weight: Any = None
+    features: TextFeatures | None = None
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
     @classmethod
     def from_weights(cls, weights: Mapping[tuple[Any, Any], float]) -> Self:
@@ -104,13 +103,14 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
         columns = {label: j for j, label in enumerate(classes)}
         keys = np.array([encoder.number(each) for each in attributes]) * len(classes)
         keys += [columns[label] for _, label in weights]
-        pairs = Pairs.of_keys(np.sort(keys), len(encoder), len(classes))
+        pairs = FeatureIndex.of_keys(np.sort(keys), len(encoder), len(classes))
         model = cls(pairs="observed", fit_intercept=False, normalize=form)
-        model._adopt(Linear(encoder, classes, "none", pairs, np.zeros(len(keys)), classes), None)
+        model.set_state(Linear(encoder, classes, "none", pairs, np.zeros(len(keys)), classes), None)
         model.weights_ = np.array(list(weights.values()))[np.argsort(keys)]
         return model
 
 
+@estimator
 class LogisticRegression(
     ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind="logistic-regression"
 ):
@@ -128,28 +128,21 @@ class LogisticRegression(
         As for `CRF`.
     """
 
-    C: float
-    l1_ratio: float
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        l1_ratio: float = 0.0,
-        *,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        features: TextFeatures | None = None,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
+    l1_ratio: float = 0.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    class_weight: Any = None
+    features: TextFeatures | None = None
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
     def _penalty(self) -> tuple[float, float]:
         strength = 1 / checks.number(self.C, "C", positive=True, most=np.inf)

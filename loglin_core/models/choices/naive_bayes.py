@@ -1,6 +1,7 @@
 """Naive Bayes."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, Self
 
@@ -28,9 +29,11 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.estimator import estimator
 from loglin_core.support.frames import cells_of
 
 
+@estimator
 class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"):
     """Naive Bayes, counted from labelled rows, with EM over rows whose label is None or a set.
 
@@ -49,26 +52,19 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
     """
 
     _state_type = BayesCounts
-    alpha: float
-    kind: str
-    warm_start: bool
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        kind: str = "multinomial",
-        *,
-        features: TextFeatures | None = None,
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        n_init: int = 1,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    alpha: float = 1.0
+    kind: str = "multinomial"
+    _: KW_ONLY
+    features: TextFeatures | None = None
+    max_iter: int | None = None
+    tol: float = 1e-5
+    n_init: int = 1
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, callback: Callback | None = None
@@ -92,7 +88,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
             return self._counted(steps)
         callback = watching(callback, self, lambda counts: lambda: counts)
         counts, value, converged, history = run_em(steps, self, callback)
-        return self._adopt(counts, Summary(value, "em", converged, history))
+        return self.set_state(counts, Summary(value, "em", converged, history))
 
     def partial_fit(
         self, X: Any, y: Any, classes: Iterable[Any] | None = None, sample_weight: Any = None
@@ -115,7 +111,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         return self._counted(steps)
 
     def log_joint(self, X: Any, y: Any) -> Floats:
-        """Give log p(x, y) for each row.
+        """Return log p(x, y) for each row.
 
         A multinomial row is its words in one order, given their number.
 
@@ -130,7 +126,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         return self._of_labels(self._scores(X), y)
 
     def log_probability(self, X: Any, y: Any = None) -> Floats:
-        """Give log p(x) for each row, or with `y` log p(y | x).
+        """Return log p(x) for each row, or with `y` log p(y | x).
 
         Parameters
         ----------
@@ -162,7 +158,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         X, y
             X is a matrix, or texts, or dicts, like the training data.
         """
-        state, random = self._fitted, checks.generator(random_state)
+        state, random = self.state_, checks.generator(random_state)
         checks.cells(checks.count(n, "n", 0) * len(state.counts), "the samples")
         labels = random.choice(len(state.classes), n, p=state.probabilities[-1])
         source, width = self._source(), len(state.encoder)
@@ -188,12 +184,12 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
 
         In the Bernoulli model the latter is the probability that the attribute is present.
         """
-        return self._view(self._fitted.probabilities)
+        return self._view(self.state_.probabilities)
 
     @property
     def counts_(self) -> Mapping[Key, float]:
         """The counts, expected where labels are hidden, keyed as `probabilities_` is."""
-        return self._view(self._fitted.counts)
+        return self._view(self.state_.counts)
 
     @property
     def n_iter_(self) -> int:
@@ -215,10 +211,10 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
             n_threads=self.n_threads,
             normalize=self.normalize,
         )
-        return twin._adopt(self._linear, None)
+        return twin.set_state(self._linear, None)
 
     def top_features(self, label: Any, n: int = 10) -> list[tuple[Any, float]]:
-        """Give a class's likeliest attributes, as `MaxEnt.top_features` does."""
+        """Return a class's likeliest attributes, as `MaxEnt.top_features` does."""
         return self.to_loglinear().top_features(label, n)
 
     def explain(self, x: Any, label: Any = None) -> list[tuple[Any, float, float, float]]:
@@ -233,7 +229,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
 
     @property
     def _linear(self) -> Linear:
-        return self._fitted.linear
+        return self.state_.linear
 
     def _read(self, encoder: Encoder, X: Any, grow: bool = False) -> Corpus:
         corpus = super()._read(encoder, X, grow)
@@ -274,10 +270,10 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
 
     def _counted(self, steps: BayesSteps) -> Self:
         value, counts = steps.counted()
-        return self._adopt(counts, Summary(value, "counting", True, []))
+        return self.set_state(counts, Summary(value, "counting", True, []))
 
     def _view(self, table: Floats) -> TableView:
-        classes, attributes = Names.of(self._fitted.classes), Names.of(self._fitted.encoder)
+        classes, attributes = Names.of(self.state_.classes), Names.of(self.state_.encoder)
         return TableView(
             (Names.of([None]), classes, table[-1:]), (classes, attributes, table[:-1].T)
         )

@@ -12,6 +12,7 @@ from loglin_core.features.presence import PresenceEncoder
 from loglin_core.models.choices.examples import Rows
 from loglin_core.models.linear import Linear
 from loglin_core.sharding.shards import Shards
+from loglin_core.solvers.em import Steps
 from loglin_core.support.arrays import Floats, log, sums_by
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
@@ -59,14 +60,14 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
         return Linear.of_table(self.encoder, self.classes, "intercept", table)
 
     def aligned(self, encoder: Encoder, classes: list[Any]) -> Floats:
-        """Give the counts within more attributes and classes."""
+        """Return the counts within more attributes and classes."""
         counts = np.zeros((len(encoder) + 1, len(classes)))
         rows = np.append(np.arange(len(self.encoder)), -1)
         counts[rows[:, None], [classes.index(label) for label in self.classes]] = self.counts
         return counts
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self, n = cls(**record), len(set(field(record, "classes", list)))
         shape = len(field(record, "encoder", Encoder)) + 1, n
         counts = array_field(record, "counts", np.float64, *shape)
@@ -122,7 +123,7 @@ class _Shard:
         return float(self._weights @ log_z), expected
 
 
-class BayesSteps:
+class BayesSteps(Steps[BayesCounts]):
     """Counting, and EM over rows that allow several classes. `blank` holds earlier counts."""
 
     def __init__(self, blank: BayesCounts, rows: Shards[Rows], n_threads: int) -> None:
@@ -131,14 +132,14 @@ class BayesSteps:
         self.warm: BayesCounts | None = None
 
     def counted(self) -> tuple[float, BayesCounts]:
-        """Count each row into the classes by its labels. Give the objective too."""
+        """Count each row into the classes by its labels. Return the objective too."""
         counts = self._shards.sum(_Shard.count)
         tables = self._with(counts)
         if self._shared:
             return self.value(tables), tables
         return _objective(tables, np.einsum("i,i", counts.ravel(), tables.linear.weights)), tables
 
-    def start(self, random: "np.random.Generator", attempt: int) -> BayesCounts:  # noqa: D102
+    def start(self, random: "np.random.Generator", attempt: int) -> BayesCounts:
         if self.warm is not None and attempt == 0:
             return self.warm
         # The labelled rows lead. The others only keep everything possible, or break the symmetry.
@@ -146,11 +147,11 @@ class BayesSteps:
         own = random.spawn(1)[0] if self._shards.remote else random
         return self._with(self._shards.sum(_Shard.guess, own, weight))
 
-    def step(self, tables: BayesCounts) -> tuple[float, BayesCounts]:  # noqa: D102
+    def step(self, tables: BayesCounts) -> tuple[float, BayesCounts]:
         likelihood, counts = self._shards.sum(_Shard.expect, tables.counts, True)
         return _objective(tables, likelihood), self._with(counts)
 
-    def value(self, tables: BayesCounts) -> float:  # noqa: D102
+    def value(self, tables: BayesCounts) -> float:
         return _objective(tables, self._shards.sum(_Shard.expect, tables.counts, False)[0])
 
     def _with(self, counts: Any) -> BayesCounts:

@@ -1,6 +1,7 @@
 """A choice among candidates that each have their own features."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, as_collection
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data, Explanation
 from loglin_core.solvers.likelihood import Likelihood, Task
@@ -18,9 +19,11 @@ from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Offsets, as_floats, position, read_only, split
+from loglin_core.support.estimator import estimator
 from loglin_core.support.stored import expect
 
 
+@estimator
 class Ranker(ByLikelihood, kind="ranker"):
     """A softmax over each case's own candidates: reranking, or discrete choice.
 
@@ -41,22 +44,18 @@ class Ranker(ByLikelihood, kind="ranker"):
 
     _own = ("none",)
 
-    def __init__(
-        self,
-        *,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    _: KW_ONLY
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
 
     def fit(  # type: ignore[override]
         self,
@@ -100,25 +99,25 @@ class Ranker(ByLikelihood, kind="ranker"):
     def objective(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> Objective:
-        """Give the objective on candidates `X` and choices `y`, as `CRF.objective` does."""
+        """Return the objective on candidates `X` and choices `y`, as `CRF.objective` does."""
         return self._objective(Data(X, y, sample_weight, offset))
 
     def expectations(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> tuple[Floats, Floats]:
-        """Give the observed and the expected feature counts, as `CRF.expectations` does."""
+        """Return the observed and the expected feature counts, as `CRF.expectations` does."""
         return self._expectations(Data(X, y, sample_weight, offset))
 
     def standard_errors(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> Floats:
-        """Give the standard error of each weight, as `CRF.standard_errors` does."""
+        """Return the standard error of each weight, as `CRF.standard_errors` does."""
         return self._standard_errors(Data(X, y, sample_weight, offset))
 
     @property
     def coef_(self) -> Floats:
         """The weight of each attribute."""
-        return read_only(self._fitted.weights)
+        return read_only(self.state_.weights)
 
     def decision_function(self, candidates: Iterable[Any], offset: Any = None) -> list[Floats]:
         """Give each case's scores.
@@ -132,11 +131,11 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         list of ndarray
         """
-        cases = self._cases(self._fitted.encoder, candidates, offset)
-        return split(self._scores(self._fitted, cases), cases.starts)
+        cases = self._cases(self.state_.encoder, candidates, offset)
+        return split(self._scores(self.state_, cases), cases.starts)
 
     def predict(self, candidates: Iterable[Any], offset: Any = None) -> NDArray[np.int64]:
-        """Give the index of each case's best candidate.
+        """Return the index of each case's best candidate.
 
         Parameters
         ----------
@@ -147,11 +146,11 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         ndarray of int
         """
-        cases = self._cases(self._fitted.encoder, candidates, offset)
-        return cases.best(self._scores(self._fitted, cases)) - cases.starts[:-1]
+        cases = self._cases(self.state_.encoder, candidates, offset)
+        return cases.best(self._scores(self.state_, cases)) - cases.starts[:-1]
 
     def predict_proba(self, candidates: Iterable[Any], offset: Any = None) -> list[Floats]:
-        """Give the probability of each case's candidates.
+        """Return the probability of each case's candidates.
 
         Parameters
         ----------
@@ -162,11 +161,11 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         list of ndarray
         """
-        cases = self._cases(self._fitted.encoder, candidates, offset)
-        return split(np.exp(cases.normalized(self._scores(self._fitted, cases))), cases.starts)
+        cases = self._cases(self.state_.encoder, candidates, offset)
+        return split(np.exp(cases.normalized(self._scores(self.state_, cases))), cases.starts)
 
     def log_probability(self, candidates: Any, chosen: Any, offset: Any = None) -> Floats:
-        """Give the log probability of each case's choice; for weights, its weighted mean.
+        """Return the log probability of each case's choice; for weights, its weighted mean.
 
         Parameters
         ----------
@@ -177,15 +176,15 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         ndarray
         """
-        cases = self._cases(self._fitted.encoder, candidates, offset)
-        logs, firsts = cases.normalized(self._scores(self._fitted, cases)), cases.starts[:-1]
+        cases = self._cases(self.state_.encoder, candidates, offset)
+        logs, firsts = cases.normalized(self._scores(self.state_, cases)), cases.starts[:-1]
         targets, any_of, _ = cases.choices(chosen)
         mean = np.add.reduceat(targets * np.where(targets > 0, logs, 0), firsts)
         total = np.logaddexp.reduceat(np.where(targets > 0, logs, -np.inf), firsts)
         return np.where(any_of, total, mean)
 
     def score(self, candidates: Any, chosen: Any, offset: Any = None) -> float:
-        """Give the share of cases whose best candidate was chosen, or has the highest weight.
+        """Return the share of cases whose best candidate was chosen, or has the highest weight.
 
         Parameters
         ----------
@@ -196,7 +195,7 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         float
         """
-        return self._scoring(self._fitted, Data(candidates, chosen, None, offset))(self._fitted)
+        return self._scoring(self.state_, Data(candidates, chosen, None, offset))(self.state_)
 
     def explain(self, x: Any, label: int | None = None) -> Explanation:
         """Show how a candidate's attributes make up its score.
@@ -211,8 +210,8 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         list of (attribute, value, weight, contribution)
         """
-        cases = self._cases(self._fitted.encoder, [[x] if isinstance(x, dict) else x], None)
-        row = cases.best(self._scores(self._fitted, cases))[0] if label is None else label
+        cases = self._cases(self.state_.encoder, [[x] if isinstance(x, dict) else x], None)
+        row = cases.best(self._scores(self.state_, cases))[0] if label is None else label
         return self._explain(
             cases.corpus, checks.count(row, "label", 0, cases.corpus.n_rows - 1), None
         )
@@ -256,7 +255,7 @@ class Ranker(ByLikelihood, kind="ranker"):
             )
         weights = totals * checks.sample_weights(data.sample_weight, len(totals))
         state = Linear(
-            encoder, [None], "none", Pairs(len(encoder), 1), np.zeros(len(encoder)), [None]
+            encoder, [None], "none", FeatureIndex(len(encoder), 1), np.zeros(len(encoder)), [None]
         )
         state = state.continuing(earlier) if earlier else state
         task = Task(
@@ -270,9 +269,9 @@ class Ranker(ByLikelihood, kind="ranker"):
         )
         return state, Likelihood(task, *self._penalty(), self.n_threads)
 
-    def _check_state(self) -> None:
-        super()._check_state()
-        expect(self._fitted.classes == [None] and self._fitted.pairs.offsets is None, "weights")
+    def check_state(self) -> None:
+        super().check_state()
+        expect(self.state_.classes == [None] and self.state_.pairs.offsets is None, "weights")
 
 
 class _Cases(NamedTuple):
@@ -289,7 +288,7 @@ class _Cases(NamedTuple):
         return shifted - self.spread(np.log(np.add.reduceat(np.exp(shifted), self.starts[:-1])))
 
     def best(self, scores: Floats) -> Offsets:
-        """Give the row of each case's first best candidate."""
+        """Return the row of each case's first best candidate."""
         tops = np.maximum.reduceat(scores, self.starts[:-1])
         for case in np.flatnonzero(tops == -np.inf)[:1]:
             raise ValueError(f"case {case}: every candidate has an offset of -inf")

@@ -55,20 +55,20 @@ class Targets:
             self._read_labels(y)
 
     def classes(self, earlier: Iterable[Any] = ()) -> list[Any]:
-        """Give the labels named here or in `earlier`, sorted."""
+        """Return the labels named here or in `earlier`, sorted."""
         if self.labelling is not None:
             return self.labelling.labels(earlier)
         return sorted_labels({*self.names, *earlier})
 
     def sets(self, classes: list[Any], strict: bool = True) -> LabelSets:
-        """Give the labels by number; for distributions, the likeliest."""
+        """Return the labels by number; for distributions, the likeliest."""
         if self.labelling is None:
             return LabelSets.of_codes(self.table(classes).argmax(axis=1), len(classes))
         known = self.labelling.against(classes, strict)
         return known if self._which is None else LabelSets(known.codes[self._which], known.sets)
 
     def table(self, classes: list[Any]) -> Floats:
-        """Give a (rows, classes) table: the distributions, or 1 for each allowed label."""
+        """Return a (rows, classes) table: the distributions, or 1 for each allowed label."""
         if self.soft is None:
             return self.sets(classes).members().astype(np.float64)
         if unknown := [name for name in self.names if name not in classes]:

@@ -59,12 +59,12 @@ class Examples(NamedTuple):
         return cls(trees, sentences, (starts_of(sizes), np.array(spans, np.int32)), weights, form)
 
     def census(self, markov: Markov) -> tuple[set[str], int]:
-        """Give the trees' roots, and the number of sentences."""
+        """Return the trees' roots, and the number of sentences."""
         return roots_of(self.trees.values(), markov), len(self.sentences)
 
 
 def paired(X: Any, y: Any) -> list[Any]:
-    """Give the items of X, each replaced by its tree in y if it has one."""
+    """Return the items of X, each replaced by its tree in y if it has one."""
     items = list(as_collection(X, "trees or sentences"))
     if y is None:
         return items
@@ -84,7 +84,7 @@ def paired(X: Any, y: Any) -> list[Any]:
 
 
 def _bracketed(item: Any, i: int) -> tuple[list[str], list[tuple[int, int]]]:
-    """Give the words of a nested list, and the spans of the lists within it."""
+    """Return the words of a nested list, and the spans of the lists within it."""
     nested = words_of(item, f"item {i}: expected a Tree or a list of words")
     words, spans, starts = list[str](), set(), list[int]()
     for each in walk_nested(nested, list):
@@ -111,7 +111,7 @@ class Derived:
         self._each = np.repeat(weights, np.diff(self._text.starts))
 
     def word_totals(self) -> dict[str, float]:
-        """Give the weighted count of each word."""
+        """Return the weighted count of each word."""
         totals = sums_by(self._text.ids, self._each).tolist()
         return dict(zip(self._text.distinct, totals, strict=True))
 

@@ -60,7 +60,7 @@ class Parser:
         return self._batch(X).top_k(checks.count(k, "k", 1, MOST_TREES))
 
     def score(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> float:
-        """Parse the words alone, and give the labelled bracket F1. No parse is a miss.
+        """Parse the words alone, and return the labelled bracket F1. No parse is a miss.
 
         Parameters
         ----------
@@ -77,7 +77,7 @@ class Parser:
         return self._compare(gold, self.predict(gold if y is None else X))[1]
 
     def chart(self, words: Iterable[str], span_scores: Any = None) -> Chart:
-        """Give the distribution over one sentence's trees.
+        """Return the distribution over one sentence's trees.
 
         Parameters
         ----------

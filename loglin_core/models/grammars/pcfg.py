@@ -1,6 +1,7 @@
 """The probabilistic context-free grammar."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from loglin_core.structures.chart_batch import WeightedGrammar, text_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, split
 from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import Form
 from loglin_core.trees.grammar import Key, markov_of
 from loglin_core.trees.tree import Tree, assemble
@@ -33,6 +35,7 @@ from loglin_core.trees.treebank import trees_of
 ROUNDING = 0.01  # how far written probabilities may sum from 1, as in NLTK
 
 
+@estimator
 class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
     """A probabilistic grammar: counted from trees, trained by inside-outside EM, or written.
 
@@ -66,29 +69,21 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
     """
 
     _state_type = PCFGTables
-    vertical: int
-    horizontal: int | None
-    warm_start: bool
-    strip_function_tags: bool
 
-    def __init__(
-        self,
-        vertical: int = 2,
-        horizontal: int | None = 2,
-        *,
-        alpha: float = 0.1,
-        n_hidden: int | None = None,
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        n_init: int = 1,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        strip_function_tags: bool = True,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    vertical: int = 2
+    horizontal: int | None = 2
+    _: KW_ONLY
+    alpha: float = 0.1
+    n_hidden: int | None = None
+    max_iter: int | None = None
+    tol: float = 1e-5
+    n_init: int = 1
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    strip_function_tags: bool = True
+    normalize: str | None = "NFC"
 
     @classmethod
     def from_string(cls, text: str) -> Self:
@@ -155,7 +150,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         str
         """
-        return grammar_notation.write(self._fitted.grammar, self._fitted.probabilities)
+        return grammar_notation.write(self.state_.grammar, self.state_.probabilities)
 
     def fit(
         self,
@@ -189,10 +184,12 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         fitted = self._state if checks.flag(self.warm_start, "warm_start") else None
         steps = InsideOutside(shards_of(X, y, sample_weight, False), self, markov, fitted)
         if not steps.n_sentences:
-            return self._adopt(steps.first, Summary(steps.value(steps.first), "counting", True, []))
+            return self.set_state(
+                steps.first, Summary(steps.value(steps.first), "counting", True, [])
+            )
         callback = watching(callback, self, lambda tables: lambda: tables)
         tables, value, converged, history = run_em(steps, self, callback)
-        return self._adopt(tables, Summary(value, "em", converged, history))
+        return self.set_state(tables, Summary(value, "em", converged, history))
 
     @property
     def probabilities_(self) -> Mapping[Key, float]:
@@ -200,12 +197,12 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
 
         A word among other children is in quotes.
         """
-        return self._fitted.named_probabilities
+        return self.state_.named_probabilities
 
     @property
     def counts_(self) -> Mapping[Key, float]:
         """The counts, expected where trees are hidden, keyed as `probabilities_` is."""
-        return self._fitted.named_counts
+        return self.state_.named_counts
 
     def log_probability(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> Floats:
         """Give log p(sentence), or with trees log p(tree | sentence); -inf where there is no parse.
@@ -222,7 +219,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         return self._batch(X).log_partition() if y is None else self._conditional(X, y)
 
     def log_joint(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> Floats:
-        """Give log p(sentence, tree).
+        """Return log p(sentence, tree).
 
         Parameters
         ----------
@@ -239,10 +236,10 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
 
     def log_partition(self) -> float:
         """Give the log of the probability of all finite trees: 0 unless the grammar leaks mass."""
-        return float(log(self._fitted.masses[:1])[0])
+        return float(log(self.state_.masses[:1])[0])
 
     def surprisal(self, X: Iterable[Any]) -> list[Floats]:
-        """Give -log p(word | the words before it) in nats, for each word and the end.
+        """Return -log p(word | the words before it) in nats, for each word and the end.
 
         A sentence's values sum to ``-log_probability``. From the first word that no sentence of the
         grammar could have there, they are inf.
@@ -281,7 +278,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         sentences, trees
         """
-        grammar, masses = self._fitted.grammar, np.append(self._log_masses(), 0)
+        grammar, masses = self.state_.grammar, np.append(self._log_masses(), 0)
         if masses[0] == -np.inf:
             raise ValueError("the grammar has no finite tree")
         scores = self._weighted().scores.copy()
@@ -311,12 +308,12 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
     @classmethod
     def _starting_from(cls, tables: PCFGTables, form: Form) -> Self:
         given = tables.grammar.markov.parameters
-        return cls(**given, alpha=0.0, warm_start=True, normalize=form)._adopt(tables, None)
+        return cls(**given, alpha=0.0, warm_start=True, normalize=form).set_state(tables, None)
 
     def _weighted(self) -> WeightedGrammar:
-        return self._fitted.weighted
+        return self.state_.weighted
 
     def _log_masses(self) -> Floats:
-        if np.isinf(masses := self._fitted.masses).any():
+        if np.isinf(masses := self.state_.masses).any():
             raise ValueError("the probabilities sum to over 1, and their mass is infinite")
         return log(masses)

@@ -8,12 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.models.grammars.examples import Derived, Examples, Hidden, Outcome
 from loglin_core.models.grammars.masses import masses_of
 from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.sharding.shards import Part, Shards, add
+from loglin_core.solvers.em import Steps
 from loglin_core.structures.chart_batch import WeightedGrammar
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, sums_by
@@ -61,7 +62,7 @@ class PCFGTables(StoredFields, kind="pcfg-tables"):
         return MappingProxyType(self.grammar.named(counts))
 
     def counted(self, counts: Floats) -> Self:
-        """Give the tables of these counts. A symbol that has none keeps its probabilities."""
+        """Return the tables of these counts. A symbol that has none keeps its probabilities."""
         parents, smoothed = (
             self.grammar.parents,
             counts if self.prior is None else counts + self.prior,
@@ -74,12 +75,12 @@ class PCFGTables(StoredFields, kind="pcfg-tables"):
         return replace(self, probabilities=probabilities, counts=counts)
 
     def log_likelihood(self, counts: Floats) -> float:
-        """Give that of some counts, together with the pseudo-counts."""
+        """Return that of some counts, together with the pseudo-counts."""
         total = counts if self.prior is None else counts + self.prior
         return float(np.einsum("i,i", total[total > 0], self.weighted.scores[total > 0]))
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         size = len(field(record, "grammar", Grammar).parents)
         for name in ("probabilities", "counts", "prior"):
             if name == "probabilities" or record[name] is not None:
@@ -92,14 +93,14 @@ class PCFGTables(StoredFields, kind="pcfg-tables"):
 
 
 def random_grammar(n_hidden: Any, n_tags: Any, words: SymbolEncoder) -> Grammar:
-    """Give the grammar with every binary rule. With no tags, every symbol yields words too."""
+    """Return the grammar with every binary rule. With no tags, every symbol yields words too."""
     n, tags = checks.count(n_hidden, "n_hidden"), checks.count(n_tags, "n_tags", 0)
     size = n + tags
     checks.cells(16 * (n * size * size + size * len(words)), "this grammar")
     names = ["S", *(f"X{k}" for k in range(1, n)), *(f"T{k}" for k in range(tags))]
     rules = np.indices((n, size, size), np.int32).reshape(3, -1).T.copy()
     yields = np.arange(size) >= (n if tags else 0)
-    lexicon = Pairs.of_table(np.broadcast_to(yields, (len(words), size)))
+    lexicon = FeatureIndex.of_table(np.broadcast_to(yields, (len(words), size)))
     return Grammar([Symbol(name) for name in names], rules, words, lexicon, Markov())
 
 
@@ -115,7 +116,7 @@ def random_tables(tables: PCFGTables, random: "np.random.Generator") -> PCFGTabl
     return replace(replace(tables, prior=None).counted(drawn), counts=None, prior=tables.prior)
 
 
-class InsideOutside:
+class InsideOutside(Steps[PCFGTables]):
     """The steps of EM. Trees give the same counts in every step."""
 
     def __init__(self, parts: Shards[Part], model: Any, markov: Markov, fitted: PCFGTables | None):
@@ -149,14 +150,14 @@ class InsideOutside:
         self._hidden = data.map(Hidden, self.first.weighted, parts.threads(model.n_threads))
         self._warned = False
 
-    def start(self, random: "np.random.Generator", attempt: int) -> PCFGTables:  # noqa: D102
+    def start(self, random: "np.random.Generator", attempt: int) -> PCFGTables:
         return random_tables(self.first, random) if attempt or self._is_random else self.first
 
-    def step(self, tables: PCFGTables) -> tuple[float, PCFGTables]:  # noqa: D102
+    def step(self, tables: PCFGTables) -> tuple[float, PCFGTables]:
         outcome = self._hidden.sum(Hidden.expect, tables.weighted.scores, True)
         return self._objective(tables, outcome), tables.counted(add(self._fixed, outcome.counts))
 
-    def value(self, tables: PCFGTables) -> float:  # noqa: D102
+    def value(self, tables: PCFGTables) -> float:
         outcome = self._hidden.sum(Hidden.expect, tables.weighted.scores, False)
         return self._objective(tables, outcome)
 
@@ -169,7 +170,7 @@ class InsideOutside:
         return -tables.log_likelihood(self._fixed) - outcome.likelihood
 
     def _of_words(self, words: SymbolEncoder, totals: Floats, n_hidden: Any) -> PCFGTables:
-        """Give the grammar of every rule."""
+        """Return the grammar of every rule."""
         prior = self._word_prior(words, totals, np.zeros((len(words), 1)))
         n = DEFAULT_HIDDEN if n_hidden is None else n_hidden
         grammar = random_grammar(n, 0, words)
@@ -184,7 +185,7 @@ class InsideOutside:
         tagged: Keyed,
         markov: Markov,
     ) -> PCFGTables:
-        """Give the grammar of the trees. Words of the other sentences may have any tag."""
+        """Return the grammar of the trees. Words of the other sentences may have any tag."""
         symbols = list(inventory.symbols)
         rows, tags = np.divmod(tagged.keys, len(symbols))
         is_tag = np.array([symbol.role != "word" for symbol in symbols])[tags]
@@ -201,7 +202,7 @@ class InsideOutside:
         return PCFGTables(grammar, np.ones(len(flat)), None, flat if self._alpha else None)
 
     def _word_prior(self, words: SymbolEncoder, totals: Floats, counts: Floats) -> Floats:
-        """Add the classes of unknown words, and give the pseudo-counts of all."""
+        """Add the classes of unknown words, and return the pseudo-counts of all."""
         if not self._alpha:
             return np.zeros_like(counts)
         return UnknownWords(words, totals, None).prior(counts, self._alpha)

@@ -1,13 +1,14 @@
 """The conditional log-linear grammar."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY
 from typing import Any, Self, cast
 
 import numpy as np
 
 from loglin_core._native.features import count_pairs
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
 from loglin_core.features.templates import TemplateEncoder, Templates
 from loglin_core.metrics.brackets import compare_trees
@@ -23,6 +24,7 @@ from loglin_core.solvers.objective import Objective
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of, spelt
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar, markov_of
@@ -37,6 +39,7 @@ FREQUENT = (
 )
 
 
+@estimator
 class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
     """A grammar that is normalised over each sentence's trees, with features of rules and spans.
 
@@ -64,31 +67,23 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
 
     _state_type = TreeWeights
     _own = ("grammar",)
-    vertical: int
-    horizontal: int | None
-    templates: Any
-    strip_function_tags: bool
 
-    def __init__(
-        self,
-        vertical: int = 1,
-        horizontal: int | None = 0,
-        *,
-        templates: Any = "words",
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-        strip_function_tags: bool = True,
-        normalize: str | None = "NFC",
-    ) -> None:
-        self._keep(locals())
+    vertical: int = 1
+    horizontal: int | None = 0
+    _: KW_ONLY
+    templates: Any = "words"
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    strip_function_tags: bool = True
+    normalize: str | None = "NFC"
 
     def fit(
         self,
@@ -135,7 +130,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         return self._partial_fit(Data(X, y, sample_weight))
 
     def log_probability(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> Floats:
-        """Give log p(tree | sentence); -inf where the grammar cannot make the tree.
+        """Return log p(tree | sentence); -inf where the grammar cannot make the tree.
 
         Parameters
         ----------
@@ -151,7 +146,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         return self._conditional(trees if y is None else X, trees)
 
     def top_features(self, label: Any = None, n: int = 10) -> list[tuple[Any, float]]:
-        """Give the attributes with the highest weights for a label.
+        """Return the attributes with the highest weights for a label.
 
         Parameters
         ----------
@@ -210,15 +205,15 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         rows, tags = np.divmod(grammar.lexicon.keys(), len(grammar.symbols))
         keys = rows * len(columns.labels) + columns.tags[tags]
         order = np.argsort(keys)
-        pairs = Pairs.of_keys(keys[order], len(grammar.words), len(columns.labels))
+        pairs = FeatureIndex.of_keys(keys[order], len(grammar.words), len(columns.labels))
         words = Linear(grammar.words, columns.labels, "none", pairs, lexical[order], columns.labels)
         given = grammar.markov.parameters
         twin = cls(**given, warm_start=True, n_threads=n_threads, normalize=normalize)
-        return twin._adopt(TreeWeights.of_parts(words, grammar, own, possible), None)
+        return twin.set_state(TreeWeights.of_parts(words, grammar, own, possible), None)
 
     @property
     def _trees(self) -> TreeWeights:
-        return cast(TreeWeights, self._fitted)
+        return cast(TreeWeights, self.state_)
 
     def _weighted(self) -> WeightedGrammar:
         return self._trees.weighted
@@ -294,7 +289,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
 
 
 def _open_grammar(gold: Derivations, markov: Markov) -> Grammar:
-    """Give the grammar in which any word may have any tag."""
+    """Return the grammar in which any word may have any tag."""
     known = list(gold.inventory.symbols)
     tags = [k for k, each in enumerate(known) if each.role == "node" and not each.level]
     bare = {each.label: k for k, each in enumerate(known) if each.role == "word"}
@@ -304,7 +299,7 @@ def _open_grammar(gold: Derivations, markov: Markov) -> Grammar:
     return gold.inventory.grammar(words, np.union1d(keys, own), markov)
 
 
-def _chosen_pairs(corpus: Corpus, n: int, gold: Derivations, columns: NodeColumns) -> Pairs:
+def _chosen_pairs(corpus: Corpus, n: int, gold: Derivations, columns: NodeColumns) -> FeatureIndex:
     symbol, rule, start, end = gold.nodes.T
     first, tag, phrase = gold.positions(), columns.tags[symbol], columns.phrases[symbol]
     rows = [first[(rule < 0) & (tag == k)] for k in range(len(columns.tag_names))]
@@ -313,6 +308,6 @@ def _chosen_pairs(corpus: Corpus, n: int, gold: Derivations, columns: NodeColumn
     offsets, labels, _ = count_pairs(corpus, n, [each.astype(np.int32) for each in rows])
     frequent = np.union1d(np.flatnonzero(np.bincount(corpus.ids) >= FREQUENT), corpus.dense_ids)
     full = (frequent[:, None] * len(rows) + np.arange(len(rows))).ravel()
-    return Pairs.of_keys(
-        np.union1d(Pairs(n, len(rows), offsets, labels).keys(), full), n, len(rows)
+    return FeatureIndex.of_keys(
+        np.union1d(FeatureIndex(n, len(rows), offsets, labels).keys(), full), n, len(rows)
     )

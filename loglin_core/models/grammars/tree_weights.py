@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.encoder import Encoder
-from loglin_core.features.pairs import Pairs
+from loglin_core.features.index import FeatureIndex
 from loglin_core.features.spans import SPAN_TYPES
 from loglin_core.models.linear import Linear, WeightName
 from loglin_core.structures.chart_batch import Columns, WeightedGrammar
@@ -57,7 +57,7 @@ class TreeWeights(Linear, kind="tree-weights"):
     def of_parts(cls, words: Linear, grammar: Grammar, own: Floats, possible: Flags) -> Self:
         """Join the attributes' weights to the grammar's own."""
         width = len(words.labels)
-        rows = Pairs.of_keys(np.arange(len(own)), -(-len(own) // width), width)
+        rows = FeatureIndex.of_keys(np.arange(len(own)), -(-len(own) // width), width)
         pairs, weights = words.pairs.followed_by(rows), np.append(words.weights, own)
         parts = words.encoder, words.labels, "grammar", pairs, weights, words.labels
         return cls(*parts, seen=words.seen, grammar=grammar, possible=possible)
@@ -70,7 +70,7 @@ class TreeWeights(Linear, kind="tree-weights"):
     @property
     def word_part(self) -> Linear:
         """The attributes' weights alone."""
-        pairs = Pairs.of_keys(
+        pairs = FeatureIndex.of_keys(
             self.pairs.keys(0, self.n_attributes), self.n_attributes, len(self.labels)
         )
         weights = self.weights[: pairs.size]
@@ -94,7 +94,7 @@ class TreeWeights(Linear, kind="tree-weights"):
         return self._scored(np.zeros_like(self.own_weights))
 
     def names(self, places: Offsets | None = None) -> list[WeightName]:
-        """Give (kind, source, label) for each weight, or for some."""
+        """Return (kind, source, label) for each weight, or for some."""
         keys, own = self.pairs.keys(0, self.n_attributes), own_names(self.grammar)
         places = np.arange(len(self.weights)) if places is None else places
         rows, columns = np.divmod(keys[places[places < len(keys)]], len(self.labels))
@@ -114,8 +114,8 @@ class TreeWeights(Linear, kind="tree-weights"):
         return WeightedGrammar(self.grammar, scores, record, (self.encoder, scorer))
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        grammar, pairs = field(record, "grammar", Grammar), field(record, "pairs", Pairs)
+    def from_record(cls, record: Record) -> Self:
+        grammar, pairs = field(record, "grammar", Grammar), field(record, "pairs", FeatureIndex)
         array_field(record, "possible", np.bool_, len(grammar.parents))
         array_field(record, "weights", np.float64, pairs.size)
         expect(len(field(record, "encoder", Encoder)) <= pairs.n_attributes, "pairs")
@@ -124,7 +124,7 @@ class TreeWeights(Linear, kind="tree-weights"):
         expect(pairs.n_labels == len(given.labels), "pairs")
         expect(len(given.own_weights) == len(own_names(grammar)), "weights")
         expect((np.abs(given.own_weights) <= 1e150).all(), "weights")
-        words = Linear._from_record(given.word_part._to_record())
+        words = Linear.from_record(given.word_part.to_record())
         return cls.of_parts(words, grammar, given.own_weights, given.possible)
 
 

@@ -1,6 +1,7 @@
 """The Bayesian network."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -36,10 +37,12 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, read_only
+from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, source_name, write_lines
 from loglin_core.support.stored import Record
 
 
+@estimator
 class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
     """A directed model of discrete variables, each with a table of probabilities given its parents.
 
@@ -67,28 +70,19 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
     """
 
     _state_type = BayesianTables
-    parents: Any
-    states: Any
-    tables: Any
-    alpha: float
-    warm_start: bool
 
-    def __init__(
-        self,
-        parents: Any = None,
-        states: Any = None,
-        tables: Any = None,
-        *,
-        alpha: float = 0.1,
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        n_init: int = 1,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    parents: Any = None
+    states: Any = None
+    tables: Any = None
+    _: KW_ONLY
+    alpha: float = 0.1
+    max_iter: int | None = None
+    tol: float = 1e-5
+    n_init: int = 1
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     @classmethod
     def from_bif(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
@@ -105,7 +99,7 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         """
         parents, states, tables = bif.read(path, encoding)
         try:
-            return cls(parents, states)._adopt(
+            return cls(parents, states).set_state(
                 BayesianTables.uniform(states, parents).with_given(tables), None
             )
         except ValueError as error:
@@ -113,7 +107,7 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
 
     def to_bif(self, path: model_file.Path) -> None:
         """Write a BIF file, from which names and states come back as strings."""
-        write_lines(path, bif.parts(self._fitted.parents, self._fitted.states, self.tables_))
+        write_lines(path, bif.parts(self.state_.parents, self.state_.states, self.tables_))
 
     def fit(
         self, table: Any, y: Any = None, sample_weight: Any = None, callback: Callback | None = None
@@ -153,35 +147,35 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
             first, data = self._structure(parts)
         steps = Completion(first, warm is not None, data, alpha, parts.threads(self.n_threads))
         if not steps.n_partial:
-            return self._adopt(
+            return self.set_state(
                 tables := steps.counted(), Summary(steps.value(tables), "counting", True, [])
             )
         callback = watching(callback, self, lambda tables: lambda: tables)
         tables, value, converged, history = run_em(steps, self, callback)
-        return self._adopt(tables, Summary(value, "em", converged, history))
+        return self.set_state(tables, Summary(value, "em", converged, history))
 
     @property
     def parents_(self) -> Parents:
         """Each variable's parents."""
-        return {name: list(own) for name, own in self._fitted.parents.items()}
+        return {name: list(own) for name, own in self.state_.parents.items()}
 
     @property
     def tables_(self) -> dict[Any, Floats]:
         """Each variable's probabilities, with an axis for each parent and then its own."""
-        return self._fitted.by_variable(read_only(self._fitted.probabilities))
+        return self.state_.by_variable(read_only(self.state_.probabilities))
 
     @property
     def probabilities_(self) -> Mapping[tuple[Any, Any], float]:
         """The probabilities, keyed ``((variable, tuple of its parents' states), state)``."""
-        return self._fitted.named_probabilities
+        return self.state_.named_probabilities
 
     @property
     def counts_(self) -> Mapping[tuple[Any, Any], float]:
         """The counts, expected where cells are hidden, keyed as `probabilities_` is."""
-        return self._fitted.named_counts
+        return self.state_.named_counts
 
     def to_loglinear(self) -> MarkovNetwork:
-        """Give the `MarkovNetwork` whose factors are the log probabilities, so that its Z is 1.
+        """Return the `MarkovNetwork` whose factors are the log probabilities, so that its Z is 1.
 
         It has ``warm_start=True``, so `fit` goes on from there. Zero probabilities stay zero.
 
@@ -189,10 +183,10 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         -------
         MarkovNetwork
         """
-        return MarkovNetwork._of(self._fitted.states, self._fitted.factors, self.n_threads)
+        return MarkovNetwork._of(self.state_.states, self.state_.factors, self.n_threads)
 
-    def _to_record(self) -> Record:
-        record = with_plain_states(super()._to_record())
+    def to_record(self) -> Record:
+        record = with_plain_states(super().to_record())
         parameters = record["parameters"]  # as lists and arrays, whatever held them
         if self.parents is not None:
             parameters["parents"] = checked_parents(self.parents)
@@ -201,12 +195,12 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         return record
 
     def _graph(self) -> NamedGraph:
-        return self._fitted
+        return self.state_
 
     def _draw(self, n: int, evidence: dict[int, int], random_state: Any) -> Ids:
         if evidence:
             return super()._draw(n, evidence, random_state)
-        return self._fitted.draw(n, checks.generator(random_state))
+        return self.state_.draw(n, checks.generator(random_state))
 
     def _from_parameters(self) -> BayesianTables | None:
         if self.tables is None:

@@ -34,7 +34,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
 
     @classmethod
     def uniform(cls, states: States, parents: Parents) -> Self:
-        """Give even tables on a structure, which must have no cycle."""
+        """Return even tables on a structure, which must have no cycle."""
         numbers = {name: k for k, name in enumerate(states)}
         for name in (each for child, own in parents.items() for each in (child, *own)):
             if name not in states:
@@ -47,7 +47,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         self = cls(states, factors, factors.tables)
         return self.normalized(np.ones(len(factors.tables)))
 
-    def log_z(self, n_threads: int | None) -> Estimate:  # noqa: D102
+    def log_z(self, n_threads: int | None) -> Estimate:
         return Estimate(0.0)
 
     @cached_property
@@ -91,7 +91,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         return MappingProxyType(dict(zip(keys, values.tolist(), strict=True)))
 
     def normalized(self, weights: Floats, counts: Floats | None = None) -> Self:
-        """Give the tables in proportion to some weights. Where there are none, they are even."""
+        """Return the tables in proportion to some weights. Where there are none, they are even."""
         lengths = self.row_lengths
         totals = np.repeat(np.add.reduceat(weights, starts_of(lengths)[:-1]), lengths)
         shares = np.divide(weights, totals, out=np.repeat(1 / lengths, lengths), where=totals > 0)
@@ -118,7 +118,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         return even.with_given(tables)
 
     def with_given(self, tables: Mapping[Any, Any]) -> Self:
-        """Give the network with the user's tables."""
+        """Return the network with the user's tables."""
         flat = []
         for name in self.states.keys() ^ tables.keys():
             raise ValueError(
@@ -176,8 +176,8 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         return columns.T
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        self = super()._from_record(record)
+    def from_record(cls, record: Record) -> Self:
+        self = super().from_record(record)
         factors, size = self.factors, len(self.factors.tables)
         expect(np.diff(factors.scope_starts).all(), "parents")
         expect(

@@ -10,6 +10,7 @@ from loglin_core.models.networks.bayesian_tables import BayesianTables, Parents
 from loglin_core.models.networks.network import States
 from loglin_core.models.networks.rows import Data
 from loglin_core.sharding.shards import Part, Shards
+from loglin_core.solvers.em import Steps
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, starts_of
@@ -31,7 +32,7 @@ def read_table(part: Part, variables: list[Any] | None, is_ordered: bool = True)
 
 
 def distinct_cells(tables: Shards[Table]) -> Cells:
-    """Give a table in which every value of every shard stands."""
+    """Return a table in which every value of every shard stands."""
     if not tables.remote:
         return tables.only[0]
     held = tables.sum(lambda table: {k: set(table[0].states_of(k)) for k in table[0].names})
@@ -40,7 +41,7 @@ def distinct_cells(tables: Shards[Table]) -> Cells:
 
 
 def numbered(table: Table, states: States, zeros: Factors | None) -> Data:
-    """Give one shard's rows as state numbers."""
+    """Return one shard's rows as state numbers."""
     return Data.of(table[0].rows(states), table[1], zeros)
 
 
@@ -107,7 +108,7 @@ def _likelihood(partial: Data, factors: Factors, n_threads: int) -> float:
     return float(partial.weights @ factors.exact(partial.rows, n_threads))
 
 
-class Completion:
+class Completion(Steps[BayesianTables]):
     """The steps of EM over rows that may hide cells."""
 
     def __init__(
@@ -117,7 +118,7 @@ class Completion:
         self._whole, self._seen, self.n_partial = data.sum(_census, first.factors, n_threads)
         self._partial = data.map(lambda rows: rows.split()[1])
 
-    def start(self, random: "np.random.Generator", attempt: int) -> BayesianTables:  # noqa: D102
+    def start(self, random: "np.random.Generator", attempt: int) -> BayesianTables:
         if self._warm and not attempt:
             return self._first
         # Noise parts the states of a variable that is never observed.
@@ -126,14 +127,14 @@ class Completion:
         )
 
     def counted(self, hidden: Floats | float = 0.0) -> BayesianTables:
-        """Give the tables of the whole rows' counts, and any more."""
+        """Return the tables of the whole rows' counts, and any more."""
         return self._first.normalized(self._whole + hidden + self._alpha, self._whole + hidden)
 
-    def step(self, tables: BayesianTables) -> tuple[float, BayesianTables]:  # noqa: D102
+    def step(self, tables: BayesianTables) -> tuple[float, BayesianTables]:
         log_z, hidden = self._partial.sum(_expect, tables.factors, self._threads)
         return self._objective(tables, log_z), self.counted(hidden)
 
-    def value(self, tables: BayesianTables) -> float:  # noqa: D102
+    def value(self, tables: BayesianTables) -> float:
         return self._objective(
             tables, self._partial.sum(_likelihood, tables.factors, self._threads)
         )

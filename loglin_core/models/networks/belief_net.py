@@ -1,7 +1,7 @@
 """The sigmoid belief net."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ from loglin_core.structures.factors import distinct_rows
 from loglin_core.structures.sampling import log_means
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.estimator import estimator
 
 MOST_SUMMED = 16  # hidden units
 
 
+@estimator
 class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
     """Binary units, each a logistic regression on its parents (Neal, 1992).
 
@@ -38,29 +40,23 @@ class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
     """
 
     _wiring = "directed"
-    layers: Sequence[int]
-    method: str
 
-    def __init__(
-        self,
-        layers: Sequence[int] = (),
-        *,
-        method: str = "auto",
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    layers: Sequence[int] = ()
+    _: KW_ONLY
+    method: str = "auto"
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     def log_probability(self, X: Any) -> Floats:
-        """Give the log probability of each row.
+        """Return the log probability of each row.
 
         It is exact for up to 10 hidden units. With more it comes from annealed importance sampling,
         and errs a little on the low side.
@@ -68,12 +64,12 @@ class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
         return super().log_probability(X)
 
     def log_partition(self) -> Estimate:
-        """Give 0: each unit's choice is normalised."""
-        return Estimate(0.0 * self._fitted.size)
+        """Return 0: each unit's choice is normalised."""
+        return Estimate(0.0 * self.state_.size)
 
     def sample(self, n: int, random_state: Any = None) -> Ids:
         """Draw n rows of the visible units, each unit after its parents."""
-        state, random = self._fitted, checks.generator(random_state)
+        state, random = self.state_, checks.generator(random_state)
         checks.cells(checks.count(n, "n", 0) * state.size, "the samples")
         matrix, units = state.matrix(state.weights), np.zeros((state.size, n))
         for k in range(state.size):
@@ -113,7 +109,7 @@ class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
 
 
 def _scored(units: Floats, matrix: Floats) -> tuple[Floats, Floats]:
-    """Give the log probability of whole states, and each unit's mean given its parents."""
+    """Return the log probability of whole states, and each unit's mean given its parents."""
     activations = units @ matrix[:-1] + matrix[-1]
     sums, means = softplus_sums(activations)
     return np.einsum("ij,ij->i", units, activations) - sums, means

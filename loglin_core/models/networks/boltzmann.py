@@ -1,6 +1,6 @@
 """The Boltzmann machine, and the Hopfield network."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.estimator import estimator
 
 
 class Undirected(BinaryModel):
@@ -22,12 +23,12 @@ class Undirected(BinaryModel):
     def log_partition(
         self, method: str = "auto", n_samples: int | None = None, random_state: Any = 0
     ) -> Estimate:
-        """Give log Z, with its ``method`` and ``standard_error``, as `FactorGraph` does."""
-        return self._inference(self._fitted).log_partition(None, method, n_samples, random_state)
+        """Return log Z, with its ``method`` and ``standard_error``, as `FactorGraph` does."""
+        return self._inference(self.state_).log_partition(None, method, n_samples, random_state)
 
     def sample(self, n: int, random_state: Any = None) -> Ids:
         """Draw n rows of the visible units, as `FactorGraph.sample` does."""
-        return self._inference(self._fitted).sample(n, random_state)[:, self._fitted.n_hidden :]
+        return self._inference(self.state_).sample(n, random_state)[:, self.state_.n_hidden :]
 
     def _inference(self, state: Units) -> FactorGraph:
         return FactorGraph._of(state.factors, self.n_threads)
@@ -38,6 +39,7 @@ class Undirected(BinaryModel):
         )
 
 
+@estimator
 class BoltzmannMachine(Undirected, kind="boltzmann-machine"):
     """Binary units that are all coupled to one another, some of them hidden.
 
@@ -53,29 +55,24 @@ class BoltzmannMachine(Undirected, kind="boltzmann-machine"):
     """
 
     _takes_hidden_cells = True
-    n_hidden: int
 
-    def __init__(
-        self,
-        n_hidden: int = 0,
-        *,
-        method: str = "auto",
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    n_hidden: int = 0
+    _: KW_ONLY
+    method: str = "auto"
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     def impute(self, X: Any) -> Ids:
-        """Give the rows with their hidden cells filled, in the likeliest state of all units."""
-        state = self._fitted
+        """Return the rows with their hidden cells filled, in the likeliest state of all units."""
+        state = self.state_
         rows = state.padded(self._read(state, X))
         return self._inference(state)._completed(rows)[:, state.n_hidden :]
 
@@ -90,6 +87,7 @@ class BoltzmannMachine(Undirected, kind="boltzmann-machine"):
         return replace(state, method=method), objective
 
 
+@estimator
 class Hopfield(Undirected, kind="hopfield"):
     """A memory of binary patterns, which are the minima of an energy.
 
@@ -112,29 +110,24 @@ class Hopfield(Undirected, kind="hopfield"):
     """
 
     _wiring = "spins"
-    method: str
 
-    def __init__(
-        self,
-        method: str = "hebbian",
-        *,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    method: str = "hebbian"
+    _: KW_ONLY
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     def energy(self, X: Any) -> Floats:
-        """Give the energy of each row."""
-        return -self._fitted.factors.scores(
-            self._read(self._fitted, X), checks.threads(self.n_threads)
+        """Return the energy of each row."""
+        return -self.state_.factors.scores(
+            self._read(self.state_, X), checks.threads(self.n_threads)
         )
 
     def recall(self, X: Any) -> Ids:
@@ -148,7 +141,7 @@ class Hopfield(Undirected, kind="hopfield"):
         -------
         ndarray of 0 and 1
         """
-        spins, couplings = 2.0 * self._read(self._fitted, X) - 1, self.couplings_
+        spins, couplings = 2.0 * self._read(self.state_, X) - 1, self.couplings_
         fields, least = spins @ couplings + self.biases_, 1e-9 * np.abs(couplings).max()
         while (spins * fields < -least).any():
             for unit in range(spins.shape[1]):

@@ -90,7 +90,7 @@ class JointTrained(Model[State], Generic[State]):
         if result.history and not monitor.stopped:
             result = _checked(result, objective)
         summary = Summary(result.objective, result.solver, result.converged, result.history)
-        return self._adopt(state.with_weights(result.weights), summary)
+        return self.set_state(state.with_weights(result.weights), summary)
 
     @property
     def weights_(self) -> Floats:
@@ -117,7 +117,7 @@ class JointTrained(Model[State], Generic[State]):
         return list(self._weighted.names())
 
     def objective(self, X: Any, y: None = None, sample_weight: Any = None) -> Objective:
-        """Give the training objective on some data, by the model's `method`.
+        """Return the training objective on some data, by the model's `method`.
 
         A sampled one also has ``sampled_gradient(w)``, which gives standard errors.
 
@@ -146,28 +146,28 @@ class JointTrained(Model[State], Generic[State]):
         -------
         observed, expected : ndarray, aligned with `weights_`
         """
-        return self._prepare(X, sample_weight, self._fitted, grow=False)[1]._moments(self.weights_)[
+        return self._prepare(X, sample_weight, self.state_, grow=False)[1]._moments(self.weights_)[
             1:
         ]
 
     def standard_errors(self, X: Any, y: None = None, sample_weight: Any = None) -> Floats:
         """Give the roots of the diagonal of the inverse Hessian, as `CRF.standard_errors` does."""
-        state, objective = self._prepare(X, sample_weight, self._fitted, grow=False)
+        state, objective = self._prepare(X, sample_weight, self.state_, grow=False)
         if state.method != "exact":
             raise ValueError(f"standard errors need the exact likelihood, not {state.method!r}")
         return standard_errors(objective, self.weights_)
 
     def log_probability(self, X: Any) -> Floats:
         """Give the log probability of each example. It is an estimate where `log_partition` is."""
-        return self._log_probability(self._fitted, self._read(self._fitted, X))
+        return self._log_probability(self.state_, self._read(self.state_, X))
 
     def score(self, X: Any, y: None = None) -> float:
-        """Give the mean of `log_probability`. `y` is for pipelines."""
+        """Return the mean of `log_probability`. `y` is for pipelines."""
         return mean_of(self.log_probability(X))
 
     @property
     def _weighted(self) -> Any:
-        return self._fitted
+        return self.state_
 
     def _reweighted(self, weights: Floats) -> Any:
         return self._weighted.with_weights(weights)
@@ -195,7 +195,7 @@ class JointTrained(Model[State], Generic[State]):
         return state, result
 
     def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
-        """Give a state and its objective. Without `grow`, it has the weights of `earlier`."""
+        """Return a state and its objective. Without `grow`, it has the weights of `earlier`."""
         raise NotImplementedError
 
     def _read(self, state: Any, X: Any) -> Any:

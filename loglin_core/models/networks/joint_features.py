@@ -69,11 +69,11 @@ class JointWeights(StoredFields, kind="joint-weights"):
         return "importance" if self.space is None else "exact"
 
     def names(self) -> list[Any]:
-        """Give the features."""
+        """Return the features."""
         return [self.encoder.name(k) for k in range(len(self.encoder))]
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         space = field(record, "space", list | None)
         weights = array_field(record, "weights", np.float64, len(field(record, "encoder", Encoder)))
         scores = array_field(
@@ -122,7 +122,7 @@ def centred(matrix: Any, centres: Floats | None) -> Any:
 def feature_rows(
     function: Callable[[Any], Any], outcomes: list[Any], encoder: Encoder | None, grow: bool
 ) -> tuple[Encoder, Any]:
-    """Give an encoder, which is a new one if it grows, and the outcomes' sparse matrix."""
+    """Return an encoder, which is a new one if it grows, and the outcomes' sparse matrix."""
     if not callable(function):
         raise TypeError(f"feature_function must be a function, found {function!r:.60}")
     values: Any = [function(outcome) for outcome in outcomes]
@@ -181,7 +181,7 @@ class JointLikelihood(Moments):
         """Return the score of each outcome or sample."""
         return np.asarray(self.matrix @ w + self._base_scores)
 
-    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:  # noqa: D102
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
         log_z = logsumexp(scores := self.scores(w))
         loss = self._total * (log_z - self.sampled * np.log(len(scores))) - self.observed @ w
         return float(loss), self._total * (np.exp(scores - log_z) @ self.matrix) - self.observed

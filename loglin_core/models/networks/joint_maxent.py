@@ -1,7 +1,7 @@
 """The joint log-linear model with any features."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from itertools import islice
 from operator import length_hint
 from types import MappingProxyType
@@ -34,12 +34,14 @@ from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
 from loglin_core.support.errors import warn
+from loglin_core.support.estimator import estimator
 from loglin_core.support.stored import Record, expect
 
 MOST_OUTCOMES = 10**7
 MOST_GROWTH = 16  # how many times `n_samples` may be drawn in all
 
 
+@estimator
 class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     """A distribution over any outcomes: ``p(x) = base(x) exp(w . features(x)) / Z``.
 
@@ -69,30 +71,22 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     """
 
     _state_type = JointWeights
-    feature_function: Callable[[Any], Any]
-    space: Iterable[Any] | None
-    base: Any
-    n_samples: int
 
-    def __init__(
-        self,
-        feature_function: Callable[[Any], Any],
-        space: Iterable[Any] | None = None,
-        base: Any = None,
-        *,
-        n_samples: int = 20_000,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    feature_function: Callable[[Any], Any]
+    space: Iterable[Any] | None = None
+    base: Any = None
+    _: KW_ONLY
+    n_samples: int = 20_000
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     def fit_moments(self, targets: Mapping[Any, float]) -> Self:
         """Find the distribution with the most entropy, or the nearest to `base`, with given means.
@@ -139,7 +133,9 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         weights[columns] = found.weights
         state = state.with_weights(weights)
         is_sound = self._is_sound(state, state.log_weights)
-        return self._adopt(state, Summary(found.objective, found.solver, is_sound, found.history))
+        return self.set_state(
+            state, Summary(found.objective, found.solver, is_sound, found.history)
+        )
 
     @property
     def probabilities_(self) -> Mapping[Any, float]:
@@ -150,17 +146,17 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     @property
     def effective_sample_size_(self) -> float:
         """How many plain samples the weighted ones of `base` are worth; inf over a space."""
-        state = self._fitted
+        state = self.state_
         return np.inf if state.space else _effective_size(state.log_weights)
 
     def entropy(self) -> float:
-        """Give the entropy over the space, in nats."""
+        """Return the entropy over the space, in nats."""
         scores = self._enumerated()[1]
         return max(float(logsumexp(scores) - softmax(scores) @ scores), 0.0)
 
     def log_partition(self) -> Estimate:
-        """Give log Z, with its ``method`` and ``standard_error``."""
-        return self._fitted.log_z
+        """Return log Z, with its ``method`` and ``standard_error``."""
+        return self.state_.log_z
 
     def sample(self, n: int, random_state: Any = None) -> list[Any]:
         """Draw outcomes: exactly from a space, or by weight from fresh samples of the base.
@@ -174,7 +170,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         -------
         list
         """
-        state, random = self._fitted, checks.generator(random_state)
+        state, random = self.state_, checks.generator(random_state)
         pool, scores = state.space, state.log_weights
         checks.count(n, "n", 0, 100 * MOST_OUTCOMES)
         if pool is None:
@@ -187,9 +183,9 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         return [pool[k] for k in random.choice(len(pool), n, p=softmax(scores))]
 
     def _enumerated(self) -> tuple[list[Any], Floats]:
-        if self._fitted.space is None:
+        if self.state_.space is None:
             raise AttributeError("this needs an enumerated space, not a base model")
-        return self._fitted.space, self._fitted.log_weights
+        return self.state_.space, self.state_.log_weights
 
     def _drawn(self, n: int, random: "np.random.Generator") -> list[Any]:
         drawn = self.base.sample(n, random_state=int(random.integers(2**31)))
@@ -199,7 +195,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     def _started(
         self, earlier: JointWeights | None, outcomes: list[Any], grow: bool = True
     ) -> JointWeights:
-        """Give a state with the matrix of the space, or of the first samples."""
+        """Return a state with the matrix of the space, or of the first samples."""
         if (self.space is None) == (self.base is None):
             raise ValueError(
                 "give either `space`, the outcomes to enumerate, or `base`, a model to sample"
@@ -226,7 +222,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         return JointWeights(encoder, weights, space, np.empty(0), centred(matrix, centres), centres)
 
     def _enlarged(self, state: JointWeights, grow: bool) -> JointWeights | None:
-        """Give the state with twice the samples, if more may be drawn."""
+        """Return the state with twice the samples, if more may be drawn."""
         from scipy.sparse import vstack
 
         n = state.matrix.shape[0]
@@ -308,20 +304,20 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         return scores if state.space else np.asarray(scores + self.base.log_probability(rows))
 
     def _reweighted(self, weights: Floats) -> JointWeights:
-        return self._started(self._fitted, [], grow=False).with_weights(weights)
+        return self._started(self.state_, [], grow=False).with_weights(weights)
 
     def __sklearn_clone__(self) -> Self:
         other = super().__sklearn_clone__()
         vars(other)["base"] = self.base  # it is sampled, not trained, so it must stay fitted
         return other
 
-    def _to_record(self) -> Record:
-        record = super()._to_record()
+    def to_record(self) -> Record:
+        record = super().to_record()
         record["parameters"] |= {"feature_function": None, "space": None}
         return record
 
     def _check_function(self) -> None:
-        state = self._fitted
+        state = self.state_
         pool = state.space[:1000] if state.space else self._drawn(1000, np.random.default_rng(0))
         try:
             scores = state.scores(self.feature_function, pool)
@@ -340,8 +336,8 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
                 "feature_function does not give the features that the model was fit on"
             )
 
-    def _check_state(self) -> None:
-        self.space = self._fitted.space
+    def check_state(self) -> None:
+        self.space = self.state_.space
         expect(self.space or hasattr(self.base, "sample"), "space")
 
 

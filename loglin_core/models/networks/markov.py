@@ -1,7 +1,7 @@
 """The Markov network."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
 from typing import Any, Self
@@ -29,6 +29,7 @@ from loglin_core.structures.factor_graph import factors_of
 from loglin_core.structures.factors import MOST_STATES, Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, is_sparse, log, read_only
+from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, write_lines
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
@@ -53,7 +54,7 @@ class MarkovTables(NamedGraph, kind="markov-tables"):
         return self.factors.tables[self.learned.places]
 
     def with_weights(self, weights: Floats) -> Self:
-        """Give the same network with other scores."""
+        """Return the same network with other scores."""
         return replace(self, factors=self.learned.at(weights))
 
     def with_modes(self, modes: Ids | None) -> Self:
@@ -75,6 +76,7 @@ class MarkovTables(NamedGraph, kind="markov-tables"):
             yield from ((scope, states) for states, score in cells if score > -np.inf)
 
 
+@estimator
 class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
     """An undirected model of discrete variables: a sum of tables of scores, normalised once.
 
@@ -100,29 +102,22 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
     """
 
     _state_type = MarkovTables
-    edges: Any
-    states: Any
-    factors: Any
 
-    def __init__(
-        self,
-        edges: Any = "all",
-        states: Any = None,
-        factors: Any = None,
-        *,
-        method: str = "auto",
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    edges: Any = "all"
+    states: Any = None
+    factors: Any = None
+    _: KW_ONLY
+    method: str = "auto"
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     @classmethod
     def from_uai(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
@@ -181,27 +176,27 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
 
     def to_uai(self, path: model_file.Path) -> None:
         """Write a UAI file, in which variables and states are their positions here."""
-        factors = self._fitted.factors
+        factors = self.state_.factors
         write_lines(path, uai.parts(factors.sizes.tolist(), factors.shaped(factors.tables)))
 
     @property
     def factors_(self) -> list[tuple[tuple[Any, ...], Floats]]:
         """Each factor's variables, and its table of log scores."""
-        return list(self._fitted.tables())
+        return list(self.state_.tables())
 
     @property
     def edges_(self) -> list[tuple[Any, ...]]:
         """The factors of two or more variables whose tables are not all 0."""
-        return [scope for scope, table in self._fitted.tables() if len(scope) > 1 and table.any()]
+        return [scope for scope, table in self.state_.tables() if len(scope) > 1 and table.any()]
 
     @classmethod
     def _of(cls, states: States, factors: Factors, n_threads: int | None = None) -> Self:
-        return cls(warm_start=True, n_threads=n_threads)._adopt(
+        return cls(warm_start=True, n_threads=n_threads).set_state(
             MarkovTables(states, factors, given=True), None
         )
 
-    def _to_record(self) -> Record:
-        record = with_plain_states(super()._to_record())
+    def to_record(self) -> Record:
+        record = with_plain_states(super().to_record())
         parameters = record["parameters"]  # as lists and arrays, whatever held them
         if not isinstance(self.edges, str | None):
             edges = as_collection(self.edges, "edges")
@@ -211,7 +206,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         return record
 
     def _graph(self) -> NamedGraph:
-        return self._fitted
+        return self.state_
 
     def _from_parameters(self) -> MarkovTables | None:
         for name in ("edges", "factors"):

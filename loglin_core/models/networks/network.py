@@ -36,7 +36,7 @@ class NamedGraph(StoredFields):
         return {name: k for k, name in enumerate(self.states)}
 
     def log_z(self, n_threads: int | None) -> Estimate:
-        """Give the log partition, estimated if need be."""
+        """Return the log partition, estimated if need be."""
         return FactorGraph._of(self.factors, n_threads).log_partition()
 
     @cached_property
@@ -69,7 +69,7 @@ class NamedGraph(StoredFields):
         return numbered
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         states = _stored_states(record["states"])
         expect(
             [*map(len, states.values())] == field(record, "factors", Factors).sizes.tolist() != [],
@@ -115,7 +115,7 @@ def _stored_states(given: Any) -> States:
 
 
 def with_plain_states(record: Record) -> Record:
-    """Give a network's record with its `states` parameter as lists, whatever held them."""
+    """Return a network's record with its `states` parameter as lists, whatever held them."""
     if record["parameters"]["states"] is not None:
         record["parameters"]["states"] = checked_states(record["parameters"]["states"])
     return record
@@ -214,7 +214,7 @@ class Network:
         n_samples: int | None = None,
         random_state: Any = 0,
     ) -> Estimate:
-        """Give log Z over the states that agree with the evidence; -inf if there are none.
+        """Return log Z over the states that agree with the evidence; -inf if there are none.
 
         Parameters
         ----------
@@ -237,7 +237,7 @@ class Network:
         return self._inference().log_partition(numbered, method, n_samples, random_state)
 
     def log_probability(self, table: Any) -> Floats:
-        """Give the log probability of each row's observed cells.
+        """Return the log probability of each row's observed cells.
 
         Where the graph is too wide, this is an estimate, as that of `log_partition` is.
 
@@ -253,11 +253,11 @@ class Network:
         return self._log_probability(graph, Cells(table, list(graph.states)).rows(graph.states))
 
     def score(self, table: Any, y: None = None) -> float:
-        """Give the mean of `log_probability`. `y` is for pipelines."""
+        """Return the mean of `log_probability`. `y` is for pipelines."""
         return mean_of(self.log_probability(table))
 
     def best(self, evidence: Any = None) -> dict[Any, Any]:
-        """Give the likeliest state of all variables together, as `FactorGraph.best` finds it."""
+        """Return the likeliest state of all variables together, as `FactorGraph.best` finds it."""
         graph = self._graph()
         row = self._inference().best(graph.evidence(evidence))
         return dict(zip(graph.states, graph.named(row).tolist(), strict=True))
@@ -315,7 +315,8 @@ class Network:
             self._inference().gibbs(n_sweeps, n_chains, graph.evidence(evidence), random_state)
         )
 
-    def _check_state(self) -> None:
+    def check_state(self) -> None:
+        """Refuse a loaded state whose variables do not match its tables."""
         if (states := vars(self)["states"]) is not None:
             _stored_states(states)
 
@@ -335,7 +336,7 @@ class Network:
 
 
 def mean_of(log_probabilities: Floats) -> float:
-    """Give the mean of at least one."""
+    """Return the mean of at least one."""
     if not len(log_probabilities):
         raise ValueError("there is nothing to score")
     return float(log_probabilities.mean())

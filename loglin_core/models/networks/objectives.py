@@ -18,7 +18,7 @@ _ONE = np.ones(1)
 
 
 def objective_of(cells: Learned, data: Data, model: Any) -> tuple[str, Moments]:
-    """Give the model's method, with "auto" resolved, and its objective."""
+    """Return the model's method, with "auto" resolved, and its objective."""
     method, factors, partial = (
         checks.choice(model.method, "method", METHODS),
         cells.factors,

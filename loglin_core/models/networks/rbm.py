@@ -1,6 +1,6 @@
 """The restricted Boltzmann machine."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from loglin_core.structures import sampling
 from loglin_core.structures.factors import BUDGET, TooWideError
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_sparse
-from loglin_core.support.estimator import Transformer
+from loglin_core.support.estimator import Transformer, estimator
 
 _CHUNK = 4096  # rows at a time, which stay in the cache
 
 
+@estimator
 class RBM(Transformer, Undirected, kind="rbm"):
     """A layer of hidden binary units, coupled to the visible ones but not to each other.
 
@@ -37,31 +38,25 @@ class RBM(Transformer, Undirected, kind="rbm"):
     """
 
     _wiring = "restricted"
-    n_hidden: int
-    method: str
 
-    def __init__(
-        self,
-        n_hidden: int = 20,
-        *,
-        method: str = "auto",
-        n_steps: int = 5,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        solver: str = "auto",
-        tol: float = 1e-5,
-        max_iter: int | None = None,
-        patience: int | None = None,
-        warm_start: bool = False,
-        n_threads: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    n_hidden: int = 20
+    _: KW_ONLY
+    method: str = "auto"
+    n_steps: int = 5
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     def transform(self, X: Any) -> Any:
-        """Give the probability that each hidden unit is 1, for each row."""
-        hidden, _, couplings = _parts(state := self._fitted, state.weights)
+        """Return the probability that each hidden unit is 1, for each row."""
+        hidden, _, couplings = _parts(state := self.state_, state.weights)
         rows = self._read(state, X)
         if isinstance(X, np.ndarray) or is_sparse(X):
             Schema(types=dict.fromkeys(map(str, state.variables), "number")).check_names(None)
@@ -74,7 +69,7 @@ class RBM(Transformer, Undirected, kind="rbm"):
 
     def get_feature_names_out(self, input_features: object = None) -> Any:
         """Name the columns of `transform`: ``rbm0``, ``rbm1``, and so on."""
-        return np.array([f"rbm{k}" for k in range(self._fitted.n_hidden)], dtype=object)
+        return np.array([f"rbm{k}" for k in range(self.state_.n_hidden)], dtype=object)
 
     def _layers(self) -> list[int]:
         return [checks.count(self.n_hidden, "n_hidden")]
@@ -102,7 +97,7 @@ class RBM(Transformer, Undirected, kind="rbm"):
 
 
 def _parts(state: Units, w: Floats) -> tuple[Floats, Floats, Floats]:
-    """Give the hidden biases, the visible ones, and the couplings from hidden to visible."""
+    """Return the hidden biases, the visible ones, and the couplings from hidden to visible."""
     return (
         w[: state.n_hidden],
         w[state.n_hidden : state.size],
@@ -113,7 +108,7 @@ def _parts(state: Units, w: Floats) -> tuple[Floats, Floats, Floats]:
 def _summed_out(
     rows: Floats, other: Floats, own: Floats, couplings: Floats
 ) -> tuple[Floats, Floats]:
-    """Give the log weight of states of one layer, and the other layer's means given each."""
+    """Return the log weight of states of one layer, and the other layer's means given each."""
     sums, means = softplus_sums(rows @ couplings.T + other)
     return sums + rows @ own, means
 

@@ -28,7 +28,7 @@ class Data(NamedTuple):
         return cls(distinct, sums_by(places, weights[weights > 0]))
 
     def split(self) -> tuple["Data", "Data"]:
-        """Give the whole rows, and those that hide something."""
+        """Return the whole rows, and those that hide something."""
         whole = (self.rows >= 0).all(axis=1)
         return Data(self.rows[whole], self.weights[whole]), Data(
             self.rows[~whole], self.weights[~whole]
@@ -42,7 +42,7 @@ class Learned(NamedTuple):
     places: Offsets
 
     def at(self, w: Floats) -> Factors:
-        """Give the graph with these weights."""
+        """Return the graph with these weights."""
         tables = self.factors.tables.copy()
         tables[self.places] = w
         return self.factors.with_tables(tables)

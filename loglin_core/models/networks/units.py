@@ -92,7 +92,7 @@ class Units(StoredFields, kind="binary-units"):
         return table
 
     def with_weights(self, weights: Floats) -> Self:
-        """Give the same units with other weights."""
+        """Return the same units with other weights."""
         return replace(self, weights=weights)
 
     def with_modes(self, modes: Ids | None) -> Self:
@@ -113,7 +113,7 @@ class Units(StoredFields, kind="binary-units"):
         return np.pad(visible, ((0, 0), (self.n_hidden, 0)), constant_values=-1)
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         self = cls(**record)
         layers = [checks.count(each, "a layer") for each in field(record, "layers", list)]
         expect(0 < len(set(field(record, "variables", list))) == len(self.variables), "variables")
@@ -142,7 +142,7 @@ def binary_rows(X: Any, variables: list[Any] | None) -> tuple[list[Any], Ids]:
 
 
 def sigmoid(activations: Floats) -> Floats:
-    """Give 1 / (1 + exp(-a))."""
+    """Return 1 / (1 + exp(-a))."""
     return np.asarray(1 / (1 + np.exp(np.minimum(-activations, 700))))
 
 
@@ -168,17 +168,17 @@ class BinaryModel(JointTrained[Units]):
     @property
     def variables_(self) -> list[Any]:
         """The names of the visible units: the columns of training, or else 0, 1, and so on."""
-        return list(self._fitted.variables)
+        return list(self.state_.variables)
 
     @property
     def biases_(self) -> Floats:
         """A bias for each unit: the hidden ones first, from the top down, and then the visible."""
-        return read_only(self._fitted.weights[: self._fitted.size])
+        return read_only(self.state_.weights[: self.state_.size])
 
     @property
     def couplings_(self) -> Floats:
         """The weights between units, in that order: symmetric, or from parent to child."""
-        upper = self._fitted.matrix(self._fitted.weights)[:-1]
+        upper = self.state_.matrix(self.state_.weights)[:-1]
         return upper if self._wiring == "directed" else upper + upper.T
 
     def _layers(self) -> list[int]:
@@ -206,5 +206,5 @@ class BinaryModel(JointTrained[Units]):
             )
         return rows
 
-    def _check_state(self) -> None:
-        expect(self._fitted.wiring == self._wiring, "kind")
+    def check_state(self) -> None:
+        expect(self.state_.wiring == self._wiring, "kind")

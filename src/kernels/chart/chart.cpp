@@ -149,7 +149,7 @@ void Chart<Ring>::join_hooks(Index width, Index at) {
   }
 }
 
-// Applies span factors and unary rules, clears the padding, and gives the largest value.
+// Applies span factors and unary rules, clears the padding, and returns the largest value.
 template <class Ring>
 double Chart<Ring>::finish(Index width, double floor) {
   const Index stride = inside_.stride(width), last = stride - kLanes;

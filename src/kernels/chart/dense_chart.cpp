@@ -133,7 +133,7 @@ void DenseChart::end_batch(double* counts) {
   }
 }
 
-// Gives the scaled Z.
+// Returns the scaled Z.
 double DenseChart::run_inside(const Member& member, const Crossings& crosses) {
   const Index n = member.sentence.n, word = member.first_word, stride = g_.stride;
   rows_ = n | 1, chart_size_ = (n + 1) * rows_ * stride;

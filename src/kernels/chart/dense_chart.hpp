@@ -14,7 +14,7 @@ class DenseChart {
  public:
   DenseChart(const DenseGrammar& dense, Worker& worker) : g_(dense), worker_(worker) {}
 
-  // Writes log Z for sentences [first, last), and adds to `counts` unless it is null. Gives those
+  // Writes log Z for sentences [first, last), and adds to `counts` unless it is null. Returns those
   // that it left out, because their weight is extreme or their Z too small to be trusted.
   std::vector<Index> run(const Sentences& all, const NodeScores& given, Index first, Index last,
                          const ChartOutputs& out, double* counts);

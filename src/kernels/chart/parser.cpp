@@ -46,7 +46,7 @@ class SentenceReader {
   }
 
  private:
-  // Gives the sentence a row for each distinct `key` of a symbol, and adds score(symbol, span).
+  // Returns the sentence a row for each distinct `key` of a symbol, and adds score(symbol, span).
   template <class Key, class Score>
   void add_scores(Key&& key, Score&& score) {
     std::vector<std::int32_t> columns(rules_.n_symbols, -1), examples;

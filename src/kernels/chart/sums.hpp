@@ -25,7 +25,7 @@ class ChartSums {
     moderate_ = scores.moderate;
   }
 
-  // Gives log Z, and calls read(chart). With kOutside, `counts` are the rules' if Z is not 0.
+  // Returns log Z, and calls read(chart). With kOutside, `counts` are the rules' if Z is not 0.
   // With kRelative, `read` is called again if it underflows itself.
   template <class Read>
   double run(const Sentence& sentence, Need need, Read&& read) {

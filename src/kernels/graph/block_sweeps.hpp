@@ -171,7 +171,7 @@ class BlockSweeps : public Sweeps {
     }
   }
 
-  // Writes exp(score - top) of a variable's states given the later ones. Gives top and their sum.
+  // Writes exp(score - top) of a variable's states given the later ones. Returns top and their sum.
   std::pair<Reals, Reals> weigh(const Clique& clique, const View& view, Reals* weights,
                                 const Reals* messages) const {
     const Index n = clique.n_states;

@@ -33,7 +33,7 @@ class JunctionTree {
     return plan_->fits;
   }
 
-  // Gives log Z, or the best score.
+  // Returns log Z, or the best score.
   double collect(bool best) {
     double total = 0;
     for (const Index f : plan_->constants) total += factors_.tables[factors_.cell(f, row_.data())];
@@ -94,7 +94,7 @@ class JunctionTree {
     }
   }
 
-  // Gives the hidden variables their best states, or with `random` draws them.
+  // Returns the hidden variables their best states, or with `random` draws them.
   void choose(Random* random, std::int32_t* out) {
     std::copy(row_.begin(), row_.end(), out);
     for (auto clique = plan_->cliques.rbegin(); clique != plan_->cliques.rend(); ++clique) {

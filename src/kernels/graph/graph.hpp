@@ -9,7 +9,7 @@ namespace loglin {
 bool run_exact(const Factors& factors, const Rows& rows, const ExactOutputs& out, double budget,
                Threads threads);
 
-// Gives about the operations that one replica spends on a sweep.
+// Returns about the operations that one replica spends on a sweep.
 Index run_gibbs(const Factors& factors, const GibbsRun& run, Threads threads);
 
 // Over the factors that a row observes in full: writes its score, and adds its weight to `counts`.

@@ -52,7 +52,7 @@ class PairMatrix {
   std::vector<Index> others;  // the factors that are not in it
 };
 
-// Turns each counted variable's scores into weight * (probabilities - truth), and gives the loss.
+// Turns each counted variable's scores into weight * (probabilities - truth), and returns the loss.
 double compare(const Factors& factors, const std::int32_t* row, const std::vector<bool>& counted,
                double weight, Index stride, double* scores) {
   const Index* starts = factors.state_starts;

@@ -30,7 +30,7 @@ class Ordering {
   }
 
   // Fills `order`, and gives the numbers that inference holds: two for each cell of a message, and
-  // the largest clique. Gives infinity as soon as that passes `budget`. Ties go by `random`, if
+  // the largest clique. Returns infinity as soon as that passes `budget`. Ties go by `random`, if
   // given.
   double eliminate(double budget, Random* random, Worker& worker) {
     using Entry = std::pair<double, std::int32_t>;

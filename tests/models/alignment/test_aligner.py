@@ -82,7 +82,7 @@ def step(own, at, distance, offered=None):
 
 def hmm_probability(model, es, fs, links):
     """A null link keeps the place; one that opens the sentence may be at any."""
-    own, n = model._fitted.forward.own, len(es)
+    own, n = model.state_.forward.own, len(es)
 
     def jump(a, b):
         return step(own, native.JUMPS_AT, b - a, range(1 - a, n + 1 - a))
@@ -103,11 +103,11 @@ def lexical(model, es, fs, links):
 
 
 def fertile_probability(model, es, fs, links):
-    tables, m, null = model._fitted.forward, len(fs), links.count(0)
+    tables, m, null = model.state_.forward, len(fs), links.count(0)
     own, (p0, p1) = tables.own, tables.own[native.SPURIOUS_AT :][:2]
     p = math.comb(m - null, null) * p0 ** (m - 2 * null) * p1**null
     vacant, centre = list(range(1, m + 1)), 0
-    for i, word in enumerate(model._fitted.source_words.find(es), 1):
+    for i, word in enumerate(model.state_.source_words.find(es), 1):
         cept = [j for j, link in enumerate(links, 1) if link == i]
         p *= own[native.FERTILITIES_AT + native.FERTILITIES * word + len(cept)]
         for k, j in enumerate(cept):
@@ -160,11 +160,11 @@ def test_the_other_models_agree_with_enumeration(name):
         likelihood += np.log(total)
         for (i, j), value in np.ndenumerate(expected):
             counts[[None, *es][i], fs[j]] += value
-    tables, text = model._fitted.forward, model._read(SOURCE, TARGET)[0]
+    tables, text = model.state_.forward, model._read(SOURCE, TARGET)[0]
     own = np.zeros_like(tables.own)
     assert tables.run(text, 1, counts=(tables.counts.copy(), own)) == pytest.approx(likelihood)
     if name != "hmm":
-        at = native.FERTILITIES_AT + native.FERTILITIES * model._fitted.source_words.find(["d"])[0]
+        at = native.FERTILITIES_AT + native.FERTILITIES * model.state_.source_words.find(["d"])[0]
         assert_allclose(own[at : at + 6], [fertilities[k] for k in range(6)], 0, 1e-12)
     model.set_params(warm_start=True).fit(SOURCE, TARGET)
     assert dict(model.counts_) == pytest.approx(dict(counts), abs=1e-12)

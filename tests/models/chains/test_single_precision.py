@@ -13,7 +13,7 @@ from tests.watching import on_threads
 
 
 def compare(objective, spread, seed=0):
-    """Give whether rounding shows, which tells that floats were used."""
+    """Return whether rounding shows, which tells that floats were used."""
     w = np.random.default_rng(seed).normal(0, spread, objective.n_weights)
     value, gradient = objective.value_and_gradient(w)
     rough, slopes = objective.value_and_gradient(w, "single")

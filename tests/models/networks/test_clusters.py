@@ -72,7 +72,7 @@ def test_weighed_modes_agree_with_a_closed_form():
 def test_weighed_modes_agree_with_the_junction_tree(monkeypatch):
     centres = np.repeat([[0], [1], [2]], 8, axis=1)
     net = ll.MarkovNetwork(method="pcd", max_iter=4).fit(clustered(centres, [0.3, 0.3, 0.4]))
-    assert net._fitted.factors.modes is not None
+    assert net.state_.factors.modes is not None
     for evidence in ({}, {0: 2, 5: 1}):
         exact, log_z = net.marginals(evidence), net.log_partition(evidence, "exact")
         with monkeypatch.context() as patch:

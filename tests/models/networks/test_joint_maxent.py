@@ -106,10 +106,10 @@ def test_a_whole_sentence_model_matches_its_means(tmp_path):
 
 def test_fresh_samples_join_when_the_effective_size_falls():
     model = ll.JointMaxEnt(pair_features, base=uniform(), n_samples=1000)
-    assert len(model.fit_moments({"sum": 3.2})._fitted.log_weights) == 1000
-    assert len(model.fit_moments({"sum": 5.5})._fitted.log_weights) > 2000
+    assert len(model.fit_moments({"sum": 3.2}).state_.log_weights) == 1000
+    assert len(model.fit_moments({"sum": 5.5}).state_.log_weights) > 2000
     assert model.effective_sample_size_ >= 500
-    assert len(model.fit([(3, 3)] * 50)._fitted.log_weights) > 2000
+    assert len(model.fit([(3, 3)] * 50).state_.log_weights) > 2000
 
 
 def test_bad_input():

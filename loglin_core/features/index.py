@@ -15,7 +15,7 @@ from loglin_core.support.stored import Record, Stored, array_field, expect
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs(Stored, kind="pairs"):
+class FeatureIndex(Stored, kind="pairs"):
     """Pairs in the order of flat weight vectors: by attribute, then by label."""
 
     n_attributes: int
@@ -71,17 +71,17 @@ class Pairs(Stored, kind="pairs"):
         return self.first(self.n_attributes)
 
     def first(self, attribute: int) -> int:
-        """Give the index of an attribute's first pair."""
+        """Return the index of an attribute's first pair."""
         return attribute * self.n_labels if self.offsets is None else int(self.offsets[attribute])
 
     def counts(self) -> Offsets:
-        """Give the number of pairs of each attribute."""
+        """Return the number of pairs of each attribute."""
         if self.offsets is None:
             return np.full(self.n_attributes, self.n_labels)
         return np.diff(self.offsets)
 
     def keys(self, first: int = 0, end: int | None = None) -> Offsets:
-        """Give the keys of the pairs of attributes `first` to `end`."""
+        """Return the keys of the pairs of attributes `first` to `end`."""
         end = self.n_attributes if end is None else end
         if self.offsets is None or self.labels is None:
             return np.arange(self.first(first), self.first(end))
@@ -90,13 +90,13 @@ class Pairs(Stored, kind="pairs"):
         return keys + self.labels[self.first(first) : self.first(end)]
 
     def index(self, attribute: int, label: int) -> int:
-        """Give the index of a pair, or -1."""
+        """Return the index of a pair, or -1."""
         keys = self.keys(attribute, attribute + 1)
         found = np.flatnonzero(keys == attribute * self.n_labels + label)
         return self.first(attribute) + int(found[0]) if len(found) else -1
 
     def table(self, weights: Floats, first: int, end: int) -> Floats:
-        """Give the weights of attributes `first` to `end` as rows, with 0 for missing pairs."""
+        """Return the weights of attributes `first` to `end` as rows, with 0 for missing pairs."""
         own = weights[self.first(first) : self.first(end)]
         if self.offsets is None:
             return own.reshape(end - first, self.n_labels)
@@ -104,26 +104,26 @@ class Pairs(Stored, kind="pairs"):
         rows.ravel()[self.keys(first, end) - first * self.n_labels] = own
         return rows
 
-    def followed_by(self, other: "Pairs") -> "Pairs":
+    def followed_by(self, other: "FeatureIndex") -> "FeatureIndex":
         """Append another's attributes."""
         n = self.n_attributes + other.n_attributes
         if self.offsets is None and other.offsets is None:
-            return Pairs(n, self.n_labels)
+            return FeatureIndex(n, self.n_labels)
         labels = [
             (each.keys() % each.n_labels).astype(np.int32) if each.labels is None else each.labels
             for each in (self, other)
         ]
         offsets = starts_of(np.append(self.counts(), other.counts()))
-        return Pairs(n, self.n_labels, offsets, np.concatenate(labels))
+        return FeatureIndex(n, self.n_labels, offsets, np.concatenate(labels))
 
-    def keeping(self, kept: Flags) -> "Pairs":
+    def keeping(self, kept: Flags) -> "FeatureIndex":
         """Drop attributes that have no pairs."""
         n = int(kept.sum())
         if self.size == n * self.n_labels:
-            return Pairs(n, self.n_labels)
-        return Pairs(n, self.n_labels, starts_of(self.counts()[kept]), self.labels)
+            return FeatureIndex(n, self.n_labels)
+        return FeatureIndex(n, self.n_labels, starts_of(self.counts()[kept]), self.labels)
 
-    def _to_record(self) -> Record:
+    def to_record(self) -> Record:
         counts = None if self.offsets is None else self.counts()
         return {
             "shape": (self.n_attributes, self.n_labels),
@@ -132,7 +132,7 @@ class Pairs(Stored, kind="pairs"):
         }
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         n, n_labels = (checks.count(size, "shape", 0, 2**31 - 1) for size in record["shape"])
         if record["counts"] is None:
             return cls(n, n_labels)
