@@ -39,8 +39,6 @@ class Chart:
     ----------
     labels : list of str
         The labels that trees show, sorted.
-    symbols : list of str
-        The grammar's symbols, which may know their parents or stand for part of a long rule.
 
     Examples
     --------
@@ -66,6 +64,7 @@ class Chart:
 
     @property
     def symbols(self) -> list[str]:
+        """The grammar's symbols, including parent annotations and the parts of long rules."""
         return [symbol.name for symbol in self._batch.weighted.grammar.symbols]
 
     def log_partition(self) -> float:
