@@ -8,7 +8,7 @@ from typing import Any
 from loglin_core.cli.inputs import Examples, Format, Settings
 from loglin_core.formats.sentences import Lines
 from loglin_core.sharding.shards import Part
-from loglin_core.support.extras import needs
+from loglin_core.support.errors import needs
 from loglin_core.support.lines import tokens_of
 
 with needs("dask"):

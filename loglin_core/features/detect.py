@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core.features.encoder import Encoder, as_collection
+from loglin_core.features.encoder import Encoder
 from loglin_core.features.frames import FrameEncoder
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.support.arrays import is_frame, is_sparse, refuse_masked
-from loglin_core.support.frames import cells_of
+from loglin_core.support.columns import as_collection, cells_of
 
 
 def encoder_for(X: Any, nested: bool) -> tuple[Encoder, Any]:

@@ -1,7 +1,7 @@
 """What every way of turning input into a corpus has in common."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,13 +9,12 @@ import numpy as np
 from loglin_core._native.features import LARGEST_VALUE, StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.schema import Schema
-from loglin_core.support.arrays import Flags, Floats, is_frame, position
-from loglin_core.support.frames import cells_of
+from loglin_core.support.arrays import Flags, Floats, position
 from loglin_core.support.normalization import Form
 from loglin_core.support.stored import Record, Stored, field
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """How to read: whether X holds sequences of items, and whether to learn new attributes."""
 
     nested: bool
@@ -33,8 +32,8 @@ class Encoder(Stored):
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def read(self, X: Any, how: Reading) -> Corpus:
-        """Read X once. Without `how.grow`, unknown attributes are dropped."""
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
+        """Read X once. Without `options.grow`, unknown attributes are dropped."""
         raise NotImplementedError
 
     def name(self, number: int) -> Any:
@@ -98,21 +97,6 @@ class NamedEncoder(Encoder):
         return self
 
 
-def as_collection(X: Any, what: str) -> Iterable[Any]:
-    """Refuse what is surely one item rather than many. A series becomes a list of its cells."""
-    if type(X) is list:
-        return X
-    if is_frame(X):
-        raise TypeError(
-            f"expected a list of {what}, found a DataFrame; give one of its columns, or its rows "
-            "as lists"
-        )
-    if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
-        raise TypeError(f"expected a list of {what}, found {X!r:.60}")
-    cells: Iterable[Any] = cells_of(X)
-    return cells
-
-
 def check_values(corpus: Corpus, name: Callable[[int], Any]) -> Corpus:
     """Refuse NaN, infinite and absurdly large values, saying where the first one is."""
 
@@ -135,3 +119,36 @@ def check_values(corpus: Corpus, name: Callable[[int], Any]) -> Corpus:
         f"{position(row, corpus.starts)}: feature {name(int(attribute))!r} is "
         f"{'NaN' if np.isnan(value) else value}; values must be finite and within ±{LARGEST_VALUE}"
     )
+
+
+class PresenceEncoder(Encoder, kind="presence-encoder"):
+    """Returns 1 wherever another encoder gives a value above 0."""
+
+    def __init__(self, source: Encoder) -> None:
+        self.source = source
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def name(self, number: int) -> Any:
+        return self.source.name(number)
+
+    def number(self, name: Any) -> int:
+        return self.source.number(name)
+
+    def copy(self) -> Self:
+        return type(self)(self.source.copy())
+
+    def absorb(self, other: Self) -> None:
+        self.source.absorb(other.source)
+
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
+        present = self.source.read(X, options).to_scipy(len(self)) > 0
+        return Corpus(present.indptr.astype(np.int64), present.indices.astype(np.int32))
+
+    def to_record(self) -> Record:
+        return {"source": self.source}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(field(record, "source", Encoder))

@@ -15,13 +15,13 @@ import numpy as np
 
 from loglin_core._native.features import StringTable
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
+from loglin_core.features.encoder import NamedEncoder, ReadOptions, check_values
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.schema import ColumnType, Schema, check_known, check_spelled_numbers
 from loglin_core.features.text import TextEncoder
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, is_sparse, starts_of
-from loglin_core.support.frames import Column, Frame, Table, concatenated
+from loglin_core.support.columns import Column, Frame, Table, as_collection, concatenated
 from loglin_core.support.normalization import Form, normalized
 from loglin_core.support.stored import Record, expect, field
 
@@ -52,15 +52,17 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
     def pruned(self, kept: Flags) -> None:
         return None  # matrices rely on the numbering of the columns
 
-    def read(self, X: Any, how: Reading) -> Corpus:
-        if not how.nested and is_frame(X):
-            return self._read_table(Frame(X), None, how)
-        parts = list(as_collection(X, "DataFrames")) if how.nested else [X]
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
+        if not options.nested and is_frame(X):
+            return self._read_table(Frame(X), None, options)
+        parts = list(as_collection(X, "DataFrames")) if options.nested else [X]
         if any(map(is_frame, parts)):
             starts = starts_of([len(each) for each in parts])
-            return self._read_table(_joined_frames(parts), starts, how)
+            return self._read_table(_joined_frames(parts), starts, options)
         if any(map(_is_matrix, parts)) and set(self.schema.types.values()) == {"number"}:
-            corpus = MatrixEncoder(len(self.schema.types)).read(parts if how.nested else X, how)
+            corpus = MatrixEncoder(len(self.schema.types)).read(
+                parts if options.nested else X, options
+            )
             self.schema.check_names(None)
             return corpus
         parts = [_listed(each) for each in parts]
@@ -68,9 +70,11 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         if not self._are_plain(rows):
             keys = _keys_of(rows)
             if not self._name_attributes(rows, keys):
-                bounds = starts_of([len(each) for each in parts]) if how.nested else None
-                return self._read_table(self._table_of(rows, keys, how.normalize), bounds, how)
-        return ItemEncoder(self.table).read(parts if how.nested else rows, how)
+                bounds = starts_of([len(each) for each in parts]) if options.nested else None
+                return self._read_table(
+                    self._table_of(rows, keys, options.normalize), bounds, options
+                )
+        return ItemEncoder(self.table).read(parts if options.nested else rows, options)
 
     def _are_plain(self, rows: list[Any]) -> bool:
         """Tell whether rows are dicts that mean the same as feature dicts, which read faster."""
@@ -120,18 +124,18 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         columns = (Column(list(each)) for each in zip(*rows, strict=True))
         return Table(dict(zip(types, columns, strict=True)), len(rows))
 
-    def _read_table(self, table: Table, starts: Offsets | None, how: Reading) -> Corpus:
-        keys = {column_name(key, how.normalize): key for key in table.names}
+    def _read_table(self, table: Table, starts: Offsets | None, options: ReadOptions) -> Corpus:
+        keys = {column_name(key, options.normalize): key for key in table.names}
         if len(keys) < len(table.names):
             raise ValueError("the DataFrame has two columns of the same name")
         earlier = self.schema
         found = {
             name: "text" if name in self.texts else _type_of(table, key, earlier.types.get(name))
             for name, key in keys.items()
-            if how.grow or name in earlier.types
+            if options.grow or name in earlier.types
         }
         earlier.check_columns(dict.fromkeys(keys) | found)
-        if how.grow:
+        if options.grow:
             new = {
                 name: kind or "category"
                 for name, kind in found.items()
@@ -141,12 +145,12 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         types = self.schema.types
         names = [name for name, kind in types.items() if kind == "number"]
         block = table.floats([keys[name] for name in names])
-        numbers = self.table.numbers(names, how.grow)
-        terms = [self._terms(name, table[keys[name]], how) for name in self.texts]
+        numbers = self.table.numbers(names, options.grow)
+        terms = [self._terms(name, table[keys[name]], options) for name in self.texts]
         names = [name for name, kind in types.items() if kind in ("category", "code")]
         ids, n_filled = np.empty((len(table), len(names)), np.int32), 0
         for j, name in enumerate(names):
-            ids[:, j], n = self._categories(name, table[keys[name]], how)
+            ids[:, j], n = self._categories(name, table[keys[name]], options)
             n_filled += n
         known = ids >= 0
         corpus = Corpus(starts_of(known.sum(axis=1)), ids[known], starts=starts)
@@ -154,21 +158,25 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
         for rows, columns, values in terms:
             kept = columns >= 0
             corpus = corpus.with_entries(rows[kept], columns[kept], values[kept])
-        if how.warns and not terms:
+        if options.warns and not terms:
             check_known(corpus, n_filled - len(corpus.ids))
         return check_values(corpus, self.name)
 
-    def _terms(self, name: str, column: Column, how: Reading) -> _Entries:
+    def _terms(self, name: str, column: Column, options: ReadOptions) -> _Entries:
         encoder = self.texts[name]
         try:
-            terms = encoder.read(column.cells(""), how._replace(nested=False))
+            terms = encoder.read(column.cells(""), options._replace(nested=False))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{error}, in column {name!r}") from None
         present, which = np.unique(terms.ids, return_inverse=True)
         named = [f"{name}:{encoder.name(k)}" for k in present.tolist()]
-        return terms.entry_rows(), self.table.numbers(named, how.grow)[which], terms.entry_values()
+        return (
+            terms.entry_rows(),
+            self.table.numbers(named, options.grow)[which],
+            terms.entry_values(),
+        )
 
-    def _categories(self, name: str, column: Column, how: Reading) -> tuple[Ids, int]:
+    def _categories(self, name: str, column: Column, options: ReadOptions) -> tuple[Ids, int]:
         """Return each cell's attribute or -1, and the number of cells that are not missing."""
         try:
             values, codes = column.factorize()
@@ -178,17 +186,17 @@ class FrameEncoder(NamedEncoder, kind="frame-encoder"):
                 "category, so spread them over columns, or give feature dicts"
             ) from None
         names = [
-            normalized(value, how.normalize)
+            normalized(value, options.normalize)
             if isinstance(value, str)
             else self._spelling(name, value)
             for value in values
         ]
-        numbers = self.table.numbers([f"{name}:{each}" for each in names], how.grow)
-        if how.grow and not column.is_categorical:
+        numbers = self.table.numbers([f"{name}:{each}" for each in names], options.grow)
+        if options.grow and not column.is_categorical:
             check_spelled_numbers(name, names)
-        if how.grow and name not in self.schema.categories:
+        if options.grow and name not in self.schema.categories:
             self.schema = self.schema.with_categories(name, names.__getitem__, codes)
-        elif how.warns:
+        elif options.warns:
             self.schema.check_categories(name, names.__getitem__, codes, numbers >= 0)
         return np.append(numbers, np.int32(-1))[codes], int((codes >= 0).sum())
 

@@ -9,8 +9,7 @@ from loglin_core._native.features import count_pairs
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import LabelSets
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
-from loglin_core.support.keyed import Keyed
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, SparseCounts, starts_of
 from loglin_core.support.stored import Record, Stored, array_field, expect
 
 
@@ -43,20 +42,22 @@ class FeatureIndex(Stored, kind="pairs"):
     @staticmethod
     def count(
         kind: str, min_count: int, corpus: Corpus, n: int, gold: LabelSets, counted: Flags
-    ) -> Keyed | None:
+    ) -> SparseCounts | None:
         """Count what `choose` needs in the counted rows: pairs, or for "all" attributes."""
         if kind == "all" and min_count == 1:
             return None
         every = [np.flatnonzero(counted).astype(np.int32)]
         rows = every if kind == "all" else gold.rows_by_label(counted)
         offsets, labels, counts = count_pairs(corpus, n, rows)
-        return Keyed(
+        return SparseCounts(
             np.repeat(np.arange(n) * len(rows), np.diff(offsets)) + labels,
             counts.astype(np.float64),
         )
 
     @classmethod
-    def choose(cls, kind: str, min_count: int, counts: Keyed | None, n: int, n_labels: int) -> Self:
+    def choose(
+        cls, kind: str, min_count: int, counts: SparseCounts | None, n: int, n_labels: int
+    ) -> Self:
         """Choose among the pairs of n attributes by how often they occur."""
         if counts is None:
             return cls(n, n_labels)

@@ -9,10 +9,10 @@ import numpy as np
 
 from loglin_core._native.features import ItemReader
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
+from loglin_core.features.encoder import NamedEncoder, ReadOptions, check_values
 from loglin_core.features.schema import FEW_ITEMS, ColumnType, Schema, check_known, types_of
 from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, position
-from loglin_core.support.frames import Frame
+from loglin_core.support.columns import Frame, as_collection
 from loglin_core.support.normalization import normalized
 
 _SAMPLING = 32  # after n items, the sample skips n / 32, so a million items give about 350
@@ -25,54 +25,65 @@ _RAW_HINT = {
 class ItemEncoder(NamedEncoder, kind="item-encoder"):
     """Reads items that name their attributes."""
 
-    def read(self, X: Any, how: Reading) -> Corpus:
-        reader, starts = ItemReader(self.table, how.grow, False, how.normalize is not None), [0]
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
+        reader, starts = (
+            ItemReader(self.table, options.grow, False, options.normalize is not None),
+            [0],
+        )
         sample: list[dict[str, ColumnType]] = []
         absent: list[str] = []
         is_new, due = not self.table, 0
-        for sequence in as_collection(X, "sequences") if how.nested else [X]:
+        for sequence in as_collection(X, "sequences") if options.nested else [X]:
             if type(sequence) is not list:
-                role = f" as sequence {len(starts) - 1}" if how.nested else ""
+                role = f" as sequence {len(starts) - 1}" if options.nested else ""
                 sequence = _items(sequence, role, self.schema)
             if not starts[-1] and self.schema.types:
-                sequence, absent = self._checked(sequence, how)
+                sequence, absent = self._checked(sequence, options)
             if absent and starts[-1] < FEW_ITEMS:  # one item may leave out a 0 or a missing value
                 sequence = list(sequence)
                 for item in sequence[:FEW_ITEMS]:
-                    present = types_of(item, how.normalize)
+                    present = types_of(item, options.normalize)
                     absent = [key for key in absent if key not in present]
             try:
-                if how.grow and starts[-1] >= due:
-                    _read_sampling(reader, sequence, sample, how)
+                if options.grow and starts[-1] >= due:
+                    _read_sampling(reader, sequence, sample, options)
                     due = reader.n_rows + reader.n_rows // _SAMPLING
                 else:
                     reader.read(sequence)
             except (TypeError, ValueError, OverflowError) as error:
-                where = position(reader.n_rows, np.array(starts) if how.nested else None)
-                hint = _RAW_HINT[how.nested] if "attributes, found '" in str(error) else ""
+                where = position(reader.n_rows, np.array(starts) if options.nested else None)
+                hint = _RAW_HINT[options.nested] if "attributes, found '" in str(error) else ""
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"{where}: {error}{hint}") from error
             starts.append(reader.n_rows)
-        corpus = Corpus(*reader.finish(), starts=np.array(starts, np.int64) if how.nested else None)
+        corpus = Corpus(
+            *reader.finish(), starts=np.array(starts, np.int64) if options.nested else None
+        )
         if reader.blocks:
-            corpus = check_values(self._add_blocks(corpus, reader.blocks.items(), how), self.name)
+            corpus = check_values(
+                self._add_blocks(corpus, reader.blocks.items(), options), self.name
+            )
         self.schema.check_absent(absent, reader.n_rows)
         if sample:
             found = replace(Schema.of_items(sample), arrays=self.schema.arrays)
             self.schema = found if is_new else self.schema.joined(found)
-        elif reader.n_unknown and how.warns and not is_new:
+        elif reader.n_unknown and options.warns and not is_new:
             check_known(corpus, reader.n_unknown)
         return corpus
 
-    def _checked(self, items: Iterable[Any], how: Reading) -> tuple[Iterable[Any], list[str]]:
+    def _checked(
+        self, items: Iterable[Any], options: ReadOptions
+    ) -> tuple[Iterable[Any], list[str]]:
         """Check the first item, since a wrong key or type is seldom in one alone.
 
         Return the items, and the usual keys that the first lacks.
         """
         absent = []
         for first in (rest := iter(items)):
-            if how.warns and (type(first) is dict or isinstance(first, Mapping)):
-                absent = self.schema.check_item(first, how.normalize, lambda k: self.number(k) >= 0)
+            if options.warns and (type(first) is dict or isinstance(first, Mapping)):
+                absent = self.schema.check_item(
+                    first, options.normalize, lambda k: self.number(k) >= 0
+                )
             return items if type(items) is list else chain([first], rest), absent
         return [], absent
 
@@ -80,7 +91,7 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
         self,
         corpus: Corpus,
         blocks: Iterable[tuple[str, tuple[list[int], list[Floats]]]],
-        how: Reading,
+        options: ReadOptions,
     ) -> Corpus:
         """Make dense columns of the arrays that most rows have, and sparse entries of the rest."""
         entries = []
@@ -92,11 +103,11 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
                     f"{position(odd, corpus.starts)}: the array of feature {key!r} does not have "
                     f"{width} values, as the first one has"
                 )
-            name = normalized(key, how.normalize)
+            name = normalized(key, options.normalize)
             self.schema.check_array(name, width)
-            if how.grow:
+            if options.grow:
                 self.schema = replace(self.schema, arrays=self.schema.arrays | {name: width})
-            ids = self.table.numbers([f"{name}:{j}" for j in range(width)], how.grow)
+            ids = self.table.numbers([f"{name}:{j}" for j in range(width)], options.grow)
             values = as_floats(arrays, f"feature {key!r}")
             if 2 * len(rows) >= corpus.n_rows and len(set(rows)) == len(rows):
                 block = values
@@ -114,12 +125,15 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
 
 
 def _read_sampling(
-    reader: ItemReader, items: Iterable[Any], sample: list[dict[str, ColumnType]], how: Reading
+    reader: ItemReader,
+    items: Iterable[Any],
+    sample: list[dict[str, ColumnType]],
+    options: ReadOptions,
 ) -> None:
     """Read items, and note the types in a sample of them that grows ever thinner."""
     for item in (rest := iter(items)):
         reader.read([item])
-        sample.append(types_of(item, how.normalize))
+        sample.append(types_of(item, options.normalize))
         reader.read(islice(rest, reader.n_rows // _SAMPLING))
 
 

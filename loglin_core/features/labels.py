@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from loglin_core._native.features import encode_symbols
-from loglin_core.features.encoder import as_collection
 from loglin_core.features.schema import FEW_EXAMPLES
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
+from loglin_core.support.columns import as_collection, cells_of
 from loglin_core.support.errors import InputWarning, warn
-from loglin_core.support.frames import cells_of
 from loglin_core.support.normalization import normalized
-from loglin_core.support.values import check_storable
+from loglin_core.support.values import check_storable, to_python
 
 ANY = -1
 MOST_FRACTIONS = 20  # more labels or symbols that are real numbers are taken for measurements
@@ -51,7 +50,7 @@ class LabelSets:
         return np.split(rows[order].astype(np.int32), ends[:-1])
 
 
-class Labelling:
+class LabelSequences:
     """Sequences of labels, read once, before it is known how labels will be numbered."""
 
     def __init__(self, sequences: Iterable[Any], name: str = "y", nested: bool = True) -> None:
@@ -59,9 +58,9 @@ class Labelling:
         self.name, self.nested = name, nested
         listed = as_collection(sequences, f"label sequences as {name}")
         self.ids, self.starts = encode_symbols(listed, numbers, "label", _cells)
-        self.distinct = [plain(label) for label in numbers]
+        self.distinct = [to_python(label) for label in numbers]
         for k, label in enumerate(self.distinct):
-            differs = plain(label != label)
+            differs = to_python(label != label)
             if differs is not False or label == frozenset():  # pandas' NA is neither
                 what = "an empty set" if isinstance(label, frozenset) else "NaN"
                 raise ValueError(
@@ -72,7 +71,7 @@ class Labelling:
         """Give every label that is named here or in `earlier`, sorted."""
         named = set(earlier)
         for label in self.distinct:
-            named.update(map(plain, label) if isinstance(label, frozenset) else [label])
+            named.update(map(to_python, label) if isinstance(label, frozenset) else [label])
         return sorted_labels(named - {None})
 
     def check_lengths(self, starts: Offsets) -> None:
@@ -141,18 +140,6 @@ def _cells(labels: Any) -> Any:
     """Return a series as a list, and an array of dates too, which `tolist` may make numbers of."""
     is_dated = isinstance(labels, np.ndarray) and labels.dtype.kind in "mM"
     return list(labels) if is_dated else cells_of(labels)
-
-
-def plain(value: Any) -> Any:
-    """Turn a numpy scalar into Python's own, unless a date or duration would become a number."""
-    if not isinstance(value, np.generic):
-        return value
-    item = float(value) if isinstance(value, np.floating) else value.item()  # a long double too
-    if value.dtype.kind in "mM" and isinstance(item, int):
-        is_fine = np.datetime_data(value.dtype.str)[0] in ("ns", "ps", "fs", "as")
-        coarse = value.astype(f"{value.dtype.kind}8[us]") if is_fine else value
-        return coarse.item() if is_fine and coarse == value else value
-    return item
 
 
 def sorted_labels(labels: Iterable[Any]) -> list[Any]:

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Encoder, Reading, as_collection, check_values
+from loglin_core.features.encoder import Encoder, ReadOptions, check_values
 from loglin_core.features.schema import Schema
 from loglin_core.support import checks
 from loglin_core.support.arrays import as_floats, is_frame, is_sparse, starts_of
-from loglin_core.support.frames import Frame, is_series
+from loglin_core.support.columns import Frame, as_collection, is_series
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
 
@@ -50,8 +50,8 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
     def absorb(self, other: Self) -> None:
         self.schema = self.schema if len(self) else other.schema  # reading again refuses any other
 
-    def read(self, X: Any, how: Reading) -> Corpus:
-        matrix, starts = self._stack(X) if how.nested else (self._matrix(X, "X"), None)
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
+        matrix, starts = self._stack(X) if options.nested else (self._matrix(X, "X"), None)
         corpus = sparse_rows(matrix) if is_sparse(matrix) else Corpus.of_dense(matrix)
         check_values(corpus := replace(corpus, starts=starts), self.name)
         if corpus.values is not None and (corpus.values == 1).all():

@@ -9,21 +9,21 @@ import numpy as np
 
 from loglin_core._native.features import encode_symbols, word_shape
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Encoder, Reading, as_collection
-from loglin_core.features.labels import MOST_FRACTIONS, plain, type_of
+from loglin_core.features.encoder import Encoder, ReadOptions
+from loglin_core.features.labels import MOST_FRACTIONS, type_of
 from loglin_core.features.schema import FEW_ITEMS, check_known
 from loglin_core.support.arrays import Ids, Offsets, position
+from loglin_core.support.columns import as_collection, cells_of
 from loglin_core.support.errors import InputWarning, warn
-from loglin_core.support.frames import cells_of
 from loglin_core.support.normalization import Form, is_normalized, normalized
 from loglin_core.support.stored import Record, expect, field
-from loglin_core.support.values import check_storable
+from loglin_core.support.values import check_storable, to_python
 
 UNKNOWN = "<unk>"
 LONGEST_SUFFIX = 4
 
 
-class SymbolText:
+class SymbolSequences:
     """Sequences of symbols, read once. A token of one column counts as its word."""
 
     def __init__(self, X: Any, form: Form = None) -> None:
@@ -36,7 +36,7 @@ class SymbolText:
             single = (
                 each[0] if type(each) is tuple and len(each) == 1 else each for each in numbers
             )
-            self.distinct = list(map(plain, single))
+            self.distinct = list(map(to_python, single))
             if any(each != each for each in self.distinct):
                 raise ValueError("NaN is not a symbol")
             check_storable(self.distinct, "symbol")
@@ -52,12 +52,12 @@ class SymbolText:
             self.ids = merged[self.ids]
 
 
-def read_symbols(X: Any, form: Form) -> SymbolText:
+def read_symbols(X: Any, form: Form) -> SymbolSequences:
     """Read the input of an HMM, which users of other packages often lay out otherwise."""
     hint = "give [np.ravel(X)] if it is one sequence, as in hmmlearn, and else list(np.array(X))"
     if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and len(X) > 1:
         raise ValueError(f"X has shape {X.shape}, but each row must be a whole sequence; {hint}")
-    text = SymbolText(X, form)
+    text = SymbolSequences(X, form)
     n = len(text.ids)
     # Someone who lists every sequence of one symbol names each symbol once.
     if n == len(text.starts) - 1 > len(text.distinct) and n > 3 and type(X) is list:
@@ -67,7 +67,7 @@ def read_symbols(X: Any, form: Form) -> SymbolText:
     return text
 
 
-def refuse_measurements(text: SymbolText) -> None:
+def refuse_measurements(text: SymbolSequences) -> None:
     """Refuse real numbers, unless they are a few values that recur, such as half-star ratings."""
     if {str, int}.issuperset(map(type, text.distinct)):
         return
@@ -129,7 +129,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         hint = self.hints.get(symbol.lower()) if isinstance(symbol, str) else None
         return next((k for k in map(self.number, classes_of(symbol, hint)[::-1]) if k >= 0), -1)
 
-    def rows(self, text: SymbolText, warns: bool = False) -> Ids:
+    def rows(self, text: SymbolSequences, warns: bool = False) -> Ids:
         """Return `row` for each token. With `warns`, notice text that is nearly all unseen."""
         rows = np.fromiter(map(self._numbers.get, text.distinct, repeat(-1)), np.int32)
         if unseen := (rows < 0).nonzero()[0].tolist():
@@ -146,11 +146,11 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
             rows[k] = self.row(text.distinct[k])
         return rows[text.ids]
 
-    def read(self, X: Any, how: Reading) -> Corpus:
-        text = read_symbols(X, how.normalize)
-        if how.grow:
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
+        text = read_symbols(X, options.normalize)
+        if options.grow:
             self.grow(text.distinct)
-        return corpus_of(self.rows(text, how.warns), text.starts)
+        return corpus_of(self.rows(text, options.warns), text.starts)
 
     def _other_columns(self, symbols: list[Any]) -> tuple[int, str] | None:
         """Find a symbol with another number of columns than all that are known, and describe it."""

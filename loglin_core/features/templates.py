@@ -9,12 +9,13 @@ import numpy as np
 from loglin_core._native.features import Lexicon, StringTable, TokenScorer, expand_templates
 from loglin_core.features import patterns
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import NamedEncoder, Reading, as_collection, check_values
+from loglin_core.features.encoder import NamedEncoder, ReadOptions, check_values
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
 from loglin_core.features.tokens import Tokens, WordLists, look_up, normalized_vectors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, split
+from loglin_core.support.columns import as_collection
 from loglin_core.support.lines import Source, numbered_lines, source_name
 from loglin_core.support.normalization import Form, normal_form, normalized
 from loglin_core.support.stored import Record, Stored, field
@@ -136,7 +137,7 @@ class Templates(Stored, kind="templates"):
             For each token, ``{attribute: value}``.
         """
         encoder = TemplateEncoder(self)
-        corpus = encoder.read(X, Reading(True, True, 1, normal_form(normalize)))
+        corpus = encoder.read(X, ReadOptions(True, True, 1, normal_form(normalize)))
         return [
             [{encoder.name(k): value for k, value in corpus.row(int(row)).items()} for row in rows]
             for rows in split(np.arange(corpus.n_rows), corpus.bounds)
@@ -206,10 +207,10 @@ class Templates(Stored, kind="templates"):
         phrases = [[normalized(word, form) for word in each] for each in self._phrases[name]]
         return Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
 
-    def _expand(self, read: Tokens, table: StringTable, how: Reading) -> Corpus:
+    def _expand(self, read: Tokens, table: StringTable, options: ReadOptions) -> Corpus:
         starts, needed = read.starts, {view: read[view] for view in self._views}
         offsets, ids = expand_templates(
-            self._sparse, needed, starts, table, how.grow, how.n_threads
+            self._sparse, needed, starts, table, options.grow, options.n_threads
         )
         corpus = Corpus(offsets, ids, starts=starts)
         for pattern in self._dense:
@@ -217,7 +218,7 @@ class Templates(Stored, kind="templates"):
             words, matrix = read.word_lists.vectors[_vector_name(pattern)]
             block = look_up(read[column, steps[:-1]], offset, starts, words, matrix)
             names = [f"{name[:-1]}:{j}" for j in range(matrix.shape[1])]
-            corpus = corpus.with_dense(table.numbers(names, how.grow), block)
+            corpus = corpus.with_dense(table.numbers(names, options.grow), block)
         return corpus
 
     def to_record(self) -> Record:
@@ -248,20 +249,20 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
         super().__init__(table)
         self.templates = templates
 
-    def read(self, X: Any, how: Reading) -> Corpus:
-        return self.expand(self.read_tokens(X, how), how)
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
+        return self.expand(self.read_tokens(X, options), options)
 
-    def read_tokens(self, X: Any, how: Reading) -> Tokens:
+    def read_tokens(self, X: Any, options: ReadOptions) -> Tokens:
         """Read sequences of tokens, and check their columns against those of training."""
         templates, schema = self.templates, self.schema
         names = templates.columns[: templates._n_columns]
-        read = Tokens(X, names, templates._word_lists(how.normalize), how.normalize)
-        if how.warns:
+        read = Tokens(X, names, templates._word_lists(options.normalize), options.normalize)
+        if options.warns:
             schema.check_tokens(read.widths, len(names), read.tuple_length)
-        if how.grow:
+        if options.grow:
             found = self._schema_of(read)
             self.schema = schema.joined(found) if len(self) else found
-        elif how.warns and read.starts[-1] >= FEW_ITEMS:
+        elif options.warns and read.starts[-1] >= FEW_ITEMS:
             for k, name in enumerate(names):
                 if name in schema.categories:
                     column = read[k, ()]
@@ -270,10 +271,10 @@ class TemplateEncoder(NamedEncoder, kind="template-encoder"):
                     schema.check_categories(name, column.values.__getitem__, column.ids, known[:-1])
         return read
 
-    def expand(self, read: Tokens, how: Reading) -> Corpus:
+    def expand(self, read: Tokens, options: ReadOptions) -> Corpus:
         """Apply the templates to tokens that have been read."""
-        corpus = self.templates._expand(read, self.table, how)
-        if how.warns and not how.grow:
+        corpus = self.templates._expand(read, self.table, options)
+        if options.warns and not options.grow:
             check_known(corpus, corpus.n_rows * self.templates._n_certain - len(corpus.ids))
         return corpus
 

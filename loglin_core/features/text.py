@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from loglin_core._native.features import StringTable, count_terms
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import NamedEncoder, Reading, as_collection
+from loglin_core.features.encoder import NamedEncoder, ReadOptions
 from loglin_core.features.schema import check_known
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, is_frame
+from loglin_core.support.columns import Frame, Series, as_collection, is_series
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator, Transformer, estimator
-from loglin_core.support.frames import Frame, Series, is_series
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, array_field, expect, field
 
@@ -42,14 +42,14 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
     def pruned(self, kept: Any) -> None:
         return None  # every term counts towards a row's length
 
-    def read(self, X: Any, how: Reading) -> Corpus:
+    def read(self, X: Any, options: ReadOptions) -> Corpus:
         texts, known = _texts(X), len(self.table)
-        table = StringTable() if how.grow else self.table
-        form = how.normalize and self.normalize
+        table = StringTable() if options.grow else self.table
+        form = options.normalize and self.normalize
         offsets, ids, counts, n_unknown = count_terms(
-            texts, self.ngrams, table, how.grow, how.n_threads, form, self.marks
+            texts, self.ngrams, table, options.grow, options.n_threads, form, self.marks
         )
-        if how.grow:
+        if options.grow:
             if known:
                 ids = self.table.add(table)[ids]
             elif len(table):
@@ -58,7 +58,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
                 raise ValueError("the texts hold no word of two or more letters or digits")
             self._weigh(known, len(offsets) - 1, np.bincount(ids)[known:])
         corpus = Corpus(offsets, ids)
-        if how.warns:
+        if options.warns:
             check_known(corpus, n_unknown)
         if not self.tfidf or not len(ids):
             return replace(corpus, values=counts.astype(np.float64))
@@ -247,7 +247,9 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         if self.columns is not None and is_frame(X):
             names = self._text_columns(frame := Frame(X))
             X = frame[names[0]].cells("") if len(names) == 1 else X  # several are refused
-        how = Reading(False, not len(encoder), checks.threads(self.n_threads), "NFC", warns=True)
-        corpus = encoder.read(X, how)
+        options = ReadOptions(
+            False, not len(encoder), checks.threads(self.n_threads), "NFC", warns=True
+        )
+        corpus = encoder.read(X, options)
         arrays = (corpus.entry_values(), corpus.ids, corpus.offsets)
         return csr_matrix(arrays, shape=(corpus.n_rows, len(encoder)))

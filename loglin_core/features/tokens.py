@@ -7,9 +7,8 @@ import numpy as np
 
 from loglin_core._native.features import Lexicon, StringTable, TokenColumn, read_columns
 from loglin_core.features import patterns
-from loglin_core.features.encoder import as_collection
 from loglin_core.support.arrays import Floats, Offsets, is_frame
-from loglin_core.support.frames import Frame, cells_of
+from loglin_core.support.columns import Frame, as_collection, cells_of
 from loglin_core.support.normalization import Form, normalized_table
 
 

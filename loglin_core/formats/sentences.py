@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loglin_core._native.features import Batch
-from loglin_core.features.encoder import as_collection
+from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, sentence_lines
 from loglin_core.support.normalization import Form

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import loglin_core as ll
-from loglin_core.features.encoder import as_collection
 from loglin_core.integrations import plot_axes as draw
 from loglin_core.integrations import plot_tables as tables
 from loglin_core.integrations.plot_axes import Axes
@@ -19,7 +18,7 @@ from loglin_core.models.chains.tagger import ProbabilisticTagger
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame
-from loglin_core.support.frames import Frame, cells_of
+from loglin_core.support.columns import Frame, as_collection, cells_of
 
 __all__ = [
     "alignment",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core.support.arrays import Floats
-from loglin_core.support.extras import needs
+from loglin_core.support.errors import needs
 from loglin_core.support.text import printable
 
 with needs("plot"):

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 import loglin_core as ll
-from loglin_core.features.cells import valid_names
-from loglin_core.features.encoder import as_collection
-from loglin_core.features.labels import plain
+from loglin_core.features.discrete import valid_names
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.networks.units import MOST_UNITS, BinaryModel
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.columns import as_collection
+from loglin_core.support.values import to_python
 
 Ranking = list[tuple[Any, float]]
 
@@ -60,7 +60,7 @@ def strongest(model: Any, label: Any, n: int) -> tuple[Ranking, str]:
     meaning = "probability, given the label" if counted else "weight"
     if label is not None or isinstance(model, ll.Ranker):
         return top(label), meaning
-    classes = map(plain, model.classes_)
+    classes = map(to_python, model.classes_)
     every = [(f"{name} → {own}", value) for own in classes for name, value in top(own)]
     return _highest(every, n), meaning
 

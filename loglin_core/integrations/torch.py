@@ -18,7 +18,7 @@ from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arguments import with_suggestions
 from loglin_core.support.arrays import Flags, Floats, Ids, split, starts_of
-from loglin_core.support.extras import needs
+from loglin_core.support.errors import needs
 
 with needs("torch"):
     import torch

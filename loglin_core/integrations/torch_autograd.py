@@ -17,7 +17,7 @@ from loglin_core.models.chains.constraints import steps
 from loglin_core.solvers.likelihood import Likelihood, Task
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
-from loglin_core.support.extras import needs
+from loglin_core.support.errors import needs
 
 with needs("torch"):
     import torch

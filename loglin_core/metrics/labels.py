@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Set
 from typing import Any
 
-from loglin_core.features.labels import plain, type_of
+from loglin_core.features.labels import type_of
 from loglin_core.metrics.report import Report, aligned, listed
 from loglin_core.support.normalization import normalized
+from loglin_core.support.values import to_python
 
 
 def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
@@ -62,7 +63,7 @@ def _pairs(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[Any, Any
     if not any(_is_sequence(each) for each in ours[:1]):
         ours, theirs = [ours], [theirs]
     pairs = [
-        (plain(true), plain(found))
+        (to_python(true), to_python(found))
         for sequences in aligned(ours, theirs)
         for true, found in zip(*sequences, strict=True)
         if true is not None and not (isinstance(true, float) and math.isnan(true))

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from loglin_core.features.encoder import as_collection
 from loglin_core.features.labels import sorted_labels
+from loglin_core.support.columns import as_collection
 from loglin_core.support.text import printable
 
 Scores = dict[str, float]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
-from loglin_core.features.encoder import Reading
+from loglin_core.features.encoder import ReadOptions
 from loglin_core.formats import model_file
 from loglin_core.support import checks
 from loglin_core.support.errors import not_fitted
@@ -125,9 +125,9 @@ class Model(Estimator, Generic[State]):
         """Tell whether `fit` depends on the state that the model was made with."""
         return bool(getattr(self, "warm_start", False))
 
-    def _reading(self, nested: bool, grow: bool = False) -> Reading:
+    def _reading(self, nested: bool, grow: bool = False) -> ReadOptions:
         form = normal_form(getattr(self, "normalize", None))
-        return Reading(nested, grow, checks.threads(self.n_threads), form, warns=True)
+        return ReadOptions(nested, grow, checks.threads(self.n_threads), form, warns=True)
 
     def _is_mostly_zeros(self) -> bool:
         return False

@@ -7,7 +7,7 @@ from typing import Any
 from loglin_core.features.encoder import Encoder
 from loglin_core.sharding.shards import Part, Shards, Value
 from loglin_core.support.arrays import is_instance
-from loglin_core.support.extras import needs
+from loglin_core.support.errors import needs
 
 
 def is_distributed(X: Any) -> bool:

@@ -10,10 +10,11 @@ import numpy as np
 from loglin_core._native import engine
 from loglin_core.features import spans
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Encoder, Reading, as_collection
+from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.symbols import SymbolText
+from loglin_core.features.symbols import SymbolSequences
 from loglin_core.support.arrays import Floats, Ids, Offsets, is_frame
+from loglin_core.support.columns import as_collection
 from loglin_core.support.normalization import Form
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar
@@ -100,7 +101,7 @@ def spelt(sentences: list[list[str]]) -> list[list[str]]:
     return [[_SPELT.get(word, word) for word in words] for words in sentences]
 
 
-def text_of(sentences: list[list[str]], form: Form = None) -> SymbolText:
+def text_of(sentences: list[list[str]], form: Form = None) -> SymbolSequences:
     """Return numbers to the words, which must be strings."""
     if not all(isinstance(word, str) for words in sentences for word in words):
         i, t = next(
@@ -112,7 +113,7 @@ def text_of(sentences: list[list[str]], form: Form = None) -> SymbolText:
         raise TypeError(
             f"sequence {i}, item {t}: a word must be a string, found {sentences[i][t]!r:.60}"
         )
-    return SymbolText(sentences, form)
+    return SymbolSequences(sentences, form)
 
 
 class ChartBatch:
@@ -149,7 +150,7 @@ class ChartBatch:
             return None
         encoder, scorer = self.weighted.features
         if self.corpus is None:
-            reading = Reading(True, False, self.n_threads, self._form, warns=True)
+            reading = ReadOptions(True, False, self.n_threads, self._form, warns=True)
             self.corpus = encoder.read(spelt(self.sentences), reading)
         return scorer()
 

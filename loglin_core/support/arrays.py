@@ -1,20 +1,24 @@
 """The array types that kernels take, and conversions to them."""
 
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Self, TypeGuard, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from loglin_core.support.types import DataFrame, Sparse
 
 Floats = NDArray[np.float64]
 Ids = NDArray[np.int32]
 Offsets = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-_Array = TypeVar("_Array", bound=NDArray[Any])
+_Array = TypeVar("_Array", bound=np.ndarray)
 
 
-def as_floats(values: Any, name: str) -> Floats:
+def as_floats(values: object, name: str) -> Floats:
     """Return an aligned, C-contiguous float64 array, copying only if needed."""
     if is_sparse(values):
         raise TypeError(f"{name} must be a dense array, found a sparse matrix")
@@ -34,7 +38,7 @@ def as_floats(values: Any, name: str) -> Floats:
         raise kind(f"{name} must be an array of real numbers: {error}") from None
 
 
-def as_integers(values: Any, name: str) -> Offsets:
+def as_integers(values: object, name: str) -> Offsets:
     """Return a C-contiguous int64 array, refusing fractions."""
     refuse_masked(values, name)
     array = np.asarray(values)
@@ -53,7 +57,7 @@ def refuse_masked(values: object, name: str) -> None:
         raise ValueError(f"{name} has masked values; replace them with filled(), or leave them out")
 
 
-def is_sparse(matrix: object) -> bool:
+def is_sparse(matrix: object) -> "TypeGuard[Sparse]":
     """Tell a scipy sparse matrix, without the cost of importing scipy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(matrix))
@@ -64,8 +68,8 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def is_frame(table: object) -> bool:
-    """Tell whether this is a data frame of any library; `frames.Frame` reads one."""
+def is_frame(table: object) -> TypeGuard[DataFrame]:
+    """Tell whether this is a data frame of any library; `columns.Frame` reads one."""
     if not hasattr(type(table), "columns"):
         return False
     if is_instance(table, "pandas", "DataFrame"):  # narwhals takes much longer to tell
@@ -75,7 +79,7 @@ def is_frame(table: object) -> bool:
     return bool(is_into_dataframe(table)) or is_instance(table, "pyarrow", "RecordBatch")
 
 
-def starts_of(lengths: Any) -> Offsets:
+def starts_of(lengths: Sequence[int] | NDArray[np.integer] | Flags) -> Offsets:
     """Return the n + 1 boundaries of n stretches laid end to end."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:], dtype=np.int64)
@@ -108,6 +112,23 @@ def log(values: Floats) -> Floats:
         return np.log(values)
 
 
-def sums_by(groups: NDArray[Any], values: Floats, n: int = 0) -> Floats:
+def sums_by(groups: NDArray[np.integer], values: Floats, n: int = 0) -> Floats:
     """Add up the values of each group, for at least n groups."""
     return np.asarray(np.bincount(groups, values, n), np.float64)
+
+
+@dataclass(frozen=True)
+class SparseCounts:
+    """A sum for each of some rising keys."""
+
+    keys: Offsets
+    sums: Floats
+
+    @classmethod
+    def of(cls, keys: Offsets, values: ArrayLike) -> Self:
+        """Add up the values of equal keys."""
+        distinct, places = np.unique(keys, return_inverse=True)
+        return cls(distinct, sums_by(places, np.asarray(values)))
+
+    def __add__(self, other: "SparseCounts") -> Self:
+        return self.of(np.append(self.keys, other.keys), np.append(self.sums, other.sums))

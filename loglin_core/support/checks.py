@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ MOST_THREADS = 1024
 MOST_CELLS = 2**31  # numbers in one result or one table of weights: 16 GiB
 
 
-def number(value: Any, name: str, *, positive: bool = False, most: float = 1e100) -> float:
+def number(value: object, name: str, *, positive: bool = False, most: float = 1e100) -> float:
     """Require a finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, found {value!r}")
@@ -24,7 +23,7 @@ def number(value: Any, name: str, *, positive: bool = False, most: float = 1e100
     return float(value)
 
 
-def count(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+def count(value: object, name: str, least: int = 1, most: float = math.inf) -> int:
     """Require an integer within bounds."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, found {value!r}")
@@ -34,14 +33,14 @@ def count(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
     return int(value)
 
 
-def choice(value: Any, name: str, options: Iterable[str]) -> str:
+def choice(value: object, name: str, options: Iterable[str]) -> str:
     """Require one of a few strings."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, found {value!r}")
     return value
 
 
-def flag(value: Any, name: str) -> bool:
+def flag(value: object, name: str) -> bool:
     """Require True or False."""
     if not isinstance(value, bool | np.bool_ | int):
         raise TypeError(f"{name} must be True or False, found {value!r}")
@@ -55,32 +54,30 @@ def cells(n: int, what: str) -> int:
     return n
 
 
-def threads(n_threads: Any) -> int:
+def threads(n_threads: object) -> int:
     """Resolve `n_threads`: None and -1 mean the cores that this process may use."""
-    if type(n_threads) is int and 1 <= n_threads <= MOST_THREADS:  # short calls notice the rest
-        return n_threads
-    if type(n_threads) is int and 0 < n_threads <= MOST_THREADS:  # quicker than the checks below
+    if type(n_threads) is int and 1 <= n_threads <= MOST_THREADS:  # quicker than the checks below
         return n_threads
     if n_threads is None or (isinstance(n_threads, Integral) and int(n_threads) == -1):
         return min(recent_usable_cores(), MOST_THREADS)
     return count(n_threads, "n_threads", 1, MOST_THREADS)
 
 
-def generator(random_state: Any) -> "np.random.Generator":
+def generator(random_state: object) -> "np.random.Generator":
     """Resolve `random_state`: None, a seed, or one of numpy's generators."""
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return np.random.default_rng(random_state)
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
-    elif random_state is not None and not isinstance(random_state, np.random.Generator):
-        count(random_state, "random_state", 0)
-    return np.random.default_rng(random_state)
+    return np.random.default_rng(count(random_state, "random_state", 0))
 
 
-def seed(random_state: Any) -> int:
+def seed(random_state: object) -> int:
     """Draw a seed for a native random stream."""
     return int(generator(random_state).integers(2**63))
 
 
-def sample_weights(weights: Any, n: int) -> Floats:
+def sample_weights(weights: object, n: int) -> Floats:
     """Return one weight for each of n items; None means all 1."""
     if weights is None:
         return np.ones(n)

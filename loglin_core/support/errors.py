@@ -1,8 +1,10 @@
 """The package's own warnings and error."""
 
+import contextlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -38,3 +40,15 @@ def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def needs(extra: str) -> Iterator[None]:
+    """Wrap the imports of an extra, so that a missing one names its install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'this needs {error.name}; in your loglin-core clone, run: pip install -e ".[{extra}]"',
+            name=error.name,
+        ) from error

@@ -171,3 +171,15 @@ def _is_storable(value: object) -> bool:
         return all(map(_is_storable, found[1]))
     item = value.item() if isinstance(value, np.generic) else value
     return type(item) is not type(value) and _is_storable(item)
+
+
+def to_python(value: Any) -> Any:
+    """Turn a numpy scalar into Python's own, unless a date or duration would become a number."""
+    if not isinstance(value, np.generic):
+        return value
+    item = float(value) if isinstance(value, np.floating) else value.item()  # a long double too
+    if value.dtype.kind in "mM" and isinstance(item, int):
+        is_fine = np.datetime_data(value.dtype.str)[0] in ("ns", "ps", "fs", "as")
+        coarse = value.astype(f"{value.dtype.kind}8[us]") if is_fine else value
+        return coarse.item() if is_fine and coarse == value else value
+    return item

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from loglin_core.features.encoder import as_collection
+from loglin_core.support.columns import as_collection
 from loglin_core.support.normalization import Form, is_normalized, normalized
 from loglin_core.trees.drawing import Step
 from loglin_core.trees.tree import DEEPEST, ROOT, Tree, is_wrapper

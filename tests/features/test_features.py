@@ -7,14 +7,14 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import loglin_core as ll
 from loglin_core._native.features import StringTable
-from loglin_core.features.encoder import Reading
+from loglin_core.features.encoder import ReadOptions
 from loglin_core.features.items import ItemEncoder
 from tests import helpers
 
 
 def read(items):
     encoder = ItemEncoder()
-    corpus = encoder.read(items, Reading(False, True, 1))
+    corpus = encoder.read(items, ReadOptions(False, True, 1))
     return [{encoder.name(k): v for k, v in corpus.row(r).items()} for r in range(corpus.n_rows)]
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from loglin_core.support.arrays import is_frame
-from loglin_core.support.frames import Frame, Series, is_series
+from loglin_core.support.columns import Frame, Series, is_series
 
 COLUMNS = {"word": ["b", None, "a", "b"], "count": [1, None, 2, 1], "size": [0.5, np.nan, None, 2]}
 

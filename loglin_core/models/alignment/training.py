@@ -14,8 +14,7 @@ from loglin_core.models.base import Summary
 from loglin_core.solvers.em import Steps
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.support import checks
-from loglin_core.support.arrays import sums_by
-from loglin_core.support.keyed import Keyed
+from loglin_core.support.arrays import SparseCounts, sums_by
 
 # The simpler models that each starts from, with their iterations.
 _FERTILE = (("ibm1", 5), ("hmm", 5))
@@ -180,11 +179,11 @@ def run_gibbs(
 class _MeanCounts:
     def __init__(self, text: Texts) -> None:
         self._text, self._n = text, 0
-        self._counts = Keyed(np.empty(0, np.int64), np.empty(0))
+        self._counts = SparseCounts(np.empty(0, np.int64), np.empty(0))
         self._own = np.zeros_like(estimation.plain_own(text))
 
     def add(self, sampler: alignment.Sampler) -> None:
-        self._counts += Keyed.of(*sampler.take_counts(self._own))
+        self._counts += SparseCounts.of(*sampler.take_counts(self._own))
         self._n += 1
 
     def tables(self, settings: Settings) -> Direction:

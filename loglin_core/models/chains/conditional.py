@@ -12,7 +12,7 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import (
     ANY,
-    Labelling,
+    LabelSequences,
     LabelSets,
     accuracy,
     joined_labels,
@@ -31,8 +31,7 @@ from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, position
-from loglin_core.support.keyed import Keyed
+from loglin_core.support.arrays import Flags, Floats, SparseCounts, position
 from loglin_core.support.stored import expect
 
 PAIRS = ("observed", "all")
@@ -42,7 +41,7 @@ MANY_TOKENS = 2000  # a smaller call is not worth arranging the weights by token
 class _Examples(NamedTuple):
     encoder: Encoder
     corpus: Corpus
-    labelling: Labelling
+    labelling: LabelSequences
     weights: Floats
 
 
@@ -127,15 +126,21 @@ class ConditionalTagger(Tagger, Trained):
         raise NotImplementedError
 
     def _chains(self, X: Any) -> ChainBatch:
-        state, how = self.state_, self._reading(nested=True)
+        state, options = self.state_, self._reading(nested=True)
         if not isinstance(encoder := state.encoder, TemplateEncoder):
-            return self._chains_of(state, encoder.read(X, how), how.n_threads)
-        read = encoder.read_tokens(X, how)
+            return self._chains_of(state, encoder.read(X, options), options.n_threads)
+        read = encoder.read_tokens(X, options)
         if read.starts[-1] < MANY_TOKENS or (scorer := state.token_scorer) is None:
-            return self._chains_of(state, encoder.expand(read, how), how.n_threads)
+            return self._chains_of(state, encoder.expand(read, options), options.n_threads)
         rows = Corpus(*scorer.rows(read, read.starts))
         return ChainBatch(
-            read.starts, state.own_scores, how.n_threads, None, scorer, rows, self._normalization
+            read.starts,
+            state.own_scores,
+            options.n_threads,
+            None,
+            scorer,
+            rows,
+            self._normalization,
         )
 
     def _chains_of(self, state: Linear, corpus: Corpus, n_threads: int | None = None) -> ChainBatch:
@@ -152,7 +157,7 @@ class ConditionalTagger(Tagger, Trained):
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
         corpus, labelling = (
             state.encoder.read(data.X, self._reading(nested=True)),
-            Labelling(data.y),
+            LabelSequences(data.y),
         )
         labelling.check_lengths(corpus.bounds)
         gold = labelling.against(state.labels, strict=False)
@@ -205,7 +210,7 @@ class ConditionalTagger(Tagger, Trained):
         X = part.X
         if encoder is None:
             encoder, X = encoder_for(X, nested=True)
-        corpus, labelling = encoder.read(X, self._reading(True, grow)), Labelling(part.y)
+        corpus, labelling = encoder.read(X, self._reading(True, grow)), LabelSequences(part.y)
         labelling.check_lengths(corpus.bounds)
         lengths = np.diff(corpus.bounds)
         if not corpus.n_rows:
@@ -217,7 +222,7 @@ class ConditionalTagger(Tagger, Trained):
             raise ValueError("every sequence that has items has a sample_weight of zero")
         return _Examples(encoder, corpus, labelling, weights)
 
-    def _count_pairs(self, shard: _Examples, labels: list[Any]) -> tuple[Keyed | None, Any]:
+    def _count_pairs(self, shard: _Examples, labels: list[Any]) -> tuple[SparseCounts | None, Any]:
         corpus, gold = shard.corpus, shard.labelling.against(labels)
         counted = np.repeat(shard.weights > 0, np.diff(corpus.bounds))
         kind = checks.choice(self.pairs, "pairs", PAIRS)
@@ -228,7 +233,7 @@ class ConditionalTagger(Tagger, Trained):
         return attributes, _observed_transitions(gold, corpus, counted)
 
     def _choose_pairs(
-        self, state: Linear, counts: Keyed | None, moves: Floats | None
+        self, state: Linear, counts: SparseCounts | None, moves: Floats | None
     ) -> FeatureIndex:
         n = len(state.labels)
         own = np.ones((n + 2, n), bool)

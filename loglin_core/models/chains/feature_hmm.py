@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core._native.features import StringTable
-from loglin_core.features.encoder import Reading
+from loglin_core.features.encoder import ReadOptions
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
-from loglin_core.features.labels import Labelling, accuracy
+from loglin_core.features.labels import LabelSequences, accuracy
 from loglin_core.features.symbols import SymbolEncoder, read_symbols
 from loglin_core.models.chains.feature_hmm_training import (
     DirectGradient,
@@ -148,7 +148,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         return super()._solve(run, partial)
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
-        text, labelling = read_symbols(data.X, normal_form(self.normalize)), Labelling(data.y)
+        text, labelling = read_symbols(data.X, normal_form(self.normalize)), LabelSequences(data.y)
         labelling.check_lengths(text.starts)
         rows = _tables(state).symbols.rows(text, warns=True)
         gold = labelling.against(state.labels, strict=False)
@@ -176,7 +176,7 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         if earlier is None:
             UnknownWords(symbols, data.totals(symbols), None)
         encoder = earlier.encoder.copy() if earlier else ItemEncoder()
-        encoder.read(map(attributes_of, symbols.names), Reading(False, True, 1))
+        encoder.read(map(attributes_of, symbols.names), ReadOptions(False, True, 1))
         states, n = data.states, len(data.states)
         pairs = FeatureIndex(len(encoder) + n + 2, n)
         weights = np.zeros(pairs.size)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Reading
+from loglin_core.features.encoder import ReadOptions
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import ANY, LabelSets
 from loglin_core.features.symbols import LONGEST_SUFFIX, SymbolEncoder, is_class, kind_of
@@ -57,7 +57,9 @@ class FeatureTables(Linear, kind="feature-hmm-tables"):
     @cached_property
     def corpus(self) -> Corpus:
         """A row of attributes for each symbol."""
-        return self.encoder.read(map(attributes_of, self.symbols.names), Reading(False, False, 1))
+        return self.encoder.read(
+            map(attributes_of, self.symbols.names), ReadOptions(False, False, 1)
+        )
 
     @cached_property
     def joint_scores(self) -> JointScores:

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.labels import plain
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.chains.crf import CRF
@@ -24,6 +23,7 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form, normalized_names
+from loglin_core.support.values import to_python
 
 
 @estimator
@@ -226,7 +226,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
 
 
 def _names(names: Sequence[Any] | None, n: int, what: str) -> list[Any]:
-    listed = list(range(n)) if names is None else [plain(name) for name in names]
+    listed = list(range(n)) if names is None else [to_python(name) for name in names]
     if len(listed) != n or len(set(listed) - {None}) != n:
         raise ValueError(f"{what} must be {n} different names, found {listed!r:.80}")
     return listed

@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_core.features.encoder import as_collection
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.labels import ANY, Labelling, LabelSets, joined_labels
+from loglin_core.features.labels import ANY, LabelSequences, LabelSets, joined_labels
 from loglin_core.features.symbols import (
     SymbolEncoder,
-    SymbolText,
+    SymbolSequences,
     corpus_of,
     read_symbols,
     refuse_measurements,
@@ -19,14 +18,14 @@ from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.likelihood import Likelihood, Task
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets, sums_by
-from loglin_core.support.keyed import Keyed
+from loglin_core.support.arrays import Floats, Ids, Offsets, SparseCounts, sums_by
+from loglin_core.support.columns import as_collection
 from loglin_core.support.normalization import Form
 
 
 class _Shard(NamedTuple):
-    text: SymbolText
-    labelling: Labelling | None
+    text: SymbolSequences
+    labelling: LabelSequences | None
     weights: Floats  # one for each sequence
 
     @classmethod
@@ -52,10 +51,10 @@ class _Shard(NamedTuple):
             return LabelSets.of_codes(np.full(len(self.text.ids), ANY), len(states))
         return self.labelling.against(states)
 
-    def census(self, states: list[Any]) -> tuple[Offsets, Keyed, int, int]:
+    def census(self, states: list[Any]) -> tuple[Offsets, SparseCounts, int, int]:
         codes, lengths = self.gold(states).codes, np.diff(self.text.starts)
         labelled = np.bincount(codes[codes >= 0], minlength=len(states))
-        return labelled, Keyed.of(lengths, self.weights), len(codes), len(lengths)
+        return labelled, SparseCounts.of(lengths, self.weights), len(codes), len(lengths)
 
     def rows(self, encoder: SymbolEncoder) -> Ids:
         if ((rows := encoder.rows(self.text)) < 0).any():
@@ -117,11 +116,11 @@ class Sequences:
         return self._shards.map(_Shard.expectation, encoder, self.states, n_threads)
 
 
-def _labelling(y: Any, starts: Offsets) -> Labelling:
+def _labelling(y: Any, starts: Offsets) -> LabelSequences:
     """Read labels, among which None may stand for a whole sequence."""
     lengths = iter(np.diff(starts).tolist())
     sized = ((labels, next(lengths, 0)) for labels in as_collection(y, "label sequences"))
-    labelling = Labelling([None] * n if labels is None else labels for labels, n in sized)
+    labelling = LabelSequences([None] * n if labels is None else labels for labels, n in sized)
     labelling.check_lengths(starts)
     return labelling
 

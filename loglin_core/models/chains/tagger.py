@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core._native.features import decode_symbols
-from loglin_core.features.labels import Labelling, LabelSets, accuracy
+from loglin_core.features.labels import LabelSequences, LabelSets, accuracy
 from loglin_core.structures.chain import Chain
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks, schemes
@@ -83,7 +83,7 @@ class Tagger:
         raise NotImplementedError
 
     def _gold(self, y: Any, chains: ChainBatch, name: str = "y") -> LabelSets:
-        labelling = Labelling(y, name)
+        labelling = LabelSequences(y, name)
         labelling.check_lengths(chains.starts)
         return labelling.against(self.classes_, strict=name == "allowed")
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
-from loglin_core.features.encoder import Encoder, Reading
+from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.frames import FrameEncoder, column_name
 from loglin_core.features.labels import accuracy
 from loglin_core.features.matrices import MatrixEncoder
@@ -17,7 +17,7 @@ from loglin_core.models.choices.targets import Targets
 from loglin_core.models.linear import Linear
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_frame, read_only
-from loglin_core.support.frames import Frame
+from loglin_core.support.columns import Frame
 from loglin_core.support.normalization import normal_form
 
 
@@ -138,7 +138,7 @@ class Classifier:
             X = list(X)  # a column whose cells are vectors, such as embeddings
         n_threads, form = checks.threads(self.n_threads), normal_form(self.normalize)
         try:
-            return encoder.read(X, Reading(False, grow, n_threads, form, warns=True))
+            return encoder.read(X, ReadOptions(False, grow, n_threads, form, warns=True))
         except ValueError as error:  # scikit-learn's tools look for the model's name here
             error.args = (str(error).replace("the model is", f"{type(self).__name__} is"),)
             raise

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.labels import accuracy, joined_labels, plain, sorted_labels
+from loglin_core.features.labels import accuracy, joined_labels, sorted_labels
 from loglin_core.models.choices.classifier import Classifier, best, check_classes, class_scores
 from loglin_core.models.choices.examples import Examples, Rows
 from loglin_core.models.choices.targets import Targets, class_weights
@@ -20,8 +20,9 @@ from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_frame, is_instance, is_sparse
-from loglin_core.support.frames import cells_of
+from loglin_core.support.columns import cells_of
 from loglin_core.support.sparse import checked_sparse
+from loglin_core.support.values import to_python
 
 
 class ConditionalClassifier(Classifier, Trained):
@@ -102,7 +103,7 @@ class ConditionalClassifier(Classifier, Trained):
         encoder, rows = read_alike(parts, partial(Rows.read, own), first, grow)
         classes = earlier.classes if earlier else []
         if grow:
-            declared = [] if data.extra is None else map(plain, cells_of(data.extra))
+            declared = [] if data.extra is None else map(to_python, cells_of(data.extra))
             classes = sorted_labels(joined_labels(classes, {*rows.sum(Rows.classes), *declared}))
         shards = rows.map(own._examples, classes)
         if self.class_weight is not None:

@@ -13,8 +13,7 @@ from loglin_core.models.linear import Linear
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers.likelihood import Task
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, sums_by
-from loglin_core.support.keyed import Keyed
+from loglin_core.support.arrays import Floats, SparseCounts, sums_by
 
 
 class Rows(NamedTuple):
@@ -68,7 +67,7 @@ class Examples(NamedTuple):
             weights, table = self.weights * sums, shares / np.where(sums, sums, 1)[:, None]
         return self._replace(weights=checks.sample_weights(weights, len(weights)), table=table)
 
-    def count_pairs(self, n_attributes: int) -> Keyed | None:
+    def count_pairs(self, n_attributes: int) -> SparseCounts | None:
         """Count each attribute with the labels to which its rows give any weight."""
         named = self.gold
         if self.table is not None:

@@ -11,7 +11,7 @@ from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
-from loglin_core.features.labels import plain, sorted_labels
+from loglin_core.features.labels import sorted_labels
 from loglin_core.features.matrices import MOST_COLUMNS, MatrixEncoder
 from loglin_core.features.text import TextFeatures
 from loglin_core.models.choices.classifier import ProbabilisticClassifier
@@ -21,6 +21,7 @@ from loglin_core.models.trained import ByLikelihood
 from loglin_core.support import checks
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normalized_names
+from loglin_core.support.values import to_python
 
 
 @estimator
@@ -99,7 +100,7 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
             encoder = MatrixEncoder(checks.count(max(attributes) + 1, "columns", 1, MOST_COLUMNS))
         else:
             raise TypeError("attributes must be all strings, or all column numbers")
-        classes = sorted_labels({plain(label) for _, label in weights})
+        classes = sorted_labels({to_python(label) for _, label in weights})
         columns = {label: j for j, label in enumerate(classes)}
         keys = np.array([encoder.number(each) for each in attributes]) * len(classes)
         keys += [columns[label] for _, label in weights]

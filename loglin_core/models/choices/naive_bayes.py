@@ -9,11 +9,10 @@ import numpy as np
 
 from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Encoder
+from loglin_core.features.encoder import Encoder, PresenceEncoder
 from loglin_core.features.frames import FrameEncoder
-from loglin_core.features.labels import joined_labels, plain, sorted_labels
+from loglin_core.features.labels import joined_labels, sorted_labels
 from loglin_core.features.matrices import MatrixEncoder
-from loglin_core.features.presence import PresenceEncoder
 from loglin_core.features.text import TextEncoder, TextFeatures
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.checkpoint import watching
@@ -29,8 +28,9 @@ from loglin_core.solvers.em import run_em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.columns import cells_of
 from loglin_core.support.estimator import estimator
-from loglin_core.support.frames import cells_of
+from loglin_core.support.values import to_python
 
 
 @estimator
@@ -251,7 +251,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
             raise ValueError("a fitted model cannot go on as another kind; fit it afresh")
         first = None if earlier is None else earlier.encoder.copy()
         encoder, rows = read_alike(parts, partial(Rows.read, parts.delegate(self)), first, True)
-        named = {*rows.sum(Rows.classes), *map(plain, cells_of(declared))}
+        named = {*rows.sum(Rows.classes), *map(to_python, cells_of(declared))}
         classes = sorted_labels(joined_labels(earlier.classes if earlier else [], named))
         check_classes(classes)
         checks.cells(len(encoder) * len(classes), "the counts")

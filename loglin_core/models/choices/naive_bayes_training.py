@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core import kernels
-from loglin_core.features.encoder import Encoder
-from loglin_core.features.presence import PresenceEncoder
+from loglin_core.features.encoder import Encoder, PresenceEncoder
 from loglin_core.models.choices.examples import Rows
 from loglin_core.models.linear import Linear
 from loglin_core.sharding.shards import Shards

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
-from loglin_core.features.encoder import Encoder, as_collection
+from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data, Explanation
@@ -19,6 +19,7 @@ from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Offsets, as_floats, position, read_only, split
+from loglin_core.support.columns import as_collection
 from loglin_core.support.estimator import estimator
 from loglin_core.support.stored import expect
 

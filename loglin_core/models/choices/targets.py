@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core.features.labels import ANY, Labelling, LabelSets, plain, sorted_labels
+from loglin_core.features.labels import ANY, LabelSequences, LabelSets, sorted_labels
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, refuse_masked
+from loglin_core.support.columns import Frame, Series, is_series
 from loglin_core.support.errors import warn
-from loglin_core.support.frames import Frame, Series, is_series
+from loglin_core.support.values import to_python
 
 _ONE_LABEL = (
     "A row has one class: for multi-label data fit a model for each label, and for 'one of these' "
@@ -27,7 +28,7 @@ class Targets:
         if isinstance(y, str | bytes | Mapping) or is_sparse(y):
             raise TypeError(f"y should be a list of labels, found {y!r:.60}")
         self.names: list[Any] = []
-        self.labelling: Labelling | None = None
+        self.labelling: LabelSequences | None = None
         self.soft: Floats | None = None
         self._which: Any = (
             None  # for an array of labels, the number of each among the distinct ones
@@ -47,7 +48,7 @@ class Targets:
         if len(y) != n_rows:
             raise ValueError(f"X has {n_rows} items, but y has {len(y)}")
         if len(y) and isinstance(y[0], Mapping):
-            self.names = sorted_labels({plain(label) for row in y for label in row})
+            self.names = sorted_labels({to_python(label) for row in y for label in row})
             self._read_soft([[row.get(label, 0) for label in self.names] for row in y])
         elif len(y) and isinstance(y[0], list | np.ndarray) and _row_length(y) != 1:
             self._read_soft(y)
@@ -107,7 +108,7 @@ class Targets:
         if isinstance(y, np.ndarray) and y.dtype.kind in "biuf" and not np.isnan(y).any():
             distinct = np.unique(y)
             y, self._which = distinct, np.searchsorted(distinct, y)
-        self.labelling = Labelling([y], nested=False)
+        self.labelling = LabelSequences([y], nested=False)
         for label in self.labelling.distinct:
             if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
                 raise ValueError(

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from loglin_core.features.encoder import as_collection
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.sharding.shards import Part
 from loglin_core.structures.chart_batch import (
@@ -15,8 +14,8 @@ from loglin_core.structures.chart_batch import (
     words_of,
 )
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of, sums_by
-from loglin_core.support.keyed import Keyed
+from loglin_core.support.arrays import Floats, Ids, Offsets, SparseCounts, starts_of, sums_by
+from loglin_core.support.columns import as_collection
 from loglin_core.support.normalization import Form, normalized
 from loglin_core.trees.derivations import Derivations, roots_of
 from loglin_core.trees.grammar import Grammar, Inventory
@@ -115,12 +114,12 @@ class Derived:
         totals = sums_by(self._text.ids, self._each).tolist()
         return dict(zip(self._text.distinct, totals, strict=True))
 
-    def tagged(self, words: SymbolEncoder) -> Keyed:
+    def tagged(self, words: SymbolEncoder) -> SparseCounts:
         """Count the trees' words with their tags, keyed ``word * symbols + tag``."""
         leaves = self.gold.nodes[:, 1] < 0
         rows, n = self.gold.positions()[leaves], len(self.gold.inventory.symbols)
         keys = words.rows(self._text)[rows].astype(np.int64) * n + self.gold.nodes[leaves, 0]
-        return Keyed.of(keys, self._each[rows])
+        return SparseCounts.of(keys, self._each[rows])
 
     def counts(self, weighted: WeightedGrammar) -> Floats:
         """Count the trees' rules."""

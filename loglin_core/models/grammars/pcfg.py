@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.encoder import as_collection
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.formats import grammar_notation
 from loglin_core.models.base import Model, Summary
@@ -25,6 +24,7 @@ from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import WeightedGrammar, text_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, split
+from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import Form

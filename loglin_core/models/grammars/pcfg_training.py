@@ -17,9 +17,8 @@ from loglin_core.sharding.shards import Part, Shards, add
 from loglin_core.solvers.em import Steps
 from loglin_core.structures.chart_batch import WeightedGrammar
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, log, sums_by
+from loglin_core.support.arrays import Floats, SparseCounts, log, sums_by
 from loglin_core.support.errors import InputWarning, warn
-from loglin_core.support.keyed import Keyed
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.trees.derivations import first_inventory
@@ -182,7 +181,7 @@ class InsideOutside(Steps[PCFGTables]):
         inventory: Inventory,
         words: SymbolEncoder,
         totals: Floats,
-        tagged: Keyed,
+        tagged: SparseCounts,
         markov: Markov,
     ) -> PCFGTables:
         """Return the grammar of the trees. Words of the other sentences may have any tag."""

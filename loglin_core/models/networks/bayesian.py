@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import column_names
+from loglin_core.features.discrete import column_names
 from loglin_core.formats import bif, model_file
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.checkpoint import watching

@@ -10,8 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import Cells, valid_names
-from loglin_core.features.encoder import as_collection
+from loglin_core.features.discrete import DiscreteTable, valid_names
 from loglin_core.features.schema import are_positions
 from loglin_core.formats.tokens import ROUNDING
 from loglin_core.models.networks.network import NamedGraph, States, column_states
@@ -19,7 +18,7 @@ from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, is_frame, log, starts_of
-from loglin_core.support.frames import Frame
+from loglin_core.support.columns import Frame, as_collection
 from loglin_core.support.stored import Record, array_field, expect
 
 Parents = dict[Any, list[Any]]
@@ -99,7 +98,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
             self, factors=self.factors.with_tables(log(shares)), probabilities=shares, counts=counts
         )
 
-    def grown(self, cells: Cells, fixed: Container[Any]) -> Self:
+    def grown(self, cells: DiscreteTable, fixed: Container[Any]) -> Self:
         """Add the states that are new in a table, to all variables but the fixed.
 
         A new state starts with an even share, and so does every state under a new condition.

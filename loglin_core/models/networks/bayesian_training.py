@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core.features.cells import Cells
+from loglin_core.features.discrete import DiscreteTable
 from loglin_core.models.networks.bayesian_tables import BayesianTables, Parents
 from loglin_core.models.networks.network import States
 from loglin_core.models.networks.rows import Data
@@ -16,12 +16,12 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, starts_of
 
 MOST_FOR_TREES = 10_000  # states of all variables together
-Table = tuple[Cells, Any]  # with its sample weights
+Table = tuple[DiscreteTable, Any]  # with its sample weights
 
 
 def read_table(part: Part, variables: list[Any] | None, is_ordered: bool = True) -> Table:
     """Read one shard. Columns without names need the variables to have a stated order."""
-    cells = Cells(part.X, variables)
+    cells = DiscreteTable(part.X, variables)
     if variables and not (is_ordered or cells.has_names):
         raise ValueError(
             "the table's columns have no names, and `parents` does not say which is which; give a "
@@ -31,13 +31,13 @@ def read_table(part: Part, variables: list[Any] | None, is_ordered: bool = True)
     return cells, part.sample_weight
 
 
-def distinct_cells(tables: Shards[Table]) -> Cells:
+def distinct_cells(tables: Shards[Table]) -> DiscreteTable:
     """Return a table in which every value of every shard stands."""
     if not tables.remote:
         return tables.only[0]
     held = tables.sum(lambda table: {k: set(table[0].states_of(k)) for k in table[0].names})
     rows = zip_longest(*held.values())
-    return Cells([dict(zip(held, row, strict=True)) for row in rows])
+    return DiscreteTable([dict(zip(held, row, strict=True)) for row in rows])
 
 
 def numbered(table: Table, states: States, zeros: Factors | None) -> Data:

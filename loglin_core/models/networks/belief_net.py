@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from loglin_core._native.engine import run_beliefs
-from loglin_core.features.encoder import as_collection
 from loglin_core.models.networks.objectives import EXACT_WORK
 from loglin_core.models.networks.rows import Data
 from loglin_core.models.networks.units import BinaryModel, Units, sigmoid, softplus_sums
@@ -17,6 +16,7 @@ from loglin_core.structures.factors import distinct_rows
 from loglin_core.structures.sampling import log_means
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.columns import as_collection
 from loglin_core.support.estimator import estimator
 
 MOST_SUMMED = 16  # hidden units

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.detect import encoder_for
-from loglin_core.features.encoder import Encoder, Reading
+from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.kernels import logsumexp, softmax
 from loglin_core.solvers.sampled import Moments
 from loglin_core.structures.estimates import Estimate
@@ -132,7 +132,7 @@ def feature_rows(
         encoder, values = encoder_for(values, nested=False)
     elif grow:
         encoder = encoder.copy()
-    return encoder, encoder.read(values, Reading(False, grow, 1)).to_scipy(len(encoder))
+    return encoder, encoder.read(values, ReadOptions(False, grow, 1)).to_scipy(len(encoder))
 
 
 def feature_sums(

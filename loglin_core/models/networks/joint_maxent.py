@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import valid_names
-from loglin_core.features.encoder import as_collection
+from loglin_core.features.discrete import valid_names
 from loglin_core.kernels import logsumexp, softmax
 from loglin_core.models.base import Summary
 from loglin_core.models.networks.joint import JointTrained
@@ -33,6 +32,7 @@ from loglin_core.solvers.sampled import Moments
 from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import warn
 from loglin_core.support.estimator import estimator
 from loglin_core.support.stored import Record, expect

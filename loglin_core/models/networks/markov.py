@@ -8,8 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import Cells, column_names
-from loglin_core.features.encoder import as_collection
+from loglin_core.features.discrete import DiscreteTable, column_names
 from loglin_core.formats import model_file, uai
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.networks.network import (
@@ -29,6 +28,7 @@ from loglin_core.structures.factor_graph import factors_of
 from loglin_core.structures.factors import MOST_STATES, Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, is_sparse, log, read_only
+from loglin_core.support.columns import as_collection
 from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, write_lines
 from loglin_core.support.sparse import checked_sparse
@@ -238,7 +238,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         return MarkovTables(states, factors_of([*map(len, states.values())], numbered), given=True)
 
     def _read(self, state: Any, X: Any) -> Ids:
-        return Cells(X, list(state.states)).rows(state.states)
+        return DiscreteTable(X, list(state.states)).rows(state.states)
 
     def _trains_from_given(self) -> bool:
         return True  # without `warm_start`, from its factors with scores of 0
@@ -268,7 +268,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
 
     def _grown(self, X: Any, earlier: MarkovTables | None) -> tuple[MarkovTables, Ids]:
         known = checked_states(self.states)
-        cells = Cells(X, column_names(earlier.states if earlier else known))
+        cells = DiscreteTable(X, column_names(earlier.states if earlier else known))
         for name, own in earlier.states.items() if earlier else ():
             known.setdefault(name, column_states(cells, name, own))
         states = states_from(cells, known)

@@ -8,17 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core.features.cells import Cells, Numbering, valid_names
-from loglin_core.features.encoder import as_collection
-from loglin_core.features.labels import MOST_FRACTIONS, plain, warn_of_lookalikes
+from loglin_core.features.discrete import DiscreteTable, Numbering, valid_names
+from loglin_core.features.labels import MOST_FRACTIONS, warn_of_lookalikes
 from loglin_core.structures.estimates import Estimate, Marginals
 from loglin_core.structures.factor_graph import FactorGraph, evidence_items
 from loglin_core.structures.factors import Factors
 from loglin_core.structures.sampling import IMPOSSIBLE
 from loglin_core.support.arrays import Floats, Ids
-from loglin_core.support.frames import is_missing
+from loglin_core.support.columns import as_collection, is_missing
 from loglin_core.support.stored import Record, StoredFields, expect, field
-from loglin_core.support.values import check_storable
+from loglin_core.support.values import check_storable, to_python
 
 States = dict[Any, list[Any]]
 
@@ -97,7 +96,7 @@ def checked_states(given: Any) -> States:
             if isinstance(own, int | np.integer)
             else as_collection(own, "states")
         )
-        states[plain(name)] = own = [plain(state) for state in listed]
+        states[to_python(name)] = own = [to_python(state) for state in listed]
         if not own or len(set(own)) < len(own) or any(map(is_missing, own)):
             raise ValueError(
                 f"the states of {name!r} must be different, and not None; found {own!r:.100}"
@@ -121,7 +120,7 @@ def with_plain_states(record: Record) -> Record:
     return record
 
 
-def column_states(cells: Cells, name: Any, earlier: Sequence[Any] = ()) -> list[Any]:
+def column_states(cells: DiscreteTable, name: Any, earlier: Sequence[Any] = ()) -> list[Any]:
     """Return a variable's earlier states and those that its column adds, refusing measurements."""
     states = cells.states_of(name, earlier)
     check_storable(new := states[len(earlier) :], "state")
@@ -137,7 +136,7 @@ def column_states(cells: Cells, name: Any, earlier: Sequence[Any] = ()) -> list[
     return states
 
 
-def states_from(cells: Cells, known: States, others: Iterable[Any] = ()) -> States:
+def states_from(cells: DiscreteTable, known: States, others: Iterable[Any] = ()) -> States:
     """Return the known states, and for any other variable those that its column holds."""
     if not cells.n_rows or not cells.names:
         raise ValueError("there is nothing to train on")
@@ -250,7 +249,9 @@ class Network:
         ndarray
         """
         graph = self._graph()
-        return self._log_probability(graph, Cells(table, list(graph.states)).rows(graph.states))
+        return self._log_probability(
+            graph, DiscreteTable(table, list(graph.states)).rows(graph.states)
+        )
 
     def score(self, table: Any, y: None = None) -> float:
         """Return the mean of `log_probability`. `y` is for pipelines."""
@@ -274,7 +275,7 @@ class Network:
         A new table of the same kind, with a column for every variable.
         """
         graph = self._graph()
-        cells = Cells(table, variables := list(graph.states))
+        cells = DiscreteTable(table, variables := list(graph.states))
         return cells.like_given(
             graph.named(self._inference()._completed(cells.rows(graph.states))), variables
         )

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.cells import Cells
+from loglin_core.features.discrete import DiscreteTable
 from loglin_core.features.schema import Schema, are_positions
 from loglin_core.models.networks.joint import JointTrained
 from loglin_core.models.networks.rows import Learned
 from loglin_core.structures.factors import Factors, check_modes
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, read_only
-from loglin_core.support.frames import Frame
+from loglin_core.support.columns import Frame
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.support.values import check_storable
 
@@ -131,7 +131,7 @@ def binary_rows(X: Any, variables: list[Any] | None) -> tuple[list[Any], Ids]:
         if not set(frame.names) & set(variables) and len(frame.names) == len(variables):
             Schema().check_names(frame.names)
             X = {name: frame[own].cells() for name, own in zip(variables, frame.names, strict=True)}
-    cells = Cells(X, variables)
+    cells = DiscreteTable(X, variables)
     check_storable(cells.names, "column name")
     names = variables or cells.names
     if cells.n_rows and not names:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core.features.encoder import as_collection
-from loglin_core.features.labels import plain, sorted_labels
+from loglin_core.features.labels import sorted_labels
 from loglin_core.support.arrays import Ids, is_frame, is_sparse
-from loglin_core.support.frames import Column, Frame, Series, is_missing, is_series
+from loglin_core.support.columns import Column, Frame, Series, as_collection, is_missing, is_series
 from loglin_core.support.normalization import normalized
 from loglin_core.support.sparse import checked_sparse
+from loglin_core.support.values import to_python
 
 
 def column_names(named: Iterable[Any]) -> list[Any] | None:
@@ -35,11 +35,11 @@ class Numbering:
 
     def get(self, name: Any) -> int | None:
         """Return the position of this very spelling, or else of an equivalent one, or None."""
-        number = self._numbers.get(name := plain(name))
+        number = self._numbers.get(name := to_python(name))
         return self._numbers.get(normalized(name, "NFC")) if number is None else number
 
 
-class Cells:
+class DiscreteTable:
     """A data frame, a dict of columns, an array, or an iterable of dicts or of rows, read once.
 
     Columns without names get `variables` if those are given, and else their numbers.
@@ -67,7 +67,7 @@ class Cells:
             raise ValueError(
                 f"the rows have {len(columns)} cells, but there are {len(variables)} variables"
             )
-        self.names = [plain(name) for name in names or variables or range(len(columns))]
+        self.names = [to_python(name) for name in names or variables or range(len(columns))]
         del self.names[len(columns) :]
         if variables is not None:
             numbers = map(Numbering(variables).get, self.names)
@@ -147,7 +147,7 @@ def _factorized(column: Column | NDArray[Any]) -> tuple[list[Any], NDArray[Any]]
 
 def _state(cell: Any) -> Any:
     # A column of whole numbers turns to floats as soon as one is missing.
-    value = None if is_missing(cell) else plain(cell)
+    value = None if is_missing(cell) else to_python(cell)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

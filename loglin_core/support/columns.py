@@ -4,7 +4,7 @@ narwhals is imported only when an object looks like a frame or a series.
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.features import encode_symbols
-from loglin_core.support.arrays import Floats, Ids, is_instance
+from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance
 
 if TYPE_CHECKING:
     import narwhals as nw
@@ -291,3 +291,18 @@ def _as_series(values: Any) -> Any:
     if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
         return sys.modules["pandas"].Series(values)
     return values
+
+
+def as_collection(X: Any, what: str) -> Iterable[Any]:
+    """Refuse what is surely one item rather than many. A series becomes a list of its cells."""
+    if type(X) is list:
+        return X
+    if is_frame(X):
+        raise TypeError(
+            f"expected a list of {what}, found a DataFrame; give one of its columns, or its rows "
+            "as lists"
+        )
+    if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
+        raise TypeError(f"expected a list of {what}, found {X!r:.60}")
+    cells: Iterable[Any] = cells_of(X)
+    return cells
