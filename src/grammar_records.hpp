@@ -28,7 +28,7 @@ struct Rules {
   const double* scores;        // one for each rule
   FeatureIndex lexicon;        // which symbols yield each word
   const double* word_scores;   // one for each of those pairs
-  const std::int32_t* labels;  // what trees show for each symbol; -1 leaves its nodes out
+  const std::int32_t* labels;  // each symbol's label in trees; -1 for an intermediate symbol
   NodeColumns columns;
 };
 
@@ -47,7 +47,7 @@ struct Sentences {
 
 // What scores the nodes besides the grammar; each part may be null.
 struct NodeScores {
-  const Scorer* scorer;  // gives the rows that NodeColumns describes
+  const Scorer* scorer;  // computes the rows that NodeColumns describes
   Corpus corpus;
   const double* spans;           // for a lone sentence: start x end x label, (n + 1)^2 n_labels
   const Index* bracket_starts;   // for each sentence, where its brackets begin
@@ -85,7 +85,7 @@ struct ChartOutputs {
 class Parser {
  public:
   virtual ~Parser() = default;
-  // The most that one thread holds for a sentence of n words.
+  // The peak memory of one thread for a sentence of n words.
   virtual double chart_bytes(Index n) const = 0;
   virtual bool has_cycles() const = 0;  // of unary rules
   virtual void run(const Sentences& sentences, const NodeScores& scores, const ChartOutputs& out,

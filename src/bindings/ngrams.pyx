@@ -84,7 +84,7 @@ cdef extern from "ngrams/arpa.hpp" namespace "loglin" nogil:
     cdef cppclass NGramListing:
         NGramListing(const NGramModel&) except +raise_in_python
         bint has_zeros()
-        void spell(Index, Index, int32_t*)
+        void write_words(Index, Index, int32_t*)
         string lines(Index, Index, Index, const NativeTable&) except +raise_in_python
 
 
@@ -159,7 +159,7 @@ cdef class Table:
     cdef NGramSampler* sampler
 
     def __init__(self, levels):
-        """Take what `arrays` gave."""
+        """Build a table from the result of `arrays`, and check it."""
         cdef Level* level
         cdef Index order, n
         cdef const Index* listed
@@ -217,10 +217,10 @@ cdef class Table:
 
     def score(
         self, Batch batch not None, StringTable vocabulary not None, bint bos, bint eos,
-        bint each, int n_threads,
+        bint per_word, int n_threads,
     ):
         cdef Index n = len(batch)
-        cdef vector[vector[double]] own
+        cdef vector[vector[double]] word_scores
         totals, lengths, unknown = np.empty(n), np.empty(n, np.int64), np.empty(n, np.int64)
         cdef double* to_totals = out_reals(totals, n)
         cdef Index* to_lengths = out_offsets(lengths, n)
@@ -229,9 +229,12 @@ cdef class Table:
         with nogil:
             self.native.score(
                 batch.native[0], vocabulary.table, bos, eos, to_totals, to_lengths, to_unknown,
-                &own if each else NULL, threads_of(n_threads),
+                &word_scores if per_word else NULL, threads_of(n_threads),
             )
-        parts = [copy_to_array(own[k].data(), own[k].size(), "float64") for k in range(own.size())]
+        parts = [
+            copy_to_array(word_scores[k].data(), word_scores[k].size(), "float64")
+            for k in range(word_scores.size())
+        ]
         return totals, lengths, unknown, np.concatenate([np.empty(0), *parts])
 
     def next(self, words):
@@ -240,10 +243,10 @@ cdef class Table:
         self.native.next(ids_within(words, len(words), 0, n), len(words), out_reals(scores, n))
         return scores
 
-    def sample(self, Index n, opening, Index longest, uint64_t seed):
+    def sample(self, Index n, prefix, Index longest, uint64_t seed):
         cdef vector[int32_t] first, words
         cdef vector[Index] ends = [0]
-        take_ids(first, opening, len(opening), self.native.n_words())
+        take_ids(first, prefix, len(prefix), self.native.n_words())
         if self.sampler == NULL:
             self.sampler = new NGramSampler(self.native[0], threads_of(1))
         with nogil:
@@ -277,7 +280,7 @@ cdef class Listing:
         rows = np.empty((n, order + 1), np.int32)
         cdef int32_t* out = out_ids(rows, rows.size)
         for k in range(n):
-            self.native.spell(order, first + k, out + k * (order + 1))
+            self.native.write_words(order, first + k, out + k * (order + 1))
         return rows
 
     def lines(self, size_t order, size_t first, size_t most, StringTable vocabulary not None):

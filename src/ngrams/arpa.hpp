@@ -43,11 +43,11 @@ class ArpaReader {
     grams.scores.resize(grams.size(), NAN), grams.backoffs.resize(grams.size());
     const bool is_new = std::isnan(grams.scores[id]);
     const bool differs = grams.scores[id] != std::min(score, 0.0) || grams.backoffs[id] != backoff;
-    // A word that is listed twice explains why the longer n-grams that hold it are.
+    // If a word is listed twice, so are the longer n-grams that contain it.
     has_repeated_word_ |= !is_new && order == 0;
     if (!is_new && differs && !has_repeated_word_)
       fail("this n-gram is listed twice, with different values");
-    // As in KenLM, the first listing holds, except for the unknown word's own.
+    // As in KenLM, the first listing holds, except for that of the unknown word.
     if (is_new || (order == 0 && id == kUnknownWord))
       grams.scores[id] = std::min(score, 0.0), grams.backoffs[id] = backoff;
     return is_new;
@@ -84,7 +84,7 @@ class ArpaReader {
   bool has_repeated_word_ = false;
 };
 
-// Each n-gram's context and last word, so that it can be spelled out.
+// Enumerates a model's n-grams, from an index of each one's context and last word.
 class NGramListing {
  public:
   explicit NGramListing(const NGramModel& model) : model_(model), keys_(model.levels.size()) {
@@ -95,7 +95,7 @@ class NGramListing {
     }
   }
 
-  void spell(Index order, Index k, std::int32_t* words) const {
+  void write_words(Index order, Index k, std::int32_t* words) const {
     for (; order >= 0; k = keys_[order--][k].first) words[order] = keys_[order][k].second;
   }
 
@@ -118,7 +118,7 @@ class NGramListing {
       append_number(value == -kInfinity ? -99 : value / kLogTen, 12, text);
     };
     for (Index k = first; k < last; ++k) {
-      put(level.scores[k]), spell(order, k, words.data());
+      put(level.scores[k]), write_words(order, k, words.data());
       for (Index j = 0; j <= order; ++j) text += j ? ' ' : '\t', text += vocabulary[words[j]];
       if (order + 1 < static_cast<Index>(keys_.size())) text += '\t', put(level.backoff(k));
       text += '\n';

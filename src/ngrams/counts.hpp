@@ -1,6 +1,6 @@
 // Counts n-grams as text streams by, in memory that grows only with the distinct ones.
 //
-// An n-gram is the number of its context, one order down, and its last word. A unigram's number is
+// An n-gram's key is the id of its context, one order down, and its last word. A unigram's id is
 // its word.
 #pragma once
 
@@ -111,7 +111,7 @@ class NGramCounts {
     });
   }
 
-  // Gives each word a new number below `n_words`, and merges the n-grams that then agree.
+  // Maps each word to a new id below `n_words`, and merges the n-grams that become equal.
   void renumber(const std::int32_t* numbers, Index n_words, Threads threads) {
     serial(threads, [&](Worker& worker) {
       std::vector<std::int32_t> below{0}, moved;
@@ -132,7 +132,7 @@ class NGramCounts {
   std::vector<Grams> orders;
 
  private:
-  // Order by order, so that each look-up can be asked for well ahead.
+  // Counts order by order, so that each hash look-up can be prefetched.
   void add_words(const std::vector<std::int32_t>& words, Worker& worker) {
     const Index n = words.size();
     for (const std::int32_t word : words) orders[0].counts[word] += word != kStartWord;

@@ -4,9 +4,9 @@
 //
 //   h = (context + spread(word)) mod range
 //
-// gives the bucket, h >> shift, and the tag holds the word and the rest of h; so the context need
-// not be stored. Few n-grams differ in both back-off and count, so each has a code for that pair.
-// This layout is part of the model file.
+// determines the bucket, h >> shift, and the tag holds the word and the rest of h; so the context
+// need not be stored. Few n-grams differ in both back-off and count, so each has a code for that
+// pair. This layout is part of the model file.
 #pragma once
 
 #include <cmath>
@@ -98,7 +98,7 @@ class NGramModel {
 
   Index n_words() const { return levels[0].size(); }
 
-  // Refuses stored levels that a look-up or a listing could not follow.
+  // Checks stored levels, so that no look-up or listing can leave its arrays.
   void check() const {
     for (std::size_t order = 1; order < levels.size(); ++order) {
       const Level& level = levels[order];
@@ -128,39 +128,41 @@ class NGramModel {
 
   // Writes log p of each word given those before it, back to its sentence's start. It goes order by
   // order, so that the look-ups of one order do not wait for each other.
-  void score(const std::vector<std::int32_t>& words, double* out, std::vector<Lookup>& open) const {
+  void score(const std::vector<std::int32_t>& words, double* out,
+             std::vector<Lookup>& pending) const {
     const std::int32_t n = words.size();
-    open.resize(n);
+    pending.resize(n);
     Index size = 0;
     for (std::int32_t t = 0; t < n; ++t) {
       out[t] = levels[0].scores[words[t]];
-      open[size] = {t, words[t - (t > 0)], 0}, size += t > 0 && words[t - 1] != kEndWord;
+      pending[size] = {t, words[t - (t > 0)], 0}, size += t > 0 && words[t - 1] != kEndWord;
     }
     for (std::size_t order = 1; order < levels.size() && size; ++order) {
       const Level &level = levels[order], &below = levels[order - 1];
       constexpr Index kGroup = 64;
       Index kept = 0;
       for (Index first = 0; first < size; first += kGroup) {
-        Lookup *group = &open[first], *end = group + std::min(kGroup, size - first);
-        for (Lookup* each = group; each < end; ++each) {
-          each->place = level.place(each->context, words[each->position]);
-          __builtin_prefetch(&level.buckets[each->place >> level.shift]);
-          __builtin_prefetch(&below.codes[each->context]);
+        Lookup *group = &pending[first], *end = group + std::min(kGroup, size - first);
+        for (Lookup* lookup = group; lookup < end; ++lookup) {
+          lookup->place = level.place(lookup->context, words[lookup->position]);
+          __builtin_prefetch(&level.buckets[lookup->place >> level.shift]);
+          __builtin_prefetch(&below.codes[lookup->context]);
         }
-        for (Lookup* each = group; each < end; ++each) {
-          const std::int32_t* tags = level.tags.data() + level.buckets[each->place >> level.shift];
+        for (Lookup* lookup = group; lookup < end; ++lookup) {
+          const std::int32_t* tags =
+              level.tags.data() + level.buckets[lookup->place >> level.shift];
           __builtin_prefetch(tags), __builtin_prefetch(tags + 7);
         }
-        for (Lookup* each = group; each < end; ++each) {
-          each->place = level.find(each->place, words[each->position]);
-          __builtin_prefetch(level.scores.data() + std::max(each->place, 0));
+        for (Lookup* lookup = group; lookup < end; ++lookup) {
+          lookup->place = level.find(lookup->place, words[lookup->position]);
+          __builtin_prefetch(level.scores.data() + std::max(lookup->place, 0));
         }
-        for (Lookup* each = group; each < end; ++each) {
-          const auto [t, context, found] = *each;
+        for (Lookup* lookup = group; lookup < end; ++lookup) {
+          const auto [t, context, found] = *lookup;
           const double backed_off = out[t] + below.backoff(context);
           const double* choices[] = {level.scores.data() + std::max(found, 0), &backed_off};
           out[t] = *choices[found < 0];
-          open[kept] = {t + 1, found, 0};
+          pending[kept] = {t + 1, found, 0};
           kept += (found >= 0) & (t + 1 < n) & (words[t] != kEndWord);
         }
       }
@@ -169,26 +171,26 @@ class NGramModel {
   }
 
   // Writes each sentence's log probability, its number of scored words, and how many of those are
-  // unknown. `bos` and `eos` add the marks that the text lacks. Unless `each` is null, it gets
-  // every word's log probability, as one vector for each thread.
+  // unknown. `bos` and `eos` add the marks that the text lacks. Unless `word_scores` is null, it
+  // gets every word's log probability, as one vector for each thread.
   void score(const TextBatch& batch, const StringTable& vocabulary, bool bos, bool eos,
-             double* totals, Index* lengths, Index* unknown, std::vector<std::vector<double>>* each,
-             Threads threads) const {
+             double* totals, Index* lengths, Index* unknown,
+             std::vector<std::vector<double>>* word_scores, Threads threads) const {
     threads = threads.for_work(20.0 * batch.totals.back());
-    if (each) each->resize(threads.count);
+    if (word_scores) word_scores->resize(threads.count);
     parallel(threads, [&](Worker& worker) {
       Strings tokens;
       std::vector<Index> ends;
       std::vector<std::int32_t> ids, words;
       std::vector<double> scores;
-      std::vector<Lookup> open;
+      std::vector<Lookup> pending;
       for (auto [i, last] = worker.share(batch.totals.data(), batch.size()); i < last;) {
         batch.split(i, last, tokens, ends);
         ids.resize(tokens.size());
         vocabulary.find_all(tokens, ids.data());
         frame(ids.data(), ends, words, bos);
         scores.resize(words.size());
-        score(words, scores.data(), open);
+        score(words, scores.data(), pending);
         for (std::size_t k = 0, t = 0; k < ends.size(); ++k, ++t, ++i) {
           t += words[t] == kStartWord;
           const std::size_t first = t;
@@ -200,9 +202,10 @@ class NGramModel {
               eos || (ends[k] > (k ? ends[k - 1] : 0) && ids[ends[k] - 1] == kEndWord);
           totals[i] = has_end ? total + scores[t] : total;
           lengths[i] = t + has_end - first, unknown[i] = n_unknown;
-          if (each)
-            (*each)[worker.index].insert((*each)[worker.index].end(), scores.begin() + first,
-                                         scores.begin() + t + has_end);
+          if (word_scores)
+            (*word_scores)[worker.index].insert((*word_scores)[worker.index].end(),
+                                                scores.begin() + first,
+                                                scores.begin() + t + has_end);
         }
         worker.tick(200 * words.size());
       }
@@ -226,7 +229,7 @@ class NGramModel {
   std::vector<Level> levels;
 
  private:
-  // Sorts an order's n-grams into buckets, and gives each one's new number or -1.
+  // Sorts an order's n-grams into buckets, and returns each one's new id or -1.
   std::vector<std::int32_t> place_all(Index order, const Grams& grams,
                                       const std::vector<std::int32_t>& below) {
     Level& level = levels[order];

@@ -1,4 +1,4 @@
-// Sentences on their way from text to word numbers.
+// Splits lines into tokens, and adds the sentence boundary marks.
 #pragma once
 
 #include "support/string_table.hpp"
@@ -50,8 +50,8 @@ class TextBatch {
   }
   Index size() const { return static_cast<Index>(is_line_.size()); }
 
-  // Returns the tokens of sentences from `first` on, enough to hide cache misses but not to cause
-  // them, and where each sentence ends.
+  // Writes the tokens of sentences from `first` on, and where each sentence ends. It stops when
+  // there are enough to prefetch their look-ups, and few enough to stay in the cache.
   void split(Index first, Index last, Strings& tokens, std::vector<Index>& ends) const {
     tokens.clear(), ends.clear();
     for (Index i = first; i < last && tokens.size() + i - first < 2048; ++i) {

@@ -1,9 +1,9 @@
 // Probabilities from counts. Every method here has the form
 //
-//   p(w | h) = (own(h w) + spare(h) p(w | h without its first word)) / total(h),
+//   p(w | h) = (discounted(h w) + reserved(h) p(w | h without its first word)) / total(h),
 //
-// ending in the uniform distribution over all words but the start. An n-gram that is pruned adds
-// its own share to the spare. spare / total is then the back-off weight of an ARPA file.
+// ending in the uniform distribution over all words but <s>. A pruned n-gram adds its whole count
+// to the reserved mass. reserved / total is then the back-off weight of an ARPA file.
 //
 // Kneser-Ney is the modified form of Chen and Goodman (1998), as Heafield et al. (2013) state it.
 #pragma once
@@ -53,7 +53,7 @@ inline double smooth(NGramCounts& all, Smoothing method, double alpha, const Ind
       for (Index k = 0; k < n; ++k)
         starts[k] = order ? from_start[grams.context(k)] : k == kStartWord;
 
-      // Below the top, Kneser-Ney counts the distinct words before, and adding uses no counts.
+      // Below the highest order, Kneser-Ney uses continuation counts, and additive smoothing none.
       std::vector<Index> counts = grams.counts;
       if (!top && (method == Smoothing::kKneserNey || method == Smoothing::kAdditive))
         for (Index k = 0; k < n; ++k) counts[k] *= starts[k];
@@ -66,19 +66,19 @@ inline double smooth(NGramCounts& all, Smoothing method, double alpha, const Ind
         fallbacks.push_back(order + 1);
       }
       const auto pruned = [&](Index k) { return order && grams.counts[k] <= thresholds[order]; };
-      const auto own = [&](Index k) {
+      const auto discounted = [&](Index k) {
         return pruned(k) ? 0 : counts[k] - discounts.by_count[std::min<Index>(counts[k], 3)];
       };
 
       struct Context {
-        double total, spare;
+        double total, reserved;
       };
       const double added = method == Smoothing::kAdditive ? alpha * n_words : 0;
       std::vector<Context> contexts(lower.size(), {added, added});
       for (Index k = 0; k < n; ++k) {
         const double total = counts[k] + (method == Smoothing::kWittenBell && counts[k]);
         Context& context = contexts[grams.context(k)];
-        context.total += total, context.spare += total - own(k);
+        context.total += total, context.reserved += total - discounted(k);
       }
       for (Context& context : contexts)
         if (context.total == 0) context = {1, 1};
@@ -87,15 +87,15 @@ inline double smooth(NGramCounts& all, Smoothing method, double alpha, const Ind
       std::vector<double> probabilities;
       for (auto* table : {&probabilities, &grams.scores, &grams.backoffs}) resize_table(*table, n);
       for (Index k = 0; k < n; ++k, worker.tick(50)) {
-        const auto [total, spare] = contexts[grams.context(k)];
-        probabilities[k] = (own(k) + spare * lower[grams.suffixes[k]]) / total;
+        const auto [total, reserved] = contexts[grams.context(k)];
+        probabilities[k] = (discounted(k) + reserved * lower[grams.suffixes[k]]) / total;
         const double score = std::min(std::log(probabilities[k]), 0.0);
         grams.scores[k] = pruned(k) ? NAN : score;
         if ((top || starts[k]) && grams.counts[k]) likelihood += grams.counts[k] * score;
       }
       if (order == 0) grams.scores[kStartWord] = -kInfinity;
       for (std::size_t k = 0; order && k < contexts.size(); ++k)
-        all.orders[order - 1].backoffs[k] = std::log(contexts[k].spare / contexts[k].total);
+        all.orders[order - 1].backoffs[k] = std::log(contexts[k].reserved / contexts[k].total);
       lower.swap(probabilities), from_start.swap(starts);
     }
   });

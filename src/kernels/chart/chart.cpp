@@ -31,7 +31,7 @@ double Chart<Ring>::run_inside(Next next, double floor) {
   pairs_.shape(next == kNothing ? 1 : n,
                grammar.n_pairs() * (next == kNothing ? padded(n) / kLanes : 1));
   widths_.assign(grammar.n_symbols, {INT32_MAX / 2, 0});
-  tops_.assign(n + 1, 0.0);
+  maxima_.assign(n + 1, 0.0);
   for (Index width = 1; width <= n; ++width) {
     const Index stride = inside_.stride(width);
     double* block = inside_.block(width);
@@ -43,18 +43,19 @@ double Chart<Ring>::run_inside(Next next, double floor) {
       if (width == 2) make_hooks(floor);
       std::fill_n(pair_block(width), grammar.n_pairs() * stride, floor);
       for_ring_tiles<Ring, 10>((width - 1) * kLanes, [&](auto count, Index at) {
-        join_pairs<count>(width, 1 + at / kLanes);
+        inside_pairs<count>(width, 1 + at / kLanes);
       });
-      for_ring_tiles<Ring, 6>(stride, [&](auto count, Index at) { join_hooks<count>(width, at); });
+      for_ring_tiles<Ring, 6>(stride,
+                              [&](auto count, Index at) { inside_hooks<count>(width, at); });
       grammar.pairs_up.multiply<Ring>(weights->pairs_up.data(), pair_block(width), stride, block);
     }
-    const double top = tops_[width] = finish(width, floor);
+    const double top = maxima_[width] = finish(width, floor);
     if (kScaled && !(top < kInfinity)) return NAN;
     if (kScaled && top > 0 && (top > 1e40 || top < 1e-40)) rescale(width, top, floor);
     worker.tick(stride * (grammar.pairs_up.size() + grammar.n_hooks() + 4 * grammar.n_symbols));
   }
   // An outside value that underflows is harmless only while no inside value is huge.
-  if (kScaled && *std::max_element(tops_.begin(), tops_.end()) > 1e150) return NAN;
+  if (kScaled && *std::max_element(maxima_.begin(), maxima_.end()) > 1e150) return NAN;
   return Ring::log(inside(0, 0, n)) + std::accumulate(log_scales.begin(), log_scales.end(), 0.0);
 }
 
@@ -66,24 +67,24 @@ void Chart<Ring>::make_hooks(double floor) {
   grammar.hooks_up.multiply<Ring>(weights->hooks_up.data(), inside_.block(1), stride, rows);
   live_.resize(grammar.n_hooks() + 1);
   Index n = 0;
-  for (const bool lasting : {true, false}) {
+  for (const bool has_phrase : {true, false}) {
     for (std::int32_t h = 0; h < grammar.n_hooks(); ++h) {
       const Grammar::Hook& hook = grammar.hooks[h];
-      if (grammar.is_tag[hook.child] == lasting) continue;
+      if (grammar.is_tag[hook.child] == has_phrase) continue;
       Mask possible{};
       for (Index i = 0; i < stride; i += kLanes)
         possible |= load(rows + h * stride + i) != Ring::kZero;
       live_[n] = {h, hook.parent, hook.child, hook.tag_first};
       n += any(possible) || next_ == kEveryOutside;
     }
-    if (lasting) n_lasting_ = n;
+    if (has_phrase) n_phrase_hooks_ = n;
   }
   live_.resize(n);
 }
 
-// A grammar has few left children and many right ones. So for a few splits at a time, from a left
-// width of k on, the left children are copied side by side, and each right child stays in registers
-// while it meets them.
+// A binarised grammar has few left children and many right ones. So for a few splits at a time,
+// from a left width of k on, the left children are packed side by side, and each right child stays
+// in registers while it is multiplied by them.
 template <class Ring>
 template <int Splits>
 const Vec* Chart<Ring>::pack_lefts(Index width, Index k) {
@@ -103,7 +104,7 @@ const Vec* Chart<Ring>::pack_lefts(Index width, Index k) {
 // pair(B, C, i, j) = sum over k of  inside(B, i, k) inside(C, k, j)
 template <class Ring>
 template <int Splits>
-void Chart<Ring>::join_pairs(Index width, Index k) {
+void Chart<Ring>::inside_pairs(Index width, Index k) {
   const Index stride = inside_.stride(width), step = grammar.lefts.size() * Splits;
   const Vec* packed = pack_lefts<Splits>(width, k);
   const std::int32_t* pairs = grammar.pairs.data();
@@ -134,7 +135,7 @@ void Chart<Ring>::join_pairs(Index width, Index k) {
 
 template <class Ring>
 template <int Width>
-void Chart<Ring>::join_hooks(Index width, Index at) {
+void Chart<Ring>::inside_hooks(Index width, Index at) {
   const Index stride = inside_.stride(width), narrower = inside_.stride(width - 1);
   const Index words = inside_.stride(1);
   const double *hooks = hooks_.data() + at, *children = inside_.block(width - 1) + at;
@@ -170,7 +171,7 @@ double Chart<Ring>::finish(Index width, double floor) {
   return max_lanes(top);
 }
 
-// Changes every word's scale alike, so that the largest value of this width becomes 1.
+// Multiplies every word's scale by one factor, so that the largest value of this width becomes 1.
 template <class Ring>
 void Chart<Ring>::rescale(Index width, double top, double floor) {
   const double step = std::pow(top, -1.0 / width);
@@ -181,29 +182,30 @@ void Chart<Ring>::rescale(Index width, double top, double floor) {
     const double factor = std::pow(step, k);
     scale(inside_.block(k), inside_.size(k), factor);
     if (k > 1 && next_ != kNothing) scale(pairs_.block(k), pairs_.size(k), factor);
-    tops_[k] *= factor;
+    maxima_[k] *= factor;
   }
   if (width > 1) scale(hooks_.data(), grammar.n_hooks() * inside_.stride(1), step);
   scale(leaf_values.data(), leaf_values.size(), step);
   for (double& each : log_scales) each -= std::log(step);
 }
 
-// The inside pass in reverse: each product hands its parent's derivative on to both factors.
+// The outside pass is backpropagation through the inside pass: each product passes its parent's
+// derivative on to both factors.
 template <class Ring>
 void Chart<Ring>::run_outside(double* counts) {
   const Index n = sentence->n, words = inside_.stride(1);
   outside_.shape(n, grammar.n_symbols);
   std::fill_n(outside_.block(1), outside_.size() + kLanes, Ring::kZero);
-  above_hooks_.assign(grammar.n_hooks() * words + kLanes, Ring::kZero);
+  hook_gradients_.assign(grammar.n_hooks() * words + kLanes, Ring::kZero);
   const double z = inside(0, 0, n) == Ring::kZero ? Ring::kOne : inside(0, 0, n);
   outside_.block(n)[0] = Ring::over(splat(Ring::kOne), splat(z))[0];
   for (Index width = n; width >= 1; --width) {
     const Index stride = inside_.stride(width);
     double* block = outside_.block(width);
     if (width == 1 && n > 1) {
-      const double* above = above_hooks_.data();
-      grammar.hooks_down.multiply<Ring>(weights->hooks_down.data(), above, words, block);
-      grammar.hooks_up.count<Ring>(weights->hooks_up.data(), above, inside_.block(1), words,
+      const double* gradients = hook_gradients_.data();
+      grammar.hooks_down.multiply<Ring>(weights->hooks_down.data(), gradients, words, block);
+      grammar.hooks_up.count<Ring>(weights->hooks_up.data(), gradients, inside_.block(1), words,
                                    counts);
     }
     grammar.unary_down.solve<Ring>(weights->by_rule.data(), block, stride, factors(width),
@@ -213,27 +215,27 @@ void Chart<Ring>::run_outside(double* counts) {
       counts[rule] += Ring::number(Ring::times(weights->by_rule[rule], sum));
     }
     if (width == 1) break;
-    double* above = above_pairs_.assign(grammar.n_pairs() * stride, Ring::kZero);
-    grammar.pairs_down.multiply<Ring>(weights->pairs_down.data(), block, stride, above);
+    double* gradients = pair_gradients_.assign(grammar.n_pairs() * stride, Ring::kZero);
+    grammar.pairs_down.multiply<Ring>(weights->pairs_down.data(), block, stride, gradients);
     grammar.pairs_up.count<Ring>(weights->pairs_up.data(), block, pair_block(width), stride,
                                  counts);
     for_ring_tiles<Ring, 6>((width - 1) * kLanes, [&](auto count, Index at) {
-      part_pairs<count>(width, 1 + at / kLanes);
+      outside_pairs<count>(width, 1 + at / kLanes);
     });
-    for_ring_tiles<Ring, 6>(stride, [&](auto count, Index at) { part_hooks<count>(width, at); });
+    for_ring_tiles<Ring, 6>(stride, [&](auto count, Index at) { outside_hooks<count>(width, at); });
     worker.tick(2 * stride * (grammar.pairs_up.size() + grammar.n_hooks() + grammar.n_symbols));
   }
 }
 
 template <class Ring>
 template <int Splits>
-void Chart<Ring>::part_pairs(Index width, Index k) {
+void Chart<Ring>::outside_pairs(Index width, Index k) {
   const Index stride = inside_.stride(width), step = grammar.lefts.size() * Splits;
   const Vec* packed = pack_lefts<Splits>(width, k);
-  Vec* to_lefts = above_lefts_.assign(stride / kLanes * step, splat(Ring::kZero));
+  Vec* to_lefts = left_gradients_.assign(stride / kLanes * step, splat(Ring::kZero));
   const std::int32_t* pairs = grammar.pairs.data();
-  const double *parents = above_pairs_.data(), *below = inside_.block(1);
-  double* above = outside_.block(1);
+  const double *parents = pair_gradients_.data(), *below = inside_.block(1);
+  double* gradients = outside_.block(1);
   const auto add = [](double* to, Vec v) LOGLIN_LAMBDA { store(to, Ring::plus(load(to), v)); };
   for (const auto [symbol, first, last] : grammar.runs) {
     if (!possible(symbol, width - k - Splits + 1, width - k) && next_ != kEveryOutside) continue;
@@ -256,7 +258,7 @@ void Chart<Ring>::part_pairs(Index width, Index k) {
         }
       }
       LOGLIN_UNROLL
-      for (int s = 0; s < Splits; ++s) add(above + rows[s] + i, change[s]);
+      for (int s = 0; s < Splits; ++s) add(gradients + rows[s] + i, change[s]);
     }
   }
   for (int s = 0; s < Splits; ++s) {
@@ -272,22 +274,22 @@ void Chart<Ring>::part_pairs(Index width, Index k) {
 
 template <class Ring>
 template <int Width>
-void Chart<Ring>::part_hooks(Index width, Index at) {
+void Chart<Ring>::outside_hooks(Index width, Index at) {
   const Index stride = inside_.stride(width), narrower = inside_.stride(width - 1);
   const Index words = inside_.stride(1);
   const double *hooks = hooks_.data(), *children = inside_.block(width - 1);
   const double* parents = outside_.block(width) + at;
-  double *to_hooks = above_hooks_.data(), *to_children = outside_.block(width - 1);
+  double *to_hooks = hook_gradients_.data(), *to_children = outside_.block(width - 1);
   for (const LiveHook *h = live_.data(), *end = h + n_live(width); h < end; ++h) {
     const Index hook = h->hook * words + (h->tag_first ? 0 : width - 1) + at;
     const Index child = h->child * narrower + h->tag_first + at;
     const double* parent = parents + h->parent * stride;
     LOGLIN_UNROLL
     for (int j = 0; j < Width * kLanes; j += kLanes) {
-      const Vec above = load(parent + j);
+      const Vec gradient = load(parent + j);
       double *a = to_hooks + hook + j, *b = to_children + child + j;
-      store(a, plus_times<Ring>(load(a), above, load(children + child + j)));
-      store(b, plus_times<Ring>(load(b), above, load(hooks + hook + j)));
+      store(a, plus_times<Ring>(load(a), gradient, load(children + child + j)));
+      store(b, plus_times<Ring>(load(b), gradient, load(hooks + hook + j)));
     }
   }
 }

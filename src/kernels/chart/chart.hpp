@@ -1,4 +1,4 @@
-// Inside and outside over a sentence, in any semiring.
+// The inside-outside algorithm for one sentence, in any semiring. With d the span factor of a node,
 //
 //   inside(A, i, j) = d(A, i, j) * (sum over A -> B C and k of  w inside(B, i, k) inside(C, k, j)
 //                                   + sum over A -> B of  w inside(B, i, j) + the word's weight)
@@ -22,7 +22,7 @@ class Chart {
  public:
   static constexpr bool kScaled = std::is_same_v<Ring, SumProduct>;
 
-  // What follows the inside pass: nothing, the outside of possible nodes, or that of all nodes.
+  // Which outside values will be needed: none, those of nodes with a nonzero inside value, or all.
   enum Next { kNothing, kOutside, kEveryOutside };
 
   Chart(const Grammar& grammar, Worker& worker) : grammar(grammar), worker(worker) {}
@@ -32,22 +32,22 @@ class Chart {
     up_.ready = down_.ready = false;
   }
 
-  // Takes a sentence's scores into the semiring. False if they are too extreme for it.
+  // Converts a sentence's scores to the semiring. Returns false if they are out of its range.
   bool prepare(const Sentence& given);
 
-  // Gives the log of the start symbol's value, or NaN if no scale fits. A `floor` is added to every
-  // sum, which bounds what underflow may have taken from it.
+  // Returns log Z, or NaN if scaling cannot keep the values in range. `floor` is added to every
+  // sum, which makes the result an upper bound despite underflow.
   double run_inside(Next next, double floor = Ring::kZero);
 
-  // Adds the rules' expected counts to `counts`. Z must not be 0 unless all is wanted.
+  // Adds the rules' expected counts to `counts`. Z may be 0 only after kEveryOutside.
   void run_outside(double* counts);
 
   double inside(Index symbol, Index start, Index width) const {
     return inside_.row(width, symbol)[start];
   }
 
-  // The derivative of log Z in the sum that d multiplies.
-  double above(Index symbol, Index start, Index width) const {
+  // The outside value divided by Z: the derivative of log Z in the sum that d multiplies.
+  double outside(Index symbol, Index start, Index width) const {
     return outside_.row(width, symbol)[start];
   }
 
@@ -61,7 +61,7 @@ class Chart {
 
   double leaf_marginal(Index k) const {
     const Leaf& leaf = sentence->leaves[k];
-    return Ring::number(Ring::times(leaf_values[k], above(leaf.symbol, leaf.position, 1)));
+    return Ring::number(Ring::times(leaf_values[k], outside(leaf.symbol, leaf.position, 1)));
   }
 
   // The widths of the left child at which both children are possible somewhere.
@@ -90,7 +90,7 @@ class Chart {
     return {sentence->columns, (kScaled ? factors_ : sentence->spans).block(width)};
   }
   double* pair_block(Index width) { return pairs_.block(next_ == kNothing ? 1 : width); }
-  Index n_live(Index width) const { return width == 2 ? live_.size() : n_lasting_; }
+  Index n_live(Index width) const { return width == 2 ? live_.size() : n_phrase_hooks_; }
 
   bool possible(Index symbol, Index least, Index most) const {
     return widths_[symbol].least <= most && widths_[symbol].most >= least;
@@ -100,24 +100,24 @@ class Chart {
   template <int Splits>
   const Vec* pack_lefts(Index width, Index k);
   template <int Splits>
-  __attribute__((noinline)) void join_pairs(Index width, Index k);
+  __attribute__((noinline)) void inside_pairs(Index width, Index k);
   template <int Width>
-  __attribute__((noinline)) void join_hooks(Index width, Index at);
+  __attribute__((noinline)) void inside_hooks(Index width, Index at);
   template <int Splits>
-  __attribute__((noinline)) void part_pairs(Index width, Index k);
+  __attribute__((noinline)) void outside_pairs(Index width, Index k);
   template <int Width>
-  __attribute__((noinline)) void part_hooks(Index width, Index at);
+  __attribute__((noinline)) void outside_hooks(Index width, Index at);
   double finish(Index width, double floor);
   void rescale(Index width, double top, double floor);
 
   Next next_ = kNothing;
   SpanTable inside_, outside_, pairs_, factors_;
-  Buffer<double> hooks_, above_hooks_, above_pairs_;
-  Buffer<Vec> lefts_, above_lefts_;  // for a few splits: vector of spans x left child x split
-  std::vector<Widths> widths_;       // at which each symbol has been possible
-  std::vector<LiveHook> live_;       // those that some word has; the last ones wait for a tag
-  Index n_lasting_ = 0;
-  std::vector<double> tops_;  // the largest value of each width
+  Buffer<double> hooks_, hook_gradients_, pair_gradients_;
+  Buffer<Vec> lefts_, left_gradients_;  // for a few splits: vector of spans x left child x split
+  std::vector<Widths> widths_;          // at which each symbol has been possible
+  std::vector<LiveHook> live_;  // nonzero for some word; those whose child is a tag come last
+  Index n_phrase_hooks_ = 0;
+  std::vector<double> maxima_;  // the largest value of each width
   Closure::Work up_, down_;
 };
 

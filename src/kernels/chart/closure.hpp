@@ -1,4 +1,4 @@
-// Sums all chains of unary steps, cycles included, by solving
+// The unary closure: sums over all chains of unary rules, cycles included, by solving
 //
 //   x[A] = d[A] * (b[A] + sum over steps (A, B) of weight * x[B]).
 //
@@ -20,7 +20,7 @@ struct SpanFactors;
 
 class Closure {
  public:
-  static constexpr Index kLargestCycle = 2000;
+  static constexpr Index kMaxCycle = 2000;
 
   // The eliminated components, kept while the weights stay the same and there are no span factors.
   struct Work;
@@ -70,7 +70,8 @@ class Closure {
   template <class Ring, class Vector>
   static void substitute(const Vector* matrix, Index m, Vector* x);
 
-  // Tarjan's algorithm, on a stack of its own. It closes a component after all that it leads to.
+  // Tarjan's algorithm, with an explicit stack. It emits the components in reverse topological
+  // order.
   void find_components() {
     const Index n = static_cast<Index>(places_.size());
     constexpr Index kClosed = INT64_MAX;
@@ -106,7 +107,7 @@ class Closure {
   void add_component(const std::vector<Index>& members) {
     const Index symbol = members[0], m = static_cast<Index>(members.size());
     if (starts_[symbol] == starts_[symbol + 1]) return leaves_.push_back(symbol);
-    if (m > kLargestCycle)
+    if (m > kMaxCycle)
       throw std::invalid_argument("more than 2,000 symbols lead to one another in a cycle");
     bool cyclic = m > 1;
     for (Index s = starts_[symbol]; s < starts_[symbol + 1]; ++s)

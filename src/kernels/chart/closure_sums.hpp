@@ -84,7 +84,7 @@ void Closure::solve(const double* weights, double* x, Index stride, SpanFactors 
   };
   if (d.columns || floor != Ring::kZero)
     for (const Index symbol : leaves_) finish(symbol);
-  Vec *matrix = work.matrices.reserve(n_cells_), *values = work.values.reserve(kLargestCycle);
+  Vec *matrix = work.matrices.reserve(n_cells_), *values = work.values.reserve(kMaxCycle);
   const bool ready = std::exchange(work.ready, false) && !d.columns;
   for (const Component& part : components_) {
     const Index m = part.size, *members = &order_[part.first];

@@ -1,9 +1,9 @@
 // A grammar that has most of its possible binary rules, as four tensors whose lanes hold symbols.
 //
-// It must have no unary rules and no phrases that trees hide, and each phrase's rules must sum to
-// at most 1, as in a PCFG. Words' weights are then scaled into what the rules leave of 1. So every
-// inside and outside value is a probability, and an underflow takes no more from Z than the
-// smallest number.
+// It must have no unary rules and no intermediate symbols, and each phrase's rules must sum to at
+// most 1, as in a PCFG. Lexical weights are then scaled to fit the remaining probability. So every
+// inside and outside value is a probability, and an underflow changes Z by no more than the
+// smallest double.
 #pragma once
 
 #include "kernels/chart/grammar_scores.hpp"
@@ -18,11 +18,11 @@ struct RuleTensor {
 
 class DenseGrammar {
  public:
-  // Null if the grammar is not of this kind.
+  // Returns null if the grammar is not of this kind.
   static std::unique_ptr<DenseGrammar> of(const Grammar& grammar, const double* by_rule) {
     const double n = grammar.n_symbols, n_rules = grammar.pairs_up.size() + grammar.hooks_up.size();
     const Index n_phrases = std::count(grammar.is_tag.begin(), grammar.is_tag.end(), false);
-    if (n_rules < std::max(kLeastRules, n_phrases * n * n / 2) || grammar.is_tag[0] ||
+    if (n_rules < std::max(kMinRules, n_phrases * n * n / 2) || grammar.is_tag[0] ||
         !grammar.unary_up.steps().empty())
       return nullptr;
     std::vector<double> room(grammar.n_symbols, 1 + kSlack);
@@ -50,7 +50,7 @@ class DenseGrammar {
       log_room.push_back(std::log(room[symbol]));
     }
     for (Index k = 0; k < grammar.given.lexicon.size(); ++k)
-      if (!grammar.is_tag[grammar.given.lexicon.label(k)]) narrowest = 1;
+      if (!grammar.is_tag[grammar.given.lexicon.label(k)]) min_width = 1;
     for (const int kind : {kPhrases, kTagFirst, kTagLast, kTags}) {
       const Index n_panels = kind == kTags ? n_tags : n_phrases;
       const Index n_inner = kind == kPhrases ? n_phrases : n_tags;
@@ -58,7 +58,7 @@ class DenseGrammar {
       size += n_panels * n_inner * stride, n_down += n_panels * n_phrases * padded(n_inner);
     }
     up_.assign(size, 0.0), down_.assign(n_down, 0.0);
-    // Neighbouring parents share a line of the cache, so they take turns.
+    // Neighbouring parents share a cache line, so their rules are interleaved.
     for (Index first = 0; first < grammar.n_symbols; first += 16) {
       const Index last = std::min(first + 16, grammar.n_symbols);
       for (std::size_t k = 0, most = 1; k < most; ++k) {
@@ -80,7 +80,7 @@ class DenseGrammar {
     return &up_[cell(tensor, panel)];
   }
   const double* down(const RuleTensor& tensor, Index panel) const {
-    return &down_[turned(tensor, panel)];
+    return &down_[transposed_cell(tensor, panel)];
   }
 
   // Turns the derivatives of log Z in the cells into the counts of rules.
@@ -88,19 +88,19 @@ class DenseGrammar {
     for (const auto& [rule, cell] : cells_) counts[rule] += by_rule_[rule] * derivatives[cell];
   }
 
-  // Beside a tag, the panel is the phrase's. Else it is the left child's.
+  // If exactly one child is a tag, the phrase selects the panel. Otherwise the left child does.
   enum Kind { kPhrases, kTagFirst, kTagLast, kTags };
 
   const Grammar& grammar;
   const Index n_phrases, n_tags, stride;
   Index size = 0;       // of `up`
-  Index narrowest = 2;  // of a phrase
+  Index min_width = 2;  // of a phrase
   RuleTensor tensors[4];
   std::vector<Index> places;     // of each symbol among the tags, or among the phrases
-  std::vector<double> log_room;  // the most that a word may weigh under each symbol
+  std::vector<double> log_room;  // the largest lexical log weight that each symbol allows
 
  private:
-  static constexpr double kLeastRules = 1000, kSlack = 1e-6;
+  static constexpr double kMinRules = 1000, kSlack = 1e-6;
 
   void place(std::int32_t r) {
     const auto [parent, left, right] = grammar.rule(r);
@@ -110,10 +110,11 @@ class DenseGrammar {
     if (kind == kTagFirst) std::swap(panel, inner);
     cells_.push_back({r, cell(tensor, panel) + inner * stride + places[parent]});
     up_[cells_.back().second] += by_rule_[r];
-    down_[turned(tensor, panel) + places[parent] * padded(tensor.n_inner) + inner] += by_rule_[r];
+    down_[transposed_cell(tensor, panel) + places[parent] * padded(tensor.n_inner) + inner] +=
+        by_rule_[r];
   }
 
-  Index turned(const RuleTensor& tensor, Index panel) const {
+  Index transposed_cell(const RuleTensor& tensor, Index panel) const {
     return tensor.first_down + panel * n_phrases * padded(tensor.n_inner);
   }
 

@@ -5,7 +5,7 @@
 namespace loglin {
 namespace {
 
-// Numbers the distinct keys in rising order, and puts each cell's number in its `field`.
+// Numbers the distinct keys in increasing order, and puts each cell's number in its `field`.
 std::vector<Index> number_keys(const std::vector<Index>& keys, std::vector<RuleCell>& cells,
                                std::int32_t RuleCell::* field) {
   std::unordered_map<Index, std::int32_t> numbers;
@@ -61,8 +61,8 @@ Grammar::Grammar(const Rules& rules)
   unary_up = Closure(n_symbols, unary), unary_down = Closure(n_symbols, transposed(unary));
 }
 
-// Those whose children all yield words in the end. X -> X alone must not pass for a sum to
-// infinity.
+// Finds the productive rules, whose children all derive words. Leaving the others out keeps a
+// useless cycle such as X -> X from being reported as a divergent sum.
 std::vector<bool> Grammar::usable_rules() const {
   std::vector<std::vector<Index>> uses(n_symbols);
   std::vector<int> waiting(given.n_rules);

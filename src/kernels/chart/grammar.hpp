@@ -3,7 +3,7 @@
 // Where both children may be phrases, the splits are summed once for each distinct pair of
 // children, and the rules are applied to those sums. Where one child is a tag (a symbol that only
 // ever covers one word), there is one split. Such rules are summed over the tag once for each word,
-// into a "hook" that waits for the other child (Eisner and Blatz, 2007).
+// into a "hook" to multiply the other child by (Eisner and Blatz, 2007).
 #pragma once
 
 #include "grammar_records.hpp"
@@ -32,7 +32,7 @@ class Grammar {
     return {given.rules[3 * r], given.rules[3 * r + 1], given.rules[3 * r + 2]};
   }
 
-  // The most that inside and outside hold, and about their multiply-adds.
+  // The peak memory of inside-outside for n words, and its approximate number of multiply-adds.
   double bytes(Index n) const;
   Index work(Index n) const {
     return n * n * n / 2 * n_pairs() + n * n * (pairs_up.size() + 2 * n_hooks() + 4 * n_symbols) +

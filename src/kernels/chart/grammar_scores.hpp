@@ -13,21 +13,22 @@ struct RuleWeights {
 };
 
 struct GrammarScores {
-  // Past this, an exponential is too near the end of the range to be multiplied.
-  static constexpr double kMostScore = 600;
+  // A larger score has an exponential too near the end of the range to be multiplied.
+  static constexpr double kMaxScore = 600;
 
   void set(const Grammar& grammar, const double* scores);
 
   RuleWeights logs, exps;
-  bool moderate;  // whether `exps` is sound
+  bool in_range;  // whether `exps` can be used
 };
 
-// Writes the exponentials of n scores, a whole number of vectors. False if any is immoderate.
+// Writes the exponentials of n scores, a whole number of vectors. Returns false if any score is out
+// of range.
 inline bool exponentiate(const double* scores, Index n, double* out) {
   Mask extreme{};
   const auto get = [&](Index k) LOGLIN_LAMBDA {
     const Vec score = load(scores + k);
-    extreme |= (abs(score) > GrammarScores::kMostScore) & (score > -kInfinity);
+    extreme |= (abs(score) > GrammarScores::kMaxScore) & (score > -kInfinity);
     return score;
   };
   for_exps(n, get, [&](Index k, Vec v) LOGLIN_LAMBDA { store(out + k, v); });
@@ -39,7 +40,7 @@ inline void GrammarScores::set(const Grammar& grammar, const double* scores) {
   logs.by_rule.assign(scores, scores + n);
   logs.by_rule.resize(padded(n));
   exps.by_rule.resize(padded(n));
-  moderate = exponentiate(logs.by_rule.data(), padded(n), exps.by_rule.data());
+  in_range = exponentiate(logs.by_rule.data(), padded(n), exps.by_rule.data());
   for (RuleWeights* each : {&logs, &exps}) {
     grammar.pairs_up.arrange(each->by_rule.data(), each->pairs_up);
     grammar.pairs_down.arrange(each->by_rule.data(), each->pairs_down);

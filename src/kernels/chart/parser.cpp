@@ -2,12 +2,12 @@
 
 #include <optional>
 
-#include "kernels/chart/brackets.hpp"
+#include "kernels/chart/bracket_decoder.hpp"
 #include "kernels/chart/dense_chart.hpp"
-#include "kernels/chart/generate.hpp"
+#include "kernels/chart/generator.hpp"
 #include "kernels/chart/prefixes.hpp"
 #include "kernels/chart/span_features.hpp"
-#include "kernels/chart/trees.hpp"
+#include "kernels/chart/tree_decoding.hpp"
 #include "support/sums.hpp"
 
 namespace loglin {
@@ -46,7 +46,8 @@ class SentenceReader {
   }
 
  private:
-  // Returns the sentence a row for each distinct `key` of a symbol, and adds score(symbol, span).
+  // Adds score(symbol, span) to the sentence's span scores. Symbols with the same `key` share a
+  // row, and a negative key adds nothing.
   template <class Key, class Score>
   void add_scores(Key&& key, Score&& score) {
     std::vector<std::int32_t> columns(rules_.n_symbols, -1), examples;
@@ -79,7 +80,7 @@ class SentenceReader {
     });
   }
 
-  // Nodes that trees do not show may cross: they only stand for part of a long rule.
+  // Intermediate nodes may cross a bracket, since they only stand for part of a long rule.
   void forbid_crossing(Index i) {
     const Crossings crosses(scores_, i, sentence_.n);
     add_scores(
@@ -97,11 +98,11 @@ class SentenceReader {
   SpanTable table_;
 };
 
-// One thread's answers to a batch.
-class Answers {
+// Computes the requested outputs, one sentence at a time. Each thread has one.
+class SentenceParser {
  public:
-  Answers(const Grammar& grammar, const GrammarScores& scores, const ChartOutputs& out,
-          Worker& worker, double* counts)
+  SentenceParser(const Grammar& grammar, const GrammarScores& scores, const ChartOutputs& out,
+                 Worker& worker, double* counts)
       : rules_(grammar.given),
         out_(out),
         sums_(grammar, worker),
@@ -111,8 +112,10 @@ class Answers {
     if (out.prefixes) prefixes_.emplace(grammar, out.log_masses);
   }
 
-  void answer(const Sentence& sentence, Index i, Index first_word) {
-    const auto decodes = [&](Decoding how) { return out_.forests && out_.decoding == how; };
+  void parse(const Sentence& sentence, Index i, Index first_word) {
+    const auto decodes = [&](Decoding decoding) {
+      return out_.forests && out_.decoding == decoding;
+    };
     if (decodes(Decoding::kBest)) {
       best_.prepare(sentence);
       if (best_.run_inside(best_.kNothing) > -kInfinity)
@@ -181,7 +184,7 @@ class Answers {
     });
   }
 
-  // In logarithms, so that even the smallest values are right.
+  // Runs in log space, so that even the smallest values are accurate.
   void write_tables(const Sentence& sentence) {
     Chart<LogSum>& chart = sums_.logs;
     chart.prepare(sentence);
@@ -191,10 +194,10 @@ class Answers {
       const Index cell = span_cell(sentence.n, start, width, rules_.n_symbols);
       for (Index symbol = 0; symbol < rules_.n_symbols; ++symbol) {
         out_.inside[cell + symbol] = chart.inside(symbol, start, width);
-        const double own = sentence.span_score(symbol, start, width);
-        if (!out_.outside || own == -kInfinity) continue;
+        const double span_score = sentence.span_score(symbol, start, width);
+        if (!out_.outside || span_score == -kInfinity) continue;
         out_.outside[cell + symbol] =
-            chart.above(symbol, start, width) - own + (log_z > -kInfinity ? log_z : 0);
+            chart.outside(symbol, start, width) - span_score + (log_z > -kInfinity ? log_z : 0);
       }
     });
   }
@@ -208,8 +211,8 @@ class Answers {
   double* counts_;
 };
 
-// Whether no more is asked than log Z and counts under the grammar's own scores.
-bool sums_alone(const NodeScores& scores, const ChartOutputs& out) {
+// Whether the outputs are ones that DenseChart can compute.
+bool only_log_z_and_counts(const NodeScores& scores, const ChartOutputs& out) {
   return out.log_z && !scores.scorer && !scores.spans && !out.entropy && !out.marginals &&
          !out.inside && !out.prefixes && !out.given_scores && !out.forests;
 }
@@ -224,8 +227,8 @@ class ChartParser : public Parser {
   double chart_bytes(Index n) const override { return grammar_.bytes(n); }
   bool has_cycles() const override { return grammar_.unary_up.has_cycles(); }
 
-  // Counts are summed over fixed shares, so that they repeat. Else a thread takes the next
-  // sentence.
+  // Counts are summed over a fixed partition of the sentences, so that they are reproducible.
+  // Without counts, each thread takes the next sentence that is free.
   void run(const Sentences& sentences, const NodeScores& scores, const ChartOutputs& out,
            Threads threads) const override {
     std::vector<Index> work{0};
@@ -236,15 +239,15 @@ class ChartParser : public Parser {
     std::atomic<Index> next{0};
     parallel_sums(threads, n_counts, out.counts, [&](Worker& worker, double* counts) {
       SentenceReader reader(grammar_.given, sentences, scores);
-      Answers answers(grammar_, scores_, out, worker, counts);
+      SentenceParser parser(grammar_, scores_, out, worker, counts);
       const auto visit = [&](Index i) {
         if (sentences.starts[i] < sentences.starts[i + 1]) {
-          answers.answer(reader.read(i), i, sentences.starts[i]);
+          parser.parse(reader.read(i), i, sentences.starts[i]);
         } else if (out.log_z) {
           out.log_z[i] = -kInfinity;
         }
       };
-      if (dense_ && sums_alone(scores, out)) {
+      if (dense_ && only_log_z_and_counts(scores, out)) {
         const auto [first, last] = worker.share(work.data(), sentences.size);
         DenseChart chart(*dense_, worker);
         for (const Index i : chart.run(sentences, scores, first, last, out, counts)) visit(i);

@@ -1,4 +1,5 @@
-// The weight of all sentences that begin with the first j words (after Stolcke, 1995).
+// Prefix probabilities: the weight of all sentences that begin with the first j words (after
+// Stolcke, 1995).
 //
 // predicted(A, j) is the weight of all that can surround a node A that starts at word j, given the
 // words before it, with anything at all to its right:

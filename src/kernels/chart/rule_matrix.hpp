@@ -71,9 +71,9 @@ class RuleMatrix {
   template <class Ring>
   void multiply(const double* weights, const double* in, Index stride, double* out) const;
 
-  // counts[rule] += weight * (above[row] . below[column]) for each cell.
+  // counts[rule] += weight * (outside[row] . below[column]) for each cell.
   template <class Ring>
-  void count(const double* weights, const double* above, const double* below, Index stride,
+  void count(const double* weights, const double* outside, const double* inside, Index stride,
              double* counts) const;
 
  private:
@@ -89,8 +89,8 @@ class RuleMatrix {
                                                Index stride, double* out) const;
 
   template <class Ring>
-  void count_tall(const Group& group, const double* weights, const double* above,
-                  const double* below, Index stride, double* counts) const;
+  void count_tall(const Group& group, const double* weights, const double* outside,
+                  const double* inside, Index stride, double* counts) const;
 
   std::vector<Group> tall_, single_;
   std::vector<std::int32_t> columns_, rules_;

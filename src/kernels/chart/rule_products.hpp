@@ -44,12 +44,12 @@ void RuleMatrix::multiply(const double* weights, const double* in, Index stride,
 
 template <class Ring>
 LOGLIN_INLINE void RuleMatrix::count_tall(const Group& group, const double* weights,
-                                          const double* above, const double* below, Index stride,
+                                          const double* outside, const double* inside, Index stride,
                                           double* counts) const {
   const double* rows[kTall];
-  for (int i = 0; i < kTall; ++i) rows[i] = above + group.rows[i] * stride;
+  for (int i = 0; i < kTall; ++i) rows[i] = outside + group.rows[i] * stride;
   for (Index k = 0, cell = group.first_cell; k < group.size; ++k, cell += kTall) {
-    const double* from = below + columns_[group.first + k] * stride;
+    const double* from = inside + columns_[group.first + k] * stride;
     Vec sum[kTall];
     LOGLIN_UNROLL
     for (int i = 0; i < kTall; ++i) sum[i] = Ring::times(load(rows[i]), load(from));
@@ -66,13 +66,14 @@ LOGLIN_INLINE void RuleMatrix::count_tall(const Group& group, const double* weig
 }
 
 template <class Ring>
-void RuleMatrix::count(const double* weights, const double* above, const double* below,
+void RuleMatrix::count(const double* weights, const double* outside, const double* inside,
                        Index stride, double* counts) const {
-  for (const Group& group : tall_) count_tall<Ring>(group, weights, above, below, stride, counts);
+  for (const Group& group : tall_)
+    count_tall<Ring>(group, weights, outside, inside, stride, counts);
   for (const Group& group : single_) {
-    const double* row = above + group.rows[0] * stride;
+    const double* row = outside + group.rows[0] * stride;
     for (Index k = 0, cell = group.first_cell; k < group.size; ++k, ++cell) {
-      const double sum = inner<Ring>(row, below + columns_[group.first + k] * stride, stride);
+      const double sum = inner<Ring>(row, inside + columns_[group.first + k] * stride, stride);
       counts[rules_[cell]] += Ring::number(Ring::times(weights[cell], sum));
     }
   }

@@ -1,4 +1,4 @@
-// What a chart is given of one sentence, and how tables over its spans are laid out.
+// A chart's input for one sentence, and the layout of tables over its spans.
 #pragma once
 
 #include "grammar_records.hpp"
@@ -9,7 +9,7 @@ namespace loglin {
 // Width by width; within a width, row by row; within a row, by start, padded to whole vectors.
 class SpanTable {
  public:
-  // Makes room, with one spare vector at the end. What it held is lost.
+  // Allocates the table, with one extra vector at the end. Earlier contents are lost.
   void shape(Index n_words, Index rows) {
     n_ = n_words, n_rows = rows;
     starts_.assign(n_ + 2, 0);
@@ -62,7 +62,7 @@ class Crossings {
   std::vector<bool> crosses_;
 };
 
-// One way to yield a word.
+// A lexical rule that applies at one position.
 struct Leaf {
   std::int32_t position, symbol;
   Index pair;  // in the lexicon
@@ -92,7 +92,7 @@ struct Sentence {
     return -kInfinity;
   }
 
-  // The score that a node gets beside its rule's.
+  // The score of a node in addition to that of its rule.
   double span_score(Index symbol, Index start, Index width) const {
     return columns && columns[symbol] >= 0 ? spans.row(width, columns[symbol])[start] : 0;
   }

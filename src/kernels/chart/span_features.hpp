@@ -1,4 +1,5 @@
-// A TreeCRF's scores for the nodes of a sentence, and the transpose that takes marginals back.
+// A TreeCRF's scores for the nodes of a sentence, and the transpose, which turns marginals into
+// expected feature counts.
 //
 //   score(A, i, j) = first[i][A] + last[j - 1][A] + sum over the span's types t of weight[t][A]
 //

@@ -1,9 +1,9 @@
-// Sums over trees that are both fast and safe: scaled where that is shown to be right, and else in
-// logarithms.
+// Inside-outside on scaled probabilities where that is provably accurate, and otherwise in log
+// space.
 //
-// The processor records whether any product underflowed. If one did, a second pass that rounds
-// every sum up bounds Z from above, and the scaled values stand if the two agree. They nearly
-// always do late in EM, when many rules are almost 0.
+// The floating-point status flags record whether any product underflowed. If one did, a second pass
+// that rounds every sum up bounds Z from above, and the scaled values are used if the two agree.
+// That is the usual case late in EM, when many rules have probabilities near 0.
 #pragma once
 
 #include <cfenv>
@@ -22,24 +22,24 @@ class ChartSums {
 
   void use(const GrammarScores& scores) {
     scaled_.use(scores), logs.use(scores);
-    moderate_ = scores.moderate;
+    in_range_ = scores.in_range;
   }
 
   // Returns log Z, and calls read(chart). With kOutside, `counts` are the rules' if Z is not 0.
   // With kRelative, `read` is called again if it underflows itself.
   template <class Read>
   double run(const Sentence& sentence, Need need, Read&& read) {
-    if (moderate_ && scaled_.prepare(sentence)) {
+    if (in_range_ && scaled_.prepare(sentence)) {
       std::feclearexcept(FE_ALL_EXCEPT);
       double log_z = pass(scaled_, need);
-      bool sound = log_z == log_z && !std::fetestexcept(FE_OVERFLOW | FE_INVALID);
-      if (sound && underflowed_) {
-        sound = need != kRelative && scaled_.prepare(sentence) &&
-                scaled_.run_inside(scaled_.kNothing, 1e-300) - log_z < 1e-11;
-        if (sound) scaled_.prepare(sentence), log_z = pass(scaled_, need);
+      bool reliable = log_z == log_z && !std::fetestexcept(FE_OVERFLOW | FE_INVALID);
+      if (reliable && underflowed_) {
+        reliable = need != kRelative && scaled_.prepare(sentence) &&
+                   scaled_.run_inside(scaled_.kNothing, 1e-300) - log_z < 1e-11;
+        if (reliable) scaled_.prepare(sentence), log_z = pass(scaled_, need);
       }
-      if (sound) read(scaled_, log_z);
-      if (sound && !(need == kRelative && std::fetestexcept(FE_UNDERFLOW | FE_OVERFLOW)))
+      if (reliable) read(scaled_, log_z);
+      if (reliable && !(need == kRelative && std::fetestexcept(FE_UNDERFLOW | FE_OVERFLOW)))
         return log_z;
     }
     logs.prepare(sentence);
@@ -61,7 +61,7 @@ class ChartSums {
   }
 
   Chart<SumProduct> scaled_;
-  bool moderate_ = false, underflowed_ = false;
+  bool in_range_ = false, underflowed_ = false;
 
  public:
   Chart<LogSum> logs;

@@ -1,4 +1,4 @@
-// Sentences with their trees, drawn from the top down.
+// Ancestral sampling of sentences with their trees.
 #pragma once
 
 #include "kernels/chart/grammar_scores.hpp"
@@ -22,11 +22,12 @@ class Generator {
         add(given.lexicon.label(k), given.word_scores[k], ~word);
   }
 
-  // Adds a tree and its words. False, with nothing added, if it grows past `longest` words.
+  // Appends a tree and its words. Returns false, with nothing appended, if it exceeds `longest`
+  // words.
   bool draw(Index longest, Random& random, Forest& trees, std::vector<std::int32_t>& words,
             Worker& worker) const {
     const Index first_word = words.size(), first_node = trees.nodes.size();
-    Index owed = 1, steps = 0;  // the words so far, and one for each symbol that waits
+    Index min_length = 1, steps = 0;  // the words so far, and one for each symbol on the stack
     // An entry is a symbol, or the complement of the place where a node's end is to go.
     for (std::vector<Index> stack{0}; !stack.empty();) {
       const Index symbol = stack.back();
@@ -37,7 +38,7 @@ class Generator {
         continue;
       }
       const std::vector<Option>& options = options_[symbol];
-      if (owed > longest || options.empty() || ++steps > 10'000'000) {
+      if (min_length > longest || options.empty() || ++steps > 10'000'000) {
         words.resize(first_word), trees.nodes.resize(first_node);
         return false;
       }
@@ -54,7 +55,7 @@ class Generator {
         continue;
       }
       const Rule rule = grammar_.rule(choice);
-      if (rule.right >= 0) stack.push_back(rule.right), ++owed;
+      if (rule.right >= 0) stack.push_back(rule.right), ++min_length;
       stack.push_back(rule.left);
     }
     trees.ends.push_back(trees.nodes.size());
@@ -63,7 +64,7 @@ class Generator {
 
  private:
   struct Option {
-    double total;  // the probability of this and the earlier ones
+    double total;  // the cumulative probability
     Index choice;  // a rule, or the complement of a word
   };
 

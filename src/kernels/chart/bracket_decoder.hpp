@@ -1,6 +1,7 @@
-// The tree with the most expected right brackets, less a cost for each bracket (Goodman, 1996).
+// Minimum-risk decoding: the tree with the most expected correct brackets, minus a cost for each
+// bracket (Goodman, 1996).
 //
-// It is put together from marginals, so it may use rules that the grammar lacks.
+// The tree is assembled from span marginals, so it may use rules that the grammar lacks.
 #pragma once
 
 #include "kernels/chart/sums.hpp"
@@ -16,8 +17,8 @@ class BracketDecoder {
   BracketDecoder(const Chart<Ring>& chart, SpanTable& marginals)
       : chart_(chart), rules_(chart.grammar.given), n_(chart.sentence->n), p_(marginals) {
     sum_marginals(chart, rules_.labels, rules_.n_labels, p_);
-    take_tags();
-    take_root();
+    choose_tags();
+    choose_root();
   }
 
   void write(Forest& forest) {
@@ -44,7 +45,7 @@ class BracketDecoder {
     for (std::vector<std::pair<Index, Index>> stack{{0, n_}}; !stack.empty();) {
       const auto [start, width] = stack.back();
       stack.pop_back();
-      for (const std::int32_t label : chain(start, width)) add(label, start, width);
+      for (const std::int32_t label : unary_chain(start, width)) add(label, start, width);
       const Index k = splits[cell(start, width)];
       if (width == 1) add(tags_[start], start, 1);
       if (width > 1) stack.push_back({start + k, width - k}), stack.push_back({start, k});
@@ -53,8 +54,8 @@ class BracketDecoder {
   }
 
  private:
-  // Each word gets its likeliest tag, which may be none. Tags are not brackets.
-  void take_tags() {
+  // Chooses the most probable tag of each word, which may be none. Tags do not count as brackets.
+  void choose_tags() {
     const Sentence& sentence = *chart_.sentence;
     for (Index t = 0; t < n_; ++t) {
       std::vector<double> totals(rules_.n_labels + 1);
@@ -67,8 +68,9 @@ class BracketDecoder {
     }
   }
 
-  // The start's label, or the likeliest label just below it. A lone tag is its own root.
-  void take_root() {
+  // Chooses the start symbol's label, or else the most probable label just below it. A tree of one
+  // tag needs no further root.
+  void choose_root() {
     root_ = rules_.labels[0];
     if (root_ < 0) {
       std::vector<std::int32_t> all(rules_.n_labels);
@@ -86,7 +88,8 @@ class BracketDecoder {
     if (n_ == 1 && root_ == tags_[0] && p < kBracketCost - 1) root_ = -1;
   }
 
-  // For each label, how often one of the rising `parents` stands right above it on this span.
+  // For each label, the expected number of its nodes on this span whose parent, by a unary rule, is
+  // among the sorted `parents`.
   std::vector<double> covered_by(const std::vector<std::int32_t>& parents, Index start,
                                  Index width) const {
     std::vector<double> counts(rules_.n_labels);
@@ -95,22 +98,22 @@ class BracketDecoder {
       if (lower < 0 || !std::binary_search(parents.begin(), parents.end(), upper)) continue;
       const double below =
           Ring::times(chart_.weights->by_rule[rule], chart_.inside(child, start, width));
-      counts[lower] += Ring::number(Ring::times(chart_.above(parent, start, width), below));
+      counts[lower] += Ring::number(Ring::times(chart_.outside(parent, start, width), below));
     }
     chart_.worker.tick(10 * chart_.grammar.unary_up.steps().size());
     return counts;
   }
 
-  // The labels of a span that are worth their cost, from the top down.
-  std::vector<std::int32_t> chain(Index start, Index width) const {
+  // The labels of a span whose marginals exceed the bracket cost, from the top down.
+  std::vector<std::int32_t> unary_chain(Index start, Index width) const {
     std::vector<std::int32_t> labels;
     const auto p = [&](Index label) { return p_.row(width, label)[start]; };
     for (std::int32_t label = 0; label < rules_.n_labels; ++label)
       if (p(label) > kBracketCost) labels.push_back(label);
     for (auto next = labels.begin(); labels.end() - next > 1; ++next) {
       const std::vector<double> covered = covered_by({next, labels.end()}, start, width);
-      const auto freer = [&](Index a, Index b) { return covered[a] / p(a) < covered[b] / p(b); };
-      const auto top = std::min_element(next, labels.end(), freer);
+      const auto higher = [&](Index a, Index b) { return covered[a] / p(a) < covered[b] / p(b); };
+      const auto top = std::min_element(next, labels.end(), higher);
       std::rotate(next, top, top + 1);
     }
     return labels;

@@ -1,4 +1,4 @@
-// Trees read off a filled chart: the k best, and samples. Nothing here recurses.
+// Extracts the k best trees, or samples, from a filled chart. Nothing here recurses.
 #pragma once
 
 #include <unordered_map>
@@ -8,7 +8,7 @@
 
 namespace loglin {
 
-constexpr Index kMostNodes = 10'000'000;  // in one tree; only a cycle of unary rules gets so far
+constexpr Index kMaxNodes = 10'000'000;  // in one tree; only a cycle of unary rules gets so far
 
 struct Node {
   std::int32_t symbol, start, width;
@@ -31,35 +31,35 @@ inline int children_of(const Grammar& grammar, Node node, Edge edge, Node* child
 // Calls f(edge, value) for each possible edge of a node. The values leave out its span factor.
 template <class Ring, class F>
 void for_edges(const Chart<Ring>& chart, Node node, F&& f) {
-  const auto offer = [&](Edge edge, double value) {
+  const auto emit = [&](Edge edge, double value) {
     if (value != Ring::kZero) f(edge, value);
   };
   const Sentence& sentence = *chart.sentence;
   for (Index k = sentence.leaf_starts[node.start];
        node.width == 1 && k < sentence.leaf_starts[node.start + 1]; ++k)
-    if (sentence.leaves[k].symbol == node.symbol) offer({-1, 0}, chart.leaf_values[k]);
+    if (sentence.leaves[k].symbol == node.symbol) emit({-1, 0}, chart.leaf_values[k]);
   for (const std::int32_t r : chart.grammar.rules_of[node.symbol]) {
     const Rule rule = chart.grammar.rule(r);
     const double weight = chart.weights->by_rule[r];
     if (rule.right < 0) {
-      offer({r, node.width}, Ring::times(weight, chart.inside(rule.left, node.start, node.width)));
+      emit({r, node.width}, Ring::times(weight, chart.inside(rule.left, node.start, node.width)));
       continue;
     }
     for (auto [k, last] = chart.splits(rule.left, rule.right, node.width); k <= last; ++k) {
       const double both = Ring::times(chart.inside(rule.left, node.start, k),
                                       chart.inside(rule.right, node.start + k, node.width - k));
-      offer({r, static_cast<std::int32_t>(k)}, Ring::times(weight, both));
+      emit({r, static_cast<std::int32_t>(k)}, Ring::times(weight, both));
     }
   }
   chart.worker.tick(8 * chart.grammar.rules_of[node.symbol].size() * node.width);
 }
 
-// Adds the tree in which expand(node, children) gives each node's children and their number.
+// Appends a tree. expand(node, children) fills in a node's children and returns their number.
 template <class Expand>
 void write_tree(const Grammar& grammar, Node root, Forest& forest, Expand&& expand) {
   std::vector<Node> stack{root};
   for (Index size = 0; !stack.empty(); ++size) {
-    if (size > kMostNodes) throw Divergent();
+    if (size > kMaxNodes) throw Divergent();
     const Node node = stack.back();
     stack.pop_back();
     if (const std::int32_t label = grammar.given.labels[node.symbol]; label >= 0)
@@ -70,8 +70,8 @@ void write_tree(const Grammar& grammar, Node root, Forest& forest, Expand&& expa
   forest.ends.push_back(forest.nodes.size());
 }
 
-// Each node finds its next best tree only when asked (Jimenez and Marzal, 2000; Huang and Chiang,
-// 2005). A request passes only to parts of the tree found last, so it ends on cycles too.
+// Lazy k-best extraction (Jimenez and Marzal, 2000; Huang and Chiang, 2005). A request for a node's
+// next tree passes only to the subtrees of its last one, so it terminates on cycles too.
 class BestTrees {
  public:
   BestTrees(const Chart<MaxSum>& chart, Index k) : chart_(chart), k_(k) {}
@@ -88,18 +88,18 @@ class BestTrees {
   }
 
  private:
-  struct Choice {
+  struct Derivation {
     double score;
     Edge edge;
     Index ranks[2];
     // Ties go to a word, then to the first rule and split.
-    bool operator<(const Choice& other) const {
+    bool operator<(const Derivation& other) const {
       return std::tie(score, other.edge.rule, other.edge.split, other.ranks[0]) <
              std::tie(other.score, edge.rule, edge.split, ranks[0]);
     }
   };
   struct List {
-    std::vector<Choice> found, heap;
+    std::vector<Derivation> found, heap;
     bool complete = false;
     bool settled(Index rank) const { return complete || rank < static_cast<Index>(found.size()); }
     void advance() {
@@ -109,9 +109,9 @@ class BestTrees {
     }
   };
 
-  int parts(Node node, const Choice& choice, Node* children) const {
-    const int n = children_of(chart_.grammar, node, choice.edge, children);
-    for (int k = 0; k < n; ++k) children[k].rank = choice.ranks[k];
+  int parts(Node node, const Derivation& derivation, Node* children) const {
+    const int n = children_of(chart_.grammar, node, derivation.edge, children);
+    for (int k = 0; k < n; ++k) children[k].rank = derivation.ranks[k];
     return n;
   }
 
@@ -120,9 +120,10 @@ class BestTrees {
     const auto [place, fresh] = lists_.try_emplace((node.symbol * n + node.start) * n + node.width);
     List& list = place->second;
     if (!fresh) return list;
-    const double own = chart_.sentence->span_score(node.symbol, node.start, node.width);
+    const double span_score = chart_.sentence->span_score(node.symbol, node.start, node.width);
     edges_.clear();
-    for_edges(chart_, node, [&](Edge edge, double v) { edges_.push_back({own + v, edge, {}}); });
+    for_edges(chart_, node,
+              [&](Edge edge, double v) { edges_.push_back({span_score + v, edge, {}}); });
     const Index dropped = std::max<Index>(edges_.size() - k_, 0);
     std::nth_element(edges_.begin(), edges_.begin() + dropped, edges_.end());
     list.heap.assign(edges_.begin() + dropped, edges_.end());
@@ -139,8 +140,8 @@ class BestTrees {
         stack.pop_back();
         continue;
       }
-      if (static_cast<Index>(stack.size()) > kMostNodes) throw Divergent();
-      const Choice last = list.found.back();
+      if (static_cast<Index>(stack.size()) > kMaxNodes) throw Divergent();
+      const Derivation last = list.found.back();
       Node next[2];
       // The left child moves on only beside the best right child, so no tree is offered twice.
       const int n = parts(node, last, next), first = n == 2 && last.ranks[1] > 0;
@@ -149,11 +150,11 @@ class BestTrees {
         if (!list_of(next[k]).settled(++next[k].rank)) stack.push_back(next[k]);
       if (stack.size() > before) continue;
       for (int k = first; k < n; ++k) {
-        const std::vector<Choice>& found = list_of(next[k]).found;
+        const std::vector<Derivation>& found = list_of(next[k]).found;
         if (next[k].rank >= static_cast<Index>(found.size())) continue;
-        Choice choice = last;
-        choice.score += found[next[k].rank].score - found[choice.ranks[k]++].score;
-        list.heap.push_back(choice), std::push_heap(list.heap.begin(), list.heap.end());
+        Derivation derivation = last;
+        derivation.score += found[next[k].rank].score - found[derivation.ranks[k]++].score;
+        list.heap.push_back(derivation), std::push_heap(list.heap.begin(), list.heap.end());
       }
       list.advance();
     }
@@ -163,7 +164,7 @@ class BestTrees {
   const Chart<MaxSum>& chart_;
   const Index k_;
   std::unordered_map<Index, List> lists_;
-  std::vector<Choice> edges_;
+  std::vector<Derivation> edges_;
 };
 
 template <class Ring>
