@@ -24,45 +24,46 @@ struct Bitext {
 // t(target word | source word), in a row for each target word.
 struct Translations {
   const Index* offsets;
-  const std::int32_t* sources;  // rising within a row
+  const std::int32_t* sources;  // sorted within a row
   const double* probabilities;
   const double* floors;  // for each source word, the probability of a pair that is not listed
 };
 
 enum class AlignmentModel { kIbm1, kDiagonal, kIbm2, kHmm, kIbm3, kIbm4, kIbm5, kGibbs };
 
-// Where the other parameters, and their counts, lie in one flat vector.
+// The layout of the flat vector of distortion and fertility parameters, and of their counts.
 //
-// A table of steps has a weight for each distance, with 0 at kZeroStep. Some models normalise those
-// over the steps that are possible. The counts of the next kSteps places then hold the differences
-// of sum(count / normaliser) over the choices that offered each step, by which the M-step divides.
+// A distortion table has a weight for each distance, with 0 at kZeroStep. Some models normalise the
+// weights over the distances that are possible. The M-step then divides each distance's count by
+// sum(count / normaliser) over the decisions in which it was possible. The next kSteps counts hold
+// the first differences of those sums.
 constexpr Index kZeroStep = kLongestSentence + 1, kSteps = 2 * kZeroStep + 2;
 constexpr Index kJumpsAt = 0;              // the HMM's, from one source position to the next
 constexpr Index kHeadsAt = 2 * kSteps;     // Models 4 and 5: a source word's first target word
 constexpr Index kTailsAt = 4 * kSteps;     // and its later ones
 constexpr Index kSpuriousAt = 6 * kSteps;  // p0 and p1
 constexpr Index kFertilitiesAt = kSpuriousAt + 2, kFertilities = 8;  // for each source word
-constexpr double kBeyondFertilities = 0.01;  // the factor for each word past the last of those
+constexpr double kExcessFertility = 0.01;  // the factor for each link over the largest fertility
 
 struct AlignmentTask {
   Bitext text;
   Translations t;
   AlignmentModel model;
-  AlignmentModel counted;  // whose own parameters are counted: this model's, or the next one's
+  AlignmentModel counted;  // whose parameters are counted: this model's, or the next one's
   double null_probability, tension;
-  const double* own;
-  Index n_own;
-  // For Models 2 and 3, where each pair's table of positions lies in `own`, or -1. It is
+  const double* parameters;
+  Index n_parameters;
+  // For Models 2 and 3, where each pair's table of positions lies in `parameters`, or -1. It is
   // J x (I + 1) for Model 2, and I x J for Model 3.
   const Index* positions;
   std::uint64_t seed;
 };
 
-// Null means not wanted.
+// A null pointer means that the output is not wanted.
 struct AlignmentOutputs {
-  double *translation_counts, *own_counts;  // both or neither
-  std::int32_t* links;                      // for each target word
-  double* posteriors;                       // J x (I + 1) for each pair, end to end
+  double *translation_counts, *parameter_counts;  // both or neither
+  std::int32_t* links;                            // for each target word
+  double* posteriors;                             // J x (I + 1) for each pair, end to end
 };
 
 }  // namespace loglin

@@ -1,6 +1,4 @@
-from typing import Any
-
-from loglin_core.support.arrays import Floats, Ids, Offsets
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 
 MODELS: tuple[str, ...]
 SYMMETRIZATIONS: tuple[str, ...]
@@ -14,10 +12,10 @@ TAILS_AT: int
 SPURIOUS_AT: int
 FERTILITIES_AT: int
 
-def cooccurrences(text: Any) -> tuple[Offsets, Ids]: ...
+def cooccurrences(text: object) -> tuple[Offsets, Ids]: ...
 def run(
-    text: Any,
-    tables: Any,
+    text: object,
+    tables: object,
     positions: Offsets,
     counted: str,
     n_threads: int,
@@ -26,12 +24,15 @@ def run(
     links: Ids | None = ...,
     posteriors: Floats | None = ...,
 ) -> float: ...
+def update_translations(
+    tables: object, alpha: float, n_words: int, floors: Floats
+) -> tuple[float, Flags]: ...
 
 class Sampler:
     def __init__(
-        self, text: Any, links: Ids | None, alpha: float, null: float, tension: float, seed: int
+        self, text: object, links: Ids | None, alpha: float, null: float, tension: float, seed: int
     ) -> None: ...
-    def take_counts(self, own: Floats) -> tuple[Offsets, Offsets]: ...
+    def take_counts(self, parameter_counts: Floats) -> tuple[Offsets, Offsets]: ...
 
 def sweep(samplers: list[Sampler], stage: int, keep: bool, n_threads: int) -> float: ...
-def symmetrize(text: Any, forward: Ids, reverse: Ids, how: str) -> tuple[Ids, Offsets]: ...
+def symmetrize(text: object, forward: Ids, reverse: Ids, name: str) -> tuple[Ids, Offsets]: ...

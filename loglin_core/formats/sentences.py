@@ -11,6 +11,9 @@ from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, sentence_lines
 from loglin_core.support.normalization import Form
 
+# Lists of words, or `Lines`, a `pathlib.Path` or an open file with a sentence a line.
+Sentences = Iterable[object] | os.PathLike[str]
+
 
 class Lines:
     """Lines of text, each a sentence, for `NGram` and `Aligner` to split natively.

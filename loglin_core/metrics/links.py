@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 from operator import index
-from typing import Any
 
 from loglin_core.metrics.report import listed
 from loglin_core.support.arrays import Offsets
 from loglin_core.support.errors import InputWarning, warn
 
+LinkLists = Iterable[Iterable[Iterable[int]]]  # for each pair, (source index, target index) links
 LinkSets = list[set[tuple[int, int]]]
 _MANY_PAIRS = 10
 
 
 def alignment_error_rate(
-    sure: Iterable[Any], predicted: Iterable[Any], possible: Iterable[Any] | None = None
+    sure: LinkLists, predicted: LinkLists, possible: LinkLists | None = None
 ) -> float:
     """Compute ``1 - (|A & S| + |A & P|) / (|A| + |S|)`` over all pairs (Och and Ney, 2003).
 
@@ -55,7 +55,7 @@ def alignment_error_rate(
     return 1 - right / total if total else 1.0
 
 
-def link_sets(pairs: Any) -> LinkSets:
+def link_sets(pairs: LinkLists) -> LinkSets:
     """Read the links of each pair once, and require positions that count from 0."""
     try:
         sets = [

@@ -112,6 +112,12 @@ def log(values: Floats) -> Floats:
         return np.log(values)
 
 
+def find_sorted(keys: Offsets, wanted: Offsets) -> Offsets:
+    """Return the index of each wanted key among sorted, non-negative keys, or -1."""
+    places = np.searchsorted(keys, wanted)
+    return np.where((np.append(keys, -1)[places] == wanted) & (wanted >= 0), places, -1)
+
+
 def sums_by(groups: NDArray[np.integer], values: Floats, n: int = 0) -> Floats:
     """Add up the values of each group, for at least n groups."""
     return np.asarray(np.bincount(groups, values, n), np.float64)

@@ -1,4 +1,4 @@
-// One pass of an alignment model over a bitext. Each gives the log-likelihood.
+// One pass of an alignment model over a bitext. Each function returns the log-likelihood.
 #pragma once
 
 #include "alignment_records.hpp"
@@ -8,10 +8,10 @@ namespace loglin {
 
 double run_alignment(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads);
 
-// Models 1 and 2 and the diagonal model, in which each target word chooses alone.
+// Models 1 and 2 and the diagonal model, in which links are independent.
 double align_words(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads);
 
-// The others, which need a whole pair at once.
+// The HMM, Models 3 to 5 and the Bayesian HMM, which need a whole sentence pair at once.
 double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads);
 
 // Where each pair's J x (I + 1) cells begin.

@@ -1,11 +1,11 @@
-// Pairs are taken in blocks of like lengths. A pass by target word fills a block's cells with
-// translation probabilities, each pair's model turns them into posteriors, and a second pass by
-// target word counts those.
+// Sentence pairs are processed in blocks of similar lengths. A pass by target word fills a block's
+// cells with translation probabilities, each pair's model turns them into posteriors, and a second
+// pass by target word adds those to the counts.
 #include <optional>
 
 #include "alignment/align.hpp"
-#include "alignment/climbing.hpp"
-#include "alignment/resampling.hpp"
+#include "alignment/gibbs_decoder.hpp"
+#include "alignment/hill_climbing.hpp"
 
 namespace loglin {
 namespace {
@@ -13,14 +13,14 @@ namespace {
 constexpr Index kBlockCells = 1 << 23;
 
 // Returns the log-likelihood of some pairs, whose cells begin at `starts`.
-double align_some(const AlignmentTask& task, const AlignmentOutputs& out, const std::int32_t* first,
-                  const std::int32_t* last, double* block, const Index* starts, double* counts,
-                  Worker& worker) {
+double align_range(const AlignmentTask& task, const AlignmentOutputs& out,
+                   const std::int32_t* first, const std::int32_t* last, double* block,
+                   const Index* starts, double* counts, Worker& worker) {
   const bool hmm = task.model == AlignmentModel::kHmm;
   const bool counts_jumps = counts && task.counted == AlignmentModel::kHmm;
   std::optional<JumpChain> chain;
-  Climber climber(task, worker);
-  Resampler resampler(task, worker);
+  HillClimber search(task, worker);
+  GibbsDecoder decoder(task, worker);
   std::vector<std::int32_t> spare(kLongestSentence);
   double likelihood = 0;
   for (const std::int32_t* s = first; s < last; ++s) {
@@ -35,13 +35,13 @@ double align_some(const AlignmentTask& task, const AlignmentOutputs& out, const 
     chain->read(cells, J);
     if (!hmm || out.links || (counts && !counts_jumps)) chain->best(links);
     if (task.model == AlignmentModel::kGibbs) {
-      resampler.run(*s, cells, links);
+      decoder.run(*s, cells, links);
     } else if (hmm && (!counts || counts_jumps)) {
       if (!out.links) likelihood += chain->infer(cells);
     } else {  // from the HMM, Model 3 is counted on the best links alone
-      climber.start(*s, cells, links);
-      if (!hmm) likelihood += climber.climb();
-      climber.finish(cells, counts);
+      search.start(*s, cells, links);
+      if (!hmm) likelihood += search.hill_climb();
+      search.finish(cells, counts);
     }
   }
   if (chain && counts_jumps) chain->add_counts(counts);
@@ -75,9 +75,9 @@ double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threa
       parallel(threads, [&](Worker& worker) {
         for_rows(text, task.t, occurrences, counts, worker, [&](Index word, Cell* cells) {
           const auto visit = [&](Occurrence at, const std::int32_t* source) {
-            double* own = row(at);
-            f(cells[0], own[0]);
-            for (Index i = 0; i < at.source_length; ++i) f(cells[source[i]], own[i + 1]);
+            double* values = row(at);
+            f(cells[0], values[0]);
+            for (Index i = 0; i < at.source_length; ++i) f(cells[source[i]], values[i + 1]);
           };
           occurrences.for_each(word, worker, visit, [&](const Occurrence& at) {
             for (Index i = 0; i < 32; i += 8) __builtin_prefetch(row(at) + i);
@@ -85,16 +85,16 @@ double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threa
         });
       });
     };
-    by_word(nullptr, [](Cell cell, double& own) { own = std::max(cell.probability, 1e-60); });
-    likelihood +=
-        parallel_sums(threads, task.n_own, out.own_counts, [&](Worker& worker, double* own) {
+    by_word(nullptr, [](Cell cell, double& value) { value = std::max(cell.probability, 1e-60); });
+    likelihood += parallel_sums(
+        threads, task.n_parameters, out.parameter_counts, [&](Worker& worker, double* counts) {
           const auto [from, to] = worker.share(work.data(), last - first);
-          return align_some(task, out, &order[first] + from, &order[first] + to, block,
-                            starts.data(), own, worker);
+          return align_range(task, out, &order[first] + from, &order[first] + to, block,
+                             starts.data(), counts, worker);
         });
     if (out.translation_counts)
       by_word(out.translation_counts,
-              [](Cell& cell, double own) { cell.count += std::max(own, 0.0); });
+              [](Cell& cell, double value) { cell.count += std::max(value, 0.0); });
   }
   return likelihood;
 }

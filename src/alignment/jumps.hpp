@@ -1,7 +1,7 @@
 // The HMM of Vogel, Ney and Tillmann (1996) on the chain kernel.
 //
 // State i < I is source position i + 1, and state I + i is the null word after a visit to it, so
-// that a null link does not lose the place (Och and Ney, 2003). From either, position i' has
+// that a null link remembers the last position (Och and Ney, 2003). From either, position i' has
 // probability
 //
 //   (1 - null probability) jump(i' - i) / sum over the positions of jump(. - i).
@@ -15,8 +15,10 @@
 
 namespace loglin {
 
-// Counts one choice among the steps from `first` to `last`; see alignment_records.hpp.
-inline void count_offer(double* counts, Index first, Index last, double count_over_normalizer) {
+// Adds to the M-step's denominators of the distances from `first` to `last`; see
+// alignment_records.hpp.
+inline void count_normalizer(double* counts, Index first, Index last,
+                             double count_over_normalizer) {
   counts[kSteps + first] += count_over_normalizer,
       counts[kSteps + last + 1] -= count_over_normalizer;
 }
@@ -26,7 +28,7 @@ class JumpChain {
  public:
   JumpChain(const AlignmentTask& task, Index length, Worker& worker)
       : length(length),
-        jumps_(task.own + kJumpsAt + kZeroStep),
+        jumps_(task.parameters + kJumpsAt + kZeroStep),
         m_(2 * length),
         lattice_(m_, worker),
         viterbi_(m_, worker),
@@ -78,16 +80,18 @@ class JumpChain {
   }
 
   // Once, after the last pair.
-  void add_counts(double* own) {
+  void add_counts(double* counts) {
     const Index I = length;
     const double* block = counts_.finish();
     for (Index from = -1; from < I; ++from) {
       const double* row = block + (from < 0 ? 2 * I : from) * m_.stride;
-      const double* twin = from < 0 ? row + I : row + I * m_.stride;
+      const double* null_row = from < 0 ? row + I : row + I * m_.stride;
       double sum = 0;
       for (Index to = 0; to < I; ++to)
-        own[kJumpsAt + kZeroStep + to - from] += row[to] + twin[to], sum += row[to] + twin[to];
-      count_offer(own + kJumpsAt, kZeroStep - from, kZeroStep - from + I - 1, sum / total(from));
+        counts[kJumpsAt + kZeroStep + to - from] += row[to] + null_row[to],
+            sum += row[to] + null_row[to];
+      count_normalizer(counts + kJumpsAt, kZeroStep - from, kZeroStep - from + I - 1,
+                       sum / total(from));
     }
   }
 

@@ -1,4 +1,4 @@
-// A bitext by target word.
+// An inverted index of a bitext: the occurrences of each target word.
 //
 // A table of translations has millions of entries, and a sentence touches them at random. So passes
 // go word by word instead: that word's row is spread over an array by source word, which fits in
@@ -33,7 +33,7 @@ class Occurrences {
     });
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     std::partial_sum(work.begin(), work.end(), work.begin());
-    all_.assign(starts_.back() + kAhead, {});
+    all_.assign(starts_.back() + kPrefetchDistance, {});
     for_all([&](std::int32_t s, std::int16_t j, Index word) {
       all_[starts_[word + 1]++] = {text.source_starts[s],
                                    text.target_starts[s],
@@ -46,14 +46,14 @@ class Occurrences {
 
   Index count(Index word) const { return starts_[word + 1] - starts_[word]; }
 
-  // Calls visit(occurrence, its source words), and a little earlier fetch(occurrence).
-  template <class Visit, class Fetch>
-  void for_each(Index word, Worker& worker, Visit&& visit, Fetch&& fetch) const {
+  // Calls visit(occurrence, its source words), and a little earlier prefetch(occurrence).
+  template <class Visit, class Prefetch>
+  void for_each(Index word, Worker& worker, Visit&& visit, Prefetch&& prefetch) const {
     for (Index k = starts_[word]; k < starts_[word + 1]; ++k) {
-      const Occurrence& ahead = all_[k + kAhead];
+      const Occurrence& ahead = all_[k + kPrefetchDistance];
       for (int line = 0; line < 3; ++line)
         __builtin_prefetch(text_.source + ahead.source + 16 * line);
-      fetch(ahead);
+      prefetch(ahead);
       visit(all_[k], text_.source + all_[k].source);
       worker.tick(8 * all_[k].source_length);
     }
@@ -65,7 +65,7 @@ class Occurrences {
   }
 
  private:
-  static constexpr Index kAhead = 8;
+  static constexpr Index kPrefetchDistance = 8;
   const Bitext& text_;
   std::vector<Index> starts_;
   Buffer<Occurrence> all_;
@@ -83,7 +83,7 @@ inline std::vector<std::int32_t> pairs_by_shape(const Bitext& text) {
   return {keys.begin(), keys.end()};
 }
 
-// Lists, for each target word, the null word and the source words that it ever stands beside.
+// Lists, for each target word, the null word and the source words that it co-occurs with.
 inline void find_cooccurrences(const Bitext& text, Index* offsets,
                                std::vector<std::int32_t>& sources, Threads threads) {
   const Occurrences occurrences(text, pairs_by_shape(text).data(), text.size);

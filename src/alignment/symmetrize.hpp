@@ -1,4 +1,4 @@
-// One set of links from those of the two directions (Koehn, Och and Marcu, 2003).
+// Merges the links of the two directions (Koehn, Och and Marcu, 2003).
 #pragma once
 
 #include "alignment_records.hpp"
@@ -11,19 +11,19 @@ using Link = std::pair<std::int32_t, std::int32_t>;  // source and target positi
 
 // `forward` has a link for each of J target words, and `reverse` for each of I source words.
 inline std::vector<Link> symmetrize(const std::int32_t* forward, Index J,
-                                    const std::int32_t* reverse, Index I, Symmetrization how) {
+                                    const std::int32_t* reverse, Index I, Symmetrization method) {
   std::vector<Link> chosen, others;
-  for (std::int32_t j = 0; j < J && how != Symmetrization::kReverse; ++j) {
+  for (std::int32_t j = 0; j < J && method != Symmetrization::kReverse; ++j) {
     const std::int32_t i = forward[j] - 1;
     if (i >= 0 && i < I) (reverse[i] == j + 1 ? chosen : others).push_back({i, j});
   }
   std::sort(others.begin(), others.end());
-  for (std::int32_t i = 0; i < I && how != Symmetrization::kForward; ++i) {
+  for (std::int32_t i = 0; i < I && method != Symmetrization::kForward; ++i) {
     const std::int32_t j = reverse[i] - 1;
-    if (j >= 0 && j < J && (forward[j] != i + 1 || how == Symmetrization::kReverse))
+    if (j >= 0 && j < J && (forward[j] != i + 1 || method == Symmetrization::kReverse))
       others.push_back({i, j});
   }
-  if (how == Symmetrization::kGrowDiagFinalAnd) {
+  if (method == Symmetrization::kGrowDiagFinalAnd) {
     std::vector<bool> has_source(I), has_target(J), by_target(J), by_source(I);
     const auto mark = [&](Link link) {
       const auto [i, j] = link;
@@ -50,7 +50,7 @@ inline std::vector<Link> symmetrize(const std::int32_t* forward, Index J,
     // Final-and: any other joins if both of its words have none.
     for (const Link& link : others)
       if (!has_source[link.first] && !has_target[link.second]) chosen.push_back(link), mark(link);
-  } else if (how != Symmetrization::kIntersection) {
+  } else if (method != Symmetrization::kIntersection) {
     chosen.insert(chosen.end(), others.begin(), others.end());
   }
   std::sort(chosen.begin(), chosen.end());

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memset
+from libcpp.memory cimport unique_ptr
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
@@ -25,18 +26,26 @@ from .glue cimport (
 )
 
 
-cdef extern from "alignment/sampler.hpp" namespace "loglin" nogil:
+cdef extern from "alignment/gibbs_sampler.hpp" namespace "loglin" nogil:
     void find_cooccurrences(
         const c.Bitext&, Index*, vector[int32_t]&, Threads
     ) except +raise_in_python
 
-    cdef cppclass LinkSampler:
-        LinkSampler(const c.Bitext&, double, double, double, uint64_t) except +raise_in_python
+    cdef cppclass GibbsSampler:
+        GibbsSampler(const c.Bitext&, double, double, double, uint64_t) except +raise_in_python
         void start(const int32_t*, Threads) except +raise_in_python
-        void add_own_counts(double*)
+        void add_parameter_counts(double*)
         vector[Index] kept_keys, kept_counts
 
-    double sweep_all(const vector[LinkSampler*]&, int, bint, Threads) except +raise_in_python
+    double sweep_all(const vector[GibbsSampler*]&, int, bint, Threads) except +raise_in_python
+
+
+cdef extern from "alignment/translation_update.hpp" namespace "loglin" nogil:
+    cdef cppclass TranslationUpdate:
+        TranslationUpdate(const int32_t*, const double*, Index, Index) except +raise_in_python
+        vector[uint8_t] kept
+        double smoothed(double, Index, double*, double*, Threads) except +raise_in_python
+        double variational(double, Index, double*, double*, Threads) except +raise_in_python
 
 
 cdef extern from "alignment/symmetrize.hpp" namespace "loglin" nogil:
@@ -96,18 +105,18 @@ def run(
     task.model = <c.AlignmentModel><int>MODELS.index(tables.model)
     task.counted = <c.AlignmentModel><int>MODELS.index(counted)
     task.null_probability, task.tension, task.seed = tables.null_probability, tables.tension, 0
-    task.n_own = len(tables.own)
-    task.own = reals(tables.own, task.n_own)
-    task.positions = indices_within(positions, task.text.size, -1, task.n_own)
+    task.n_parameters = len(tables.parameters)
+    task.parameters = reals(tables.parameters, task.n_parameters)
+    task.positions = indices_within(positions, task.text.size, -1, task.n_parameters)
     widths, heights = np.diff([side.starts for side in text])
     ends = (positions + (widths + (tables.model == "ibm2")) * heights)[positions >= 0]
     least = FERTILITIES_AT + FERTILITIES * task.text.n_source_words
-    if task.n_own < ends.max(initial=least):
+    if task.n_parameters < ends.max(initial=least):
         raise ValueError("the tables do not match the text")
     memset(&out, 0, sizeof(out))
     if counts is not None:
         out.translation_counts = out_reals(counts[0], size)
-        out.own_counts = out_reals(counts[1], task.n_own)
+        out.parameter_counts = out_reals(counts[1], task.n_parameters)
     out.links = out_ids(links, len(text[1].ids))
     out.posteriors = out_reals(posteriors, (widths + 1) @ heights)
     with nogil:
@@ -115,20 +124,42 @@ def run(
     return likelihood
 
 
+def update_translations(tables, double alpha, Index n_words, floors):
+    cdef Index size = len(tables.sources), n_sources = len(floors)
+    cdef const int32_t* sources = ids_within(tables.sources, size, 0, n_sources)
+    cdef const double* counts = reals(tables.counts, size)
+    cdef double* probabilities = out_reals(tables.probabilities, size)
+    cdef double* unlisted = out_reals(floors, n_sources)
+    cdef bint variational = alpha > 0 and tables.model == "diagonal"
+    cdef unique_ptr[TranslationUpdate] owner
+    cdef TranslationUpdate* update
+    cdef double penalty
+    with nogil:
+        update = new TranslationUpdate(sources, counts, size, n_sources)
+        owner.reset(update)
+        if variational:
+            penalty = update.variational(alpha, n_words, probabilities, unlisted, threads_of(1))
+        else:
+            penalty = update.smoothed(alpha, n_words, probabilities, unlisted, threads_of(1))
+    return penalty, copy_to_array(update.kept.data(), update.kept.size(), "bool")
+
+
 cdef class Sampler:
-    cdef LinkSampler* native
+    cdef GibbsSampler* native
     cdef object text  # owns the arrays that `native` reads
 
     def __cinit__(self, text, links, double alpha, double null, double tension, uint64_t seed):
-        self.text, self.native = text, new LinkSampler(bitext_of(text), alpha, null, tension, seed)
+        self.text = text
+        self.native = new GibbsSampler(bitext_of(text), alpha, null, tension, seed)
         self.native.start(ids_within(links, len(text[1].ids), 0, LONGEST + 1), threads_of(1))
 
     def __dealloc__(self):
         del self.native
 
-    def take_counts(self, own):
-        """Add the present counts to `own`, and give those of the translations that were kept."""
-        self.native.add_own_counts(out_reals(own, FERTILITIES_AT + FERTILITIES * self.text[0].size))
+    def take_counts(self, parameter_counts):
+        """Add to the jump and fertility counts, and return the kept counts of translations."""
+        cdef Index size = FERTILITIES_AT + FERTILITIES * self.text[0].size
+        self.native.add_parameter_counts(out_reals(parameter_counts, size))
         cdef Index n = self.native.kept_keys.size()
         keys = copy_to_array(self.native.kept_keys.data(), n, "int64")
         counts = copy_to_array(self.native.kept_counts.data(), n, "int64")
@@ -138,7 +169,7 @@ cdef class Sampler:
 
 
 def sweep(list samplers, int stage, bint keep, int n_threads):
-    cdef vector[LinkSampler*] natives
+    cdef vector[GibbsSampler*] natives
     cdef double value
     for each in samplers:
         natives.push_back((<Sampler?>each).native)
@@ -147,11 +178,11 @@ def sweep(list samplers, int stage, bint keep, int n_threads):
     return value
 
 
-def symmetrize(text, forward, reverse, str how):
+def symmetrize(text, forward, reverse, str name):
     cdef c.Bitext b = bitext_of(text)
     cdef const int32_t* by_target = ids_within(forward, len(text[1].ids), 0, LONGEST + 1)
     cdef const int32_t* by_source = ids_within(reverse, len(text[0].ids), 0, LONGEST + 1)
-    cdef int method = SYMMETRIZATIONS.index(how)
+    cdef int method = SYMMETRIZATIONS.index(name)
     cdef vector[int32_t] codes
     cdef vector[Index] starts = [0]
     cdef vector[pair[int32_t, int32_t]] links

@@ -187,14 +187,14 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         AlignmentModel counted
         double null_probability
         double tension
-        const double* own
-        Index n_own
+        const double* parameters
+        Index n_parameters
         const Index* positions
         uint64_t seed
 
     cdef struct AlignmentOutputs:
         double* translation_counts
-        double* own_counts
+        double* parameter_counts
         int32_t* links
         double* posteriors
 

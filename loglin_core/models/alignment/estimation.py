@@ -1,154 +1,116 @@
-"""One direction's tables: where they start, and how counts become them."""
+"""The parameters of one direction: their initial values, and the M-step that updates them."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from loglin_core._native.alignment import (
-    FERTILITIES,
-    FERTILITIES_AT,
-    HEADS_AT,
-    JUMPS_AT,
-    LONGEST,
-    SPURIOUS_AT,
-    STEPS,
-    TAILS_AT,
-)
-from loglin_core.models.alignment.bitext import UNSEEN
-from loglin_core.models.alignment.tables import FLOOR, Direction
-from loglin_core.models.alignment.texts import Texts
+from loglin_core._native import alignment
+from loglin_core._native.alignment import FERTILITIES, FERTILITIES_AT, SPURIOUS_AT, STEPS
+from loglin_core.models.alignment.bitext import MARKS, UNSEEN
+from loglin_core.models.alignment.tables import Direction
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Offsets, starts_of, sums_by
+from loglin_core.support.arrays import Floats, Offsets, find_sorted, starts_of
 
-LARGE = 100_000  # a table with more translations sheds those with under LEAST_COUNT
-LEAST_COUNT = 1e-4
-LEAST_STEP = 1e-9  # of a table's largest weight
-FERTILITY_PULL = 8.0  # a word's fertilities lean on all words' as much as on so many of its own
-POSITION_PULL = 4.0  # and Model 3's positions on the uniform distribution
-_CHUNK = 1 << 20  # large tables are worked on in parts, so that no temporary is as large
-
-
-def uniform(text: Texts, null_probability: float, tension: float) -> Direction:
-    """Return Model 1 with each target word equally likely."""
-    offsets, sources = text.cooccurrences()
-    even = 1 / np.count_nonzero(np.diff(offsets))
-    floors, own = floors_of(np.full(text.n_source, FLOOR), text), plain_own(text)
-    parts = offsets, sources, np.full(len(sources), even), floors, own, np.empty(0, np.int64)
-    return Direction("ibm1", *parts, null_probability, tension)
+FERTILITY_MODELS = ("ibm3", "ibm4", "ibm5")
+MIN_DISTORTION = 1e-9  # relative to the largest weight of its table
+# Pseudo-counts. Fertilities are smoothed towards those of all words, and positions towards uniform.
+FERTILITY_PRIOR, MODEL_3_POSITION_PRIOR = 8.0, 4.0
+_DISTORTION_TABLES = {
+    "hmm": [alignment.JUMPS_AT],
+    "ibm4": [alignment.HEADS_AT, alignment.TAILS_AT],
+    "ibm5": [alignment.HEADS_AT, alignment.TAILS_AT],
+}
 
 
-def plain_own(text: Texts) -> Floats:
-    """Return the own parameters that favour nothing."""
-    own = np.full(FERTILITIES_AT + FERTILITIES * text.n_source, 1 / FERTILITIES)
-    own[:SPURIOUS_AT] = 1 / STEPS
-    return own
+def uniform_parameters(n_source_words: int) -> Floats:
+    """Return uniform distortion and fertility parameters."""
+    parameters = np.full(FERTILITIES_AT + FERTILITIES * n_source_words, 1 / FERTILITIES)
+    parameters[:SPURIOUS_AT] = 1 / STEPS
+    return parameters
 
 
-def floors_of(floors: Floats, text: Texts) -> Floats:
-    """Let an unseen source word give any word alike."""
-    floors[UNSEEN] = 1 / text.n_target
-    return floors
-
-
-def with_positions(tables: Direction, text: Texts, model: str) -> Direction:
-    """Add a uniform table of positions for each pair of lengths in the text that has none."""
-    grown = replace(tables, shapes=np.union1d(tables.shapes, text.shapes))
+def with_positions(tables: Direction, shapes: Offsets, model: str) -> Direction:
+    """Add a uniform table of positions for each pair of lengths that has none."""
+    grown = replace(tables, shapes=np.union1d(tables.shapes, shapes))
     starts, rows = grown.table_starts(model), _row_lengths(grown.shapes, model)
     checks.cells(8 * int(starts[-1]), f"the tables of positions of {model}")
-    own = np.append(tables.own[: starts[0]], np.repeat(1 / rows, rows))
-    own[starts[0] :][np.repeat(np.isin(grown.shapes, tables.shapes), np.diff(starts))] = tables.own[
-        starts[0] :
-    ]
-    return replace(grown, own=own)
+    parameters = np.append(tables.parameters[: starts[0]], np.repeat(1 / rows, rows))
+    known = np.repeat(np.isin(grown.shapes, tables.shapes), np.diff(starts))
+    parameters[starts[0] :][known] = tables.parameters[starts[0] :]
+    return replace(grown, parameters=parameters)
 
 
-def without_positions(tables: Direction) -> Direction:
-    """Drop any tables of positions."""
+def with_words(tables: Direction, n_source: int, n_target: int) -> Direction:
+    """Extend the tables to larger vocabularies. New words start as the unseen word."""
+    n_new = n_source - len(tables.floors)
+    unseen = tables.parameters[FERTILITIES_AT + UNSEEN * FERTILITIES :][:FERTILITIES]
     return replace(
-        tables, own=tables.own[: tables.table_starts("")[0]].copy(), shapes=tables.shapes[:0]
+        tables,
+        offsets=np.pad(tables.offsets, (0, n_target + 1 - len(tables.offsets)), "edge"),
+        floors=np.append(tables.floors, np.full(n_new, 1 / n_target)),
+        parameters=np.insert(tables.parameters, tables.positions_at, np.tile(unseen, n_new)),
     )
 
 
-def translations(
-    tables: Direction, counts: Floats, alpha: float, text: Texts
-) -> tuple[Direction, float]:
-    """Return the tables of these counts, written over the old probabilities, and the prior's cost.
+def warm_started(uniform: Direction, earlier: Direction) -> Direction:
+    """Copy an earlier model's values to a new text's pairs of words. New pairs start small."""
+    earlier = with_words(earlier, len(uniform.floors), len(uniform.offsets) - 1)
+    places = find_sorted(earlier.keys(), uniform.keys())
+    values = np.append(earlier.probabilities, 1e-3 * uniform.probabilities[0])[places]
+    kept = {"model": earlier.model, "parameters": earlier.parameters, "shapes": earlier.shapes}
+    return replace(uniform, probabilities=values, **kept)
 
-    `alpha` is a pseudo-count (Moore, 2004), which keeps rare words from collecting links. For the
-    diagonal model it makes variational Bayes, as in fast_align: a weight is exp E[log t] under the
-    Dirichlet posterior, and the cost is that posterior's divergence from the prior.
+
+def update_translations(tables: Direction, alpha: float) -> tuple[Direction, float]:
+    """Overwrite the probabilities with their estimates from the counts, and prune a large table.
+
+    Return the tables and the prior's term of the objective; see translation_update.hpp.
     """
-    tables = replace(tables, counts=counts)
-    totals = np.zeros(len(tables.floors))
-    for part in _parts(len(counts)):
-        totals += sums_by(tables.sources[part], counts[part], len(totals))
-    if len(counts) > LARGE:
-        least = LEAST_COUNT * np.minimum(totals, 1)
-        kept = np.concatenate(
-            [counts[part] >= least[tables.sources[part]] for part in _parts(len(counts))]
+    floors, n_target = tables.floors.copy(), len(tables.offsets) - 1
+    penalty, is_kept = alignment.update_translations(tables, alpha, n_target - len(MARKS), floors)
+    floors[UNSEEN] = 1 / n_target
+    if len(is_kept):
+        kept = np.flatnonzero(is_kept)
+        tables = replace(
+            tables,
+            offsets=np.searchsorted(kept, tables.offsets),
+            sources=tables.sources[kept],
+            probabilities=tables.probabilities[kept],
+            counts=tables.counts[kept],
         )
-        tables = tables.keeping(kept) if kept.mean() < 0.9 else tables
-    assert tables.counts is not None
-    counts, sources, probabilities = tables.counts, tables.sources, tables.probabilities
-    n_words = text.n_target - UNSEEN - 1
-    prior = alpha * n_words
-    if not alpha or tables.model != "diagonal":
-        totals = np.where(totals + prior > 0, totals + prior, 1)
-        floors = alpha / totals
-        cost = -prior * float(np.log(floors).sum()) if alpha else 0.0
-        for part in _parts(len(counts)):
-            probabilities[part] = (counts[part] + alpha) / totals[sources[part]]
-            cost -= alpha and alpha * float(np.log1p(counts[part] / alpha).sum())
-        return replace(tables, floors=floors_of(floors, text)) if alpha else tables, cost
-
-    from scipy.special import digamma, gammaln
-
-    below = digamma(totals + prior)
-    cost = float((gammaln(totals + prior) - gammaln(prior)).sum())
-    for part in _parts(len(counts)):
-        logs = digamma(counts[part] + alpha) - below[sources[part]]
-        cost += float((counts[part] * logs - gammaln(counts[part] + alpha) + gammaln(alpha)).sum())
-        probabilities[part] = np.exp(logs)
-    return replace(tables, floors=floors_of(np.exp(digamma(alpha) - below), text)), cost
+    return replace(tables, floors=floors), penalty
 
 
-def own_parameters(tables: Direction, counts: Floats, model: str) -> Floats:
-    """Return a model's own parameters from their counts, and keep the others."""
-    own, first = tables.own.copy(), int(tables.table_starts(model)[0])
+def update_parameters(tables: Direction, counts: Floats, model: str) -> Floats:
+    """Estimate the distortion and fertility parameters that `model` has, and keep the others."""
+    parameters, first = tables.parameters.copy(), tables.positions_at
     if model in ("ibm2", "ibm3"):
-        rows, pull = _row_lengths(tables.shapes, model), POSITION_PULL * (model == "ibm3")
-        totals = np.add.reduceat(counts[first:], starts_of(rows)[:-1]) + pull
-        own[first:] = (counts[first:] + np.repeat(pull / rows, rows)) / np.repeat(
-            np.maximum(totals, 1e-300), rows
-        )
-    for at in {"hmm": [JUMPS_AT], "ibm4": [HEADS_AT, TAILS_AT], "ibm5": [HEADS_AT, TAILS_AT]}.get(
-        model, []
-    ):
-        steps, offers = counts[at : at + STEPS], np.cumsum(counts[at + STEPS : at + 2 * STEPS])
-        if model != "ibm4":
-            steps = np.where(offers > 1e-9 * offers.max(), steps, 0) / np.maximum(offers, 1e-300)
-        if steps.any():
-            steps = np.maximum(steps, LEAST_STEP * steps.max())
-            own[at : at + STEPS] = steps / steps.sum()
-    if model in ("ibm3", "ibm4", "ibm5"):
+        rows, prior = _row_lengths(tables.shapes, model), MODEL_3_POSITION_PRIOR * (model == "ibm3")
+        totals = np.maximum(np.add.reduceat(counts[first:], starts_of(rows)[:-1]) + prior, 1e-300)
+        smoothed = counts[first:] + np.repeat(prior / rows, rows)
+        parameters[first:] = smoothed / np.repeat(totals, rows)
+    for at in _DISTORTION_TABLES.get(model, []):
+        weights, norms = counts[at : at + STEPS], np.cumsum(counts[at + STEPS : at + 2 * STEPS])
+        if model != "ibm4":  # the others normalise over the distances that are possible
+            weights = np.where(norms > 1e-9 * norms.max(), weights, 0) / np.maximum(norms, 1e-300)
+        if weights.any():
+            weights = np.maximum(weights, MIN_DISTORTION * weights.max())
+            parameters[at : at + STEPS] = weights / weights.sum()
+    if model in FERTILITY_MODELS:
         spurious = counts[SPURIOUS_AT:FERTILITIES_AT] + 0.5
-        own[SPURIOUS_AT:FERTILITIES_AT] = spurious / spurious.sum()
-        own[FERTILITIES_AT:first] = fertilities(counts[FERTILITIES_AT:first], FERTILITY_PULL)
-    return np.maximum(own, 1e-100, out=own)
+        parameters[SPURIOUS_AT:FERTILITIES_AT] = spurious / spurious.sum()
+        parameters[FERTILITIES_AT:first] = fertilities(counts[FERTILITIES_AT:first])
+    return np.maximum(parameters, 1e-100, out=parameters)
 
 
-def fertilities(counts: Floats, pull: float) -> Floats:
-    """Give each word's distribution of fertilities, drawn towards that of all words."""
+def fertilities(counts: Floats, prior: float = FERTILITY_PRIOR) -> Floats:
+    """Estimate each word's distribution of fertilities, smoothed towards that of all words."""
     table = counts.reshape(-1, FERTILITIES)
     shared = table.sum(axis=0) + 0.5
-    table = table + pull * shared / shared.sum()
+    table = table + prior * shared / shared.sum()
     return np.asarray(table / table.sum(axis=1, keepdims=True)).ravel()
 
 
 def _row_lengths(shapes: Offsets, model: str) -> Offsets:
-    widths, heights = np.divmod(shapes, LONGEST + 1)
+    widths, heights = np.divmod(shapes, alignment.LONGEST + 1)
     return np.repeat(widths + 1, heights) if model == "ibm2" else np.repeat(heights, widths)
-
-
-def _parts(n: int) -> list[slice]:
-    return [slice(first, first + _CHUNK) for first in range(0, n, _CHUNK)]

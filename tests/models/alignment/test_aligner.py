@@ -66,26 +66,26 @@ def test_the_simple_models_agree_with_plain_em(name, prior):
     model = ll.Aligner(name, alpha=0, tension=4, null_probability=0.08, max_iter=6).fit(
         SOURCE, TARGET
     )
-    (forward, ours), (reverse, theirs) = (
+    (forward, first), (reverse, second) = (
         plain_em(SOURCE, TARGET, prior, 6),
         plain_em(TARGET, SOURCE, prior, 6),
     )
     assert dict(model.probabilities_) == pytest.approx(forward, 1e-10)
     assert model.translation_probability("a", "A", "reverse") == pytest.approx(reverse["A", "a"])
-    assert_allclose(objectives(model), ours + theirs, 1e-12)
+    assert_allclose(objectives(model), first + second, 1e-12)
 
 
-def step(own, at, distance, offered=None):
-    weights = own[at + native.ZERO_STEP + np.array([distance, *(offered or ())])]
+def step(parameters, at, distance, offered=None):
+    weights = parameters[at + native.ZERO_STEP + np.array([distance, *(offered or ())])]
     return weights[0] / (weights[1:].sum() if offered else 1)
 
 
 def hmm_probability(model, es, fs, links):
     """A null link keeps the place; one that opens the sentence may be at any."""
-    own, n = model.state_.forward.own, len(es)
+    parameters, n = model.state_.forward.parameters, len(es)
 
     def jump(a, b):
-        return step(own, native.JUMPS_AT, b - a, range(1 - a, n + 1 - a))
+        return step(parameters, native.JUMPS_AT, b - a, range(1 - a, n + 1 - a))
 
     total = 0
     for first in [links[0]] if links[0] else range(1, n + 1):
@@ -104,26 +104,26 @@ def lexical(model, es, fs, links):
 
 def fertile_probability(model, es, fs, links):
     tables, m, null = model.state_.forward, len(fs), links.count(0)
-    own, (p0, p1) = tables.own, tables.own[native.SPURIOUS_AT :][:2]
+    parameters, (p0, p1) = tables.parameters, tables.parameters[native.SPURIOUS_AT :][:2]
     p = math.comb(m - null, null) * p0 ** (m - 2 * null) * p1**null
     vacant, centre = list(range(1, m + 1)), 0
     for i, word in enumerate(model.state_.source_words.find(es), 1):
         cept = [j for j, link in enumerate(links, 1) if link == i]
-        p *= own[native.FERTILITIES_AT + native.FERTILITIES * word + len(cept)]
+        p *= parameters[native.FERTILITIES_AT + native.FERTILITIES * word + len(cept)]
         for k, j in enumerate(cept):
             at, before = (native.TAILS_AT, cept[k - 1]) if k else (native.HEADS_AT, centre)
             if tables.model == "ibm3":
                 shape = tables.shapes.tolist().index(len(es) * (native.LONGEST + 1) + m)
-                p *= (k + 1) * own[tables.table_starts("ibm3")[shape] + (i - 1) * m + j - 1]
+                p *= (k + 1) * parameters[tables.table_starts("ibm3")[shape] + (i - 1) * m + j - 1]
             elif tables.model == "ibm4":
-                p *= step(own, at, j - before)
+                p *= step(parameters, at, j - before)
             else:
                 rank, room = (
                     sum(v <= before for v in vacant),
                     vacant[: len(vacant) - len(cept) + k + 1],
                 )
                 offered = [r - rank for r, v in enumerate(room, 1) if not k or v > before]
-                p *= step(own, at, vacant.index(j) + 1 - rank, offered)
+                p *= step(parameters, at, vacant.index(j) + 1 - rank, offered)
                 vacant.remove(j)
         centre = math.ceil(np.mean(cept)) if cept else centre
     return p * lexical(model, es, fs, links)
@@ -160,12 +160,12 @@ def test_the_other_models_agree_with_enumeration(name):
         likelihood += np.log(total)
         for (i, j), value in np.ndenumerate(expected):
             counts[[None, *es][i], fs[j]] += value
-    tables, text = model.state_.forward, model._read(SOURCE, TARGET)[0]
-    own = np.zeros_like(tables.own)
-    assert tables.run(text, 1, counts=(tables.counts.copy(), own)) == pytest.approx(likelihood)
+    tables, text = model.state_.forward, model._read(model.state_, SOURCE, TARGET)[0]
+    found, _, parameter_counts = tables.copy().expect(text, name, 1)
+    assert found == pytest.approx(likelihood)
     if name != "hmm":
         at = native.FERTILITIES_AT + native.FERTILITIES * model.state_.source_words.find(["d"])[0]
-        assert_allclose(own[at : at + 6], [fertilities[k] for k in range(6)], 0, 1e-12)
+        assert_allclose(parameter_counts[at : at + 6], [fertilities[k] for k in range(6)], 0, 1e-12)
     model.set_params(warm_start=True).fit(SOURCE, TARGET)
     assert dict(model.counts_) == pytest.approx(dict(counts), abs=1e-12)
 
@@ -191,7 +191,7 @@ def test_every_model_aligns_unseen_text(name):
         [["s1", "new", "s2"], [], ["s1"] * 70, ["new"]],
         [["t1", "neu", "t2"], ["t1"], ["t1"] * 90, []],
     )
-    assert [bool(own) for own in model.predict(*odd)] == [1, 0, 1, 0]
+    assert [bool(links) for links in model.predict(*odd)] == [1, 0, 1, 0]
     for direction, axis in (("forward", 0), ("reverse", 1)):
         shares = model.predict_proba(*odd, direction)
         assert [each.shape for each in shares] == [(3, 3), (0, 1), (70, 90), (1, 0)]
@@ -203,7 +203,7 @@ def test_every_model_aligns_unseen_text(name):
 def test_symmetrizations_lie_between_the_intersection_and_the_union():
     source, target, _ = toy(25)
     model = ll.Aligner("ibm1", max_iter=1).fit(source, target)
-    ways = [map(set, model.predict(source, target, how)) for how in native.SYMMETRIZATIONS]
+    ways = [map(set, model.predict(source, target, method)) for method in native.SYMMETRIZATIONS]
     grew = False
     for grown, both, either, forward, reverse in zip(*ways, strict=True):
         assert forward & reverse == both <= grown <= either == forward | reverse

@@ -1,29 +1,32 @@
 // Models 3 to 5 of Brown et al. (1993), with one class of words. With m null links among J,
 //
 //   p(target, links) = C(J - m, m) p0^(J - 2m) p1^m * product of n(fertility | e) and t(f | e)
-//                      * the placement, in which alone the models differ.
+//                      * the distortion, in which alone the models differ.
 //
-// No sum over all links is known. So this climbs from given links by moving one or swapping two,
-// and sums over the peak and its neighbours. In pairs of more than kWholeCells cells, a neighbour
-// is passed over if all but its placement makes it kLeastRatio times as likely or less.
+// The sum over all alignments is intractable. So this hill-climbs from a given alignment by moving
+// one link or swapping two, and sums over the local optimum and its neighbours. In pairs of more
+// than kMaxExactCells cells, a neighbour is pruned if its probability ratio, without the
+// distortion, is at most kMinRatio.
 #pragma once
 
 #include "alignment/jumps.hpp"
 
 namespace loglin {
 
-class Climber {
+class HillClimber {
  public:
-  static constexpr Index kWholeCells = 64;
-  static constexpr double kLeastRatio = 1e-3;
+  static constexpr Index kMaxExactCells = 64;
+  static constexpr double kMinRatio = 1e-3;
 
-  Climber(const AlignmentTask& task, Worker& worker)
-      : task_(task), own_(task.own), worker_(worker), sums_(2 * kSteps) {
-    std::partial_sum(own_ + kHeadsAt, own_ + kHeadsAt + kSteps - 1, sums_.begin() + 1);
-    std::partial_sum(own_ + kTailsAt, own_ + kTailsAt + kSteps - 1, sums_.begin() + kSteps + 1);
+  HillClimber(const AlignmentTask& task, Worker& worker)
+      : task_(task), parameters_(task.parameters), worker_(worker), sums_(2 * kSteps) {
+    std::partial_sum(parameters_ + kHeadsAt, parameters_ + kHeadsAt + kSteps - 1,
+                     sums_.begin() + 1);
+    std::partial_sum(parameters_ + kTailsAt, parameters_ + kTailsAt + kSteps - 1,
+                     sums_.begin() + kSteps + 1);
   }
 
-  // Takes pair s, and links that it will change in place.
+  // Starts on pair s, from links that it will change in place.
   void start(Index s, const double* cells, std::int32_t* links) {
     I_ = task_.text.source_length(s), J_ = task_.text.target_length(s);
     source_ = task_.text.source + task_.text.source_starts[s] - 1;
@@ -36,9 +39,9 @@ class Climber {
     neighbours_.clear(), total_ = 1;
   }
 
-  // Returns the log of the summed probability of the peak and its neighbours.
-  double climb() {
-    placement_ = placement();
+  // Returns the log of the summed probability of the local optimum and its neighbours.
+  double hill_climb() {
+    distortion_ = distortion();
     for (int round = 0; sweep(round < 30); ++round) {
     }
     LogProduct product;
@@ -46,7 +49,8 @@ class Climber {
     for (Index i = 1; i <= I_; ++i)
       for (Index k = 0; k <= fertilities_[i]; ++k) product.times(k ? gain(i, k - 1) : n(i, 0));
     for (Index m = 0; m < fertilities_[0]; ++m) product.times(gain(0, m));
-    return product.value() + J_ * std::log(own_[kSpuriousAt]) + placement_ + std::log(total_);
+    return product.value() + J_ * std::log(parameters_[kSpuriousAt]) + distortion_ +
+           std::log(total_);
   }
 
   // Writes the posteriors, which may take the place of the cells, and adds to `counts` unless null.
@@ -61,7 +65,7 @@ class Climber {
       };
       shift(other.j, other.i);
       if (other.swapped >= 0) shift(other.swapped, links_[other.j]);
-      if (counts && (share > 1e-5 || whole()))
+      if (counts && (share > 1e-5 || is_small()))
         visit(other, [&] { count(share, counts), counted += share; });
     }
     if (counts) count(1 - counted, counts);
@@ -70,26 +74,26 @@ class Climber {
  private:
   struct Neighbour {
     Index j, i, swapped;  // word j takes link i, and word `swapped`, unless -1, takes j's link
-    double weight;        // against the peak's
+    double weight;        // relative to the local optimum
   };
 
   const double& t(Index j, Index i) const { return cells_[j * (I_ + 1) + i]; }
-  bool whole() const { return I_ * J_ <= kWholeCells; }
+  bool is_small() const { return I_ * J_ <= kMaxExactCells; }
   Index fertility_at(Index i, Index k) const {
     return kFertilitiesAt + source_[i] * kFertilities + std::min(k, kFertilities - 1);
   }
-  double n(Index i, Index k) const { return own_[fertility_at(i, k)]; }
+  double n(Index i, Index k) const { return parameters_[fertility_at(i, k)]; }
 
   // The factor for raising the fertility of position i from k.
   double gain(Index i, Index k) const {
     if (i == 0) {
-      const double p0 = own_[kSpuriousAt], p1 = own_[kSpuriousAt + 1];
+      const double p0 = parameters_[kSpuriousAt], p1 = parameters_[kSpuriousAt + 1];
       return 2 * k + 2 > J_
                  ? 0
                  : (J_ - 2.0 * k) * (J_ - 2 * k - 1) / ((J_ - k) * (k + 1)) * p1 / (p0 * p0);
     }
     const double orders = task_.model == AlignmentModel::kIbm3 ? k + 1 : 1;
-    return orders * (k + 1 < kFertilities ? n(i, k + 1) / n(i, k) : kBeyondFertilities);
+    return orders * (k + 1 < kFertilities ? n(i, k + 1) / n(i, k) : kExcessFertility);
   }
 
   void link(Index j, Index i) { --fertilities_[links_[j]], ++fertilities_[links_[j] = i]; }
@@ -103,21 +107,21 @@ class Climber {
     apply(other), f(), apply({other.j, before, other.swapped, 0});
   }
 
-  // Weighs each neighbour, and with `moves` goes to any that is better. Tells whether it did.
+  // Scores each neighbour, and with `moves` goes to any that is better. Returns whether it moved.
   bool sweep(bool moves) {
     neighbours_.clear(), total_ = 1;
     bool moved = false;
-    const double least = whole() ? 0 : kLeastRatio;
+    const double least = is_small() ? 0 : kMinRatio;
     gains_.resize(I_ + 1);
     for (Index i = 0; i <= I_; ++i) gains_[i] = gain(i, fertilities_[i]);
-    const auto offer = [&](Neighbour other) {
-      double theirs = 0;
-      visit(other, [&] { theirs = placement(); });
-      other.weight *= std::exp(std::min(theirs - placement_, 200.0));
+    const auto consider = [&](Neighbour other) {
+      double score = 0;
+      visit(other, [&] { score = distortion(); });
+      other.weight *= std::exp(std::min(score - distortion_, 200.0));
       if (!moves || !(other.weight > 1 + 1e-9))
         return neighbours_.push_back(other), total_ += other.weight, false;
       const Index before = links_[other.j];
-      apply(other), placement_ = theirs;
+      apply(other), distortion_ = score;
       for (const Index i : {before, other.i}) gains_[i] = gain(i, fertilities_[i]);
       return moved = true;
     };
@@ -128,19 +132,19 @@ class Climber {
       double scale = leaving();
       for (Index i = 0; i <= I_; ++i) {
         const double ratio = scale * t(j, i) * gains_[i];
-        if (ratio > least && i != links_[j] && offer({j, i, -1, ratio})) scale = leaving();
+        if (ratio > least && i != links_[j] && consider({j, i, -1, ratio})) scale = leaving();
       }
       for (Index k = j + 1; k < J_; ++k) {
-        const Index ours = links_[j], theirs = links_[k];
-        const double after = t(j, theirs) * t(k, ours), before = t(j, ours) * t(k, theirs);
-        if (after > least * before && ours != theirs) offer({j, theirs, k, after / before});
+        const Index a = links_[j], b = links_[k];
+        const double after = t(j, b) * t(k, a), before = t(j, a) * t(k, b);
+        if (after > least * before && a != b) consider({j, b, k, after / before});
       }
       worker_.tick(4 * (I_ + J_));
     }
     return moved;
   }
 
-  // Calls f(parameter, first, last) for each factor of the placement. Where first <= last, the
+  // Calls f(parameter, first, last) for each factor of the distortion. Where first <= last, the
   // parameter is a weight to be normalised over that range.
   template <class F>
   void for_factors(AlignmentModel model, F&& f) {
@@ -180,10 +184,10 @@ class Climber {
     return sums_[last + 1 - shift] - sums_[first - shift];
   }
 
-  double placement() {
+  double distortion() {
     LogProduct product;
     for_factors(task_.model, [&](Index k, Index first, Index last) {
-      product.times(first <= last ? own_[k] / normalizer(first, last) : own_[k]);
+      product.times(first <= last ? parameters_[k] / normalizer(first, last) : parameters_[k]);
     });
     const bool uniform = task_.model == AlignmentModel::kIbm3 && table_ < 0;
     return uniform ? (fertilities_[0] - J_) * std::log(J_) : product.value();
@@ -195,12 +199,12 @@ class Climber {
     for (Index i = 1; i <= I_; ++i) counts[fertility_at(i, fertilities_[i])] += share;
     for_factors(task_.counted, [&](Index k, Index first, Index last) {
       counts[k] += share;
-      if (first <= last) count_offer(counts, first, last, share / normalizer(first, last));
+      if (first <= last) count_normalizer(counts, first, last, share / normalizer(first, last));
     });
   }
 
   const AlignmentTask& task_;
-  const double* own_;
+  const double* parameters_;
   Worker& worker_;
   std::vector<double> sums_;  // of the heads' weights before each, and then the tails'
   Index I_, J_, table_;
@@ -210,7 +214,7 @@ class Climber {
   std::vector<std::int32_t> fertilities_, firsts_, next_;
   std::vector<double> gains_;
   std::vector<Neighbour> neighbours_;
-  double placement_, total_;
+  double distortion_, total_;
 };
 
 }  // namespace loglin
