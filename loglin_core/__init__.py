@@ -1,12 +1,12 @@
-"""Fast log-linear models: CRFs, MaxEnt and their counted twins, on compiled kernels."""
+"""Fast log-linear models: CRFs, MaxEnt and their generative counterparts, on compiled kernels."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from loglin_core import _native, formats, kernels, metrics, solvers
 from loglin_core.features.templates import Templates
 from loglin_core.features.text import TextFeatures
-from loglin_core.models.base import load
+from loglin_core.models.base import Model, load
 from loglin_core.models.chains.crf import CRF, MEMM
 from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm import HMM
@@ -47,6 +47,7 @@ __all__ = [
     "LogisticRegression",
     "MarkovNetwork",
     "MaxEnt",
+    "Model",
     "NGram",
     "NaiveBayes",
     "NotFittedError",
@@ -101,7 +102,7 @@ if TYPE_CHECKING:
     from loglin_core.structures.factor_graph import FactorGraph
 else:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name in ("compat", "integrations"):
             return importlib.import_module(f"{__name__}.{name}")
         if name in _LATE:
@@ -113,8 +114,8 @@ else:
         return sorted({*globals(), *__all__})
 
 
-def info() -> dict[str, Any]:
-    """Say how the package runs here.
+def info() -> dict[str, str | int]:
+    """Describe how the package runs on this machine.
 
     Returns
     -------

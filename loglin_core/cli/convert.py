@@ -28,7 +28,7 @@ def read_grammar(path: str, encoding: str) -> ll.PCFG:
 
 def _read_crfsuite(path: str, encoding: str) -> ll.CRF:
     model = ll.CRF.from_crfsuite(path, encoding)
-    model._input = {"format": "crfsuite"}  # it has no templates, so it reads only attributes
+    model.reader_settings = {"format": "crfsuite"}  # it has no templates
     return model
 
 

@@ -30,6 +30,7 @@ MODELS: dict[str, type[Model[Any]]] = {
     for name in ll.__all__
     if isinstance(each := getattr(ll, name), type)
     and issubclass(each, Model)
+    and each is not Model
     and each is not ll.JointMaxEnt
 }
 _HELP = {
@@ -91,7 +92,9 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
         for each in (file, *filter(None, map(options.get, others))):
             check_output(output, each)
         resumed = _resumed(kind, options.pop("resume", None))
-        reader = files.format_for(kind, file, files.take_flags(options), resumed and resumed._input)
+        reader = files.format_for(
+            kind, file, files.take_flags(options), resumed and resumed.reader_settings
+        )
         with contextlib.ExitStack() as stack:
             client = None
             if address := options.pop("scheduler", None):
@@ -197,7 +200,7 @@ def _train(
     if "verbose" in parameter_defaults(kind):
         model.set_params(verbose=not quiet and sys.stderr.isatty())
     checkpoint = ll.Checkpoint(run.output, math.inf if seconds is None else seconds)
-    checkpoint._input = reader.settings
+    checkpoint.reader_settings = reader.settings
     following = {"callback": checkpoint} if "callback" in signature(kind.fit).parameters else {}  # type: ignore[attr-defined]
     try:
         with located(source, lines):
@@ -208,7 +211,7 @@ def _train(
             kept = f"saved the best model so far to {run.output}; go on with --resume"
         click.echo(f"loglin: interrupted; {kept}", err=True)
         raise
-    model._input = reader.settings
+    model.reader_settings = reader.settings
     if not quiet:
         size = f"{len(lines):,} examples of " if lines else ""
         steps = f" after {model.n_iter_} iterations" if model.n_iter_ else ""

@@ -35,7 +35,7 @@ def _decoding(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _reader(model: Any, file: str, options: dict[str, Any]) -> Format:
-    reader = files.format_for(type(model), file, files.take_flags(options), model._input)
+    reader = files.format_for(type(model), file, files.take_flags(options), model.reader_settings)
     # A model that was saved from Python says what it reads only through its state.
     if isinstance(reader, Records):
         reader.states = states_of(model)

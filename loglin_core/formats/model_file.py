@@ -18,7 +18,7 @@ from loglin_core._native.features import StringTable, table_from_arrays
 from loglin_core.support import checks, values
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.lines import replacing
-from loglin_core.support.stored import Stored, class_of, expect, kind_of
+from loglin_core.support.stored import Storable, class_of, expect, is_storable, kind_of
 from loglin_core.support.unpacking import MOST_EXPANSION
 
 VERSION = 2
@@ -32,7 +32,7 @@ _NUMERIC = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 Path = str | os.PathLike[str]
 
 
-def write(path: Path, model: Stored, compact: bool) -> None:
+def write(path: Path, model: Storable, compact: bool) -> None:
     """Write a model; a failure leaves an earlier file whole."""
     from safetensors.numpy import save
 
@@ -62,7 +62,7 @@ def is_model_file(path: Path) -> bool:
         return _CHECKSUM in file.read(4096)
 
 
-def read(path: Path) -> Stored:
+def read(path: Path) -> Storable:
     """Read a file, checking all of it."""
     from safetensors import SafetensorError
     from safetensors.numpy import load
@@ -88,7 +88,7 @@ def read(path: Path) -> Stored:
                 f"its tensors expand more than {MOST_EXPANSION} times, which is the limit"
             )
         model = _decode(entry, load(data))
-        expect(isinstance(model, Stored), "kind")
+        expect(is_storable(model), "kind")
     except (
         ValueError,
         TypeError,
@@ -145,7 +145,7 @@ class _Writer:
             return value
         if isinstance(value, list | range | KeysView | ValuesView):
             return [self.encode(each) for each in value]
-        if isinstance(value, Stored):
+        if is_storable(value):
             return {"kind": kind_of(value), "record": self.encode(value.to_record())}
         if isinstance(value, Mapping):
             return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}

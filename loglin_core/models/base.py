@@ -1,67 +1,115 @@
-"""What every model has: a fitted state that is replaced whole, and a file."""
+"""The base class of every model, and `load`."""
 
+import copy
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from loglin_core.features.encoder import ReadOptions
 from loglin_core.formats import model_file
+from loglin_core.solvers import Result
 from loglin_core.support import checks
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator, parameter_defaults
 from loglin_core.support.normalization import normal_form
-from loglin_core.support.stored import Record, Stored, expect, field
+from loglin_core.support.stored import Record, expect, field
+from loglin_core.support.types import Path
 
-State = TypeVar("State", bound=Stored)
+State = TypeVar("State")
 
 
 class Summary(NamedTuple):
-    """How training went."""
+    """How training went: a solver's `Result` without its weights."""
 
     objective: float
     solver: str
     converged: bool | None
-    history: list[dict[str, Any]]
+    history: list[Record]
+
+
+class Fitted(NamedTuple, Generic[State]):
+    """All that a fit yields. A model replaces it by one assignment, so threads see no mixture."""
+
+    state: State
+    summary: Summary | None  # None if the state was not trained
+    given: State | None  # the state that the user made the model from, where a clone starts
+    reader_settings: Record | None = None
 
 
 class Model(Estimator, Generic[State]):
-    """An estimator whose fitted state is one object that never changes.
+    """The base class of models. It provides parameters, cloning, pickling, `save` and `load`.
 
-    So a `fit` that fails leaves the earlier state whole. Each public method runs on a snapshot of
-    the model, so it sees one state and its summary, even while another thread refits the model.
+    A subclass has an ``__init__`` that stores each argument under its name, and a ``fit`` that ends
+    in ``return self.set_state(state, result)``. Its other methods read `state_`, once each, so that
+    another thread may refit the model meanwhile.
+
+    A file names the class, which must be defined before `load` is called. To keep files valid when
+    the class is renamed, fix that name: ``class Mine(Model, kind="mine")``.
     """
 
-    _state_type: ClassVar[type[Stored]]
-    _state: State | None = None
-    _given: State | None = None  # the state that the model was made with, where a clone starts
-    _n_changes = 0  # of the parameters
-    _built: tuple[int, State | None] = (-1, None)  # from the parameters after so many changes
-    _summary: Summary | None = None
-    _input: dict[str, Any] | None = None  # how the command read the training file
     n_threads: int | None
+    _state_type: ClassVar[type] = object  # T, in a subclass of Model[T]; `load` checks it
+    _fitted: Fitted[State] | None = None
+    _n_changes = 0  # to the parameters
+    _built: tuple[int, State | None] = (-1, None)  # `_from_parameters`, after so many changes
 
-    def save(self, path: model_file.Path) -> None:
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__(kind)
+        for base in vars(cls).get("__orig_bases__", ()):
+            if issubclass(get_origin(base) or base, Model):
+                for argument in get_args(base)[:1]:
+                    if isinstance(named := get_origin(argument) or argument, type):
+                        cls._state_type = object if named is Any else named
+
+    def set_state(self, state: State, summary: Result | Summary | None = None) -> Self:
+        """Replace the fitted state.
+
+        Parameters
+        ----------
+        state
+            An array, or a dict of arrays and plain values. It must not be changed afterwards.
+        summary : solvers.Result, optional
+            The outcome of training, for `objective_`, `history_` and the like.
+
+        Returns
+        -------
+        self
+        """
+        if summary is None:
+            self._fitted = Fitted(state, None, given=state)
+        else:
+            summary = Summary(summary.objective, summary.solver, summary.converged, summary.history)
+            self._fitted = Fitted(state, summary, self._starting_state())
+        return self
+
+    @property
+    def state_(self) -> State:
+        """The fitted state, which never changes. Read it once in each method."""
+        if (fitted := self._fitted) is not None:
+            return fitted.state
+        return self._require_fitted().state
+
+    def check_state(self) -> None:
+        """Raise ValueError if a loaded `state_` does not suit this model. `load` calls it."""
+
+    def save(self, path: Path) -> None:
         """Write the fitted model to one file, for `load`. A failure leaves an earlier file whole.
 
         Parameters
         ----------
         path : path
         """
-        model_file.write(path, self, self._is_mostly_zeros())
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if not name.startswith("_"):
-            self._n_changes += 1
+        model = copy.copy(self)  # which no other thread refits
+        model_file.write(path, model, getattr(model.state_, "is_mostly_zeros", False))
 
     @property
     def objective_(self) -> float:
         """The value of the training objective."""
-        return self._trained().objective
+        return self._summary.objective
 
     @property
-    def history_(self) -> list[dict[str, Any]]:
+    def history_(self) -> list[Record]:
         """Each iteration's ``objective``, ``seconds``, ``solver`` and any ``validation``."""
-        return self._trained().history
+        return self._summary.history
 
     @property
     def n_iter_(self) -> int:
@@ -71,99 +119,116 @@ class Model(Estimator, Generic[State]):
     @property
     def solver_(self) -> str:
         """The solver that took the last step."""
-        return self._trained().solver
+        return self._summary.solver
 
     @property
     def converged_(self) -> bool | None:
         """Whether `tol` was met; None if training ended by a rule that does not test it."""
-        return self._trained().converged
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._state is not None or self._from_parameters() is not None
-
-    def __sklearn_clone__(self) -> Self:
-        # What was given, not learned, is part of the model's definition.
-        other = super().__sklearn_clone__()
-        if (given := self._given) is not None and self._trains_from_given():
-            other.set_state(given, None)
-        return other
+        return self._summary.converged
 
     @property
-    def state_(self) -> State:
-        """The fitted state, which never changes. Read it once in each method."""
-        if (state := self._state) is not None:
-            return state
-        if self._built[0] != (n_changes := self._n_changes):
-            self._built = n_changes, self._from_parameters()
-        if (state := self._built[1]) is None:
-            raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
-        return state
+    def reader_settings(self) -> Record | None:
+        """How the ``loglin`` command read the training file. It is saved, and `fit` clears it."""
+        return None if (fitted := self._fitted) is None else fitted.reader_settings
 
-    def _from_parameters(self) -> State | None:
-        """Return the state that the parameters spell out, if they do."""
-        return None
+    @reader_settings.setter
+    def reader_settings(self, settings: Record | None) -> None:
+        self._fitted = self._require_fitted()._replace(reader_settings=settings)
 
-    def _trained(self) -> Summary:
-        if self.state_ is None or (summary := self._summary) is None:
-            raise AttributeError(
-                f"the weights of this {type(self).__name__} were given or assigned, not trained"
-            )
-        return summary
+    # For the models of this package.
 
-    def set_state(self, state: State, summary: Summary | None) -> Self:
-        """Take a trained state with its summary, or without one a state that the user gave."""
-        given = state if summary is None else self._given if self._trains_from_given() else None
-        self._assign(_state=state, _summary=summary, _given=given, _input=None)
-        return self
+    @property
+    def _state(self) -> State | None:
+        """The fitted state, if there is one."""
+        return None if (fitted := self._fitted) is None else fitted.state
 
-    def _adopt_weights(self, state: State) -> None:
-        """Take the present state with other weights, which the summary no longer describes."""
-        given = state if self._given is not None and self._given is self._state else self._given
-        self._assign(_state=state, _summary=None, _given=given)
-
-    def _trains_from_given(self) -> bool:
-        """Tell whether `fit` depends on the state that the model was made with."""
-        return bool(getattr(self, "warm_start", False))
+    def _warm_state(self) -> State | None:
+        """Return the state that `fit` continues from: the fitted one, if `warm_start` is set."""
+        return (
+            self._state if checks.flag(getattr(self, "warm_start", False), "warm_start") else None
+        )
 
     def _reading(self, nested: bool, grow: bool = False) -> ReadOptions:
         form = normal_form(getattr(self, "normalize", None))
         return ReadOptions(nested, grow, checks.threads(self.n_threads), form, warns=True)
 
-    def _is_mostly_zeros(self) -> bool:
-        return False
+    def _change_state(self, change: Callable[[State], State]) -> None:
+        """Apply a user's change to the state, which the summary then no longer describes."""
+        before = self._require_fitted()
+        state = change(before.state)
+        given = state if before.given is before.state else before.given
+        self._fitted = before._replace(state=state, summary=None, given=given)
 
-    def _check_function(self) -> None:
-        """Refuse a feature function that is plainly not the one of training."""
+    def _from_parameters(self) -> State | None:
+        """Return the state that the parameters define without any training, if they do."""
+        return None
 
-    def check_state(self) -> None:
-        """Refuse a loaded state that does not suit this kind of model."""
+    def _trains_from_given(self) -> bool:
+        """Tell whether `fit` depends on the state that the model was made from."""
+        return bool(getattr(self, "warm_start", False))
+
+    def _starting_state(self) -> State | None:
+        fitted = self._fitted
+        return fitted.given if fitted is not None and self._trains_from_given() else None
+
+    def _require_fitted(self) -> Fitted[State]:
+        if (fitted := self._fitted) is not None:
+            return fitted
+        if self._built[0] != (n_changes := self._n_changes):
+            self._built = n_changes, self._from_parameters()
+        if (state := self._built[1]) is None:
+            raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return Fitted(state, None, None)
+
+    @property
+    def _summary(self) -> Summary:
+        if (summary := self._require_fitted().summary) is None:
+            raise AttributeError(
+                f"the weights of this {type(self).__name__} were given or assigned, not trained"
+            )
+        return summary
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if not name.startswith("_"):
+            self._n_changes += 1
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None or self._from_parameters() is not None
+
+    def __sklearn_clone__(self) -> Self:
+        # What was given, not learned, is part of the model's definition.
+        other, given = super().__sklearn_clone__(), self._starting_state()
+        return other if given is None else other.set_state(given)
 
     def to_record(self) -> Record:
         checks.threads(getattr(self, "n_threads", None))  # or the file would not open
-        summary = self._summary and tuple(self._summary)
-        given = self._given is not None and (self._given is self._state or self._given)
-        state = {"state": self.state_, "summary": summary, "given": given, "input": self._input}
-        return super().to_record() | state
+        state, summary, given, settings = self._require_fitted()
+        return super().to_record() | {
+            "state": state,
+            "summary": summary and tuple(summary),
+            "given": given is state if given is None or given is state else given,
+            "input": settings,
+        }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        summary = record["summary"] and Summary(*record["summary"])
         self, state = super().from_record(record), field(record, "state", cls._state_type)
+        checks.threads(getattr(self, "n_threads", None))
+        summary = record["summary"] and Summary(*record["summary"])
         expect(not summary or isinstance(summary.history, list), "history")
         # A flag says whether the present state is the given one. Version 1 has no such entry.
         given = record.get("given", summary is None)
         if isinstance(given, bool):
             given = state if given else None
         else:
-            self.set_state(field(record, "given", cls._state_type), None).check_state()
-        self._assign(_state=state, _summary=summary, _given=given)
-        self._input = field(record, "input", dict | None)
-        checks.threads(getattr(self, "n_threads", None))
+            self.set_state(field(record, "given", cls._state_type)).check_state()
+        self._fitted = Fitted(state, summary, given, field(record, "input", dict | None))
         self.check_state()
         return self
 
 
-def load(path: model_file.Path, feature_function: Callable[[Any], Any] | None = None) -> Any:
+def load(path: Path, feature_function: Callable[..., object] | None = None) -> Any:
     """Open a file that a model's `save` wrote.
 
     Parameters
@@ -184,13 +249,12 @@ def load(path: model_file.Path, feature_function: Callable[[Any], Any] | None = 
     model = model_file.read(path)
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds no model")
-    if (feature_function is not None) != ("feature_function" in parameter_defaults(type(model))):
-        needs = (
-            "takes no feature_function"
-            if feature_function
-            else "needs its function again: load(path, feature_function=...)"
-        )
-        raise ValueError(f"the {type(model).__name__} in {path} {needs}")
-    if feature_function is not None:
-        model.set_params(feature_function=feature_function)._check_function()
+    name = f"the {type(model).__name__} in {path}"
+    if "feature_function" not in parameter_defaults(type(model)):
+        if feature_function is not None:
+            raise ValueError(f"{name} takes no feature_function")
+    elif feature_function is None:
+        raise ValueError(f"{name} needs its function again: load(path, feature_function=...)")
+    else:
+        model.set_params(feature_function=feature_function).check_state()
     return model

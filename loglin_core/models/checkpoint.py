@@ -42,7 +42,7 @@ class Checkpoint:
         self.path, self.callback = path, callback
         self.seconds = checks.number(seconds, "seconds", most=math.inf)
         self.saved: dict[str, Any] | None = None
-        self._input: dict[str, Any] | None = None  # how the command read the training file
+        self.reader_settings: dict[str, Any] | None = None  # how the command read the training file
 
     def __call__(self, record: dict[str, Any]) -> object:
         """Pass a record on to `callback`."""
@@ -81,7 +81,7 @@ class _Watch(Keeper):
         summary = Summary(record["objective"], record["solver"], False, history[:n])
         try:
             model = copy.copy(self._model).set_state(state(), summary)
-            model._input = self._checkpoint._input
+            model.reader_settings = self._checkpoint.reader_settings
             model.save(self._checkpoint.path)
         except (OSError, MemoryError, ValueError, TypeError) as error:
             if (failure := str(error) or "there is not enough memory") != self._failure:

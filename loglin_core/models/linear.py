@@ -53,6 +53,11 @@ class Linear(StoredFields, kind="linear"):
         """The number of rows before the model's own."""
         return len(self.encoder)
 
+    @property
+    def is_mostly_zeros(self) -> bool:
+        """Whether compressing the model file is worth its time."""
+        return 2 * int(np.count_nonzero(self.weights)) < len(self.weights)
+
     @cached_property
     def class_array(self) -> NDArray[Any]:
         """The classes, in an array of their own type if they have one that numpy knows."""

@@ -19,7 +19,7 @@ from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.uncertainty import standard_errors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, read_only
-from loglin_core.support.stored import Stored, expect
+from loglin_core.support.stored import expect
 
 Explanation = list[tuple[Any, float, float, float]]
 
@@ -36,7 +36,6 @@ class Data(NamedTuple):
 class Trained(Model[Linear]):
     """A subclass says how data becomes an objective, and how a state is scored."""
 
-    _state_type: ClassVar[type[Stored]] = Linear
     _own: ClassVar[tuple[str, ...]]  # the kinds of own rows that suit it
     tol: float
     max_iter: int | None
@@ -87,7 +86,7 @@ class Trained(Model[Linear]):
         weights = Objective(self.state_.pairs.size)._checked(
             as_floats(values, "weights_"), "weights_"
         )
-        self._adopt_weights(replace(self.state_, weights=weights.copy()))
+        self._change_state(lambda state: replace(state, weights=weights.copy()))
 
     def weight_names(self) -> list[WeightName]:
         """Name each of `weights_`.
@@ -198,9 +197,6 @@ class Trained(Model[Linear]):
                 weight = sign * float(state.weights[index])
                 rows.append((name, value, weight, value * weight))
         return sorted(rows, key=lambda each: -abs(each[3]))
-
-    def _is_mostly_zeros(self) -> bool:
-        return 2 * int(np.count_nonzero(self.state_.weights)) < len(self.state_.weights)
 
     def check_state(self) -> None:
         expect(self.state_.own in self._own, "kind")

@@ -2,10 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Collection
+from typing import ParamSpec, TypeVar
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
 
 # Names from scikit-learn, CRFsuite, hmmlearn, pgmpy, NLTK and pytorch-crf, and the candidates for
 # each, of which the first that a model has is suggested.
@@ -45,8 +46,8 @@ def unknown_parameter(owner: str, name: str, known: Collection[str]) -> str:
     """Say that there is no such parameter, which one was probably meant, and which there are."""
     from difflib import get_close_matches
 
-    ours = " ".join(own for theirs, own in _OTHER_NAMES.items() if name in theirs.split())
-    meant = [each for each in ours.split() if each in known]
+    candidates = " ".join(ours for theirs, ours in _OTHER_NAMES.items() if name in theirs.split())
+    meant = [candidate for candidate in candidates.split() if candidate in known]
     fault, listed = f"{owner} has no parameter {name!r}", ", ".join(known) or "none"
     if not (meant := meant or get_close_matches(name, known, 1, 0.7)):
         return f"{fault}; it has {listed}"
@@ -55,31 +56,30 @@ def unknown_parameter(owner: str, name: str, known: Collection[str]) -> str:
     return f"{fault}; did you mean {meant[0]!r}{where}? It has {listed}"
 
 
-def reword(
-    error: TypeError, self: object, method: Callable[..., Any], names: Iterable[str]
-) -> None:
-    """Name the public class in an error from the caller's frame, where arguments did not fit."""
-    if error.__traceback__ is None or error.__traceback__.tb_next is not None:
-        return  # the method itself raised it
-    owner = type(self).__name__ + f".{method.__name__}".removesuffix(".__init__")
+def named_parameters(method: Callable[..., object]) -> dict[str, object]:
+    """Return the default of each parameter but ``self``, ``*args`` and ``**kwargs``."""
     parameters = list(inspect.signature(method).parameters.values())[1:]
-    known = [each.name for each in parameters]
-    unknown = [name for name in names if name not in known]
-    if unknown and all(each.kind != each.VAR_KEYWORD for each in parameters):
-        error.args = (unknown_parameter(owner, unknown[0], known),)
-    else:
-        error.args = (str(error).replace(method.__qualname__, owner),)
+    return {
+        p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
 
 
-def with_suggestions(constructor: Method) -> Method:
-    """Make a constructor `reword` its errors."""
+def with_suggestions(method: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Make a method name the public class, and suggest a parameter, when arguments do not fit."""
 
-    @functools.wraps(constructor)
-    def construct(self: object, /, *arguments: Any, **options: Any) -> None:
+    @functools.wraps(method)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
         try:
-            constructor(self, *arguments, **options)
+            return method(*arguments, **options)
         except TypeError as error:
-            reword(error, self, constructor, options)
+            if arguments and error.__traceback__ and not error.__traceback__.tb_next:  # not entered
+                name = f"{type(arguments[0]).__name__}.{method.__name__}".removesuffix(".__init__")
+                known = named_parameters(method)
+                unknown = [key for key in options if key not in known]
+                if unknown and "unexpected keyword" in str(error):
+                    error.args = (unknown_parameter(name, unknown[0], known),)
+                else:
+                    error.args = (str(error).replace(method.__qualname__, name),)
             raise
 
-    return cast(Method, construct)
+    return call

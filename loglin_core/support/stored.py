@@ -2,13 +2,34 @@
 
 import importlib
 from dataclasses import fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self, TypeGuard
 
 import numpy as np
 
 Record = dict[str, Any]
 LAZY_MODULES: list[str] = []  # modules with more kinds, which may not be imported yet
-_CLASSES: dict[str, type["Stored"]] = {}
+
+
+class Storable(Protocol):
+    """What a model file needs of a registered class: a `Stored` object or an estimator."""
+
+    def to_record(self) -> Record: ...
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self: ...
+
+
+_CLASSES: dict[str, type[Storable]] = {}  # by kind
+_USER_CLASSES: dict[str, type[Storable]] = {}  # by name, for a user's classes that have no kind
+
+
+def register(cls: type[Storable], kind: str | None) -> None:
+    """Note the name that stands for a class in files. Subclasses inherit it."""
+    if kind is not None:
+        cls._kind = kind  # type: ignore[attr-defined]
+        _CLASSES[kind] = cls
+    elif not cls.__module__.startswith("loglin_core."):
+        _USER_CLASSES[cls.__name__] = cls
 
 
 class Stored:
@@ -18,13 +39,9 @@ class Stored:
     name and the record are part of the file format.
     """
 
-    _kind: ClassVar[str]
-
     def __init_subclass__(cls, kind: str | None = None, **options: object) -> None:
         super().__init_subclass__(**options)
-        if kind is not None:
-            cls._kind = kind
-            _CLASSES[kind] = cls
+        register(cls, kind)
 
     def to_record(self) -> Record:
         """Return what a model file holds of the object."""
@@ -45,22 +62,29 @@ class StoredFields(Stored):
         return self.to_record()
 
     def to_record(self) -> Record:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-def kind_of(thing: Stored) -> str:
+def is_storable(thing: object) -> TypeGuard[Storable]:
+    """Tell whether an object can go into a model file as a record."""
+    return hasattr(thing, "to_record") and hasattr(thing, "from_record")
+
+
+def kind_of(thing: object) -> str:
     """Return the name that stands for an object's class in files."""
-    return thing._kind
+    return getattr(type(thing), "_kind", type(thing).__name__)
 
 
-def class_of(kind: str) -> type[Stored]:
+def class_of(kind: str) -> type[Storable]:
     """Return the class that a name in a file stands for."""
     for module in LAZY_MODULES:
         if kind not in _CLASSES:
             importlib.import_module(module)
-    if kind not in _CLASSES:
-        raise ValueError(f"it holds a {kind!r:.40}; upgrade loglin-core")
-    return _CLASSES[kind]
+    if (cls := _CLASSES.get(kind) or _USER_CLASSES.get(kind)) is None:
+        raise ValueError(
+            f"it holds a {kind!r:.40}; upgrade loglin-core, or import that class first"
+        )
+    return cls
 
 
 def expect(condition: object, what: str) -> None:

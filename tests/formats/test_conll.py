@@ -251,7 +251,7 @@ def test_a_crfpp_template_never_reads_shifted_columns(run, write):
 def test_a_version_1_model_keeps_its_column_of_numbers(run, write):
     crf = ll.CRF(ll.Templates(["word[0]"], ["id", "word"]), l2=0.01)
     crf.fit([[("1", "Mira")], [("1", "flew")]], [["B-per"], ["O"]])
-    crf._input = {"format": "conll", "width": 3}
+    crf.reader_settings = {"format": "conll", "width": 3}
     crf.save("model")
     predicted = run("predict", "model", stdin="1 flew\n\n1 Mira\n")
     assert predicted == "1\tflew\tO\n\n1\tMira\tB-per\n\n"

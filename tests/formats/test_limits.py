@@ -57,7 +57,7 @@ def load_deflated(shape, copies=1):
 
 def save_with_little_memory():
     model = ll.Ranker().fit([np.eye(2)], [0])
-    model._input = {"ballast": np.zeros(MEGABYTES * 2**17 * 3 // 5)}
+    model.reader_settings = {"ballast": np.zeros(MEGABYTES * 2**17 * 3 // 5)}
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
 

@@ -103,12 +103,12 @@ def test_every_call_answers_from_one_state_while_another_thread_refits(name, tmp
     other_X = X[3:] if y or name in ("ngram", "joint-maxent") else [row[1:] for row in X[3:]]
     other, path = ALL[name]()[0].fit(other_X, *other_y), tmp_path / "file"
     path.touch()
-    old = model._state, model._summary
+    old = model._fitted
     for verb, call in reading_calls(model, X, y, path):
         expected = answer(call, path)
-        refit = partial(model.set_state, other._state, other._summary)
+        refit = partial(setattr, model, "_fitted", other._fitted)
         assert answer(partial(interrupted, call, refit), path) == expected, verb
-        model.set_state(*old)
+        model._fitted = old
 
 
 def test_a_refit_in_the_middle_of_predict_leaves_the_old_labels():

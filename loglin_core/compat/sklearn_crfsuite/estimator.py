@@ -125,12 +125,12 @@ class CRF(BaseEstimator):
         file.ensure_name()
         trainer.train(file.name, holdout=-1 if X_dev is None else 1)
         log = getattr(trainer, "logparser", None)
-        self._assign(modelfile=file, training_log_=log, **_CLOSED)
+        vars(self).update(modelfile=file, training_log_=log, **_CLOSED)
         return self
 
     def predict(self, X: Iterable[Any]) -> NDArray[np.object_]:
         """Return an array of each sequence's labels, which is 2-D if all are of one length."""
-        return np.array([self.predict_single(xseq) for xseq in X], dtype=object)
+        return np.array(list(map(self._fitted_tagger().tag, X)), dtype=object)
 
     def predict_single(self, xseq: Any) -> list[str]:
         """Return the best labels of one sequence."""
@@ -138,7 +138,7 @@ class CRF(BaseEstimator):
 
     def predict_marginals(self, X: Iterable[Any]) -> NDArray[np.object_]:
         """Return an array of each sequence's marginals, shaped as in `predict`."""
-        return np.array([self.predict_marginals_single(xseq) for xseq in X], dtype=object)
+        return np.array(list(map(self._fitted_tagger()._marginals, X)), dtype=object)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[str, float]]:
         """Return ``{label: probability}`` for each item of one sequence."""
@@ -155,7 +155,7 @@ class CRF(BaseEstimator):
         if not is_open and self.modelfile.name is not None:
             tagger = Tagger()
             tagger.open(self.modelfile.name)
-            self._assign(_opened=self.modelfile, _tagger=tagger, _info_cached=None)
+            vars(self).update(_opened=self.modelfile, _tagger=tagger, _info_cached=None)
         return self._tagger
 
     @property
@@ -191,7 +191,7 @@ class CRF(BaseEstimator):
     @property
     def _info(self) -> ParsedDump | None:
         if (tagger := self.tagger_) is not None and self._info_cached is None:
-            self._assign(_opened=self.modelfile, _tagger=tagger, _info_cached=tagger.info())
+            vars(self).update(_opened=self.modelfile, _tagger=tagger, _info_cached=tagger.info())
         return self._info_cached
 
     def _fitted_tagger(self) -> Tagger:
@@ -215,7 +215,7 @@ class CRF(BaseEstimator):
         return self.modelfile.name is not None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | _CLOSED
+        return vars(self) | _CLOSED
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         CRF.__init__(self)  # pickles of early releases lack some of the parameters

@@ -159,7 +159,7 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         data = Sequences(
             parts, self.n_hidden, earlier.states if earlier else [], normal_form(self.normalize)
         )
-        steps = BaumWelch(data, alpha, earlier, self._given if earlier else None, self.n_threads)
+        steps = BaumWelch(data, alpha, earlier, self._starting_state(), self.n_threads)
         if not data.hides_labels:
             tables = steps.counted()
             summary = Summary(steps.value(tables), "counting", True, [])

@@ -104,13 +104,13 @@ class JointTrained(Model[State], Generic[State]):
     @weights_.setter
     def weights_(self, values: Any) -> None:
         weights = Objective(len(self.weights_))._checked(values, "weights_")
-        self._adopt_weights(self._reweighted(weights.copy()))
+        self._change_state(lambda _: self._reweighted(weights.copy()))
 
     @property
     def method_(self) -> str | None:
         """How training dealt with Z; None if the model was not trained."""
         method: str | None = self._weighted.method
-        return None if self._summary is None else method
+        return method if hasattr(self, "solver_") else None
 
     def weight_names(self) -> list[Any]:
         """Name each of `weights_`."""

@@ -339,6 +339,8 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     def check_state(self) -> None:
         self.space = self.state_.space
         expect(self.space or hasattr(self.base, "sample"), "space")
+        if self.feature_function is not None:  # `load` sets it after reading the file
+            self._check_function()
 
 
 def _key(outcome: Any) -> Any:

@@ -248,7 +248,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         if checks.flag(self.warm_start, "warm_start"):
             return self._state or given
         if given is None and isinstance(self.edges, str):
-            given = self._given
+            given = self._starting_state()
         return given and given.with_weights(np.zeros_like(given.weights))
 
     def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
