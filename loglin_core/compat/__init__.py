@@ -11,7 +11,7 @@ __all__ = ["install", "pycrfsuite", "sklearn_crfsuite"]
 
 
 def install() -> None:
-    """Make ``import pycrfsuite`` and ``import sklearn_crfsuite`` give the stand-ins.
+    """Make ``import pycrfsuite`` and ``import sklearn_crfsuite`` import the stand-ins.
 
     It holds for this process, for the packages' submodules and for pickles that name them. Call it
     before importing anything that uses them: a module that has the real package keeps it, and
@@ -28,6 +28,6 @@ def install() -> None:
         sys.modules[name] = package
         # Left to the import system, each submodule would be run again under its second name.
         for module in pkgutil.iter_modules(package.__path__):
-            own = importlib.import_module(f"{package.__name__}.{module.name}")
-            sys.modules[f"{name}.{module.name}"] = own
+            submodule = importlib.import_module(f"{package.__name__}.{module.name}")
+            sys.modules[f"{name}.{module.name}"] = submodule
     sys.modules["pycrfsuite._pycrfsuite"] = pycrfsuite

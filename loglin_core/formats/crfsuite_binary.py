@@ -5,29 +5,25 @@ and the attributes (two CQDB string tables), and for each label (LFRF) and each 
 numbers of the features that start from it.
 """
 
-import codecs
 import contextlib
-import gzip
 import os
 import struct
-import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loglin_core._native.features import StringTable, pack_cqdb, table_from_arrays, unpack_cqdb
-from loglin_core.support.arrays import Floats, Offsets, starts_of
-from loglin_core.support.unpacking import ExpansionError, gunzipped
+from loglin_core.support.arrays import Flags, Floats, Offsets, starts_of
+from loglin_core.support.lines import codec_name, open_bytes
+from loglin_core.support.types import Path
 
-Path = str | os.PathLike[str]
 MAGIC = b"lCRF"
 _HEADER = struct.Struct("<4sI4s9I")
 _CHUNK = struct.Struct("<4sII")
 _FEATURE = np.dtype([("kind", "<u4"), ("source", "<u4"), ("label", "<u4"), ("weight", "<f8")])
-_LARGEST_WEIGHT = 1e150  # as in the package's own model file
+_LARGEST_WEIGHT = 1e150  # as in this package's model file
 
 
 class Header(NamedTuple):
@@ -48,8 +44,15 @@ class Header(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes) -> "Header":
-        """Read the header with which some data begins."""
-        return cls(*_HEADER.unpack_from(data))
+        """Read and check the header with which some data begins."""
+        if data[:4] != MAGIC:
+            raise ValueError(f"it begins with {data[:4]!r}, not {MAGIC!r}")
+        if len(data) < _HEADER.size:
+            raise ValueError("its header is cut short")
+        self = cls(*_HEADER.unpack_from(data))
+        if (self.type, self.version) != (b"FOMC", 100):
+            raise ValueError(f"it is {self.type!r} version {self.version}, not b'FOMC' version 100")
+        return self
 
 
 class Contents(NamedTuple):
@@ -75,10 +78,10 @@ class Contents(NamedTuple):
 
 def read_bytes(path: Path) -> bytes:
     """Return a model's bytes, unzipped if need be. Of any other file, little is read."""
-    with open(path, "rb") as raw, _reporting(os.fspath(path)):
-        file = gunzipped(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+    with open_bytes(path) as file:
         parts = [file.read(_HEADER.size)]
-        left = _header(parts[0]).size - _HEADER.size
+        with _reporting(os.fspath(path)):
+            left = Header.of(parts[0]).size - _HEADER.size
         # In pieces, since a damaged header may ask for gigabytes.
         while left > 0 and (part := file.read(min(left, 1 << 24))):
             parts.append(part)
@@ -89,12 +92,9 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(data: bytes, name: str, encoding: str = "utf-8") -> Contents:
     """Check and unpack a model. `name` is for messages."""
-    try:
-        encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-    except LookupError:
-        raise ValueError(f"there is no text encoding named {encoding!r}") from None
+    encoding = codec_name(encoding)
     with _reporting(name):
-        header = _header(data)
+        header = Header.of(data)
         if not _HEADER.size < header.size <= len(data):
             raise ValueError(f"it has {len(data):,} bytes, but its header says {header.size:,}")
         view = memoryview(data)[: header.size]
@@ -111,7 +111,7 @@ def decode(data: bytes, name: str, encoding: str = "utf-8") -> Contents:
         if ((kinds > 1) | (sources >= limits) | (features["label"] >= len(labels))).any():
             raise ValueError("a feature names a label or an attribute that is not there")
         if not (np.abs(features["weight"]) <= _LARGEST_WEIGHT).all():
-            raise ValueError(f"a weight is NaN or beyond ±{_LARGEST_WEIGHT}")
+            raise ValueError(f"a weight is NaN or outside ±{_LARGEST_WEIGHT}")
         _check_lists(view, header.off_attrrefs, b"AFRF", len(attributes), sources, kinds == 0)
         _check_lists(view, header.off_labelrefs, b"LFRF", len(labels), sources, kinds == 1)
         keys = (sources + (kinds == 1) * len(attributes)) * len(labels) + features["label"]
@@ -145,11 +145,11 @@ def encode(contents: Contents) -> bytes:
     parts[-1] += bytes(-sum(map(len, parts)) % 4)
     firsts = starts_of(np.bincount(rows, minlength=n_rows))
     # The labels' chunk has two unused entries, which once stood for the start and the end.
-    for tag, own, spare in (
+    for tag, bounds, spare in (
         (b"LFRF", firsts[len(attributes) :], 2),
         (b"AFRF", firsts[: len(attributes) + 1], 0),
     ):
-        parts.append(_lists(tag, _HEADER.size + sum(map(len, parts)), own, spare))
+        parts.append(_lists(tag, _HEADER.size + sum(map(len, parts)), bounds, spare))
     *offsets_of_parts, size = _HEADER.size + starts_of([len(part) for part in parts])
     counts = 0, len(labels), len(attributes)
     return b"".join([_HEADER.pack(MAGIC, size, b"FOMC", 100, *counts, *offsets_of_parts), *parts])
@@ -162,25 +162,12 @@ def _reporting(name: str) -> Iterator[None]:
     except UnicodeError as error:
         raise ValueError(
             f"{name} has a label or an attribute that is not {getattr(error, 'encoding', 'such')} "
-            "text; give its own `encoding`, such as 'cp1252', to CRF.from_crfsuite"
+            "text; pass its `encoding`, such as 'cp1252', to CRF.from_crfsuite"
         ) from None
-    except ExpansionError as error:
-        raise ValueError(f"{name}: {error}") from None
-    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except ValueError as error:
         raise ValueError(
             f"{name} is not a usable CRFsuite model: {error}; copy or train it again"
         ) from None
-
-
-def _header(data: bytes) -> Header:
-    if data[:4] != MAGIC:
-        raise ValueError(f"it begins with {bytes(data[:4])!r}, not {MAGIC!r}")
-    if len(data) < _HEADER.size:
-        raise ValueError("its header is cut short")
-    header = Header.of(data)
-    if (header.type, header.version) != (b"FOMC", 100):
-        raise ValueError(f"it is {header.type!r} version {header.version}, not b'FOMC' version 100")
-    return header
 
 
 def _chunk(view: memoryview, offset: int, tag: bytes) -> tuple[int, memoryview]:
@@ -217,22 +204,24 @@ def _lists(tag: bytes, offset: int, firsts: Offsets, spare: int) -> bytes:
 
 
 def _check_lists(
-    view: memoryview, offset: int, tag: bytes, n: int, sources: Offsets, own: NDArray[np.bool_]
+    view: memoryview, offset: int, tag: bytes, n: int, sources: Offsets, covered: Flags
 ) -> None:
     """Require the lists, through which CRFsuite finds features, to agree with the features."""
     body = _chunk(view, offset, tag)[1]
     words = np.frombuffer(body, "<u4", len(body) // 4).astype(np.int64)
-    counts = np.bincount(sources[own], minlength=n)
+    counts = np.bincount(sources[covered], minlength=n)
     heads, rest = np.divmod(words[:n] - offset - _CHUNK.size, 4)
     if (
         len(heads) == n
         and ((rest == 0) & (heads >= n) & (heads + counts < len(words))).all()
         and (words[heads] == counts).all()
     ):
-        listed = words[np.repeat(heads + 1 - starts_of(counts)[:-1], counts) + np.arange(own.sum())]
+        listed = words[
+            np.repeat(heads + 1 - starts_of(counts)[:-1], counts) + np.arange(covered.sum())
+        ]
         owners = np.repeat(np.arange(n), counts)
         if (
-            np.array_equal(np.sort(listed), np.flatnonzero(own))
+            np.array_equal(np.sort(listed), np.flatnonzero(covered))
             and (sources[listed] == owners).all()
         ):
             return

@@ -32,7 +32,7 @@ def read_crfsuite(
     r"""Read a CRFsuite data file.
 
     An attribute is ``name`` or ``name:value``, with ``\:`` and ``\\`` for those characters in a
-    name. Repeats add up. A blank line ends a sequence, and a line ``@weight:2`` gives it a weight.
+    name. Repeats add up. A blank line ends a sequence, and a line ``@weight:2`` sets its weight.
     As in CRFsuite, a number after a label's colon is dropped.
 
     Parameters
@@ -59,12 +59,12 @@ def read_all(
 ) -> tuple[list[Items], list[list[str]], list[list[int]], list[float]]:
     """Return the sequences' items, labels, line numbers and weights."""
     read = list(sequences(path, encoding))
-    if not any(item for each in read for item in each.items):
+    if not any(item for sequence in read for item in sequence.items):
         raise ValueError(f"{source_name(path)} holds no attributes; they follow a label and a tab")
-    for each in read:
-        if "" in each.labels:
-            raise problem(path, each.lines[each.labels.index("")], "the label is empty")
-    used = {label for each in read for item, label in zip(*each[:2], strict=True) if item}
+    for _, labels, numbers, _ in read:
+        if "" in labels:
+            raise problem(path, numbers[labels.index("")], "the label is empty")
+    used = {label for items, labels, *_ in read for k, label in enumerate(labels) if items[k]}
     for items, labels, numbers, _ in read:
         if stray := [k for k, label in enumerate(labels) if not items[k] and label not in used]:
             cause = f"{labels[stray[0]]!r:.60} is read as a label, though it never has attributes"

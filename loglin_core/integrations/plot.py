@@ -5,9 +5,9 @@ Each draws on `ax`, or else on a new figure of a fitting size, and returns the A
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import loglin_core as ll
 from loglin_core.integrations import plot_axes as draw
@@ -19,6 +19,7 @@ from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame
 from loglin_core.support.columns import Frame, as_collection, cells_of
+from loglin_core.support.types import Inputs, Label
 
 __all__ = [
     "alignment",
@@ -34,7 +35,7 @@ _VISIBLE = 0.01  # a lower probability looks like 0
 
 
 def convergence(
-    model: Any,
+    model: object,
     ax: Axes | None = None,
     *,
     measure: str = "objective",
@@ -59,20 +60,20 @@ def convergence(
     checks.choice(measure, "measure", ("objective", "validation"))
     checks.choice(by, "by", ("iteration", "seconds"))
     if not isinstance(model, Model):
-        raise tables.refusal("convergence", "a trained model", model)
+        raise tables.wrong_model("convergence", "a trained model", model)
     if model.state_ is None or not (history := getattr(model, "history_", [])):
         raise ValueError(
             f"this {type(model).__name__} took no iterations, since it was counted or built from "
             "given values; convergence draws a model that a solver or EM trained"
         )
-    records = [{"iteration": k} | each for k, each in enumerate(history, 1) if measure in each]
+    records = [{"iteration": k} | step for k, step in enumerate(history, 1) if measure in step]
     if not records:
         raise ValueError("history_ has no validation scores; fit with validation=(X, y)")
     ax = draw.axes(ax)
-    for name, run in groupby(records, lambda each: label or each.get("solver", model.solver_)):
-        x, y = np.array([(each[by], each[measure]) for each in run], float).T
+    for name, run in groupby(records, lambda step: label or step.get("solver", model.solver_)):
+        x, y = np.array([(step[by], step[measure]) for step in run], float).T
         draw.line(ax, x, y, name, marker="." if len(x) <= 60 else "")
-    values = np.concatenate([np.asarray(each.get_ydata(), float) for each in ax.lines])
+    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
     ax.set(xlabel=by, ylabel=measure)
     ax.set_yscale("log" if 0 < 20 * values.min() < values.max() else "linear")
     if by == "iteration":
@@ -81,7 +82,7 @@ def convergence(
     return ax
 
 
-def top_features(model: Any, label: Any = None, n: int = 15, ax: Axes | None = None) -> Axes:
+def top_features(model: object, label: Label = None, n: int = 15, ax: Axes | None = None) -> Axes:
     """Draw the attributes with the highest weights, or in a counted model probabilities, as bars.
 
     Parameters
@@ -98,20 +99,22 @@ def top_features(model: Any, label: Any = None, n: int = 15, ax: Axes | None = N
     -------
     Axes
     """
-    ranking, meaning = tables.strongest(model, label, checks.count(n, "n"))
+    ranking, meaning = tables.top_ranking(model, label, checks.count(n, "n"))
     if not ranking:
         raise ValueError(f"the model has no attribute with a weight for the label {label!r}")
     names, values = zip(*ranking, strict=True)
     ax = draw.axes(ax, height=min(1.2 + 0.24 * len(names), 20))
-    ax.barh(range(len(names)), values, color=["C0" if each >= 0 else "C3" for each in values])
+    ax.barh(range(len(names)), values, color=["C0" if value >= 0 else "C3" for value in values])
     ax.set(xlabel=meaning, ylim=(len(names) - 0.4, -0.6))
     draw.name_ticks(ax, "y", names, 44)
     if label is not None:
-        ax.set_title(draw.shown(label, 50), **draw.LITERAL)
+        ax.set_title(draw.short_name(label, 50), **draw.LITERAL)
     return ax
 
 
-def transitions(model: Any, ax: Axes | None = None, *, labels: Iterable[Any] | None = None) -> Axes:
+def transitions(
+    model: object, ax: Axes | None = None, *, labels: Iterable[Label] | None = None
+) -> Axes:
     """Draw the weight, or in a locally normalised HMM the probability, of each label after each.
 
     Parameters
@@ -126,7 +129,7 @@ def transitions(model: Any, ax: Axes | None = None, *, labels: Iterable[Any] | N
     Axes
     """
     block, names, local = tables.transition_block(model)
-    kept = tables.places(labels, names, "labels")
+    kept = tables.indices_of(labels, names, "labels")
     table = np.vstack([block[-2, kept], block[np.ix_(kept, kept)]])
     rows, columns = ["(start)", *(names[k] for k in kept)], [names[k] for k in kept]
     if not np.isnan(block[-1]).all():
@@ -134,16 +137,16 @@ def transitions(model: Any, ax: Axes | None = None, *, labels: Iterable[Any] | N
     ax = draw.grid_axes(ax, *table.shape)
     ax.set(xlabel="to", ylabel="from")
     table, meaning = (np.exp(table), "probability") if local else (table, "weight")
-    return draw.heat(ax, table, rows, columns, meaning, local)
+    return draw.heatmap(ax, table, rows, columns, meaning, local)
 
 
 def marginals(
-    model: Any,
-    x: Any,
+    model: object,
+    x: Inputs,
     ax: Axes | None = None,
     *,
-    words: Iterable[Any] | None = None,
-    labels: Iterable[Any] | None = None,
+    words: Iterable[Label] | None = None,
+    labels: Iterable[Label] | None = None,
 ) -> Axes:
     """Draw each label's probability at each token of a sentence, with a dot on the best path.
 
@@ -167,7 +170,9 @@ def marginals(
     Axes
     """
     if not isinstance(model, ProbabilisticTagger | Parser):
-        raise tables.refusal("marginals", "a grammar, or a tagger that has probabilities", model)
+        raise tables.wrong_model(
+            "marginals", "a grammar, or a tagger that has probabilities", model
+        )
     x = x if hasattr(x, "shape") else list(as_collection(x, "tokens"))
     if not (length := x.shape[0] if hasattr(x, "shape") else len(x)):
         raise ValueError("the sentence is empty")
@@ -176,26 +181,30 @@ def marginals(
         raise ValueError(f"the sentence has {length} tokens, but words has {len(names)}")
     if isinstance(model, Parser):
         chart = model.chart(x)
-        kept = tables.places(labels, list(chart.labels), "labels")
+        kept = tables.indices_of(labels, list(chart.labels), "labels")
         spans = chart.marginals()[:-1, 1:, kept].sum(axis=2).clip(0, 1)
         spans[np.tril_indices(length)] = np.nan
         ax = draw.grid_axes(ax, length, length)
         ax.set(xlabel="last word", ylabel="first word")
-        return draw.heat(ax, spans, names, names, "expected phrases", True)
+        return draw.heatmap(ax, spans, names, names, "expected phrases", True)
     chain, classes = model.chain(x), model.classes_
-    table, best, kept = chain.marginals().T, chain.best(), tables.places(labels, classes, "labels")
+    table, best, kept = (
+        chain.marginals().T,
+        chain.best(),
+        tables.indices_of(labels, classes, "labels"),
+    )
     if labels is None:
         kept = np.union1d(np.flatnonzero(table.max(axis=1) >= _VISIBLE), best).tolist()
     ax = draw.grid_axes(ax, len(kept), length)
     if len(kept) < len(classes):
         ax.set_ylabel(f"{len(kept)} of {len(classes)} labels")
-    draw.heat(ax, table[kept], [classes[k] for k in kept], names, "probability", True)
+    draw.heatmap(ax, table[kept], [classes[k] for k in kept], names, "probability", True)
     _dots(ax, [(kept.index(k), t) for t, k in enumerate(best.tolist()) if k in kept])
     return ax
 
 
 def alignment(
-    model: Any,
+    model: ll.Aligner,
     source: Iterable[str],
     target: Iterable[str],
     ax: Axes | None = None,
@@ -222,7 +231,7 @@ def alignment(
     Axes
     """
     if not isinstance(model, ll.Aligner):
-        raise tables.refusal("alignment", "an Aligner", model)
+        raise tables.wrong_model("alignment", "an Aligner", model)
     rows, columns = (list(as_collection(side, "words")) for side in (source, target))
     if not rows or not columns:
         raise ValueError("a sentence of the pair is empty")
@@ -236,7 +245,7 @@ def alignment(
     table = np.mean([model.predict_proba([rows], [columns], way)[0] for way in ways], axis=0)
     ax = draw.grid_axes(ax, *table.shape)
     ax.set(xlabel="target", ylabel="source")
-    draw.heat(ax, table, rows, columns, "probability", True)
+    draw.heatmap(ax, table, rows, columns, "probability", True)
     _dots(ax, links)
     for i, j in framed:
         x, y = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) / 2
@@ -245,7 +254,7 @@ def alignment(
 
 
 def couplings(
-    model: Any, ax: Axes | None = None, *, variables: Iterable[Any] | None = None
+    model: object, ax: Axes | None = None, *, variables: Iterable[Label] | None = None
 ) -> Axes:
     """Draw how strongly a network ties each pair of variables.
 
@@ -266,11 +275,15 @@ def couplings(
     Axes
     """
     table, rows, columns, meaning = tables.coupling_table(model, variables)
-    return draw.heat(draw.grid_axes(ax, *table.shape), table, rows, columns, meaning)
+    return draw.heatmap(draw.grid_axes(ax, *table.shape), table, rows, columns, meaning)
 
 
 def learning_curves(
-    sizes: Any, scores: Mapping[Any, Any], ax: Axes | None = None, *, measure: str = "score"
+    sizes: ArrayLike,
+    scores: Mapping[str, ArrayLike],
+    ax: Axes | None = None,
+    *,
+    measure: str = "score",
 ) -> Axes:
     """Draw each model's score against the number of training examples.
 
@@ -278,7 +291,7 @@ def learning_curves(
     ----------
     sizes : array, shape (n,)
     scores : dict of names and arrays
-        Of shape (n,), or (n, repeats) as scikit-learn's ``learning_curve`` gives them. Repeats
+        Of shape (n,), or (n, repeats) as scikit-learn's ``learning_curve`` returns them. Repeats
         are drawn as their mean, in a band from the lowest to the highest.
     ax : Axes, optional
     measure : str
@@ -294,14 +307,14 @@ def learning_curves(
     if not isinstance(scores, Mapping) or not scores:
         raise TypeError(f"scores must be a dict of names and their scores, found {scores!r:.60}")
     order = np.argsort(x)
-    curves = {name: _curve(own, name, len(x))[order] for name, own in scores.items()}
+    curves = {name: _curve(curve, name, len(x))[order] for name, curve in scores.items()}
     ax, x = draw.axes(ax), x[order]
-    for k, (name, own) in enumerate(curves.items()):
-        colour = draw.line(ax, x, own.mean(axis=1), name, marker="os^Dv"[k % 5], markersize=5)
-        if own.shape[1] > 1:
-            ax.fill_between(x, own.min(axis=1), own.max(axis=1), color=colour, alpha=0.2, lw=0)
+    for k, (name, curve) in enumerate(curves.items()):
+        colour = draw.line(ax, x, curve.mean(axis=1), name, marker="os^Dv"[k % 5], size=5)
+        if curve.shape[1] > 1:
+            ax.fill_between(x, curve.min(axis=1), curve.max(axis=1), color=colour, alpha=0.2, lw=0)
     ax.set(xscale="log" if x[-1] >= 8 * x[0] else "linear", xlabel="training examples")
-    ax.set_ylabel(draw.shown(measure, 50), **draw.LITERAL)
+    ax.set_ylabel(draw.short_name(measure, 50), **draw.LITERAL)
     places = np.log(x) if ax.get_xscale() == "log" else x
     ticks = [0]  # of the sizes, those that are far enough apart to be read
     for k in range(1, len(x)):
@@ -313,17 +326,17 @@ def learning_curves(
     return ax
 
 
-def _curve(scores: Any, name: Any, n: int) -> Floats:
-    own = as_floats(scores, f"the scores of {name!r}")
-    if own.ndim not in (1, 2) or len(own) != n or not own.size:
-        raise ValueError(f"the scores of {name!r} have shape {own.shape}, for {n} sizes")
-    return own.reshape(n, -1)
+def _curve(scores: ArrayLike, name: str, n: int) -> Floats:
+    curve = as_floats(scores, f"the scores of {name!r}")
+    if curve.ndim not in (1, 2) or len(curve) != n or not curve.size:
+        raise ValueError(f"the scores of {name!r} have shape {curve.shape}, for {n} sizes")
+    return curve.reshape(n, -1)
 
 
-def _words(x: Any, length: int) -> list[Any]:
+def _words(x: object, length: int) -> list[object]:
     items = (frame := Frame(x))[frame.names[0]].cells() if is_frame(x) else cells_of(x)
     firsts = [item[0] if isinstance(item, tuple) and item else item for item in items]
-    return firsts if all(isinstance(each, str | int) for each in firsts) else list(range(length))
+    return firsts if all(isinstance(word, str | int) for word in firsts) else list(range(length))
 
 
 def _dots(ax: Axes, cells: list[tuple[int, int]]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core.support.arrays import Floats
 from loglin_core.support.errors import needs
@@ -11,13 +12,15 @@ from loglin_core.support.text import printable
 
 with needs("plot"):
     from matplotlib import colormaps
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes as Axes
     from matplotlib.figure import Figure as Figure
     from matplotlib.ticker import MaxNLocator as MaxNLocator
+    from matplotlib.typing import ColorType
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _CELL = 0.24  # inches for a row or column with a name
-_LONGEST_SIDE = 18.0  # inches; beyond that, names are thinned
+_LONGEST_SIDE = 18.0  # inches; on a longer side only some cells are named
 _SMALLEST_FONT, _FONT = 6.0, 9.0
 
 
@@ -38,15 +41,15 @@ def grid_axes(ax: Axes | None, n_rows: int, n_columns: int) -> Axes:
     return axes(ax, max(width, 2.8) + 2.4, max(height, 1.6) + 1.7)
 
 
-def shown(name: Any, most: int = 28) -> str:
-    """Write a name on one short line, keeping both its ends."""
+def short_name(name: object, most: int = 28) -> str:
+    """Return a name on one short line, keeping both its ends."""
     text = printable(name)
     return text if len(text) <= most else f"{text[: most - 11]}…{text[-10:]}"
 
 
-def name_ticks(ax: Axes, side: str, names: Sequence[Any], most: int = 28) -> None:
+def name_ticks(ax: Axes, side: str, names: Sequence[object], most: int = 28) -> None:
     """Name the positions 0, 1, ... along "x" or "y"; every few, if they would overlap."""
-    box, texts = ax.get_window_extent(), [shown(name, most) for name in names]
+    box, texts = ax.get_window_extent(), [short_name(name, most) for name in names]
     room = (box.width if side == "x" else box.height) * 72 / ax.figure.dpi / len(names)
     numbered = all(name == k for k, name in enumerate(names))  # then gaps lose nothing
     step = int(np.ceil((_SMALLEST_FONT if not numbered or room > 12 else 30) / room))
@@ -60,15 +63,15 @@ def name_ticks(ax: Axes, side: str, names: Sequence[Any], most: int = 28) -> Non
         axis.set_label_text(f"{axis.get_label_text()} (1 in {step} named)".strip())
 
 
-def heat(
+def heatmap(
     ax: Axes,
     table: Floats,
-    rows: Sequence[Any],
-    columns: Sequence[Any],
+    rows: Sequence[object],
+    columns: Sequence[object],
     meaning: str,
     probabilities: bool = False,
 ) -> Axes:
-    """Colour a table. NaN cells are left blank, and infinite ones are grey."""
+    """Draw a table as colours. NaN cells are left blank, and infinite ones are grey."""
     finite = table[np.isfinite(table)]
     top = 1.0 if probabilities else float(np.abs(finite).max(initial=0)) or 1.0
     signed = not probabilities and bool((finite < 0).any())
@@ -97,14 +100,17 @@ def legend(ax: Axes) -> None:
     """List the lines that have a `gid` under that name, and any others as matplotlib would."""
     # matplotlib hides a label that opens with an underscore, so the names go in afterwards.
     usual = ax.get_legend_handles_labels()[0]
-    handles: list[Any] = [line for line in ax.lines if line.get_gid() or line in usual]
-    handles += [each for each in usual if each not in handles]
+    handles: list[Artist] = [line for line in ax.lines if line.get_gid() or line in usual]
+    handles += [artist for artist in usual if artist not in handles]
     box = ax.legend(handles, ["?"] * len(handles), frameon=False)
     for text, handle in zip(box.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), **LITERAL)
 
 
-def line(ax: Axes, x: Any, y: Any, name: Any, **style: Any) -> Any:
+def line(
+    ax: Axes, x: ArrayLike, y: ArrayLike, name: object, marker: str, size: int = 6
+) -> ColorType:
     """Draw a line that `legend` lists, and return its colour."""
-    label = shown(name, 40)
-    return ax.plot(x, y, label=label, gid=f"{label}-{len(ax.lines)}", **style)[0].get_color()
+    label = short_name(name, 40)
+    (drawn,) = ax.plot(x, y, label=label, gid=f"{label}-{len(ax.lines)}", marker=marker, ms=size)
+    return drawn.get_color()

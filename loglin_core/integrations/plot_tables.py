@@ -1,8 +1,8 @@
 """The numbers behind the pictures, for each kind of model."""
 
 import sys
+from collections.abc import Iterable, Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +14,19 @@ from loglin_core.models.networks.units import MOST_UNITS, BinaryModel
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 from loglin_core.support.columns import as_collection
+from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
 
-Ranking = list[tuple[Any, float]]
+Ranking = list[tuple[object, float]]
 
 
-def refusal(picture: str, wanted: str, model: Any) -> TypeError:
-    """Say which models a picture is for."""
+def wrong_model(picture: str, wanted: str, model: object) -> TypeError:
+    """Return the error that says which models a picture is for."""
     found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
     return TypeError(f"{picture} draws {wanted}, found {found}")
 
 
-def places(wanted: Any, names: list[Any], what: str) -> list[int]:
+def indices_of(wanted: Iterable[Label] | None, names: Sequence[Label], what: str) -> list[int]:
     """Return the positions of some names; None means all."""
     if wanted is None:
         return list(range(len(names)))
@@ -37,39 +38,41 @@ def places(wanted: Any, names: list[Any], what: str) -> list[int]:
     return [numbers[name] for name in listed]
 
 
-def strongest(model: Any, label: Any, n: int) -> tuple[Ranking, str]:
+def top_ranking(model: object, label: Label, n: int) -> tuple[Ranking, str]:
     """Return the n highest (name, value) pairs, and what the values are."""
     if isinstance(model, ll.JointMaxEnt):
         if label is not None:
             raise ValueError(f"a JointMaxEnt has no labels, found {label!r}")
         weights = zip(model.weight_names(), model.weights_.tolist(), strict=True)
-        return sorted(weights, key=lambda each: -abs(each[1]))[:n], "weight"
+        return sorted(weights, key=lambda pair: -abs(pair[1]))[:n], "weight"
     if isinstance(model, ll.PCFG):
         return _rules(model, label, n)
     counted = isinstance(model, ll.HMM | ll.NaiveBayes)
     if not counted and not hasattr(type(model), "top_features"):
-        raise refusal("top_features", "a classifier, ranker, tagger, grammar or JointMaxEnt", model)
+        raise wrong_model(
+            "top_features", "a classifier, ranker, tagger, grammar or JointMaxEnt", model
+        )
     weighted = model.to_loglinear() if counted else model
 
-    def top(own: Any) -> Ranking:
-        found: Ranking = weighted.top_features(own, n)
+    def top(of: Label) -> Ranking:
+        found: Ranking = weighted.top_features(of, n)
         if isinstance(model, ll.NaiveBayes):
-            return [(name, model.probabilities_[own, name]) for name, _ in found]
+            return [(name, model.probabilities_[of, name]) for name, _ in found]
         return [(name, float(np.exp(value))) for name, value in found] if counted else found
 
     meaning = "probability, given the label" if counted else "weight"
     if label is not None or isinstance(model, ll.Ranker):
         return top(label), meaning
     classes = map(to_python, model.classes_)
-    every = [(f"{name} → {own}", value) for own in classes for name, value in top(own)]
+    every = [(f"{name} → {of}", value) for of in classes for name, value in top(of)]
     return _highest(every, n), meaning
 
 
-def transition_block(model: Any) -> tuple[Floats, list[Any], bool]:
+def transition_block(model: object) -> tuple[Floats, list[Label], bool]:
     """Return the (L + 2, L) log scores, the labels, and whether they are log probabilities."""
     layers = sys.modules.get("loglin_core.integrations.torch")
     if layers is not None and isinstance(model, layers.CRFLayer):
-        return model._block(), model.classes, False
+        return model.transition_scores(), model.classes, False
     if isinstance(model, JointTagger):
         scores = model._scores()
         block = scores.block.copy()
@@ -77,42 +80,46 @@ def transition_block(model: Any) -> tuple[Floats, list[Any], bool]:
             block[-1] = np.nan
         return block, model.classes_, scores.local
     if not isinstance(model, Tagger):
-        raise refusal("transitions", "a tagger or a CRFLayer", model)
+        raise wrong_model("transitions", "a tagger or a CRFLayer", model)
     return model.state_.own_scores, model.classes_, False  # type: ignore[attr-defined]
 
 
-def coupling_table(model: Any, variables: Any) -> tuple[Floats, list[Any], list[Any], str]:
+def coupling_table(
+    model: object, variables: Iterable[Label] | None
+) -> tuple[Floats, list[Label], list[Label], str]:
     """Return the couplings, the names of their rows and columns, and what they are."""
     if isinstance(model, BinaryModel):
         state, table = model.state_, model.couplings_
         names = [*(f"hidden {k}" for k in range(state.n_hidden)), *state.variables]
         hidden = list(range(state.n_hidden))
-        visible = [len(hidden) + k for k in places(variables, state.variables, "variables")]
+        visible = [len(hidden) + k for k in indices_of(variables, state.variables, "variables")]
         rows, columns = (hidden, visible) if isinstance(model, ll.RBM) else [hidden + visible] * 2
         table = table[np.ix_(rows, columns)]
         return table, [names[k] for k in rows], [names[k] for k in columns], "coupling"
     if not isinstance(model, ll.MarkovNetwork | ll.BayesianNetwork):
-        raise refusal("couplings", "a Markov or Bayesian network, or one of binary units", model)
+        raise wrong_model(
+            "couplings", "a Markov or Bayesian network, or one of binary units", model
+        )
     every = model.variables_
-    names = [every[k] for k in places(variables, every, "variables")]
+    names = [every[k] for k in indices_of(variables, every, "variables")]
     checks.count(len(names), "the number of variables to draw (choose `variables`)", 1, MOST_UNITS)
     network = model if isinstance(model, ll.MarkovNetwork) else model.to_loglinear()
     factors = _merged(network.factors_, {name: k for k, name in enumerate(every)})
-    signed = all(max(own.shape) == 2 == own.ndim for own in factors.values())
+    signed = all(max(factor.shape) == 2 == factor.ndim for factor in factors.values())
     numbers, table = {name: k for k, name in enumerate(names)}, np.zeros((len(names),) * 2)
-    for scope, own in factors.items():
+    for scope, factor in factors.items():
         for (i, a), (j, b) in combinations(enumerate(numbers.get(every[v]) for v in scope), 2):
             if a is not None and b is not None:
-                ratio = _log_odds_ratio(np.moveaxis(own, (i, j), (0, 1)), signed)
+                ratio = _log_odds_ratio(np.moveaxis(factor, (i, j), (0, 1)), signed)
                 table[a, b] = table[b, a] = max(table[a, b], ratio, key=abs)
     return table, names, names, "log odds ratio" if signed else "largest log odds ratio"
 
 
 def _highest(ranking: Ranking, n: int) -> Ranking:
-    return sorted(ranking, key=lambda each: -each[1])[:n]
+    return sorted(ranking, key=lambda pair: -pair[1])[:n]
 
 
-def _rules(model: ll.PCFG, label: Any, n: int) -> tuple[Ranking, str]:
+def _rules(model: ll.PCFG, label: Label, n: int) -> tuple[Ranking, str]:
     """Take a label's rules from every symbol that annotates it with its parents."""
     keys = [key for key in model.probabilities_ if label in (None, key[0], key[0].split("^<")[0])]
     if not keys:
@@ -121,13 +128,15 @@ def _rules(model: ll.PCFG, label: Any, n: int) -> tuple[Ranking, str]:
     counted = len({parent for parent, _ in keys}) > 1 and any(model.counts_.values())
     values = model.counts_ if counted else model.probabilities_
     rules = [
-        (f"{parent} → {repr(own) if isinstance(own, str) else ' '.join(own)}", values[parent, own])
-        for parent, own in keys
+        (f"{parent} → {repr(rhs) if isinstance(rhs, str) else ' '.join(rhs)}", values[parent, rhs])
+        for parent, rhs in keys
     ]
     return _highest(rules, n), "count" if counted else "probability"
 
 
-def _merged(factors: Any, numbers: dict[Any, int]) -> dict[tuple[int, ...], Floats]:
+def _merged(
+    factors: Iterable[tuple[Sequence[Label], Floats]], numbers: dict[Label, int]
+) -> dict[tuple[int, ...], Floats]:
     """Add up the tables of the same two or more variables."""
     merged: dict[tuple[int, ...], Floats] = {}
     for names, table in factors:
@@ -148,4 +157,4 @@ def _log_odds_ratio(table: Floats, signed: bool) -> float:
             ratio = float(table[0, 0] + table[1, 1] - table[0, 1] - table[1, 0])
             return 0.0 if np.isnan(ratio) else ratio
         spreads = (np.fmax.reduce(d := table - row, 1) - np.fmin.reduce(d, 1) for row in table)
-        return max(float(np.fmax.reduce(each, None, initial=0)) for each in spreads)
+        return max(float(np.fmax.reduce(spread, None, initial=0)) for spread in spreads)

@@ -1,7 +1,7 @@
 """A CRF layer for PyTorch, on the chain kernel."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from loglin_core.support import checks
 from loglin_core.support.arguments import with_suggestions
 from loglin_core.support.arrays import Flags, Floats, Ids, split, starts_of
 from loglin_core.support.errors import needs
+from loglin_core.support.types import Label
 
 with needs("torch"):
     import torch
@@ -29,10 +30,11 @@ __all__ = ["CRFLayer"]
 REDUCTIONS = ("sum", "mean", "token_mean", "none")
 _LARGEST = 1e100  # no sum of such scores overflows
 _PARAMETERS = ("transitions", "start_transitions", "end_transitions")
+_T = TypeVar("_T")
 
 
 class CRFLayer(torch.nn.Module):
-    """A linear-chain CRF over the scores of a network. Calling it gives the loss.
+    """A linear-chain CRF over the scores of a network. Calling it returns the loss.
 
     Tensors are on the CPU. A mask marks the real tokens, which are joined in order wherever the
     padding lies; what scores and labels hold elsewhere is never read. A score of ``-inf`` rules a
@@ -76,8 +78,8 @@ class CRFLayer(torch.nn.Module):
         n_labels: int,
         reduction: str = "sum",
         *,
-        constraints: Any = None,
-        classes: Iterable[Any] | None = None,
+        constraints: str | Iterable[tuple[Label, Label]] | None = None,
+        classes: Iterable[Label] | None = None,
         n_threads: int | None = None,
         batch_first: bool = True,
     ) -> None:
@@ -89,7 +91,7 @@ class CRFLayer(torch.nn.Module):
         if len(self.classes) != n or len(set(self.classes)) != n:
             raise ValueError(f"classes must be {n} different names, found {self.classes!r:.100}")
         if isinstance(constraints, str) and classes is None:
-            raise ValueError(f"constraints={constraints!r} needs the labels' names: give `classes`")
+            raise ValueError(f"constraints={constraints!r} needs the labels' names: pass `classes`")
         self._fixed = constraint_block(constraints, self.classes)
         for pair in () if constraints is None or isinstance(constraints, str) else constraints:
             if not set(pair) <= {*self.classes, None}:
@@ -126,7 +128,7 @@ class CRFLayer(torch.nn.Module):
         mask : Tensor of bool, or of 0 and 1, shape (B, T), optional
             A row without real tokens has loss 0.
         reduction : str, optional
-            In place of the layer's own.
+            By default the layer's.
 
         Returns
         -------
@@ -134,14 +136,14 @@ class CRFLayer(torch.nn.Module):
             In float64 if the scores or the parameters are, and else in float32.
         """
         if torch.compiler.is_compiling():
-            return cast(Tensor, _eagerly(self.forward, scores, labels, mask, reduction))
-        how = self.reduction if reduction is None else reduction
-        checks.choice(how, "reduction", REDUCTIONS)
+            return _eagerly(self.forward, scores, labels, mask, reduction)
+        reduction = self.reduction if reduction is None else reduction
+        checks.choice(reduction, "reduction", REDUCTIONS)
         padded = self._read(scores, mask)
         inputs = (scores, self.transitions, self.start_transitions, self.end_transitions)
-        learning = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
+        learning = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         loss: Tensor = Loss.apply(  # type: ignore[no-untyped-call]
-            *inputs, LossPass(padded, self._gold(labels, padded), self.classes, learning), how
+            *inputs, LossPass(padded, self._gold(labels, padded), self.classes, learning), reduction
         )
         return loss
 
@@ -158,7 +160,7 @@ class CRFLayer(torch.nn.Module):
         list of list of int
         """
         if torch.compiler.is_compiling():
-            return cast(list[list[int]], _eagerly(self.decode, scores, mask))
+            return _eagerly(self.decode, scores, mask)
         chains = self._read(scores, mask).chains
         return [path.tolist() for path in split(chains.best(), chains.starts)]
 
@@ -175,19 +177,17 @@ class CRFLayer(torch.nn.Module):
         Tensor, shaped like `scores`, with 0 for padding
         """
         if torch.compiler.is_compiling():
-            return cast(Tensor, _eagerly(self.marginals, scores, mask))
+            return _eagerly(self.marginals, scores, mask)
         inputs = (scores, self.transitions, self.start_transitions, self.end_transitions)
         marginals: Tensor = Marginals.apply(*inputs, self._read(scores, mask))  # type: ignore[no-untyped-call]
         return marginals
 
-    def _block(self) -> Floats:
-        """Return the parameters as the kernel takes them, with the constraints."""
-        parts = [as_array(getattr(self, name), name) for name in _PARAMETERS]
-        block = np.vstack(parts, dtype=np.float64)
+    def transition_scores(self) -> Floats:
+        """Return the (L + 2, L) transitions, start and end scores, with -inf where ruled out."""
+        parts = {name: as_array(getattr(self, name), name) for name in _PARAMETERS}
+        block = np.vstack(list(parts.values()), dtype=np.float64)
         if not block.max() <= _LARGEST:
-            name = next(
-                k for k, own in zip(_PARAMETERS, parts, strict=True) if not _in_range(own).all()
-            )
+            name = next(name for name in parts if not float(parts[name].max()) <= _LARGEST)
             raise ValueError(f"{name} holds NaN or +inf; training may have diverged")
         return block if self._fixed is None else block + self._fixed
 
@@ -216,11 +216,13 @@ class CRFLayer(torch.nn.Module):
         rows = np.array(
             rows if in_place(places, len(rows)) else rows.take(places, 0), float, order="C"
         )
-        own = torch.get_num_threads() if self.n_threads is None else self.n_threads
-        chains = ChainBatch(starts_of(lengths), self._block(), checks.threads(own), rows)
+        n_threads = checks.threads(
+            torch.get_num_threads() if self.n_threads is None else self.n_threads
+        )
+        chains = ChainBatch(starts_of(lengths), self.transition_scores(), n_threads, rows)
         padded = Padded(chains, places, real.shape)
         if not rows.max(initial=0) <= _LARGEST:
-            where = padded.where(int(np.argmin(_in_range(rows).all(axis=1))))
+            where = padded.where(int(np.argmin(rows.max(axis=1) <= _LARGEST)))
             raise ValueError(
                 f"scores{where} holds NaN, +inf or a value above {_LARGEST:g}; "
                 "scores must be finite or -inf"
@@ -240,11 +242,12 @@ class CRFLayer(torch.nn.Module):
         return np.asarray(gold, np.int32)
 
 
-def _eagerly(method: Callable[..., object], *arguments: object) -> object:
+def _eagerly(method: Callable[..., _T], *arguments: object) -> _T:
     """Keep a call from `torch.compile`, which would rewrite its numpy as tensor code."""
     if getattr(torch.compiler, "is_exporting", bool)():  # early releases lack it
         raise RuntimeError("CRFLayer cannot be exported; export the network that makes the scores")
-    return torch.compiler.disable(method)(*arguments)  # type: ignore[no-untyped-call]
+    result: _T = torch.compiler.disable(method)(*arguments)  # type: ignore[no-untyped-call]
+    return result
 
 
 def _flags(mask: Tensor, shape: tuple[int, ...]) -> Flags:
@@ -255,7 +258,3 @@ def _flags(mask: Tensor, shape: tuple[int, ...]) -> Flags:
             f"mask must hold 1 for a real token and 0 for padding, found {given[given != real][0]}"
         )
     return real
-
-
-def _in_range(values: Any) -> Flags:
-    return np.asarray(values, np.float64) <= _LARGEST

@@ -1,5 +1,6 @@
 """Lines of text from a file, with their numbers, and to a file."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -120,6 +121,26 @@ def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
 def tokens_of(line: str) -> list[str]:
     """Split at ASCII white space only, so that a no-break space stays within its word."""
     return _TOKEN.findall(line)
+
+
+def codec_name(encoding: str) -> str:
+    """Return an encoding's standard name, for text that has no byte order mark."""
+    try:
+        return codecs.lookup(encoding).name.removesuffix("-sig")
+    except LookupError:
+        raise ValueError(f"there is no text encoding named {encoding!r}") from None
+
+
+@contextlib.contextmanager
+def open_bytes(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Open a file for reading, and unzip it if it begins as gzip data does."""
+    try:
+        with open(path, "rb") as raw:
+            yield gunzipped(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"{os.fspath(path)}: the gzip data is damaged ({error})") from None
+    except ExpansionError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
 
 
 def write_lines(path: str | os.PathLike[str], parts: Iterable[str | bytes]) -> None:

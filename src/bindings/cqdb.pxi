@@ -77,7 +77,7 @@ def unpack_cqdb(data, Index n):
         at = get(table + listing + 4 * i)
         require(RECORDS <= at <= size - 8 and get(table + at) == i, "a string is misplaced")
         length = <Index>get(table + at + 4) - 1
-        # Records that overlap could spell out far more than the file holds.
+        # Records that overlap could add up to far more than the file holds.
         require(0 <= length < size - max(at + 8, strings.end), "a string is too long")
         require(
             memchr(table + at + 8, 0, length + 1) == table + at + 8 + length,

@@ -20,25 +20,36 @@ cdef double SHORT_WORK = 1e5
 
 
 cdef class Items:
-    """A sequence whose attributes are spelt out once, for any number of models."""
+    """A sequence whose attributes are converted once, for any number of models."""
 
-    cdef readonly ItemReader _reader
+    cdef ItemReader reader
 
     def __cinit__(self):
-        self._reader = ItemReader(None, False, True)
+        self.reader = ItemReader(None, False, True)
 
     def __init__(self, pyseq):
         cdef ItemReader reader = ItemReader(None, False, True)
         read_into(reader, pyseq)
-        self._reader = reader
+        self.reader = reader
 
     def __len__(self):
-        return self._reader.offsets.size() - 1
+        return self.reader.offsets.size() - 1
+
+    def items(self):
+        """Return ``{attribute: value}`` for each item. A repeated attribute has its last value."""
+        return [
+            {name.partition("\0")[0]: value for name, value in row} for row in self.reader.rows()
+        ]
+
+
+def append_items(ItemReader reader not None, Items items not None):
+    """Add a sequence to those that a reader holds."""
+    reader.take(items.reader)
 
 
 cdef int read_into(ItemReader reader, sequence) except -1:
     if type(sequence) is not list and isinstance(sequence, Items):
-        reader.take((<Items>sequence)._reader)
+        reader.take((<Items>sequence).reader)
         return 0
     try:
         reader.read(sequence)
@@ -273,8 +284,18 @@ cdef class SequenceTagger:
         log_z = current.run(out)
         return exp(min(score - log_z, 0.0))
 
-    def _marginals(self, xseq):
-        """Give {label: probability} for each item of a sequence, which becomes the current one."""
+    def marginals(self, xseq):
+        """Return ``{label: probability}`` for each item. python-crfsuite has no such method.
+
+        Parameters
+        ----------
+        xseq : list of items, or ItemSequence
+            It becomes the current sequence.
+
+        Returns
+        -------
+        list of dict
+        """
         self.set(xseq)
         cdef Current current = self.current(None)
         cdef tuple labels = current.weights.labels

@@ -8,7 +8,7 @@ from loglin_core.formats.crfsuite_binary import Contents, Header
 
 
 class ParsedDump:
-    """What `Tagger.info` gives. Weights are rounded to six decimals, as in CRFsuite's dumps.
+    """What `Tagger.info` returns. Weights are rounded to six decimals, as in CRFsuite's dumps.
 
     Attributes
     ----------
@@ -29,7 +29,7 @@ class ParsedDump:
 
 
 def describe(header: Header, contents: Contents) -> ParsedDump:
-    """Spell out a model."""
+    """Return a model's header, names and weights as dicts."""
     dump = ParsedDump()
     for name, value in header._asdict().items():
         text = f"0x{value:X}" if name.startswith("off_") else str(value)
@@ -38,9 +38,9 @@ def describe(header: Header, contents: Contents) -> ParsedDump:
     dump.attributes = {name: str(k) for k, name in enumerate(contents.attributes)}
     names, n = np.array([*dump.attributes, *dump.labels], object), len(dump.attributes)
     rows, labels = np.divmod(contents.keys, len(dump.labels))
-    for table, own in ((dump.state_features, rows < n), (dump.transitions, rows >= n)):
-        keys = zip(names[rows[own]], names[n + labels[own]], strict=True)
-        table.update(zip(keys, contents.weights[own].round(6).tolist(), strict=True))
+    for table, chosen in ((dump.state_features, rows < n), (dump.transitions, rows >= n)):
+        keys = zip(names[rows[chosen]], names[n + labels[chosen]], strict=True)
+        table.update(zip(keys, contents.weights[chosen].round(6).tolist(), strict=True))
     return dump
 
 

@@ -4,7 +4,7 @@ from loglin_core._native.features import Items
 
 
 class ItemSequence(Items):
-    """The attributes of a sequence, spelt out once for any number of trainers and taggers.
+    """The attributes of a sequence, converted once for any number of trainers and taggers.
 
     Parameters
     ----------
@@ -17,12 +17,6 @@ class ItemSequence(Items):
     >>> ItemSequence([["bias"], {"word": "on", "next": {"length": 3}}]).items()
     [{'bias': 1.0}, {'word:on': 1.0, 'next:length': 3.0}]
     """
-
-    def items(self) -> list[dict[str, float]]:
-        """Give ``{attribute: value}`` for each item; a repeated attribute shows its last value."""
-        return [
-            {name.partition("\0")[0]: value for name, value in row} for row in self._reader.rows()
-        ]
 
     def __repr__(self) -> str:
         return f"<ItemSequence of size {len(self)}>"

@@ -1,7 +1,7 @@
 """The messages of a training run. Programs parse them, so they keep CRFsuite's shape."""
 
+import time
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from loglin_core.compat.pycrfsuite._fitting import Labelled
 from loglin_core.support.arrays import Floats, Ids
 
 
-def settings(parameters: Mapping[str, Any], of_features: bool) -> Iterator[str]:
+def parameter_lines(parameters: Mapping[str, object], of_features: bool) -> Iterator[str]:
     """Yield a line for each parameter of the features, or for each of the others."""
     for name, value in parameters.items():
         if name.startswith("feature.") == of_features:
@@ -17,14 +17,19 @@ def settings(parameters: Mapping[str, Any], of_features: bool) -> Iterator[str]:
             yield f"{name}: {value:{form}}\n"
 
 
-def progress() -> Iterator[str]:
+def timing_lines(began: float, words: str = "Seconds required") -> list[str]:
+    """Return the lines that end a part of the log, with the time since it began."""
+    return [f"{words}: {time.perf_counter() - began:.3f}\n", "\n"]
+
+
+def progress_marks() -> Iterator[str]:
     """Yield a mark for every two per cent: a digit at each ten, and dots between."""
     for percent in range(0, 101, 2):
         yield "." if percent % 10 else str(percent // 10)
     yield "\n"
 
 
-def iteration(
+def iteration_lines(
     algorithm: str, number: int, loss: float, weights: Floats, seconds: float
 ) -> Iterator[str]:
     """Yield the lines that describe an iteration."""
@@ -35,7 +40,7 @@ def iteration(
     yield f"Seconds required for this iteration: {seconds:.3f}\n"
 
 
-def evaluation(data: Labelled, predicted: Ids, labels: list[str]) -> Iterator[str]:
+def evaluation_lines(data: Labelled, predicted: Ids, labels: list[str]) -> Iterator[str]:
     """Yield the scores on held-out data. Labels that it lacks count as 0 in the averages."""
     right, totals = predicted == data.gold, np.zeros(3)
     counts = [

@@ -4,6 +4,7 @@ import re
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+Iteration = dict[str, Any]  # the record that `TrainLogParser.iterations` describes
 _HEADING = re.compile(r"\*+ (?:Iteration|Epoch) #(\d+) \*+$")
 _LABEL = re.compile(r"    (.*): \((\d+), (\d+), (\d+)\) \((\S+), (\S+), (\S+)\)$", re.DOTALL)
 _NUMBERS = {
@@ -18,7 +19,7 @@ _NUMBERS = {
 
 
 class LabelScore(NamedTuple):
-    """A label on held-out data: how often it was right, predicted and wanted, and its scores."""
+    """A label's counts on held-out data (right, predicted, gold), and its scores."""
 
     match: int
     model: int
@@ -42,7 +43,7 @@ class TrainLogParser:
     log : list of str
         Every message.
     events : list of (name, start, end)
-        Each event, with its stretch of `log`.
+        Each event, with its slice of `log`.
     featgen_num_features, featgen_seconds, training_seconds, storing_seconds
     """
 
@@ -53,8 +54,8 @@ class TrainLogParser:
         self.featgen_seconds: float | None = None
         self.training_seconds: float | None = None
         self.storing_seconds: float | None = None
-        self.iterations: list[dict[str, Any]] = []
-        self.last_iteration: dict[str, Any] | None = None
+        self.iterations: list[Iteration] = []
+        self.last_iteration: Iteration | None = None
         self.log: list[str] = []
         self.events: list[tuple[str, int, int]] = []
 
@@ -115,12 +116,11 @@ class TrainLogParser:
         return None
 
 
-def _note_iteration(record: dict[str, Any], text: str, name: str, value: str) -> None:
+def _note_iteration(record: Iteration, text: str, name: str, value: str) -> None:
     if row := _LABEL.match(text):
-        label, *cells = row.groups()
-        numbers: list[Any] = [int(cell) for cell in cells[:3]]
-        numbers += [None if "*" in cell else float(cell) for cell in cells[3:]]
-        record["scores"][label] = LabelScore(*numbers)
+        counts = map(int, row.groups()[1:4])
+        scores = (None if "*" in cell else float(cell) for cell in row.groups()[4:])
+        record["scores"][row[1]] = LabelScore._make([*counts, *scores])
     elif name in _NUMBERS:
         key, kind = _NUMBERS[name]
         record[key] = kind(value)

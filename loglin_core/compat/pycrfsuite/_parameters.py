@@ -1,19 +1,20 @@
 """CRFsuite's algorithms and their parameters, and what each means to our solvers."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+Value = bool | int | float | str
 UNLIMITED = 2**31 - 1
 
 
 class Parameter(NamedTuple):
     """A parameter has the type of its default."""
 
-    default: bool | int | float | str
+    default: Value
     help: str
 
-    def convert(self, name: str, value: Any) -> Any:
-        """Take a value or its text. A fraction is cut off where a whole number is wanted."""
+    def convert(self, name: str, value: Value) -> Value:
+        """Convert a value or its text to this type. An integer parameter drops a fraction."""
         if isinstance(self.default, str):
             return str(value)
         try:
@@ -25,7 +26,7 @@ class Parameter(NamedTuple):
         return number if isinstance(self.default, float) else type(self.default)(int(number))
 
 
-def _unused(default: bool | int | float | str, what: str) -> Parameter:
+def _unused(default: Value, what: str) -> Parameter:
     return Parameter(default, f"In CRFsuite, {what}. It has no effect here.")
 
 
@@ -39,10 +40,8 @@ def _delta(default: float) -> Parameter:
 
 _FEATURES = {
     "feature.minfreq": Parameter(0.0, "Leave out features whose absolute values sum to less."),
-    "feature.possible_states": Parameter(
-        False, "Give unseen (attribute, label) pairs weights too."
-    ),
-    "feature.possible_transitions": Parameter(False, "Give unseen transitions weights too."),
+    "feature.possible_states": Parameter(False, "Unseen (attribute, label) pairs get weights too."),
+    "feature.possible_transitions": Parameter(False, "Unseen transitions get weights too."),
 }
 _C2 = Parameter(1.0, "The objective includes c2 times the sum of the squared weights.")
 _PERIOD = _unused(10, "the number of iterations over which progress is measured")

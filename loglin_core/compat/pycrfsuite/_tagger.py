@@ -8,16 +8,17 @@ from typing import Self
 from loglin_core._native.features import SequenceTagger, Weights
 from loglin_core.compat.pycrfsuite._dumpparser import ParsedDump, describe, text_of
 from loglin_core.formats import crfsuite_binary
-from loglin_core.formats.crfsuite_binary import Contents, Header, Path
+from loglin_core.formats.crfsuite_binary import Contents, Header
 from loglin_core.models.chains.crfsuite import state_of
 from loglin_core.support.lines import write_lines
+from loglin_core.support.types import Path
 
 
 class Tagger(SequenceTagger):
     """Labels sequences with a model in CRFsuite's format.
 
     `tag`, `marginal` and `probability` concern the current sequence: the last that was given to
-    `set` or `tag`. Each thread has its own, so threads can share a tagger.
+    `set` or `tag`. It is kept for each thread, so threads can share a tagger.
     """
 
     _model: tuple[Header, Contents] | None = None
@@ -32,7 +33,7 @@ class Tagger(SequenceTagger):
         Returns
         -------
         context manager
-            It gives the tagger, and closes it.
+            It yields the tagger, and closes it on exit.
         """
         return self._open(crfsuite_binary.read_bytes(name), os.fsdecode(name))
 
@@ -62,7 +63,7 @@ class Tagger(SequenceTagger):
         return list(self._opened(ValueError)[1].labels)
 
     def info(self) -> ParsedDump:
-        """Give the model's `header`, `labels`, `attributes`, `transitions` and `state_features`."""
+        """Return the `header`, `labels`, `attributes`, `transitions` and `state_features`."""
         return describe(*self._opened(RuntimeError))
 
     def dump(self, filename: Path | None = None) -> None:

@@ -5,22 +5,29 @@ import os
 import time
 from array import array
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from loglin_core._native.features import ItemReader, Items, StringTable
-from loglin_core.compat.pycrfsuite import _log
+from loglin_core._native.features import ItemReader, Items, StringTable, append_items
 from loglin_core.compat.pycrfsuite._fitting import Labelled, Plan, choose_pairs, plan_for, solve
-from loglin_core.compat.pycrfsuite._logparser import TrainLogParser
-from loglin_core.compat.pycrfsuite._parameters import ALIASES, PARAMETERS, Parameter
+from loglin_core.compat.pycrfsuite._log import (
+    evaluation_lines,
+    iteration_lines,
+    parameter_lines,
+    progress_marks,
+    timing_lines,
+)
+from loglin_core.compat.pycrfsuite._logparser import Iteration, TrainLogParser
+from loglin_core.compat.pycrfsuite._parameters import ALIASES, PARAMETERS, Parameter, Value
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
-from loglin_core.formats.crfsuite_binary import Contents, Path, encode
+from loglin_core.formats.crfsuite_binary import Contents, encode
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, starts_of
 from loglin_core.support.lines import replacing
+from loglin_core.support.types import Path
 
 
 class CRFSuiteError(Exception):
@@ -47,9 +54,9 @@ class BaseTrainer:
         Whether `message` prints.
     """
 
-    verbose: Any = None
+    verbose: bool | None = None
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+    def __new__(cls, *arguments: object, **options: object) -> Self:
         # Subclasses written for python-crfsuite need not call __init__.
         self = super().__new__(cls)
         BaseTrainer.select(self, "lbfgs")
@@ -59,7 +66,7 @@ class BaseTrainer:
     def __init__(
         self,
         algorithm: str | None = None,
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, Value] | None = None,
         verbose: bool = True,
     ) -> None:
         if algorithm is not None:
@@ -73,7 +80,9 @@ class BaseTrainer:
         if self.verbose:
             print(message, end="")
 
-    def append(self, xseq: Any, yseq: Iterable[str | bytes], group: int = 0) -> None:
+    def append(
+        self, xseq: Iterable[object] | Items, yseq: Iterable[str | bytes], group: int = 0
+    ) -> None:
         """Add a sequence. One that is refused leaves the data as it was.
 
         Parameters
@@ -94,7 +103,7 @@ class BaseTrainer:
             self.__gold.frombytes(self.__labels.add(labels).tobytes())
             self.__lengths.append(len(labels))
             self.__groups.append(group)
-            self.__reader.take(items._reader)  # last, since it listens for Ctrl-C
+            append_items(self.__reader, items)  # last, since Ctrl-C may interrupt it
 
     def clear(self) -> None:
         """Forget the sequences."""
@@ -119,17 +128,17 @@ class BaseTrainer:
                 f"the type is 'crf1d', and the algorithms are {', '.join(PARAMETERS)}"
             )
         self.__algorithm = name
-        self.__values: dict[str, Any] = {k: each.default for k, each in PARAMETERS[name].items()}
+        self.__values = {key: parameter.default for key, parameter in PARAMETERS[name].items()}
 
     def params(self) -> list[str]:
         """Return the names of the algorithm's parameters."""
         return list(self.__values)
 
-    def set(self, name: str, value: Any) -> None:
+    def set(self, name: str, value: Value) -> None:
         """Set a parameter to a value, or to the text of one."""
         self.__values[name] = self.__parameter(name).convert(name, value)
 
-    def get(self, name: str) -> Any:
+    def get(self, name: str) -> Value:
         """Return a parameter's value."""
         self.__parameter(name)
         return self.__values[name]
@@ -138,12 +147,12 @@ class BaseTrainer:
         """Say what a parameter does here."""
         return self.__parameter(name).help
 
-    def set_params(self, params: Mapping[str, Any]) -> None:
+    def set_params(self, params: Mapping[str, Value]) -> None:
         """Set parameters from ``{name: value}``."""
         for name, value in params.items():
             self.set(name, value)
 
-    def get_params(self) -> dict[str, Any]:
+    def get_params(self) -> dict[str, Value]:
         """Return ``{name: value}`` for every parameter."""
         return {name: self.get(name) for name in self.params()}
 
@@ -167,15 +176,15 @@ class BaseTrainer:
         n_labels = checks.count(len(self.__labels), "the number of labels", 1, MOST_LABELS)
         self._before_train()
         if holdout >= 0:
-            self.__say([f"Holdout group: {holdout + 1}\n", "\n"])
-        self.__say(["Feature generation\n", "type: CRF1d\n", *_log.settings(parameters, True)])
+            self.__log([f"Holdout group: {holdout + 1}\n", "\n"])
+        self.__log(["Feature generation\n", "type: CRF1d\n", *parameter_lines(parameters, True)])
         began = time.perf_counter()
         corpus = Corpus(*self.__reader.finish(), starts=starts_of(self.__lengths))
         data = Labelled(corpus, np.array(self.__gold, np.int32))
         training, testing = data.subset(~held), data.subset(held) if held.any() else None
         pairs = choose_pairs(training, len(self.__attributes), n_labels, parameters)
-        self.__say([*_log.progress(), f"Number of features: {pairs.size}\n", *_took(began)])
-        self.__say([f"{plan.title}\n", *_log.settings(parameters, False), "\n"])
+        self.__log([*progress_marks(), f"Number of features: {pairs.size}\n", *timing_lines(began)])
+        self.__log([f"{plan.title}\n", *parameter_lines(parameters, False), "\n"])
         weights = self.__optimize(plan, training, testing, pairs)
         if path not in ("", os.devnull):
             self.__store(path, Contents(self.__labels, self.__attributes, pairs.keys(), weights))
@@ -189,21 +198,21 @@ class BaseTrainer:
         began = last = time.perf_counter()
         labels, count = list(self.__labels), 0
 
-        def report(record: dict[str, Any], weights: Floats) -> None:
+        def report(record: Mapping[str, float], weights: Floats) -> None:
             nonlocal last, count
             count, seconds = count + 1, time.perf_counter() - last
-            self.__say(
-                _log.iteration(self.__algorithm, count, record["objective"], weights, seconds)
+            self.__log(
+                iteration_lines(self.__algorithm, count, record["objective"], weights, seconds)
             )
             if testing is not None:
-                self.__say(_log.evaluation(testing, testing.predict(pairs, weights), labels))
+                self.__log(evaluation_lines(testing, testing.predict(pairs, weights), labels))
             self.message("\n")
             last = time.perf_counter()
 
         result = solve(plan, training, pairs, report)
         ending = "converged" if result.converged else "stopped"
         self.message(f"Training {ending} after {count} iterations\n")
-        self.__say(_took(began, "Total seconds required for training"))
+        self.__log(timing_lines(began, "Total seconds required for training"))
         return result.weights
 
     def __store(self, path: str, contents: Contents) -> None:
@@ -219,9 +228,9 @@ class BaseTrainer:
             ("labels", active.labels, contents.labels),
         ):
             self.message(f"Number of active {what}: {len(kept)} ({len(whole)})\n")
-        self.__say(_took(began))
+        self.__log(timing_lines(began))
 
-    def __say(self, messages: Iterable[str]) -> None:
+    def __log(self, messages: Iterable[str]) -> None:
         for message in messages:
             self.message(message)
 
@@ -271,7 +280,7 @@ class Trainer(BaseTrainer):
         """Take the messages of a solver that could not start."""
         print(log, end="")
 
-    def on_iteration(self, log: str, info: dict[str, Any]) -> None:
+    def on_iteration(self, log: str, info: Iteration) -> None:
         """Take the messages of an iteration, and its record."""
         print(log, end="")
 
@@ -287,13 +296,9 @@ class Trainer(BaseTrainer):
         self.logparser = TrainLogParser()
 
 
-def _text_of(label: Any) -> str:
+def _text_of(label: object) -> str:
     if isinstance(label, bytes):
         return label.decode()
     if not isinstance(label, str):
-        raise TypeError(f"a label must be a string, found {label!r:.60}; give str(label)")
+        raise TypeError(f"a label must be a string, found {label!r:.60}; pass str(label)")
     return label
-
-
-def _took(began: float, words: str = "Seconds required") -> list[str]:
-    return [f"{words}: {time.perf_counter() - began:.3f}\n", "\n"]

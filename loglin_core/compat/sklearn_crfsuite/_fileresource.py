@@ -5,6 +5,8 @@ import os
 import tempfile
 from typing import Any
 
+from loglin_core.support.types import Path
+
 _CONTENTS = "__FILE_RESOURCE_DATA__"  # the key under which pickles hold the file
 
 
@@ -15,7 +17,7 @@ class FileResource:
 
     def __init__(
         self,
-        filename: Any = None,
+        filename: Path | None = None,
         keep_tempfiles: bool = False,
         suffix: str = "",
         prefix: str = "",
@@ -23,12 +25,13 @@ class FileResource:
         self.name, self.auto = filename, filename is None
         self.keep_tempfiles, self.suffix, self.prefix = keep_tempfiles, suffix, prefix
 
-    def ensure_name(self) -> None:
-        """Make a temporary file, unless there is a file."""
+    def ensure_name(self) -> Path:
+        """Return the file's name, after making a temporary file if there is none."""
         if self.name is None:
             descriptor, self.name = tempfile.mkstemp(self.suffix, self.prefix)
             self._owner = os.getpid()
             os.close(descriptor)
+        return self.name
 
     def cleanup(self) -> None:
         """Delete a temporary file, unless it is to be kept."""
@@ -50,7 +53,7 @@ class FileResource:
         except (AttributeError, TypeError):
             pass
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = vars(self) | {"_owner": None}
         if self.auto and self.name is not None:
             with open(self.name, "rb") as file:
@@ -61,6 +64,5 @@ class FileResource:
         FileResource.__init__(self)
         vars(self).update((k, v) for k, v in state.items() if k not in (_CONTENTS, "fd"))
         if _CONTENTS in state:
-            self.ensure_name()
-            with open(self.name, "wb") as file:
+            with open(self.ensure_name(), "wb") as file:
                 file.write(state[_CONTENTS])

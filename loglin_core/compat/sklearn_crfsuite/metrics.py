@@ -3,12 +3,13 @@
 All but the two accuracies are scikit-learn's, and take its options.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from loglin_core.compat.sklearn_crfsuite.utils import flatten
+from loglin_core.compat.sklearn_crfsuite.utils import flatten, sklearn_metrics
+from loglin_core.support.types import Label
 
-Sequences = Iterable[Iterable[Any]]
+Sequences = Iterable[Iterable[Label]]
 
 
 def flat_accuracy_score(y_true: Sequences, y_pred: Sequences) -> float:
@@ -24,45 +25,35 @@ def sequence_accuracy_score(y_true: Sequences, y_pred: Sequences) -> float:
     return _share_equal(list(map(list, y_true)), list(map(list, y_pred)), "sequences")
 
 
-def flat_precision_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
+def flat_precision_score(y_true: Sequences, y_pred: Sequences, **kwargs: object) -> Any:
     """Return the precision over items."""
-    return _sklearn_metrics().precision_score(flatten(y_true), flatten(y_pred), **kwargs)
+    return sklearn_metrics().precision_score(flatten(y_true), flatten(y_pred), **kwargs)
 
 
-def flat_recall_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
+def flat_recall_score(y_true: Sequences, y_pred: Sequences, **kwargs: object) -> Any:
     """Return the recall over items."""
-    return _sklearn_metrics().recall_score(flatten(y_true), flatten(y_pred), **kwargs)
+    return sklearn_metrics().recall_score(flatten(y_true), flatten(y_pred), **kwargs)
 
 
-def flat_f1_score(y_true: Sequences, y_pred: Sequences, **kwargs: Any) -> Any:
+def flat_f1_score(y_true: Sequences, y_pred: Sequences, **kwargs: object) -> Any:
     """Return F1 over items."""
-    return _sklearn_metrics().f1_score(flatten(y_true), flatten(y_pred), **kwargs)
+    return sklearn_metrics().f1_score(flatten(y_true), flatten(y_pred), **kwargs)
 
 
-def flat_fbeta_score(y_true: Sequences, y_pred: Sequences, beta: float, **kwargs: Any) -> Any:
+def flat_fbeta_score(y_true: Sequences, y_pred: Sequences, beta: float, **kwargs: object) -> Any:
     """Return the F score over items in which recall counts `beta` times as much as precision."""
-    return _sklearn_metrics().fbeta_score(flatten(y_true), flatten(y_pred), beta=beta, **kwargs)
+    return sklearn_metrics().fbeta_score(flatten(y_true), flatten(y_pred), beta=beta, **kwargs)
 
 
 def flat_classification_report(
-    y_true: Sequences, y_pred: Sequences, labels: Any = None, **kwargs: Any
+    y_true: Sequences, y_pred: Sequences, labels: Iterable[Label] | None = None, **kwargs: object
 ) -> Any:
     """Return a table of each label's precision, recall and F1 over items."""
-    report = _sklearn_metrics().classification_report
+    report = sklearn_metrics().classification_report
     return report(flatten(y_true), flatten(y_pred), labels=labels, **kwargs)
 
 
-def _share_equal(gold: list[Any], predicted: list[Any], what: str) -> float:
+def _share_equal(gold: Sequence[object], predicted: Sequence[object], what: str) -> float:
     if len(gold) != len(predicted):
         raise ValueError(f"y_true has {len(gold)} {what}, but y_pred has {len(predicted)}")
     return sum(bool(a == b) for a, b in zip(gold, predicted, strict=True)) / max(len(gold), 1)
-
-
-def _sklearn_metrics() -> Any:
-    try:
-        import sklearn.metrics
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "this needs scikit-learn; install it with: pip install scikit-learn", name=error.name
-        ) from error
-    return sklearn.metrics

@@ -1,8 +1,7 @@
 """The estimator's default trainer."""
 
-from typing import Any
-
 from loglin_core.compat.pycrfsuite import Trainer
+from loglin_core.compat.pycrfsuite._logparser import Iteration
 
 _FIELDS = {
     "num": "Iter {:<3}",
@@ -21,7 +20,7 @@ _FIELDS = {
 class LinePerIterationTrainer(Trainer):
     """A trainer that prints one line an iteration, and at the end a table for held-out data."""
 
-    def on_iteration(self, log: str, info: dict[str, Any]) -> None:
+    def on_iteration(self, log: str, info: Iteration) -> None:
         """Print the iteration's line."""
         print(" ".join(form.format(info[key]) for key, form in _FIELDS.items() if key in info))
 
@@ -30,7 +29,7 @@ class LinePerIterationTrainer(Trainer):
         if scores := (self.logparser.last_iteration or {}).get("scores"):
             rows = [["Label", "Precision", "Recall", "F1", "Support"]]
             for label, score in sorted(scores.items()):
-                shares = (f"{each or 0:.3f}" for each in (score.precision, score.recall, score.f1))
+                shares = (f"{s or 0:.3f}" for s in (score.precision, score.recall, score.f1))
                 rows.append([label, *shares, str(score.ref)])
             width = max(len(row[0]) for row in rows)
             lines = [
