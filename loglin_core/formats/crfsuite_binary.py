@@ -78,7 +78,7 @@ class Contents(NamedTuple):
 
 def read_bytes(path: Path) -> bytes:
     """Return a model's bytes, unzipped if need be. Of any other file, little is read."""
-    with open_bytes(path) as file:
+    with open_bytes(path, "CRFsuite model") as file:
         parts = [file.read(_HEADER.size)]
         with _reporting(os.fspath(path)):
             left = Header.of(parts[0]).size - _HEADER.size

@@ -132,13 +132,14 @@ def codec_name(encoding: str) -> str:
 
 
 @contextlib.contextmanager
-def open_bytes(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Open a file for reading, and unzip it if it begins as gzip data does."""
+def open_bytes(path: str | os.PathLike[str], what: str) -> Iterator[IO[bytes]]:
+    """Open a file, and unzip it if it begins as gzip data does. `what` it holds is for errors."""
     try:
         with open(path, "rb") as raw:
             yield gunzipped(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{os.fspath(path)}: the gzip data is damaged ({error})") from None
+        cause = f"the gzip data is damaged ({error})"
+        raise ValueError(f"{os.fspath(path)} is not a usable {what}: {cause}") from None
     except ExpansionError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
 

@@ -7,17 +7,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core.compat.pycrfsuite import Tagger
+from loglin_core.compat.pycrfsuite import Tagger, Trainer
 from loglin_core.compat.pycrfsuite._dumpparser import ParsedDump
+from loglin_core.compat.pycrfsuite._logparser import TrainLogParser
 from loglin_core.compat.sklearn_crfsuite._fileresource import FileResource
 from loglin_core.compat.sklearn_crfsuite.compat import BaseEstimator
 from loglin_core.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from loglin_core.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import estimator, parameter_defaults
+from loglin_core.support.types import Path
 
-_OWN = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
+Sequence = Iterable[object]  # of items
+Labels = Iterable[str]
+_NOT_FOR_TRAINER = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
 _CLOSED = dict.fromkeys(("_opened", "_tagger", "_info_cached"))
+_MISSING = iter(())  # stands for a sequence that X or y lacks
 _RENAMED = {
     "min_freq": "feature.minfreq",
     "all_possible_states": "feature.possible_states",
@@ -90,18 +95,24 @@ class CRF(BaseEstimator):
     variance: float | None = None
     gamma: float | None = None
     verbose: bool = False
-    model_filename: Any = None
+    model_filename: Path | None = None
     keep_tempfiles: bool = False
-    trainer_cls: Any = None
+    trainer_cls: type[Trainer] | None = None
 
     def __post_init__(self) -> None:
         self.modelfile = self._new_file()
-        self.training_log_: Any = None
+        self.training_log_: TrainLogParser | None = None
         self._opened: FileResource | None = None  # the file that the next two come from
         self._tagger: Tagger | None = None
         self._info_cached: ParsedDump | None = None
 
-    def fit(self, X: Iterable[Any], y: Iterable[Any], X_dev: Any = None, y_dev: Any = None) -> Self:
+    def fit(
+        self,
+        X: Iterable[Sequence],
+        y: Iterable[Labels],
+        X_dev: Iterable[Sequence] | None = None,
+        y_dev: Iterable[Labels] | None = None,
+    ) -> Self:
         """Train the model. A failure leaves an earlier one whole.
 
         Parameters
@@ -119,32 +130,31 @@ class CRF(BaseEstimator):
             raise ValueError("held-out data needs both X_dev and y_dev, but only one was given")
         trainer = self._get_trainer()
         _append(trainer, X, y, "X")
-        if X_dev is not None:
+        if X_dev is not None and y_dev is not None:
             _append(trainer, X_dev, y_dev, "X_dev", 1)
         file = self._new_file()
-        file.ensure_name()
-        trainer.train(file.name, holdout=-1 if X_dev is None else 1)
+        trainer.train(file.ensure_name(), holdout=-1 if X_dev is None else 1)
         log = getattr(trainer, "logparser", None)
         vars(self).update(modelfile=file, training_log_=log, **_CLOSED)
         return self
 
-    def predict(self, X: Iterable[Any]) -> NDArray[np.object_]:
+    def predict(self, X: Iterable[Sequence]) -> NDArray[np.object_]:
         """Return an array of each sequence's labels, which is 2-D if all are of one length."""
         return np.array(list(map(self._fitted_tagger().tag, X)), dtype=object)
 
-    def predict_single(self, xseq: Any) -> list[str]:
+    def predict_single(self, xseq: Sequence) -> list[str]:
         """Return the best labels of one sequence."""
         return self._fitted_tagger().tag(xseq)
 
-    def predict_marginals(self, X: Iterable[Any]) -> NDArray[np.object_]:
+    def predict_marginals(self, X: Iterable[Sequence]) -> NDArray[np.object_]:
         """Return an array of each sequence's marginals, shaped as in `predict`."""
-        return np.array(list(map(self._fitted_tagger()._marginals, X)), dtype=object)
+        return np.array(list(map(self._fitted_tagger().marginals, X)), dtype=object)
 
-    def predict_marginals_single(self, xseq: Any) -> list[dict[str, float]]:
+    def predict_marginals_single(self, xseq: Sequence) -> list[dict[str, float]]:
         """Return ``{label: probability}`` for each item of one sequence."""
-        return self._fitted_tagger()._marginals(xseq)
+        return self._fitted_tagger().marginals(xseq)
 
-    def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
+    def score(self, X: Iterable[Sequence], y: Iterable[Labels]) -> float:
         """Return the share of items that are labelled right."""
         return flat_accuracy_score(y, self.predict(X))
 
@@ -202,11 +212,11 @@ class CRF(BaseEstimator):
     def _new_file(self) -> FileResource:
         return FileResource(self.model_filename, self.keep_tempfiles, ".crfsuite", "model")
 
-    def _get_trainer(self) -> Any:
+    def _get_trainer(self) -> Trainer:
         params = {
             _RENAMED.get(name, name.replace("calibration_", "calibration.")): getattr(self, name)
             for name in parameter_defaults(CRF)
-            if name not in _OWN and getattr(self, name) is not None
+            if name not in _NOT_FOR_TRAINER and getattr(self, name) is not None
         }
         kind = self.trainer_cls or LinePerIterationTrainer
         return kind(algorithm=self.algorithm, params=params, verbose=self.verbose)
@@ -214,7 +224,7 @@ class CRF(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return self.modelfile.name is not None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | _CLOSED
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -224,11 +234,12 @@ class CRF(BaseEstimator):
         vars(self).update(state)
 
 
-def _append(trainer: Any, X: Iterable[Any], y: Iterable[Any], name: str, *group: int) -> None:
-    missing = object()
-    for k, (xseq, yseq) in enumerate(zip_longest(X, y, fillvalue=missing)):
-        if xseq is missing or yseq is missing:
-            more = "fewer" if xseq is missing else "more"
+def _append(
+    trainer: Trainer, X: Iterable[Sequence], y: Iterable[Labels], name: str, *group: int
+) -> None:
+    for k, (xseq, yseq) in enumerate(zip_longest(X, y, fillvalue=_MISSING)):
+        if xseq is _MISSING or yseq is _MISSING:
+            more = "fewer" if xseq is _MISSING else "more"
             raise ValueError(f"{name} has {more} sequences than its labels; only {k} pair up")
         try:
             trainer.append(xseq, yseq, *group)
