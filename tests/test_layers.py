@@ -17,7 +17,7 @@ PYTHON = [
     "__init__",
     "models",
     "solvers structures metrics kernels",
-    "sharding formats",
+    "sharding formats problems",
     "trees",
     "features",
     "support",

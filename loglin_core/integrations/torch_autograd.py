@@ -14,7 +14,8 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
 from loglin_core.models.chains.constraints import steps
-from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.problems import ChainProblem, split_blocks
+from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
 from loglin_core.support.errors import needs
@@ -179,17 +180,17 @@ def _hessian_product(chains: ChainBatch, direction: Floats) -> Floats:
     if not 0 < scale < np.inf:  # a loss scaler looks for NaN
         return np.full(shape, scale and np.nan)
     starts = np.unique(chains.starts)
-    task = Task(
-        Corpus(np.arange(n_tokens + 1), np.arange(n_tokens, dtype=np.int32)),
-        FeatureIndex(*shape),
+    corpus = Corpus(np.arange(n_tokens + 1), np.arange(n_tokens, dtype=np.int32))
+    problem = ChainProblem(
+        split_blocks(FeatureIndex(*shape), corpus, n_labels + 2),
         np.ones(len(starts) - 1),
-        LabelSets.of_codes(np.zeros(n_tokens, np.int32), n_labels),
         starts,
-        offsets=chains.scores,
+        gold=LabelSets.of_codes(np.zeros(n_tokens, np.int32), n_labels),
+        fixed_scores=chains.scores,
         constraints=chains.transitions,
     )
     vector = np.append(direction / scale, np.zeros(chains.transitions.size))
-    objective = Likelihood(task, 0.0, 0.0, chains.n_threads)
+    objective = Likelihood(problem, 0.0, 0.0, chains.n_threads)
     return scale * objective.hessian_vector(np.zeros(len(vector)), vector).reshape(shape)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
-from loglin_core.solvers.likelihood import Task
+from loglin_core.problems import Problem
 from loglin_core.support.arrays import Flags, Floats, Offsets, starts_of
 
 LARGE = 4.0  # values up to this size are conditioned about as well as binary features
@@ -27,15 +27,15 @@ class Moments(NamedTuple):
     present: Floats  # the weight of the rows that store a value for it
 
 
-def largest_value(task: Task) -> float:
+def largest_value(task: Problem) -> float:
     """Return the largest magnitude of any feature value."""
     values = np.ones(1) if task.corpus.values is None else task.corpus.values
     return float(max(max(a.max(initial=0), -a.min(initial=0)) for a in (values, task.corpus.dense)))
 
 
-def moments(task: Task) -> Moments:
+def moments(task: Problem) -> Moments:
     """Sum each attribute's values and their squares."""
-    corpus, weights, n = task.corpus, _row_weights(task), task.pairs.n_attributes
+    corpus, weights, n = task.corpus, task.row_weights(), task.blocks[0].index.n_attributes
     totals, terms = np.zeros((3, n)), np.repeat(weights, np.diff(corpus.offsets))
     for total in totals:
         total += np.bincount(corpus.ids, terms, n)
@@ -48,23 +48,23 @@ def moments(task: Task) -> Moments:
     return Moments(corpus.n_rows, n_entries, float(weights.sum()), totals[1], totals[2], totals[0])
 
 
-def centred(task: Task, ids: Offsets, centres: Floats) -> Task:
+def centred(task: Problem, ids: Offsets, centres: Floats) -> Problem:
     """Subtract a constant from each of some columns, which become dense."""
     if not len(ids):
         return task
     rest, block = _split(task.corpus, ids)
-    return replace(task, corpus=rest.with_dense(ids.astype(np.int32), block - centres))
+    return task.with_attributes(rest.with_dense(ids.astype(np.int32), block - centres))
 
 
-def differenced(task: Task, ids: Offsets) -> Task:
+def differenced(task: Problem, ids: Offsets) -> Problem:
     """In some columns of a ranking task, subtract each case's first candidate from them all."""
     assert task.starts is not None
     rest, block = _split(task.corpus, ids)
     block -= block[np.repeat(task.starts[:-1], np.diff(task.starts))]
-    return replace(task, corpus=rest.with_dense(ids.astype(np.int32), block))
+    return task.with_attributes(rest.with_dense(ids.astype(np.int32), block))
 
 
-def typical_values(task: Task, ids: Offsets) -> tuple[Floats, Floats]:
+def typical_values(task: Problem, ids: Offsets) -> tuple[Floats, Floats]:
     """Return a median of each column, and the median distance from it of the values that differ.
 
     The median is one of the values, so subtracting it leaves a constant column exactly 0.
@@ -77,16 +77,16 @@ def typical_values(task: Task, ids: Offsets) -> tuple[Floats, Floats]:
     return medians, distances[middle, np.arange(len(ids))]
 
 
-def clipped(task: Task, ids: Offsets, centres: Floats, reach: Floats) -> Task:
+def clipped(task: Problem, ids: Offsets, centres: Floats, reach: Floats) -> Problem:
     """Bring the values of some columns within `reach` of their centres."""
     rest, block = _columns(task, ids)
     block = np.clip(block, centres - reach, centres + reach)
-    return replace(task, corpus=rest.with_dense(ids.astype(np.int32), block))
+    return task.with_attributes(rest.with_dense(ids.astype(np.int32), block))
 
 
-def triangle(task: Task, ids: Offsets, centres: Floats) -> Floats:
+def triangle(task: Problem, ids: Offsets, centres: Floats) -> Floats:
     """Return R of the QR factorisation of a constant and some centred columns."""
-    block, roots = _columns(task, ids)[1], np.sqrt(_row_weights(task))
+    block, roots = _columns(task, ids)[1], np.sqrt(task.row_weights())
     step = max(2000, 8 * len(ids))  # rows at a time, which stay in the cache
     factor = np.empty((0, len(ids) + 1))
     for first in range(0, len(block), step):
@@ -101,19 +101,24 @@ def stacked(first: Floats, second: Floats) -> Floats:
 
 
 def recombined(
-    task: Task, ids: Offsets, centres: Floats, mixing: Floats, pairs: FeatureIndex, new_ids: Offsets
-) -> Task:
+    task: Problem,
+    ids: Offsets,
+    centres: Floats,
+    mixing: Floats,
+    pairs: FeatureIndex,
+    new_ids: Offsets,
+) -> Problem:
     """Replace some columns by ``[1, columns - centres] @ mixing``, which get the `new_ids`."""
     rest, block = _columns(task, ids)
     block -= centres
     block = block @ mixing[1:]
     block += mixing[0]
-    return replace(task, corpus=rest.with_dense(new_ids.astype(np.int32), block), pairs=pairs)
+    return task.with_attributes(rest.with_dense(new_ids.astype(np.int32), block), pairs)
 
 
-def _columns(task: Task, ids: Offsets) -> tuple[Corpus, Floats]:
+def _columns(task: Problem, ids: Offsets) -> tuple[Corpus, Floats]:
     """Split off some columns, as far as they affect the loss."""
-    if task.ranks:
+    if task.layout.is_ranking:
         task = differenced(task, ids)
     return _split(task.corpus, ids)
 
@@ -145,7 +150,3 @@ def _split(corpus: Corpus, ids: Offsets) -> tuple[Corpus, Floats]:
 
 def _with_constant(block: Floats) -> Floats:
     return np.column_stack([np.ones(len(block)), block])
-
-
-def _row_weights(task: Task) -> Floats:
-    return task.weights if task.starts is None else np.repeat(task.weights, np.diff(task.starts))

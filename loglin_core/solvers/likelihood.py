@@ -1,64 +1,19 @@
 """Objectives that the compiled problems compute."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from loglin_core._native import engine
-from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.labels import LabelSets
+from loglin_core.problems import Problem, WeightLayout
 from loglin_core.sharding.shards import add
 from loglin_core.solvers.objective import Objective
-from loglin_core.support.arrays import Flags, Floats, Offsets
+from loglin_core.support.arrays import Floats
 
 Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class Task:
-    """Training examples for a compiled problem; src/records.hpp describes each field.
-
-    With `trees` it is a grammar, with `constraints` a chain, and otherwise a choice.
-    """
-
-    corpus: Corpus
-    pairs: FeatureIndex
-    weights: Floats
-    gold: LabelSets | None = None
-    starts: Offsets | None = None
-    offsets: Floats | None = None
-    constraints: Floats | None = None
-    normalization: str = "global"
-    intercept: bool = False
-    targets: Floats | None = None
-    any_of: Flags | None = None
-    trees: tuple[Any, ...] | None = None  # the rest of a TreeTask
-
-    @property
-    def ranks(self) -> bool:
-        """Whether each example is a choice among its rows."""
-        return self.starts is not None and self.constraints is None and self.trees is None
-
-    @property
-    def outline(self) -> "Outline":
-        """What all shards of a task have in common."""
-        n_own = self.intercept if self.constraints is None else len(self.constraints)
-        return Outline(
-            self.trees[2] if self.trees else n_own, self.intercept, self.ranks, self.constraints
-        )
-
-
-class Outline(NamedTuple):
-    """The kind of a task, without its examples."""
-
-    n_own: int  # the rows of weights that follow the attributes'
-    intercept: bool
-    ranks: bool
-    constraints: Floats | None
 
 
 class Profile(NamedTuple):
@@ -74,12 +29,11 @@ class Profile(NamedTuple):
 class Summed(Objective):
     """A weighted negative log-likelihood with its penalties, wherever the examples are."""
 
-    def __init__(
-        self, pairs: FeatureIndex, outline: Outline, l1: float, l2: float, n_threads: Any
-    ) -> None:
-        super().__init__(pairs.size, l1, l2, outline.intercept * pairs.n_labels, n_threads)
-        self._pairs, self._least_value = pairs, 0.0
-        self._n_own, _, self._ranks, self._constraints = outline
+    def __init__(self, layout: WeightLayout, l1: float, l2: float, n_threads: Any) -> None:
+        size = sum(index.size for index in layout.indexes)
+        super().__init__(size, l1, l2, layout.n_intercepts, n_threads)
+        self._pairs, self._least_value = layout.indexes[0], 0.0
+        self.layout, self._ranks = layout, layout.is_ranking
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
         w = self._checked(w, "w")
@@ -106,7 +60,7 @@ class Summed(Objective):
         """Join ``function(task, *arguments)`` over the shards."""
         raise NotImplementedError
 
-    def _total(self, function: Callable[[Task], Value]) -> Value:
+    def _total(self, function: Callable[[Problem], Value]) -> Value:
         total: Value = self._gather(add, function)
         return total
 
@@ -114,7 +68,7 @@ class Summed(Objective):
         self,
         pairs: FeatureIndex,
         penalty: tuple[float, float],
-        function: Callable[..., Task],
+        function: Callable[..., Problem],
         *arguments: Any,
     ) -> "Summed":
         """Return the objective of ``function(task, *arguments)``, whose weights are `pairs`."""
@@ -169,14 +123,16 @@ class Summed(Objective):
 
 
 class Likelihood(Summed):
-    """That of a Task in this process."""
+    """That of a Problem in this process."""
 
-    def __init__(self, task: Task, l1: float, l2: float, n_threads: int | None) -> None:
-        super().__init__(task.pairs, task.outline, l1, l2, n_threads)
-        self._task = task
+    _narrow = False
+
+    def __init__(self, task: Problem, l1: float, l2: float, n_threads: int | None) -> None:
+        super().__init__(task.layout, l1, l2, n_threads)
+        self._task, self._has_walls = task, task.can_be_infinite
         self._compiled = native = engine.Likelihood(task, self.l1, self.l2)
         valued = task.corpus.values is not None or len(task.corpus.dense_ids) > 0
-        totals = len(task.weights), float(task.weights.sum()), native.work
+        totals = len(task.sample_weights), float(task.sample_weights.sum()), native.work
         self._describe(Profile(*totals, not native.fully_observed, valued))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -209,7 +165,7 @@ class Likelihood(Summed):
         self,
         pairs: FeatureIndex,
         penalty: tuple[float, float],
-        function: Callable[..., Task],
+        function: Callable[..., Problem],
         *arguments: Any,
     ) -> "Likelihood":
         return Likelihood(function(self._task, *arguments), *penalty, self.n_threads)
@@ -217,14 +173,15 @@ class Likelihood(Summed):
     def _evaluate(self, w: Floats) -> tuple[float, Floats]:
         gradient = np.empty(self.n_weights)
         with self._lock:
-            return self._native.evaluate(w, gradient, self.n_threads), gradient
+            return self._native.evaluate(w, gradient, self.n_threads, self._narrow), gradient
 
     def _use_single(self, wanted: bool) -> bool:
-        return self._native.use_single(wanted)
+        self._narrow = wanted and self._native.supports_single
+        return self._narrow
 
     def _value(self, w: Floats) -> float:
         with self._lock:
-            return self._native.evaluate(w, None, self.n_threads)
+            return self._native.evaluate(w, None, self.n_threads, False)
 
     def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
         with self._lock:
@@ -237,18 +194,20 @@ class Likelihood(Summed):
 
     def _hessian_passes(self) -> float:
         task = self._task
-        if task.starts is not None or task.pairs.offsets is not None:
+        if task.starts is not None or self._pairs.offsets is not None:
             return super()._hessian_passes()
         # Each value of a row adds that row once more for each label; dense rows do so from cache.
         row = len(task.corpus.ids) / task.corpus.n_rows / 2 + len(task.corpus.dense_ids) / 4
-        return 1 + (row + 1) * task.pairs.n_labels
+        return 1 + (row + 1) * self._pairs.n_labels
 
     def _suits_batches(self) -> bool:
         """Tell short rows of two classes, whose passes cost a seventh of visiting each alone."""
         task, n = self._task, self._task.corpus.n_rows
         short = len(task.corpus.ids) + n * len(task.corpus.dense_ids) <= 16 * n
-        return task.starts is None and task.pairs.n_labels == 1 and short and self.n_weights < n
+        return task.starts is None and self._pairs.n_labels == 1 and short and self.n_weights < n
 
     def _solver(self, method: str, w: Floats, seed: int, seen: float) -> engine.Solver:
         scales = self._scales() if method == "owlqn" else None
-        return engine.Solver(method, self._native, w, scales, seed, seen)
+        return engine.Solver(
+            method.replace("dual", "sdca"), self._native, w, scales, seed, seen, self._narrow
+        )

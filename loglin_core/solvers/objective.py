@@ -176,4 +176,4 @@ class Objective:
         handle = engine.Callback(
             self._evaluate, self.n_weights, self._n_penalized, self.l1, self.l2
         )
-        return engine.Solver(method, handle, w, self._scales(), seed, seen)
+        return engine.Solver(method, handle, w, self._scales(), seed, seen, False)

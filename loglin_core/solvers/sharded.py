@@ -8,15 +8,16 @@ import numpy as np
 
 from loglin_core._native import engine
 from loglin_core.features.index import FeatureIndex
+from loglin_core.problems import Problem
 from loglin_core.sharding.shards import Shards
-from loglin_core.solvers.likelihood import Likelihood, Summed, Task, Value
+from loglin_core.solvers.likelihood import Likelihood, Summed, Value
 from loglin_core.support.arrays import Floats
 
 MASSES = 256  # of each shard's examples, from which IIS chooses its levels
 
 
 def likelihood_of(
-    tasks: Shards[Task], pairs: FeatureIndex, penalty: tuple[float, float], n_threads: Any
+    tasks: Shards[Problem], pairs: FeatureIndex, penalty: tuple[float, float], n_threads: Any
 ) -> Summed:
     """Return the objective of all the shards' tasks."""
     if not tasks.remote:
@@ -35,8 +36,8 @@ class ShardedLikelihood(Summed):
         l1: float,
         l2: float,
     ) -> None:
-        outline = shards.reduce(lambda first, _: first, lambda shard: shard._task.outline)
-        super().__init__(pairs, outline, l1, l2, None)
+        outline = shards.reduce(lambda first, _: first, lambda shard: shard.layout)
+        super().__init__(outline, l1, l2, None)
         self._shards, self._single, self._is_remote = shards, False, True
         self._describe(shards.sum(lambda shard: shard._profile))
         self._work //= len(shards)
@@ -62,7 +63,7 @@ class ShardedLikelihood(Summed):
         self,
         pairs: FeatureIndex,
         penalty: tuple[float, float],
-        function: Callable[..., Task],
+        function: Callable[..., Problem],
         *arguments: Any,
     ) -> Summed:
         shards = self._shards.map(Likelihood._derived, pairs, (0, 0), function, *arguments)
@@ -100,7 +101,7 @@ class ShardedLikelihood(Summed):
         masses, negative = self._shards.sum(_masses)
         sizes = self.n_weights, self._n_penalized, self.l1, self.l2
         handle = engine.Callback(self._sum, *sizes, (masses, bool(negative), self._convex))
-        return engine.Solver(method, handle, w, None, seed, seen)
+        return engine.Solver(method, handle, w, None, seed, seen, False)
 
 
 def _has_single(shard: Likelihood) -> bool:

@@ -4,13 +4,13 @@ Coordinate methods, which deal with kinks, cannot follow a valley between column
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from loglin_core.solvers.likelihood import Summed, Task
+from loglin_core.problems import Problem
+from loglin_core.solvers.likelihood import Summed
 from loglin_core.solvers.monitor import Monitor, Stage
 from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.variables import Basis
@@ -113,13 +113,4 @@ def _scaled(whitened: Whitened, temperature: float, z: Floats) -> Floats:
 def _at_temperature(objective: Summed, temperature: float) -> Summed:
     """Return the smoothed objective over T, as a function of the weights over T."""
     penalty = 0, objective.l2 * temperature
-    return objective._derived(objective._pairs, penalty, _with_costs, 1 / temperature)
-
-
-def _with_costs(task: Task, cost: float) -> Task:
-    assert task.gold is not None
-    codes, n_labels = task.gold.codes[:, None], task.pairs.n_labels
-    costs = cost * (codes != np.arange(n_labels))
-    if n_labels == 1 and task.starts is None:  # the other class scores 0
-        costs = 2 * costs - cost
-    return replace(task, offsets=costs if task.offsets is None else costs + task.offsets)
+    return objective._derived(objective._pairs, penalty, Problem.with_hamming_cost, 1 / temperature)

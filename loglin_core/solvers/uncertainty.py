@@ -22,9 +22,13 @@ def standard_errors(objective: Objective, weights: Floats) -> Floats:
     scales, roots, vectors = _spectrum(objective, weights)
     flat = vectors[:, roots == 0]
     free, root = flat * scales[:, None], vectors[:, roots > 0] / roots[roots > 0] * scales[:, None]
-    if isinstance(objective, Summed) and (pairs := objective._pairs).n_labels > 1:
-        for attribute in np.flatnonzero(pairs.counts() == pairs.n_labels).tolist():
-            row = slice(pairs.first(attribute), pairs.first(attribute + 1))
+    end = 0
+    for pairs in objective.layout.indexes if isinstance(objective, Summed) else ():
+        first, end = end, end + pairs.size
+        for attribute in np.flatnonzero(
+            (pairs.counts() == pairs.n_labels) & (pairs.n_labels > 1)
+        ).tolist():
+            row = slice(first + pairs.first(attribute), first + pairs.first(attribute + 1))
             together = 1 / scales[row] / np.linalg.norm(1 / scales[row])
             if np.linalg.norm(together @ flat[row]) > 1 - 1e-8:
                 free[row] -= free[row].mean(axis=0)

@@ -202,7 +202,7 @@ class Basis:
         self.others = places_of(pairs, self._other_ids)
         self.other_centres = moments.sums[self._other_ids] / moments.weight
 
-        self._first_own = pairs.n_attributes - objective._n_own
+        self._first_own = pairs.n_attributes
         intercepts = np.arange(objective._n_penalized, objective.n_weights)
         constant = intercepts if len(intercepts) else np.full(pairs.n_labels, -1)
         self.places = np.vstack([constant, places_of(pairs, ids)])
@@ -222,11 +222,9 @@ class Basis:
     def constant_places(self) -> list[Offsets]:
         """For each label of a chain, the weights that together add a constant to its scores."""
         objective, n = self.objective, self.objective._pairs.n_labels
-        if objective._constraints is None or objective.l1 or not objective._weakly_penalized:
+        if not objective.layout.biases or objective.l1 or not objective._weakly_penalized:
             return [np.empty(0, np.int64)] * n
-        places = places_of(objective._pairs, self._first_own + np.arange(n + 1))
-        covered = (places >= 0) | (objective._constraints[: n + 1] < 0)
-        return [own[(own >= 0) & ok.all()] for own, ok in zip(places.T, covered.T, strict=True)]
+        return list(objective.layout.biases)
 
     def clipped(self, n_spreads: float) -> Summed:
         """Return the objective with outliers brought within so many of their columns' spreads."""

@@ -37,35 +37,35 @@ cdef extern from "bindings/summed.hpp" namespace "loglin" nogil:
 
 
 VALUES = ("signed", "absolute", "squared")
-METHODS = ("owlqn", "gis", "iis", "dual", "sgd", "perceptron", "margin")
+METHODS = ("owlqn", "gis", "iis", "sdca", "sgd", "perceptron", "margin")
 
 
-cdef c.Examples examples_of(task, Index n_own, Index n_choices) except *:
+cdef c.Examples examples_of(problem, index, Index n_choices) except *:
     cdef c.Examples examples
-    examples.pairs = feature_index_of(task.pairs)
-    examples.corpus = corpus_of(task.corpus, examples.pairs.n_attributes - n_own)
+    examples.pairs = feature_index_of(index)
+    examples.corpus = corpus_of(problem.corpus, problem.blocks[0].index.n_attributes)
     cdef Index n_rows = examples.corpus.n_rows, n_labels = examples.pairs.n_labels
-    examples.size = n_rows if task.starts is None else len(task.starts) - 1
-    examples.starts = offsets_data(task.starts, examples.size, n_rows, 1)
-    examples.weights = reals(task.weights, examples.size)
-    examples.offsets = reals(task.offsets, n_rows * n_labels)
-    examples.gold = label_sets_of(task.gold, n_rows, n_choices)
-    if n_labels < 1 or examples.size < 1 or examples.pairs.n_attributes < n_own:
+    examples.size = n_rows if problem.starts is None else len(problem.starts) - 1
+    examples.starts = offsets_data(problem.starts, examples.size, n_rows, 1)
+    examples.weights = reals(problem.sample_weights, examples.size)
+    examples.offsets = reals(problem.fixed_scores, n_rows * n_labels)
+    examples.gold = label_sets_of(problem.gold, n_rows, n_choices)
+    if n_labels < 1 or examples.size < 1:
         raise ValueError("there is nothing to train")
     return examples
 
 
-cdef c.TreeTask tree_task_of(task) except *:
+cdef c.TreeTask tree_task_of(problem, index, Index n_shared) except *:
     cdef c.TreeTask tree
-    rules, sentences, tree.n_own, node_starts, nodes = task.trees
-    tree.examples = examples_of(task, tree.n_own, task.pairs.n_labels)
+    rules, sentences, tree.n_own = problem.rules, problem.sentences, n_shared
+    tree.examples = examples_of(problem, index, index.n_labels)
     tree.rules = rules_of(rules)
     tree.sentences = sentences_of(sentences, tree.rules)
-    tree.gold = derivations_of(node_starts, nodes, sentences.starts, tree.rules)
+    tree.gold = derivations_of(problem.node_starts, problem.nodes, sentences.starts, tree.rules)
     if not (
-        np.array_equal(task.starts, sentences.starts)
+        np.array_equal(problem.starts, sentences.starts)
         and tree.rules.columns.tags != NULL
-        and rules.columns.n_tags + 2 * rules.columns.n_phrases == task.pairs.n_labels
+        and rules.columns.n_tags + 2 * rules.columns.n_phrases == index.n_labels
     ):
         raise ValueError("the trees do not match the grammar")
     return tree
@@ -73,36 +73,43 @@ cdef c.TreeTask tree_task_of(task) except *:
 
 cdef class Likelihood:
     cdef c.Likelihood* native
-    cdef object task  # owns the arrays that `native` reads
+    cdef object problem, index  # they hold the arrays that `native` reads
     cdef readonly Index n_weights, n_penalized, work, n_parts
-    cdef readonly bint fully_observed
+    cdef readonly bint fully_observed, supports_single
 
-    def __cinit__(self, task, double l1, double l2):
+    def __cinit__(self, problem, double l1, double l2):
         cdef c.ChainTask chain
         cdef c.ChoiceTask choice
         cdef c.TreeTask tree
         cdef c.Penalty penalty = c.Penalty(l1, l2)
-        cdef Index n_labels = task.pairs.n_labels
-        self.task = task
-        if task.trees is not None:
-            tree = tree_task_of(task)
+        index = first = problem.blocks[0].index
+        for block in problem.blocks[1:]:
+            index = index.followed_by(block.index)
+        cdef Index n_labels = index.n_labels, n_shared = index.n_attributes - first.n_attributes
+        self.problem, self.index = problem, index
+        if hasattr(problem, "rules"):
+            tree = tree_task_of(problem, index, n_shared)
             with nogil:
                 self.native = engine().new_tree_likelihood(tree, penalty, threads_of(1))
-        elif task.constraints is not None:
-            chain.examples = examples_of(task, n_labels + 2, n_labels)
-            chain.constraints = reals(task.constraints, (n_labels + 2) * n_labels)
-            chain.normalization = normalization_of(task.normalization)
+        elif hasattr(problem, "constraints"):
+            if n_shared != n_labels + 2:
+                raise ValueError("the transitions do not match the labels")
+            chain.examples = examples_of(problem, index, n_labels)
+            chain.constraints = reals(problem.constraints, (n_labels + 2) * n_labels)
+            chain.normalization = normalization_of(problem.normalization)
             with nogil:
                 self.native = engine().new_chain_likelihood(chain, penalty, threads_of(1))
         else:
-            choice.intercept = task.intercept
-            choice.examples = examples_of(task, task.intercept, max(n_labels, 2))
-            choice.targets = reals(task.targets, choice.examples.corpus.n_rows * n_labels)
-            choice.any_of = flags(task.any_of, choice.examples.size)
-            if task.targets is None and task.gold.codes.min() < 0:
+            choice.intercept = n_shared
+            choice.examples = examples_of(problem, index, max(n_labels, 2))
+            choice.targets = reals(problem.targets, choice.examples.corpus.n_rows * n_labels)
+            choice.any_of = flags(problem.any_of, choice.examples.size)
+            if problem.targets is None and problem.gold.codes.min() < 0:
                 raise ValueError("every example needs a label")
             with nogil:
                 self.native = engine().new_choice_likelihood(choice, penalty, threads_of(1))
+        self.supports_single = self.native.use_single(True)
+        self.native.use_single(False)
         self.n_weights, self.n_penalized = self.native.n_weights, self.native.n_penalized
         self.work, self.n_parts = self.native.work(), self.native.n_parts()
         self.fully_observed = self.native.fully_observed()
@@ -110,7 +117,8 @@ cdef class Likelihood:
     def __dealloc__(self):
         del self.native
 
-    def evaluate(self, weights, gradient, int n_threads):
+    def evaluate(self, weights, gradient, int n_threads, bint single):
+        self.native.use_single(single)
         cdef const double* w = reals(weights, self.n_weights)
         cdef double* out = out_reals(gradient, self.n_weights)
         cdef double value
@@ -138,9 +146,6 @@ cdef class Likelihood:
     def masses(self):
         cdef vector[double] masses = self.native.masses()
         return copy_to_array(masses.data(), masses.size(), "float64")
-
-    def use_single(self, bint wanted):
-        return self.native.use_single(wanted)
 
     def any_negative(self):
         return self.native.any_negative()
@@ -227,15 +232,19 @@ cdef class Solver:
     cdef c.Solver* native
     cdef object objective
     cdef Index n_weights
+    cdef bint single
 
-    def __cinit__(self, str method, objective, weights, scales, uint64_t seed, double seen):
+    def __cinit__(
+        self, str method, objective, weights, scales, uint64_t seed, double seen, bint single
+    ):
         cdef c.Objective* target
         cdef int number = METHODS.index(method)
         if isinstance(objective, Callback) and method in (<Callback>objective).methods:
             target = (<Callback>objective).native
         else:
             target = (<Likelihood?>objective).native
-        self.objective, self.n_weights = objective, target.n_weights
+        self.objective, self.n_weights, self.single = objective, target.n_weights, single
+        self.set_precision()
         cdef c.Start start = c.Start(
             reals(weights, self.n_weights), reals(scales, self.n_weights), seed, seen
         )
@@ -245,8 +254,13 @@ cdef class Solver:
     def __dealloc__(self):
         del self.native
 
+    cdef set_precision(self):
+        if isinstance(self.objective, Likelihood):
+            (<Likelihood>self.objective).native.use_single(self.single)
+
     def step(self, int n_threads):
         cdef c.Progress progress
+        self.set_precision()
         try:
             with nogil:
                 progress = self.native.step(threads_of(n_threads))

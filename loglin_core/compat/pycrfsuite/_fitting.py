@@ -11,8 +11,9 @@ from loglin_core.compat.pycrfsuite._parameters import UNLIMITED
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
+from loglin_core.problems import ChainProblem, split_blocks
 from loglin_core.solvers.dispatch import Run
-from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
@@ -123,16 +124,15 @@ def solve(
         report(record, latest)
         return bool(plan.least_wrong and record["objective"] < plan.least_wrong * n_sequences)
 
-    task = Task(
-        data.corpus,
-        pairs,
+    problem = ChainProblem(
+        split_blocks(pairs, data.corpus, n_labels + 2),
         np.ones(n_sequences),
-        LabelSets.of_codes(data.gold, n_labels),
         data.corpus.bounds,
+        gold=LabelSets.of_codes(data.gold, n_labels),
         constraints=np.zeros((n_labels + 2, n_labels)),
     )
     monitor = Monitor(plan.tol, plan.max_iter, callback=follow, validate=keep)
-    run = Run(Likelihood(task, plan.l1, plan.l2, None), start, monitor, 0)
+    run = Run(Likelihood(problem, plan.l1, plan.l2, None), start, monitor, 0)
     if plan.solver == "perceptron":
         return run.passes(plan.solver, plan.max_iter or 0)
     return run.solve(plan.solver, warns=False)  # a set number of iterations is the custom here

@@ -24,9 +24,9 @@ from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, WeightView
 from loglin_core.models.trained import Data, Explanation, Trained
+from loglin_core.problems import ChainProblem, split_blocks
 from loglin_core.sharding.inputs import read_alike
 from loglin_core.sharding.shards import Part
-from loglin_core.solvers.likelihood import Task
 from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
@@ -247,7 +247,7 @@ class ConditionalTagger(Tagger, Trained):
         attributes = FeatureIndex.choose(self.pairs, self.min_count, counts, state.n_attributes, n)
         return attributes.followed_by(FeatureIndex.of_table(own))
 
-    def _task(self, shard: _Examples, state: Linear, kept: Flags | None) -> Task:
+    def _task(self, shard: _Examples, state: Linear, kept: Flags | None) -> ChainProblem:
         corpus = shard.corpus if kept is None else shard.corpus.keeping(kept)
         gold = shard.labelling.against(state.labels)
         if not self._takes_hidden_labels and (gold.codes < 0).any():
@@ -257,15 +257,14 @@ class ConditionalTagger(Tagger, Trained):
             )
         fixed = ChainBatch(corpus.bounds, state.own_fixed, 1, state.fixed_scores(corpus))
         constraints.check_gold(fixed, gold, state.labels)
-        return Task(
-            corpus,
-            state.pairs,
+        return ChainProblem(
+            split_blocks(state.pairs, corpus, len(state.labels) + 2),
             shard.weights[np.diff(corpus.bounds) > 0],
-            gold,
             np.unique(corpus.bounds),
-            fixed.scores,
-            fixed.transitions,
-            self._normalization,
+            gold=gold,
+            fixed_scores=fixed.scores,
+            constraints=fixed.transitions,
+            normalization=self._normalization,
         )
 
     def check_state(self) -> None:

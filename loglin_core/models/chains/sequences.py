@@ -14,8 +14,9 @@ from loglin_core.features.symbols import (
     refuse_measurements,
 )
 from loglin_core.models.chains.constraints import steps
+from loglin_core.problems import ChainProblem, split_blocks
 from loglin_core.sharding.shards import Part, Shards
-from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, SparseCounts, sums_by
@@ -138,16 +139,15 @@ class Expectation:
         n_threads: Any,
     ) -> None:
         n = gold.sets.shape[1]
-        task = Task(
-            corpus_of(rows, starts),
-            FeatureIndex(n_symbols + n + 2, n),
+        problem = ChainProblem(
+            split_blocks(FeatureIndex(n_symbols + n + 2, n), corpus_of(rows, starts), n + 2),
             weights[np.diff(starts) > 0],
-            gold,
             np.unique(starts),
+            gold=gold,
             constraints=np.zeros((n + 2, n)),
             normalization="none",
         )
-        self._likelihood = Likelihood(task, 0, 0, n_threads)
+        self._likelihood = Likelihood(problem, 0, 0, n_threads)
         self._sequences = rows, starts, gold, weights
 
     def work(self) -> int:

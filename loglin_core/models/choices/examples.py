@@ -10,8 +10,8 @@ from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
 from loglin_core.models.choices.targets import Targets
 from loglin_core.models.linear import Linear
+from loglin_core.problems import ChoiceProblem, split_blocks
 from loglin_core.sharding.shards import Part
-from loglin_core.solvers.likelihood import Task
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, SparseCounts, sums_by
 
@@ -75,7 +75,7 @@ class Examples(NamedTuple):
             named = LabelSets((-2 - which.ravel()).astype(np.int32), np.where(sets, 0.0, -np.inf))
         return FeatureIndex.count("observed", 1, self.corpus, n_attributes, named, self.weights > 0)
 
-    def task(self, state: Linear) -> Task:
+    def task(self, state: Linear) -> ChoiceProblem:
         """Return the task of training this state."""
         corpus, gold, fixed = self.corpus, self.gold, state.fixed_scores(self.corpus)
         if state.own == "intercept" and state.own_fixed.any():
@@ -86,13 +86,11 @@ class Examples(NamedTuple):
                 raise ValueError(f"item {row}: the counted model gave its label probability 0")
         if state.labels != state.classes:  # the kernel counts the class with weights first
             gold = LabelSets.of_codes(1 - gold.codes, 2)
-        return Task(
-            corpus,
-            state.pairs,
+        return ChoiceProblem(
+            split_blocks(state.pairs, corpus, int(state.own == "intercept")),
             self.weights,
-            gold,
-            offsets=fixed,
-            intercept=state.own == "intercept",
+            gold=gold,
+            fixed_scores=fixed,
             targets=self.table,
             any_of=self.gold.codes < 0,
         )

@@ -14,7 +14,8 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data, Explanation
-from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.problems import ChoiceProblem, FeatureBlock
+from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
@@ -259,16 +260,15 @@ class Ranker(ByLikelihood, kind="ranker"):
             encoder, [None], "none", FeatureIndex(len(encoder), 1), np.zeros(len(encoder)), [None]
         )
         state = state.continuing(earlier) if earlier else state
-        task = Task(
-            cases.corpus,
-            state.pairs,
+        problem = ChoiceProblem(
+            (FeatureBlock(state.pairs, cases.corpus),),
             weights,
             starts=cases.starts,
-            offsets=cases.offsets,
+            fixed_scores=cases.offsets,
             targets=targets,
             any_of=any_of,
         )
-        return state, Likelihood(task, *self._penalty(), self.n_threads)
+        return state, Likelihood(problem, *self._penalty(), self.n_threads)
 
     def check_state(self) -> None:
         super().check_state()

@@ -17,8 +17,9 @@ from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.grammars.tree_weights import NodeColumns, TreeWeights, own_names
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data, Explanation
+from loglin_core.problems import TreeProblem, split_blocks
 from loglin_core.solvers.dispatch import Run
-from loglin_core.solvers.likelihood import Likelihood, Task
+from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Callback, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of, spelt
@@ -256,12 +257,17 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         batch = ChartBatch(fixed, gold.sentences, 1)
         batch.check_size()
         gold.checked_places(state.grammar, batch.words, fixed.scores)
-        n_own = state.pairs.n_attributes - state.n_attributes
-        parts = fixed.rules, batch, n_own, gold.starts, gold.nodes
-        task = Task(corpus, state.pairs, weights, starts=batch.starts, trees=parts)
-        objective = Likelihood(task, *penalty, self.n_threads)
-        objective._has_walls = fixed.parser.has_cycles()
-        return state, objective
+        problem = TreeProblem(
+            split_blocks(state.pairs, corpus, state.pairs.n_attributes - state.n_attributes),
+            weights,
+            batch.starts,
+            rules=fixed.rules,
+            sentences=batch,
+            node_starts=gold.starts,
+            nodes=gold.nodes,
+            has_cycles=fixed.parser.has_cycles(),
+        )
+        return state, Likelihood(problem, *penalty, self.n_threads)
 
     def _grown(
         self, gold: Derivations, markov: Markov, earlier: TreeWeights | None
