@@ -5,7 +5,6 @@
 #include "kernels/chart/parser.hpp"
 #include "kernels/graph/graph.hpp"
 #include "kernels/rows.hpp"
-#include "problems/token_table.hpp"
 #include "problems/weight_table.hpp"
 #include "solvers/solvers.hpp"
 
@@ -14,16 +13,6 @@ namespace {
 
 Scorer* new_scorer(const FeatureIndex& pairs, const double* weights) {
   return new WeightTable(pairs, weights);
-}
-
-TokenScorer* new_token_scorer(const std::vector<Template>& templates, Index n_views,
-                              const StringTable& names, const FeatureIndex& pairs,
-                              const double* weights, Threads threads) {
-  std::unique_ptr<TokenTable> table;
-  serial(threads, [&](Worker& worker) {
-    table = TokenTable::make(templates, n_views, names, pairs, weights, worker);
-  });
-  return table.release();
 }
 
 template <class Task>
@@ -63,7 +52,6 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   run_chains,
                                   new_chain_decoder,
                                   new_scorer,
-                                  new_token_scorer,
                                   new_likelihood<ChainTask>,
                                   new_likelihood<ChoiceTask>,
                                   new_parser,

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "alignment_records.hpp"
-#include "features/templates.hpp"
 #include "grammar_records.hpp"
 #include "graph_records.hpp"
 #include "records.hpp"
@@ -22,10 +21,6 @@ struct Engine {
   void (*run_chains)(const LinearChains& chains, const ChainOutputs& outputs, Threads threads);
   ChainDecoder* (*new_chain_decoder)(const double* transitions, Index n_labels, Threads threads);
   Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights);
-  // May give null: see problems/token_table.hpp.
-  TokenScorer* (*new_token_scorer)(const std::vector<Template>& templates, Index n_views,
-                                   const StringTable& names, const FeatureIndex& pairs,
-                                   const double* weights, Threads threads);
   Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty, Threads threads);
   Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty, Threads threads);
   Parser* (*new_parser)(const Rules& rules);

@@ -1,11 +1,15 @@
 """The two template languages, ours and CRF++'s, parsed into the same patterns."""
 
 import re
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal, NamedTuple
 
-# A column's number, then the functions applied to it, each with its argument.
-View = tuple[int, tuple[tuple[str, int | str], ...]]
+# The strings that stand 1, 2, ... places before a sequence, and after it. The last repeats.
+Padding = tuple[tuple[str, ...], tuple[str, ...]]
+# A function with its argument; `tokens.Tokens` lists them.
+Step = tuple[str, int | str | Padding | Callable[[str], str]]
+# A column's number, and the functions that are applied to it in turn.
+View = tuple[int, tuple[Step, ...]]
 
 FARTHEST = 10_000
 _MARKERS = {"bias": "everywhere", "first": "first", "last": "last"}
@@ -16,13 +20,24 @@ _MACRO = re.compile(r"%([xX])\[\s*([+-]?[0-9]{1,9})\s*,\s*([0-9]{1,3})\s*\]")
 _OF_WAPITI = re.compile(r"^\*|%[tTmM]\[|%[xX]\[@")
 
 
-class Pattern(NamedTuple):
-    """An attribute is the text before each reference, then its value, and so on; then `after`."""
+class Reference(NamedTuple):
+    """A value that a template reads.
 
-    references: tuple[tuple[str, View, int], ...]  # text before, view, offset
-    after: str = ""
-    where: str = "everywhere"
-    pad: bool = False
+    The offset counts from the current token, from the first token of its sequence ("start"), or
+    from the place after the last ("end"). Past either end there is a value only if the view pads.
+    """
+
+    view: View
+    offset: int
+    anchor: Literal["token", "start", "end"] = "token"
+
+
+class Pattern(NamedTuple):
+    """A parsed template. An attribute's name is the texts, with the references' values between."""
+
+    texts: tuple[str, ...]
+    references: tuple[Reference, ...] = ()
+    where: str = "everywhere"  # or, without references, "first" or "last"
 
 
 def parse(
@@ -31,10 +46,10 @@ def parse(
     """Parse one template of our language."""
     parts = template.split()
     if len(parts) == 1 and parts[0] in _MARKERS:
-        return Pattern((), parts[0], _MARKERS[parts[0]])
+        return Pattern((parts[0],), (), _MARKERS[parts[0]])
     if not parts:
         raise ValueError("a template is empty")
-    references: list[tuple[str, View, int]] = []
+    references = []
     for part in parts:
         match = _REFERENCE.fullmatch(part)
         if not match:
@@ -52,9 +67,8 @@ def parse(
         )
         if any(name == "vector" for name, _ in (steps if len(parts) > 1 else steps[:-1])):
             raise ValueError(f"template {template!r}: a vector must stand last, and alone")
-        before = " " if references else " ".join(parts) + "="
-        references.append((before, (columns.index(match[1]), steps), _offset(match[2], template)))
-    return Pattern(tuple(references))
+        references.append(Reference((columns.index(match[1]), steps), _offset(match[2], template)))
+    return Pattern((" ".join(parts) + "=", *[" "] * (len(parts) - 1), ""), tuple(references))
 
 
 def parse_crfpp(template: str) -> Pattern:
@@ -72,11 +86,14 @@ def parse_crfpp(template: str) -> Pattern:
     pieces = _MACRO.split(template)
     if template[:1] not in "Uu" or any("%" in text for text in pieces[::4]):
         raise ValueError(f"cannot read {template!r}; expected something like 'U01:%x[-1,0]'")
-    references = tuple(
-        (before, (int(column), (("lower", 0),) if x == "X" else ()), _offset(row, template))
-        for before, x, row, column in zip(*(pieces[k::4] for k in range(4)), strict=False)
-    )
-    return Pattern(references, pieces[-1], pad=True)
+    references = []
+    for macro, row, column in zip(*(pieces[k::4] for k in (1, 2, 3)), strict=True):
+        offset = _offset(row, template)
+        reach = range(1, max(abs(offset), 4) + 1)  # near references then share one view
+        padding = tuple(f"_B-{k}" for k in reach), tuple(f"_B+{k}" for k in reach)
+        lower: list[Step] = [("lower", 0)] if macro == "X" else []
+        references.append(Reference((int(column), (*lower, ("pad", padding))), offset))
+    return Pattern(tuple(pieces[::4]), tuple(references))
 
 
 def _offset(text: str, template: str) -> int:
@@ -87,7 +104,7 @@ def _offset(text: str, template: str) -> int:
 
 def _step(
     template: str, name: str, argument: str, lexicons: Collection[str], vectors: Collection[str]
-) -> tuple[str, int | str]:
+) -> Step:
     if name in ("in", "vector") and argument:
         known, parameter = (lexicons, "lexicons") if name == "in" else (vectors, "vectors")
         if argument not in known:

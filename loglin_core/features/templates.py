@@ -1,24 +1,25 @@
-"""Feature templates, run natively on raw tokens."""
+"""Feature templates, and the encoder that applies them to raw tokens."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from loglin_core._native.features import Lexicon, StringTable, TokenScorer, expand_templates
-from loglin_core.features import patterns
+from loglin_core._native.features import KeyTable, Lexicon, StringTable
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import NamedEncoder, ReadOptions, check_values
-from loglin_core.features.index import FeatureIndex
+from loglin_core.features.encoder import Encoder, ReadOptions, check_values
+from loglin_core.features.patterns import Pattern, parse, parse_crfpp
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
-from loglin_core.features.tokens import Tokens, WordLists, look_up, normalized_vectors
+from loglin_core.features.tokens import Tokens, WordLists
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, as_floats, split
+from loglin_core.support.arrays import Flags, Floats, Offsets, as_floats, split
 from loglin_core.support.columns import as_collection
 from loglin_core.support.lines import Source, numbered_lines, source_name
-from loglin_core.support.normalization import Form, normal_form, normalized
+from loglin_core.support.normalization import Form, normal_form, normalized, normalized_table
 from loglin_core.support.stored import Record, Stored, field
+from loglin_core.support.types import Inputs
 
 _WINDOW = range(-2, 3)
 PRESETS = {
@@ -77,17 +78,16 @@ class Templates(Stored, kind="templates"):
         self,
         templates: Iterable[str],
         columns: Sequence[str] = ("word",),
-        lexicons: Mapping[str, Iterable[Any]] | None = None,
-        vectors: Mapping[str, tuple[Iterable[str], Any]] | None = None,
+        lexicons: Mapping[str, Iterable[str | Iterable[str]]] | None = None,
+        vectors: Mapping[str, tuple[Iterable[str], ArrayLike]] | None = None,
     ) -> None:
         self.templates = tuple(dict.fromkeys(_strings(templates, "templates")))
         self.columns = tuple(_strings(columns, "column names"))
-        self._phrases = {name: _phrases(name, each) for name, each in (lexicons or {}).items()}
-        self._vectors = {name: _vectors(name, each) for name, each in (vectors or {}).items()}
-        self._crfpp, self._transitions = False, True
+        self._phrases = {name: _phrases(name, given) for name, given in (lexicons or {}).items()}
+        self._vectors = {name: _vectors(name, given) for name, given in (vectors or {}).items()}
+        self._crfpp, self.has_transitions = False, True
         self._use(
-            patterns.parse(each, self.columns, self._phrases, self._vectors)
-            for each in self.templates
+            parse(line, self.columns, self._phrases, self._vectors) for line in self.templates
         )
 
     @classmethod
@@ -120,10 +120,8 @@ class Templates(Stored, kind="templates"):
             raise ValueError(f"{source_name(path)} has no unigram template such as 'U00:%x[0,0]'")
         return cls._of_crfpp(lines)
 
-    def attributes(
-        self, X: Iterable[Any], normalize: str | None = "NFC"
-    ) -> list[list[dict[str, float]]]:
-        """Show what the templates make of some sequences.
+    def attributes(self, X: Inputs, normalize: str | None = "NFC") -> list[list[dict[str, float]]]:
+        """Show the attributes that the templates make of some sequences.
 
         Parameters
         ----------
@@ -149,77 +147,60 @@ class Templates(Stored, kind="templates"):
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes, and its vectors may be large
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[Record], Self], tuple[Record]]:
         return self.from_record, (self.to_record(),)
 
-    @classmethod
-    def _resolve(cls, templates: Any) -> "Templates":
-        """Take a model's `templates` parameter."""
-        if isinstance(templates, Templates):
-            return templates
-        if isinstance(templates, list | tuple):
-            return cls(templates)
-        columns, listed = PRESETS[checks.choice(templates, "a preset of templates", PRESETS)]
-        return cls(listed, columns)
+    @staticmethod
+    def _resolve(templates: object) -> "Templates":
+        return as_templates(templates)
+
+    @property
+    def _transitions(self) -> bool:
+        return self.has_transitions
 
     @classmethod
     def _of_crfpp(cls, lines: Sequence[str]) -> Self:
         self = cls(["bias"])
         self.templates, self._crfpp = tuple(_strings(lines, "templates")), True
-        self._transitions = any(map(_is_transition, lines))
-        self._use(patterns.parse_crfpp(line) for line in lines if not _is_transition(line))
-        self.columns = tuple(map(str, range(self._n_columns)))
+        self.has_transitions = any(map(_is_transition, lines))
+        self._use(parse_crfpp(line) for line in lines if not _is_transition(line))
+        self.columns = tuple(map(str, range(self.n_columns)))
         return self
 
-    def _use(self, parsed: Iterable[patterns.Pattern]) -> None:
-        parsed = list(parsed)
-        if not parsed:
+    def _use(self, patterns: Iterable[Pattern]) -> None:
+        """Take the parsed templates. Those that read vectors are kept apart, as dense columns."""
+        patterns = list(patterns)
+        if not patterns:
             raise ValueError("at least one template is needed")
-        views = [view for each in parsed for _, view, _ in each.references]
-        self._n_columns = 1 + max((column for column, _ in views), default=0)
+        self.patterns = [pattern for pattern in patterns if not _uses(pattern, "vector")]
+        self._dense = [pattern for pattern in dict.fromkeys(patterns) if _uses(pattern, "vector")]
+        self._views = {reference.view for pattern in patterns for reference in pattern.references}
+        self.n_columns = 1 + max((column for column, _ in self._views), default=0)
         self._by_form: dict[Form, WordLists] = {}
-        self._lexicon_steps = {
-            steps[: k + 1]: (str(name), ("lower", 0) in steps[:k])
-            for steps in {steps for _, steps in views}
-            for k, (function, name) in enumerate(steps)
-            if function == "in"
-        }
-        self._dense = [each for each in dict.fromkeys(parsed) if _vector_name(each)]
-        self._sparse = [each for each in parsed if not _vector_name(each)]
-        # The templates that give every token an attribute, whether or not the model knows it.
+        # These templates give every token an attribute, whether or not the model knows it.
         self._n_certain = sum(
-            each.where == "everywhere"
-            and not any(offset or "in" in dict(view[1]) for _, view, offset in each.references)
-            for each in self._sparse
+            pattern.where == "everywhere"
+            and not _uses(pattern, "in")
+            and not any(reference.offset for reference in pattern.references)
+            for pattern in self.patterns
         )
-        self._views = list({view: 0 for each in self._sparse for _, view, _ in each.references})
 
     def _word_lists(self, form: Form) -> WordLists:
         """Return the lexicons and the vectors, with their words in the tokens' normal form."""
         if form not in self._by_form:
-            self._by_form[form] = WordLists(
-                {steps: self._lexicon(*each, form) for steps, each in self._lexicon_steps.items()},
-                {name: normalized_vectors(*each, form) for name, each in self._vectors.items()},
-            )
+            lexicons = {
+                steps[: k + 1]: self._lexicon(str(name), ("lower", 0) in steps[:k], form)
+                for _, steps in self._views
+                for k, (function, name) in enumerate(steps)
+                if function == "in"
+            }
+            vectors = {name: _normalized(*pair, form) for name, pair in self._vectors.items()}
+            self._by_form[form] = WordLists(lexicons, vectors)
         return self._by_form[form]
 
     def _lexicon(self, name: str, lower: bool, form: Form) -> Lexicon:
-        phrases = [[normalized(word, form) for word in each] for each in self._phrases[name]]
-        return Lexicon([map(str.lower, each) for each in phrases] if lower else phrases)
-
-    def _expand(self, read: Tokens, table: StringTable, options: ReadOptions) -> Corpus:
-        starts, needed = read.starts, {view: read[view] for view in self._views}
-        offsets, ids = expand_templates(
-            self._sparse, needed, starts, table, options.grow, options.n_threads
-        )
-        corpus = Corpus(offsets, ids, starts=starts)
-        for pattern in self._dense:
-            ((name, (column, steps), offset),) = pattern.references
-            words, matrix = read.word_lists.vectors[_vector_name(pattern)]
-            block = look_up(read[column, steps[:-1]], offset, starts, words, matrix)
-            names = [f"{name[:-1]}:{j}" for j in range(matrix.shape[1])]
-            corpus = corpus.with_dense(table.numbers(names, options.grow), block)
-        return corpus
+        phrases = [[normalized(word, form) for word in phrase] for phrase in self._phrases[name]]
+        return Lexicon([map(str.lower, phrase) for phrase in phrases] if lower else phrases)
 
     def to_record(self) -> Record:
         return {
@@ -238,67 +219,137 @@ class Templates(Stored, kind="templates"):
             if "lower_case_macro" not in record:  # in version 1, %X was the same as %x
                 lines = [line.replace("%X", "%x") for line in lines]
             return cls._of_crfpp(lines)
-        lexicons = {k: [each.split("\0") for each in v] for k, v in record["lexicons"].items()}
+        lexicons = {k: [text.split("\0") for text in v] for k, v in record["lexicons"].items()}
         return cls(record["templates"], record["columns"], lexicons, record["vectors"])
 
 
-class TemplateEncoder(NamedEncoder, kind="template-encoder"):
-    """Reads raw tokens through templates."""
+def as_templates(templates: object) -> Templates:
+    """Interpret a model's `templates` parameter, which may also be a list or a preset's name."""
+    if isinstance(templates, Templates):
+        return templates
+    if isinstance(templates, list | tuple):
+        return Templates(templates)
+    columns, listed = PRESETS[checks.choice(templates, "a preset of templates", PRESETS)]
+    return Templates(listed, columns)
 
-    def __init__(self, templates: Templates, table: StringTable | None = None) -> None:
-        super().__init__(table)
+
+class TemplateEncoder(Encoder, kind="template-encoder"):
+    """Reads raw tokens through templates.
+
+    An attribute is an integer key: its template, and the ids of its values. Names are built only
+    when someone asks for one.
+    """
+
+    def __init__(self, templates: Templates, keys: KeyTable | None = None) -> None:
         self.templates = templates
+        self._keys = KeyTable(templates.patterns) if keys is None else keys
+        self._names = StringTable()
 
-    def read(self, X: Any, options: ReadOptions) -> Corpus:
+    @classmethod
+    def of_names(cls, templates: Templates, names: StringTable) -> Self:
+        """Make the encoder whose attribute k has the k-th name, for a file that holds only names."""
+        self = cls(templates)
+        self._keys.numbers(names, True)
+        return self
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __reduce__(self) -> tuple[Callable[[Record], Self], tuple[Record]]:
+        return self.from_record, (self.to_record(),)
+
+    @property
+    def names(self) -> StringTable:
+        """The name of every attribute."""
+        if len(self._names) != len(self):
+            self._names = self._keys.names()
+        return self._names
+
+    def name(self, number: int) -> str:
+        return self.names[number]
+
+    def number(self, name: object) -> int:
+        return int(self._keys.numbers([name], False)[0]) if isinstance(name, str) else -1
+
+    def template_numbers(self) -> Offsets:
+        """Return for each attribute the first of `templates.patterns` with its texts, or -1."""
+        return self._keys.pattern_numbers()
+
+    def copy(self) -> Self:
+        return self.pruned(np.ones(len(self), bool))
+
+    def with_templates(self, templates: Templates) -> Self:
+        """Return a copy that reads through other templates, and keeps the attributes it has."""
+        if templates.patterns == self.templates.patterns:
+            other = self.copy()
+        else:
+            other = self.of_names(templates, self.names)
+        other.templates, other.schema = templates, self.schema
+        return other
+
+    def absorb(self, other: Self) -> None:
+        self._keys.absorb(other._keys)
+        self.schema = self.schema.joined(other.schema)
+
+    def pruned(self, kept: Flags) -> Self:
+        other = type(self)(self.templates)
+        other._keys.absorb(self._keys, kept)
+        other.schema = self.schema
+        return other
+
+    def read(self, X: object, options: ReadOptions) -> Corpus:
         return self.expand(self.read_tokens(X, options), options)
 
-    def read_tokens(self, X: Any, options: ReadOptions) -> Tokens:
-        """Read sequences of tokens, and check their columns against those of training."""
-        templates, schema = self.templates, self.schema
-        names = templates.columns[: templates._n_columns]
-        read = Tokens(X, names, templates._word_lists(options.normalize), options.normalize)
+    def read_tokens(self, X: object, options: ReadOptions) -> Tokens:
+        """Read the columns that the templates use. Several encoders can expand the result."""
+        templates, form = self.templates, options.normalize
+        columns = templates.columns[: templates.n_columns]
+        tokens = Tokens(X, columns, templates._word_lists(form), form)
+        self._check_columns(tokens, columns, options)
+        return tokens
+
+    def expand(self, tokens: Tokens, options: ReadOptions) -> Corpus:
+        """Apply the templates to tokens that have been read."""
+        templates, keys = self.templates, self._keys
+        rows = keys.expand(tokens, tokens.starts, options.grow, options.n_threads)
+        corpus = Corpus(*rows, starts=tokens.starts)
+        for (prefix, _), ((view, offset, _),), _ in templates._dense:
+            block = tokens.vectors(view, offset)
+            names = [f"{prefix[:-1]}:{j}" for j in range(block.shape[1])]
+            corpus = corpus.with_dense(keys.numbers(names, options.grow), block)
+        if options.warns and not options.grow:
+            check_known(corpus, corpus.n_rows * templates._n_certain - len(corpus.ids))
+        return corpus
+
+    def _check_columns(self, tokens: Tokens, names: Sequence[str], options: ReadOptions) -> None:
+        """Compare the tokens' columns with those of training, or in training note them."""
+        schema, widths = self.schema, tokens.widths
         if options.warns:
-            schema.check_tokens(read.widths, len(names), read.tuple_length)
+            schema.check_tokens(widths, len(names), tokens.tuple_length)
         if options.grow:
-            found = self._schema_of(read)
+            found = Schema(widths[0] if widths and widths[0] == widths[1] else None)
+            for k in range(1, len(names)):  # the first holds the words, and new words are ordinary
+                column = tokens[k, ()]
+                found = found.with_categories(names[k], column.values.__getitem__, column.ids)
             self.schema = schema.joined(found) if len(self) else found
-        elif options.warns and read.starts[-1] >= FEW_ITEMS:
+        elif options.warns and tokens.starts[-1] >= FEW_ITEMS:
             for k, name in enumerate(names):
                 if name in schema.categories:
-                    column = read[k, ()]
+                    column = tokens[k, ()]
                     known = np.zeros(len(column.values) + 1, bool)
                     known[column.values.find(schema.categories[name])] = True
                     schema.check_categories(name, column.values.__getitem__, column.ids, known[:-1])
-        return read
-
-    def expand(self, read: Tokens, options: ReadOptions) -> Corpus:
-        """Apply the templates to tokens that have been read."""
-        corpus = self.templates._expand(read, self.table, options)
-        if options.warns and not options.grow:
-            check_known(corpus, corpus.n_rows * self.templates._n_certain - len(corpus.ids))
-        return corpus
-
-    def _schema_of(self, read: Tokens) -> Schema:
-        schema = Schema(read.widths[0] if read.widths and len(set(read.widths)) == 1 else None)
-        # The first column holds the words, and new words are ordinary.
-        for k in range(1, self.templates._n_columns):
-            name, column = self.templates.columns[k], read[k, ()]
-            schema = schema.with_categories(name, column.values.__getitem__, column.ids)
-        return schema
-
-    def scorer(self, pairs: FeatureIndex, weights: Floats) -> TokenScorer | None:
-        """Arrange weights to score tokens without their attributes, if that can be done."""
-        if (templates := self.templates)._dense:
-            return None
-        scorer = TokenScorer(templates._sparse, templates._views, self.table, pairs, weights)
-        return scorer if scorer.built else None
 
     def to_record(self) -> Record:
-        return {"templates": self.templates} | super().to_record()
+        return {"templates": self.templates, "keys": self._keys.to_stored()} | self.schema.entry()
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        self = cls(field(record, "templates", Templates), field(record, "table", StringTable))
+        templates = field(record, "templates", Templates)
+        if "keys" in record:
+            self = cls(templates, KeyTable(templates.patterns, field(record, "keys", tuple)))
+        else:  # version 1 holds names
+            self = cls.of_names(templates, field(record, "table", StringTable))
         self.schema = Schema.of_entry(record)
         return self
 
@@ -307,12 +358,11 @@ def _is_transition(line: str) -> bool:
     return line[:1] in ("B", "b") and "%" not in line and len(line.split()) == 1
 
 
-def _vector_name(pattern: patterns.Pattern) -> str:
-    steps = [step for _, view, _ in pattern.references for step in view[1]]
-    return str(steps[-1][1]) if steps and steps[-1][0] == "vector" else ""
+def _uses(pattern: Pattern, function: str) -> bool:
+    return any(name == function for (_, steps), _, _ in pattern.references for name, _ in steps)
 
 
-def _strings(values: Any, what: str) -> list[str]:
+def _strings(values: object, what: str) -> list[str]:
     listed = list(as_collection(values, what))
     for value in listed:
         if not isinstance(value, str):
@@ -320,7 +370,7 @@ def _strings(values: Any, what: str) -> list[str]:
     return listed
 
 
-def _phrases(name: str, phrases: Any) -> list[list[str]]:
+def _phrases(name: str, phrases: object) -> list[list[str]]:
     what = f"phrases in lexicon {name!r}"
     return sorted(
         phrase.split() if isinstance(phrase, str) else _strings(phrase, f"the words of {what}")
@@ -328,7 +378,7 @@ def _phrases(name: str, phrases: Any) -> list[list[str]]:
     )
 
 
-def _vectors(name: str, pair: Any) -> tuple[StringTable, Floats]:
+def _vectors(name: str, pair: object) -> tuple[StringTable, Floats]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"vectors[{name!r}] must be a pair (words, matrix)")
     words, matrix = _strings(pair[0], "words"), as_floats(pair[1], f"vectors[{name!r}]")
@@ -338,3 +388,11 @@ def _vectors(name: str, pair: Any) -> tuple[StringTable, Floats]:
     table = StringTable()
     _, firsts = np.unique(table.add(words), return_index=True)  # a repeated word keeps its first
     return table, matrix[firsts]
+
+
+def _normalized(words: StringTable, matrix: Floats, form: Form) -> tuple[StringTable, Floats]:
+    """Normalise the words of vectors. Where two become one, the first keeps its vector."""
+    if (merged := normalized_table(words, form)) is None:
+        return words, matrix
+    table, numbers = merged
+    return table, matrix if len(table) == len(words) else matrix[np.unique(numbers, True)[1]]

@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native import engine
-from loglin_core._native.features import TokenScorer
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.templates import TemplateEncoder
 from loglin_core.support.arrays import Flags, Floats, Offsets
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
@@ -72,12 +70,7 @@ class Linear(StoredFields, kind="linear"):
         """The weights, arranged for prediction."""
         return engine.Scorer(self.pairs, self.weights)
 
-    @cached_property
-    def token_scorer(self) -> TokenScorer | None:
-        """The same for raw tokens, where the encoder has templates that allow it."""
-        if not isinstance(self.encoder, TemplateEncoder) or self.forbidden is not None:
-            return None
-        return self.encoder.scorer(self.pairs, self.weights)
+    token_scorer = None
 
     @cached_property
     def own_fixed(self) -> Floats:

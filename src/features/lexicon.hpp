@@ -1,13 +1,13 @@
 // Finds phrases of one or more words in sequences of tokens.
 #pragma once
 
-#include "features/templates.hpp"
+#include "features/token_column.hpp"
 
 namespace loglin {
 
 class Lexicon {
  public:
-  enum Tag : std::int32_t { kNone = -1, kSingle, kBegin, kInside, kEnd };
+  enum Tag : std::int32_t { kNone = TokenColumn::kNone, kSingle, kBegin, kInside, kEnd };
 
   // Phrase i is words[starts[i]] to words[starts[i + 1]].
   Lexicon(const Strings& words, const Index* starts, Index n_phrases) {
@@ -20,8 +20,10 @@ class Lexicon {
     }
   }
 
-  // Tags the matches, taking the longest at the leftmost place and going on after it.
-  void tag(Column column, const Index* starts, Index n_sequences, std::int32_t* tags) const {
+  // Tags the leftmost longest matches, which do not overlap.
+  void tag(const TokenColumn& column, const Index* starts, Index n_sequences,
+           std::vector<std::int32_t>& tags) const {
+    tags.resize(column.ids.size());
     std::vector<std::int32_t> known(column.values->size());
     words_.find_all(column.values->strings(), known.data());
     for (Index s = 0; s < n_sequences; ++s) {

@@ -1,223 +1,295 @@
-// Expands templates over columns of tokens into rows of attribute numbers.
+// Expands feature templates over columns of tokens into rows of attribute numbers.
 //
-// An attribute is a string, but few are ever spelled out. Each template first numbers the distinct
-// combinations of values that it meets, which takes integer work alone, and only those are written
-// and looked up. Templates are independent of each other, so threads take them in turn.
+// Each distinct value of a column is looked up in the model's table once. After that a template's
+// key is a tuple of integers, and finding its attribute is one probe of a hash table (see
+// key_table.hpp). Tokens go in blocks, template by template, so that the probes' cache misses
+// overlap.
 #pragma once
 
-#include <numeric>
-#include <string>
-#include <utility>
-
-#include "records.hpp"
-#include "support/string_table.hpp"
+#include "features/key_table.hpp"
+#include "features/token_column.hpp"
 
 namespace loglin {
 
-// A value for each token.
-struct Column {
-  const StringTable* values;
-  const std::int32_t* ids;  // -1 where the token has none
-};
-
+// A value that templates read: that of one column, at an offset from the current token, from the
+// first token of its sequence, or from the place after the last.
 struct Reference {
-  std::string before;  // text that precedes the value in the attribute
-  Column column;
-  Index offset;
-  Index view;  // the column's number among those that the templates read
+  enum Anchor { kToken, kStart, kEnd };
+  Index column, offset;
+  Anchor anchor;
 };
 
 struct Template {
   enum Where { kEverywhere, kFirst, kLast };
-  std::vector<Reference> references;
-  std::string after;
-  Where where = kEverywhere;
-  bool pad = false;  // past the ends, read _B-1, _B+1, ... as CRF++ does; otherwise give nothing
+  Index format;                   // its number in the key table
+  std::vector<Index> references;  // one for each value of the format
+  Where where;
 };
 
-// The value that stands so far before the start, or after the end.
-inline std::string past_the_end(Index far) {
-  return (far < 0 ? "_B" : "_B+") + std::to_string(far);
-}
-
-// Scores tokens without their attributes. Its corpus has the rows that `write_rows` gives.
-class TokenScorer : public Scorer {
- public:
-  // Writes two numbers more than there are views, for each token.
-  virtual void write_rows(const Column* views, const Index* starts, Index n_sequences,
-                          std::int32_t* rows) const = 0;
+struct TemplateSet {
+  std::vector<Reference> references;  // each is read once, however many templates use it
+  std::vector<Template> templates;
 };
 
 class Expansion {
  public:
-  Expansion(const std::vector<Template>& templates, const Index* starts, Index n_sequences)
-      : templates_(templates),
+  // Sequence s holds the tokens from starts[s] to starts[s + 1].
+  Expansion(const TemplateSet& set, std::vector<const TokenColumn*> columns, const Index* starts,
+            Index n_sequences)
+      : set_(set),
+        columns_(std::move(columns)),
         starts_(starts),
         n_sequences_(n_sequences),
-        n_(starts[n_sequences]) {}
+        n_tokens_(starts[n_sequences]) {}
 
-  // Writes n + 1 offsets, and at most one attribute number for each token and template. Attributes
-  // that the table lacks are added if `grow`, and dropped otherwise.
-  void run(StringTable& table, bool grow, Index* offsets, std::int32_t* ids,
-           Threads threads) const {
-    const Index n_templates = templates_.size();
-    // Template by template, a number for each token. It is read in order, so it needs no Buffer.
-    const std::unique_ptr<std::int32_t[]> all(new std::int32_t[n_templates * n_]);
-    const auto renumber = [&](Index k, const Strings& names) {
-      std::vector<std::int32_t> known(names.size() + 1, -1);
-      grow ? table.add_all(names, known.data() + 1) : table.find_all(names, known.data() + 1);
-      for (Index t = k * n_; t < (k + 1) * n_; ++t) all[t] = known[all[t] + 1];
-    };
-    // The costliest go first, so that the threads finish together.
-    std::vector<Index> order(n_templates);
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(),
-              [&](Index a, Index b) { return n_keys(templates_[a]) > n_keys(templates_[b]); });
-    std::vector<Strings> kept(grow ? n_templates : 0);
-    std::atomic<Index> next{0};
-    parallel(threads.for_work(20.0 * n_ * n_templates), [&](Worker& worker) {
-      KeyNumbers numbers;
-      Strings reused;
-      for (Index turn; (turn = next++) < n_templates; worker.tick(50 * n_)) {
-        const Index k = order[turn];
-        reused.clear();
-        number(templates_[k], &all[k * n_], grow ? kept[k] : reused, numbers);
-        if (!grow) renumber(k, reused);
-      }
+  // Writes an offset for each token and one more, and at most one attribute for each token and
+  // template. Attributes that the table lacks are added if `grow`, and dropped otherwise.
+  void run(KeyTable& table, bool grow, Index* offsets, std::int32_t* ids, Threads threads) {
+    look_up_values(table, grow);
+    if (grow) serial(threads, [&](Worker& worker) { add_attributes(table, worker); });
+    look_up_single_values(table);
+
+    // Each thread writes where its rows would begin if all earlier rows were full.
+    const Index n_templates = set_.templates.size();
+    threads = threads.for_work(10.0 * n_tokens_ * n_templates);
+    std::vector<std::pair<Index, Index>> shares(threads.count);
+    parallel(threads, [&](Worker& worker) {
+      const auto [first, last] = shares[worker.index] = worker.share(n_tokens_);
+      write_rows(table, first, last, offsets + 1, ids + first * n_templates, worker);
     });
-    serial(threads, [&](Worker& worker) {
-      for (Index k = 0; grow && k < n_templates; ++k, worker.tick(50 * n_))
-        renumber(k, std::exchange(kept[k], {}));
-    });
-    transpose(all.get(), offsets, ids, threads);
+    offsets[0] = 0;
+    for (const auto& [first, last] : shares) {
+      if (first == 0 || first == last) continue;
+      std::memmove(ids + offsets[first], ids + first * n_templates, offsets[last] * sizeof *ids);
+      for (Index t = first + 1; t <= last; ++t) offsets[t] += offsets[first];
+    }
   }
 
  private:
-  // From template order to token order, without the -1s. Counting first frees the copying of any
-  // dependence between tokens.
-  void transpose(const std::int32_t* all, Index* offsets, std::int32_t* ids,
-                 Threads threads) const {
-    const Index n_templates = templates_.size();
-    std::vector<std::int32_t> counts(n_);
-    for (Index k = 0; k < n_templates; ++k)
-      for (Index t = 0; t < n_; ++t) counts[t] += all[k * n_ + t] >= 0;
-    offsets[0] = 0;
-    for (Index t = 0; t < n_; ++t) offsets[t + 1] = offsets[t] + counts[t];
-    parallel(threads.for_work(2.0 * n_ * n_templates), [&](Worker& worker) {
-      const auto [first, last] = worker.share(n_);
-      for (Index t = first; t < last; ++t) {
-        std::int32_t* to = ids + offsets[t];
-        for (Index k = 0; k < n_templates; ++k)
-          if (const std::int32_t id = all[k * n_ + t]; id >= 0) *to++ = id;
+  static constexpr Index kBlock = 128;
+  static constexpr std::int32_t kByName = -2;  // stands for a value that holds a separator
+  using Ids = std::array<std::int32_t, kBlock>;
+
+  // The tokens [first, last) of a block, which lie in the sequence [start, end).
+  struct Segment {
+    Index first, last, start, end;
+  };
+
+  // What a reference reads in a block: ids in the column's table, and in the model's.
+  struct Operand {
+    Ids column_ids, model_ids;
+    bool by_name;  // whether any of the latter is kByName
+  };
+
+  // One thread's workspace.
+  struct Block {
+    explicit Block(const TemplateSet& set) { operands.reserve(set.references.size()); }
+
+    Index first, size;
+    std::vector<Segment> segments;
+    Buffer<Operand> operands;  // by reference
+    std::vector<const std::int32_t*> key_columns;
+    std::vector<std::int32_t> key;
+    std::string name;
+  };
+
+  void look_up_values(KeyTable& table, bool grow) {
+    for (const TokenColumn* column : columns_) {
+      const Strings& values = column->values->strings();
+      std::int32_t* ids = model_ids_.emplace_back(values.size() + 1, -1).data() + 1;
+      grow ? table.values.add_all(values, ids) : table.values.find_all(values, ids);
+      for (Index v = 0; v < values.size(); ++v)
+        if (table.holds_separator(values[v])) ids[v] = kByName;
+    }
+  }
+
+  // A template with one value needs a probe for each distinct value, not for each token.
+  void look_up_single_values(const KeyTable& table) {
+    std::string name;
+    std::vector<std::int32_t> key;
+    for (const Template& each : set_.templates) {
+      std::vector<std::int32_t>& attributes = by_value_.emplace_back();
+      if (each.references.size() != 1) continue;
+      const Index column = set_.references[each.references[0]].column;
+      const std::vector<std::int32_t>& ids = model_ids_[column];
+      const Index n = ids.size();
+      attributes.resize(n);
+      for (Index v = 0; v < n; v += kBlock) {
+        const std::int32_t* keys = &ids[v];
+        table.map(each.format).find_all(&keys, std::min(kBlock, n - v), &attributes[v]);
       }
+      const Format& format = table.format(each.format);
+      const bool ambiguous = table.is_ambiguous(each.format);
+      for (Index v = 1; v < n; ++v) {
+        if (!ambiguous && ids[v] != kByName) continue;
+        name.assign(format[0]).append((*columns_[column]->values)[v - 1]).append(format[1]);
+        attributes[v] = table.find(name, key);
+      }
+    }
+  }
+
+  // Numbers new attributes template by template, in the order in which they occur.
+  void add_attributes(KeyTable& table, Worker& worker) const {
+    Block block(set_);
+    Ids found;
+    for (const Template& each : set_.templates) {
+      const bool ambiguous = table.is_ambiguous(each.format);
+      for (Index first = 0; first < n_tokens_; first += kBlock, worker.tick(50 * kBlock)) {
+        move_to(first, n_tokens_, block);
+        for (const Index reference : each.references) read(reference, block);
+        probe(table, each, block, found.data());
+        for_tokens(each, block, [&](Index t) {
+          if (found[t] >= 0 && !ambiguous) return;
+          if (ambiguous || needs_name(each, block, t)) {
+            if (build_name(table, each, block, t)) table.add(block.name, block.key);
+            return;
+          }
+          block.key.clear();
+          for (const std::int32_t* ids : block.key_columns) block.key.push_back(ids[t]);
+          if (!std::count(block.key.begin(), block.key.end(), -1))
+            table.add(each.format, block.key.data());
+        });
+      }
+    }
+  }
+
+  // Writes the rows of the tokens [first, last) from `ids` on, and where each ends at ends[token].
+  void write_rows(const KeyTable& table, Index first, Index last, Index* ends, std::int32_t* ids,
+                  Worker& worker) const {
+    const Index n_templates = set_.templates.size();
+    Block block(set_);
+    Buffer<Ids> buffer;
+    Ids* found = buffer.reserve(n_templates);
+    for (Index n_ids = 0; first < last; first += kBlock, worker.tick(10 * kBlock * n_templates)) {
+      move_to(first, last, block);
+      for (std::size_t reference = 0; reference < set_.references.size(); ++reference)
+        read(reference, block);
+      for (Index k = 0; k < n_templates; ++k) find_attributes(table, k, block, found[k].data());
+      n_ids = transpose(found, n_templates, block.size, n_ids, ends + first, ids);
+    }
+  }
+
+  // Appends n rows to the first `n_ids` of `ids`, without the -1s, and returns the new number.
+  static Index transpose(const Ids* found, Index n_templates, Index n, Index n_ids, Index* ends,
+                         std::int32_t* __restrict ids) {
+    for (Index t = 0; t < n; ends[t++] = n_ids) {
+      for (Index k = 0; k < n_templates; ++k) {
+        ids[n_ids] = found[k][t];
+        n_ids += found[k][t] >= 0;
+      }
+    }
+    return n_ids;
+  }
+
+  // Writes the attribute that template k gives each token of the block, or -1.
+  void find_attributes(const KeyTable& table, Index k, Block& block, std::int32_t* out) const {
+    const Template& each = set_.templates[k];
+    if (each.references.empty()) {
+      const std::int32_t attribute = table.map(each.format).find(nullptr);
+      std::fill_n(out, block.size, -1);
+      for_tokens(each, block, [&](Index t) { out[t] = attribute; });
+    } else if (each.references.size() == 1) {
+      gather(by_value_[k].data() + 1, block.operands[each.references[0]].column_ids, block.size,
+             out);
+    } else {
+      const bool by_name = probe(table, each, block, out);
+      const bool ambiguous = table.is_ambiguous(each.format);
+      for (Index t = 0; (ambiguous || by_name) && t < block.size; ++t)
+        if (ambiguous || needs_name(each, block, t))
+          out[t] = build_name(table, each, block, t) ? table.find(block.name, block.key) : -1;
+    }
+  }
+
+  // Looks up the block's keys as they stand, and returns whether some token `needs_name`.
+  static bool probe(const KeyTable& table, const Template& each, Block& block, std::int32_t* out) {
+    bool by_name = false;
+    block.key_columns.clear();
+    for (const Index reference : each.references) {
+      block.key_columns.push_back(block.operands[reference].model_ids.data());
+      by_name |= block.operands[reference].by_name;
+    }
+    table.map(each.format).find_all(block.key_columns.data(), block.size, out);
+    return by_name;
+  }
+
+  static bool needs_name(const Template& each, const Block& block, Index t) {
+    return std::any_of(each.references.begin(), each.references.end(), [&](Index reference) {
+      return block.operands[reference].model_ids[t] == kByName;
     });
   }
 
-  // Numbers distinct 64-bit keys: directly if they are small, and else by open addressing.
-  class KeyNumbers {
-   public:
-    void reset(double n_possible, Index most) {
-      direct_ = n_possible <= 4.0 * most;
-      keys_.clear();
-      while (!direct_ && (Index{1} << bits_) < most + most / 2 + 1) ++bits_;
-      numbers_.assign(direct_ ? static_cast<Index>(n_possible) : Index{1} << bits_, -1);
+  // Returns false if a value is missing, and with it the attribute.
+  bool build_name(const KeyTable& table, const Template& each, Block& block, Index t) const {
+    const std::string* text = table.format(each.format).data();
+    block.name = *text;
+    for (const Index reference : each.references) {
+      const std::int32_t id = block.operands[reference].column_ids[t];
+      if (id == TokenColumn::kNone) return false;
+      block.name.append((*columns_[set_.references[reference].column]->values)[id]).append(*++text);
     }
-
-    // A number that has not been given before is the count of those that have.
-    std::int32_t operator()(std::uint64_t key) {
-      std::size_t at = home(key);
-      while (!direct_ && numbers_[at] >= 0 && keys_[numbers_[at]] != key)
-        at = (at + 1) & (numbers_.size() - 1);
-      if (numbers_[at] < 0) {
-        numbers_[at] = static_cast<std::int32_t>(keys_.size());
-        keys_.push_back(key);
-      }
-      return numbers_[at];
-    }
-
-    void prefetch(std::uint64_t key) const { __builtin_prefetch(&numbers_[home(key)]); }
-
-   private:
-    std::size_t home(std::uint64_t key) const {
-      return direct_ ? key : key * 0x9e3779b97f4a7c15 >> (64 - bits_);
-    }
-
-    bool direct_ = true;
-    int bits_ = 1;
-    std::vector<std::int32_t> numbers_;
-    std::vector<std::uint64_t> keys_;
-  };
-
-  // How many combinations of values a template could meet.
-  static double n_keys(const Template& pattern) {
-    double product = 1;
-    for (const Reference& each : pattern.references)
-      product *= static_cast<double>(each.column.values->size() + 1);
-    return product;
+    return true;
   }
 
-  // Gives each token the number of its attribute among `names`, or -1.
-  void number(const Template& pattern, std::int32_t* out, Strings& names,
-              KeyNumbers& numbers) const {
-    const double n_possible = n_keys(pattern);
-    Index lowest = 0, highest = 0;
-    for (const Reference& each : pattern.references) {
-      lowest = std::min(lowest, each.offset);
-      highest = std::max(highest, each.offset);
-    }
-    const bool keyed = n_possible < 1e19;
-    numbers.reset(keyed ? n_possible : 0, n_);
-    std::vector<std::int32_t> name_of;  // by key number
-    std::vector<std::uint64_t> keys;
-    std::fill_n(out, n_, -1);
-    for (Index s = 0; s < n_sequences_; ++s) {
-      const Index first = starts_[s], end = starts_[s + 1];
-      const Index from = pattern.where == Template::kLast ? std::max(first, end - 1) : first;
-      const Index to = pattern.where == Template::kFirst ? std::min(end, first + 1) : end;
-      // The tokens in [inner, outer) have all their references within the sequence.
-      const Index inner = std::min(to, std::max(from, first - lowest));
-      const Index outer = std::max(inner, std::min(to, end - highest));
-      for (Index t = from; (pattern.pad || !keyed) && t < to; ++t)
-        if (t < inner || t >= outer ? pattern.pad : !keyed)
-          out[t] = spell(pattern, t, first, end, names);
-      if (!keyed || inner == outer) continue;
-      keys.assign(outer - inner, 0);
-      for (const Reference& each : pattern.references) {
-        const std::int32_t* ids = each.column.ids + (inner + each.offset);
-        const std::uint64_t base = each.column.values->size() + 1;
-        for (Index k = 0; k < outer - inner; ++k) keys[k] = keys[k] * base + (ids[k] + 1);
-      }
-      for (const std::uint64_t key : keys) numbers.prefetch(key);
-      for (Index t = inner; t < outer; ++t) {
-        const std::size_t k = numbers(keys[t - inner]);
-        if (k == name_of.size()) name_of.push_back(spell(pattern, t, first, end, names));
-        out[t] = name_of[k];
-      }
+  // Calls visit(t) for each token of the block at which the template applies.
+  template <class Visit>
+  static void for_tokens(const Template& each, const Block& block, Visit&& visit) {
+    for (auto [first, last, start, end] : block.segments) {
+      if (each.where == Template::kFirst) last = std::min(last, start + 1);
+      if (each.where == Template::kLast) first = std::max(first, end - 1);
+      for (Index token = first; token < last; ++token) visit(token - block.first);
     }
   }
 
-  // Returns -1 if a token has no value.
-  static std::int32_t spell(const Template& pattern, Index t, Index first, Index end,
-                            Strings& names) {
-    for (const Reference& each : pattern.references) {
-      const Index at = t + each.offset;
-      names.extend(each.before);
-      if (at < first || at >= end) {
-        names.extend(past_the_end(at < first ? at - first : at - end + 1));
-      } else if (each.column.ids[at] >= 0) {
-        names.extend((*each.column.values)[each.column.ids[at]]);
-      } else {
-        names.abandon();
-        return -1;
-      }
-    }
-    names.push(pattern.after);
-    return static_cast<std::int32_t>(names.size() - 1);
+  // Makes the block start at token `first`, and end by `last`.
+  void move_to(Index first, Index last, Block& block) const {
+    last = std::min(last, first + kBlock);
+    block.first = first, block.size = last - first;
+    block.segments.clear();
+    const Index* start = std::upper_bound(starts_, starts_ + n_sequences_, first) - 1;
+    for (; *start < last; ++start)
+      block.segments.push_back(
+          {std::max(first, *start), std::min(last, start[1]), *start, start[1]});
   }
 
-  const std::vector<Template>& templates_;
+  void read(Index reference, Block& block) const {
+    const auto [number, offset, anchor] = set_.references[reference];
+    const TokenColumn& column = *columns_[number];
+    Operand& operand = block.operands[reference];
+    const auto out = [&](Index token) { return &operand.column_ids[token - block.first]; };
+    // One copy serves the whole block, and then the ends of its sequences are put right.
+    const Index from = std::max(block.first, -offset);
+    const Index to = std::min(block.first + block.size, n_tokens_ - offset);
+    if (anchor == Reference::kToken && from < to)
+      std::copy_n(&column.ids[from + offset], to - from, out(from));
+    for (const auto [first, last, start, end] : block.segments) {
+      if (anchor != Reference::kToken) {
+        const Index position = (anchor == Reference::kStart ? start : end) + offset;
+        std::fill_n(out(first), last - first, column.at(position, start, end));
+        continue;
+      }
+      const Index outside_from = offset < 0 ? first : std::max(first, end - offset);
+      const Index outside_to = offset < 0 ? std::min(last, start - offset) : last;
+      for (Index token = outside_from; token < outside_to; ++token)
+        *out(token) = column.at(token + offset, start, end);
+    }
+    gather(model_ids_[number].data() + 1, operand.column_ids, block.size, operand.model_ids.data());
+    std::int32_t any = 0;
+    for (Index t = 0; t < block.size; ++t) any |= operand.model_ids[t] == kByName;
+    operand.by_name = any;
+  }
+
+  static void gather(const std::int32_t* table, const Ids& ids, Index n,
+                     std::int32_t* __restrict out) {
+    for (Index t = 0; t < n; ++t) out[t] = table[ids[t]];
+  }
+
+  const TemplateSet& set_;
+  const std::vector<const TokenColumn*> columns_;
   const Index* starts_;
-  const Index n_sequences_, n_;
+  const Index n_sequences_, n_tokens_;
+  // Both are indexed by a value's id in its column, plus 1.
+  std::vector<std::vector<std::int32_t>> model_ids_;  // by column: the model's id, -1 or kByName
+  std::vector<std::vector<std::int32_t>> by_value_;   // by template with one value: the attribute
 };
 
 }  // namespace loglin

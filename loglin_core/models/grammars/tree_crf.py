@@ -10,7 +10,7 @@ from loglin_core._native.features import count_pairs
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
-from loglin_core.features.templates import TemplateEncoder, Templates
+from loglin_core.features.templates import TemplateEncoder, as_templates
 from loglin_core.metrics.brackets import compare_trees
 from loglin_core.models.grammars.examples import paired
 from loglin_core.models.grammars.parser import Parser
@@ -274,9 +274,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
     ) -> tuple[TreeWeights, Corpus]:
         grammar = _open_grammar(gold, markov)
         encoder = (
-            earlier.encoder.copy()
-            if earlier
-            else TemplateEncoder(Templates._resolve(self.templates))
+            earlier.encoder.copy() if earlier else TemplateEncoder(as_templates(self.templates))
         )
         corpus = encoder.read(spelt(gold.sentences), self._reading(nested=True, grow=True))
         columns = NodeColumns(grammar)

@@ -1,0 +1,193 @@
+# The attributes of a template model: their integer keys, their names, and the expansion of tokens.
+
+import numpy as np
+
+cimport cython
+from libc.stdint cimport int32_t, uint8_t
+from libc.string cimport memcpy
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+from .glue cimport (
+    Index,
+    Threads,
+    flags,
+    ids_within,
+    offsets_data,
+    out_ids,
+    out_offsets,
+    raise_in_python,
+    threads_of,
+)
+from .strings cimport NativeTable, Strings, push
+
+
+cdef extern from "features/templates.hpp" namespace "loglin" nogil:
+    cdef cppclass KeyMap:
+        const vector[int32_t]& cells()
+
+    cdef cppclass NativeKeys "loglin::KeyTable":
+        NativeKeys(vector[vector[string]]) except +raise_in_python
+        NativeTable values
+        Index size()
+        Index n_formats()
+        const KeyMap& map(Index)
+        Index number_of(const vector[string]&)
+        void number_all(const Strings&, bint, int32_t*, Threads) except +raise_in_python
+        void absorb(const NativeKeys&, const uint8_t*) except +raise_in_python
+        void write_names(Strings&) except +raise_in_python
+        void write_formats(int32_t*) except +raise_in_python
+        void copy_values(NativeTable&) except +raise_in_python
+        void restore(const NativeTable&, const int32_t*, const Index*) except +raise_in_python
+
+    cdef enum Anchor "loglin::Reference::Anchor":
+        pass
+
+    cdef enum Where "loglin::Template::Where":
+        pass
+
+    cdef struct Reference:
+        Index column
+        Index offset
+        Anchor anchor
+
+    cdef cppclass Template:
+        Index format
+        vector[Index] references
+        Where where
+
+    cdef cppclass TemplateSet:
+        vector[Reference] references
+        vector[Template] templates
+
+    cdef cppclass Expansion:
+        Expansion(
+            const TemplateSet&, vector[const NativeColumn*], const Index*, Index
+        ) except +raise_in_python
+        void run(NativeKeys&, bint, Index*, int32_t*, Threads) except +raise_in_python
+
+
+@cython.final
+cdef class KeyTable:
+    """Numbers the attributes that some patterns make; see features/key_table.hpp.
+
+    `stored` is what `to_stored` returned for the same patterns, and is checked.
+    """
+
+    cdef NativeKeys* native
+    cdef TemplateSet compiled
+    cdef list views  # the columns that the patterns read
+
+    def __cinit__(self, patterns, stored=None):
+        cdef vector[vector[string]] formats
+        cdef Template* template
+        cdef Index k, j
+        patterns, views, references = list(patterns), {}, {}
+        formats.resize(len(patterns))
+        for k, pattern in enumerate(patterns):
+            for text in pattern.texts:
+                formats[k].push_back(text.encode())
+        self.compiled.templates.resize(len(patterns))
+        for k, pattern in enumerate(patterns):
+            template = &self.compiled.templates[k]
+            template.where = <Where><int>("everywhere", "first", "last").index(pattern.where)
+            for reference in pattern.references:
+                template.references.push_back(references.setdefault(reference, len(references)))
+            j = template.references.size()
+            if <Index>formats[k].size() != j + 1 or (j and <int>template.where):
+                raise ValueError(f"the texts of {pattern!r:.200} do not match its references")
+        for view, offset, anchor in references:
+            k, j = views.setdefault(view, len(views)), ("token", "start", "end").index(anchor)
+            self.compiled.references.push_back(Reference(k, <int32_t>offset, <Anchor>j))
+        self.native, self.views = new NativeKeys(formats), list(views)
+        for k in range(len(patterns)):
+            self.compiled.templates[k].format = self.native.number_of(formats[k])
+        if stored is not None:
+            values, slots, starts = stored
+            self.restore(values, slots, starts)
+
+    def __dealloc__(self):
+        del self.native
+
+    def __len__(self):
+        return self.native.size()
+
+    def expand(self, columns, starts not None, bint grow, int n_threads):
+        """Return (offsets, ids) with a row for each token. `columns` maps views to TokenColumns."""
+        cdef Index n = starts[-1], n_sequences = len(starts) - 1
+        cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
+        cdef vector[const NativeColumn*] pointers
+        cdef TokenColumn column
+        cdef list used = [columns[view] for view in self.views]
+        for column in used:
+            if column is None or <Index>column.native.ids.size() != n:
+                raise ValueError("a column does not have a value for each token")
+            pointers.push_back(&column.native)
+        offsets = np.empty(n + 1, np.int64)
+        attributes = np.empty(n * self.compiled.templates.size(), np.int32)
+        cdef Index* offsets_out = out_offsets(offsets, n + 1)
+        cdef int32_t* ids_out = out_ids(attributes, len(attributes))
+        cdef Expansion* expansion = new Expansion(self.compiled, pointers, bounds, n_sequences)
+        try:
+            with nogil:
+                expansion.run(self.native[0], grow, offsets_out, ids_out, threads_of(n_threads))
+        finally:
+            del expansion
+        return offsets, attributes[:offsets_out[n]]
+
+    def numbers(self, names, bint grow):
+        """Return the attribute of each name. A new one is added if `grow`, and is -1 otherwise."""
+        cdef Strings batch
+        cdef const Strings* texts = &batch
+        if isinstance(names, StringTable):
+            texts = &(<StringTable>names).table.strings()
+        else:
+            for name in names:
+                push(batch, name)
+        result = np.empty(texts.size(), np.int32)
+        self.native.number_all(texts[0], grow, out_ids(result, texts.size()), threads_of(1))
+        return result
+
+    def names(self):
+        """Build the name of every attribute."""
+        cdef Strings names
+        cdef StringTable table = StringTable()
+        self.native.write_names(names)
+        table.table.reserve(names.size())
+        table.number(names, True)
+        if len(table) != len(self):
+            raise ValueError("two attributes have the same name, so the model's file is damaged")
+        return table
+
+    def pattern_numbers(self):
+        """Return for each attribute the first pattern that has its format, or -1."""
+        formats, firsts = np.empty(len(self), np.int32), np.full(self.native.n_formats(), -1)
+        self.native.write_formats(out_ids(formats, len(self)))
+        for k in reversed(range(self.compiled.templates.size())):
+            firsts[self.compiled.templates[k].format] = k
+        return firsts[formats]
+
+    def absorb(self, KeyTable other not None, kept=None):
+        """Add the attributes of a table of the same patterns, or only those that are `kept`."""
+        self.native.absorb(other.native[0], flags(kept, len(other)))
+
+    def to_stored(self):
+        """Return the values, the slots of all formats end to end, and where each format's begin."""
+        cdef StringTable values = StringTable()
+        cdef vector[Index] starts = [0]
+        cdef Index f, n = self.native.n_formats()
+        self.native.copy_values(values.table)
+        for f in range(n):
+            starts.push_back(starts[f] + self.native.map(f).cells().size())
+        slots = np.empty(starts[n], np.int32)
+        cdef int32_t* out = out_ids(slots, starts[n])
+        for f in range(n):
+            cells = &self.native.map(f).cells()
+            memcpy(out + starts[f], cells.const_data(), cells.size() * sizeof(int32_t))
+        return values, slots, np.array(starts, np.int64)
+
+    cdef restore(self, StringTable values, slots, starts):
+        if values is None or starts is None:
+            raise ValueError("the keys are incomplete")
+        cdef const Index* bounds = offsets_data(starts, self.native.n_formats(), len(slots), 0)
+        self.native.restore(values.table, ids_within(slots, len(slots), -1, 2**30), bounds)

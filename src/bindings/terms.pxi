@@ -1,0 +1,103 @@
+# Counts the words and word n-grams of texts.
+
+import unicodedata
+
+import numpy as np
+
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport int32_t, uint8_t, uint32_t
+
+from .glue cimport Index, Threads, out_ids, out_offsets, raise_in_python, threads_of
+from .strings cimport NativeTable, PyUnicode_IS_ASCII
+
+
+cdef extern from "Python.h":
+    bint Py_UNICODE_ISALNUM(Py_UCS4) noexcept nogil
+
+
+cdef extern from "features/text.hpp" namespace "loglin" nogil:
+    cdef enum CharacterClass:
+        kSeparator, kAlphanumeric, kCombiningMark, kJoiner
+
+    cdef cppclass TextCounter:
+        TextCounter(Index, CharacterClass (*)(uint32_t) noexcept nogil) except +raise_in_python
+        void add(const char*, Index) except +raise_in_python
+        Index count(NativeTable&, bint, Threads) except +raise_in_python
+        Index n_found()
+        void write(Index*, int32_t*, int32_t*) except +raise_in_python
+
+
+# The class of each code point, plus 1. Only `unicodedata` knows the marks, and it needs the GIL, so
+# a character is entered when a text first holds it.
+cdef uint8_t classes[0x110000]
+
+
+cdef int enter_classes(str text) except -1:
+    cdef Py_UCS4 character
+    cdef uint32_t code_point
+    for character in text:
+        code_point = character
+        if classes[code_point]:
+            continue
+        # The zero-width non-joiner and joiner, the word joiner, and the variation selectors.
+        if code_point in (0x200C, 0x200D, 0x2060) or 0xFE00 <= code_point <= 0xFE0F:
+            classes[code_point] = 1 + kJoiner
+        elif unicodedata.category(character) in ("Mn", "Mc"):
+            classes[code_point] = 1 + kCombiningMark
+        else:
+            classes[code_point] = 1 + class_without_marks(code_point)
+    return 0
+
+
+cdef CharacterClass class_without_marks(uint32_t code_point) noexcept nogil:
+    return kAlphanumeric if Py_UNICODE_ISALNUM(code_point) else kSeparator
+
+
+cdef CharacterClass class_with_marks(uint32_t code_point) noexcept nogil:
+    if code_point < 128:
+        return class_without_marks(code_point)
+    return <CharacterClass>(classes[code_point] - 1)
+
+
+def count_terms(
+    texts, Index order, StringTable table not None, bint grow, int n_threads, form, bint marks
+):
+    """Return (offsets, columns, counts, the number of entries dropped as unknown).
+
+    Texts are put into any Unicode normal `form`. Without `marks`, a combining mark ends a word.
+    """
+    cdef TextCounter* counter = new TextCounter(
+        order, &class_with_marks if marks else &class_without_marks
+    )
+    cdef Py_ssize_t size
+    cdef const char* data
+    cdef Index n_entries, n_unknown
+    cdef Index* offsets_out
+    cdef int32_t* columns_out
+    cdef int32_t* counts_out
+    kept = []
+    try:
+        for text in texts:
+            if not isinstance(text, str):
+                raise TypeError(f"text {len(kept)} should be a string, found {text!r:.60}")
+            if PyUnicode_IS_ASCII(text):
+                data = PyUnicode_AsUTF8AndSize(text, &size)
+            else:
+                text = str.lower(text if form is None else unicodedata.normalize(form, text))
+                enter_classes(text)
+                text = text.encode("utf-8", "surrogatepass")
+                data, size = text, len(text)
+            kept.append(text)
+            counter.add(data, size)
+        with nogil:
+            n_entries = counter.count(table.table, grow, threads_of(n_threads))
+        n_unknown = counter.n_found() - n_entries
+        offsets = np.empty(len(kept) + 1, np.int64)
+        columns, counts = np.empty(n_entries, np.int32), np.empty(n_entries, np.int32)
+        offsets_out = out_offsets(offsets, len(offsets))
+        columns_out, counts_out = out_ids(columns, n_entries), out_ids(counts, n_entries)
+        with nogil:
+            counter.write(offsets_out, columns_out, counts_out)
+    finally:
+        del counter
+    return offsets, columns, counts, n_unknown

@@ -1,0 +1,140 @@
+// A hash table from tuples of value ids to attribute numbers, for one template.
+//
+// It uses linear probing and is at most half full. A slot holds its whole key, so a look-up usually
+// reads one cache line. The model file stores the slots as they are, so the hash function is part
+// of the file format.
+#pragma once
+
+#include <stdexcept>
+#include <utility>
+
+#include "support/basics.hpp"
+
+namespace loglin {
+
+class KeyMap {
+ public:
+  explicit KeyMap(Index arity, Index n_slots = 2) : arity_(arity) {
+    reserve(n_slots);
+    cells_.assign(n_slots * (arity_ + 1), -1);
+  }
+
+  // Slot after slot: the value ids, then the attribute. An empty slot has the attribute -1.
+  const std::vector<std::int32_t>& cells() const { return cells_; }
+
+  // Takes the cells of a stored map whose ids are below `n_values`, and returns how many keys it
+  // has.
+  Index restore(const std::int32_t* cells, Index n_cells, Index n_values) {
+    const Index n_slots = n_cells / (arity_ + 1);
+    if (n_cells % (arity_ + 1) || n_slots < 2 || n_slots > Index{1} << 31 ||
+        n_slots & (n_slots - 1))
+      throw std::invalid_argument("a table of keys has the wrong size");
+    Index size = 0;
+    bool damaged = false;
+    for (const std::int32_t* slot = cells; slot < cells + n_cells; slot += arity_ + 1) {
+      const bool used = slot[arity_] >= 0;
+      size += used;
+      damaged |= slot[arity_] < -1;
+      for (Index j = 0; j < arity_; ++j) damaged |= used & ((slot[j] < 0) | (slot[j] >= n_values));
+    }
+    if (damaged || 2 * size > n_slots) throw std::invalid_argument("a table of keys is damaged");
+    reserve(n_slots);
+    cells_.assign(cells, cells + n_cells);
+    return size_ = size;
+  }
+
+  // Calls visit(key, attribute) for each entry, in the order of the slots.
+  template <class Visit>
+  void for_each(Visit&& visit) const {
+    for (std::size_t k = 0; k < cells_.size(); k += arity_ + 1)
+      if (cells_[k + arity_] >= 0) visit(&cells_[k], cells_[k + arity_]);
+  }
+
+  // The key's attribute, or -1.
+  std::int32_t find(const std::int32_t* key) const { return cells_[slot_of(key) + arity_]; }
+
+  // Returns the key's attribute, which becomes `attribute` if the key is new.
+  std::int32_t add(const std::int32_t* key, std::int32_t attribute) {
+    std::int32_t* slot = &cells_[slot_of(key)];
+    if (slot[arity_] >= 0) return slot[arity_];
+    fill(slot, key, attribute);
+    if (2 * ++size_ > Index{mask_} + 1) grow();
+    return attribute;
+  }
+
+  // Writes the attributes of n keys. Key t is columns[0][t], columns[1][t], ...
+  void find_all(const std::int32_t* const* columns, Index n, std::int32_t* attributes) const {
+    if (arity_ == 1) return find_block<1>(columns, n, attributes);
+    if (arity_ == 2) return find_block<2>(columns, n, attributes);
+    if (arity_ == 3) return find_block<3>(columns, n, attributes);
+    find_block<0>(columns, n, attributes);
+  }
+
+ private:
+  // The number of the slot at which the search for value(0), value(1), ... starts.
+  template <class Value>
+  std::uint32_t home(Index arity, Value&& value) const {
+    std::uint64_t hash = 0;
+    for (Index j = 0; j < arity; ++j)
+      hash =
+          ((hash << 32 | hash >> 32) ^ static_cast<std::uint32_t>(value(j))) * 0x9e3779b97f4a7c15;
+    return static_cast<std::uint32_t>(hash >> shift_);
+  }
+
+  // The first cell of the slot that holds the key, or of the empty one that would. One test covers
+  // both, so a key that is absent costs no mispredicted branch.
+  template <class Value>
+  Index probe(Index arity, std::uint32_t slot, Value&& value) const {
+    for (;; slot = (slot + 1) & mask_) {
+      const Index first = slot * (arity + 1);
+      std::int32_t difference = 0;
+      for (Index j = 0; j < arity; ++j) difference |= cells_[first + j] ^ value(j);
+      if (!(difference & ~(cells_[first + arity] >> 31))) return first;
+    }
+  }
+
+  Index slot_of(const std::int32_t* key) const {
+    const auto value = [=](Index j) { return key[j]; };
+    return probe(arity_, home(arity_, value), value);
+  }
+
+  // All the slots are prefetched before the first is read. An Arity of 0 stands for any.
+  template <int Arity>
+  void find_block(const std::int32_t* const* columns, Index n, std::int32_t* __restrict out) const {
+    const Index arity = Arity ? Arity : arity_;
+    for (Index t = 0; t < n; ++t) {
+      out[t] = home(arity, [=](Index j) { return columns[j][t]; });
+      __builtin_prefetch(&cells_[out[t] * (arity + 1)]);
+    }
+    for (Index t = 0; t < n; ++t)
+      out[t] = cells_[probe(arity, out[t], [=](Index j) { return columns[j][t]; }) + arity];
+  }
+
+  void fill(std::int32_t* slot, const std::int32_t* key, std::int32_t attribute) const {
+    for (Index j = 0; j < arity_; ++j) slot[j] = key[j];
+    slot[arity_] = attribute;
+  }
+
+  void reserve(Index n_slots) {
+    cells_.reserve(n_slots * (arity_ + 1));
+    use_huge_pages(cells_.data(), cells_.capacity() * sizeof(std::int32_t));
+    mask_ = static_cast<std::uint32_t>(n_slots - 1);
+    shift_ = __builtin_clzll(n_slots - 1);
+  }
+
+  void grow() {
+    KeyMap larger(arity_, 2 * (Index{mask_} + 1));
+    for_each([&](const std::int32_t* key, std::int32_t attribute) {
+      fill(&larger.cells_[larger.slot_of(key)], key, attribute);
+    });
+    larger.size_ = size_;
+    *this = std::move(larger);
+  }
+
+  Index arity_, size_ = 0;
+  std::vector<std::int32_t> cells_;
+  std::uint32_t mask_;  // the number of slots, less 1
+  int shift_;           // leaves as many bits of a hash as number a slot
+};
+
+}  // namespace loglin

@@ -1,0 +1,60 @@
+// A column of tokens, and the functions that templates apply to its values.
+#pragma once
+
+#include "support/string_table.hpp"
+
+namespace loglin {
+
+// Each token's value, as its number in a table of the column's distinct strings.
+struct TokenColumn {
+  static constexpr std::int32_t kNone = -1;  // the token has no value
+
+  const StringTable* values;
+  std::vector<std::int32_t> ids;
+  // The padding: the values 1, 2, ... places before a sequence and after it. The last repeats.
+  std::vector<std::int32_t> before, after;
+
+  // The value at any position, seen from the sequence that holds tokens [start, end).
+  std::int32_t at(Index position, Index start, Index end) const {
+    if (start <= position && position < end) return ids[position];
+    const std::vector<std::int32_t>& padding = position < start ? before : after;
+    const Index distance = position < start ? start - position : position - end + 1;
+    return padding.empty() ? kNone : padding[std::min<Index>(distance, padding.size()) - 1];
+  }
+
+  // Becomes `source` with each value v replaced by numbers[v].
+  void assign_mapped(const TokenColumn& source, const std::int32_t* numbers) {
+    ids = source.ids, before = source.before, after = source.after;
+    for (std::vector<std::int32_t>* part : {&ids, &before, &after})
+      for (std::int32_t& id : *part) id = id == kNone ? kNone : numbers[id];
+  }
+};
+
+// Appends the first or the last n characters of the i-th text, which is UTF-8.
+inline void push_affix(const Strings& texts, Index i, Index n, bool suffix, Strings& out) {
+  const std::string_view text = texts[i];
+  const auto is_boundary = [&](std::size_t at) {
+    return at == text.size() || (text[at] & 0xC0) != 0x80;
+  };
+  std::size_t at = suffix ? text.size() : 0;
+  while (n && at != (suffix ? 0 : text.size())) n -= is_boundary(suffix ? --at : ++at);
+  out.push(suffix ? text.substr(at) : text.substr(0, at));
+}
+
+// Appends the lower case or the shape of the i-th text, and returns true, if it is ASCII. Other
+// text needs Python's Unicode tables.
+inline bool push_ascii_case(const Strings& texts, Index i, bool shape, Strings& out) {
+  char previous = 0;
+  for (const char c : texts[i]) {
+    if (c & 0x80) return out.abandon(), false;
+    const bool upper = 'A' <= c && c <= 'Z', lower = 'a' <= c && c <= 'z';
+    const char kind = upper ? 'X' : lower ? 'x' : '0' <= c && c <= '9' ? 'd' : c;
+    const char result = shape ? kind : upper ? static_cast<char>(c - 'A' + 'a') : c;
+    if (!shape || kind != previous) out.extend(&result, 1);
+    previous = kind;
+  }
+  out.close();
+  return true;
+}
+
+}  // namespace loglin
