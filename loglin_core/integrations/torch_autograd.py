@@ -19,6 +19,7 @@ from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
 from loglin_core.support.errors import needs
+from loglin_core.support.types import Label
 
 with needs("torch"):
     import torch
@@ -49,33 +50,33 @@ class Padded(NamedTuple):
 class LossPass:
     """Each sequence's loss, and the gradient of any weighted sum of them."""
 
-    def __init__(self, padded: Padded, gold: Ids, classes: list[Any], learning: bool) -> None:
+    def __init__(self, padded: Padded, gold: Ids, classes: list[Label], learning: bool) -> None:
         self.padded, self.gold, chains = padded, gold, padded.chains
         known = LabelSets.of_codes(gold, len(classes))
         if learning:
-            agreeing, log_z, self.residuals, self.counts = chains.log_weights_and_counts(known)
+            gold_scores, log_z, self.residuals, self.counts = chains.log_weights_and_counts(known)
             self.residuals[np.arange(len(gold)), gold] -= 1
         else:
-            agreeing, log_z = chains.log_weights(known)
-        if agreeing.min(initial=0) == -np.inf:
-            raise ValueError(self._fault(classes, int(agreeing.argmin())))
-        self.losses = np.maximum(log_z - agreeing, 0)
+            gold_scores, log_z = chains.log_weights(known)
+        if gold_scores.min(initial=0) == -np.inf:
+            raise ValueError(self._describe_impossible(classes, int(gold_scores.argmin())))
+        self.losses = np.maximum(log_z - gold_scores, 0)
 
     def score_gradient(self, weights: Floats) -> Floats:
-        """Return it for the real tokens. `weights` is one for each sequence, or one for all."""
+        """Return the gradient of the real tokens' scores, given one weight or one a sequence."""
         if weights.ndim:
             weights = np.repeat(weights, np.diff(self.padded.chains.starts))[:, None]
         return self.residuals * weights
 
     def block_gradient(self, weights: Floats) -> Floats:
-        """Return it for the transitions, then the start and the end."""
+        """Return the gradient of the transitions, then of the start and the end scores."""
         chains, n_labels = self.padded.chains, self.counts.shape[1]
         rows, columns, tokens = steps(self.gold, chains.starts, n_labels)
         cells = rows * n_labels + columns
         if not weights.ndim:
             observed = np.bincount(cells, minlength=self.counts.size)
             return (self.counts - observed.reshape(self.counts.shape)) * weights
-        # The kernel sums its counts over the batch, so each distinct weight needs its own call.
+        # The kernel sums its counts over the batch, so each distinct weight needs a separate call.
         assert chains.scores is not None
         lengths = np.diff(chains.starts)
         by_token = np.repeat(weights, lengths)
@@ -89,12 +90,12 @@ class LossPass:
             gradient += weight * part.transition_counts().ravel()
         return gradient.reshape(self.counts.shape)
 
-    def _fault(self, classes: list[Any], row: int) -> str:
+    def _describe_impossible(self, classes: list[Label], row: int) -> str:
         chains, gold, index = self.padded.chains, self.gold, self.padded.where
         assert chains.scores is not None
         rows, columns, tokens = steps(gold, chains.starts, len(classes))
         for k in np.flatnonzero(chains.transitions[rows, columns] == -np.inf)[:1]:
-            what = [*(f"follow {each!r}" for each in classes), "come first", "come last"][rows[k]]
+            what = [*(f"follow {label!r}" for label in classes), "come first", "come last"][rows[k]]
             return (
                 f"labels{index(tokens[k])}: the constraints do not let {classes[columns[k]]!r} "
                 f"{what}; correct the labels or drop the constraints"
@@ -105,29 +106,31 @@ class LossPass:
 
 
 class Loss(torch.autograd.Function):
-    """The node of a pass that is already done. It takes the tensors only to link to them."""
+    """The node of a loss that is already computed. It takes the tensors only to link to them."""
 
     @staticmethod
     def forward(
         ctx: Any,
         scores: Tensor,
-        moves: Tensor,
+        transitions: Tensor,
         start: Tensor,
         end: Tensor,
-        done: LossPass,
-        how: str,
+        loss_pass: LossPass,
+        reduction: str,
     ) -> Tensor:
-        """Return the loss, reduced as `how` says."""
-        divisor = {"mean": len(done.losses), "token_mean": len(done.gold)}.get(how, 1)
-        ctx.done, ctx.divisor, ctx.dtype = done, max(divisor, 1), scores.dtype
-        loss = done.losses if how == "none" else done.losses.sum() / ctx.divisor
-        return torch.tensor(loss, dtype=_precision(scores, moves), device="cpu")
+        """Return the loss, reduced as `reduction` says."""
+        divisor = {"mean": len(loss_pass.losses), "token_mean": len(loss_pass.gold)}.get(
+            reduction, 1
+        )
+        ctx.loss_pass, ctx.divisor, ctx.dtype = loss_pass, max(divisor, 1), scores.dtype
+        loss = loss_pass.losses if reduction == "none" else loss_pass.losses.sum() / ctx.divisor
+        return torch.tensor(loss, dtype=_precision(scores, transitions), device="cpu")
 
     @staticmethod
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
         """Return the gradients of the scores and the parameters."""
         _refuse_second_derivatives()
-        done: LossPass = ctx.done
+        loss_pass: LossPass = ctx.loss_pass
         weights = np.asarray(as_array(outputs[0], "the gradient"), np.float64) / ctx.divisor
         if weights.size and not np.isfinite(weights).all():  # a loss scaler looks for this
             weights = np.asarray(np.nan)
@@ -135,9 +138,9 @@ class Loss(torch.autograd.Function):
             weights = np.asarray(weights.flat[0])
         gradients: list[Tensor | None] = [None] * 6  # autograd casts each to its input's type
         if ctx.needs_input_grad[0]:
-            gradients[0] = done.padded.spread(done.score_gradient(weights), ctx.dtype)
+            gradients[0] = loss_pass.padded.spread(loss_pass.score_gradient(weights), ctx.dtype)
         if any(ctx.needs_input_grad[1:4]):
-            block = done.block_gradient(weights)
+            block = loss_pass.block_gradient(weights)
             gradients[1:4] = map(torch.from_numpy, (block[:-2], block[-2], block[-1]))
         return tuple(gradients)
 
@@ -147,11 +150,11 @@ class Marginals(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, scores: Tensor, moves: Tensor, start: Tensor, end: Tensor, padded: Padded
+        ctx: Any, scores: Tensor, transitions: Tensor, start: Tensor, end: Tensor, padded: Padded
     ) -> Tensor:
         """Return the marginals."""
         ctx.padded, ctx.dtype = padded, scores.dtype
-        marginals = padded.spread(padded.chains.marginals(), _precision(scores, moves))
+        marginals = padded.spread(padded.chains.marginals(), _precision(scores, transitions))
         if any(ctx.needs_input_grad):
             ctx.possible = marginals.numpy() > 0
         return marginals
@@ -173,7 +176,7 @@ def _hessian_product(chains: ChainBatch, direction: Floats) -> Floats:
     """Multiply the Hessian of log Z by a change of the label scores.
 
     The result has a row for each token and then the transition block. Those are the weights of a
-    CRF in which each token has an attribute to itself, and any labels give it the same Hessian.
+    CRF in which each token has an attribute to itself, and its Hessian does not depend on the labels.
     """
     n_tokens, n_labels = chains.shape
     shape, scale = (n_tokens + n_labels + 2, n_labels), float(np.abs(direction).max(initial=0))
@@ -206,7 +209,7 @@ def in_place(places: Offsets, size: int) -> bool:
     return len(places) == size and bool((places[1:] > places[:-1]).all())
 
 
-def as_array(tensor: Any, name: str, shape: tuple[int, ...] | None = None) -> Any:
+def as_array(tensor: object, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """Return the values of a tensor on the CPU, without a copy unless they are bfloat16."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, found {type(tensor).__name__}")
@@ -224,4 +227,6 @@ def as_array(tensor: Any, name: str, shape: tuple[int, ...] | None = None) -> An
 
 
 def _precision(*tensors: Tensor) -> torch.dtype:
-    return torch.float64 if any(each.dtype == torch.float64 for each in tensors) else torch.float32
+    return (
+        torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32
+    )
