@@ -1,11 +1,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.engine import Scorer
 from loglin_core.support.arrays import Floats, Ids, Offsets
+
+_Symbol = TypeVar("_Symbol")
 
 class StringTable:
     def __init__(self, texts: Iterable[str] = ()) -> None: ...
@@ -20,12 +22,12 @@ class StringTable:
 
 def table_from_arrays(data: NDArray[np.uint8], offsets: Offsets) -> StringTable: ...
 def encode_symbols(
-    sequences: Iterable[Any],
-    numbers: dict[Any, int],
+    sequences: Iterable[object],
+    numbers: dict[_Symbol, int],
     noun: str,
-    prepare: Callable[[Any], Any] | None = None,
+    prepare: Callable[[object], object] | None = None,
 ) -> tuple[Ids, Offsets]: ...
-def decode_symbols(ids: Ids, starts: Offsets, symbols: list[Any]) -> list[list[Any]]: ...
+def decode_symbols(ids: Ids, starts: Offsets, symbols: list[_Symbol]) -> list[list[_Symbol]]: ...
 def count_pairs(
     corpus: object, n_attributes: int, rows_by_label: list[Ids]
 ) -> tuple[Offsets, Ids, Ids]: ...
@@ -35,7 +37,8 @@ LARGEST_VALUE: float
 class ItemReader:
     n_rows: int
     n_unknown: int
-    blocks: dict[str, tuple[list[int], list[Floats]]]
+    arrays: dict[str, tuple[list[int], list[Floats]]]
+    sample: list[dict[object, object]] | None
     def __init__(
         self, table: StringTable | None, grow: bool, crfsuite: bool = False, nfc: bool = False
     ) -> None: ...
@@ -44,6 +47,7 @@ class ItemReader:
     def rows(self) -> list[list[tuple[str, float]]]: ...
     def finish(self) -> tuple[Offsets, Ids, Floats | None]: ...
 
+def match_columns(rows: list[object], names: list[str], numeric: list[bool]) -> bool: ...
 def word_shape(word: str) -> str: ...
 
 class TokenColumn:
@@ -95,7 +99,7 @@ def count_terms(
 class Batch:
     n_long: int
     def __init__(
-        self, rest: Iterator[Any], number: int, lines: bool, characters: bool, form: str | None
+        self, rest: Iterator[object], number: int, lines: bool, characters: bool, form: str | None
     ) -> None: ...
     def __len__(self) -> int: ...
     def numbers(self, table: StringTable, grow: bool) -> tuple[Ids, Offsets]: ...

@@ -1,12 +1,15 @@
-"""The one form in which features reach the kernels."""
+"""The design matrix, which is the one form in which attributes reach the kernels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
+from loglin_core.support import checks
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, as_floats, starts_of
+from loglin_core.support.types import Sparse
 
+MOST_COLUMNS = 2**30
 _NO_IDS, _NO_BLOCK = np.empty(0, np.int32), np.empty((0, 0))
 
 
@@ -30,6 +33,34 @@ class Corpus:
         columns = np.arange(dense.shape[1], dtype=np.int32)
         return cls(np.zeros(len(dense) + 1, np.int64), columns[:0], None, columns, dense)
 
+    @classmethod
+    def of_sparse(cls, matrix: "Sparse") -> "Corpus":
+        """View a sparse matrix that has passed `checked_sparse` as a corpus."""
+        rows = matrix.tocsr()
+        checks.count(rows.shape[1], "the number of columns", 0, MOST_COLUMNS)
+        ids = rows.indices[: rows.indptr[-1]]
+        if ids.dtype != np.int32:  # an index that is out of range must stay so
+            ids = ids.clip(-1, MOST_COLUMNS)
+        return cls(
+            np.require(rows.indptr, np.int64, ["C", "A"]),
+            np.require(ids, np.int32, ["C", "A"]),
+            as_floats(rows.data[: len(ids)], "X"),
+        )
+
+    @classmethod
+    def of_matrices(cls, matrices: Sequence["Floats | Sparse"]) -> "Corpus":
+        """Stack matrices of one width. The result is sparse if any of them is."""
+        dense = [matrix for matrix in matrices if isinstance(matrix, np.ndarray)]
+        if len(dense) == len(matrices):
+            return cls.of_dense(dense[0] if len(dense) == 1 else np.concatenate(dense))
+        from scipy.sparse import csr_array, vstack
+
+        whole = matrices[0]
+        if len(matrices) > 1 or isinstance(whole, np.ndarray):
+            whole = vstack([csr_array(matrix) for matrix in matrices])
+        corpus = cls.of_sparse(whole)
+        return replace(corpus, values=None) if (corpus.entry_values() == 1).all() else corpus
+
     @property
     def n_rows(self) -> int:
         """The number of rows."""
@@ -49,7 +80,8 @@ class Corpus:
         return np.ones(len(self.ids)) if self.values is None else self.values
 
     def with_entries(self, rows: Offsets, ids: Ids, values: Floats) -> "Corpus":
-        """Add sparse entries, given in any order."""
+        """Add sparse entries in any order, leaving out those whose id is -1."""
+        rows, ids, values = rows[ids >= 0], ids[ids >= 0], values[ids >= 0]
         rows = np.concatenate([self.entry_rows(), rows])
         order = np.argsort(rows, kind="stable")
         values = np.concatenate([self.entry_values(), values])[order]
@@ -71,7 +103,7 @@ class Corpus:
         return replace(self, dense_ids=ids, dense=np.ascontiguousarray(block))
 
     def keeping(self, kept: Flags) -> "Corpus":
-        """Keep some attributes, and number them from 0 again."""
+        """Keep some attributes, and renumber them from 0."""
         numbers = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
         entries = kept[self.ids]
         sparse = Corpus(
@@ -93,7 +125,7 @@ class Corpus:
             totals[int(attribute)] = totals.get(int(attribute), 0.0) + float(value)
         return {attribute: value for attribute, value in totals.items() if value}
 
-    def to_scipy(self, n_attributes: int) -> Any:
+    def to_scipy(self, n_attributes: int) -> "Sparse":
         """Return a new compressed sparse row matrix, with repeats added up."""
         from scipy.sparse import csr_array
 

@@ -1,8 +1,8 @@
-"""What every way of turning input into a corpus has in common."""
+"""The base classes of encoders, which number attributes and turn input into a corpus."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from loglin_core.support.stored import Record, Stored, field
 
 
 class ReadOptions(NamedTuple):
-    """How to read: whether X holds sequences of items, and whether to learn new attributes."""
+    """How an encoder reads its input."""
 
-    nested: bool
-    grow: bool
+    nested: bool  # X holds sequences of items, rather than items
+    grow: bool  # new attributes are learned, rather than dropped
     n_threads: int
     normalize: Form = None
     warns: bool = False  # of input that is unlike the training data
@@ -27,20 +27,30 @@ class ReadOptions(NamedTuple):
 class Encoder(Stored):
     """Numbers attributes, and reads input into a corpus. A fitted model's encoder never changes."""
 
-    schema = Schema()  # what it has learned of the form of its input
+    schema = Schema()  # what training saw of its input
 
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def read(self, X: Any, options: ReadOptions) -> Corpus:
+    @property
+    def column_names(self) -> list[str] | None:
+        """The columns of the data frames that it reads, or None if it was not fitted on frames."""
+        return None
+
+    @property
+    def n_columns(self) -> int | None:
+        """The width of the matrices or frames that it reads, or None if it reads other input."""
+        return None if (names := self.column_names) is None else len(names)
+
+    def read(self, X: object, options: ReadOptions) -> Corpus:
         """Read X once. Without `options.grow`, unknown attributes are dropped."""
         raise NotImplementedError
 
-    def name(self, number: int) -> Any:
+    def name(self, number: int) -> Hashable:
         """Return an attribute's name."""
         raise NotImplementedError
 
-    def number(self, name: Any) -> int:
+    def number(self, name: object) -> int:
         """Return an attribute's number, or -1."""
         raise NotImplementedError
 
@@ -49,7 +59,7 @@ class Encoder(Stored):
         return self
 
     def absorb(self, other: Self) -> None:
-        """Add the attributes that an encoder of other data has learnt."""
+        """Add the attributes that an encoder of other data has learned."""
         raise NotImplementedError
 
     def pruned(self, kept: Flags) -> Self | None:
@@ -69,7 +79,7 @@ class NamedEncoder(Encoder):
     def name(self, number: int) -> str:
         return self.table[number]
 
-    def number(self, name: Any) -> int:
+    def number(self, name: object) -> int:
         return int(self.table.find([name])[0]) if isinstance(name, str) else -1
 
     def copy(self) -> Self:
@@ -97,7 +107,53 @@ class NamedEncoder(Encoder):
         return self
 
 
-def check_values(corpus: Corpus, name: Callable[[int], Any]) -> Corpus:
+class PresenceEncoder(Encoder, kind="presence-encoder"):
+    """Binarises another encoder: an attribute is 1 wherever its value there is above 0."""
+
+    def __init__(self, source: Encoder) -> None:
+        self.source = source
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        """The schema of the source."""
+        return self.source.schema
+
+    @property
+    def column_names(self) -> list[str] | None:
+        return self.source.column_names
+
+    @property
+    def n_columns(self) -> int | None:
+        return self.source.n_columns
+
+    def name(self, number: int) -> Hashable:
+        return self.source.name(number)
+
+    def number(self, name: object) -> int:
+        return self.source.number(name)
+
+    def copy(self) -> Self:
+        return type(self)(self.source.copy())
+
+    def absorb(self, other: Self) -> None:
+        self.source.absorb(other.source)
+
+    def read(self, X: object, options: ReadOptions) -> Corpus:
+        present = self.source.read(X, options).to_scipy(len(self)) > 0
+        return Corpus(present.indptr.astype(np.int64), present.indices.astype(np.int32))
+
+    def to_record(self) -> Record:
+        return {"source": self.source}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(field(record, "source", Encoder))
+
+
+def check_values(corpus: Corpus, name: Callable[[int], object]) -> Corpus:
     """Refuse NaN, infinite and absurdly large values, saying where the first one is."""
 
     def first_bad(values: Floats | None) -> int | None:
@@ -119,36 +175,3 @@ def check_values(corpus: Corpus, name: Callable[[int], Any]) -> Corpus:
         f"{position(row, corpus.starts)}: feature {name(int(attribute))!r} is "
         f"{'NaN' if np.isnan(value) else value}; values must be finite and within ±{LARGEST_VALUE}"
     )
-
-
-class PresenceEncoder(Encoder, kind="presence-encoder"):
-    """Returns 1 wherever another encoder gives a value above 0."""
-
-    def __init__(self, source: Encoder) -> None:
-        self.source = source
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def name(self, number: int) -> Any:
-        return self.source.name(number)
-
-    def number(self, name: Any) -> int:
-        return self.source.number(name)
-
-    def copy(self) -> Self:
-        return type(self)(self.source.copy())
-
-    def absorb(self, other: Self) -> None:
-        self.source.absorb(other.source)
-
-    def read(self, X: Any, options: ReadOptions) -> Corpus:
-        present = self.source.read(X, options).to_scipy(len(self)) > 0
-        return Corpus(present.indptr.astype(np.int64), present.indices.astype(np.int32))
-
-    def to_record(self) -> Record:
-        return {"source": self.source}
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        return cls(field(record, "source", Encoder))

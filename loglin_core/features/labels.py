@@ -1,11 +1,12 @@
-"""Labels as numbers. A row's label may be known, hidden, or one of a set."""
+"""Labels encoded as integers. A row's label may be known, hidden, or one of a set."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core._native.features import encode_symbols
 from loglin_core.features.schema import FEW_EXAMPLES
@@ -13,6 +14,7 @@ from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, position
 from loglin_core.support.columns import as_collection, cells_of
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import normalized
+from loglin_core.support.types import Label
 from loglin_core.support.values import check_storable, to_python
 
 ANY = -1
@@ -27,7 +29,7 @@ class LabelSets:
     sets: Floats  # (number of sets, number of labels): 0 for members, and -inf for the rest
 
     @classmethod
-    def of_codes(cls, codes: Any, n_labels: int) -> "LabelSets":
+    def of_codes(cls, codes: ArrayLike, n_labels: int) -> "LabelSets":
         """Describe rows whose labels are known or hidden."""
         return cls(np.ascontiguousarray(codes, np.int32), np.empty((0, n_labels)))
 
@@ -38,7 +40,7 @@ class LabelSets:
         return by_code.astype(bool)[self.codes]
 
     def rows_by_label(self, counted: Flags) -> list[Ids]:
-        """Give, for each label, the counted rows that name it alone or in a set."""
+        """Return, for each label, the counted rows that have it alone or in a set."""
         n_labels = self.sets.shape[1]
         rows = np.flatnonzero(counted & (self.codes >= 0))
         labels = self.codes[rows]
@@ -53,11 +55,11 @@ class LabelSets:
 class LabelSequences:
     """Sequences of labels, read once, before it is known how labels will be numbered."""
 
-    def __init__(self, sequences: Iterable[Any], name: str = "y", nested: bool = True) -> None:
-        numbers: dict[Any, int] = {}
+    def __init__(self, sequences: object, name: str = "y", nested: bool = True) -> None:
+        numbers: dict[Label, int] = {}
         self.name, self.nested = name, nested
         listed = as_collection(sequences, f"label sequences as {name}")
-        self.ids, self.starts = encode_symbols(listed, numbers, "label", _cells)
+        self.ids, self.starts = encode_symbols(listed, numbers, "label", _as_list)
         self.distinct = [to_python(label) for label in numbers]
         for k, label in enumerate(self.distinct):
             differs = to_python(label != label)
@@ -67,8 +69,8 @@ class LabelSequences:
                     f"{self._where(k)}: {what} is not a label; in {name}, None stands for any label"
                 )
 
-    def labels(self, earlier: Iterable[Any] = ()) -> list[Any]:
-        """Give every label that is named here or in `earlier`, sorted."""
+    def labels(self, earlier: Iterable[Label] = ()) -> list[Label]:
+        """Return every label that occurs here or in `earlier`, sorted."""
         named = set(earlier)
         for label in self.distinct:
             named.update(map(to_python, label) if isinstance(label, frozenset) else [label])
@@ -80,16 +82,17 @@ class LabelSequences:
             raise ValueError(
                 f"X has {len(starts) - 1} sequences, but {self.name} has {len(self.starts) - 1}"
             )
-        ours, theirs = np.diff(self.starts), np.diff(starts)
-        for i in np.flatnonzero(ours != theirs)[:1]:
+        n_labels, n_items = np.diff(self.starts), np.diff(starts)
+        for i in np.flatnonzero(n_labels != n_items)[:1]:
             raise ValueError(
-                f"sequence {i} has {theirs[i]} items in X, but {ours[i]} labels in {self.name}"
+                f"sequence {i} has {n_items[i]} items in X, but {n_labels[i]} labels in {self.name}"
             )
 
-    def against(self, labels: list[Any], strict: bool = True) -> LabelSets:
-        """Code by `labels`. Any other label is refused, or if not `strict` matches nothing.
+    def against(self, labels: Sequence[Label], strict: bool = True) -> LabelSets:
+        """Encode each label as its index in `labels`.
 
-        A label of a type that none of `labels` has is always refused.
+        Any other label is refused, or if not `strict` matches nothing. One of a type that none of
+        `labels` has is always refused.
         """
         numbers = {label: k for k, label in enumerate(labels)}
         codes, sets = np.empty(len(self.distinct), np.int32), list[Floats]()
@@ -122,7 +125,7 @@ class LabelSequences:
             )
         return LabelSets(codes[self.ids], np.array(sets).reshape(len(sets), len(labels)))
 
-    def _match(self, label: Any, k: int, labels: list[Any]) -> int | None:
+    def _match(self, label: Label, k: int, labels: Sequence[Label]) -> int | None:
         """Return the number of any label that differs from this one only in its Unicode form."""
         if labels and type_of(label) not in map(type_of, labels):
             raise ValueError(
@@ -130,16 +133,17 @@ class LabelSequences:
                 f"the model's, which are {labels!r:.200}; convert {self.name} to that type"
             )
         normal = normalized(label, "NFC")
-        return next((j for j, own in enumerate(labels) if normalized(own, "NFC") == normal), None)
+        return next((j for j, old in enumerate(labels) if normalized(old, "NFC") == normal), None)
 
     def _where(self, k: int) -> str:
         return position(int(np.argmax(self.ids == k)), self.starts if self.nested else None)
 
 
-def _cells(labels: Any) -> Any:
-    """Return a series as a list, and an array of dates too, which `tolist` may make numbers of."""
-    is_dated = isinstance(labels, np.ndarray) and labels.dtype.kind in "mM"
-    return list(labels) if is_dated else cells_of(labels)
+def _as_list(labels: object) -> object:
+    """Convert a series to a list, and an array of dates too, which `tolist` may make integers."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "mM":
+        return list(labels)
+    return cells_of(labels)
 
 
 def sorted_labels(labels: Iterable[Any]) -> list[Any]:
@@ -151,10 +155,10 @@ def sorted_labels(labels: Iterable[Any]) -> list[Any]:
         return sorted(labels, key=lambda label: (type(label).__name__, repr(label)))
 
 
-def joined_labels(earlier: list[Any], named: Iterable[Any]) -> list[Any]:
+def joined_labels(earlier: Sequence[Label], named: Iterable[Label]) -> list[Label]:
     """Return the labels that a model has and then, sorted, those that new data adds."""
-    own = {normalized(label, "NFC") for label in earlier}
-    new = sorted_labels({label for label in named if normalized(label, "NFC") not in own})
+    known = {normalized(label, "NFC") for label in earlier}
+    new = sorted_labels({label for label in named if normalized(label, "NFC") not in known})
     check_storable(new, "label")
     fractions = [label for label in new if isinstance(label, float) and not label.is_integer()]
     if len(fractions) > MOST_FRACTIONS:
@@ -173,35 +177,35 @@ def joined_labels(earlier: list[Any], named: Iterable[Any]) -> list[Any]:
     return [*earlier, *new]
 
 
-def warn_of_lookalikes(values: list[Any], what: str, noun: str) -> None:
+def warn_of_lookalikes(values: Iterable[Label], what: str, noun: str) -> None:
     """Warn of two values that are written alike, such as 1 and "1"."""
-    by_text: dict[str, Any] = {}
+    by_text: dict[str, Label] = {}
     for value in values:
-        if (twin := by_text.setdefault(_text_of(value), value)) is not value:
+        if (first := by_text.setdefault(_text_of(value), value)) is not value:
             warn(
-                f"the {what} {twin!a:.60} and {value!a:.60} look the same, but are two {noun}; "
+                f"the {what} {first!a:.60} and {value!a:.60} look the same, but are two {noun}; "
                 "write them alike if they are one",
                 InputWarning,
             )
             break
 
 
-def type_of(label: Any) -> type:
+def type_of(label: object) -> type:
     """Return a label's type, counting all numbers as one."""
     return str if isinstance(label, str) else Number if isinstance(label, Number) else type(label)
 
 
-def _text_of(label: Any) -> str:
+def _text_of(label: object) -> str:
     whole = isinstance(label, float) and label.is_integer()
     return normalized(str(int(label) if whole else label), "NFC")
 
 
 def accuracy(predicted: Ids, gold: LabelSets, weights: Floats | None = None) -> float:
     """Return the share of rows, among those that are not hidden, that have an acceptable label."""
-    right = predicted == gold.codes
+    correct = predicted == gold.codes
     in_sets = np.flatnonzero(gold.codes < ANY)
-    right[in_sets] = gold.sets[-2 - gold.codes[in_sets], predicted[in_sets]] == 0
+    correct[in_sets] = gold.sets[-2 - gold.codes[in_sets], predicted[in_sets]] == 0
     counted = (gold.codes != ANY) * (1.0 if weights is None else weights)
     if not counted.any():
         raise ValueError("there is no label to score against")
-    return float(counted[right].sum() / counted.sum())
+    return float(counted[correct].sum() / counted.sum())

@@ -1,14 +1,16 @@
 """What training saw of a model's input, and the checks of later input against it.
 
-A difference that leaves no sound reading is refused. One that the model can read, though probably
-not as it was meant, gets an InputWarning.
+Input that cannot be interpreted is refused. Input that the model can read, though probably not as
+it was meant, raises an InputWarning.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
+from itertools import chain
 from numbers import Real
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -21,19 +23,7 @@ from loglin_core.support.stored import Record, expect
 
 # A "code" is a category that is written as a number. "other" is whatever else a dict may hold.
 ColumnType = Literal["number", "category", "code", "text", "other"]
-_NOUNS = {
-    "number": "numbers",
-    "category": "categories",
-    "code": "categories",
-    "text": "text",
-    "other": "other values",
-}
-_VALUE_TYPES: dict[type, ColumnType] = {
-    str: "category",
-    float: "number",
-    int: "number",
-    **dict.fromkeys((bool, dict, list), "other"),  # False often stands for "no such string"
-}
+FeatureDict = Mapping[object, object]
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 
 # A batch is too small to judge if it has both fewer examples and fewer items than these.
@@ -54,19 +44,20 @@ class Schema:
     arrays: dict[str, int] = field(default_factory=dict)  # the lengths of arrays in feature dicts
 
     @classmethod
-    def of_items(cls, sample: list[dict[str, ColumnType]]) -> Self:
-        """Describe feature dicts by the `types_of` a sample of them."""
-        keys = dict.fromkeys(key for item in sample for key in item)
-        types = {
-            key: found.pop() if len(found := {item[key] for item in sample}) == 1 else "other"
-            for key in keys
-            if all(key in item for item in sample)
-        }
-        optional = [key for key in keys if key not in types]
+    def of_dicts(cls, sample: Sequence[FeatureDict], form: Form) -> Self:
+        """Describe feature dicts by a sample of them."""
+        keys = dict.fromkeys(chain.from_iterable(sample))
+        types: dict[str, ColumnType] = {}
+        for key in sample[0]:
+            if all(key in item for item in sample):
+                kinds = set(map(_column_type, {type(item[key]) for item in sample}))
+                types[_name_of(key, form)] = kinds.pop() if len(kinds) == 1 else "other"
         # A handful of bags of words can share their keys by chance, but their values are numbers.
         enough = len(sample) >= 10 or (len(sample) > 1 and "category" in types.values())
-        closed = enough and len(keys) <= min(MOST_KEYS, 5 * len(types))
-        return cls(None, types, optional if closed else None)
+        if not enough or len(keys) > min(MOST_KEYS, 5 * len(types)):
+            return cls(types=types)
+        names = dict.fromkeys(_name_of(key, form) for key in keys)
+        return cls(types=types, optional=[name for name in names if name not in types])
 
     def joined(self, other: Self) -> Self:
         """Return what holds for the data of both schemas."""
@@ -88,21 +79,13 @@ class Schema:
         return type(self)(width, types, optional, categories, self.arrays | other.arrays)
 
     def with_categories(self, name: str, value_of: Callable[[int], str], codes: Ids) -> Self:
-        """Note a column's usual values, if a few that recur fill nine tenths of its cells."""
+        """Record a column's usual values, if a few that recur fill nine tenths of its cells."""
         counts = np.bincount(codes[codes >= 0])
         usual = np.flatnonzero(counts >= 5)
         if not 0 < len(usual) <= MOST_CATEGORIES or counts[usual].sum() < 0.9 * counts.sum():
             return self
         values = sorted(map(value_of, usual.tolist()))
         return replace(self, categories=self.categories | {name: values})
-
-    def check_matrix(self, width: int, what: str) -> None:
-        """Refuse a matrix with another number of columns."""
-        if width != self.width:
-            raise ValueError(
-                f"{what} has {width} features, but the model is expecting {self.width} features "
-                "as input (columns)"
-            )
 
     def check_array(self, name: str, length: int) -> None:
         """Refuse an array in a feature dict that has another length."""
@@ -113,86 +96,71 @@ class Schema:
             )
 
     def check_names(self, names: Sequence[object] | None) -> None:
-        """Warn if columns are matched by position, though one side gives them names."""
+        """Warn if columns are matched by position, though one side names them."""
         if names is None and not are_positions(list(self.types)):
             _warn(
                 f"the model was fitted on a DataFrame with the columns {list(self.types)!r:.200}, "
                 "but X has no column names, so its columns are taken to be those, in that order; "
-                "give a DataFrame"
+                "pass a DataFrame"
             )
         elif names is not None and not are_positions(names):
             _warn(
                 f"X has the columns {names!r:.200}, but the model was fitted on a matrix without "
                 "names, so they are read by position; fit on a DataFrame to match them by name, "
-                "or give X.to_numpy()"
+                "or pass X.to_numpy()"
             )
 
     def check_columns(self, found: Mapping[str, ColumnType | None]) -> None:
-        """Refuse a frame that lacks a column or holds another type in it. None is an empty one."""
-        for name, wanted in self.types.items():
+        """Refuse a frame that lacks a column or holds another type in it. None fits any."""
+        for name, trained in self.types.items():
             if name not in found:
                 raise ValueError(
                     f"the DataFrame lacks the column {name!r}, which the model reads; "
                     f"it has {list(found)!r:.200}"
                 )
-            kind = found[name]
-            if (
-                kind
-                and wanted in ("number", "category")
-                and (wanted == "number") != (kind == "number")
-            ):
+            kind = found[name] or trained
+            if trained in ("number", "category") and (trained == "number") != (kind == "number"):
+                then, now = ("numbers" if k == "number" else "categories" for k in (trained, kind))
                 raise ValueError(
-                    f"column {name!r} held {_NOUNS[wanted]} in training, but now holds "
-                    f"{_NOUNS[kind]}; convert it to the type that it had"
+                    f"column {name!r} held {then} in training, but now holds {now}; "
+                    "convert it to the type that it had"
                 )
 
-    def check_numbers(self, keys: list[str]) -> None:
+    def check_numbers(self, keys: Collection[str]) -> None:
         """Warn if dicts that stand for the rows of a frame all leave out a numeric column."""
         if absent := [k for k, kind in self.types.items() if kind == "number" and k not in keys]:
             _warn(f"no row has the numeric columns {absent!r:.200}, so they are taken to be 0")
 
-    def check_absent(self, absent: list[str], n_items: int) -> None:
-        """Warn of usual keys that the first items all lack, unless the batch is only a few."""
-        if absent and n_items >= FEW_ITEMS:
-            _warn(
-                f"the model was fitted on dicts with the keys {absent!r:.200}, but the first items "
-                "lack those"
-            )
-
-    def check_item(
-        self, item: Mapping[object, object], form: Form, is_known: Callable[[str], bool]
-    ) -> list[str]:
-        """Warn of a feature dict in which a key has been renamed, or holds another type.
-
-        Otherwise return the keys that it lacks, though training always had them.
-        """
-        held = map(_VALUE_TYPES.get, map(type, map(item.get, self.types)))
-        if list(held) == list(self.types.values()):
-            return []
-        found, new = types_of(item, form), []
-        for key, value in item.items():
-            name = _name_of(key, form)
-            wanted, kind = self.types.get(name), found[name]
-            attribute = f"{name}:{normalized(value, form)}" if kind == "category" else name
-            if is_known(attribute):
+    def check_dicts(
+        self, sample: Sequence[FeatureDict], n: int, form: Form, is_known: Callable[[str], bool]
+    ) -> None:
+        """Warn if a sample of n feature dicts shows a key renamed, left out or of another type."""
+        first_types = map(_column_type, map(type, map(sample[0].get, self.types)))
+        if list(first_types) == list(self.types.values()) and self.types.keys() <= sample[0].keys():
+            return
+        examples = {key: value for item in reversed(sample) for key, value in item.items()}
+        names, new = {_name_of(key, form): value for key, value in examples.items()}, []
+        for name, value in names.items():
+            trained, kind = self.types.get(name), _column_type(type(value))
+            if is_known(f"{name}:{normalized(value, form)}" if kind == "category" else name):
                 continue
-            if {wanted, kind} == {"number", "category"} and value:
+            if {trained, kind} == {"number", "category"} and value:
                 _warn(
-                    f"feature {name!r} held {'numbers' if wanted == 'number' else 'strings'} in "
+                    f"feature {name!r} held {'numbers' if trained == 'number' else 'strings'} in "
                     f"training, but is now {value!r:.60}, which the model has no weight for; "
                     "convert it to the type that it had"
                 )
-                return []
-            if wanted is None and self.optional is not None and name not in self.optional:
+                return
+            if trained is None and name not in (self.optional or ()):
                 new.append(name)
-        absent = [name for name in self.types if name not in found and self.optional is not None]
-        if new and absent:
+        absent = [name for name in self.types if name not in names]
+        # A few items may all leave out a 0 or a missing value.
+        if absent and self.optional is not None and (new or n >= FEW_ITEMS):
+            instead = f" and has {new!r:.200}, which it has no weights for" if new else ""
             _warn(
-                f"the model was fitted on dicts with the keys {absent!r:.200}, but the first item "
-                f"lacks those and has {new!r:.200}, which it has no weights for"
+                f"the model was fitted on dicts with the keys {absent!r:.200}, but X lacks "
+                f"those{instead}"
             )
-            return []
-        return absent
 
     def check_tokens(
         self, widths: tuple[int, int] | None, n_read: int, tuple_length: int | None
@@ -201,14 +169,14 @@ class Schema:
         if tuple_length is not None and tuple_length == self.width != 1:
             _warn(
                 f"each sequence of X is a tuple of {self.width} strings, as each token was in "
-                "training; if X is one sentence, give [X]"
+                "training; if X is one sentence, pass [X]"
             )
         for width in widths or ():
             # A bare word can only be the word.
             if self.width not in (None, width) and not width == n_read == 1:
                 _warn(
                     f"the model was fitted on tokens of {self.width} column(s), but X has tokens "
-                    f"of {width}; the templates read the first {n_read} by position, so give the "
+                    f"of {width}; the templates read the first {n_read} by position, so pass the "
                     "columns that training had"
                 )
                 return
@@ -242,18 +210,11 @@ class Schema:
         stored.field(record, "arrays", dict)
         stored.field(record, "optional", list | None)
         lists = [self.optional or [], *stored.field(record, "categories", dict).values()]
-        expect(all(isinstance(each, list) for each in lists), "schema")
+        expect(all(isinstance(values, list) for values in lists), "schema")
         names = [*stored.field(record, "types", dict), *self.categories]
-        expect(all(isinstance(name, str) for each in [names, *lists] for name in each), "schema")
-        expect(all(kind in _NOUNS for kind in self.types.values()), "schema")
+        expect(all(isinstance(name, str) for name in chain(names, *lists)), "schema")
+        expect(all(kind in get_args(ColumnType) for kind in self.types.values()), "schema")
         return self
-
-
-def types_of(item: object, form: Form) -> dict[str, ColumnType]:
-    """Return the type of each value of a feature dict. Other items have no keys."""
-    if not isinstance(item, Mapping):
-        return {}
-    return {_name_of(key, form): _type_of(value) for key, value in item.items()}
 
 
 def check_known(corpus: Corpus, n_unknown: int) -> None:
@@ -278,14 +239,14 @@ def check_known_words(n_unknown: int, n_words: int, n_sentences: int) -> None:
     if is_large and 20 * (n_words - n_unknown) < n_words:
         _warn(
             f"the model knows almost nothing in this text: {n_unknown:,} of its {n_words:,} words "
-            "are unknown; check that it is split and spelled as the training text was"
+            "are unknown; check that it is tokenised and written as the training text was"
         )
 
 
-def check_spelled_numbers(name: str, categories: list[str]) -> None:
+def check_numeric_strings(name: str, categories: list[str]) -> None:
     """Warn of measurements that became categories, as when a few cells of a CSV say "n/a"."""
     sample = categories[:100]
-    if 2 * sum(bool(_DECIMAL.fullmatch(each)) for each in sample) > len(sample) >= 10:
+    if 2 * sum(bool(_DECIMAL.fullmatch(text)) for text in sample) > len(sample) >= 10:
         _warn(
             f"column {name!r} holds numbers such as {sample[:3]!r:.100}, but its type is not "
             "numeric, so each is a category; convert it to numbers, or to a categorical type if "
@@ -297,14 +258,16 @@ def _name_of(key: object, form: Form) -> str:
     return normalized(key.decode(errors="replace") if isinstance(key, bytes) else str(key), form)
 
 
-def _type_of(value: object) -> ColumnType:
-    if isinstance(value, str):
+@lru_cache(64)
+def _column_type(kind: type) -> ColumnType:
+    """Classify a value of a feature dict. False often stands for "no such string"."""
+    if issubclass(kind, str):
         return "category"
-    return "number" if isinstance(value, Real) and not isinstance(value, bool) else "other"
+    return "number" if issubclass(kind, Real) and kind is not bool else "other"
 
 
 def are_positions(names: Sequence[object]) -> bool:
-    """Tell whether these are the names that pandas or polars gives to an array's columns."""
+    """Tell whether these are the default names of pandas or polars for an array's columns."""
     return all(str(name) in (str(k), f"column_{k}") for k, name in enumerate(names))
 
 

@@ -1,9 +1,9 @@
-"""The symbols of a hidden Markov model: known ones, and classes that stand for all others."""
+"""The vocabulary of a generative model: known symbols, and classes of unknown words."""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice, repeat
 from numbers import Number
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from loglin_core.support.columns import as_collection, cells_of
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import Form, is_normalized, normalized
 from loglin_core.support.stored import Record, expect, field
+from loglin_core.support.types import Label
 from loglin_core.support.values import check_storable, to_python
 
 UNKNOWN = "<unk>"
@@ -26,42 +27,40 @@ LONGEST_SUFFIX = 4
 class SymbolSequences:
     """Sequences of symbols, read once. A token of one column counts as its word."""
 
-    def __init__(self, X: Any, form: Form = None) -> None:
-        numbers: dict[Any, int] = {}
+    def __init__(self, X: object, form: Form = None) -> None:
+        numbers: dict[Label, int] = {}
         sequences = as_collection(X, "sequences")
-        self.ids, self.starts = encode_symbols(sequences, numbers, "symbol", _listed)
+        self.ids, self.starts = encode_symbols(sequences, numbers, "symbol", _as_list)
         self.distinct = list(numbers)
         types = set(map(type, numbers))
         if not types <= {str, int}:
-            single = (
-                each[0] if type(each) is tuple and len(each) == 1 else each for each in numbers
-            )
+            single = (s[0] if type(s) is tuple and len(s) == 1 else s for s in numbers)
             self.distinct = list(map(to_python, single))
-            if any(each != each for each in self.distinct):
+            if any(symbol != symbol for symbol in self.distinct):
                 raise ValueError("NaN is not a symbol")
             check_storable(self.distinct, "symbol")
         if form and types != {int} and not (types == {str} and is_normalized(self.distinct, form)):
-            self._rename([normalized(each, form) for each in self.distinct])
+            self._rename([normalized(symbol, form) for symbol in self.distinct])
 
-    def _rename(self, names: list[Any]) -> None:
-        """Give each distinct symbol a new name, merging those that get the same one."""
-        numbers: dict[Any, int] = {}
+    def _rename(self, names: list[Label]) -> None:
+        """Rename each distinct symbol, merging those that get the same one."""
+        numbers: dict[Label, int] = {}
         merged = encode_symbols([names], numbers, "symbol")[0]
         self.distinct = list(numbers)
         if len(numbers) < len(names):
             self.ids = merged[self.ids]
 
 
-def read_symbols(X: Any, form: Form) -> SymbolSequences:
+def read_symbols(X: object, form: Form) -> SymbolSequences:
     """Read the input of an HMM, which users of other packages often lay out otherwise."""
-    hint = "give [np.ravel(X)] if it is one sequence, as in hmmlearn, and else list(np.array(X))"
+    hint = "pass [np.ravel(X)] if it is one sequence, as in hmmlearn, and else list(np.array(X))"
     if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and len(X) > 1:
         raise ValueError(f"X has shape {X.shape}, but each row must be a whole sequence; {hint}")
     text = SymbolSequences(X, form)
     n = len(text.ids)
     # Someone who lists every sequence of one symbol names each symbol once.
     if n == len(text.starts) - 1 > len(text.distinct) and n > 3 and type(X) is list:
-        numbered = type(X[0]) is list and all(type(each) is int for each in text.distinct)
+        numbered = type(X[0]) is list and all(type(s) is int for s in text.distinct)
         if numbered and np.diff(text.starts).all():
             warn(f"X is read as {n:,} sequences of one symbol each; {hint}", InputWarning)
     return text
@@ -81,25 +80,27 @@ def refuse_measurements(text: SymbolSequences) -> None:
 
 
 class SymbolEncoder(Encoder, kind="symbol-encoder"):
-    """Gives each token one attribute: its symbol, or else the narrowest class that holds it.
+    """Encodes a token as one attribute: its symbol, or else its most specific unknown-word class.
 
     Classes are symbols too, with names such as ``<unk Xx ing>``: a word's kind of shape, then the
     usual label of the same word in other letter cases, if there is one, then a suffix.
     """
 
-    def __init__(self, names: Iterable[Any] = (), hints: Mapping[str, Any] | None = None) -> None:
-        self.names: list[Any] = []
-        self._numbers: dict[Any, int] = {}
+    def __init__(
+        self, names: Iterable[Label] = (), hints: Mapping[str, Label] | None = None
+    ) -> None:
+        self.names: list[Label] = []
+        self._numbers: dict[Label, int] = {}
         self.hints = dict(hints or {})  # the usual label of each lower-cased word
         self.add(names)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def name(self, number: int) -> Any:
+    def name(self, number: int) -> Label:
         return self.names[number]
 
-    def number(self, name: Any) -> int:
+    def number(self, name: Label) -> int:
         return self._numbers.get(name, -1)
 
     def copy(self) -> Self:
@@ -108,13 +109,13 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
     def absorb(self, other: Self) -> None:
         self.add(other.names)
 
-    def add(self, names: Iterable[Any]) -> None:
+    def add(self, names: Iterable[Label]) -> None:
         """Add the symbols that are new."""
         for name in names:
             if self._numbers.setdefault(name, len(self.names)) == len(self.names):
                 self.names.append(name)
 
-    def grow(self, symbols: Iterable[Any]) -> None:
+    def grow(self, symbols: Iterable[Label]) -> None:
         """Add the symbols of more training data, which must be like those that are known."""
         new = [symbol for symbol in symbols if symbol not in self._numbers]
         if (odd := self._other_columns(new)) is not None:
@@ -122,7 +123,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         self._check_types(new)
         self.add(new)
 
-    def row(self, symbol: Any) -> int:
+    def row(self, symbol: Label) -> int:
         """Return the number of a symbol or of its class, or -1 if there is neither."""
         if (number := self._numbers.get(symbol)) is not None:
             return number
@@ -146,26 +147,26 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
             rows[k] = self.row(text.distinct[k])
         return rows[text.ids]
 
-    def read(self, X: Any, options: ReadOptions) -> Corpus:
+    def read(self, X: object, options: ReadOptions) -> Corpus:
         text = read_symbols(X, options.normalize)
         if options.grow:
             self.grow(text.distinct)
         return corpus_of(self.rows(text, options.warns), text.starts)
 
-    def _other_columns(self, symbols: list[Any]) -> tuple[int, str] | None:
+    def _other_columns(self, symbols: list[Label]) -> tuple[int, str] | None:
         """Find a symbol with another number of columns than all that are known, and describe it."""
         known = (_n_columns(name) for name in self.names if not is_class(name))
         usual = next(known, None)
-        odd = next((k for k, each in enumerate(symbols) if _n_columns(each) != usual), None)
-        if usual is None or odd is None or any(each != usual for each in known):
+        odd = next((k for k, s in enumerate(symbols) if _n_columns(s) != usual), None)
+        if usual is None or odd is None or any(n != usual for n in known):
             return None
         wanted = "one word" if usual == 1 else f"a tuple of {usual} columns"
         return odd, (
-            f"found {symbols[odd]!r:.60}, but each of the model's symbols is {wanted}; give the "
+            f"found {symbols[odd]!r:.60}, but each of the model's symbols is {wanted}; pass the "
             "columns that it was trained on"
         )
 
-    def _check_types(self, symbols: list[Any]) -> None:
+    def _check_types(self, symbols: list[Label]) -> None:
         """Refuse symbols of which none has the type of any that is known."""
         types = set(map(_type_of, symbols))
         if Number in types:  # a whole number suits a model of fractions, though not the reverse
@@ -188,7 +189,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         return self
 
 
-def _listed(sequence: Any) -> Any:
+def _as_list(sequence: object) -> object:
     """Return a series, or an array of one column, as a list of symbols."""
     if isinstance(sequence, np.ndarray):
         return sequence[:, 0] if sequence.shape[1:] == (1,) else sequence
@@ -197,17 +198,17 @@ def _listed(sequence: Any) -> Any:
     return cells
 
 
-def _has_fraction(symbol: Any) -> bool:
+def _has_fraction(symbol: Label) -> bool:
     if isinstance(symbol, tuple):
         return any(map(_has_fraction, symbol))
     return isinstance(symbol, float | np.floating) and not float(symbol).is_integer()
 
 
-def _type_of(symbol: Any) -> type:
+def _type_of(symbol: Label) -> type:
     return float if isinstance(symbol, float) and not symbol.is_integer() else type_of(symbol)
 
 
-def _n_columns(symbol: Any) -> int:
+def _n_columns(symbol: Label) -> int:
     return len(symbol) if isinstance(symbol, tuple) else 1
 
 
@@ -224,8 +225,8 @@ def kind_of(word: str) -> str:
     return shape if len(shape) <= 3 else shape[0] + "".join(c for c in "Xxd-.@/" if c in shape[1:])
 
 
-def classes_of(symbol: Any, hint: Any = None) -> list[str]:
-    """Name the classes that hold a symbol, from the widest to the narrowest."""
+def classes_of(symbol: Label, hint: Label = None) -> list[str]:
+    """Name the classes that hold a symbol, from the most general to the most specific."""
     if not isinstance(symbol, str):
         return [UNKNOWN]
     stem, lower = f"<unk {kind_of(symbol)}", symbol.lower()
@@ -237,7 +238,7 @@ def classes_of(symbol: Any, hint: Any = None) -> list[str]:
     return names + [f"{stem} -{lower[-n:]}>" for n in lengths]
 
 
-def is_class(symbol: Any) -> bool:
+def is_class(symbol: Label) -> bool:
     """Tell the name of a class from an ordinary symbol."""
     return isinstance(symbol, str) and (
         symbol == UNKNOWN or (symbol.startswith("<unk ") and symbol.endswith(">"))

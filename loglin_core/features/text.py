@@ -1,23 +1,28 @@
-"""A native vectoriser for raw text."""
+"""Raw text as rows of word n-gram counts or tf-idf weights."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import KW_ONLY, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.features import StringTable, count_terms
+from loglin_core.features.adapter import as_texts, text_columns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, ReadOptions
 from loglin_core.features.schema import check_known
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, is_frame
-from loglin_core.support.columns import Frame, Series, as_collection, is_series
+from loglin_core.support.arrays import Flags, Floats, Offsets, is_frame
+from loglin_core.support.columns import Frame
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator, Transformer, estimator
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, array_field, expect, field
+from loglin_core.support.types import Inputs
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 
 class TextEncoder(NamedEncoder, kind="text-encoder"):
@@ -25,25 +30,26 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
 
     def __init__(self, ngrams: int, tfidf: bool, normalize: str | None) -> None:
         super().__init__()
-        self.normalize = normal_form(normalize)  # it applies unless the model's own is None
+        self.normalize = normal_form(normalize)  # it applies unless the model's is None
         self.marks = True  # whether combining marks belong to words; not in files of version 1
         self.ngrams = checks.count(ngrams, "ngrams", 1, 16)
         self.tfidf = checks.flag(tfidf, "tfidf")
         self.idf: Floats = np.empty(0)
-        self._batch = 0, np.empty(0, np.int64)  # the last one's texts, and those with each new term
+        # The number of texts in the last batch, and the document frequency of each term it added.
+        self._batch = 0, np.empty(0, np.int64)
 
     def absorb(self, other: Self) -> None:
         known = len(self) - len(self._batch[1])
         places = self.table.add(other.table)[known:] - known
         counts = np.pad(self._batch[1], (0, len(self) - len(self.idf)))
         counts[places] += other._batch[1]
-        self._weigh(known, self._batch[0] + other._batch[0], counts)
+        self._set_idf(known, self._batch[0] + other._batch[0], counts)
 
-    def pruned(self, kept: Any) -> None:
+    def pruned(self, kept: Flags) -> None:
         return None  # every term counts towards a row's length
 
-    def read(self, X: Any, options: ReadOptions) -> Corpus:
-        texts, known = _texts(X), len(self.table)
+    def read(self, X: object, options: ReadOptions) -> Corpus:
+        texts, known = as_texts(X), len(self.table)
         table = StringTable() if options.grow else self.table
         form = options.normalize and self.normalize
         offsets, ids, counts, n_unknown = count_terms(
@@ -56,7 +62,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
                 self.table = table
             else:
                 raise ValueError("the texts hold no word of two or more letters or digits")
-            self._weigh(known, len(offsets) - 1, np.bincount(ids)[known:])
+            self._set_idf(known, len(offsets) - 1, np.bincount(ids)[known:])
         corpus = Corpus(offsets, ids)
         if options.warns:
             check_known(corpus, n_unknown)
@@ -69,7 +75,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         values /= np.repeat(norms, lengths[lengths > 0])
         return replace(corpus, values=values)
 
-    def _weigh(self, known: int, n_texts: int, counts: Any) -> None:
+    def _set_idf(self, known: int, n_texts: int, counts: Offsets) -> None:
         self._batch = n_texts, counts
         self.idf = np.append(self.idf[:known], np.log((1 + n_texts) / (1 + counts)) + 1)
 
@@ -87,24 +93,15 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         return self
 
 
-def _texts(X: Any) -> Iterable[Any]:
-    if is_frame(X):
-        if len((frame := Frame(X)).names) != 1:
-            raise TypeError(
-                f"expected one column of texts, found {frame.names!r:.100}; select it, "
-                "or give each its own TextFeatures in a ColumnTransformer"
-            )
-        return frame[frame.names[0]].cells("")
-    if is_series(X):
-        return Series(X).cells("")
-    if isinstance(X, np.ndarray) and X.shape[1:] == (1,):
-        X = X[:, 0]
-    elif isinstance(X, list) and X and isinstance(X[0], Mapping):
-        raise TypeError(
-            f"expected texts, found dicts with the keys {list(X[0])!r:.100}; take one column, as "
-            "read_csv(text=...) does, or give a DataFrame to read text beside other columns"
-        )
-    return as_collection(X, "texts")
+def chosen_columns(frame: Frame, columns: object) -> list[Hashable]:
+    """Return the columns of a frame that the `columns` parameter of `TextFeatures` chooses."""
+    return text_columns(frame, None if columns is None else _as_names(columns))
+
+
+def _as_names(columns: object) -> list[str]:
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return [str(name) for name in columns]
+    return [str(columns)]
 
 
 @estimator
@@ -113,7 +110,7 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
 
     Texts are lower-cased, and a word is two or more letters, digits or underscores, with their
     combining marks and any joiners between them. Terms are in sorted order. On text without such
-    marks, the default gives the matrix of scikit-learn's ``TfidfVectorizer(sublinear_tf=True)``.
+    marks, the default returns the matrix of scikit-learn's ``TfidfVectorizer(sublinear_tf=True)``.
     Texts are strings, a Series, or a table of one column; a missing cell is an empty text.
 
     Parameters
@@ -121,25 +118,25 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
     ngrams : int
         Use phrases of 1 to this many words.
     tfidf : bool
-        Weigh a term by ``(1 + log count) * idf`` and scale rows to length 1; else give counts.
+        Weigh a term by ``(1 + log count) * idf`` and scale rows to length 1; else keep counts.
     n_threads : int, optional
     columns : str or list of str, optional
-        The columns of a DataFrame that hold text. As a classifier's `features`, each gives its own
+        The columns of a DataFrame that hold text. As a classifier's `features`, each has separate
         ``column:term`` attributes, beside the numbers and categories of the other columns. They are
         by default the string columns that average over two words a cell, or failing that the
-        wordiest; a categorical column is never among them. On its own, it reads one column.
+        wordiest; a categorical column is never among them. Used alone, it reads one column.
     normalize : "NFC" or None
-        As for `CRF`. A classifier normalises texts unless this or its own `normalize` is None.
+        As for `CRF`. A classifier normalises texts unless this or its `normalize` is None.
     """
 
     ngrams: int = 1
     tfidf: bool = True
     n_threads: int | None = None
     _: KW_ONLY
-    columns: Any = None
+    columns: Hashable | Iterable[Hashable] = None
     normalize: str | None = "NFC"
 
-    def fit(self, X: Iterable[str], y: object = None) -> Self:
+    def fit(self, X: Inputs, y: object = None) -> Self:
         """Learn the terms of some texts, and their inverse document frequencies.
 
         Returns
@@ -149,8 +146,8 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         self._fit(X)
         return self
 
-    def fit_transform(self, X: Iterable[str], y: object = None) -> Any:
-        """Do `fit` and `transform` in one reading.
+    def fit_transform(self, X: Inputs, y: object = None) -> Any:
+        """Do `fit` and `transform` in one pass over the texts.
 
         Returns
         -------
@@ -158,14 +155,14 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         """
         return self._as_output(self._fit(X), X)
 
-    def transform(self, X: Iterable[str]) -> Any:
-        """Give a row for each text, leaving out terms that `fit` did not see.
+    def transform(self, X: Inputs) -> Any:
+        """Return a row for each text, leaving out terms that `fit` did not see.
 
         Returns
         -------
         scipy.sparse.csr_matrix
         """
-        return self._as_output(self._matrix(self.state_(), X), X)
+        return self._as_output(self._read(self._fitted_encoder(), X), X)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """Return the term of each column.
@@ -174,17 +171,17 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         -------
         ndarray of str
         """
-        return np.array(list(self.state_().table), dtype=object)
+        return np.array(list(self._fitted_encoder().table), dtype=object)
 
     @property
     def vocabulary_(self) -> dict[str, int]:
         """A new dict of the column of each term."""
-        return {term: column for column, term in enumerate(self.state_().table)}
+        return {term: column for column, term in enumerate(self._fitted_encoder().table)}
 
     @property
     def idf_(self) -> Floats:
         """The inverse document frequency of each term."""
-        return np.array(self.state_().idf)
+        return np.array(self._fitted_encoder().idf)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_encoder")
@@ -197,59 +194,33 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
     def to_record(self) -> Record:
         record = super().to_record()
         if not isinstance(self.columns, str | list | None):
-            record["parameters"]["columns"] = self._named()
+            record["parameters"]["columns"] = _as_names(self.columns)
         return record
-
-    def _named(self) -> list[str]:
-        several = isinstance(self.columns, Iterable) and not isinstance(self.columns, str)
-        return [str(name) for name in (self.columns if several else [self.columns])]
 
     def _new_encoder(self) -> TextEncoder:
         return TextEncoder(self.ngrams, self.tfidf, self.normalize)
 
-    def _text_columns(self, frame: Frame) -> list[Any]:
-        """Return the names of the columns to read as text."""
-        columns = {str(name): name for name in frame.names}
-        if self.columns is not None:
-            if not (named := self._named()) or not set(named) <= set(columns):
-                raise ValueError(
-                    f"columns must name some of {list(columns)!r:.200}, found {self.columns!r:.100}"
-                )
-            return [columns[name] for name in named]
-        words = {}
-        for name in frame.names:
-            if not frame.is_numeric(name) and not frame[name].is_categorical:
-                cells = [cell for cell in frame[name].cells() if cell is not None]
-                if cells and all(isinstance(cell, str) for cell in cells):
-                    words[name] = sum(len(cell.split(None, 50)) for cell in cells) / len(cells)
-        if not words:
-            raise ValueError(
-                f"none of the columns {list(columns)!r:.200} holds text; "
-                "name one with TextFeatures(columns=...), or leave out `features`"
-            )
-        return [name for name, n in words.items() if n > 2] or [max(words, key=words.__getitem__)]
+    def _text_columns(self, frame: Frame) -> list[Hashable]:
+        return chosen_columns(frame, self.columns)
 
-    def _fit(self, X: Iterable[str]) -> Any:
-        encoder = self._new_encoder()
-        matrix = self._matrix(encoder, X)
+    def _fit(self, X: object) -> "csr_matrix":
+        encoder = TextEncoder(self.ngrams, self.tfidf, self.normalize)
+        matrix = self._read(encoder, X)
         self._encoder = encoder
         return matrix
 
-    def state_(self) -> TextEncoder:
-        """Return the fitted encoder, which never changes."""
-        if not self.__sklearn_is_fitted__():
-            raise not_fitted("this TextFeatures is not fitted yet; call fit first")
-        return self._encoder
-
-    def _matrix(self, encoder: TextEncoder, X: Any) -> Any:
+    def _read(self, encoder: TextEncoder, X: object) -> "csr_matrix":
         from scipy.sparse import csr_matrix
 
         if self.columns is not None and is_frame(X):
-            names = self._text_columns(frame := Frame(X))
+            names = chosen_columns(frame := Frame(X), self.columns)
             X = frame[names[0]].cells("") if len(names) == 1 else X  # several are refused
-        options = ReadOptions(
-            False, not len(encoder), checks.threads(self.n_threads), "NFC", warns=True
-        )
-        corpus = encoder.read(X, options)
+        n_threads = checks.threads(self.n_threads)
+        corpus = encoder.read(X, ReadOptions(False, not len(encoder), n_threads, "NFC", warns=True))
         arrays = (corpus.entry_values(), corpus.ids, corpus.offsets)
         return csr_matrix(arrays, shape=(corpus.n_rows, len(encoder)))
+
+    def _fitted_encoder(self) -> TextEncoder:
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted("this TextFeatures is not fitted yet; call fit first")
+        return self._encoder

@@ -1,31 +1,39 @@
-"""Data frames and series of pandas, polars and pyarrow, read alike through narwhals.
+"""Tables and their columns, with one interface for lists, numpy, pandas, polars and pyarrow.
 
-narwhals is imported only when an object looks like a frame or a series.
+Data frames are read through narwhals, which is imported only when an object looks like one.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loglin_core._native.features import encode_symbols
-from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance
+from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance, is_sparse
+from loglin_core.support.sparse import checked_sparse
 
 if TYPE_CHECKING:
     import narwhals as nw
 
+# Among cells of these types, the only missing value is None.
+_NEVER_NAN = frozenset({str, int, bool, list, tuple, dict, set, np.ndarray, type(None)})
+Layout = Literal["columns", "dicts", "rows", "array"]  # how the user wrote a table
 
-# A column whose cells all have these types has no missing cell that is not None.
-_NEVER_MISSING = frozenset({str, int, bool, list, tuple, dict, set, np.ndarray, type(None)})
+
+def is_missing(cell: object) -> bool:
+    """Tell whether a value is None, NaN, or pandas' NA or NaT."""
+    if isinstance(cell, float | np.floating):
+        return bool(cell != cell)
+    pandas = sys.modules.get("pandas")
+    return cell is None or (pandas is not None and (cell is pandas.NA or cell is pandas.NaT))
 
 
 def is_series(values: object) -> bool:
-    """Tell whether this is one column of a frame library."""
+    """Tell whether this is a column of pandas, polars or pyarrow."""
     if not hasattr(type(values), "to_numpy"):
         return False
     from narwhals.dependencies import is_into_series
@@ -33,38 +41,41 @@ def is_series(values: object) -> bool:
     return bool(is_into_series(_as_series(values)))
 
 
-def is_missing(cell: object) -> bool:
-    """Tell None, NaN, and pandas' own marks for a missing value."""
-    if isinstance(cell, float | np.floating):
-        return bool(cell != cell)
-    pandas = sys.modules.get("pandas")
-    return cell is None or (pandas is not None and (cell is pandas.NA or cell is pandas.NaT))
-
-
-def cells_of(values: Any) -> Any:
+def cells_of(values: object) -> Any:
     """Return a series as a list with None for its missing cells, and anything else as it is."""
     return Series(values).cells() if is_series(values) else values
 
 
-class Column:
-    """A list of cells. None, NaN and each library's own marks all count as missing."""
+def as_collection(X: object, what: str) -> Iterable[Any]:
+    """Return the members of a collection, and refuse what is surely one item rather than many."""
+    if type(X) is list:
+        return X
+    if is_frame(X):
+        raise TypeError(
+            f"expected a list of {what}, found a DataFrame; pass one of its columns, or its rows "
+            "as lists"
+        )
+    if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
+        raise TypeError(f"expected a list of {what}, found {X!r:.60}")
+    return Series(X).cells() if is_series(X) else X
 
-    def __init__(self, cells: list[Any], is_categorical: bool = False) -> None:
-        self._cells, self._is_categorical = cells, is_categorical
+
+class Column:
+    """A list of cells, in which `is_missing` tells the missing ones."""
+
+    categories: list[Hashable] | None = None  # those that the column's type declares, in order
+
+    def __init__(self, cells: Sequence[object], is_categorical: bool = False) -> None:
+        self._cells, self.is_categorical = list(cells), is_categorical
 
     def __len__(self) -> int:
         return len(self._cells)
 
     @property
-    def is_categorical(self) -> bool:
-        """Whether the column's type says that it holds categories."""
-        return self._is_categorical
-
-    @property
     def is_numeric(self) -> bool:
-        """Whether the column holds numbers or truth values, and is not categorical.
+        """Whether the column holds numbers or booleans, and is not categorical.
 
-        Truth values with gaps are categories, which is how pandas reads them.
+        Booleans with missing cells are categories, which is how pandas reads them.
         """
         if self.is_categorical:
             return False
@@ -75,75 +86,84 @@ class Column:
 
     def cells(self, blank: object = None) -> list[Any]:
         """Return the cells as Python values, with `blank` for missing ones."""
-        cells = self._listed()
-        if blank is None and _NEVER_MISSING.issuperset(map(type, cells)):
+        cells = self._cells
+        if blank is None and _NEVER_NAN.issuperset(map(type, cells)):
             return cells
         return [blank if type(cell) is not str and is_missing(cell) else cell for cell in cells]
 
-    def first(self) -> Any:
+    def first(self) -> object:
         """Return the first cell that is not missing, or None."""
-        return next((cell for cell in self._listed() if not is_missing(cell)), None)
+        return next((cell for cell in self._cells if not is_missing(cell)), None)
 
     def floats(self) -> Floats:
         """Return the cells as numbers, with NaN for missing ones."""
         return np.array(self.cells(), np.float64)
 
-    def factorize(self) -> tuple[list[Any], Ids]:
-        """Return the distinct values in order of appearance, and each cell's number or -1."""
-        numbers: dict[Any, int] = {None: 0}
+    def factorize(self) -> tuple[list[Hashable], Ids]:
+        """Return the distinct values, and each cell's index among them or -1 if it is missing."""
+        numbers: dict[Hashable, int] = {None: 0}
         codes = encode_symbols([self.cells()], numbers, "cell")[0]
         return list(numbers)[1:], codes - 1
 
-    def _listed(self) -> list[Any]:
-        return self._cells
+
+class ArrayColumn(Column):
+    """A numpy array of numbers or dates."""
+
+    is_categorical = False
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    @cached_property
+    def _cells(self) -> list[object]:  # type: ignore[override]
+        return list(self._array)
+
+    def factorize(self) -> tuple[list[Hashable], Ids]:
+        distinct = np.unique(self._array)
+        distinct = distinct[distinct == distinct]  # NaN and NaT sort last
+        codes = np.searchsorted(distinct, self._array).astype(np.int32)
+        codes[codes == len(distinct)] = -1
+        return list(distinct), codes
 
 
 class Series(Column):
     """A column of pandas, polars or pyarrow."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: object) -> None:
         import narwhals as nw
 
-        if not isinstance(values, nw.Series):
-            values = nw.from_native(_as_series(values), series_only=True)
-        self._series: nw.Series[Any] = values
+        self._series = nw.from_native(_as_series(values), series_only=True)
+        self._dtype = self._series.dtype
+        self.is_categorical = isinstance(self._dtype, nw.Categorical | nw.Enum)
+        # narwhals would turn pandas' categories into strings.
+        declared = getattr(getattr(self._series.to_native(), "dtype", None), "categories", None)
+        if declared is not None and hasattr(declared, "to_list"):
+            self.categories = list(declared.to_list())
 
     def __len__(self) -> int:
         return len(self._series)
 
     @cached_property
-    def dtype(self) -> "nw.dtypes.DType":
-        """The column's type, in the same terms for every library."""
-        return self._series.dtype
-
-    @property
-    def is_categorical(self) -> bool:
-        import narwhals as nw
-
-        return isinstance(self.dtype, nw.Categorical | nw.Enum)
+    def _cells(self) -> list[object]:  # type: ignore[override]
+        return list(self._series.to_list())
 
     @property
     def is_numeric(self) -> bool:
         import narwhals as nw
 
-        if isinstance(self.dtype, nw.Object | nw.Unknown):  # only the cells can tell
-            if self.to_numpy().dtype.kind in "biuf":  # pandas' sparse types, or polars' Null
-                return self.first() is not None
-            return super().is_numeric
-        return self.dtype.is_numeric() or (
-            self.dtype.is_boolean() and not self._series.null_count()
-        )
+        dtype = self._dtype
+        if not isinstance(dtype, nw.Object | nw.Unknown):
+            return bool(
+                dtype.is_numeric() or (dtype.is_boolean() and not self._series.null_count())
+            )
+        if self.to_numpy().dtype.kind in "biuf":  # pandas' sparse types, or polars' Null
+            return self.first() is not None
+        return super().is_numeric
 
-    @property
-    def categories(self) -> list[Any] | None:
-        """The categories that the column's type declares, in order, if it declares any."""
-        # Not through narwhals, which turns pandas' categories into strings.
-        declared: Any = getattr(
-            getattr(self._series.to_native(), "dtype", None), "categories", None
-        )
-        return list(declared.to_list()) if hasattr(declared, "to_list") else None
-
-    def first(self) -> Any:
+    def first(self) -> object:
         if len(self) and not is_missing(cell := self._series.head(1).to_list()[0]):
             return cell
         return super().first()
@@ -153,43 +173,45 @@ class Series(Column):
             return np.asarray(array, np.float64)
         return super().floats()
 
-    def to_numpy(self) -> NDArray[Any]:
-        """Return the cells as an array of their own type, with NaN for missing numbers."""
-        return self._series.to_numpy()
+    def to_numpy(self) -> np.ndarray:
+        """Return the cells as an array of the column's type, with NaN for missing numbers."""
+        return np.asarray(self._series.to_numpy())
 
-    def factorize(self) -> tuple[list[Any], Ids]:
+    def factorize(self) -> tuple[list[Hashable], Ids]:
         if not self._series.implementation.is_pandas_like():
             return super().factorize()
         codes, values = self._series.to_native().factorize()  # several times faster than a list
         return values.tolist(), codes.astype(np.int32)
 
-    def _listed(self) -> list[Any]:
-        return self._series.to_list()
-
 
 class Table:
     """Columns that go by name. `names` are as the user wrote them, and need not be strings."""
 
-    def __init__(self, columns: Mapping[Any, Column], n_rows: int) -> None:
-        self.names: list[Any] = list(columns)
-        self._columns, self._n_rows = columns, n_rows
+    layout: Layout = "columns"
+
+    def __init__(
+        self,
+        names: Iterable[Hashable],
+        columns: Sequence[Column],
+        n_rows: int,
+        layout: Layout = "columns",
+    ) -> None:
+        self.names, self.layout, self._n_rows = list(names), layout, n_rows
+        self._columns = dict(zip(self.names, columns, strict=True))
+        if len(self._columns) < len(columns) or any(len(column) != n_rows for column in columns):
+            raise ValueError("the columns must have different names, and the same length")
 
     def __len__(self) -> int:
         return self._n_rows
 
-    def __getitem__(self, name: Any) -> Column:
+    def __getitem__(self, name: Hashable) -> Column:
         return self._columns[name]
 
-    @cached_property
-    def _plain_numbers(self) -> set[Any]:
-        """The columns that are known to hold integers or floats, without a look at each."""
-        return set()
-
-    def is_numeric(self, name: Any) -> bool:
+    def is_numeric(self, name: Hashable) -> bool:
         """Tell whether a column holds numbers."""
-        return name in self._plain_numbers or self[name].is_numeric
+        return self[name].is_numeric
 
-    def floats(self, names: list[Any]) -> Floats:
+    def floats(self, names: Sequence[Hashable]) -> Floats:
         """Return some columns as a matrix, with NaN for missing cells."""
         block = np.empty((len(self), len(names)))
         for j, name in enumerate(names):
@@ -198,22 +220,25 @@ class Table:
 
 
 class Frame(Table):
-    """A data frame of pandas, polars or pyarrow."""
+    """A data frame of pandas, polars or pyarrow.
 
-    def __init__(self, table: Any) -> None:
-        self._series: dict[Any, Series] = {}
-        if is_instance(table, "pyarrow", "RecordBatch"):
-            table = sys.modules["pyarrow"].table(table)
-        # Wrapping a small pandas frame costs more than reading it, so that is put off or avoided.
-        self._native, self._is_pandas = table, is_instance(table, "pandas", "DataFrame")
+    Wrapping a small pandas frame in narwhals costs more than reading it, so columns are wrapped on
+    demand, and pandas' numeric columns not at all.
+    """
+
+    def __init__(self, frame: Any) -> None:
+        if is_instance(frame, "pyarrow", "RecordBatch"):
+            frame = sys.modules["pyarrow"].table(frame)
+        self._native, self._is_pandas = frame, is_instance(frame, "pandas", "DataFrame")
         if self._is_pandas:
-            self.names = table.columns.tolist()
-        elif is_instance(table, "pyarrow", "Table"):
-            self.names = table.column_names
+            self.names = frame.columns.tolist()
+        elif is_instance(frame, "pyarrow", "Table"):
+            self.names = frame.column_names
         else:
-            self.names = self._frame.columns
+            self.names = list(self._frame.columns)
         if len(set(self.names)) < len(self.names):
             raise ValueError("the DataFrame has two columns of the same name")
+        self._columns, self._n_rows = {}, len(frame if self._is_pandas else self._frame)
 
     @cached_property
     def _frame(self) -> "nw.DataFrame[Any]":
@@ -222,87 +247,116 @@ class Frame(Table):
         frame: nw.DataFrame[Any] = nw.from_native(self._native, eager_only=True)
         return frame
 
-    def __len__(self) -> int:
-        return len(self._native if self._is_pandas else self._frame)
-
-    def __getitem__(self, name: Any) -> Series:
-        if name not in self._series:
-            self._series[name] = Series(self._frame.get_column(name))
-        return self._series[name]
+    def __getitem__(self, name: Hashable) -> Column:
+        if name not in self._columns:
+            source = self._native if self._is_pandas else self._frame
+            self._columns[name] = Series(source[name])
+        return self._columns[name]
 
     @cached_property
-    def _plain_numbers(self) -> set[Any]:
+    def _number_columns(self) -> set[Hashable]:
+        """The columns whose type is an integer or a float."""
         if self._is_pandas:
             pairs = zip(self.names, self._native.dtypes.tolist(), strict=True)
             return {name for name, dtype in pairs if dtype.kind in "iuf"}
         types = self._frame.schema.items()
         return {name for name, dtype in types if dtype.is_integer() or dtype.is_float()}
 
-    def floats(self, names: list[Any]) -> Floats:
-        if not names or not self._plain_numbers.issuperset(names):
+    def is_numeric(self, name: Hashable) -> bool:
+        return name in self._number_columns or self[name].is_numeric
+
+    def floats(self, names: Sequence[Hashable]) -> Floats:
+        if not names or not self._number_columns.issuperset(names):
             return super().floats(names)
-        places = {name: j for j, name in enumerate(self.names)}
+        chosen = self._native if self._is_pandas else self._frame
+        if names != self.names:
+            places = {name: j for j, name in enumerate(self.names)}
+            taken = [places[name] for name in names]
+            chosen = chosen.take(taken, axis=1) if self._is_pandas else chosen[:, taken]
         if self._is_pandas:
-            native = self._native
-            own = native if names == self.names else native.take([places[k] for k in names], axis=1)
-            return np.ascontiguousarray(own.to_numpy(np.float64, na_value=np.nan))
-        chosen = self._frame if names == self.names else self._frame[:, [places[k] for k in names]]
+            return np.ascontiguousarray(chosen.to_numpy(np.float64, na_value=np.nan))
         return np.ascontiguousarray(chosen.to_numpy(), np.float64)
 
-    def like(self, columns: Mapping[Any, Sequence[Any]]) -> Any:
+    def like(self, columns: Mapping[Any, Sequence[object]]) -> object:
         """Return a frame of the same library that holds these columns, with any pandas index."""
         import narwhals as nw
 
-        table = nw.from_dict(columns, backend=self._frame.implementation).to_native()
-        index = nw.maybe_get_index(self._frame)
-        return table if index is None else table.set_axis(index)
+        frame = nw.from_dict(columns, backend=self._frame.implementation).to_native()
+        return frame.set_axis(self._native.index) if self._is_pandas else frame
+
+    @staticmethod
+    def concatenate(frames: Sequence["Frame"]) -> Table:
+        """Join the rows of frames that have the same columns, though their types may differ."""
+        import narwhals as nw
+
+        first = frames[0]
+        # The libraries would turn integer categories into numbers where the frames' sets differ.
+        columns = [first[name] for name in first.names]
+        if all(isinstance(column.first(), str) for column in columns if column.is_categorical):
+            if all(frame._is_pandas for frame in frames):
+                return Frame(sys.modules["pandas"].concat([frame._native for frame in frames]))
+            if len({type(frame._native) for frame in frames}) == 1 and all(
+                frame._frame.schema == first._frame.schema for frame in frames
+            ):
+                return Frame(nw.concat([frame._frame for frame in frames], how="diagonal"))
+        joined = [
+            Column([cell for frame in frames for cell in frame[name].cells()], old.is_categorical)
+            for name, old in zip(first.names, columns, strict=True)
+        ]
+        return Table(first.names, joined, sum(map(len, frames)))
 
 
-def concatenated(frames: list[Frame]) -> Table:
-    """Lay frames that have the same columns end to end, though their types may differ."""
-    import narwhals as nw
+def as_table(X: object, names: Sequence[Hashable] | None = None) -> Table:
+    """Read a data frame, a dict of columns, a matrix, or an iterable of dicts or of rows, once.
 
-    first = frames[0]
-    # Categories that are numbers would become plain numbers where the frames' categories differ.
-    coded = any(
-        first[name].is_categorical and not isinstance(first[name].first(), str)
-        for name in first.names
-    )
-    if not coded and all(frame._is_pandas for frame in frames):
-        return Frame(sys.modules["pandas"].concat([frame._native for frame in frames]))
-    if not coded and all(
-        type(frame._native) is type(first._native) and frame._frame.schema == first._frame.schema
-        for frame in frames
-    ):
-        return Frame(nw.concat([frame._frame for frame in frames], how="diagonal"))
-    columns = {
-        name: Column(
-            [c for frame in frames for c in frame[name].cells()], first[name].is_categorical
+    Columns without names take `names`, or else their positions.
+    """
+    if is_frame(X):
+        return Frame(X)
+    if is_sparse(X) and X.ndim == 2:
+        X = checked_sparse(X, "the table").toarray()
+    columns: list[Column]
+    if isinstance(X, Mapping) and not is_sparse(X):
+        columns = [
+            Series(cells) if is_series(cells) else Column(list(as_collection(cells, "cells")))
+            for cells in X.values()
+        ]
+        return Table(X, columns, len(columns[0]) if columns else 0)
+    if isinstance(X, np.ndarray) and X.ndim == 2:
+        is_typed = type(X) is np.ndarray and X.dtype.kind in "biufmM"
+        columns = [ArrayColumn(cells) if is_typed else Column(cells.tolist()) for cells in X.T]
+        return _by_position(names, columns, len(X), "array")
+    rows = list(as_collection(X, "rows"))
+    if all(isinstance(row, Mapping) for row in rows):
+        keys = list(dict.fromkeys(key for row in rows for key in row)) or names or ()
+        columns = [Column([row.get(key) for row in rows]) for key in keys]
+        return Table(keys, columns, len(rows), "dicts")
+    for i, row in enumerate(rows):
+        if isinstance(row, np.ndarray) and row.dtype.kind not in "mM":
+            rows[i] = row.tolist()
+        elif not isinstance(row, list | tuple):
+            rows[i] = list(as_collection(row, "cells in each row"))
+        if len(rows[i]) != len(rows[0]):
+            raise ValueError(
+                f"item {i}: found {len(rows[i])} cells, but the first row has {len(rows[0])}"
+            )
+    return _by_position(names, list(map(Column, zip(*rows, strict=True))), len(rows), "rows")
+
+
+def _by_position(
+    names: Sequence[Hashable] | None, columns: list[Column], n_rows: int, layout: Layout
+) -> Table:
+    if names is not None and len(columns) != len(names):
+        raise ValueError(
+            f"the rows have {len(columns)} cells, but there are {len(names)} variables"
         )
-        for name in first.names
-    }
-    return Table(columns, sum(map(len, frames)))
+    return Table(names or range(len(columns)), columns, n_rows, layout)
 
 
-def _as_series(values: Any) -> Any:
+def _as_series(values: object) -> Any:
     """Wrap the libraries' bare arrays, which narwhals does not take."""
     if is_instance(values, "pyarrow", "Array"):
         return sys.modules["pyarrow"].chunked_array([values])
     if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
         return sys.modules["pandas"].Series(values)
     return values
-
-
-def as_collection(X: Any, what: str) -> Iterable[Any]:
-    """Refuse what is surely one item rather than many. A series becomes a list of its cells."""
-    if type(X) is list:
-        return X
-    if is_frame(X):
-        raise TypeError(
-            f"expected a list of {what}, found a DataFrame; give one of its columns, or its rows "
-            "as lists"
-        )
-    if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
-        raise TypeError(f"expected a list of {what}, found {X!r:.60}")
-    cells: Iterable[Any] = cells_of(X)
-    return cells

@@ -1,11 +1,13 @@
-"""Checks of scipy's sparse matrices, whose own conversions trust their indices and can crash."""
+"""Checks of scipy's sparse matrices, whose conversions trust the indices and can crash."""
 
 from typing import Any
 
 import numpy as np
 
+from loglin_core.support.types import Sparse
 
-def checked_sparse(matrix: Any, name: str, *, columns: bool = True) -> Any:
+
+def checked_sparse(matrix: Any, name: str, *, columns: bool = True) -> "Sparse":
     """Return a sparse matrix that is safe to convert, as CSR, CSC, BSR or COO.
 
     `columns=False` saves a pass over a CSR matrix's column numbers, if the caller checks them.
@@ -29,7 +31,8 @@ def checked_sparse(matrix: Any, name: str, *, columns: bool = True) -> Any:
     if matrix.dtype.kind not in "biuf":
         kind = ValueError if matrix.dtype.kind == "c" else TypeError
         raise kind(f"{name} must hold real numbers, found {matrix.dtype} values")
-    return matrix
+    checked: Sparse = matrix
+    return checked
 
 
 def _check_coordinates(matrix: Any) -> None:
@@ -56,13 +59,13 @@ def _check_compressed(matrix: Any, with_indices: bool) -> None:
         _check_range(indices[: starts[-1]], size)
 
 
-def _integers(indices: Any) -> Any:
+def _integers(indices: object) -> np.ndarray:
     if not isinstance(indices, np.ndarray) or indices.ndim != 1 or indices.dtype.kind not in "iu":
         raise ValueError("its indices must be flat arrays of integers")
     return indices
 
 
-def _check_range(indices: Any, size: int) -> None:
+def _check_range(indices: np.ndarray, size: int) -> None:
     for index in (indices.min(), indices.max()) if len(indices) else ():
         if not 0 <= index < size:
             raise ValueError(f"the index {index} is out of range for a size of {size}")

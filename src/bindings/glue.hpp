@@ -67,7 +67,7 @@ const T* bounded_data(PyObject* array, Index size, Index low, Index high) {
   return data;
 }
 
-// The n + 1 boundaries of n stretches that cover [0, total), each at least `least` long.
+// The n + 1 boundaries of n segments that cover [0, total), each at least `least` long.
 inline const Index* offsets_data(PyObject* array, Index n, Index total, Index least) {
   const Index* data = bounded_data<Index>(array, n + 1, 0, total + 1);
   if (!data) return data;

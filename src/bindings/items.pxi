@@ -7,6 +7,7 @@ from unicodedata import normalize as unicode_normalize
 import numpy as np
 
 cimport cython
+from cpython.dict cimport PyDict_Copy
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
 from libc.math cimport fabs
@@ -19,34 +20,39 @@ from .strings cimport Strings, extend, prefetch, push, text_at
 
 LARGEST_VALUE = 1e100
 cdef double largest_value = LARGEST_VALUE
-cdef int DEEPEST = 32
+cdef int MAX_DEPTH = 32
+# After n items the sample skips n / 32, so a million items leave a sample of about 350.
+cdef Index SAMPLE_THINNING = 32
 
 
 @cython.final
 cdef class ItemReader:
-    """Attributes that the table lacks are added if `grow`, and dropped otherwise.
+    """Builds the name of each attribute of some items, and looks the names up in a table.
 
-    Without a table the names are kept as they are, for another reader to `take`. With `crfsuite`,
-    odd input means what it does there: a string is an item of its characters, a name ends at a
-    NUL, and whatever converts to a float is a value. With `nfc`, names are normalised.
+    Names that the table lacks are added if `grow`, and dropped otherwise. Without a table the
+    names are kept, for another reader to `take`. With `nfc`, names are normalised. With
+    `crfsuite`, unusual input means what it does in python-crfsuite: a string is an item of its
+    characters, a name ends at a NUL, and whatever converts to a float is a value.
     """
 
     cdef StringTable table
     cdef bint grow, crfsuite, skips_zeros
     cdef Strings pending  # names that are not yet looked up
-    cdef Strings prefix  # one open string: the keys of the dicts around the current value
+    cdef Strings prefix  # the keys of the dicts that enclose the current value
     cdef vector[int32_t] ids
-    cdef vector[double] values  # as far as the last one that is not 1
+    cdef vector[double] values  # up to the last one that is not 1
     cdef vector[Index] offsets
-    cdef StringTable spellings  # names that needed normalising; None if names are not normalised
-    cdef Strings normal_forms  # of each of the spellings
-    cdef readonly Index n_unknown  # attributes that were dropped, but for those whose value is 0
-    cdef readonly dict blocks  # name -> ([row, ...], [1-D array, ...])
+    cdef StringTable raw_names  # names that needed normalising; None if names are not normalised
+    cdef Strings normal_forms  # of each of the raw names
+    cdef readonly Index n_unknown  # dropped attributes, not counting those whose value is 0
+    cdef readonly dict arrays  # name -> ([row, ...], [1-D array, ...])
+    cdef public list sample  # if set, receives copies of some items; {} for one that is no dict
+    cdef Index next_sampled
 
     def __cinit__(self, StringTable table, bint grow, bint crfsuite=False, bint nfc=False):
-        self.table, self.grow, self.crfsuite, self.blocks = table, grow, crfsuite, {}
+        self.table, self.grow, self.crfsuite, self.arrays = table, grow, crfsuite, {}
         self.skips_zeros = crfsuite and table is not None and not grow
-        self.spellings = StringTable() if nfc else None
+        self.raw_names = StringTable() if nfc else None
         self.offsets.push_back(0)
 
     @property
@@ -56,6 +62,8 @@ cdef class ItemReader:
     cpdef read(self, items):
         for item in items:
             self.prefix.end = 0
+            if self.sample is not None and <Index>self.offsets.size() > self.next_sampled:
+                self.add_to_sample(item)
             if type(item) is list:
                 self.read_attributes(item)
             elif isinstance(item, (dict, Mapping)):
@@ -71,6 +79,16 @@ cdef class ItemReader:
             self.offsets.push_back(self.ids.size() + self.pending.size())
             if self.pending.size() >= 2048:
                 self.flush()
+
+    cdef int add_to_sample(self, item) except -1:
+        if type(item) is dict:
+            self.sample.append(PyDict_Copy(item))  # a generator may go on to change it
+        elif type(item) is not list and isinstance(item, Mapping):
+            self.sample.append(dict(item))
+        else:
+            self.sample.append({})
+        self.next_sampled += 1 + self.next_sampled // SAMPLE_THINNING
+        return 0
 
     cpdef take(self, ItemReader other):
         """Append the rows of a reader that has no table."""
@@ -88,7 +106,7 @@ cdef class ItemReader:
         self.flush()
 
     def rows(self):
-        """Without a table, give a list of (name, value) for each row."""
+        """Return a list of (name, value) for each row of a reader that has no table."""
         cdef Index row, k, n_values = self.values.size()
         if self.table is not None:
             raise ValueError("a reader that has a table keeps no names")
@@ -121,7 +139,7 @@ cdef class ItemReader:
         cdef Index row, k = 0, size = 0
         cdef bint valued = not self.values.empty()
         if self.table is None:
-            raise ValueError("a reader that has no table gives no numbers")
+            raise ValueError("a reader that has no table cannot number attributes")
         self.flush()
         if valued:
             self.values.resize(self.ids.size(), 1.0)
@@ -147,7 +165,7 @@ cdef class ItemReader:
             if memchr(self.pending.bytes.data(), 0, self.pending.end):
                 cut_at_nuls(self.pending)
         self.ids.resize(done + self.pending.size())
-        if self.spellings is None or is_latin(self.pending):
+        if self.raw_names is None or is_latin(self.pending):
             self.look_up(self.pending, self.ids.data() + done)
         else:
             self.look_up_normalized(self.ids.data() + done)
@@ -171,7 +189,7 @@ cdef class ItemReader:
             if ids[k] < 0:
                 push_copy(absent, self.pending, k)
         numbers.resize(absent.size())
-        self.spellings.table.add_all(absent, numbers.data())
+        self.raw_names.table.add_all(absent, numbers.data())
         for k in range(absent.size()):
             if numbers[k] == self.normal_forms.size():
                 push(self.normal_forms, unicode_normalize("NFC", text_at(absent, k)))
@@ -207,7 +225,7 @@ cdef class ItemReader:
             else:
                 raise TypeError(
                     f"an attribute must be a string, found {attribute!r:.60}; "
-                    "give values in a dict, as {name: value}"
+                    "put values in a dict, as {name: value}"
                 )
         return 0
 
@@ -227,8 +245,8 @@ cdef class ItemReader:
         return push(self.pending, key)
 
     cdef int read_mapping(self, item, int depth) except -1:
-        if depth > DEEPEST:
-            raise ValueError(f"feature {self.name_of('')!r:.60} nests more than {DEEPEST} deep")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"feature {self.name_of('')!r:.60} nests more than {MAX_DEPTH} deep")
         if type(item) is dict:
             for key, value in (<dict>item).items():
                 self.read_value(self.text_of(key), value, depth)
@@ -261,7 +279,7 @@ cdef class ItemReader:
         if self.crfsuite and hasattr(value, "__float__"):
             return self.add_number(key, value)
         if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "biuf":
-            rows, arrays = self.blocks.setdefault(self.name_of(key), ([], []))
+            rows, arrays = self.arrays.setdefault(self.name_of(key), ([], []))
             rows.append(self.n_rows)
             arrays.append(value.copy())  # a generator may go on to fill the same array again
             return 0
@@ -282,6 +300,32 @@ cdef class ItemReader:
             f"feature {self.name_of(key)!r} is {value!r:.60}; expected a number, a string, a list"
             + (" or a dict" if self.crfsuite else ", a dict or a 1-D array")
         )
+
+
+def match_columns(list rows, list names, list numeric):
+    """Tell whether each row is a dict of exactly these keys, with numbers in those that are
+    `numeric` and strings in the others.
+    """
+    cdef Py_ssize_t k
+    cdef dict places = {name: place for place, name in enumerate(names)}
+    names = list(names)  # it takes the rows' key objects, which are then matched by identity
+    for row in rows:
+        if type(row) is not dict or len(<dict>row) != len(names):
+            return False
+        k = 0
+        for key, value in (<dict>row).items():
+            if k == len(names) or key is not names[k]:
+                k = places.get(key, -1)
+                if k < 0:
+                    return False
+                names[k] = key
+            if numeric[k] is True:
+                if not (type(value) is float or type(value) is int or type(value) is bool):
+                    return False
+            elif type(value) is not str:
+                return False
+            k += 1
+    return True
 
 
 cdef bint is_latin(const Strings& names) noexcept:

@@ -1,4 +1,4 @@
-# Loops between Python's labels and arrays of their numbers.
+# Converts sequences of labels or symbols to arrays of integer ids, and back.
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from .glue cimport (
     out_ids,
     out_offsets,
 )
-from .recent cimport Recent
+from .identity_cache cimport IdentityCache
 
 
 cdef extern from "Python.h":
@@ -37,10 +37,10 @@ def encode_symbols(sequences, dict numbers, str noun, prepare=None):
     cdef vector[int32_t] ids
     cdef vector[Index] starts
     cdef PyObject* found
-    cdef Recent recent
+    cdef IdentityCache cache
     cdef int32_t number
     cdef Index k
-    if type(sequences) is list:  # growing would touch fresh pages again and again
+    if type(sequences) is list:  # reserving once avoids repeated page faults
         k = 0
         for sequence in <list>sequences:
             if type(sequence) is list:
@@ -54,9 +54,9 @@ def encode_symbols(sequences, dict numbers, str noun, prepare=None):
             check_sequence(sequence, starts.size() - 1, noun)
             sequence = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
         k = 0
-        with cython.critical_section(sequence):  # its items are read without a reference
+        with cython.critical_section(sequence):  # its items are borrowed references
             while k < len(<list>sequence):
-                number = recent.find(PyList_GET_ITEM(sequence, k))
+                number = cache.find(PyList_GET_ITEM(sequence, k))
                 k += 1
                 if number >= 0:
                     ids.push_back(number)
@@ -73,7 +73,7 @@ def encode_symbols(sequences, dict numbers, str noun, prepare=None):
                     ) from None
                 if found:
                     ids.push_back(<object>found)
-                    recent.note(symbol, ids.back())
+                    cache.insert(symbol, ids.back())
                 else:
                     ids.push_back(len(numbers))
                     numbers[symbol] = len(numbers)
@@ -86,11 +86,12 @@ def encode_symbols(sequences, dict numbers, str noun, prepare=None):
 
 
 def decode_symbols(ids, starts, list symbols):
+    """Return a list of symbols for each sequence of ids."""
     cdef Index n = len(starts) - 1, i, k
     cdef const Index* bounds = offsets_data(starts, n, len(ids), 0)
     cdef const int32_t* numbers = ids_within(ids, len(ids), 0, len(symbols))
     result = []
-    # These lists cannot be garbage, but making them would set off one collection after another.
+    # These lists cannot be garbage, but allocating them would trigger many collections.
     cdef bint collecting = PyGC_Disable()
     try:
         for i in range(n):

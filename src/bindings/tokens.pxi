@@ -8,7 +8,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from .glue cimport Index, check_sequence, copy_to_array, ids_within, offsets_data, raise_in_python
-from .recent cimport Recent
+from .identity_cache cimport IdentityCache
 from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, prefetch, push, text_at
 
 
@@ -110,7 +110,7 @@ cdef class ColumnReader:
 
     cdef Strings texts
     cdef vector[int32_t] places  # of each token's text
-    cdef Recent recent
+    cdef IdentityCache recent
     cdef bint has_non_ascii
 
     cdef inline int add(self, object text) except -1:
@@ -121,7 +121,7 @@ cdef class ColumnReader:
             place = self.texts.size()
             push(self.texts, text)
             self.has_non_ascii |= not PyUnicode_IS_ASCII(text)
-            self.recent.note(text, place)
+            self.recent.insert(text, place)
         self.places.push_back(place)
         return 0
 

@@ -1,7 +1,7 @@
 // Counts the word n-grams of UTF-8 documents.
 //
 // A word is a run of two or more letters, digits or underscores, with their combining marks and any
-// joiners between them. ASCII capitals are lowered here; the caller lowers other documents. An
+// joiners between them. ASCII documents are lower-cased here, and others by the caller. An
 // n-gram is its words joined by spaces.
 #pragma once
 
@@ -31,7 +31,7 @@ class TextCounter {
     totals_.push_back(totals_.back() + size + 16);
   }
 
-  // With `grow`, fills an empty table with the terms in sorted order. Gives the number of entries.
+  // Returns the number of entries. With `grow`, fills an empty table with the sorted terms.
   Index count(StringTable& table, bool grow, Threads threads) {
     threads_ = threads.for_work(20.0 * totals_.back());
     shares_.resize(threads_.count);
@@ -51,7 +51,7 @@ class TextCounter {
     return size;
   }
 
-  // The number of entries that `count` would have given if the table had held every term.
+  // The number of entries that `count` would have returned if the table had held every term.
   Index n_found() const {
     Index size = 0;
     for (const Share& share : shares_) size += share.entries.size();
@@ -84,7 +84,7 @@ class TextCounter {
   struct Seen {
     Index entry = -1, n_documents = 0;  // the term's last entry
   };
-  // What one thread finds, in its own numbering of terms.
+  // What one thread finds, with terms numbered in order of appearance.
   struct Share {
     StringTable terms;
     std::vector<Seen> seen;
@@ -108,7 +108,7 @@ class TextCounter {
     return classify_(code_point);
   }
 
-  // Without a branch that depends on the text, for ASCII: word ends are too irregular to predict.
+  // Splits a text into words. The ASCII path is branch-free, since word ends are unpredictable.
   void split(std::string_view text, Strings& words) const {
     words.bytes.resize(std::max(words.bytes.size(), text.size() + 4));
     words.offsets.resize(text.size() / 2 + 3);

@@ -49,7 +49,7 @@ def test_renamed_keys(kind, tmp_path):
 
 def test_a_key_that_is_left_out():
     model = ll.CRF().fit(each_token(lambda w, p: {"w": w, "p": p}), TAGS)
-    with warns(r"keys \['p'\], but the first items lack"):
+    with warns(r"keys \['p'\], but X lacks"):
         model.predict(each_token(lambda w, p: {"w": w}))
     model = ll.MaxEnt().fit(pd.DataFrame({"age": [20, 60], "c": ["a", "b"]}), [0, 1])
     with warns(r"no row has the numeric columns \['age'\]"):
@@ -149,7 +149,7 @@ def test_tokens_with_other_columns(kind, tmp_path):
 def test_the_word_alone_is_enough_where_templates_read_only_that():
     model = ll.CRF("words").fit(TOKENS, TAGS)
     assert model.predict(WORDS) == model.predict([pd.DataFrame({"word": x}) for x in WORDS]) == TAGS
-    with warns(r"give \[X\]"):
+    with warns(r"pass \[X\]"):
         model.predict(TOKENS[0])
 
 
@@ -213,7 +213,7 @@ def test_rows_without_names_against_a_frame_of_categories():
         assert_array_equal(model.predict_proba(frame.to_numpy()), model.predict_proba(frame))
     rows = frame[["b", "a"]].itertuples(index=False)
     assert_array_equal(model.predict_proba(rows), model.predict_proba(frame))
-    with pytest.raises(ValueError, match="give a DataFrame if each column is a variable"):
+    with pytest.raises(ValueError, match="pass a DataFrame if each column is a variable"):
         ll.MaxEnt().fit(frame.to_numpy(), [0, 1])
     with pytest.raises(ValueError, match="lacks the column 'b'"):
         model.predict([{"a": "yes", "B": "no"}])
