@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import loglin_core as ll
 from benchmarks import jobs
 from loglin_core.solvers import minimize
-from loglin_core.solvers.dispatch import SOLVERS
+from loglin_core.solvers.solve import SOLVERS
 from tests.helpers import CRFSUITE_MODEL
 
 # Each job's objective, and the seconds that a solver is given.

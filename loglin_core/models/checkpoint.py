@@ -8,7 +8,7 @@ from typing import Any
 
 from loglin_core.formats.model_file import Path
 from loglin_core.models.base import Model, Summary
-from loglin_core.solvers.monitor import Callback, Keeper
+from loglin_core.solvers.monitor import Callback, CheckpointCallback
 from loglin_core.support import checks
 from loglin_core.support.errors import warn
 from loglin_core.support.lines import check_writable
@@ -54,7 +54,7 @@ def watching(callback: Callback | None, model: Model[Any], freeze: Freeze) -> Ca
     return _Watch(callback, model, freeze) if isinstance(callback, Checkpoint) else callback
 
 
-class _Watch(Keeper):
+class _Watch(CheckpointCallback):
     def __init__(self, checkpoint: Checkpoint, model: Model[Any], freeze: Freeze) -> None:
         check_writable(checkpoint.path)
         self._checkpoint, self._model, self._freeze = checkpoint, model, freeze

@@ -12,10 +12,10 @@ from loglin_core.models.checkpoint import watching
 from loglin_core.models.linear import Linear, WeightName
 from loglin_core.sharding.inputs import refuse_distributed, shards_of
 from loglin_core.sharding.shards import Part, Shards
-from loglin_core.solvers.dispatch import SOLVERS, Run
-from loglin_core.solvers.likelihood import Summed
+from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.monitor import Callback, Monitor, Result
 from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.solve import SOLVERS, solve
 from loglin_core.solvers.uncertainty import standard_errors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, read_only
@@ -83,7 +83,7 @@ class Trained(Model[Linear]):
 
     @weights_.setter
     def weights_(self, values: Any) -> None:
-        weights = Objective(self.state_.pairs.size)._checked(
+        weights = Objective(self.state_.pairs.size).checked(
             as_floats(values, "weights_"), "weights_"
         )
         self._change_state(lambda state: replace(state, weights=weights.copy()))
@@ -135,7 +135,7 @@ class Trained(Model[Linear]):
         """Read data once, and return the function that scores any weights of this state on it."""
         raise NotImplementedError
 
-    def _solve(self, run: Run, partial: bool) -> Result:
+    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
         raise NotImplementedError
 
     def _fit(self, data: Data, validation: Any, callback: Callback | None) -> Self:
@@ -161,17 +161,20 @@ class Trained(Model[Linear]):
         if validation is not None:
             X, y, extra = [*validation, None][:3]
             score = self._scoring(state, Data(X, y, None, extra))
-        run = Run(objective, state.weights, monitor, self.random_state)
-        return self._finish(state, objective, self._solve(run, False), 0)
+        solver = self._solver(objective, monitor, False)
+        result = solve(objective, state.weights, solver, monitor, self.random_state)
+        return self._finish(state, objective, result, 0)
 
     def _partial_fit(self, data: Data) -> Self:
         state, objective = self._prepare(data, self._state, grow=True)
-        run = Run(objective, state.weights, Monitor(0, 1), self.random_state)
-        run.seen, run.seed = state.seen, run.seed + int(state.seen)
-        return self._finish(state, objective, self._solve(run, True), state.seen)
+        solver = self._solver(objective, monitor := Monitor(0, 1), True)
+        result = solve(
+            objective, state.weights, solver, monitor, self.random_state, seen=state.seen
+        )
+        return self._finish(state, objective, result, state.seen)
 
     def _finish(self, state: Linear, objective: Objective, result: Result, seen: float) -> Self:
-        seen += objective._profile.n_examples if isinstance(objective, Summed) else 0
+        seen += objective.n_examples if isinstance(objective, ExampleSum) else 0
         summary = Summary(result.objective, result.solver, result.converged, result.history)
         return self.set_state(replace(state, weights=result.weights, seen=seen), summary)
 
@@ -268,16 +271,16 @@ class ByLikelihood(Trained):
     def _penalty(self) -> tuple[float, float]:
         return checks.number(self.l1, "l1"), checks.number(self.l2, "l2")
 
-    def _solve(self, run: Run, partial: bool) -> Result:
+    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
         solver = checks.choice(self.solver, "solver", SOLVERS)
-        return run.passes("sgd", 1) if partial else run.solve(solver)
+        return "sgd" if partial else solver
 
     def _objective(self, data: Data) -> Objective:
         return self._prepare(data, self._state, grow=self._state is None)[1]
 
     def _expectations(self, data: Data) -> tuple[Floats, Floats]:
         weights, objective = self.state_.weights, self._objective(data)
-        return objective._sum(weights, 0, 1)[1], objective._sum(weights, 1, 0)[1]
+        return objective.loss_and_counts(weights)[1:]
 
     def _standard_errors(self, data: Data) -> Floats:
         weights = self.state_.weights
@@ -292,8 +295,8 @@ class ByPerceptron(Trained):
     def _penalty(self) -> tuple[float, float]:
         return 0.0, 0.0
 
-    def _solve(self, run: Run, partial: bool) -> Result:
-        return run.passes("perceptron", 10) if partial else run.perceptron(10)
+    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
+        return "perceptron"
 
 
 class ByMargin(Trained):
@@ -304,8 +307,5 @@ class ByMargin(Trained):
     def _penalty(self) -> tuple[float, float]:
         return 0.0, 0.5 / checks.number(self.C, "C", positive=True)
 
-    def _solve(self, run: Run, partial: bool) -> Result:
-        if partial:
-            return run.passes("margin", 1)
-        run.weights = np.zeros_like(run.weights)  # the dual cannot start from given weights
-        return run.solve("margin")
+    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
+        return "margin"

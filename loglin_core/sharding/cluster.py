@@ -70,6 +70,10 @@ class Cluster(Shards[Shard]):
         joined: Value = functools.reduce(join, map(pickle.loads, self._client.gather(level)))
         return joined
 
+    def first(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        alone: Cluster[Shard] = Cluster(self._client, self._places[:1], self._n_threads)
+        return alone.sum(function, *arguments)
+
     def threads(self, n_threads: Any) -> int:
         return self._n_threads if n_threads in (None, -1) else checks.threads(n_threads)
 

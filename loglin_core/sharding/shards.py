@@ -50,6 +50,10 @@ class Shards(Generic[Shard]):
         """Join ``function(shard, *arguments)`` over the shards, in their order."""
         return function(self.only, *arguments)
 
+    def first(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        """Return ``function(shard, *arguments)`` for the first shard alone."""
+        return function(self.only, *arguments)
+
     def sum(self, function: Callable[..., Value], *arguments: Any) -> Value:
         """Reduce with `add`."""
         total: Value = self.reduce(add, function, *arguments)

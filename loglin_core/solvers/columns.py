@@ -1,6 +1,6 @@
-"""Measures the real-valued columns of a training task, and rewrites the task in better ones.
+"""Measures the real-valued columns of a problem's first block, and rewrites them.
 
-These functions run once on each shard. `variables.py` says why.
+The functions that take a `Problem` run once on each shard. `preconditioning.py` says why.
 """
 
 from dataclasses import replace
@@ -11,31 +11,96 @@ import numpy as np
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.problems import Problem
+from loglin_core.sharding.shards import Shards
+from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.support.arrays import Flags, Floats, Offsets, starts_of
 
-LARGE = 4.0  # values up to this size are conditioned about as well as binary features
+ORDINARY = 4.0  # values up to this size are conditioned about as well as binary features
+CELLS = 4_000_000  # columns are made dense up to so many cells, or as many as the data has already
+FEW_COLUMNS, MAX_COLUMNS = 800, 2000  # factorising k columns takes k^3 steps, and k^2 for each row
 
 
-class Moments(NamedTuple):
+class ColumnMoments(NamedTuple):
     """Totals over the rows, each row counted with its example's weight."""
 
     n_rows: int
     n_entries: int
     weight: float
-    sums: Floats  # for each attribute, as are the next two
+    present: Floats  # for each attribute, the weight of the rows that store a value for it
+    sums: Floats
     squares: Floats
-    present: Floats  # the weight of the rows that store a value for it
+
+    @property
+    def means(self) -> Floats:
+        """The mean of each column."""
+        return self.sums / self.weight
+
+    @property
+    def sizes(self) -> Floats:
+        """The root mean square of each column."""
+        return np.sqrt(self.squares / self.weight)
+
+    @property
+    def off_centre(self) -> Flags:
+        """Whether each column's mean is over twice its standard deviation."""
+        return self.means**2 > 0.8 * self.squares / self.weight
+
+    @property
+    def is_wide_and_sparse(self) -> bool:
+        """Whether the columns are like word counts."""
+        cells = self.n_rows * int(np.count_nonzero(self.squares))
+        return cells > max(CELLS / 20, 4 * self.n_entries)
+
+    @property
+    def max_dense_columns(self) -> int:
+        """How many columns may be made dense and factorised."""
+        affordable = max(8, max(CELLS, self.n_entries) // self.n_rows)
+        return min(max(self.n_rows, FEW_COLUMNS), MAX_COLUMNS, affordable)
 
 
-def largest_value(task: Problem) -> float:
+def measure(objective: ExampleSum) -> ColumnMoments | None:
+    """Return the moments of the columns, or None if none can be ill-conditioned."""
+    problems = objective.problems
+    if objective.is_binary:
+        return None
+    if not objective.is_weakly_penalized and problems.reduce(max, largest_value) <= ORDINARY:
+        return None
+    return problems.sum(moments)
+
+
+def factorize(
+    problems: Shards[Problem], ids: Offsets, total_weight: float
+) -> tuple[Floats, Floats, Floats]:
+    """Return some columns' medians and spreads, and R in ``[1, columns - medians] = QR``.
+
+    Q is orthonormal under the weighted mean over the rows.
+    """
+    medians, spreads = problems.first(_medians_and_spreads, ids)
+    factor = problems.reduce(_joined_factor, _factor, ids, medians)
+    return medians, spreads, factor / np.sqrt(total_weight)
+
+
+def weight_positions(index: FeatureIndex, attributes: Offsets) -> Offsets:
+    """Return the position of the weight for each of some attributes and each label, or -1."""
+    wanted = attributes[:, None] * index.n_labels + np.arange(index.n_labels)
+    if index.offsets is None:
+        return wanted
+    keys = np.append(index.keys(), np.iinfo(np.int64).max)
+    found = np.searchsorted(keys, wanted)
+    return np.where(keys[found] == wanted, found, -1)
+
+
+def largest_value(problem: Problem) -> float:
     """Return the largest magnitude of any feature value."""
-    values = np.ones(1) if task.corpus.values is None else task.corpus.values
-    return float(max(max(a.max(initial=0), -a.min(initial=0)) for a in (values, task.corpus.dense)))
+    corpus = problem.corpus
+    values = np.ones(1) if corpus.values is None else corpus.values
+    return float(max(max(a.max(initial=0), -a.min(initial=0)) for a in (values, corpus.dense)))
 
 
-def moments(task: Problem) -> Moments:
+def moments(problem: Problem) -> ColumnMoments:
     """Sum each attribute's values and their squares."""
-    corpus, weights, n = task.corpus, task.row_weights(), task.blocks[0].index.n_attributes
+    corpus, weights = problem.corpus, problem.row_weights()
+    n = problem.blocks[0].index.n_attributes
     totals, terms = np.zeros((3, n)), np.repeat(weights, np.diff(corpus.offsets))
     for total in totals:
         total += np.bincount(corpus.ids, terms, n)
@@ -45,108 +110,101 @@ def moments(task: Problem) -> Moments:
         totals[1, ids] += np.einsum("i,ij->j", weights, corpus.dense)
         totals[2, ids] += np.einsum("i,ij,ij->j", weights, corpus.dense, corpus.dense)
     n_entries = len(corpus.ids) + corpus.dense.size
-    return Moments(corpus.n_rows, n_entries, float(weights.sum()), totals[1], totals[2], totals[0])
+    return ColumnMoments(corpus.n_rows, n_entries, float(weights.sum()), *totals)
 
 
-def centred(task: Problem, ids: Offsets, centres: Floats) -> Problem:
+def centred(problem: Problem, ids: Offsets, offsets: Floats) -> Problem:
     """Subtract a constant from each of some columns, which become dense."""
     if not len(ids):
-        return task
-    rest, block = _split(task.corpus, ids)
-    return task.with_attributes(rest.with_dense(ids.astype(np.int32), block - centres))
+        return problem
+    rest, matrix = _split(problem.corpus, ids)
+    return problem.with_attributes(rest.with_dense(ids.astype(np.int32), matrix - offsets))
 
 
-def differenced(task: Problem, ids: Offsets) -> Problem:
-    """In some columns of a ranking task, subtract each case's first candidate from them all."""
-    assert task.starts is not None
-    rest, block = _split(task.corpus, ids)
-    block -= block[np.repeat(task.starts[:-1], np.diff(task.starts))]
-    return task.with_attributes(rest.with_dense(ids.astype(np.int32), block))
+def differenced(problem: Problem, ids: Offsets) -> Problem:
+    """In some columns of a ranking, subtract each case's first candidate from them all."""
+    rest, matrix = _effective_columns(problem, ids)
+    return problem.with_attributes(rest.with_dense(ids.astype(np.int32), matrix))
 
 
-def typical_values(task: Problem, ids: Offsets) -> tuple[Floats, Floats]:
+def clipped(problem: Problem, ids: Offsets, low: Floats, high: Floats) -> Problem:
+    """Clip the values of some columns."""
+    rest, matrix = _effective_columns(problem, ids)
+    return problem.with_attributes(rest.with_dense(ids.astype(np.int32), matrix.clip(low, high)))
+
+
+def recombined(
+    problem: Problem,
+    ids: Offsets,
+    medians: Floats,
+    mixing: Floats,
+    index: FeatureIndex,
+    new_ids: Offsets,
+) -> Problem:
+    """Replace some columns by ``[1, columns - medians] @ mixing``: the `new_ids` of `index`."""
+    rest, matrix = _effective_columns(problem, ids)
+    matrix -= medians
+    matrix = matrix @ mixing[1:]
+    matrix += mixing[0]
+    return problem.with_attributes(rest.with_dense(new_ids.astype(np.int32), matrix), index)
+
+
+def _medians_and_spreads(problem: Problem, ids: Offsets) -> tuple[Floats, Floats]:
     """Return a median of each column, and the median distance from it of the values that differ.
 
     The median is one of the values, so subtracting it leaves a constant column exactly 0.
     """
-    block = _columns(task, ids)[1]
-    sample = block[:: len(block) // 200 + 1]
+    matrix = _effective_columns(problem, ids)[1]
+    sample = matrix[:: len(matrix) // 200 + 1]
     medians = np.sort(sample, axis=0)[len(sample) // 2]
     distances = np.sort(np.abs(sample - medians), axis=0)
     middle = ((distances == 0).sum(axis=0) + len(sample) - 1) // 2
     return medians, distances[middle, np.arange(len(ids))]
 
 
-def clipped(task: Problem, ids: Offsets, centres: Floats, reach: Floats) -> Problem:
-    """Bring the values of some columns within `reach` of their centres."""
-    rest, block = _columns(task, ids)
-    block = np.clip(block, centres - reach, centres + reach)
-    return task.with_attributes(rest.with_dense(ids.astype(np.int32), block))
-
-
-def triangle(task: Problem, ids: Offsets, centres: Floats) -> Floats:
-    """Return R of the QR factorisation of a constant and some centred columns."""
-    block, roots = _columns(task, ids)[1], np.sqrt(task.row_weights())
+def _factor(problem: Problem, ids: Offsets, medians: Floats) -> Floats:
+    matrix, roots = _effective_columns(problem, ids)[1], np.sqrt(problem.row_weights())[:, None]
     step = max(2000, 8 * len(ids))  # rows at a time, which stay in the cache
     factor = np.empty((0, len(ids) + 1))
-    for first in range(0, len(block), step):
-        rows = slice(first, first + step)
-        factor = stacked(factor, _with_constant(block[rows] - centres) * roots[rows, None])
+    for first in range(0, len(matrix), step):
+        rows, root = matrix[first : first + step], roots[first : first + step]
+        factor = _joined_factor(factor, np.hstack([root, (rows - medians) * root]))
     return factor
 
 
-def stacked(first: Floats, second: Floats) -> Floats:
+def _joined_factor(first: Floats, second: Floats) -> Floats:
     """Return R for the rows of two matrices together."""
     return np.asarray(np.linalg.qr(np.vstack([first, second]), mode="r"), np.float64)
 
 
-def recombined(
-    task: Problem,
-    ids: Offsets,
-    centres: Floats,
-    mixing: Floats,
-    pairs: FeatureIndex,
-    new_ids: Offsets,
-) -> Problem:
-    """Replace some columns by ``[1, columns - centres] @ mixing``, which get the `new_ids`."""
-    rest, block = _columns(task, ids)
-    block -= centres
-    block = block @ mixing[1:]
-    block += mixing[0]
-    return task.with_attributes(rest.with_dense(new_ids.astype(np.int32), block), pairs)
-
-
-def _columns(task: Problem, ids: Offsets) -> tuple[Corpus, Floats]:
-    """Split off some columns, as far as they affect the loss."""
-    if task.layout.is_ranking:
-        task = differenced(task, ids)
-    return _split(task.corpus, ids)
+def _effective_columns(problem: Problem, ids: Offsets) -> tuple[Corpus, Floats]:
+    """Split off some columns, as far as they affect the loss: in a ranking, their differences."""
+    rest, matrix = _split(problem.corpus, ids)
+    if problem.starts is not None and problem.layout.is_ranking:
+        matrix -= matrix[np.repeat(problem.starts[:-1], np.diff(problem.starts))]
+    return rest, matrix
 
 
 def _split(corpus: Corpus, ids: Offsets) -> tuple[Corpus, Floats]:
     """Return the corpus without some attributes, whose ids rise, and a new matrix of them."""
     in_dense: Flags = np.isin(corpus.dense_ids, ids)
     if len(ids) and np.array_equal(corpus.dense_ids[in_dense], ids):
-        block = corpus.dense.compress(in_dense, axis=1)
+        matrix = corpus.dense.compress(in_dense, axis=1)
     else:
-        block = np.zeros((corpus.n_rows, len(ids)))
+        matrix = np.zeros((corpus.n_rows, len(ids)))
         if in_dense.any():
-            block[:, np.searchsorted(ids, corpus.dense_ids[in_dense])] = corpus.dense[:, in_dense]
+            matrix[:, np.searchsorted(ids, corpus.dense_ids[in_dense])] = corpus.dense[:, in_dense]
     if in_dense.any():
         dense = corpus.dense.compress(~in_dense, axis=1)
         corpus = replace(corpus, dense_ids=corpus.dense_ids[~in_dense], dense=dense)
     if (moved := np.isin(corpus.ids, ids)).any():
         values, kept = corpus.entry_values(), ~moved
         cells = corpus.entry_rows()[moved], np.searchsorted(ids, corpus.ids[moved])
-        np.add.at(block, cells, values[moved])
+        np.add.at(matrix, cells, values[moved])
         corpus = replace(
             corpus,
             offsets=starts_of(kept)[corpus.offsets],
             ids=corpus.ids[kept],
             values=None if (values[kept] == 1).all() else values[kept],
         )
-    return corpus, block
-
-
-def _with_constant(block: Floats) -> Floats:
-    return np.column_stack([np.ones(len(block)), block])
+    return corpus, matrix

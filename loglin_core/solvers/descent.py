@@ -1,13 +1,11 @@
-"""Line-search methods for smooth objectives: gradient descent, conjugate gradient, Newton-CG."""
+"""The line search, and the first-order methods for smooth objectives that use it."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from loglin_core.solvers.monitor import Iterate
 from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.stopping import Iterate
 from loglin_core.support.arrays import Floats
 
 
@@ -21,11 +19,11 @@ class Point(NamedTuple):
     @classmethod
     def at(cls, objective: Objective, w: Floats) -> "Point":
         """Evaluate the objective."""
-        return cls(w, *objective._evaluate(w))
+        return cls(w, *objective.evaluate(w))
 
-    def iterate(self, remaining: float = math.nan, final: bool = False) -> Iterate:
+    def iterate(self, remaining: float = math.nan, stalled: bool = False) -> Iterate:
         """Report this point."""
-        return Iterate(self.value, lambda: self.w, remaining, final)
+        return Iterate(self.value, lambda: self.w, remaining, stalled)
 
 
 def line_search(
@@ -33,7 +31,7 @@ def line_search(
 ) -> tuple[Point, float]:
     """Find a lower point at which the slope is at most `flatness` times as steep as here.
 
-    Gives the point and its step; failing that the lowest point found, which may be `point` itself.
+    Returns the point and its step; failing that the lowest point found, perhaps `point` itself.
     """
     slope = float(point.gradient @ direction)
     best, low, low_slope, high, high_slope = point, 0.0, slope, math.inf, math.nan
@@ -60,25 +58,20 @@ def line_search(
     return best, low
 
 
-def gradient_descent(objective: Objective, start: Floats) -> Iterator[Iterate]:
-    """Follow the preconditioned gradient, first trying the step of Barzilai and Borwein."""
-    return _first_order(objective, start, conjugate=False)
+def first_order(objective: Objective, start: Floats, conjugate: bool) -> Iterator[Iterate]:
+    """Run preconditioned gradient descent, or nonlinear conjugate gradient.
 
-
-def conjugate_gradient(objective: Objective, start: Floats) -> Iterator[Iterate]:
-    """Run preconditioned nonlinear conjugate gradient, by Polak and Ribière with restarts."""
-    return _first_order(objective, start, conjugate=True)
-
-
-def _first_order(objective: Objective, start: Floats, conjugate: bool) -> Iterator[Iterate]:
-    metric, point = objective._scales() ** 2, Point.at(objective, start)
+    The first tries the step of Barzilai and Borwein. The second is Polak and Ribière's, with
+    restarts.
+    """
+    metric, point = objective.step_scales() ** 2, Point.at(objective, start)
     direction, beta = -metric * point.gradient, 0.0
     step = 1 / max(1.0, math.sqrt(-float(direction @ point.gradient)))
     while True:
         slope = float(direction @ point.gradient)
         found, taken = line_search(objective, point, direction, step, 0.2 if conjugate else 0.99)
         if found is point and not beta:
-            yield point.iterate(-slope * step, final=True)
+            yield point.iterate(-slope * step, stalled=True)
             return
         if found is not point:
             yield found.iterate()
@@ -96,32 +89,3 @@ def _first_order(objective: Objective, start: Floats, conjugate: bool) -> Iterat
             step = -taken * slope / curvature if curvature > 0 else 2 * taken
             direction = steepest
         point = found
-
-
-def newton_cg(objective: Objective, start: Floats) -> Iterator[Iterate]:
-    """Run truncated Newton: preconditioned linear conjugate gradient on Hessian-vector products."""
-    metric, point = objective._scales() ** 2, Point.at(objective, start)
-    first = earlier = math.inf
-    while True:
-        residual, direction = -point.gradient, np.zeros(len(start))
-        search = metric * residual
-        size = float(residual @ search)
-        first = size if first == math.inf else first
-        enough = size * min(0.1, (size / first) ** 0.25) if size else 0.0
-        for _ in range(min(250, 2 * len(start) + 10) if size else 0):
-            product = objective._hessian_vector(point.w, search)
-            curvature = float(search @ product)
-            if not curvature > 0:  # as hidden labels can cause
-                direction = direction if direction.any() else search
-                break
-            direction += size / curvature * search
-            residual -= size / curvature * product
-            before, size = size, float(residual @ (metric * residual))
-            if size <= enough:
-                break
-            search = metric * residual + size / before * search
-        promised = -float(point.gradient @ direction)
-        found, _ = line_search(objective, point, direction, 1.0, 0.9)
-        # A truncated step understates what is left, so two in a row must promise little.
-        yield found.iterate(promised if found is point else max(promised, earlier), found is point)
-        point, earlier = found, promised

@@ -1,25 +1,27 @@
-"""The EM loop of every counted model with hidden parts: restarts, history and stopping."""
+"""Expectation maximisation, for every model that is fitted by counting and has hidden parts."""
 
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from loglin_core.solvers.monitor import Callback, Monitor, remaining_decrease
+from loglin_core.solvers.monitor import DEFAULT_TOL, Callback, Monitor, Record
+from loglin_core.solvers.stopping import remaining_decrease
 from loglin_core.support import checks
 from loglin_core.support.errors import warn
+from loglin_core.support.types import RandomState
 
 Tables = TypeVar("Tables")
 DEFAULT_ITERATIONS = 500
 
 
 class Steps(Protocol[Tables]):
-    """What a model gives the loop. Its objective is the negative log-likelihood, with any prior."""
+    """A model's part in EM. Its objective is the negative log-likelihood, with any prior."""
 
     def start(self, random: "np.random.Generator", attempt: int) -> Tables:
         """Return the first tables of one attempt."""
 
     def step(self, tables: Tables) -> tuple[float, Tables]:
-        """Give the objective of these tables, and the tables of the counts expected under them."""
+        """Return the objective of these tables, and the tables after an E-step and an M-step."""
 
     def value(self, tables: Tables) -> float:
         """Return the objective alone."""
@@ -31,35 +33,43 @@ class Fit(NamedTuple, Generic[Tables]):
     tables: Tables
     objective: float
     converged: bool
-    history: list[dict[str, Any]]
+    history: list[Record]
 
 
-def run_em(
-    steps: Steps[Tables], model: Any, callback: Callback | None, usual: int | None = None
+def em(
+    steps: Steps[Tables],
+    *,
+    n_init: int = 1,
+    max_iter: int | None = None,
+    tol: float = DEFAULT_TOL,
+    random_state: RandomState = 0,
+    verbose: bool = False,
+    callback: Callback | None = None,
+    default_iter: int | None = None,
 ) -> Fit[Tables]:
-    """Run EM with the model's `n_init`, `max_iter`, `tol`, `random_state` and `verbose`.
+    """Run EM from `n_init` starts, and return the attempt with the lowest objective.
 
-    It warns if the best attempt stops short of `tol`, unless a set number of iterations is asked
-    for: by ``tol=0``, or by a model whose schedule has its own `usual` number.
+    It warns if that attempt stops short of `tol`, unless a set number of iterations was asked for:
+    by ``tol=0``, or by a model whose schedule has `default_iter` of them.
     """
-    random, fits = checks.generator(model.random_state), []
-    for attempt in range(checks.count(model.n_init, "n_init")):
-        with Monitor(model.tol, model.max_iter, callback, model.verbose) as monitor:
+    random, fits = checks.generator(random_state), list[Fit[Tables]]()
+    for attempt in range(checks.count(n_init, "n_init")):
+        with Monitor(tol, max_iter, callback, verbose) as monitor:
             tables, values, converged = steps.start(random, attempt), [], False
-            for _ in range(monitor.room(usual or DEFAULT_ITERATIONS)):
+            for _ in range(monitor.iterations_left(default_iter or DEFAULT_ITERATIONS)):
                 value, tables = steps.step(tables)
                 values.append(value)
                 monitor.record("em", value, lambda now=tables: now)  # type: ignore[misc]
-                converged = remaining_decrease(values) < monitor.allowed(value)
+                converged = remaining_decrease(values) < monitor.tolerance(value)
                 if converged or monitor.stopped:
                     break
         fits.append(Fit(tables, steps.value(tables), converged, monitor.history))
         fits = [min(fits, key=lambda fit: fit.objective)]
         if monitor.stopped:
             break
-    if usual is None and monitor.tol and not fits[0].converged and not monitor.stopped:
+    if default_iter is None and tol and not fits[0].converged and not monitor.stopped:
         warn(
-            f"EM stopped after {len(fits[0].history)} iterations, short of tol={monitor.tol:g}; "
+            f"EM stopped after {len(fits[0].history)} iterations, short of tol={tol:g}; "
             "raise max_iter or tol"
         )
     return fits[0]

@@ -1,22 +1,26 @@
-"""The driver for scipy's L-BFGS-B."""
+"""L-BFGS through scipy, and the limit on BLAS's threads that solvers run under."""
 
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loglin_core.solvers.monitor import Iterate, Phase
-from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.objective import Objective, Precision
+from loglin_core.solvers.stopping import Iterate
 from loglin_core.support.arrays import Floats
 from loglin_core.support.system import after_fork
+
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
+    from threadpoolctl import ThreadpoolController
 
 # scipy's time goes with the history's length. Where that matters, 4 is hardly worse than more.
 HISTORY, SHORT_HISTORY, MANY_WEIGHTS = 10, 4, 50_000
 # scipy's workspace has (2 * history + 5) numbers a weight, and unchecked 32-bit offsets.
-MOST_WEIGHTS = (2**31 - 10_000) // (2 * SHORT_HISTORY + 5)
+MAX_WEIGHTS = (2**31 - 10_000) // (2 * SHORT_HISTORY + 5)
 
 
 class _OneBlasThread:
@@ -33,7 +37,7 @@ class _OneBlasThread:
         self._lock, self._users = threading.Lock(), 0
 
     @functools.cached_property
-    def _controller(self) -> Any:
+    def _controller(self) -> "ThreadpoolController":
         from threadpoolctl import ThreadpoolController
 
         return ThreadpoolController()
@@ -60,24 +64,29 @@ class _OneBlasThread:
 numpy_blas, _scipy_blas = _OneBlasThread(), _OneBlasThread()
 
 
-def run_lbfgs(objective: Objective, start: Floats, phase: Phase) -> None:
-    """Minimise in variables that are scaled by the objective's preconditioner."""
+def lbfgs(
+    objective: Objective,
+    start: Floats,
+    precision: Precision,
+    should_stop: Callable[[Iterate], bool],
+) -> Iterate:
+    """Minimise in variables scaled by the objective's preconditioner; return the last iterate."""
     from scipy.optimize import minimize
 
-    scales = objective._scales()
-    halted, release = False, -objective._is_users
+    scales = objective.step_scales()
+    halted, release = False, -objective.traits.user_defined
 
     def evaluate(z: Floats) -> tuple[float, Floats]:
         with _scipy_blas.held(release):
-            value, gradient = objective._evaluate(z * scales)
+            value, gradient = objective.evaluate(z * scales, precision)
         gradient *= scales
         return value, gradient
 
-    def after_iteration(intermediate_result: Any) -> None:
+    def after_iteration(intermediate_result: "OptimizeResult") -> None:
         nonlocal halted
         state = intermediate_result
         with _scipy_blas.held(release):
-            halted = phase.note(Iterate(float(state.fun), lambda: state.x * scales))
+            halted = should_stop(Iterate(float(state.fun), lambda: state.x * scales))
         if halted:
             raise StopIteration
 
@@ -95,7 +104,8 @@ def run_lbfgs(objective: Objective, start: Floats, phase: Phase) -> None:
         )
     weights = result.x * scales
     if halted:
-        phase.last = Iterate(float(result.fun), lambda: weights)
-        return
+        return Iterate(float(result.fun), lambda: weights)
     # The line search found no lower point.
-    phase.note(Iterate(objective._evaluate(weights)[0], lambda: weights, np.inf, final=True))
+    last = Iterate(objective.evaluate(weights, precision)[0], lambda: weights, np.inf, stalled=True)
+    should_stop(last)
+    return last

@@ -1,49 +1,37 @@
-"""Objectives that the compiled problems compute."""
+"""The objective of a `Problem`: a sum over its examples, which the compiled engine computes."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from loglin_core._native import engine
-from loglin_core.features.index import FeatureIndex
 from loglin_core.problems import Problem, WeightLayout
-from loglin_core.sharding.shards import add
-from loglin_core.solvers.objective import Objective
+from loglin_core.sharding.shards import Shards
+from loglin_core.solvers.objective import LogLinearObjective, Precision, Traits
 from loglin_core.support.arrays import Floats
 
-Value = TypeVar("Value")
 
+class ExampleSum(LogLinearObjective):
+    """The penalised negative log-likelihood of some weighted examples, wherever they are held.
 
-class Profile(NamedTuple):
-    """Totals over some examples."""
+    Beyond an `Objective`, it offers sums of features, and its `problems` for a preconditioner to
+    measure and rewrite.
+    """
 
-    n_examples: int
-    weight: float
-    work: int
-    hidden: int  # 0 if every label is known
-    valued: int  # 0 if every value is 1
+    def __init__(
+        self, problems: Shards[Problem], l1: float, l2: float, n_threads: int | None
+    ) -> None:
+        self.problems = problems
+        self.layout: WeightLayout = problems.first(lambda problem: problem.layout)
+        size = sum(index.size for index in self.layout.indexes)
+        super().__init__(size, l1, l2, self.layout.n_intercepts, n_threads)
+        self.n_examples, total_weight, n_real_valued = problems.sum(_totals)
+        self.mean_weight = total_weight / max(self.n_examples, 1)
+        self.is_binary = not n_real_valued  # every feature value is 1
+        self.total_work = 0.0  # the multiply-adds of one evaluation, over all shards
 
-
-class Summed(Objective):
-    """A weighted negative log-likelihood with its penalties, wherever the examples are."""
-
-    def __init__(self, layout: WeightLayout, l1: float, l2: float, n_threads: Any) -> None:
-        size = sum(index.size for index in layout.indexes)
-        super().__init__(size, l1, l2, layout.n_intercepts, n_threads)
-        self._pairs, self._least_value = layout.indexes[0], 0.0
-        self.layout, self._ranks = layout, layout.is_ranking
-
-    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
-        w = self._checked(w, "w")
-        value, gradient = self._sum(w, 1, -1)
-        return value - self._penalty(w), gradient
-
-    def _describe(self, profile: Profile) -> None:
-        self._profile, self._work, self._convex = profile, profile.work, not profile.hidden
-
-    def _sum(
+    def feature_sums(
         self,
         w: Floats,
         expected: float,
@@ -51,101 +39,110 @@ class Summed(Objective):
         values: str = "signed",
         bounds: Floats | None = None,
     ) -> tuple[float, Floats]:
-        """With `bounds`, give sums for each level of the examples' masses, end to end."""
+        """Return the objective, and a combination of the expected and the observed counts.
+
+        Feature `values` count as "signed", "absolute" or "squared". For iterative scaling, `bounds`
+        divide the examples by their total feature mass, and each level gets a vector of sums.
+        """
         raise NotImplementedError
 
-    def _gather(
-        self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
-    ) -> Value:
-        """Join ``function(task, *arguments)`` over the shards."""
+    def with_problems(self, problems: Shards[Problem], l1: float, l2: float) -> "ExampleSum":
+        """Return the objective of other problems, made by mapping a function over `problems`."""
         raise NotImplementedError
 
-    def _total(self, function: Callable[[Problem], Value]) -> Value:
-        total: Value = self._gather(add, function)
-        return total
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
+        w = self.checked(w, "w")
+        value, gradient = self.feature_sums(w, 1, -1)
+        return value - self.penalty_at(w), gradient
 
-    def _derived(
-        self,
-        pairs: FeatureIndex,
-        penalty: tuple[float, float],
-        function: Callable[..., Problem],
-        *arguments: Any,
-    ) -> "Summed":
-        """Return the objective of ``function(task, *arguments)``, whose weights are `pairs`."""
-        raise NotImplementedError
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
+        value, observed = self.feature_sums(w, 0, 1)
+        return value - self.penalty_at(w), observed, self.feature_sums(w, 1, 0)[1]
 
     @property
-    def _mean_weight(self) -> float:
-        return self._profile.weight / self._profile.n_examples
+    def is_weakly_penalized(self) -> bool:
+        """Whether the penalties are too small, beside one example, to condition the problem."""
+        # Wide sparse features, such as tf-idf, usually have small penalties and converge well.
+        is_sparse = self.n_weights > max(1e4, 4 * self.total_work / self.n_examples)
+        return 2 * self.l2 + self.l1 < (1e-7 if is_sparse else 0.01) * self.mean_weight
 
-    @property
-    def _weakly_penalized(self) -> bool:
-        """Whether the penalties count for too little of an example to condition the problem."""
-        # Wide sparse features, such as tf-idf, are usually given small penalties and do well.
-        is_sparse = self.n_weights > max(1e4, 4 * self._profile.work / self._profile.n_examples)
-        return 2 * self.l2 + self.l1 < (1e-7 if is_sparse else 0.01) * self._mean_weight
-
-    @cached_property
-    def _sizes(self) -> tuple[Floats, Floats | None]:
-        """Each weight's rough curvature, and the usual size of its values unless all are 1."""
-        zero = np.zeros(self.n_weights)
-        squares = self._sum(zero, 0.05, 0.05, "squared")[1]
-        if not self._profile.valued:
-            return squares, None
-        sums = self._sum(zero, 0.05, 0.05, "absolute")[1]
-        return squares, np.divide(squares, sums, out=np.ones(len(zero)), where=squares > 1e-200)
-
-    def _scales(self) -> Floats:
-        return self._scales_under(self.l2)
-
-    def _scales_under(self, l2: float) -> Floats:
+    def step_scales(self, l2: float | None = None) -> Floats:
         # The inverse square root of the Hessian's diagonal over-corrects, because frequent
         # attributes are also the most correlated; the fourth root of their count does better. The
         # size of an attribute's values is corrected in full, by the second factor.
-        squares, sizes = self._sizes
+        (squares, sizes), l2 = self._feature_sizes, self.l2 if l2 is None else l2
         if sizes is None:
-            return np.asarray(1 / np.sqrt(np.sqrt(2 * l2 + 0.02 * self._mean_weight + squares)))
+            return np.asarray(1 / np.sqrt(np.sqrt(2 * l2 + 0.02 * self.mean_weight + squares)))
         # Values down to 0.01, as in tf-idf, count as ordinary.
-        ridge = 2 * l2 + 0.02 * self._mean_weight * np.minimum(100 * sizes, 1) ** 2
+        ridge = 2 * l2 + 0.02 * self.mean_weight * np.minimum(100 * sizes, 1) ** 2
         return np.asarray((ridge + squares) ** -0.25 * (ridge + 0.1 * sizes**2) ** -0.25)
 
-    def _least_curvatures(self) -> Floats:
-        return self._least_curvatures_under(self.l2)
-
-    def _least_curvatures_under(self, l2: float) -> Floats:
-        # Without l2, a thousandth of one example's curvature is assumed.
-        sizes, one = self._sizes[1], 1e-4 * self._mean_weight
+    def min_curvatures(self, l2: float | None = None) -> Floats:
+        sizes, l2 = self._feature_sizes[1], self.l2 if l2 is None else l2
+        assumed = 1e-4 * self.mean_weight  # a thousandth of one example's curvature
         squares = np.ones(self.n_weights) if sizes is None else sizes**2
-        least = np.maximum(2 * l2, 1e-18 * one * squares) if l2 else one * squares
+        least = np.maximum(2 * l2, 1e-18 * assumed * squares) if l2 else assumed * squares
         # An intercept can move against a penalised column that is nearly constant.
-        least[self._n_penalized :] = max(one, min(0.2 * l2, 1000 * one))
+        least[self.n_penalized :] = max(assumed, min(0.2 * l2, 1000 * assumed))
         return least
 
+    @cached_property
+    def _feature_sizes(self) -> tuple[Floats, Floats | None]:
+        """Each weight's rough curvature, and the usual size of its values unless all are 1."""
+        zero = np.zeros(self.n_weights)
+        squares = self.feature_sums(zero, 0.05, 0.05, "squared")[1]
+        if self.is_binary:
+            return squares, None
+        sums = self.feature_sums(zero, 0.05, 0.05, "absolute")[1]
+        return squares, np.divide(squares, sums, out=np.ones(len(zero)), where=squares > 1e-200)
 
-class Likelihood(Summed):
-    """That of a Problem in this process."""
 
-    _narrow = False
+class _Totals(NamedTuple):
+    n_examples: int
+    weight: float
+    n_real_valued: int  # of the shards
 
-    def __init__(self, task: Problem, l1: float, l2: float, n_threads: int | None) -> None:
-        super().__init__(task.layout, l1, l2, n_threads)
-        self._task, self._has_walls = task, task.can_be_infinite
-        self._compiled = native = engine.Likelihood(task, self.l1, self.l2)
-        valued = task.corpus.values is not None or len(task.corpus.dense_ids) > 0
-        totals = len(task.sample_weights), float(task.sample_weights.sum()), native.work
-        self._describe(Profile(*totals, not native.fully_observed, valued))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Likelihood, (self._task, self.l1, self.l2, self.n_threads)
+def _totals(problem: Problem) -> _Totals:
+    weights, corpus = problem.sample_weights, problem.corpus
+    is_real_valued = corpus.values is not None or len(corpus.dense_ids) > 0
+    return _Totals(len(weights), float(weights.sum()), int(is_real_valued))
+
+
+class Likelihood(ExampleSum):
+    """The objective of a problem in this process. It also serves the stochastic solvers."""
+
+    def __init__(self, problem: Problem, l1: float, l2: float, n_threads: int | None) -> None:
+        super().__init__(Shards(problem), l1, l2, n_threads)
+        self.problem = problem
+        self._native = native = engine.Likelihood(problem, self.l1, self.l2)
+        corpus, index, hessian_cost = problem.corpus, problem.blocks[0].index, 3.0 * self.n_weights
+        if problem.starts is None and index.offsets is None:
+            # Each value of a row adds that row once more for each label; dense rows from cache.
+            row = len(corpus.ids) / corpus.n_rows / 2 + len(corpus.dense_ids) / 4
+            hessian_cost = 1 + (row + 1) * index.n_labels
+        self.total_work = native.work
+        self.traits = Traits(
+            native.work,
+            hessian_cost,
+            convex=native.fully_observed,
+            lower_bound=0.0,
+            can_be_infinite=problem.can_be_infinite,
+            supports_single=native.supports_single,
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Likelihood, (self.problem, self.l1, self.l2, self.n_threads)
 
     @property
-    def _native(self) -> engine.Likelihood:
-        if self._lock.abandoned:  # the process forked while another thread was using the buffers
-            self._compiled = engine.Likelihood(self._task, self.l1, self.l2)
-            self._lock.abandoned = False
-        return self._compiled
+    def native(self) -> engine.Likelihood:
+        """The compiled objective. Hold `buffer_lock` while using it."""
+        if self.buffer_lock.abandoned:  # the process forked while another thread held the lock
+            self._native = engine.Likelihood(self.problem, self.l1, self.l2)
+            self.buffer_lock.abandoned = False
+        return self._native
 
-    def _sum(
+    def feature_sums(
         self,
         w: Floats,
         expected: float,
@@ -153,61 +150,26 @@ class Likelihood(Summed):
         values: str = "signed",
         bounds: Floats | None = None,
     ) -> tuple[float, Floats]:
-        with self._lock:
-            return self._native.sum(w, expected, observed, values, bounds, self.n_threads)
+        with self.buffer_lock:
+            return self.native.sum(w, expected, observed, values, bounds, self.n_threads)
 
-    def _gather(
-        self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
-    ) -> Value:
-        return function(self._task, *arguments)
+    def with_problems(self, problems: Shards[Problem], l1: float, l2: float) -> ExampleSum:
+        return Likelihood(problems.only, l1, l2, self.n_threads)
 
-    def _derived(
-        self,
-        pairs: FeatureIndex,
-        penalty: tuple[float, float],
-        function: Callable[..., Problem],
-        *arguments: Any,
-    ) -> "Likelihood":
-        return Likelihood(function(self._task, *arguments), *penalty, self.n_threads)
+    def evaluate(self, w: Floats, precision: Precision = "double") -> tuple[float, Floats]:
+        gradient, single = np.empty(self.n_weights), precision == "single"
+        with self.buffer_lock:
+            return self.native.evaluate(w, gradient, self.n_threads, single), gradient
 
-    def _evaluate(self, w: Floats) -> tuple[float, Floats]:
-        gradient = np.empty(self.n_weights)
-        with self._lock:
-            return self._native.evaluate(w, gradient, self.n_threads, self._narrow), gradient
+    def value_at(self, w: Floats) -> float:
+        with self.buffer_lock:
+            return self.native.evaluate(w, None, self.n_threads, False)
 
-    def _use_single(self, wanted: bool) -> bool:
-        self._narrow = wanted and self._native.supports_single
-        return self._narrow
+    def apply_hessian(self, w: Floats, v: Floats) -> Floats:
+        with self.buffer_lock:
+            return self.native.hessian_vector(w, v, self.n_threads)
 
-    def _value(self, w: Floats) -> float:
-        with self._lock:
-            return self._native.evaluate(w, None, self.n_threads, False)
-
-    def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
-        with self._lock:
-            return self._native.hessian_vector(w, v, self.n_threads)
-
-    def _hessian(self, w: Floats) -> Floats:
-        with self._lock:
-            direct = self._native.hessian(w, self.n_threads)
-        return super()._hessian(w) if direct is None else direct
-
-    def _hessian_passes(self) -> float:
-        task = self._task
-        if task.starts is not None or self._pairs.offsets is not None:
-            return super()._hessian_passes()
-        # Each value of a row adds that row once more for each label; dense rows do so from cache.
-        row = len(task.corpus.ids) / task.corpus.n_rows / 2 + len(task.corpus.dense_ids) / 4
-        return 1 + (row + 1) * self._pairs.n_labels
-
-    def _suits_batches(self) -> bool:
-        """Tell short rows of two classes, whose passes cost a seventh of visiting each alone."""
-        task, n = self._task, self._task.corpus.n_rows
-        short = len(task.corpus.ids) + n * len(task.corpus.dense_ids) <= 16 * n
-        return task.starts is None and self._pairs.n_labels == 1 and short and self.n_weights < n
-
-    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> engine.Solver:
-        scales = self._scales() if method == "owlqn" else None
-        return engine.Solver(
-            method.replace("dual", "sdca"), self._native, w, scales, seed, seen, self._narrow
-        )
+    def hessian_matrix(self, w: Floats) -> Floats:
+        with self.buffer_lock:
+            direct = self.native.hessian(w, self.n_threads)
+        return super().hessian_matrix(w) if direct is None else direct

@@ -1,25 +1,25 @@
-"""Newton's method with the whole Hessian, for models with few weights.
-
-It does not care how the features are scaled or correlated. With l1 it is proximal Newton.
-"""
+"""Newton's method: with the whole Hessian for few weights, or truncated for many."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from loglin_core._native import engine
-from loglin_core.solvers.descent import Point
-from loglin_core.solvers.monitor import Iterate
+from loglin_core.solvers.descent import Point, line_search
 from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.stopping import Iterate
 from loglin_core.support.arrays import Floats
 
-LEAST_DAMPING, MOST_DAMPING = 1e-14, 1e-10  # as a share of the Hessian's diagonal
+MIN_DAMPING, MAX_DAMPING = 1e-14, 1e-10  # as a share of the Hessian's diagonal
 
 
 def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
-    """Take Newton steps, shortened until they descend."""
-    point, n = Point.at(objective, start), objective._n_penalized
-    earlier, damping = np.inf, MOST_DAMPING
+    """Take Newton steps, shortened until they descend. With l1 this is proximal Newton.
+
+    It does not care how the features are scaled or correlated.
+    """
+    point, n = Point.at(objective, start), objective.n_penalized
+    earlier, damping = np.inf, MAX_DAMPING
     while True:
         direction = _direction(objective, point, damping)
         promised = -float(point.gradient @ direction) - objective.l1 * float(
@@ -32,11 +32,11 @@ def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
                 break
             step /= 2
         else:
-            yield point.iterate(promised, final=True)
+            yield point.iterate(promised, stalled=True)
             return
         # A step that gains all that its slope promised was held back by the damping.
         is_short = point.value - trial.value > 0.9 * promised
-        damping = max(damping / 10, LEAST_DAMPING) if is_short else MOST_DAMPING
+        damping = max(damping / 10, MIN_DAMPING) if is_short else MAX_DAMPING
         while is_short and step < 1e6 and not objective.l1:
             step *= 2
             further = Point.at(objective, point.w + step * direction)
@@ -44,14 +44,43 @@ def newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
         # A step promises about twice what was left before it. The one before must be small too.
         # An outlier's vanishing loss can hide all other curvature for a dozen steps. Near a true
         # optimum, allowing for that takes one step more.
-        caution = 1e6 if objective._has_outliers else 1
-        left = min(caution * promised, trial.value - objective._least_value)
+        caution = 1e6 if objective.traits.has_outliers else 1
+        left = min(caution * promised, trial.value - objective.traits.lower_bound)
         yield trial.iterate(max(left, earlier / 100))
         point, earlier = trial, promised
 
 
+def truncated_newton(objective: Objective, start: Floats) -> Iterator[Iterate]:
+    """Find each step by preconditioned linear conjugate gradient on Hessian-vector products."""
+    preconditioner, point = objective.step_scales() ** 2, Point.at(objective, start)
+    first = earlier = np.inf
+    while True:
+        residual, direction = -point.gradient, np.zeros(len(start))
+        search = preconditioner * residual
+        size = float(residual @ search)
+        first = size if first == np.inf else first
+        enough = size * min(0.1, (size / first) ** 0.25) if size else 0.0
+        for _ in range(min(250, 2 * len(start) + 10) if size else 0):
+            product = objective.apply_hessian(point.w, search)
+            curvature = float(search @ product)
+            if not curvature > 0:  # as hidden labels can cause
+                direction = direction if direction.any() else search
+                break
+            direction += size / curvature * search
+            residual -= size / curvature * product
+            before, size = size, float(residual @ (preconditioner * residual))
+            if size <= enough:
+                break
+            search = preconditioner * residual + size / before * search
+        promised = -float(point.gradient @ direction)
+        found, _ = line_search(objective, point, direction, 1.0, 0.9)
+        # A truncated step understates what is left, so two in a row must promise little.
+        yield found.iterate(promised if found is point else max(promised, earlier), found is point)
+        point, earlier = found, promised
+
+
 def _direction(objective: Objective, point: Point, damping: float) -> Floats:
-    hessian = objective._hessian(point.w)
+    hessian = objective.hessian_matrix(point.w)
     # A little damping settles the directions along which nothing changes, such as all intercepts
     # rising together.
     diagonal = np.abs(hessian.diagonal())
@@ -59,7 +88,7 @@ def _direction(objective: Objective, point: Point, damping: float) -> Floats:
     diagonal[diagonal < 1e-290] = 1
     np.fill_diagonal(hessian, diagonal * (1 + damping))
     if objective.l1:
-        return _lasso(hessian, point, objective._n_penalized, objective.l1) - point.w
+        return _lasso(hessian, point, objective.n_penalized, objective.l1) - point.w
     return -_solve(hessian, point.gradient)
 
 

@@ -1,22 +1,39 @@
-"""The function that training minimises."""
+"""The function that training minimises, and all that a solver may ask of it."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any
+import math
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from loglin_core._native import engine
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
 from loglin_core.support.fork import ForkSafeLock
+
+Precision = Literal["double", "single"]
+
+
+class Traits(NamedTuple):
+    """What is known of an objective, by which solvers are chosen and their results checked."""
+
+    work: float  # about the multiply-adds of one evaluation
+    hessian_cost: float | None = None  # in evaluations; None if it is built column by column
+    convex: bool = False
+    lower_bound: float = -math.inf
+    can_be_infinite: bool = False  # at finite weights, where scipy's line search gives up
+    whitened: bool = False  # it stands for an objective on ill-conditioned columns
+    has_outliers: bool = False  # a few rows dominate one of those columns
+    remote: bool = False  # a cluster computes it
+    supports_single: bool = False  # `evaluate` is faster in single precision
+    user_defined: bool = False  # its units are unknown, and its code may want BLAS's threads
 
 
 class Objective:
     """``loss(w) + l1 * |w|_1 + l2 * |w|^2``.
 
-    A model's ``objective(X, y)`` gives one. To make your own for `minimize`, subclass this and
-    define `loss_and_gradient`.
+    A model's ``objective(X, y)`` returns one. To write one for `minimize`, subclass this and
+    define `loss_and_gradient`. Solvers call `evaluate` and the methods after it, which do not check
+    their arguments. A subclass may override those with faster ones, and may set `traits`.
 
     Parameters
     ----------
@@ -39,16 +56,10 @@ class Objective:
         self.l1, self.l2 = checks.number(l1, "l1"), checks.number(l2, "l2")
         self.n_intercepts = checks.count(n_intercepts, "n_intercepts", 0, n_weights)
         self.n_threads = checks.threads(n_threads)
-        self._n_penalized = self.n_weights - self.n_intercepts
-        self._lock = ForkSafeLock()  # compiled objectives have one set of buffers
-        self._has_walls = False  # whether finite weights can give inf, at which scipy gives up
-        self._convex = False  # whether that is known
-        self._least_value = -np.inf  # a bound below the optimum
-        self._is_whitened = False  # whether it stands for one on difficult columns
-        self._has_outliers = False  # whether a few rows dominate any of those
-        self._is_remote = False  # whether a cluster computes it
-        self._is_single = False
-        self._work = 100 * self.n_weights  # about the multiply-adds of one evaluation
+        self.n_penalized = self.n_weights - self.n_intercepts
+        is_ours = type(self).__module__.startswith("loglin_core.")
+        self.traits = Traits(100 * self.n_weights, user_defined=not is_ours)
+        self.buffer_lock = ForkSafeLock()  # an objective may have one set of buffers
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
         """Return the loss without any penalty, and its gradient.
@@ -63,7 +74,9 @@ class Objective:
         """
         raise NotImplementedError
 
-    def value_and_gradient(self, w: Any, precision: str = "double") -> tuple[float, Floats]:
+    def value_and_gradient(
+        self, w: ArrayLike, precision: Precision = "double"
+    ) -> tuple[float, Floats]:
         """Return the objective and its gradient. The l1 term has slope 0 at a weight of 0.
 
         Parameters
@@ -77,15 +90,15 @@ class Objective:
         -------
         float, ndarray
         """
-        w = self._checked(w, "w")
-        single = checks.choice(precision, "precision", ("double", "single")) == "single"
-        with self._lock, self._in_single(single):
-            value, gradient = self._evaluate(w)
+        w = self.checked(w, "w")
+        checks.choice(precision, "precision", ("double", "single"))
+        with self.buffer_lock:
+            value, gradient = self.evaluate(w, precision)
         if self.l1:
-            gradient[: self._n_penalized] += self.l1 * np.sign(w[: self._n_penalized])
+            gradient[: self.n_penalized] += self.l1 * np.sign(w[: self.n_penalized])
         return value, gradient
 
-    def hessian_vector(self, w: Any, v: Any) -> Floats:
+    def hessian_vector(self, w: ArrayLike, v: ArrayLike) -> Floats:
         """Multiply the Hessian at `w` by `v`.
 
         Exact for the conditional models; a subclass gets central differences of its gradient.
@@ -98,14 +111,10 @@ class Objective:
         -------
         ndarray
         """
-        return self._hessian_vector(self._checked(w, "w"), self._checked(v, "v"))
+        return self.apply_hessian(self.checked(w, "w"), self.checked(v, "v"))
 
-    @property
-    def _is_users(self) -> bool:
-        """Whether it runs a user's code, which may want BLAS's threads."""
-        return not type(self).__module__.startswith("loglin_core.")
-
-    def _checked(self, values: Any, name: str) -> Floats:
+    def checked(self, values: object, name: str) -> Floats:
+        """Return `values` as a vector of weights, or raise an error that calls them `name`."""
         array = as_floats(values, name)
         if array.shape != (self.n_weights,):
             raise ValueError(f"{name} must have shape ({self.n_weights},), found {array.shape}")
@@ -113,67 +122,56 @@ class Objective:
             raise ValueError(f"{name} must be finite, and within ±1e150")
         return array
 
-    def _evaluate(self, w: Floats) -> tuple[float, Floats]:
-        """Return the whole value, and the gradient of all but the l1 term."""
-        loss, own = self.loss_and_gradient(w)
-        gradient = np.array(own, np.float64)
+    def evaluate(self, w: Floats, precision: Precision = "double") -> tuple[float, Floats]:
+        """Return the objective at `w`, and the gradient of all but its l1 term.
+
+        A `precision` of "single" allows float32 arithmetic; the results are still float64.
+        """
+        loss, slopes = self.loss_and_gradient(w)
+        gradient = np.array(slopes, np.float64)
         if np.isnan(loss) or gradient.shape != w.shape:
             raise ValueError("loss_and_gradient gave NaN, or a gradient of the wrong shape")
-        gradient[: self._n_penalized] += 2 * self.l2 * w[: self._n_penalized]
-        return float(loss) + self._penalty(w), gradient
+        gradient[: self.n_penalized] += 2 * self.l2 * w[: self.n_penalized]
+        return float(loss) + self.penalty_at(w), gradient
 
-    @contextlib.contextmanager
-    def _in_single(self, wanted: bool) -> Iterator[bool]:
-        """Ask for gradients in single precision or in double for a while; yield whether single."""
-        before = self._is_single
-        try:
-            self._is_single = self._use_single(wanted)
-            yield self._is_single
-        finally:
-            self._is_single = self._use_single(before)
+    def value_at(self, w: Floats) -> float:
+        """Return the objective at `w`, in double precision."""
+        return self.evaluate(w)[0]
 
-    def _use_single(self, wanted: bool) -> bool:
-        return False
-
-    def _penalty(self, w: Floats) -> float:
-        penalized = w[: self._n_penalized]
+    def penalty_at(self, w: Floats) -> float:
+        """Return the l1 and l2 terms at `w`."""
+        penalized = w[: self.n_penalized]
         ridge = self.l2 * np.einsum("i,i", penalized, penalized)
         return float(ridge + (self.l1 and self.l1 * np.abs(penalized).sum()))
 
-    def _sum(self, w: Floats, expected: float, observed: float) -> tuple[float, Floats]:
-        """Return the value, and a combination of the expected and the observed feature counts."""
-        raise NotImplementedError
-
-    def _value(self, w: Floats) -> float:
-        return self._evaluate(w)[0]
-
-    def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
+    def apply_hessian(self, w: Floats, v: Floats) -> Floats:
+        """Return the product of the Hessian at `w` with `v`."""
         step = 1e-5 / max(float(np.abs(v).max(initial=0)), 1e-300)
-        return (self._evaluate(w + step * v)[1] - self._evaluate(w - step * v)[1]) / (2 * step)
+        return (self.evaluate(w + step * v)[1] - self.evaluate(w - step * v)[1]) / (2 * step)
 
-    def _hessian(self, w: Floats) -> Floats:
-        columns = [self._hessian_vector(w, unit) for unit in np.eye(self.n_weights)]
+    def hessian_matrix(self, w: Floats) -> Floats:
+        """Return the Hessian at `w`, as a new array."""
+        columns = [self.apply_hessian(w, unit) for unit in np.eye(self.n_weights)]
         return np.array(columns).reshape(len(w), len(w))
 
-    def _hessian_passes(self) -> float:
-        """Estimate what `_hessian` costs, in evaluations."""
-        return 3.0 * self.n_weights
-
-    def _least_curvatures(self) -> Floats:
-        """Return a diagonal that the Hessian exceeds. Without l2 that is an assumption.
-
-        Next to nothing is assumed of a user's objective, whose units are unknown.
-        """
-        assumed = (1e-30 if self._is_users else 1e-4) * self._scales() ** -2
-        assumed[: self._n_penalized] = 2 * self.l2 or assumed[: self._n_penalized]
-        return assumed
-
-    def _scales(self) -> Floats:
-        """Return the typical size of a step in each weight, for preconditioning."""
+    def step_scales(self) -> Floats:
+        """Return the typical size of a step in each weight: a diagonal preconditioner."""
         return np.ones(self.n_weights)
 
-    def _solver(self, method: str, w: Floats, seed: int, seen: float) -> engine.Solver:
-        handle = engine.Callback(
-            self._evaluate, self.n_weights, self._n_penalized, self.l1, self.l2
-        )
-        return engine.Solver(method, handle, w, self._scales(), seed, seen, False)
+    def min_curvatures(self) -> Floats:
+        """Return a diagonal that the Hessian exceeds. Without l2 that is an assumption."""
+        assumed = (1e-30 if self.traits.user_defined else 1e-4) * self.step_scales() ** -2
+        assumed[: self.n_penalized] = 2 * self.l2 or assumed[: self.n_penalized]
+        return assumed
+
+
+class LogLinearObjective(Objective):
+    """A negative log-likelihood whose gradient is expected minus observed feature counts."""
+
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
+        """Return the loss, the observed counts and the expected counts."""
+        raise NotImplementedError
+
+    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
+        loss, observed, expected = self.loss_and_counts(w)
+        return loss, expected - observed

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from loglin_core.solvers.monitor import Monitor, Result
-from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.objective import LogLinearObjective
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats
 
@@ -16,19 +16,7 @@ BURN_IN = 200
 LIFETIME = 32  # the updates after which a persistent chain starts again from the data
 
 
-class Moments(Objective):
-    """A likelihood whose gradient is expected minus observed feature counts."""
-
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
-        """Return the loss, and the observed and the expected counts."""
-        raise NotImplementedError
-
-    def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
-        loss, observed, expected = self._moments(w)
-        return loss, expected - observed
-
-
-class Sampled(Moments):
+class Sampled(LogLinearObjective):
     """The same, by sampling. Values and gradients are estimates."""
 
     _rate = 0.03  # the largest step in a weight
@@ -53,7 +41,7 @@ class Sampled(Moments):
         -------
         gradient, standard_error : ndarray
         """
-        w, n = self._checked(w, "w"), checks.count(n_repeats, "n_repeats", 2)
+        w, n = self.checked(w, "w"), checks.count(n_repeats, "n_repeats", 2)
         each = np.array([np.subtract(*self._means(w, True)[::-1]) for _ in range(n)]) * self._total
         return each.mean(axis=0), each.std(axis=0, ddof=1) / np.sqrt(n)
 
@@ -83,13 +71,13 @@ class Sampled(Moments):
         """Turn a step in variables that are less correlated into one in the weights."""
         return vector
 
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         observed, expected = self._total * np.mean(
             [self._means(w, True) for _ in range(16)], axis=0
         )
         return self._loss(w), observed, expected
 
-    def _value(self, w: Floats) -> float:
+    def value_at(self, w: Floats) -> float:
         return self._loss(w) + self.l1 * float(np.abs(w).sum()) + self.l2 * float(w @ w)
 
 
@@ -106,7 +94,7 @@ def descend(
     directions along which they must not move until the next time.
     """
     w, slope, square = start.copy(), np.zeros_like(start), np.zeros_like(start)
-    n_steps, total = STEPS * monitor.room(ITERATIONS), objective._total
+    n_steps, total = STEPS * monitor.iterations_left(ITERATIONS), objective._total
     held = np.empty((0, len(w)))
 
     def allowed(vector: Floats) -> Floats:
@@ -128,12 +116,12 @@ def descend(
             if correct and t % (4 * STEPS) == 0 and t < n_steps:
                 w, held = correct(w)
             if t % STEPS == 0:
-                monitor.record(name, objective._value(w), w.copy)
+                monitor.record(name, objective.value_at(w), w.copy)
             if monitor.stopped:
                 break
     history = monitor.history
     if monitor.best is not None:
         return Result(monitor.best[1], history[monitor.best[0]]["objective"], name, None, history)
     return Result(
-        w, history[-1]["objective"] if history else objective._value(w), name, None, history
+        w, history[-1]["objective"] if history else objective.value_at(w), name, None, history
     )

@@ -1,71 +1,64 @@
-"""Minimises objectives with kinks on difficult columns, through a sequence of smooth ones.
+"""Minimises in whitened variables, where the l1 term and the hinge loss must be smoothed.
 
-Coordinate methods, which deal with kinks, cannot follow a valley between columns.
+Coordinate methods deal with kinks, but cannot follow a valley between columns. So these functions
+solve a sequence of smooth problems, each from the solution of the last, that ends at the real one.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from loglin_core.problems import Problem
-from loglin_core.solvers.likelihood import Summed
-from loglin_core.solvers.monitor import Monitor, Stage
-from loglin_core.solvers.objective import Objective
-from loglin_core.solvers.variables import Basis
-from loglin_core.solvers.whitened import Whitened
+from loglin_core.solvers.auto import descend_from, newton_cost
+from loglin_core.solvers.basis import Basis, ColumnAnalysis
+from loglin_core.solvers.likelihood import ExampleSum
+from loglin_core.solvers.monitor import Monitor, NestedMonitor
+from loglin_core.solvers.run import Run, Solution
+from loglin_core.solvers.stopping import Iterate
+from loglin_core.solvers.whitening import Whitened
 from loglin_core.support.arrays import Floats
 
 COLD = 2.0**-50  # a temperature at which a softmax is a maximum
-MOST_STAGES = 40
+MAX_STAGES = 40
 
 
-class Reached(NamedTuple):
-    """Where a solver ended."""
-
-    weights: Floats
-    value: float
-    converged: bool
-
-
-Descend = Callable[[Objective, Floats, Monitor], Reached]
-
-
-def minimize_likelihood(basis: Basis, start: Floats, monitor: Monitor, descend: Descend) -> Reached:
-    """Solve in whitened variables. With l1, lower its barrier until the gap is small."""
+def minimize_whitened(basis: Basis, start: Floats, solver: str, monitor: Monitor) -> Solution:
+    """Minimise a likelihood. With l1, lower its barrier until the duality gap is small."""
     objective, zero = basis.objective, np.zeros(len(start))
-    loss, first = basis.loss(objective), objective._value(start)
-    if start.any() and not first <= objective._value(zero):  # as in a warm start on new units
-        start, first = zero, objective._value(zero)
+    loss, first = basis.loss(objective), objective.value_at(start)
+    if start.any() and not first <= objective.value_at(zero):  # as in a warm start on new units
+        start, first = zero, objective.value_at(zero)
 
-    def solve(whitened: Whitened, roughly: float = 0.0) -> Reached:
+    def solve(whitened: Whitened, roughness: float = 0.0) -> Solution:
         value, share = (whitened.unsmoothed, 0.5) if objective.l1 else (None, 1.0)
-        stage = Stage(monitor, whitened.weights, value, max(share, roughly))
-        stage.is_rough = roughly > 0
-        z, smoothed, converged = descend(whitened, whitened.start, stage)
-        return Reached(w := whitened.weights(z), whitened.unsmoothed(smoothed, w), converged)
+        nested = NestedMonitor(monitor, whitened.weights, value, max(share, roughness))
+        found = descend_from(Run(whitened, nested, is_rough=roughness > 0), solver, whitened.start)
+        w = whitened.weights(found.weights)
+        return Solution(w, whitened.unsmoothed(found.value, w), found.converged)
 
-    def allowed_slack() -> float:
-        return max(monitor.allowed(found.value), 1e-13 * max(1.0, found.value)) / 4
+    def gap_allowed(value: float) -> float:
+        return max(monitor.tolerance(value), 1e-13 * max(1.0, value)) / 4
 
-    found, barrier = Reached(start, first, False), 0.01 * max(1.0, first) / basis.places.size
+    barrier, allowed = 0.01 * max(1.0, first) / basis.positions.size, gap_allowed(first)
     earlier, ratio, is_last = None, 1.0, False
-    for _ in range(MOST_STAGES):
+    for _ in range(MAX_STAGES):
         whitened = Whitened(objective, basis, loss, start, barrier)
         is_last = is_last or not len(whitened.smoothed) or not objective.l1
-        found = solve(whitened, 0 if is_last else barrier / allowed_slack() / 40)
-        start, slack, allowed = found.weights, whitened.slack(found.weights), allowed_slack()
-        if (is_last and (slack <= allowed or not found.converged)) or monitor.room(1) <= 0:
+        found = solve(whitened, 0 if is_last else barrier / allowed / 40)
+        start, allowed = found.weights, gap_allowed(found.value)
+        gap = whitened.duality_gap(start)
+        if (is_last and (gap <= allowed or not found.converged)) or monitor.iterations_left() <= 0:
             break
-        if is_last := slack <= allowed:
+        if is_last := gap <= allowed:  # solve once more, and precisely
             continue
-        last_ratio, ratio = ratio, float(np.clip(allowed / slack / 2, 0.1, 0.5))
+        last_ratio, ratio = ratio, float(np.clip(allowed / gap / 2, 0.1, 0.5))
         if earlier is not None:  # the path of optima is nearly straight
             ahead = start + (start - earlier) * last_ratio * (1 - ratio) / (1 - last_ratio)
-            start = ahead if objective._value(ahead) < found.value else start
+            start = ahead if objective.value_at(ahead) < found.value else start
         earlier, barrier = found.weights, barrier * ratio
-    found = found._replace(converged=found.converged and is_last and slack <= allowed)
+    found = found._replace(converged=found.converged and is_last and gap <= allowed)
     if found.converged and objective.l1 and (zeros := whitened.zeros(start)).any():
         sparse = solve(Whitened(objective, basis, loss, start, barrier, zeros))
         if sparse.value <= found.value + allowed:
@@ -73,13 +66,32 @@ def minimize_likelihood(basis: Basis, start: Floats, monitor: Monitor, descend: 
     return found
 
 
-def hinge_of(objective: Summed) -> Callable[[Floats], float]:
+def hinge_of(objective: ExampleSum) -> Callable[[Floats], float]:
     """Return the SVM's objective, on the examples and with the penalty of a likelihood."""
     cold = _at_temperature(objective, COLD)
-    return lambda w: COLD * cold._value(w / COLD)
+    return lambda w: COLD * cold.value_at(w / COLD)
 
 
-def minimize_hinge(basis: Basis, monitor: Monitor, descend: Descend) -> Reached:
+def minimize_hinge(run: Run, analysis: ColumnAnalysis, start: Floats) -> Solution:
+    """Run dual coordinate descent, and where its gap closes slowly smooth the hinge instead."""
+    cost, gaps = newton_cost(run.objective), list[float]()
+    window = int(np.clip(10 * cost, 30, 100))
+
+    def can_smooth() -> bool:
+        return cost < math.inf or analysis.needs_whitening
+
+    def is_slow(iterate: Iterate) -> bool:
+        gaps.append(min([iterate.remaining, *gaps[-1:]]))
+        return len(gaps) > window and not gaps[-1] < 0.5 * gaps[-1 - window] and can_smooth()
+
+    dual = run.solve("margin", Solution(start), give_up=is_slow)
+    if dual.converged or run.monitor.iterations_left() <= 0 or not can_smooth():
+        return dual
+    smooth = _anneal_hinge(analysis.basis, run.monitor)
+    return smooth if smooth.converged or not dual.value < smooth.value else dual
+
+
+def _anneal_hinge(basis: Basis, monitor: Monitor) -> Solution:
     """Replace the hinge's maximum by a softmax, and lower its temperature T.
 
     That is a likelihood with the costs as fixed scores. Its minimum is convex in T, so the line
@@ -87,30 +99,30 @@ def minimize_hinge(basis: Basis, monitor: Monitor, descend: Descend) -> Reached:
     """
     hinge = hinge_of(basis.objective)
     start = earlier = np.zeros(basis.objective.n_weights)
-    best, temperature, before = Reached(start, hinge(start), False), 1.0, np.inf
-    for _ in range(MOST_STAGES // 2):
+    best, temperature, before = Solution(start, hinge(start)), 1.0, np.inf
+    for _ in range(MAX_STAGES // 2):
         soft = _at_temperature(basis.objective, temperature)
         whitened = Whitened(soft, basis, basis.loss(soft), start / temperature)
-        weights = partial(_scaled, whitened, temperature)
-        stage = Stage(monitor, weights, lambda _, w: hinge(w), share=0.1, unit=temperature)
-        z, value, converged = descend(whitened, whitened.start, stage)
-        w, value = weights(z), temperature * value
-        best = min(best, Reached(w, hinge(w), False), key=lambda each: each.value)
-        least = max(0.0, value - (before - value) / 3) if converged else 0.0
-        if best.value - least < 0.8 * monitor.allowed(best.value):
+        weights = partial(_scaled_weights, whitened, temperature)
+        nested = NestedMonitor(monitor, weights, lambda _, w: hinge(w), 0.1, temperature)
+        found = descend_from(Run(whitened, nested), "auto", whitened.start)
+        w, value = weights(found.weights), temperature * found.value
+        best = min(best, Solution(w, hinge(w)), key=lambda solution: solution.value)
+        lower_bound = max(0.0, value - (before - value) / 3) if found.converged else 0.0
+        if best.value - lower_bound < 0.8 * monitor.tolerance(best.value):
             return best._replace(converged=True)
-        if not converged or not monitor.room(1):
+        if not found.converged or not monitor.iterations_left():
             break
         start = w if before == np.inf else w + (w - earlier) / 4  # the path is nearly straight
         earlier, before, temperature = w, value, temperature / 4
     return best
 
 
-def _scaled(whitened: Whitened, temperature: float, z: Floats) -> Floats:
+def _scaled_weights(whitened: Whitened, temperature: float, z: Floats) -> Floats:
     return temperature * whitened.weights(z)
 
 
-def _at_temperature(objective: Summed, temperature: float) -> Summed:
+def _at_temperature(objective: ExampleSum, temperature: float) -> ExampleSum:
     """Return the smoothed objective over T, as a function of the weights over T."""
-    penalty = 0, objective.l2 * temperature
-    return objective._derived(objective._pairs, penalty, Problem.with_hamming_cost, 1 / temperature)
+    problems = objective.problems.map(Problem.with_hamming_cost, 1 / temperature)
+    return objective.with_problems(problems, 0, objective.l2 * temperature)

@@ -211,7 +211,7 @@ def test_a_forked_child_uses_an_objective_that_another_thread_held(compiled):
     expected, held, done = objective.value_and_gradient(w), threading.Event(), threading.Event()
 
     def hold():
-        with objective._lock:
+        with objective.buffer_lock:
             held.set()
             done.wait()
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import loglin_core as ll
 from loglin_core.solvers import Objective, lbfgs, minimize
-from loglin_core.solvers.monitor import remaining_decrease
+from loglin_core.solvers.stopping import remaining_decrease
 from tests import helpers
 from tests.watching import on_threads, repeated
 
@@ -173,7 +173,7 @@ def test_a_solver_that_cannot_serve(model, message):
 
 
 def test_a_model_too_large_for_scipy_never_reaches_it(monkeypatch):
-    monkeypatch.setattr(lbfgs, "MOST_WEIGHTS", 5)
+    monkeypatch.setattr(lbfgs, "MAX_WEIGHTS", 5)
     assert ll.MaxEnt(solver="lbfgs").fit(*helpers.rows()).solver_ == "owlqn"
 
 

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import loglin_core as ll
 from loglin_core.models.chains import feature_hmm
 from loglin_core.models.grammars import tree_crf
-from loglin_core.solvers import Objective, driver, minimize
+from loglin_core.solvers import Objective, minimize, run
 from tests import helpers
 from tests.models import examples
 
@@ -67,7 +67,7 @@ def test_a_feature_hmm_stops_once_its_iterations_gain_little(monkeypatch):
 
 
 def test_a_callback_gets_double_precision_while_the_solver_uses_single(monkeypatch):
-    monkeypatch.setattr(driver, "SINGLE_WORK", 0)
+    monkeypatch.setattr(run, "SINGLE_WORK", 0)
     objective, seen = ll.CRF().objective(*helpers.sequences()), []
     w = np.random.default_rng(0).normal(size=objective.n_weights)
     plain = minimize(objective, solver="lbfgs")

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import loglin_core as ll
-from loglin_core.solvers import driver, variables
+from loglin_core.solvers import auto, columns
 from tests import helpers
 from tests.solvers.exact import Exact
 
@@ -68,7 +68,7 @@ def trial(name, seed, solver="auto", penalties=((0, 1), (0, 1), (1, 0.5), (1, 0)
     with warnings.catch_warnings(record=True) as caught, pytest.MonkeyPatch.context() as patch:
         warnings.simplefilter("always", ll.ConvergenceWarning)
         if random.random() < 0.4:  # take the path of a model with very many weights
-            patch.setattr(driver, "NEWTON_WEIGHTS", 0)
+            patch.setattr(auto, "NEWTON_WEIGHTS", 0)
         if random.random() < 0.25:
             model.set_params(warm_start=True).fit(in_form(X[:15], form), y[:15])
             caught.clear()
@@ -151,8 +151,8 @@ def test_an_outlier_does_not_hide_the_other_rows():
 
 
 def test_columns_beyond_the_factorised_ones_are_still_centred(monkeypatch):
-    monkeypatch.setattr(variables, "FEW_COLUMNS", 2)
-    monkeypatch.setattr(variables, "MOST_COLUMNS", 2)
+    monkeypatch.setattr(columns, "FEW_COLUMNS", 2)
+    monkeypatch.setattr(columns, "MAX_COLUMNS", 2)
     X, y = helpers.rows(40)
     X += 1e8 * np.arange(1, 6)
     model = ll.MaxEnt(fit_intercept=False).fit(X, y)

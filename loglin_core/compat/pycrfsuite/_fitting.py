@@ -12,7 +12,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
 from loglin_core.problems import ChainProblem, split_blocks
-from loglin_core.solvers.dispatch import Run
+from loglin_core.solvers import solve as solving
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.structures.chain_batch import ChainBatch
@@ -132,7 +132,7 @@ def solve(
         constraints=np.zeros((n_labels + 2, n_labels)),
     )
     monitor = Monitor(plan.tol, plan.max_iter, callback=follow, validate=keep)
-    run = Run(Likelihood(problem, plan.l1, plan.l2, None), start, monitor, 0)
-    if plan.solver == "perceptron":
-        return run.passes(plan.solver, plan.max_iter or 0)
-    return run.solve(plan.solver, warns=False)  # a set number of iterations is the custom here
+    objective = Likelihood(problem, plan.l1, plan.l2, None)
+    seen = 0 if plan.solver == "perceptron" else None  # CRFsuite's does not whiten columns
+    # A set number of iterations is the custom here, so falling short of `tol` is no news.
+    return solving.solve(objective, start, plan.solver, monitor, warns=False, seen=seen)

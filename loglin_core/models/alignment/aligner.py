@@ -24,7 +24,7 @@ from loglin_core.models.base import Model, Summary
 from loglin_core.models.checkpoint import watching
 from loglin_core.models.mappings import Key
 from loglin_core.sharding.inputs import refuse_distributed, shards_of
-from loglin_core.solvers.em import run_em
+from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets
@@ -138,7 +138,16 @@ class Aligner(Model[AlignerTables], kind="aligner"):
             )
             tables, summary = GibbsSampling(*setup).run(monitor, n_init, random)
         else:
-            fit = run_em(EMSteps(*setup), self, callback, 2 if model in FERTILITY_MODELS else 5)
+            fit = em(
+                EMSteps(*setup),
+                n_init=self.n_init,
+                max_iter=self.max_iter,
+                tol=self.tol,
+                random_state=self.random_state,
+                verbose=self.verbose,
+                callback=callback,
+                default_iter=2 if model in FERTILITY_MODELS else 5,
+            )
             tables, summary = fit.tables, Summary(fit.objective, "em", fit.converged, fit.history)
         return self.set_state(AlignerTables(*words, *tables), summary)
 

@@ -127,7 +127,7 @@ class GibbsSampling(Training):
         """Sample links, and return the tables of the mean counts over the later half of the run."""
         texts, n_threads = [shards.only for shards in self.texts], self.n_threads
         earlier = [estimation.with_words(old, *self.sizes(k)) for k, old in enumerate(self.earlier)]
-        if earlier and not monitor.room(1):
+        if earlier and not monitor.iterations_left():
             return earlier, Summary(np.nan, "gibbs", None, [])
         links = [earlier[k].viterbi(texts[k], n_threads) if earlier else None for k in (0, 1)]
         priors = self.alpha, self.null_probability, self.tension
@@ -144,7 +144,7 @@ class GibbsSampling(Training):
 
         pairs = [SparseCounts(np.empty(0, np.int64), np.empty(0))] * 2
         others = [0 * estimation.uniform_parameters(len(words)) for words in self.words]
-        n_samples, n_sweeps = 0, max(monitor.room(default), 1)
+        n_samples, n_sweeps = 0, max(monitor.iterations_left(default), 1)
 
         def estimate() -> list[Direction]:
             return [self._estimate(k, pairs[k], others[k], n_samples) for k in (0, 1)]

@@ -186,7 +186,7 @@ class ConditionalTagger(Tagger, Trained):
             state = replace(state, pairs=pairs, weights=np.zeros(pairs.size))
             state, kept = (state.continuing(earlier) if earlier else state).pruned()
         tasks = shards.map(own._task, state, kept)
-        return state, likelihood_of(tasks, state.pairs, penalty, self.n_threads)
+        return state, likelihood_of(tasks, *penalty, self.n_threads)
 
     def _unlabelled(self) -> ValueError:
         return ValueError(

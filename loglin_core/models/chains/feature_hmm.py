@@ -23,8 +23,7 @@ from loglin_core.models.chains.sequences import Sequences
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data
 from loglin_core.models.unknown_words import UnknownWords
-from loglin_core.solvers.dispatch import Run
-from loglin_core.solvers.monitor import Callback, Result
+from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
 from loglin_core.support.estimator import estimator
@@ -141,11 +140,11 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     def _scores(self) -> JointScores:
         return _tables(self.state_).joint_scores
 
-    def _solve(self, run: Run, partial: bool) -> Result:
-        if isinstance(run.objective, DirectGradient) and run.objective.hides_labels:
-            iterations = max(LEAST_ITERATIONS, int(WORK / run.objective._work))
-            run.monitor.settle_after(iterations, LEAST_GAIN)
-        return super()._solve(run, partial)
+    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
+        if isinstance(objective, DirectGradient) and objective.hides_labels:
+            iterations = max(LEAST_ITERATIONS, int(WORK / objective.traits.work))
+            monitor.settle_after(iterations, LEAST_GAIN)
+        return super()._solver(objective, monitor, partial)
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
         text, labelling = read_symbols(data.X, normal_form(self.normalize)), LabelSequences(data.y)

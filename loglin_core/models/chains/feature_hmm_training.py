@@ -19,7 +19,7 @@ from loglin_core.kernels import logsumexp, sparse_dot
 from loglin_core.models.chains.joint import JointScores, condition_totals
 from loglin_core.models.chains.sequences import Expectation, Sequences
 from loglin_core.models.linear import Linear
-from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.objective import LogLinearObjective, Traits
 from loglin_core.support.arrays import Floats, starts_of
 from loglin_core.support.stored import Record, expect
 
@@ -90,7 +90,7 @@ def _normalize(table: Floats) -> Floats:
     return table
 
 
-class DirectGradient(Objective):
+class DirectGradient(LogLinearObjective):
     """The negative log-likelihood of symbols and whatever labels are known."""
 
     def __init__(self, state: FeatureTables, data: Sequences, l1: float, l2: float, n_threads: Any):
@@ -104,7 +104,7 @@ class DirectGradient(Objective):
         )
         self._observed = data.expectations(state.symbols, n_threads)
         self._totals = data.totals(state.symbols)
-        self._work = self._observed.reduce(max, Expectation.work) + 100 * self.n_weights
+        self.traits = Traits(self._observed.reduce(max, Expectation.work) + 100 * self.n_weights)
         self.hides_labels = data.hides_labels
         # Z is that of a chain whose symbols are summed out, once for each length.
         lengths, weights = data.lengths.keys, data.lengths.sums
@@ -114,9 +114,13 @@ class DirectGradient(Objective):
         )
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
-        return self._sum(w, 1, -1)
+        return self.feature_sums(w, 1, -1)
 
-    def _sum(self, w: Floats, expected: float, observed: float) -> tuple[float, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
+        loss, observed = self.feature_sums(w, 0, 1)
+        return loss, observed, self.feature_sums(w, 1, 0)[1]
+
+    def feature_sums(self, w: Floats, expected: float, observed: float) -> tuple[float, Floats]:
         n = len(self._state.labels)
         rows = w.reshape(-1, n)
         table = np.vstack(
@@ -138,7 +142,7 @@ class DirectGradient(Objective):
         block = expected * block + observed * counts[-n - 2 :]
         return loss, np.append(sparse_dot(self._transposed, emissions, self.n_threads), block)
 
-    def _scales(self) -> Floats:
+    def step_scales(self) -> Floats:
         n = len(self._state.labels)
         counts = np.append(self._transposed @ self._totals, np.full(n + 2, self._totals.sum() / n))
         return np.repeat((2 * self.l2 + 0.1 + counts / n) ** -0.25, n)

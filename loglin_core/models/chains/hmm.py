@@ -17,7 +17,7 @@ from loglin_core.models.checkpoint import watching
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, TableView
 from loglin_core.sharding.inputs import shards_of
-from loglin_core.solvers.em import run_em
+from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
@@ -165,7 +165,15 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
             summary = Summary(steps.value(tables), "counting", True, [])
         else:
             callback = watching(callback, self, lambda tables: lambda: steps.finished(tables))
-            tables, value, converged, history = run_em(steps, self, callback)
+            tables, value, converged, history = em(
+                steps,
+                n_init=self.n_init,
+                max_iter=self.max_iter,
+                tol=self.tol,
+                random_state=self.random_state,
+                verbose=self.verbose,
+                callback=callback,
+            )
             summary = Summary(value, "em", converged, history)
         return self.set_state(steps.finished(tables), summary)
 

@@ -152,11 +152,11 @@ class Expectation:
 
     def work(self) -> int:
         """Return about the multiply-adds of one pass."""
-        return self._likelihood._work
+        return self._likelihood.traits.work
 
     def value(self, table: Floats) -> float:
         """Return minus the log weight of the sequences."""
-        return self._likelihood._value(table.ravel())
+        return self._likelihood.value_at(table.ravel())
 
     def refuse_impossible(self, table: Floats) -> None:
         """Name the first sequence that has no weight."""
@@ -167,5 +167,5 @@ class Expectation:
 
     def counts(self, table: Floats) -> tuple[float, Floats]:
         """Return `value`, and counts shaped like the table."""
-        value, counts = self._likelihood._sum(table.ravel(), 0, 1)
+        value, counts = self._likelihood.feature_sums(table.ravel(), 0, 1)
         return value, counts.reshape(table.shape)

@@ -124,7 +124,7 @@ class ConditionalClassifier(Classifier, Trained):
             state = state.continuing(earlier) if earlier else state
 
         tasks = shards.map(Examples.task, state)
-        return state, likelihood_of(tasks, state.pairs, penalty, self.n_threads)
+        return state, likelihood_of(tasks, *penalty, self.n_threads)
 
     def _examples(self, rows: Rows, classes: list[Any]) -> Examples:
         targets, name = rows.targets, type(self).__name__

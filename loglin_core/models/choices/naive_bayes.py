@@ -24,7 +24,7 @@ from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, TableView
 from loglin_core.sharding.inputs import read_alike, shards_of
 from loglin_core.sharding.shards import Part, Shards
-from loglin_core.solvers.em import run_em
+from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
@@ -87,7 +87,15 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         if not steps.hidden:
             return self._counted(steps)
         callback = watching(callback, self, lambda counts: lambda: counts)
-        counts, value, converged, history = run_em(steps, self, callback)
+        counts, value, converged, history = em(
+            steps,
+            n_init=self.n_init,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            random_state=self.random_state,
+            verbose=self.verbose,
+            callback=callback,
+        )
         return self.set_state(counts, Summary(value, "em", converged, history))
 
     def partial_fit(

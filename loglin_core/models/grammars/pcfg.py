@@ -19,7 +19,7 @@ from loglin_core.models.grammars.pcfg_training import (
 )
 from loglin_core.models.grammars.tree_crf import TreeCRF
 from loglin_core.sharding.inputs import shards_of
-from loglin_core.solvers.em import run_em
+from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import WeightedGrammar, text_of
 from loglin_core.support import checks
@@ -188,7 +188,15 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
                 steps.first, Summary(steps.value(steps.first), "counting", True, [])
             )
         callback = watching(callback, self, lambda tables: lambda: tables)
-        tables, value, converged, history = run_em(steps, self, callback)
+        tables, value, converged, history = em(
+            steps,
+            n_init=self.n_init,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            random_state=self.random_state,
+            verbose=self.verbose,
+            callback=callback,
+        )
         return self.set_state(tables, Summary(value, "em", converged, history))
 
     @property

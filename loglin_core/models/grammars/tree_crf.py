@@ -18,9 +18,8 @@ from loglin_core.models.grammars.tree_weights import NodeColumns, TreeWeights, o
 from loglin_core.models.linear import Linear
 from loglin_core.models.trained import ByLikelihood, Data, Explanation
 from loglin_core.problems import TreeProblem, split_blocks
-from loglin_core.solvers.dispatch import Run
 from loglin_core.solvers.likelihood import Likelihood
-from loglin_core.solvers.monitor import Callback, Result
+from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.solvers.objective import Objective
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of, spelt
 from loglin_core.support import checks
@@ -189,7 +188,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         words = sentences_of([x])
         tree = self.chart(words[0]).best() if label is None else label
         state = self._trees
-        counts = self._objective(Data(words, [tree]))._sum(state.weights, 0, 1)[1]
+        counts = self._objective(Data(words, [tree])).feature_sums(state.weights, 0, 1)[1]
         used = np.flatnonzero(counts)
         rows = zip(
             state.names(used), counts[used].tolist(), state.weights[used].tolist(), strict=True
@@ -219,11 +218,11 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
     def _weighted(self) -> WeightedGrammar:
         return self._trees.weighted
 
-    def _solve(self, run: Run, partial: bool) -> Result:
+    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
         if self.solver == "auto":
-            passes = max(LEAST_PASSES, int(WORK / (run.objective._work + 1e8)))
-            run.monitor.settle_after(passes, LEAST_GAIN)
-        return super()._solve(run, partial)
+            passes = max(LEAST_PASSES, int(WORK / (objective.traits.work + 1e8)))
+            monitor.settle_after(passes, LEAST_GAIN)
+        return super()._solver(objective, monitor, partial)
 
     def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
         gold, n_threads = trees_of(paired(data.X, data.y)), checks.threads(self.n_threads)

@@ -33,7 +33,7 @@ from loglin_core.models.networks.network import (
 from loglin_core.models.networks.rows import Data
 from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part, Shards
-from loglin_core.solvers.em import run_em
+from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, read_only
@@ -151,7 +151,15 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
                 tables := steps.counted(), Summary(steps.value(tables), "counting", True, [])
             )
         callback = watching(callback, self, lambda tables: lambda: tables)
-        tables, value, converged, history = run_em(steps, self, callback)
+        tables, value, converged, history = em(
+            steps,
+            n_init=self.n_init,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            random_state=self.random_state,
+            verbose=self.verbose,
+            callback=callback,
+        )
         return self.set_state(tables, Summary(value, "em", converged, history))
 
     @property

@@ -10,7 +10,8 @@ from loglin_core._native.engine import run_beliefs
 from loglin_core.models.networks.objectives import EXACT_WORK
 from loglin_core.models.networks.rows import Data
 from loglin_core.models.networks.units import BinaryModel, Units, sigmoid, softplus_sums
-from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
+from loglin_core.solvers.objective import LogLinearObjective
+from loglin_core.solvers.sampled import BATCH, BURN_IN, Sampled
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factors import distinct_rows
 from loglin_core.structures.sampling import log_means
@@ -92,7 +93,9 @@ class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
             places
         ]
 
-    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
+    ) -> tuple[Any, LogLinearObjective]:
         method = checks.choice(self.method, "method", ("auto", "exact", "gibbs"))
         state, rows = self._units(X, earlier)
         data = Data.of(rows, sample_weight)
@@ -148,12 +151,12 @@ def _features(state: Units, parents: Floats, children: Floats, weights: Floats) 
     return np.append(weights @ children, ((parents.T * weights) @ children)[state.links])
 
 
-class _Exact(Moments):
+class _Exact(LogLinearObjective):
     def __init__(self, state: Units, data: Data, model: Any) -> None:
         super().__init__(len(state.weights), model.l1, model.l2, 0, model.n_threads)
         self._state, self._data = state, data
 
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         state, (rows, weights), matrix = self._state, self._data, self._state.matrix(w)
         totals, counts = (
             _summed(state, matrix, rows) if state.layers else None,
@@ -168,8 +171,8 @@ class _Exact(Moments):
             ]
         return -float(np.dot(weights, np.asarray(totals))), counts[0], counts[1]
 
-    def _scales(self) -> Floats:
-        counts = self._moments(np.zeros(self.n_weights))[1]
+    def step_scales(self) -> Floats:
+        counts = self.loss_and_counts(np.zeros(self.n_weights))[1]
         return np.asarray((counts + 1e-3 * self._data.weights.sum() + 2 * self.l2) ** -0.25)
 
 

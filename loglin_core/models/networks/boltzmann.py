@@ -9,7 +9,7 @@ from loglin_core.models.networks.objectives import objective_of
 from loglin_core.models.networks.rows import Data
 from loglin_core.models.networks.units import BinaryModel, Units, sigmoid, softplus_sums
 from loglin_core.solvers.monitor import Monitor, Result
-from loglin_core.solvers.sampled import Moments
+from loglin_core.solvers.objective import LogLinearObjective
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.support import checks
@@ -79,7 +79,9 @@ class BoltzmannMachine(Undirected, kind="boltzmann-machine"):
     def _layers(self) -> list[int]:
         return [n] if (n := checks.count(self.n_hidden, "n_hidden", 0)) else []
 
-    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
+    ) -> tuple[Any, LogLinearObjective]:
         state, rows = self._units(X, earlier)
         method, objective = objective_of(
             state.learned, Data.of(state.padded(rows), sample_weight), self
@@ -150,29 +152,33 @@ class Hopfield(Undirected, kind="hopfield"):
                 fields[flipped] += 2 * spins[flipped, unit, None] * couplings[unit]
         return (spins > 0).astype(np.int32)
 
-    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
+    ) -> tuple[Any, LogLinearObjective]:
         state, rows = self._units(X, earlier)
         state = replace(
             state, method=checks.choice(self.method, "method", ("hebbian", "likelihood"))
         )
         return state, _Stability(state, Data.of(rows, sample_weight), self)
 
-    def _solve(self, state: Any, objective: Moments, monitor: Monitor) -> tuple[Any, Result]:
+    def _solve(
+        self, state: Any, objective: LogLinearObjective, monitor: Monitor
+    ) -> tuple[Any, Result]:
         if state.method == "likelihood":
             return super()._solve(state, objective, monitor)
         # The observed counts are the outer products, once from each end of a link.
-        weights = state.weights + objective._moments(state.weights)[1] / (2 * state.size)
-        return state, Result(weights, objective._value(weights), "hebbian", True, [])
+        weights = state.weights + objective.loss_and_counts(state.weights)[1] / (2 * state.size)
+        return state, Result(weights, objective.value_at(weights), "hebbian", True, [])
 
 
-class _Stability(Moments):
+class _Stability(LogLinearObjective):
     """The pseudo-likelihood of spins, with the biases left as they are."""
 
     def __init__(self, state: Units, data: Data, model: Any) -> None:
         super().__init__(len(state.weights), model.l1, model.l2, 0, model.n_threads)
         self._state, self._spins, self._weights = state, 2.0 * data.rows - 1, data.weights
 
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         state, spins, upper = self._state, self._spins, self._state.matrix(w)[:-1]
         fields = spins @ (upper + upper.T)
 

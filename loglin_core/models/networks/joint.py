@@ -11,10 +11,10 @@ from loglin_core.models.networks.local import balancer_of, mended
 from loglin_core.models.networks.network import mean_of
 from loglin_core.models.networks.objectives import Local
 from loglin_core.sharding.inputs import refuse_distributed
-from loglin_core.solvers.dispatch import SOLVERS, Run
 from loglin_core.solvers.monitor import Callback, Monitor, Result
-from loglin_core.solvers.objective import Objective
-from loglin_core.solvers.sampled import Moments, Sampled, descend
+from loglin_core.solvers.objective import LogLinearObjective, Objective
+from loglin_core.solvers.sampled import Sampled, descend
+from loglin_core.solvers.solve import SOLVERS, solve
 from loglin_core.solvers.uncertainty import standard_errors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, read_only
@@ -103,7 +103,7 @@ class JointTrained(Model[State], Generic[State]):
 
     @weights_.setter
     def weights_(self, values: Any) -> None:
-        weights = Objective(len(self.weights_))._checked(values, "weights_")
+        weights = Objective(len(self.weights_)).checked(values, "weights_")
         self._change_state(lambda _: self._reweighted(weights.copy()))
 
     @property
@@ -146,9 +146,9 @@ class JointTrained(Model[State], Generic[State]):
         -------
         observed, expected : ndarray, aligned with `weights_`
         """
-        return self._prepare(X, sample_weight, self.state_, grow=False)[1]._moments(self.weights_)[
-            1:
-        ]
+        return self._prepare(X, sample_weight, self.state_, grow=False)[1].loss_and_counts(
+            self.weights_
+        )[1:]
 
     def standard_errors(self, X: Any, y: None = None, sample_weight: Any = None) -> Floats:
         """Give the roots of the diagonal of the inverse Hessian, as `CRF.standard_errors` does."""
@@ -175,13 +175,15 @@ class JointTrained(Model[State], Generic[State]):
     def _earlier(self) -> State | None:
         return self._state if checks.flag(self.warm_start, "warm_start") else None
 
-    def _solve(self, state: Any, objective: Moments, monitor: Monitor) -> tuple[Any, Result]:
+    def _solve(
+        self, state: Any, objective: LogLinearObjective, monitor: Monitor
+    ) -> tuple[Any, Result]:
         solver = checks.choice(self.solver, "solver", SOLVERS)
         balancer = (
             balancer_of(objective, self.random_state) if isinstance(objective, Local) else None
         )
         if not isinstance(objective, Sampled):
-            result = Run(objective, state.weights, monitor, self.random_state).solve(solver)
+            result = solve(objective, state.weights, solver, monitor, self.random_state)
         elif solver in ("auto", "sgd"):
             correct = balancer.corrected if balancer else None
             result = descend(objective, state.weights, monitor, state.method, correct)
@@ -194,7 +196,9 @@ class JointTrained(Model[State], Generic[State]):
             state = state.with_modes(modes)
         return state, result
 
-    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
+    ) -> tuple[Any, LogLinearObjective]:
         """Return a state and its objective. Without `grow`, it has the weights of `earlier`."""
         raise NotImplementedError
 
@@ -205,11 +209,13 @@ class JointTrained(Model[State], Generic[State]):
         raise NotImplementedError
 
 
-def _checked(result: Result, objective: Moments) -> Result:
+def _checked(result: Result, objective: LogLinearObjective) -> Result:
     """Warn of an end that the solver could not tell from a good one."""
     w = result.weights
     free = result.converged and not (objective.l1 or objective.l2) and abs(w).max(initial=0) > 3
-    if free and objective._value(64 * w) <= result.objective + 1e-6 * max(abs(result.objective), 1):
+    if free and objective.value_at(64 * w) <= result.objective + 1e-6 * max(
+        abs(result.objective), 1
+    ):
         warn("the data is separable, so without a penalty the weights grow for ever; set l2 > 0")
         return replace(result, converged=False)
     return result

@@ -10,7 +10,7 @@ import numpy as np
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.kernels import logsumexp, softmax
-from loglin_core.solvers.sampled import Moments
+from loglin_core.solvers.objective import LogLinearObjective, Traits
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.sampling import estimate_of
 from loglin_core.support.arrays import Flags, Floats
@@ -152,7 +152,7 @@ def feature_sums(
     return sums
 
 
-class JointLikelihood(Moments):
+class JointLikelihood(LogLinearObjective):
     """``total * log Z(w) - observed . w``, where Z sums over a space or averages over samples.
 
     The matrix and the counts may lack `centres`, which change only the counts that are reported.
@@ -175,7 +175,9 @@ class JointLikelihood(Moments):
         self.counts, self.observed = observed, np.where(self.unseen, 0, observed)
         self.matrix, self.sampled, self._total = matrix, sampled, total
         self._base_scores, self._centres = base_scores, centres
-        self._convex, self._work = True, 2 * matrix.nnz + 20 * matrix.shape[0]
+        work = 2 * matrix.nnz + 20 * matrix.shape[0]
+        hessian_cost = 1 + matrix.shape[0] * self.n_weights * (4 + self.n_weights / 8) / work
+        self.traits = Traits(work, hessian_cost, convex=True)
 
     def scores(self, w: Floats) -> Floats:
         """Return the score of each outcome or sample."""
@@ -188,22 +190,22 @@ class JointLikelihood(Moments):
 
     def sampled_gradient(self, w: Any) -> tuple[Floats, Floats]:
         """Return the gradient of the loss, and its standard error, which is 0 over a space."""
-        p = softmax(self.scores(self._checked(w, "w")))
+        p = softmax(self.scores(self.checked(w, "w")))
         means, squares = p @ self.matrix, p * p
         spread = squares @ self.matrix.power(2) - 2 * means * (squares @ self.matrix)
         errors = np.sqrt(np.maximum(spread + means**2 * squares.sum(), 0))
         return self._total * means - self.observed, self.sampled * self._total * errors
 
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         loss, gradient = self.loss_and_gradient(w)
         observed = self.observed + (0 if self._centres is None else self._total * self._centres)
         return loss, observed, observed + gradient
 
-    def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
+    def apply_hessian(self, w: Floats, v: Floats) -> Floats:
         p, along = softmax(self.scores(w)), self.matrix @ v
         return np.asarray(self._total * ((p * (along - p @ along)) @ self.matrix) + 2 * self.l2 * v)
 
-    def _hessian(self, w: Floats) -> Floats:
+    def hessian_matrix(self, w: Floats) -> Floats:
         p, step = softmax(self.scores(w)), 2**20 // max(len(w), 1) + 1
         means, covariance = p @ self.matrix, np.zeros((len(w), len(w)))
         for first in range(0, len(p), step):
@@ -211,12 +213,7 @@ class JointLikelihood(Moments):
             covariance += (rows.T * p[first : first + step]) @ rows
         return np.asarray(self._total * covariance + 2 * self.l2 * np.eye(len(w)))
 
-    def _hessian_passes(self) -> float:
-        return float(
-            1 + self.matrix.shape[0] * self.n_weights * (4 + self.n_weights / 8) / self._work
-        )
-
-    def _scales(self) -> Floats:
+    def step_scales(self) -> Floats:
         spread = self.matrix.power(2).mean(axis=0) - self.matrix.mean(axis=0) ** 2
         curvature = self._total * np.maximum(spread, 0) + 2 * self.l2
         return np.asarray(np.where(curvature > 1e-200, curvature, 1) ** -0.5)

@@ -26,9 +26,9 @@ from loglin_core.models.networks.joint_features import (
     tail_share,
 )
 from loglin_core.models.networks.joint_solving import solve
-from loglin_core.solvers.dispatch import SOLVERS
 from loglin_core.solvers.monitor import Monitor, Result
-from loglin_core.solvers.sampled import Moments
+from loglin_core.solvers.objective import LogLinearObjective
+from loglin_core.solvers.solve import SOLVERS
 from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats
@@ -259,7 +259,9 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
             return True
         return False
 
-    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
+    ) -> tuple[Any, LogLinearObjective]:
         if not (outcomes := list(as_collection(X, "outcomes"))):
             raise ValueError("there is nothing to train on")
         weights = checks.sample_weights(sample_weight, len(outcomes))
@@ -278,7 +280,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         while True:
             result = solve(objective, state.weights, monitor, solver, self.random_state)
             scores = objective.scores(result.weights)
-            if self._is_enough(scores) or monitor.room(1) <= 0:
+            if self._is_enough(scores) or monitor.iterations_left() <= 0:
                 break
             if (larger := self._enlarged(state, grow=False)) is None:
                 break

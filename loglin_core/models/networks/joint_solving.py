@@ -13,10 +13,10 @@ import numpy as np
 
 from loglin_core.kernels import softmax
 from loglin_core.models.networks.joint_features import JointLikelihood, real_columns
-from loglin_core.solvers.dispatch import Run
-from loglin_core.solvers.monitor import Monitor, Result, Stage
+from loglin_core.solvers.basis import orthonormalize
+from loglin_core.solvers.monitor import Monitor, NestedMonitor, Result
 from loglin_core.solvers.objective import Objective
-from loglin_core.solvers.variables import orthonormalize
+from loglin_core.solvers.solve import solve as run_solver
 from loglin_core.support.arrays import Flags, Floats
 from loglin_core.support.errors import warn
 
@@ -35,13 +35,13 @@ def solve(
 ) -> Result:
     """Run a solver to convergence, and warn if that was not reached."""
     real = real_columns(objective.matrix)
-    if not real.any() or solver in ("gis", "iis", "sgd", "dual"):  # which `Run` refuses
-        return Run(objective, start, monitor, random_state).solve(solver, warns)
+    if not real.any() or solver in ("gis", "iis", "sgd", "dual"):  # which `run_solver` refuses
+        return run_solver(objective, start, solver, monitor, random_state, warns=warns)
     if objective.l1:
-        result = Run(objective, start, monitor, random_state).solve(solver, warns=False)
-        if monitor.room(1) > 0:
+        result = run_solver(objective, start, solver, monitor, random_state, warns=False)
+        if monitor.iterations_left() > 0:
             result = _feature_sign_search(
-                objective, result, real, monitor.allowed(result.objective)
+                objective, result, real, monitor.tolerance(result.objective)
             )
     else:
         with monitor:
@@ -57,22 +57,24 @@ def solve(
 def _rewhitened(
     objective: JointLikelihood, w: Floats, real: Flags, monitor: Monitor, solver: str
 ) -> Result:
-    value, name, converged = objective._value(w), "none", False
+    value, name, converged = objective.value_at(w), "none", False
     for _ in range(MOST_ROUNDS):
-        if monitor.room(1) <= 0:
+        if monitor.iterations_left() <= 0:
             break
         whitened = _Whitened(objective, w, real, np.ones(len(w), bool), np.zeros(len(w)))
-        stage = Stage(monitor, whitened.weights)
-        found = Run(whitened, np.zeros(whitened.n_weights), stage, 0).solve(solver, warns=False)
+        stage = NestedMonitor(monitor, whitened.weights)
+        found = run_solver(whitened, np.zeros(whitened.n_weights), solver, stage, warns=False)
         w, name = whitened.weights(found.weights), name if found.solver == "none" else found.solver
-        before, value = value, objective._value(w)
+        before, value = value, objective.value_at(w)
         # Weights of nearly equal features can be too large for float64 to hold their difference.
-        is_held = abs(value - found.objective) <= max(monitor.allowed(value), 1e-11 * abs(value))
+        is_held = abs(value - found.objective) <= max(monitor.tolerance(value), 1e-11 * abs(value))
         converged = bool(found.converged) and is_held
         # While an outlier's probability vanishes, its curvature hides what is left to gain.
         z = found.weights
-        is_flatter = z @ whitened._hessian_vector(z, z) < z @ whitened._hessian_vector(0 * z, z) / 2
-        if not before - value > max((not is_flatter) * monitor.allowed(value), 1e-13 * abs(value)):
+        is_flatter = z @ whitened.apply_hessian(z, z) < z @ whitened.apply_hessian(0 * z, z) / 2
+        if not before - value > max(
+            (not is_flatter) * monitor.tolerance(value), 1e-13 * abs(value)
+        ):
             break
     if monitor.best is not None:
         w, value = monitor.best[1], monitor.history[monitor.best[0]]["objective"]
@@ -88,25 +90,27 @@ def _feature_sign_search(
     for _ in range(MOST_ROUNDS):
         whitened, before = (
             _Whitened(objective, w, real, signs != 0, l1 * signs),
-            objective._value(w),
+            objective.value_at(w),
         )
-        run = Run(whitened, np.zeros(whitened.n_weights), Monitor(1e-14, 30), 0)
-        step = whitened.weights(run.solve("auto", warns=False).weights) - w
+        found = run_solver(
+            whitened, np.zeros(whitened.n_weights), "auto", Monitor(1e-14, 30), warns=False
+        )
+        step = whitened.weights(found.weights) - w
         crossing = signs * (w + step) < 0
         reach = np.where(crossing, -w / np.where(crossing, step, 1), np.inf)
         share = reach.min(initial=1.0)
         w = np.where(reach == share, 0, w + share * step)
-        signs, gained = np.sign(w), before - objective._value(w) > allowed / 10
+        signs, gained = np.sign(w), before - objective.value_at(w) > allowed / 10
         tried &= not gained
         if crossing.any() or gained:
             continue
-        slope = objective._evaluate(w)[1]
-        excess = (np.abs(slope) - l1) * objective._scales() * ((w == 0) & ~tried)
+        slope = objective.evaluate(w)[1]
+        excess = (np.abs(slope) - l1) * objective.step_scales() * ((w == 0) & ~tried)
         if converged := bool(excess.max() <= 0):
             break
         k = excess.argmax()
         signs[k], tried[k] = -np.sign(slope[k]), True
-    return replace(result, weights=w, objective=objective._value(w), converged=converged)
+    return replace(result, weights=w, objective=objective.value_at(w), converged=converged)
 
 
 class _Whitened(Objective):
@@ -130,15 +134,14 @@ class _Whitened(Objective):
         mixing = orthonormalize(stacked, np.minimum(rounding, ridge / 2 or np.inf))[1]
 
         units = csr_array(eye(len(start)))
-        scaled = csr_array(diags(objective._scales()))[:, free & ~mixed]
+        scaled = csr_array(diags(objective.step_scales()))[:, free & ~mixed]
         self._steps = csr_array(hstack([units[:, mixed] @ csr_array(mixing), scaled]))
         features = csr_array(hstack([csr_array(block @ mixing), matrix @ scaled]))
         observed = objective.observed @ self._steps
         self._loss = JointLikelihood(features, objective.sampled, observed, total, 0, 0, scores)
         self._start, self._slope, self._constant = start, slope, -float(objective.observed @ start)
         super().__init__(features.shape[1], n_threads=1)
-        self._convex = self._is_whitened = self._has_outliers = True
-        self._work = self._loss._work
+        self.traits = self._loss.traits._replace(whitened=True, has_outliers=True)
 
     def weights(self, z: Floats) -> Floats:
         """Return the weights that some variables stand for."""
@@ -150,13 +153,10 @@ class _Whitened(Objective):
         loss += self._constant + float(pull @ weights)
         return loss, gradient + (pull + self._ridge * weights) @ self._steps
 
-    def _hessian_vector(self, w: Floats, v: Floats) -> Floats:
+    def apply_hessian(self, w: Floats, v: Floats) -> Floats:
         penalty = 2 * self._ridge * (self._steps @ v) @ self._steps
-        return np.asarray(self._loss._hessian_vector(w, v) + penalty)
+        return np.asarray(self._loss.apply_hessian(w, v) + penalty)
 
-    def _hessian(self, w: Floats) -> Floats:
+    def hessian_matrix(self, w: Floats) -> Floats:
         penalty = 2 * self._ridge * (self._steps.T @ self._steps).toarray()
-        return np.asarray(self._loss._hessian(w) + penalty)
-
-    def _hessian_passes(self) -> float:
-        return self._loss._hessian_passes()
+        return np.asarray(self._loss.hessian_matrix(w) + penalty)

@@ -55,7 +55,7 @@ def mended(
             f"from its frequency in the data; try {advice}"
         )
     if found.weights is not w:  # they are no longer the optimum of that objective
-        value = objective._value(found.weights)
+        value = objective.value_at(found.weights)
         result = replace(result, weights=found.weights, objective=value, converged=None)
     return result, found.modes
 

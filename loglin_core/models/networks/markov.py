@@ -23,7 +23,7 @@ from loglin_core.models.networks.network import (
 )
 from loglin_core.models.networks.objectives import objective_of
 from loglin_core.models.networks.rows import Data, Learned
-from loglin_core.solvers.sampled import Moments
+from loglin_core.solvers.objective import LogLinearObjective
 from loglin_core.structures.factor_graph import factors_of
 from loglin_core.structures.factors import MOST_STATES, Factors
 from loglin_core.support import checks
@@ -251,7 +251,9 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
             given = self._starting_state()
         return given and given.with_weights(np.zeros_like(given.weights))
 
-    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
+    ) -> tuple[Any, LogLinearObjective]:
         state = earlier or self._from_parameters()
         if state and (state.given or not grow):
             rows = self._read(state, X)

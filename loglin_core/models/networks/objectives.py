@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from loglin_core.models.networks.rows import Data, Learned
-from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
+from loglin_core.solvers.objective import LogLinearObjective
+from loglin_core.solvers.sampled import BATCH, BURN_IN, Sampled
 from loglin_core.structures import sampling
 from loglin_core.structures.factors import TooWideError
 from loglin_core.structures.modes import evenly_drawn
@@ -17,7 +18,7 @@ EXACT_WORK = 2**22  # the cells that "auto" lets one exact gradient go through
 _ONE = np.ones(1)
 
 
-def objective_of(cells: Learned, data: Data, model: Any) -> tuple[str, Moments]:
+def objective_of(cells: Learned, data: Data, model: Any) -> tuple[str, LogLinearObjective]:
     """Return the model's method, with "auto" resolved, and its objective."""
     method, factors, partial = (
         checks.choice(model.method, "method", METHODS),
@@ -37,13 +38,13 @@ def objective_of(cells: Learned, data: Data, model: Any) -> tuple[str, Moments]:
     return method, kinds[method](cells, data, model)
 
 
-class _Counted(Moments):
+class _Counted(LogLinearObjective):
     def __init__(self, cells: Learned, data: Data, model: Any) -> None:
         super().__init__(len(cells.places), model.l1, model.l2, 0, model.n_threads)
         self._cells, self._data = cells, data
         self._counts = cells.factors.counts(*data, self.n_threads)[cells.places]
 
-    def _scales(self) -> Floats:
+    def step_scales(self) -> Floats:
         return np.asarray((self._counts + 1e-3 * self._data.weights.sum() + 2 * self.l2) ** -0.25)
 
 
@@ -55,7 +56,7 @@ class Exact(_Counted):
         whole, self._partial = data.split()
         self._whole = cells.factors.counts(*whole, self.n_threads)[cells.places]
 
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         factors, places, total = self._cells.at(w), self._cells.places, self._data.weights.sum()
         log_z, expected = factors.expected(factors.nothing[None], _ONE, 1)
         own_z, hidden = factors.expected(*self._partial, self.n_threads)
@@ -65,7 +66,7 @@ class Exact(_Counted):
         return float(loss), self._whole + hidden[places], total * expected[places]
 
 
-class Local(Moments):
+class Local(LogLinearObjective):
     """An objective that only compares states with their near neighbours, so cannot weigh modes."""
 
     _cells: Learned
@@ -82,7 +83,7 @@ class Pseudo(_Counted, Local):
                 "pseudo-likelihood needs some rows with nothing hidden; use method='pcd'"
             )
 
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         factors = self._cells.at(w)
         loss, gradient = factors.native.pseudo_likelihood(
             factors.tables, *self._data, self.n_threads

@@ -10,7 +10,8 @@ from loglin_core.models.networks.boltzmann import Undirected
 from loglin_core.models.networks.objectives import EXACT_WORK, Local
 from loglin_core.models.networks.rows import Data
 from loglin_core.models.networks.units import Units, sigmoid, softplus_sums
-from loglin_core.solvers.sampled import BATCH, BURN_IN, Moments, Sampled
+from loglin_core.solvers.objective import LogLinearObjective
+from loglin_core.solvers.sampled import BATCH, BURN_IN, Sampled
 from loglin_core.structures import sampling
 from loglin_core.structures.factors import BUDGET, TooWideError
 from loglin_core.support import checks
@@ -79,7 +80,9 @@ class RBM(Transformer, Undirected, kind="rbm"):
             self._inference(state).log_partition()
         )
 
-    def _prepare(self, X: Any, sample_weight: Any, earlier: Any, grow: bool) -> tuple[Any, Moments]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
+    ) -> tuple[Any, LogLinearObjective]:
         method = checks.choice(self.method, "method", ("auto", "exact", "pcd", "cd"))
         state, rows = self._units(X, earlier)
         work = 2 ** min(state.n_hidden, len(state.variables)) * max(
@@ -118,14 +121,14 @@ def _features(hidden: Floats, visible: Floats, weights: Floats) -> Floats:
     return np.concatenate([weighted.sum(axis=1), weights @ visible, (weighted @ visible).ravel()])
 
 
-class _Exact(Moments):
+class _Exact(LogLinearObjective):
     def __init__(self, state: Units, data: Data, model: Any) -> None:
         super().__init__(len(state.weights), model.l1, model.l2, 0, model.n_threads)
         self._state, self._rows, self._weights = state, data.rows.astype(float), data.weights
         n = min(state.n_hidden, len(state.variables))
         self._low = (np.arange(min(2**n, _CHUNK))[:, None] >> np.arange(n) & 1).astype(float)
 
-    def _moments(self, w: Floats) -> tuple[float, Floats, Floats]:
+    def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         (hidden, visible, couplings), n = _parts(self._state, w), self._low.shape[1]
         scores, means = _summed_out(self._rows, hidden, visible, couplings)
         log_z, expected = -np.inf, np.zeros(len(w))
@@ -149,7 +152,7 @@ class _Exact(Moments):
             total * expected,
         )
 
-    def _scales(self) -> Floats:
+    def step_scales(self) -> Floats:
         return np.full(self.n_weights, self._weights.sum() ** -0.5)
 
 

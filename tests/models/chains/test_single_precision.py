@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import loglin_core as ll
-from loglin_core.solvers import driver
+from loglin_core.solvers import auto, run
 from tests import helpers
 from tests.watching import on_threads
 
@@ -57,12 +57,12 @@ def test_what_floats_cannot_serve_stays_in_double():
 )
 @pytest.mark.parametrize("n_threads", [1, 2])
 def test_solvers_reach_the_optimum_and_report_it_exactly(monkeypatch, solver, l1, n_threads):
-    monkeypatch.setattr(driver, "NEWTON_WEIGHTS", 0)
+    monkeypatch.setattr(auto, "NEWTON_WEIGHTS", 0)
     X, y = helpers.sequences(200 if n_threads == 1 else 1000, 6)
     optimum = ll.CRF(l1=l1, tol=1e-10).fit(X, y).objective_
     crf = ll.CRF(l1=l1, solver=solver, n_threads=n_threads)
     in_double = crf.fit(X, y).weights_
-    monkeypatch.setattr(driver, "SINGLE_WORK", 0)
+    monkeypatch.setattr(run, "SINGLE_WORK", 0)
     weights, threaded = on_threads(lambda: crf.fit(X, y).weights_)
     assert threaded or n_threads == 1
     assert (weights != in_double).any()

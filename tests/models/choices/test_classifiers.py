@@ -72,7 +72,7 @@ def test_derivatives(n_classes, form, model):
     objective = model.objective(form(X), y, np.arange(131) % 3)
     helpers.check_derivatives(objective)
     w, v = np.random.default_rng(0).normal(size=(2, objective.n_weights))
-    assert_allclose(objective._hessian(w) @ v, objective.hessian_vector(w, v), 0, 1e-10)
+    assert_allclose(objective.hessian_matrix(w) @ v, objective.hessian_vector(w, v), 0, 1e-10)
 
 
 def test_soft_targets_equal_weighted_rows_and_sets_sum_probabilities():

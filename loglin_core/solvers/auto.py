@@ -1,0 +1,89 @@
+"""solver="auto": SDCA for large problems, Newton's method for small ones, and else L-BFGS.
+
+Choices follow counted work and progress, never the clock, so that runs repeat.
+"""
+
+import math
+from itertools import count
+
+import numpy as np
+
+from loglin_core.solvers.likelihood import Likelihood
+from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.run import Run, Solution, why_unsuitable
+from loglin_core.solvers.stopping import Iterate
+from loglin_core.support.arrays import Floats
+
+SDCA_BYTES = 2**31  # the most that SDCA's dual variables may take
+NEWTON_WEIGHTS = 1500  # the most that Newton's method takes
+CALL_WORK = 2e5  # the cost of calling a kernel, in multiply-adds
+
+
+def newton_cost(objective: Objective) -> float:
+    """Estimate what a Newton step costs, in evaluations; infinite where it does not apply."""
+    traits, n = objective.traits, objective.n_weights
+    if not traits.convex or n > NEWTON_WEIGHTS:
+        return math.inf
+    return (traits.hessian_cost or 3.0 * n) + n**3 / (2 * (traits.work + CALL_WORK))
+
+
+def _newton_is_cheap(objective: Objective) -> bool:
+    return newton_cost(objective) <= max(16, 1e8 / (objective.traits.work + CALL_WORK))
+
+
+def try_sdca(run: Run, start: Solution) -> Solution:
+    """Run SDCA where it is likely to be fastest, for as long as it makes good progress."""
+    objective = run.objective
+    if not isinstance(objective, Likelihood) or why_unsuitable("dual", objective):
+        return start
+    if start.weights.any() or _newton_is_cheap(objective):
+        return start
+    if 4 * objective.native.n_parts > SDCA_BYTES or _has_short_binary_rows(objective):
+        return start
+    first, gaps = objective.value_at(start.weights), list[float]()
+
+    def is_slow(iterate: Iterate) -> bool:
+        gaps.append(min([iterate.remaining, *gaps[-1:]]))
+        if not iterate.objective < first * (30, 10, 3, 1)[min(len(gaps) - 1, 3)]:
+            return True
+        return len(gaps) > 10 and not gaps[-1] < 0.6 * gaps[-9]
+
+    found = run.solve("dual", start, give_up=is_slow)
+    return found if found.value < first else found._replace(weights=start.weights, value=first)
+
+
+def _has_short_binary_rows(objective: Likelihood) -> bool:
+    """Tell short rows of two classes, for which a batch pass costs a seventh of an SDCA epoch."""
+    problem, corpus, n = objective.problem, objective.problem.corpus, objective.n_examples
+    is_binary = problem.starts is None and problem.blocks[0].index.n_labels == 1
+    is_short = len(corpus.ids) + n * len(corpus.dense_ids) <= 16 * n
+    return is_binary and is_short and objective.n_weights < n
+
+
+def descend(run: Run, solver: str, start: Solution) -> Solution:
+    """Run a named solver, or for "auto" the batch solvers that suit the objective."""
+    objective, traits, found = run.objective, run.objective.traits, start
+    if not objective.n_weights:
+        return start._replace(converged=True)
+    if solver != "auto":
+        return run.solve(solver, start)
+    if (cost := newton_cost(objective)) < math.inf:
+        if not _newton_is_cheap(objective):  # take cheap steps until they cost four of Newton's
+            steps, budget = count(1), int(4 * cost)
+            found = run.solve("owlqn", found, None, lambda _: next(steps) >= budget, False)
+        if not found.converged:
+            found = run.solve("newton", found, 50 if objective.l1 and traits.whitened else 200)
+            if traits.has_outliers and not (found.stalled or objective.l1):
+                return found  # a first-order method would mistake the same slowdown for the end
+    if found.converged:
+        return found
+    # scipy spends about as long on a weight as the kernels do on 500 multiply-adds.
+    # On a cluster, all workers would wait for that.
+    is_light = 1000 * objective.n_weights > traits.work + CALL_WORK
+    return run.solve("owlqn" if objective.l1 or is_light or traits.remote else "lbfgs", found)
+
+
+def descend_from(run: Run, solver: str, weights: Floats) -> Solution:
+    """Run `descend`, and return a solution whose value is known even if no step was taken."""
+    found = descend(run, solver, Solution(weights))
+    return found._replace(value=run.objective.value_at(weights)) if np.isnan(found.value) else found
