@@ -10,27 +10,27 @@ import pickle
 import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import cloudpickle
 import dask
 import distributed
 import numpy as np
 
-from loglin_core.sharding.shards import Part, Shard, Shards, Value
+from loglin_core.sharding.shards import Arguments, Part, Shard, Shards, Value
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_sparse
 from loglin_core.support.sparse import checked_sparse
 
 FAN_IN = 4  # results that one node of the tree joins
-PATIENCE = 60  # seconds to wait for a first worker
-_PLACE = re.compile(r"^(sequence|item|pair) (\d+)")
+WORKER_TIMEOUT = 60  # seconds to wait for a first worker
+_EXAMPLE_NUMBER = re.compile(r"^(sequence|item|pair) (\d+)")  # at the start of an error message
 
 
-class _Kept:
+class _Held(Generic[Value]):
     """A shard on its worker."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Value) -> None:
         self.value = value
 
     def __sizeof__(self) -> int:
@@ -38,8 +38,8 @@ class _Kept:
         return 2**27
 
 
-class _Place(NamedTuple):
-    future: Any
+class _Location(NamedTuple):
+    future: distributed.Future
     worker: str
     first: int  # the number of its first example in the whole bag
 
@@ -49,47 +49,58 @@ class Cluster(Shards[Shard]):
 
     remote = True
 
-    def __init__(self, client: Any, places: list[_Place], n_threads: int) -> None:
-        self._client, self._places, self._n_threads = client, places, n_threads
+    def __init__(
+        self, client: distributed.Client, locations: list[_Location], n_threads: int
+    ) -> None:
+        self._client, self._locations, self._n_threads = client, locations, n_threads
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._locations)
 
-    def map(self, function: Callable[..., Value], *arguments: Any) -> "Shards[Value]":
-        futures = self._on_each(_keep, function, arguments)
-        places = [p._replace(future=f) for p, f in zip(self._places, futures, strict=True)]
-        return Cluster(self._client, places, self._n_threads)
+    def map(
+        self, function: Callable[[Shard, *Arguments], Value], *arguments: *Arguments
+    ) -> "Shards[Value]":
+        futures = self._on_each(_apply, function, arguments)
+        locations = [p._replace(future=f) for p, f in zip(self._locations, futures, strict=True)]
+        return Cluster(self._client, locations, self._n_threads)
 
     def reduce(
-        self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
+        self,
+        join: Callable[[Value, Value], Value],
+        function: Callable[[Shard, *Arguments], Value],
+        *arguments: *Arguments,
     ) -> Value:
-        level = self._on_each(_answer, function, arguments)
+        level = self._on_each(_apply_and_send, function, arguments)
         while len(level) > FAN_IN:
             groups = (level[k : k + FAN_IN] for k in range(0, len(level), FAN_IN))
             level = [self._client.submit(_join, join, *group, pure=False) for group in groups]
         joined: Value = functools.reduce(join, map(pickle.loads, self._client.gather(level)))
         return joined
 
-    def first(self, function: Callable[..., Value], *arguments: Any) -> Value:
-        alone: Cluster[Shard] = Cluster(self._client, self._places[:1], self._n_threads)
+    def first(
+        self, function: Callable[[Shard, *Arguments], Value], *arguments: *Arguments
+    ) -> Value:
+        alone: Cluster[Shard] = Cluster(self._client, self._locations[:1], self._n_threads)
         return alone.sum(function, *arguments)
 
-    def threads(self, n_threads: Any) -> int:
+    def threads(self, n_threads: int | None) -> int:
         return self._n_threads if n_threads in (None, -1) else checks.threads(n_threads)
 
-    def _on_each(self, task: Callable[..., Any], function: Any, arguments: Any) -> list[Any]:
-        call = _pickled((function, arguments))
+    def _on_each(
+        self, task: Callable[..., object], function: object, arguments: object
+    ) -> list[distributed.Future]:
+        call: object = _pickled((function, arguments))
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
             if len(self) > FAN_IN:  # workers then fetch it from each other
                 call = self._client.submit(bytes, call, pure=False)
             return [
                 self._client.submit(task, future, call, first, pure=False, **_preferring(worker))
-                for future, worker, first in self._places
+                for future, worker, first in self._locations
             ]
 
 
 def spread(bag: Any, needs_y: bool) -> Shards[Part]:
-    """Give each worker of the current client a run of the bag's partitions."""
+    """Deal a bag's partitions out to the current client's workers, in contiguous runs."""
     try:
         client = distributed.get_client()
     except ValueError:
@@ -97,35 +108,39 @@ def spread(bag: Any, needs_y: bool) -> Shards[Part]:
             "fitting on a Dask bag needs a client; start one first, as with distributed.Client()"
         ) from None
     try:
-        client.wait_for_workers(1, PATIENCE)
+        client.wait_for_workers(1, WORKER_TIMEOUT)
     except TimeoutError:
-        raise OSError(f"the Dask cluster has had no worker for {PATIENCE} seconds") from None
+        raise OSError(f"the Dask cluster has had no worker for {WORKER_TIMEOUT} seconds") from None
     partitions = bag if isinstance(bag, list | tuple) else bag.to_delayed()
     threads = dict(sorted(client.nthreads().items()))
     runs = np.array_split(np.arange(len(partitions)), min(len(threads), len(partitions)))
     futures = []
     for worker, run in zip(threads, runs, strict=False):
-        own = client.compute([partitions[k] for k in run], **_preferring(worker))
-        futures.append(client.submit(_gather, needs_y, *own, pure=False, **_preferring(worker)))
+        assigned = client.compute([partitions[k] for k in run], **_preferring(worker))
+        futures.append(
+            client.submit(_collect, needs_y, *assigned, pure=False, **_preferring(worker))
+        )
     sizes = client.gather([client.submit(_size, future, pure=False) for future in futures])
     firsts = accumulate((n for n, _ in sizes), initial=0)
-    places = map(_Place, futures, threads, firsts)
-    if not (used := [place for place, (_, holds) in zip(places, sizes, strict=True) if holds]):
+    locations = map(_Location, futures, threads, firsts)
+    if not (
+        used := [location for location, (_, holds) in zip(locations, sizes, strict=True) if holds]
+    ):
         raise ValueError("there is nothing to train on: the bag is empty")
     return Cluster(client, used, min(threads.values()))
 
 
-def _preferring(worker: str) -> dict[str, Any]:
+def _preferring(worker: str) -> dict[str, object]:
     return {"workers": [worker], "allow_other_workers": True}
 
 
-def _pickled(value: Any) -> bytes:
+def _pickled(value: object) -> bytes:
     return bytes(cloudpickle.dumps(value, protocol=4))
 
 
-def _gather(needs_y: bool, *partitions: Any) -> _Kept:
+def _collect(needs_y: bool, *partitions: Any) -> _Held[Part]:
     if len(partitions) == 1 and isinstance(partitions[0], Part):
-        return _Kept(partitions[0])
+        return _Held(partitions[0])
     pairs = [_pair(item, needs_y) for item in chain.from_iterable(partitions)]
     X: Any = [x for x, _ in pairs]
     y = [label for _, label in pairs]
@@ -133,7 +148,7 @@ def _gather(needs_y: bool, *partitions: Any) -> _Kept:
         from scipy.sparse import vstack
 
         X = vstack([checked_sparse(x.reshape(1, -1) if x.ndim == 1 else x, "X") for x in X], "csr")
-    return _Kept(Part(X, y if needs_y or any(label is not None for label in y) else None))
+    return _Held(Part(X, y if needs_y or any(label is not None for label in y) else None))
 
 
 def _pair(item: Any, needs_y: bool) -> Sequence[Any]:
@@ -146,9 +161,9 @@ def _pair(item: Any, needs_y: bool) -> Sequence[Any]:
     return item if needs_y or is_pair else (item, None)
 
 
-def _size(kept: _Kept) -> tuple[int, bool]:
+def _size(held: _Held[Any]) -> tuple[int, bool]:
     """Return the number of examples, and whether any is more than an empty sequence."""
-    X, y, _ = kept.value
+    X, y, _ = held.value
     if not isinstance(X, list):
         n = X.shape[0] if hasattr(X, "shape") else len(next(iter(X.values())))
         return n, n > 0
@@ -156,19 +171,20 @@ def _size(kept: _Kept) -> tuple[int, bool]:
     return len(X), not blank
 
 
-def _keep(kept: _Kept, call: bytes, first: int) -> _Kept:
+def _apply(held: _Held[object], call: bytes, first: int) -> _Held[object]:
+    """Call a function on a shard. Errors name an example by its number in the whole bag."""
     function, arguments = pickle.loads(call)
     try:
-        return _Kept(function(kept.value, *arguments))
+        return _Held(function(held.value, *arguments))
     except (ValueError, TypeError) as error:
         if type(error) in (ValueError, TypeError):
-            error.args = (_PLACE.sub(lambda m: f"{m[1]} {int(m[2]) + first}", str(error)),)
+            error.args = (_EXAMPLE_NUMBER.sub(lambda m: f"{m[1]} {int(m[2]) + first}", str(error)),)
         raise
 
 
-def _answer(kept: _Kept, call: bytes, first: int) -> bytes:
-    return _pickled(_keep(kept, call, first).value)
+def _apply_and_send(held: _Held[object], call: bytes, first: int) -> bytes:
+    return _pickled(_apply(held, call, first).value)
 
 
-def _join(join: Callable[[Any, Any], Any], *results: bytes) -> bytes:
+def _join(join: Callable[[Value, Value], Value], *results: bytes) -> bytes:
     return _pickled(functools.reduce(join, map(pickle.loads, results)))

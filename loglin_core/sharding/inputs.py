@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
 
 from loglin_core.features.encoder import Encoder
 from loglin_core.sharding.shards import Part, Shards, Value
@@ -10,8 +9,8 @@ from loglin_core.support.arrays import is_instance
 from loglin_core.support.errors import needs
 
 
-def is_distributed(X: Any) -> bool:
-    """Tell a Dask bag, or a list of its partitions, without importing Dask."""
+def is_distributed(X: object) -> bool:
+    """Tell whether X is a Dask bag or a list of its partitions, without importing Dask."""
     first = X[0] if isinstance(X, list | tuple) and X else None
     return (
         is_instance(X, "dask.bag", "Bag")
@@ -20,7 +19,9 @@ def is_distributed(X: Any) -> bool:
     )
 
 
-def shards_of(X: Any, y: Any, sample_weight: Any = None, needs_y: bool = True) -> Shards[Part]:
+def shards_of(
+    X: object, y: object, sample_weight: object = None, needs_y: bool = True
+) -> Shards[Part]:
     """Return one shard, or for a bag one on each worker. Without `needs_y`, x may stand alone."""
     if not is_distributed(X):
         return Shards(Part(X, y, sample_weight))
@@ -33,12 +34,10 @@ def shards_of(X: Any, y: Any, sample_weight: Any = None, needs_y: bool = True) -
     return spread(X, needs_y)
 
 
-def refuse_distributed(X: Any, what: str) -> None:
+def refuse_distributed(X: object, what: str) -> None:
     """Refuse a bag where it cannot be used."""
     if is_distributed(X):
-        raise ValueError(
-            f"{what} runs on one machine only; give it the data itself, not a Dask bag"
-        )
+        raise ValueError(f"{what} runs on one machine only; pass the data itself, not a Dask bag")
 
 
 def read_alike(

@@ -1,21 +1,22 @@
-"""What training code sees of its data, so that one `fit` serves one machine and many."""
+"""Map and reduce over the shards of training data, so that one `fit` serves one machine or many."""
 
 import copy
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 
 from loglin_core.support import checks
 
-Shard = TypeVar("Shard")
+Shard = TypeVar("Shard", covariant=True)
 Value = TypeVar("Value")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Part(NamedTuple):
     """The arguments of `fit` for one shard."""
 
-    X: Any
-    y: Any
-    sample_weight: Any = None
+    X: object
+    y: object
+    sample_weight: object = None
 
 
 def add(first: Any, second: Any) -> Any:
@@ -40,26 +41,33 @@ class Shards(Generic[Shard]):
     def __len__(self) -> int:
         return 1
 
-    def map(self, function: Callable[..., Value], *arguments: Any) -> "Shards[Value]":
-        """Keep ``function(shard, *arguments)`` beside each shard."""
+    def map(
+        self, function: Callable[[Shard, *Arguments], Value], *arguments: *Arguments
+    ) -> "Shards[Value]":
+        """Return the shards ``function(shard, *arguments)``, each kept where it was computed."""
         return Shards(function(self.only, *arguments))
 
     def reduce(
-        self, join: Callable[[Value, Value], Value], function: Callable[..., Value], *arguments: Any
+        self,
+        join: Callable[[Value, Value], Value],
+        function: Callable[[Shard, *Arguments], Value],
+        *arguments: *Arguments,
     ) -> Value:
         """Join ``function(shard, *arguments)`` over the shards, in their order."""
         return function(self.only, *arguments)
 
-    def first(self, function: Callable[..., Value], *arguments: Any) -> Value:
+    def first(
+        self, function: Callable[[Shard, *Arguments], Value], *arguments: *Arguments
+    ) -> Value:
         """Return ``function(shard, *arguments)`` for the first shard alone."""
         return function(self.only, *arguments)
 
-    def sum(self, function: Callable[..., Value], *arguments: Any) -> Value:
-        """Reduce with `add`."""
+    def sum(self, function: Callable[[Shard, *Arguments], Value], *arguments: *Arguments) -> Value:
+        """Add up ``function(shard, *arguments)`` over the shards, with `add`."""
         total: Value = self.reduce(add, function, *arguments)
         return total
 
-    def threads(self, n_threads: Any) -> int:
+    def threads(self, n_threads: int | None) -> int:
         """Resolve `n_threads` for the work on one shard."""
         return checks.threads(n_threads)
 

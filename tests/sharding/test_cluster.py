@@ -117,7 +117,7 @@ def test_partitions_sparse_rows_and_warm_starts(client):
 
 def test_sums_go_through_a_tree_in_order(client):
     shards = shards_of(bag(range(6), range(6)), None)
-    wide = cluster.Cluster(client, shards._places * 5, 1)
+    wide = cluster.Cluster(client, shards._locations * 5, 1)
     assert wide.sum(lambda part: part.X) == [*range(6)] * 5
 
 
