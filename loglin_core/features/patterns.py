@@ -1,4 +1,4 @@
-"""The two template languages, ours and CRF++'s, parsed into the same patterns."""
+"""Parsed templates, and the parser of this package's template language."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -16,8 +16,6 @@ _MARKERS = {"bias": "everywhere", "first": "first", "last": "last"}
 _REFERENCE = re.compile(r"([^\s\[\]]+)\[([+-]?[0-9]{1,9})\]((?:\.\w+(?:\([^\s()]+\))?){0,16})")
 _FUNCTION = re.compile(r"\.(\w+)(?:\(([^\s()]+)\))?")
 _AFFIX = re.compile(r"(prefix|suffix)([1-9][0-9]{0,3})")
-_MACRO = re.compile(r"%([xX])\[\s*([+-]?[0-9]{1,9})\s*,\s*([0-9]{1,3})\s*\]")
-_OF_WAPITI = re.compile(r"^\*|%[tTmM]\[|%[xX]\[@")
 
 
 class Reference(NamedTuple):
@@ -38,6 +36,8 @@ class Pattern(NamedTuple):
     texts: tuple[str, ...]
     references: tuple[Reference, ...] = ()
     where: str = "everywhere"  # or, without references, "first" or "last"
+    unigram: bool = True  # whether its attributes have weights for labels
+    bigram: bool = False  # and for pairs of a previous label and a label
 
 
 def parse(
@@ -67,39 +67,16 @@ def parse(
         )
         if any(name == "vector" for name, _ in (steps if len(parts) > 1 else steps[:-1])):
             raise ValueError(f"template {template!r}: a vector must stand last, and alone")
-        references.append(Reference((columns.index(match[1]), steps), _offset(match[2], template)))
+        offset = checked_offset(int(match[2]), template)
+        references.append(Reference((columns.index(match[1]), steps), offset))
     return Pattern((" ".join(parts) + "=", *[" "] * (len(parts) - 1), ""), tuple(references))
 
 
-def parse_crfpp(template: str) -> Pattern:
-    """Parse one unigram template of CRF++, such as ``U05:%x[-1,0]/%x[0,0]``.
-
-    Wapiti's ``%X``, which CRF++ lacks, stands for the value in lower case.
-    """
-    if template[:1] in "Bb":
-        raise ValueError(
-            f"{template!r} makes transitions depend on the input, which this CRF does not do; "
-            "keep the plain 'B' alone"
-        )
-    if other := _OF_WAPITI.search(template):
-        raise ValueError(f"{template!r} uses Wapiti's {other[0]!r}, which is not supported")
-    pieces = _MACRO.split(template)
-    if template[:1] not in "Uu" or any("%" in text for text in pieces[::4]):
-        raise ValueError(f"cannot read {template!r}; expected something like 'U01:%x[-1,0]'")
-    references = []
-    for macro, row, column in zip(*(pieces[k::4] for k in (1, 2, 3)), strict=True):
-        offset = _offset(row, template)
-        reach = range(1, max(abs(offset), 4) + 1)  # near references then share one view
-        padding = tuple(f"_B-{k}" for k in reach), tuple(f"_B+{k}" for k in reach)
-        lower: list[Step] = [("lower", 0)] if macro == "X" else []
-        references.append(Reference((int(column), (*lower, ("pad", padding))), offset))
-    return Pattern(tuple(pieces[::4]), tuple(references))
-
-
-def _offset(text: str, template: str) -> int:
-    if abs(int(text)) > FARTHEST:
+def checked_offset(offset: int, template: str) -> int:
+    """Refuse an offset that no real template has."""
+    if abs(offset) > FARTHEST:
         raise ValueError(f"template {template!r} reaches further than {FARTHEST} tokens")
-    return int(text)
+    return offset
 
 
 def _step(

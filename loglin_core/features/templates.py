@@ -1,6 +1,5 @@
 """Feature templates, and the encoder that applies them to raw tokens."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
@@ -10,13 +9,14 @@ from numpy.typing import ArrayLike
 from loglin_core._native.features import KeyTable, Lexicon, StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, ReadOptions, check_values
-from loglin_core.features.patterns import Pattern, parse, parse_crfpp
+from loglin_core.features.patterns import Pattern, parse
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
+from loglin_core.features.template_files import LANGUAGES, parse_line, read_templates
 from loglin_core.features.tokens import Tokens, WordLists
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Offsets, as_floats, split
+from loglin_core.support.arrays import Flags, Floats, as_floats, split
 from loglin_core.support.columns import as_collection
-from loglin_core.support.lines import Source, numbered_lines, source_name
+from loglin_core.support.lines import Source, codec_name
 from loglin_core.support.normalization import Form, normal_form, normalized, normalized_table
 from loglin_core.support.stored import Record, Stored, field
 from loglin_core.support.types import Inputs
@@ -67,6 +67,9 @@ class Templates(Stored, kind="templates"):
         ``.lower``, they are lower-cased too.
     vectors : dict, optional
         For each name, ``(words, matrix)``. Other words get zeros.
+    transitions : list of str
+        More templates, whose attributes also get weights for pairs of labels: the previous
+        token's and this one's. Transitions then depend on the input.
 
     Examples
     --------
@@ -80,23 +83,30 @@ class Templates(Stored, kind="templates"):
         columns: Sequence[str] = ("word",),
         lexicons: Mapping[str, Iterable[str | Iterable[str]]] | None = None,
         vectors: Mapping[str, tuple[Iterable[str], ArrayLike]] | None = None,
+        transitions: Iterable[str] = (),
     ) -> None:
         self.templates = tuple(dict.fromkeys(_strings(templates, "templates")))
         self.columns = tuple(_strings(columns, "column names"))
         self._phrases = {name: _phrases(name, given) for name, given in (lexicons or {}).items()}
         self._vectors = {name: _vectors(name, given) for name, given in (vectors or {}).items()}
-        self._crfpp, self.has_transitions = False, True
-        self._use(
-            parse(line, self.columns, self._phrases, self._vectors) for line in self.templates
+        self.transitions = tuple(dict.fromkeys(_strings(transitions, "templates of transitions")))
+        self._language, self._encoding, self.has_transitions = "loglin", "utf-8", True
+        unigrams, bigrams = (
+            [parse(line, self.columns, self._phrases, self._vectors) for line in lines]
+            for lines in (self.templates, self.transitions)
         )
+        if any(_uses(pattern, "vector") for pattern in bigrams):
+            raise ValueError("a vector cannot be among the transitions; list it under templates")
+        both = dict.fromkeys(pattern._replace(bigram=True) for pattern in bigrams)
+        self._use([*(pattern for pattern in unigrams if pattern not in bigrams), *both])
 
     @classmethod
     def from_crfpp(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
-        """Read a CRF++ template file.
+        """Read a CRF++ template file. The attributes have the names that CRF++ uses.
 
-        Unigram templates give CRF++'s own attribute strings. A plain ``B`` asks for transition
-        weights, and without one the model has none. Bigram templates with macros are refused.
-        As in Wapiti, ``%X`` is ``%x`` in lower case, and a comment may follow a template.
+        A plain ``B`` asks for transition weights, and without one the model has none. A ``B`` with
+        macros makes transitions depend on the input. As in Wapiti, ``%X`` is ``%x`` in lower case,
+        and a comment may follow a template.
 
         Parameters
         ----------
@@ -107,18 +117,53 @@ class Templates(Stored, kind="templates"):
         -------
         Templates
         """
-        lines = []
-        for number, line in numbered_lines(path, encoding):
-            # Without a space before it, CRF++ takes # as part of the attribute.
-            if text := re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip():
-                lines.append(text)
-                try:
-                    cls._of_crfpp(["U", text])
-                except ValueError as error:
-                    raise ValueError(f"{source_name(path)}, line {number}: {error}") from None
-        if all(map(_is_transition, lines)):
-            raise ValueError(f"{source_name(path)} has no unigram template such as 'U00:%x[0,0]'")
-        return cls._of_crfpp(lines)
+        return cls.from_lines(read_templates(path, "crfpp", encoding), "crfpp")
+
+    @classmethod
+    def from_wapiti(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
+        """Read a Wapiti pattern file. The attributes have the names that Wapiti uses.
+
+        A plain ``b`` or ``*`` asks for transition weights, and without one the model has none.
+        With macros, those lines make transitions depend on the input.
+
+        Parameters
+        ----------
+        path : path
+        encoding : str
+            Of the file, and of the bytes of each word that its regular expressions match.
+
+        Returns
+        -------
+        Templates
+        """
+        return cls.from_lines(read_templates(path, "wapiti", encoding), "wapiti", encoding)
+
+    @classmethod
+    def from_lines(cls, lines: Iterable[str], language: str, encoding: str = "utf-8") -> Self:
+        """Take templates of CRF++ or of Wapiti from a list.
+
+        Parameters
+        ----------
+        lines : list of str
+            Each is one template, with no comment.
+        language : {"crfpp", "wapiti"}
+        encoding : str
+            As for `from_wapiti`.
+
+        Returns
+        -------
+        Templates
+        """
+        self = cls(["bias"])
+        self.templates, self._encoding = tuple(_strings(lines, "templates")), codec_name(encoding)
+        self._language = checks.choice(language, "language", LANGUAGES)
+        parsed = [parse_line(line, language, self._encoding) for line in self.templates]
+        # A bigram template without macros stands for the transitions that all positions share.
+        self.has_transitions = any(p.bigram and not p.references for p in parsed)
+        parsed = [p if p.references else p._replace(bigram=False) for p in parsed]
+        self._use(pattern for pattern in parsed if pattern.unigram or pattern.bigram)
+        self.columns = tuple(map(str, range(self.n_columns)))
+        return self
 
     def attributes(self, X: Inputs, normalize: str | None = "NFC") -> list[list[dict[str, float]]]:
         """Show the attributes that the templates make of some sequences.
@@ -142,7 +187,10 @@ class Templates(Stored, kind="templates"):
         ]
 
     def __repr__(self) -> str:
-        return f"Templates({list(self.templates)!r}, columns={list(self.columns)!r})"
+        if self._language in LANGUAGES:
+            return f"Templates.from_lines({list(self.templates)!r}, {self._language!r})"
+        more = f", transitions={list(self.transitions)!r}" if self.transitions else ""
+        return f"Templates({list(self.templates)!r}, columns={list(self.columns)!r}{more})"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes, and its vectors may be large
@@ -157,15 +205,6 @@ class Templates(Stored, kind="templates"):
     @property
     def _transitions(self) -> bool:
         return self.has_transitions
-
-    @classmethod
-    def _of_crfpp(cls, lines: Sequence[str]) -> Self:
-        self = cls(["bias"])
-        self.templates, self._crfpp = tuple(_strings(lines, "templates")), True
-        self.has_transitions = any(map(_is_transition, lines))
-        self._use(parse_crfpp(line) for line in lines if not _is_transition(line))
-        self.columns = tuple(map(str, range(self.n_columns)))
-        return self
 
     def _use(self, patterns: Iterable[Pattern]) -> None:
         """Take the parsed templates. Those that read vectors are kept apart, as dense columns."""
@@ -205,8 +244,9 @@ class Templates(Stored, kind="templates"):
     def to_record(self) -> Record:
         return {
             "templates": self.templates,
-            "crfpp": self._crfpp,
-            "lower_case_macro": True,
+            "transitions": self.transitions,
+            "language": self._language,
+            "encoding": self._encoding,
             "columns": self.columns,
             "lexicons": {k: StringTable(map("\0".join, v)) for k, v in self._phrases.items()},
             "vectors": self._vectors,
@@ -214,13 +254,15 @@ class Templates(Stored, kind="templates"):
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        if record["crfpp"]:
-            lines = _strings(record["templates"], "templates")
-            if "lower_case_macro" not in record:  # in version 1, %X was the same as %x
-                lines = [line.replace("%X", "%x") for line in lines]
-            return cls._of_crfpp(lines)
+        if "language" not in record:  # version 1, in which %X was the same as %x
+            if record["crfpp"]:
+                lines = _strings(record["templates"], "templates")
+                return cls.from_lines([line.replace("%X", "%x") for line in lines], "crfpp")
+        elif (language := record["language"]) != "loglin":
+            return cls.from_lines(record["templates"], language, field(record, "encoding", str))
         lexicons = {k: [text.split("\0") for text in v] for k, v in record["lexicons"].items()}
-        return cls(record["templates"], record["columns"], lexicons, record["vectors"])
+        transitions = record.get("transitions", ())
+        return cls(record["templates"], record["columns"], lexicons, record["vectors"], transitions)
 
 
 def as_templates(templates: object) -> Templates:
@@ -247,7 +289,7 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
 
     @classmethod
     def of_names(cls, templates: Templates, names: StringTable) -> Self:
-        """Make the encoder whose attribute k has the k-th name, for a file that holds only names."""
+        """Make the encoder whose attribute k has the k-th name, for a file of names."""
         self = cls(templates)
         self._keys.numbers(names, True)
         return self
@@ -271,9 +313,12 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
     def number(self, name: object) -> int:
         return int(self._keys.numbers([name], False)[0]) if isinstance(name, str) else -1
 
-    def template_numbers(self) -> Offsets:
-        """Return for each attribute the first of `templates.patterns` with its texts, or -1."""
-        return self._keys.pattern_numbers()
+    def kinds(self) -> tuple[Flags, Flags]:
+        """Return for each attribute whether it scores labels, and whether pairs of labels."""
+        kinds = [(pattern.unigram, pattern.bigram) for pattern in self.templates.patterns]
+        # The last is for vectors, and for names that none of the patterns makes.
+        unigram, bigram = np.array([*kinds, (True, False)])[self._keys.pattern_numbers()].T
+        return unigram, bigram
 
     def copy(self) -> Self:
         return self.pruned(np.ones(len(self), bool))
@@ -313,7 +358,7 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         templates, keys = self.templates, self._keys
         rows = keys.expand(tokens, tokens.starts, options.grow, options.n_threads)
         corpus = Corpus(*rows, starts=tokens.starts)
-        for (prefix, _), ((view, offset, _),), _ in templates._dense:
+        for (prefix, _), ((view, offset, _),), *_ in templates._dense:
             block = tokens.vectors(view, offset)
             names = [f"{prefix[:-1]}:{j}" for j in range(block.shape[1])]
             corpus = corpus.with_dense(keys.numbers(names, options.grow), block)
@@ -352,10 +397,6 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
             self = cls.of_names(templates, field(record, "table", StringTable))
         self.schema = Schema.of_entry(record)
         return self
-
-
-def _is_transition(line: str) -> bool:
-    return line[:1] in ("B", "b") and "%" not in line and len(line.split()) == 1
 
 
 def _uses(pattern: Pattern, function: str) -> bool:

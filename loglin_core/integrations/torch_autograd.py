@@ -176,7 +176,7 @@ def _hessian_product(chains: ChainBatch, direction: Floats) -> Floats:
     """Multiply the Hessian of log Z by a change of the label scores.
 
     The result has a row for each token and then the transition block. Those are the weights of a
-    CRF in which each token has an attribute to itself, and its Hessian does not depend on the labels.
+    CRF in which each token has an attribute to itself. Its Hessian does not depend on the labels.
     """
     n_tokens, n_labels = chains.shape
     shape, scale = (n_tokens + n_labels + 2, n_labels), float(np.abs(direction).max(initial=0))

@@ -125,8 +125,8 @@ def test_crfpp_files(write):
     assert len(ll.CRF(templates).fit([x], [["p", "q"]]).transition_weights_) == 4
     unigrams = ll.Templates.from_crfpp(write("U00:%x[0,0]\n"))
     assert not ll.CRF(unigrams).fit([x], [["p", "q"]]).transition_weights_
-    with pytest.raises(ValueError, match=r"line 2: .* depend on the input"):
-        ll.Templates.from_crfpp(write("U00:%x[0,0]\nB01:%x[0,0]\n"))
+    with pytest.raises(ValueError, match=r"line 2: cannot read"):
+        ll.Templates.from_crfpp(write("U00:%x[0,0]\nB01:%x[0]\n"))
 
 
 @pytest.mark.parametrize(

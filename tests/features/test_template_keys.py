@@ -156,7 +156,9 @@ def test_names_that_no_template_makes_are_kept():
     encoder = TemplateEncoder.of_names(ll.Templates(["bias", "word[0]"]), StringTable(names))
     assert list(encoder.names) == names
     assert [encoder.number(name) for name in [*names, "word[0]=b", 3]] == [0, 1, 2, 3, -1, -1]
-    assert encoder.template_numbers().tolist() == [-1, 1, -1, 0]
+    templates = ll.Templates(["bias"], transitions=["word[0]"])
+    unigram, bigram = TemplateEncoder.of_names(templates, StringTable(names)).kinds()
+    assert (unigram.all(), bigram.tolist()) == (True, [False, True, False, False])
 
 
 def test_a_warm_start_with_other_templates_keeps_the_weights():

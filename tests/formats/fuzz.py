@@ -99,6 +99,7 @@ PARSERS = {
     "grammar": using(lambda path: ll.PCFG.from_string(text_of(path)), [["dogs", "bark"]]),
     "templates": reading(lambda path: own_templates(path).attributes(TOKENS)),
     "crfpp": reading(lambda path: ll.Templates.from_crfpp(path).attributes(TOKENS)),
+    "wapiti": reading(lambda path: ll.Templates.from_wapiti(path).attributes(TOKENS)),
     "conll": reading(formats.read_conll, partial(formats.read_conll, label=0, repair=True)),
     "libsvm": reading(formats.read_libsvm, partial(formats.read_libsvm, n_features=3)),
     "conllu": reading(formats.read_conllu),

@@ -53,6 +53,7 @@ VP -> "bark" [0.75] | VP NP [0.25]
 N -> 'cafés' [1]
 """
 CRFPP = "# Unigram\nU00:%x[-1,0]\nU01:%x[0,0]/%x[1,1]\n\nB\n"
+WAPITI = '*\nU:%X[ 0,0]/%x[@-1,1] # a comment\n*:%m[-1,0,"^.?a*$"]\nb:%T[1,0,"\\u\\"."]\n'
 TEXTS = {
     "arpa": [ARPA, "# unit: characters\n" + ARPA.replace(" b", " <U+0020>")],
     "bif": [BIF],
@@ -69,7 +70,8 @@ TEXTS = {
         "bias\nfirst\nword[-1].lower.suffix2 pos[+1]\nword[0].shape.prefix3\n",
         "word[0].lower.in(known)\nword[1].lower.vector(tiny)\n",
     ],
-    "crfpp": [CRFPP],
+    "crfpp": [CRFPP, "U:%X[0,0]\nB:%x[-1,1]\n"],
+    "wapiti": [WAPITI],
     "conll": [
         CONLL * 2,
         "-DOCSTART-\tO\n\nNew York\tB-X\nis\tO\n\nit\tI-X\n",
