@@ -1,19 +1,19 @@
-"""Vectorised kernels, for people who bring their own arrays."""
-
-from typing import Any
+"""Vectorised kernels on plain arrays."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core._native import engine
-from loglin_core.features.matrices import sparse_rows
+from loglin_core.features.corpus import Corpus
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_sparse
 from loglin_core.support.sparse import checked_sparse
+from loglin_core.support.types import Sparse
 
 __all__ = ["logsumexp", "softmax", "sparse_dot"]
 
 
-def sparse_dot(X: Any, W: Any, n_threads: int | None = None) -> Floats:
+def sparse_dot(X: "Sparse", W: ArrayLike, n_threads: int | None = None) -> Floats:
     """Multiply a sparse matrix by a dense matrix or vector.
 
     Parameters
@@ -33,12 +33,12 @@ def sparse_dot(X: Any, W: Any, n_threads: int | None = None) -> Floats:
     if X.ndim != 2 or weights.ndim not in (1, 2) or len(weights) != X.shape[1]:
         raise ValueError(f"cannot multiply X of shape {X.shape} by W of shape {weights.shape}")
     matrix = weights[:, None] if weights.ndim == 1 else weights
-    rows = sparse_rows(checked_sparse(X, "X", columns=False))  # the bindings check the columns
+    rows = Corpus.of_sparse(checked_sparse(X, "X", columns=False))  # the bindings check the columns
     product = engine.multiply_rows(rows, matrix, checks.threads(n_threads))
     return product[:, 0] if weights.ndim == 1 else product
 
 
-def logsumexp(a: Any, axis: int | None = -1, n_threads: int | None = None) -> Any:
+def logsumexp(a: ArrayLike, axis: int | None = -1, n_threads: int | None = None) -> Floats | float:
     """Compute ``log(sum(exp(a)))`` without overflow.
 
     Parameters
@@ -57,7 +57,7 @@ def logsumexp(a: Any, axis: int | None = -1, n_threads: int | None = None) -> An
     return _normalize(_axis_last(as_floats(a, "a"), axis), None, n_threads)[()]
 
 
-def softmax(a: Any, axis: int | None = -1, n_threads: int | None = None) -> Floats:
+def softmax(a: ArrayLike, axis: int | None = -1, n_threads: int | None = None) -> Floats:
     """Turn scores into probabilities.
 
     Parameters
@@ -92,7 +92,6 @@ def _axis_last(scores: Floats, axis: int | None) -> Floats:
 def _normalize(scores: Floats, probabilities: Floats | None, n_threads: int | None) -> Floats:
     rows = scores.reshape(int(np.prod(scores.shape[:-1])), scores.shape[-1])
     log_z = engine.normalize_rows(rows, probabilities, checks.threads(n_threads))
-    if np.isnan(log_z).any():
-        row = np.flatnonzero(np.isnan(log_z))[0]
-        raise ValueError(f"row {row} holds NaN or +inf; scores must be finite or -inf")
+    if len(invalid := np.flatnonzero(np.isnan(log_z))):
+        raise ValueError(f"row {invalid[0]} holds NaN or +inf; scores must be finite or -inf")
     return log_z.reshape(scores.shape[:-1])

@@ -103,11 +103,8 @@ def _(model: Parser, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
 @measure.register
 def _(model: ll.NGram, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
     # Unknown words may be cheap, so a perplexity means little without their share.
-    scores = model._scored(X, bos=True, eos=True)
-    with np.errstate(over="ignore"):
-        perplexity = float(np.exp(-scores.mean()))
-    n_words = max(int(scores.lengths.sum()) - len(scores.lengths), 1)
-    return {"perplexity": perplexity, "unknown_share": int(scores.unknown.sum()) / n_words}
+    scores = model.state_.score(X, model.normalize, model.n_threads)
+    return {"perplexity": scores.perplexity(), "unknown_share": scores.unknown_share()}
 
 
 @measure.register

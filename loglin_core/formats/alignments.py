@@ -8,8 +8,8 @@ from loglin_core.support import checks
 from loglin_core.support.lines import Source, numbered_lines, problem, source_name
 
 LinkSets = list[set[tuple[int, int]]]
-MOST_UNLISTED = 1_000_000  # pairs without a link that a NAACL file may pass over
-# So many pairs, or so many links, hardly fail to link a first word.
+MAX_GAP = 1_000_000  # pairs without a link that a NAACL file may skip
+# A file with this many pairs or links almost surely links the first word of some sentence.
 _MANY_PAIRS, _MANY_LINKS = 10, 100
 _PHARAOH = re.compile(r"(\d{1,9})([-?p])(\d{1,9})(?:-([sp]))?")
 _NAACL = re.compile(r"(\d{1,9}) (\d{1,9}) (\d{1,9})(?: ([sp]))?(?: [01]?[.]?\d+)?")
@@ -41,7 +41,7 @@ def read_alignments(
         The number of pairs, for a file that does not show whether its last ones have no links.
     base : {0, 1}, optional
         The position of a sentence's first word in the file. By default it is 0 in Pharaoh's format
-        and 1 in NAACL's, and a file that speaks against that is refused: a long Pharaoh file with
+        and 1 in NAACL's, and a file that contradicts that is refused: a long Pharaoh file with
         no 0, or a NAACL file that links 0 to 0.
 
     Returns
@@ -49,9 +49,9 @@ def read_alignments(
     sure, possible : list of set
         The possible links include the sure ones.
     """
-    links, is_naacl, n_lines = _listed(path, encoding)
+    links, is_naacl, n_lines = _parse(path, encoding)
     if base is None:
-        base = _usual_base(path, links, is_naacl)
+        base = _default_base(path, links, is_naacl)
     elif checks.count(base, "base", 0, 1) == 1 and not is_naacl:
         for link in links:
             if not (link.source and link.target):
@@ -73,7 +73,7 @@ def read_alignments(
     return sure, possible
 
 
-def _listed(path: Source, encoding: str) -> tuple[list[_Link], bool, int]:
+def _parse(path: Source, encoding: str) -> tuple[list[_Link], bool, int]:
     """Return the links as written, whether the format is NAACL's, and the number of lines."""
     links, is_naacl, number = list[_Link](), False, 0
     for number, text in numbered_lines(path, encoding):
@@ -84,8 +84,8 @@ def _listed(path: Source, encoding: str) -> tuple[list[_Link], bool, int]:
         if is_naacl:
             if not (match := _NAACL.fullmatch(" ".join(cells))):
                 raise problem(path, number, f"expected a link such as 12 3 4 S, found {text!r:.60}")
-            if not 1 <= int(match[1]) <= number + MOST_UNLISTED:
-                cause = f"pairs count from 1, with gaps of at most {MOST_UNLISTED:,}"
+            if not 1 <= int(match[1]) <= number + MAX_GAP:
+                cause = f"pairs count from 1, with gaps of at most {MAX_GAP:,}"
                 raise problem(path, number, cause)
             links.append(
                 _Link(number, int(match[1]), int(match[2]), int(match[3]), match[4] != "p")
@@ -99,8 +99,8 @@ def _listed(path: Source, encoding: str) -> tuple[list[_Link], bool, int]:
     return links, is_naacl, number
 
 
-def _usual_base(path: Source, links: list[_Link], is_naacl: bool) -> int:
-    """Return the format's own base, unless the links speak against it."""
+def _default_base(path: Source, links: list[_Link], is_naacl: bool) -> int:
+    """Return the format's usual base, and refuse links that contradict it."""
     if is_naacl:
         for link in links:
             if link.source == link.target == 0:

@@ -9,7 +9,7 @@ from loglin_core.trees.tree import Tree, parse
 def read_trees(path: Source, encoding: str = "utf-8-sig") -> list[Tree | None]:
     """Read trees in brackets, one a line or indented over several.
 
-    An unlabelled outer bracket gets the label ``ROOT``. All else is kept as it is, function tags
+    An unlabelled outer bracket gets the label ``ROOT``. The rest is kept as it is, function tags
     and empty elements too. Between trees, lines that start with ``#`` or ``*x*`` are skipped.
 
     Parameters
@@ -20,7 +20,7 @@ def read_trees(path: Source, encoding: str = "utf-8-sig") -> list[Tree | None]:
     Returns
     -------
     list of Tree
-        A line that stands for no parse gives None: ``()``, as ``loglin predict`` writes it, the
+        A line that stands for no parse becomes None: ``()``, as ``loglin predict`` writes it, the
         Berkeley parser's ``(())``, or ``(ROOT)``.
     """
     return [tree for _, tree in parse(numbered_lines(path, encoding), partial(problem, path))]

@@ -1,10 +1,9 @@
-"""Measures of predictions. Scores are fractions."""
+"""Metrics of predictions. Scores are fractions from 0 to 1."""
 
 from loglin_core.metrics.brackets import bracket_f1, bracket_report
-from loglin_core.metrics.labels import label_report, many_to_one
+from loglin_core.metrics.labels import label_report, many_to_one, span_f1, span_report
 from loglin_core.metrics.links import alignment_error_rate
 from loglin_core.metrics.report import Report
-from loglin_core.metrics.spans import span_f1, span_report
 
 __all__ = [
     "Report",

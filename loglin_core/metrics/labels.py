@@ -1,17 +1,21 @@
-"""Measures of single labels, in sequences or in one flat list."""
+"""Metrics of labels, and of the spans that sequences of labels mark."""
 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Set
-from typing import Any
+from itertools import chain
 
 from loglin_core.features.labels import type_of
-from loglin_core.metrics.report import Report, aligned, listed
+from loglin_core.metrics.report import Report, compare_spans, listed
+from loglin_core.support import schemes
 from loglin_core.support.normalization import normalized
+from loglin_core.support.types import Label, Targets
 from loglin_core.support.values import to_python
 
+_Sequences = list[list[Label]]
 
-def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
+
+def label_report(gold: Targets, predicted: Targets) -> Report:
     """Score each label. The micro-averaged F1 is the accuracy.
 
     Parameters
@@ -24,18 +28,18 @@ def label_report(gold: Iterable[Any], predicted: Iterable[Any]) -> Report:
     -------
     Report
     """
-    true, found, right = Counter[Any](), Counter[Any](), Counter[Any]()
-    spellings: dict[Any, Any] = {}  # the first of those that differ only in their Unicode form
-    for pair, count in Counter(_pairs(gold, predicted)).items():
-        ours, theirs = (spellings.setdefault(normalized(label, "NFC"), label) for label in pair)
-        true[ours] += count
-        found[theirs] += count
-        right[ours] += count * (ours == theirs)
+    true, found, right = Counter[Label](), Counter[Label](), Counter[Label]()
+    first: dict[Label, Label] = {}  # of the labels that differ only in their Unicode form
+    for pair, count in _confusion(gold, predicted).items():
+        a, b = (first.setdefault(normalized(label, "NFC"), label) for label in pair)
+        true[a] += count
+        found[b] += count
+        right[a] += count * (a == b)
     _check_comparable(true, found)
     return Report(true, found, right)
 
 
-def many_to_one(gold: Iterable[Any], predicted: Iterable[Any]) -> float:
+def many_to_one(gold: Targets, predicted: Targets) -> float:
     """Return the accuracy when each predicted state stands for its most frequent gold label.
 
     Parameters
@@ -51,51 +55,126 @@ def many_to_one(gold: Iterable[Any], predicted: Iterable[Any]) -> float:
     >>> many_to_one([["N", "V", "N", "N"]], [[0, 0, 0, 1]])
     0.75
     """
-    counts, best = Counter(_pairs(gold, predicted)), Counter[Any]()
+    counts, best = _confusion(gold, predicted), Counter[Label]()
     for (_, state), count in counts.items():
         best[state] = max(best[state], count)
     return best.total() / counts.total()
 
 
-def _pairs(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[Any, Any]]:
-    """Return each gold label with its prediction. None and NaN are hidden labels."""
-    ours, theirs = listed(gold, "labels"), listed(predicted, "labels")
-    if not any(_is_sequence(each) for each in ours[:1]):
-        ours, theirs = [ours], [theirs]
-    pairs = [
+def span_report(
+    gold: Targets,
+    predicted: Targets,
+    scheme: str | None = None,
+    outside: Label | list[Label] = None,
+) -> Report:
+    """Score spans by type. A span is right if its type and both of its ends are.
+
+    Labels may be IOB1, IOB2, IOBES or BILOU. As in the CoNLL evaluation, an ``I-`` label that
+    continues no span opens one.
+
+    Parameters
+    ----------
+    gold, predicted : iterable of sequences of labels
+    scheme : {"prefix", "suffix", "plain"}, optional
+        Whether labels look like ``B-PER``, ``PER-B`` or ``PER``; ``_`` may stand for ``-``. A run
+        of one plain label is a span. By default all labels must be strings of one of these forms.
+        With a scheme, any label that does not have its form counts as plain.
+    outside : label or list of labels, optional
+        What marks a token that is in no span; ``"O"`` by default.
+
+    Returns
+    -------
+    Report
+    """
+    sides = _sequences(gold, predicted)
+    labels = chain.from_iterable(chain.from_iterable(zip(*sides, strict=True)))
+    roles = schemes.roles_of(labels, scheme, outside)
+    true, found = (
+        [(i, *span) for i, sequence in enumerate(side) for span in schemes.spans(sequence, roles)]
+        for side in sides
+    )
+    return compare_spans(true, found)
+
+
+def span_f1(
+    gold: Targets,
+    predicted: Targets,
+    scheme: str | None = None,
+    outside: Label | list[Label] = None,
+) -> float:
+    """Return the F1 of all spans together, as `span_report` counts them.
+
+    Parameters
+    ----------
+    gold, predicted, scheme, outside
+        As for `span_report`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> span_f1([["B-NP", "I-NP", "O", "B-VP"]], [["B-NP", "B-NP", "O", "B-VP"]])
+    0.4
+    """
+    return span_report(gold, predicted, scheme, outside).micro["f1"]
+
+
+def _sequences(gold: object, predicted: object) -> tuple[_Sequences, _Sequences]:
+    """Read two lists of sequences, which must match in shape."""
+    true, found = (
+        [listed(labels, "labels") for labels in listed(side, "sequences")]
+        for side in (gold, predicted)
+    )
+    if len(true) != len(found):
+        raise ValueError(f"there are {len(true)} gold sequences, but {len(found)} predicted")
+    for i, (n, m) in enumerate(zip(map(len, true), map(len, found), strict=True)):
+        if n != m:
+            raise ValueError(f"sequence {i} has {n} gold labels, but {m} predicted")
+    return true, found
+
+
+def _confusion(gold: object, predicted: object) -> Counter[tuple[Label, Label]]:
+    """Count the (gold, predicted) pairs of labels. None and NaN are hidden gold labels."""
+    sides = listed(gold, "labels"), listed(predicted, "labels")
+    first = next(iter(sides[0]), None)
+    if isinstance(first, Iterable) and not isinstance(first, str | bytes | Set):
+        nested = _sequences(*sides)
+    else:
+        nested = _sequences([sides[0]], [sides[1]])
+    counts = Counter(
         (to_python(true), to_python(found))
-        for sequences in aligned(ours, theirs)
-        for true, found in zip(*sequences, strict=True)
+        for true, found in zip(*map(chain.from_iterable, nested), strict=True)
         if true is not None and not (isinstance(true, float) and math.isnan(true))
-    ]
-    if not pairs:
+    )
+    if not counts:
         raise ValueError("there is no label to score against")
-    return pairs
+    return counts
 
 
-def _is_sequence(item: object) -> bool:
-    return isinstance(item, Iterable) and not isinstance(item, str | bytes | Set)
-
-
-def _check_comparable(gold: Collection[Any], predicted: Collection[Any]) -> None:
-    """Refuse predictions that could never equal the gold labels, whatever the model had learnt."""
-    fractions = [each for each in predicted if isinstance(each, float) and not each.is_integer()]
-    if fractions and not any(isinstance(each, float) and not each.is_integer() for each in gold):
+def _check_comparable(gold: Collection[Label], predicted: Collection[Label]) -> None:
+    """Refuse predictions that could never equal the gold labels, whatever the model had learned."""
+    gold_fractions, fractions = (
+        [x for x in side if isinstance(x, float) and not x.is_integer()]
+        for side in (gold, predicted)
+    )
+    if fractions and not gold_fractions:
         raise ValueError(
             f"the predictions hold fractions such as {fractions[0]:.4g}, but no gold label is one; "
-            "give labels, not probabilities or scores"
+            "pass labels, not probabilities or scores"
         )
-    ours, theirs = (
+    gold_types, predicted_types = (
         {type_of(label): label for label in side if label is not None} for side in (gold, predicted)
     )
-    spellings = {str(label): label for label in gold}
+    by_text = {str(label): label for label in gold}
     clashes = [
-        (spellings[str(label)], label)
+        (by_text[str(label)], label)
         for label in predicted
-        if label not in gold and str(label) in spellings
+        if label not in gold and str(label) in by_text
     ]
-    if theirs and ours.keys().isdisjoint(theirs):
-        clashes.append((next(iter(ours.values())), next(iter(theirs.values()))))
+    if predicted_types and gold_types.keys().isdisjoint(predicted_types):
+        clashes.append((next(iter(gold_types.values())), next(iter(predicted_types.values()))))
     for true, found in clashes[:1]:
         raise ValueError(
             f"the gold label {true!r:.40} is of type {type(true).__name__}, but the predicted "

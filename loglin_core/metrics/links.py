@@ -1,14 +1,14 @@
-"""Measures of word alignments."""
+"""Metrics of word alignments."""
 
 from collections.abc import Iterable
 from operator import index
 
+from loglin_core.formats.alignments import LinkSets
 from loglin_core.metrics.report import listed
 from loglin_core.support.arrays import Offsets
 from loglin_core.support.errors import InputWarning, warn
 
 LinkLists = Iterable[Iterable[Iterable[int]]]  # for each pair, (source index, target index) links
-LinkSets = list[set[tuple[int, int]]]
 _MANY_PAIRS = 10
 
 

@@ -7,11 +7,13 @@ from typing import Any
 from loglin_core.features.labels import sorted_labels
 from loglin_core.support.columns import as_collection
 from loglin_core.support.text import printable
+from loglin_core.support.types import Label
 
 Scores = dict[str, float]
+Span = tuple[int, int, int, Label]  # the number of a sentence, a start, an end and a label
 
 
-class Report(Mapping[Any, Scores]):
+class Report(Mapping[Label, Scores]):
     """Maps each label to its ``precision``, ``recall``, ``f1`` and ``support``; prints as a table.
 
     A score whose denominator is 0 is 0.
@@ -24,7 +26,9 @@ class Report(Mapping[Any, Scores]):
         Their plain means over the labels.
     """
 
-    def __init__(self, gold: Counter[Any], predicted: Counter[Any], right: Counter[Any]) -> None:
+    def __init__(
+        self, gold: Counter[Label], predicted: Counter[Label], right: Counter[Label]
+    ) -> None:
         labels = sorted_labels({*gold, *predicted})
         self._rows = {k: _scores(gold[k], predicted[k], right[k]) for k in labels}
         self.micro = _scores(gold.total(), predicted.total(), right.total())
@@ -33,10 +37,10 @@ class Report(Mapping[Any, Scores]):
             for name in self.micro
         } | {"support": gold.total()}
 
-    def __getitem__(self, label: Any) -> Scores:
+    def __getitem__(self, label: Label) -> Scores:
         return self._rows[label]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Label]:
         return iter(self._rows)
 
     def __len__(self) -> int:
@@ -51,29 +55,17 @@ class Report(Mapping[Any, Scores]):
         return "\n".join([head, *(line.format(name, width, **row) for name, row in rows)])
 
 
-def listed(values: Any, what: str) -> list[Any]:
+def compare_spans(gold: Iterable[Span], predicted: Iterable[Span]) -> Report:
+    """Score spans by their labels. A span may occur more than once."""
+    true, found = Counter(gold), Counter(predicted)
+    return Report(*(Counter(span[3] for span in x.elements()) for x in (true, found, true & found)))
+
+
+def listed(values: object, what: str) -> list[Any]:
     """Return the items of a collection, array, tensor or frame's column as Python values."""
-    values = as_collection(values, what)
+    items = as_collection(values, what)
     # Iterating over a tensor yields tensors, which are equal but hash differently.
-    is_array = hasattr(values, "tolist") and getattr(values, "ndim", None)
-    return list(values.tolist() if is_array else values)
-
-
-def aligned(gold: Iterable[Any], predicted: Iterable[Any]) -> list[tuple[list[Any], list[Any]]]:
-    """Pair up two lists of sequences, which must match in shape."""
-    sides = [
-        [listed(labels, "labels") for labels in listed(side, "sequences")]
-        for side in (gold, predicted)
-    ]
-    if len(sides[0]) != len(sides[1]):
-        raise ValueError(f"there are {len(sides[0])} gold sequences, but {len(sides[1])} predicted")
-    pairs = list(zip(*sides, strict=True))
-    for i, (ours, theirs) in enumerate(pairs):
-        if len(ours) != len(theirs):
-            raise ValueError(
-                f"sequence {i} has {len(ours)} gold labels, but {len(theirs)} predicted"
-            )
-    return pairs
+    return list(items.tolist() if hasattr(items, "tolist") and getattr(items, "ndim", 0) else items)
 
 
 def _scores(gold: int, predicted: int, right: int) -> Scores:

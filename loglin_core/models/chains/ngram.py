@@ -1,38 +1,37 @@
 """The n-gram language model."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from loglin_core._native.features import Batch, decode_symbols
+from loglin_core._native.features import decode_symbols
 from loglin_core._native.ngrams import MARKS, SMOOTHINGS, Counts
-from loglin_core.features.schema import check_known_words
-from loglin_core.formats import arpa, model_file
-from loglin_core.formats.sentences import text_batches
+from loglin_core.formats import arpa
+from loglin_core.formats.sentences import Sentences, text_batches
 from loglin_core.models.base import Model, Summary
-from loglin_core.models.chains.ngram_tables import NGramTables, NGramView, Scores
+from loglin_core.models.chains.ngram_tables import END, START, NGramTables, NGramView
 from loglin_core.models.mappings import Key
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, split, starts_of
+from loglin_core.support.arrays import Floats, split, starts_of
 from loglin_core.support.errors import warn
 from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, write_lines
 from loglin_core.support.normalization import normal_form
+from loglin_core.support.types import Path, RandomState
 
 UNITS = ("words", "characters")
-_START, _END = MARKS.index("<s>"), MARKS.index("</s>")
 
 
 @estimator
 class NGram(Model[NGramTables], kind="ngram"):
     """A language model in which each word depends on the few before it.
 
-    Sentences are lists of words, or `formats.Lines`, a `pathlib.Path` or an open file with one a
-    line. The end, ``</s>``, is scored and counted; the start, ``<s>``, is context only. Unseen
-    words score as ``<unk>``.
+    Sentences are lists of words, or `formats.Lines`, a `pathlib.Path` or an open file with one
+    sentence a line. The end, ``</s>``, is scored and counted; the start, ``<s>``, is context only.
+    Unseen words score as ``<unk>``.
 
     Parameters
     ----------
@@ -46,11 +45,11 @@ class NGram(Model[NGramTables], kind="ngram"):
     min_count : int
         Rarer words are counted as ``<unk>``.
     max_words : int, optional
-        So are all but so many of the most frequent.
+        The size of the vocabulary. Words outside the most frequent are counted as ``<unk>``.
     prune : int or list of int
-        Drop n-grams of two or more words that occur at most so often. A list has a threshold for
-        each order from 1, as KenLM's ``--prune`` has: it opens with 0 and never falls, and its last
-        holds for the higher orders.
+        Drop n-grams of two or more words that occur at most this often. A list has a threshold for
+        each order from 1, as KenLM's ``--prune`` has: it starts at 0 and never decreases, and its
+        last holds for the higher orders.
     n_threads : int, optional
         For scoring.
     normalize : "NFC" or None
@@ -62,8 +61,6 @@ class NGram(Model[NGramTables], kind="ngram"):
     >>> round(lm.next_distribution(["a"])["b"], 3)
     0.333
     """
-
-    _state_type = NGramTables
 
     order: int = 3
     smoothing: str = "kneser-ney"
@@ -94,9 +91,9 @@ class NGram(Model[NGramTables], kind="ngram"):
         vocabulary, table, characters = arpa.read(path, encoding)
         unit = UNITS[characters] if unit is None else checks.choice(unit, "unit", UNITS)
         state = NGramTables(vocabulary, table, unit == "characters")
-        return cls(len(state.table.sizes()), unit=unit, normalize=None).set_state(state, None)
+        return cls(len(state.table.sizes()), unit=unit, normalize=None).set_state(state)
 
-    def to_arpa(self, path: model_file.Path) -> None:
+    def to_arpa(self, path: Path) -> None:
         """Write an ARPA file in UTF-8, gzipped if the name ends in ``.gz``.
 
         A token that is one blank is written as ``<U+0020>`` and the like, and read back as it was.
@@ -106,10 +103,10 @@ class NGram(Model[NGramTables], kind="ngram"):
         path : path
         """
         state = self.state_
-        write_lines(path, arpa.parts(state.vocabulary, state.table, state.characters))
+        write_lines(path, arpa.write(state.vocabulary, state.table, state.characters))
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Count the sentences as they stream by, and smooth.
+    def fit(self, X: Sentences, y: object = None) -> Self:
+        """Count the n-grams in one streaming pass, and smooth.
 
         Parameters
         ----------
@@ -121,7 +118,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         self
         """
-        order = checks.count(self.order, "order", 1, arpa.MOST_ORDER)
+        order = checks.count(self.order, "order", 1, arpa.MAX_ORDER)
         smoothing = checks.choice(self.smoothing, "smoothing", SMOOTHINGS)
         alpha, thresholds = checks.number(self.alpha, "alpha"), self._thresholds(order)
         characters = checks.choice(self.unit, "unit", UNITS) == "characters"
@@ -131,7 +128,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         for batch in text_batches(X, normal_form(self.normalize), characters):
             counts.add(batch)
         totals = counts.word_counts()
-        if totals.sum() == totals[_END]:
+        if totals.sum() == totals[END]:
             raise ValueError("there is nothing to train on")
         kept = np.arange(len(totals)) < len(MARKS)
         ranked = np.argsort(-totals[len(MARKS) :], kind="stable")[:most] + len(MARKS)
@@ -152,7 +149,7 @@ class NGram(Model[NGramTables], kind="ngram"):
     @property
     def vocabulary_(self) -> list[str]:
         """The words that can be predicted, ``<unk>`` and ``</s>`` among them."""
-        return [word for k, word in enumerate(self.state_.words) if k != _START]
+        return [word for k, word in enumerate(self.state_.words) if k != START]
 
     @property
     def counts_(self) -> Mapping[Key, float]:
@@ -164,7 +161,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         """The smoothed probabilities of the same n-grams; `next_distribution` has the others."""
         return NGramView(self.state_, counts=False)
 
-    def log_probability(self, X: Any, bos: bool = True, eos: bool = True) -> Floats:
+    def log_probability(self, X: Sentences, bos: bool = True, eos: bool = True) -> Floats:
         """Return the natural log probability of each sentence.
 
         Parameters
@@ -180,9 +177,9 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         ndarray
         """
-        return self._scored(X, bos, eos).totals
+        return self.state_.score(X, self.normalize, self.n_threads, bos, eos).totals
 
-    def perplexity(self, X: Any, bos: bool = True, eos: bool = True) -> float:
+    def perplexity(self, X: Sentences, bos: bool = True, eos: bool = True) -> float:
         """Return the perplexity of all the sentences together.
 
         Parameters
@@ -195,11 +192,10 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         float
         """
-        with np.errstate(over="ignore"):
-            return float(np.exp(-self._scored(X, bos, eos).mean()))
+        return self.state_.score(X, self.normalize, self.n_threads, bos, eos).perplexity()
 
-    def perplexities(self, X: Any, bos: bool = True, eos: bool = True) -> Floats:
-        """Return the perplexity of each sentence. To filter a text, heed `unknown_shares` too.
+    def perplexities(self, X: Sentences, bos: bool = True, eos: bool = True) -> Floats:
+        """Return the perplexity of each sentence. To filter a text, use `unknown_shares` too.
 
         Parameters
         ----------
@@ -212,11 +208,11 @@ class NGram(Model[NGramTables], kind="ngram"):
         ndarray
             A sentence with nothing to score gets 1.
         """
-        scores = self._scored(X, bos, eos)
+        scores = self.state_.score(X, self.normalize, self.n_threads, bos, eos)
         with np.errstate(over="ignore"):
             return np.exp(-scores.totals / np.maximum(scores.lengths, 1))
 
-    def unknown_shares(self, X: Any) -> Floats:
+    def unknown_shares(self, X: Sentences) -> Floats:
         """Return the share of each sentence's words that score as ``<unk>``; 0 if it has none.
 
         Where ``<unk>`` was common in training, a line of unknown words has a low perplexity.
@@ -229,10 +225,10 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         ndarray
         """
-        scores = self.state_.score(self._batches(X), checks.threads(self.n_threads))
+        scores = self.state_.score(X, self.normalize, self.n_threads, warns=False)
         return scores.unknown / np.maximum(scores.lengths - 1, 1)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Sentences, y: object = None) -> float:
         """Return the mean log probability of a word, which model selection maximises.
 
         Parameters
@@ -245,9 +241,9 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         float
         """
-        return self._scored(X, True, True).mean()
+        return self.state_.score(X, self.normalize, self.n_threads).mean()
 
-    def surprisal(self, X: Any, bos: bool = True, eos: bool = True) -> list[Floats]:
+    def surprisal(self, X: Sentences, bos: bool = True, eos: bool = True) -> list[Floats]:
         """Return -log p in nats for each word, and then for the end.
 
         Parameters
@@ -260,8 +256,8 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         list of ndarray
         """
-        scores = self._scored(X, bos, eos, each=True)
-        return split(0 - scores.each, starts_of(scores.lengths))
+        scores = self.state_.score(X, self.normalize, self.n_threads, bos, eos, per_word=True)
+        return split(0 - scores.per_word, starts_of(scores.lengths))
 
     def next_distribution(self, context: Iterable[str] = ()) -> dict[str, float]:
         """Return the probability of every word of `vocabulary_` after a sentence's first words.
@@ -270,22 +266,22 @@ class NGram(Model[NGramTables], kind="ngram"):
         ----------
         context : list of str
             The sentence so far. Only the last ``order - 1`` words matter, and fewer than that are
-            taken to open the sentence.
+            taken to start the sentence.
 
         Returns
         -------
         dict
         """
         state = self.state_
-        shares = np.exp(state.table.next(self._opening(context))).tolist()
+        shares = np.exp(state.table.next(state.prefix(context, self.normalize))).tolist()
         distribution = dict(zip(state.words, shares, strict=True))
-        del distribution[MARKS[_START]]
+        del distribution[MARKS[START]]
         return distribution
 
     def sample(
         self,
         n: int,
-        random_state: Any = None,
+        random_state: RandomState = None,
         context: Iterable[str] = (),
         max_length: int = 10_000,
     ) -> list[list[str]]:
@@ -296,9 +292,9 @@ class NGram(Model[NGramTables], kind="ngram"):
         n : int
         random_state : int or numpy generator, optional
         context : list of str
-            Words to go on from. They are not part of the result.
+            Words to continue from. They are not part of the result.
         max_length : int
-            A sentence is cut after so many words.
+            A sentence is cut after this many words.
 
         Returns
         -------
@@ -306,30 +302,14 @@ class NGram(Model[NGramTables], kind="ngram"):
         """
         state, longest = self.state_, checks.count(max_length, "max_length", 0, 2**31)
         checks.cells(10 * checks.count(n, "n", 0), "the samples")
-        drawn = state.table.sample(n, self._opening(context), longest, checks.seed(random_state))
-        return decode_symbols(*drawn, state.words)
+        prefix, seed = state.prefix(context, self.normalize), checks.seed(random_state)
+        return decode_symbols(*state.table.sample(n, prefix, longest, seed), state.words)
 
     def _thresholds(self, order: int) -> list[int]:
         given = list(self.prune) if isinstance(self.prune, Iterable) else [0, self.prune]
-        listed = [checks.count(each, "prune", 0, 2**62) for each in given]
+        listed = [checks.count(n, "prune", 0, 2**62) for n in given]
         if listed[:1] != [0] or any(a > b for a, b in pairwise(listed)):
             raise ValueError(
-                f"prune must open with 0 and never fall, found {listed}; min_count drops words"
+                f"prune must start at 0 and never decrease, found {listed}; min_count drops words"
             )
         return (listed + listed[-1:] * order)[:order]
-
-    def _opening(self, context: Any) -> Ids:
-        words = next(self._batches([context])).numbers(self.state_.vocabulary, False)[0]
-        words = words[1:] if len(words) and words[0] == _START else words
-        return np.append(_START, np.where(words < len(MARKS), 0, words)).astype(np.int32)
-
-    def _batches(self, X: Any) -> Iterator[Batch]:
-        return text_batches(X, normal_form(self.normalize), self.state_.characters)
-
-    def _scored(self, X: Any, bos: bool, eos: bool, each: bool = False) -> Scores:
-        marks = checks.flag(bos, "bos"), checks.flag(eos, "eos")
-        scores = self.state_.score(self._batches(X), checks.threads(self.n_threads), *marks, each)
-        if np.count_nonzero(scores.unknown):
-            n = len(scores.lengths)
-            check_known_words(int(scores.unknown.sum()), int(scores.lengths.sum()) - n * eos, n)
-        return scores
