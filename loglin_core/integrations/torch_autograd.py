@@ -14,7 +14,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
 from loglin_core.models.chains.constraints import steps
-from loglin_core.problems import ChainProblem, split_blocks
+from loglin_core.problems import ChainProblem, FeatureBlock
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
@@ -184,8 +184,9 @@ def _hessian_product(chains: ChainBatch, direction: Floats) -> Floats:
         return np.full(shape, scale and np.nan)
     starts = np.unique(chains.starts)
     corpus = Corpus(np.arange(n_tokens + 1), np.arange(n_tokens, dtype=np.int32))
+    transitions = FeatureBlock(FeatureIndex(n_labels + 2, n_labels))
     problem = ChainProblem(
-        split_blocks(FeatureIndex(*shape), corpus, n_labels + 2),
+        (FeatureBlock(FeatureIndex(n_tokens, n_labels), corpus), transitions),
         np.ones(len(starts) - 1),
         starts,
         gold=LabelSets.of_codes(np.zeros(n_tokens, np.int32), n_labels),

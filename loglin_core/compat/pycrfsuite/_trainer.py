@@ -10,7 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core._native.features import ItemReader, Items, StringTable, append_items
-from loglin_core.compat.pycrfsuite._fitting import Labelled, Plan, choose_pairs, plan_for, solve
+from loglin_core.compat.pycrfsuite._fitting import (
+    Features,
+    Labelled,
+    Plan,
+    choose_features,
+    plan_for,
+    solve,
+)
 from loglin_core.compat.pycrfsuite._log import (
     evaluation_lines,
     iteration_lines,
@@ -21,7 +28,6 @@ from loglin_core.compat.pycrfsuite._log import (
 from loglin_core.compat.pycrfsuite._logparser import Iteration, TrainLogParser
 from loglin_core.compat.pycrfsuite._parameters import ALIASES, PARAMETERS, Parameter, Value
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.index import FeatureIndex
 from loglin_core.formats.crfsuite_binary import Contents, encode
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
@@ -182,34 +188,36 @@ class BaseTrainer:
         corpus = Corpus(*self.__reader.finish(), starts=starts_of(self.__lengths))
         data = Labelled(corpus, np.array(self.__gold, np.int32))
         training, testing = data.subset(~held), data.subset(held) if held.any() else None
-        pairs = choose_pairs(training, len(self.__attributes), n_labels, parameters)
-        self.__log([*progress_marks(), f"Number of features: {pairs.size}\n", *timing_lines(began)])
+        features = choose_features(training, len(self.__attributes), n_labels, parameters)
+        self.__log(
+            [*progress_marks(), f"Number of features: {features.size}\n", *timing_lines(began)]
+        )
         self.__log([f"{plan.title}\n", *parameter_lines(parameters, False), "\n"])
-        weights = self.__optimize(plan, training, testing, pairs)
+        weights = self.__optimize(plan, training, testing, features)
         if path not in ("", os.devnull):
-            self.__store(path, Contents(self.__labels, self.__attributes, pairs.keys(), weights))
+            self.__store(path, Contents(self.__labels, self.__attributes, features.keys(), weights))
 
     def _before_train(self) -> None:
         """Prepare for the messages of a run."""
 
     def __optimize(
-        self, plan: Plan, training: Labelled, testing: Labelled | None, pairs: FeatureIndex
+        self, plan: Plan, training: Labelled, testing: Labelled | None, features: Features
     ) -> Floats:
         began = last = time.perf_counter()
         labels, count = list(self.__labels), 0
 
-        def report(record: Mapping[str, float], weights: Floats) -> None:
+        def report(loss: float, weights: Floats) -> None:
             nonlocal last, count
             count, seconds = count + 1, time.perf_counter() - last
-            self.__log(
-                iteration_lines(self.__algorithm, count, record["objective"], weights, seconds)
-            )
+            self.__log(iteration_lines(self.__algorithm, count, loss, weights, seconds))
             if testing is not None:
-                self.__log(evaluation_lines(testing, testing.predict(pairs, weights), labels))
+                self.__log(
+                    evaluation_lines(testing, features.predict(weights, testing.corpus), labels)
+                )
             self.message("\n")
             last = time.perf_counter()
 
-        result = solve(plan, training, pairs, report)
+        result = solve(plan, training, features, report)
         ending = "converged" if result.converged else "stopped"
         self.message(f"Training {ending} after {count} iterations\n")
         self.__log(timing_lines(began, "Total seconds required for training"))
