@@ -1,4 +1,4 @@
-"""Unchanged programs and old pickles, each in a process of its own."""
+"""Unchanged programs and old pickles, each in a separate process."""
 
 import json
 import pickle
@@ -32,7 +32,7 @@ def printed(code, *arguments):
 
 
 @pytest.mark.parametrize("name", TEXTS)
-def test_unchanged_programs_give_the_same_answers(name):
+def test_unchanged_programs_get_the_same_answers(name):
     code = f"""
 import json, sys, {name} as program
 tagger = getattr(program, "TAGGERS", dict(generic=program.TAGGER))["generic"]

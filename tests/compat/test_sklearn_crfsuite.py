@@ -29,7 +29,7 @@ def test_the_parameters_are_the_same():
     assert trainers[0].get_params() == trainers[1].get_params()
 
 
-def test_a_model_file_gives_the_same_answers_and_attributes(tmp_path):
+def test_a_model_file_has_the_same_answers_and_attributes(tmp_path):
     path = str(tmp_path / "model")
     ours.CRF(c1=0.1, model_filename=path).fit(iter(X), iter(y))
     crf, peer = ours.CRF(model_filename=path), real.CRF(model_filename=path)

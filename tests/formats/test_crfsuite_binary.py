@@ -37,7 +37,7 @@ def test_an_imported_model_answers_alike_also_once_saved(theirs, tmp_path):
     assert_alike(ll.load(tmp_path / "model"), theirs, UNSEEN, UNSEEN)
 
 
-def test_a_round_trip_gives_crfsuites_own_bytes(theirs, tmp_path):
+def test_a_round_trip_writes_the_bytes_that_crfsuite_wrote(theirs, tmp_path):
     ll.CRF.from_crfsuite(theirs).to_crfsuite(tmp_path / "model.gz")
     ll.CRF.from_crfsuite(tmp_path / "model.gz").to_crfsuite(tmp_path / "model")
     assert (tmp_path / "model").read_bytes() == theirs.read_bytes()

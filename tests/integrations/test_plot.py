@@ -1,4 +1,4 @@
-"""Pictures hold the model's own numbers, and users' text as it is."""
+"""Pictures hold the model's numbers, and users' text as it is."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def texts(labels):
 def test_each_model_is_drawn_or_refused(name):
     model, X, *y = ALL[name]()
     model.fit(X, *y)
-    first = [own[0] for own in (X, *y) if isinstance(own, list)]
+    first = [part[0] for part in (X, *y) if isinstance(part, list)]
     given = {"marginals": [*first, None][:1], "alignment": [*first, None, None][:2]}
     for picture, suited in SUITED.items():
         draw, ax = getattr(plot, picture), blank()

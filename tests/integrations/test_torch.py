@@ -139,7 +139,7 @@ def test_constraints_hold_in_decoding_and_name_a_bad_label():
     assert layer.decode(scores, torch.tensor([[0, 1, 1]])) == [[1, 2]]
     with pytest.raises(ValueError, match=r"labels\[0, 2\]: .* 'I-X' follow 'O'"):
         layer(scores, torch.tensor([[0, 0, 2]]), torch.tensor([[0, 1, 1]]))
-    with pytest.raises(ValueError, match="give `classes`"):
+    with pytest.raises(ValueError, match="pass `classes`"):
         CRFLayer(3, constraints="iob2")
     with pytest.raises(ValueError, match="names a label that is not in"):
         CRFLayer(3, constraints=[("O", "O")])
