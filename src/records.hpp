@@ -38,7 +38,8 @@ struct LabelSets {
   const double* sets;         // one row of n_labels for each set: 0 for members, else -inf
 
   // Rules out the other labels in a row of scores.
-  void restrict(Index row, Index n_labels, double* scores) const {
+  template <class Real>
+  void restrict(Index row, Index n_labels, Real* scores) const {
     const Index code = codes[row];
     if (code == kAny) return;
     for (Index j = 0; j < n_labels; ++j)
@@ -66,24 +67,34 @@ class ChainDecoder {
 
 enum class Normalization { kGlobal, kLocal, kNone };
 
-// A batch of chains. Label scores are the sum of `scores` and of the scorer's, either may be null.
+// A row of scores for each position: the sum of given scores and of a scorer's. Either may be null.
+struct ScoreSource {
+  const double* scores;
+  const Scorer* scorer;
+  Corpus corpus;
+
+  bool is_given() const { return scores || scorer; }
+};
+
+// A batch of chains over L labels.
 struct LinearChains {
   Index n_sequences, n_labels;
   const Index* starts;        // n_sequences + 1
-  const double* transitions;  // (n_labels + 2) x n_labels: see kernels/transitions.hpp
-  const double* scores;       // one row of n_labels for each position
-  const Scorer* scorer;
-  Corpus corpus;
+  const double* transitions;  // (L + 2) x L: see kernels/transitions.hpp
+  ScoreSource labels;         // rows of L
+  ScoreSource edges;          // optional rows of L * L, which add to the step into their position
   Normalization normalization;
   LabelSets allowed;
 };
 
 // What to compute for each chain; null means not wanted. `log_z` is always written, except that
-// with only `best` wanted it receives the best path's score. Impossible chains write nothing else.
+// with only `best` wanted it receives the best path's score. An impossible chain has marginals of
+// 0, and its other outputs mean nothing.
 struct ChainOutputs {
   double* log_z;
   double* entropy;
-  double* marginals;          // shaped like the scores
+  double* marginals;          // a row of L for each position
+  double* edge_marginals;     // a row of L * L for each position, if the chains have `edges`
   double* transition_counts;  // shaped like the transitions, summed over the chains
   std::int32_t* best;         // one label for each position
   LabelSets given;

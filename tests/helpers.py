@@ -13,7 +13,8 @@ def enumerate_paths(scores, transitions, start=0.0, end=0.0):
     length, n = scores.shape
     paths = np.array(list(itertools.product(range(n), repeat=length)))
     totals = scores[np.arange(length), paths].sum(axis=1)
-    totals += transitions[paths[:, :-1], paths[:, 1:]].sum(axis=1)
+    matrices = np.broadcast_to(transitions, (length - 1, n, n))
+    totals += matrices[np.arange(length - 1), paths[:, :-1], paths[:, 1:]].sum(axis=1)
     return paths, totals + (start + np.zeros(n))[paths[:, 0]] + (end + np.zeros(n))[paths[:, -1]]
 
 

@@ -18,6 +18,7 @@ def run_chains(
     *,
     entropy: Floats | None = None,
     marginals: Floats | None = None,
+    edge_marginals: Floats | None = None,
     transition_counts: Floats | None = None,
     best: Ids | None = None,
     given: object = None,

@@ -1,8 +1,11 @@
 """The linear chain, for people who bring their own scores."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core.features.labels import LabelSets
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
@@ -11,12 +14,14 @@ from loglin_core.support.arrays import (
     Flags,
     Floats,
     Ids,
+    Offsets,
     as_floats,
     as_integers,
     position,
     split,
     starts_of,
 )
+from loglin_core.support.types import RandomState
 
 
 class Chain:
@@ -29,8 +34,10 @@ class Chain:
     ----------
     scores : array
         Shape (T, L) for one sequence. A batch is (sum of T, L), or (B, T, L) with any padding.
-    transitions : array, shape (L, L)
-        ``transitions[i, j]`` scores label i followed by label j.
+    transitions : array
+        With shape (L, L), ``transitions[i, j]`` scores label i followed by label j. Or give a matrix
+        for the step from each position to the next: (T - 1, L, L) for one sequence, and for a batch
+        (B, T - 1, L, L) or the sequences' matrices end to end, as `scores` has it.
     lengths : array of int, optional
         The length of each sequence of a batch. An empty sequence has log Z = 0.
     start, end : array, shape (L,), optional
@@ -46,11 +53,11 @@ class Chain:
 
     def __init__(
         self,
-        scores: Any,
-        transitions: Any,
-        lengths: Any = None,
-        start: Any = None,
-        end: Any = None,
+        scores: ArrayLike,
+        transitions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        end: ArrayLike | None = None,
         n_threads: int | None = None,
     ) -> None:
         given = as_floats(scores, "scores")
@@ -58,25 +65,25 @@ class Chain:
             raise ValueError(f"scores must have shape (T, L) or (B, T, L), found {given.shape}")
         n_labels = checks.count(given.shape[-1], "the number of labels", 1, MOST_LABELS)
         self._single = given.ndim == 2 and lengths is None
-        self._real: Flags | None = None  # the positions of a padded batch that are not padding
         sizes = _lengths(lengths, given)
-        if given.ndim == 3:
-            self._real = np.arange(given.shape[1]) < sizes[:, None]
+        starts = starts_of(sizes)
+        # The positions of a padded batch that are not padding.
+        self._real = np.arange(given.shape[1]) < sizes[:, None] if given.ndim == 3 else None
         rows = given.copy() if self._real is None else given[self._real]
+        matrix, edges = as_floats(transitions, "transitions"), None
+        if matrix.ndim > 2:
+            edges, matrix = self._edge_rows(matrix, starts, n_labels), np.zeros((n_labels,) * 2)
         block = np.vstack(
             [
-                _shaped(transitions, "transitions", (n_labels, n_labels)),
+                _shaped(matrix, "transitions", (n_labels, n_labels)),
                 np.zeros(n_labels) if start is None else _shaped(start, "start", (n_labels,)),
                 np.zeros(n_labels) if end is None else _shaped(end, "end", (n_labels,)),
             ]
         )
-        starts = starts_of(sizes)
-        top = rows.max(initial=0)
-        if not top < np.inf:
-            row = int(np.argmin((rows < np.inf).all(axis=1)))
-            raise ValueError(f"scores of {position(row, starts)} hold NaN or +inf")
-        self._batch = ChainBatch(starts, block, checks.threads(n_threads), rows)
-        self._shift = _shift_down(rows, block, sizes) if max(top, block.max()) > 1e100 else 0.0
+        tables = {"scores": rows} if edges is None else {"scores": rows, "transitions": edges}
+        top = max(block.max(), *(_largest(table, name, starts) for name, table in tables.items()))
+        self._shift = _shift_down(tables.values(), block, sizes) if top > 1e100 else 0.0
+        self._batch = ChainBatch(starts, block, checks.threads(n_threads), rows, edge_scores=edges)
 
     def log_partition(self) -> Any:
         """Return log Z, the log of the summed exponentials of all paths' scores.
@@ -105,21 +112,21 @@ class Chain:
         -------
         ndarray, shaped like `scores`, with 0 for padding
         """
-        marginals = self._batch.marginals()
-        if self._real is None:
-            return marginals
-        padded = np.zeros((*self._real.shape, marginals.shape[1]))
-        padded[self._real] = marginals
-        return padded
+        return _padded(self._batch.marginals(), self._real)
 
     def transition_counts(self) -> Floats:
         """Return the expected count of each transition: the gradient of log Z in `transitions`.
 
         Returns
         -------
-        ndarray, shape (L, L), summed over a batch
+        ndarray, shaped like `transitions`
+            A matrix that all positions share gets the sum over them, and over a batch.
         """
-        return self._batch.transition_counts()[:-2]
+        batch = self._batch
+        if not batch.has_edges:
+            return batch.transition_counts()[:-2]
+        steps = batch.edge_marginals()[_has_previous(batch.starts)]
+        return _padded(steps, None if self._real is None else self._real[:, 1:])
 
     def best(self) -> Any:
         """Return the path with the highest score. Ties go to the lowest label.
@@ -143,7 +150,7 @@ class Chain:
         """
         return self._each(self._batch.top_k(k))
 
-    def sample(self, n: int, random_state: Any = None) -> Any:
+    def sample(self, n: int, random_state: RandomState = None) -> Any:
         """Draw independent paths.
 
         Parameters
@@ -157,7 +164,7 @@ class Chain:
         """
         return self._each(self._batch.sample(n, random_state))
 
-    def log_probability(self, labels: Any) -> Any:
+    def log_probability(self, labels: ArrayLike) -> Any:
         """Return the log probability of a path.
 
         Parameters
@@ -172,10 +179,24 @@ class Chain:
         known = LabelSets.of_codes(self._flat(labels), self._batch.shape[1])
         return self._each(self._batch.log_probability(known))
 
-    def _each(self, results: Any) -> Any:
+    def _each(self, results: Floats | Sequence[object]) -> object:
         if not self._single:
             return results
         return float(results[0]) if isinstance(results, np.ndarray) else results[0]
+
+    def _edge_rows(self, matrices: Floats, starts: Offsets, n_labels: int) -> Floats:
+        """Turn a matrix for each step into a row of L * L for each position."""
+        follows = _has_previous(starts)
+        steps = None if self._real is None else self._real[:, 1:]
+        shape = (*((int(follows.sum()),) if steps is None else steps.shape), n_labels, n_labels)
+        if matrices.shape != shape:
+            raise ValueError(
+                f"transitions must have shape {shape[-2:]}, or {shape} with a matrix for each step "
+                f"from one position to the next; found {matrices.shape}"
+            )
+        rows = np.zeros((len(follows), n_labels**2))
+        rows[follows] = (matrices if steps is None else matrices[steps]).reshape(-1, n_labels**2)
+        return rows
 
     def _flat(self, labels: Any) -> Ids:
         n, n_labels = self._batch.shape
@@ -198,7 +219,42 @@ class Chain:
         return flat.astype(np.int32)
 
 
-def _lengths(lengths: Any, scores: Floats) -> Any:
+def chain_of(batch: ChainBatch) -> Chain:
+    """Return the Chain of a batch that holds one sequence."""
+    block = batch.transitions
+    matrices = block[:-2]
+    if batch.edge_scorer is not None:
+        edges = batch.edge_scorer.scores(batch.edge_corpus, batch.n_threads)
+        matrices = matrices + edges[1:].reshape(-1, *matrices.shape)
+    chain = Chain(batch.label_scores(), matrices, None, block[-2], block[-1], batch.n_threads)
+    chain._batch = replace(chain._batch, normalization=batch.normalization)
+    return chain
+
+
+def _has_previous(starts: Offsets) -> Flags:
+    """Tell for each position whether another precedes it in its sequence."""
+    follows = np.ones(starts[-1] + 1, bool)
+    follows[starts] = False
+    return follows[:-1]
+
+
+def _padded(rows: Floats, real: Flags | None) -> Floats:
+    if real is None:
+        return rows
+    padded = np.zeros(real.shape + rows.shape[1:])
+    padded[real] = rows
+    return padded
+
+
+def _largest(rows: Floats, name: str, starts: Offsets) -> float:
+    top = float(rows.max(initial=0))
+    if not top < np.inf:
+        row = int(np.argmin((rows < np.inf).all(axis=1)))
+        raise ValueError(f"{name} of {position(row, starts)} hold NaN or +inf")
+    return top
+
+
+def _lengths(lengths: object, scores: Floats) -> Offsets:
     if lengths is None:
         return np.full(len(scores) if scores.ndim == 3 else 1, scores.shape[-2])
     sizes = as_integers(lengths, "lengths")
@@ -211,7 +267,7 @@ def _lengths(lengths: Any, scores: Floats) -> Any:
     return sizes
 
 
-def _shaped(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
+def _shaped(values: object, name: str, shape: tuple[int, ...]) -> Floats:
     array = as_floats(values, name)
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape} to match scores, found {array.shape}")
@@ -220,14 +276,16 @@ def _shaped(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
     return array
 
 
-def _shift_down(rows: Floats, block: Floats, lengths: Any) -> Floats:
+def _shift_down(tables: Iterable[Floats], block: Floats, lengths: Offsets) -> Floats:
     """Lower scores in place so that no sum overflows, and return what each log Z has lost."""
+    sequences, lost = np.repeat(np.arange(len(lengths)), lengths), np.zeros(len(lengths))
     with np.errstate(over="ignore"):
-        tops = rows.max(axis=1, initial=0)
-        rows -= tops[:, None]
-        lost = np.bincount(np.repeat(np.arange(len(lengths)), lengths), tops, len(lengths))
+        for rows in tables:
+            tops = rows.max(axis=1, initial=0)
+            rows -= tops[:, None]
+            lost += np.bincount(sequences, tops, len(lengths))
         uses = np.maximum(lengths - 1, 0), lengths > 0, lengths > 0
         for part, times in zip((block[:-2], block[-2], block[-1]), uses, strict=True):
-            lost = lost + times * part.max(initial=0)
+            lost += times * part.max(initial=0)
             part -= part.max(initial=0)
-    return np.asarray(lost, np.float64)
+    return lost

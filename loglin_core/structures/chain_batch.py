@@ -1,7 +1,6 @@
 """Chains in the flat form that the kernel takes. `Chain` and every tagger go through this."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import LabelSets
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, split
+from loglin_core.support.types import RandomState
 
 MOST_LABELS = 20_000
 MOST_PATHS = 10_000_000
@@ -17,7 +17,12 @@ MOST_PATHS = 10_000_000
 
 @dataclass(frozen=True)
 class ChainBatch:
-    """Label scores are `scores` plus what `scorer` makes of `corpus`; either may be missing."""
+    """Sequences whose positions lie end to end, with the scores of their labels and transitions.
+
+    Label scores are `scores` plus what `scorer` makes of `corpus`; either may be missing. The
+    `edge_` fields optionally add to the transitions in the same way. They give a row of L * L for
+    the step into each position, which is ignored at a sequence's first position.
+    """
 
     starts: Offsets
     transitions: Floats  # (L + 2, L): the matrix, then the start scores, then the end scores
@@ -27,6 +32,9 @@ class ChainBatch:
     corpus: Corpus | None = None
     normalization: str = "global"
     allowed: LabelSets | None = None
+    edge_scores: Floats | None = None
+    edge_scorer: engine.Scorer | None = None
+    edge_corpus: Corpus | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,6 +48,11 @@ class ChainBatch:
             scores += self.scorer.scores(self.corpus, self.n_threads)
         return scores
 
+    @property
+    def has_edges(self) -> bool:
+        """Whether each position has a transition matrix of its log_ps."""
+        return self.edge_scores is not None or self.edge_scorer is not None
+
     def log_partition(self) -> Floats:
         """Return log Z for each chain."""
         return engine.run_chains(self)
@@ -47,35 +60,42 @@ class ChainBatch:
     def entropy(self) -> Floats:
         """Return the entropy of each chain."""
         entropy = np.empty(len(self.starts) - 1)
-        self._run(entropy=entropy)
+        _possible(engine.run_chains(self, entropy=entropy))
         return entropy
 
     def marginals(self) -> Floats:
         """Return the (positions, labels) marginals."""
         marginals = np.empty(self.shape)
-        self._run(marginals=marginals)
+        _possible(engine.run_chains(self, marginals=marginals))
         return marginals
 
     def transition_counts(self) -> Floats:
         """Return the expected counts, shaped like `transitions` and summed over the chains."""
         counts = np.empty(self.transitions.shape)
-        self._run(transition_counts=counts)
+        _possible(engine.run_chains(self, transition_counts=counts))
         return counts
+
+    def edge_marginals(self) -> Floats:
+        """Return the (positions, L, L) probabilities of the step into each position."""
+        n, n_labels = self.shape
+        marginals = np.empty((n, n_labels, n_labels))
+        _possible(engine.run_chains(self, edge_marginals=marginals))
+        return marginals
 
     def best(self) -> Ids:
         """Return the labels of the best paths, end to end."""
         best = np.empty(self.shape[0], np.int32)
-        self._run(best=best)
+        _possible(engine.run_chains(self, best=best))
         return best
 
     def best_with_spans(self, types: Ids, continues: Floats) -> tuple[Ids, Floats]:
         """Return `best`, and at the first position of each of its spans that span's probability."""
         best, probabilities = np.empty(self.shape[0], np.int32), np.empty(self.shape[0])
-        self._run(best=best, spans=(types, continues, probabilities))
+        _possible(engine.run_chains(self, best=best, spans=(types, continues, probabilities)))
         return best, np.minimum(probabilities, 1)
 
     def log_weights(self, labels: LabelSets) -> tuple[Floats, Floats]:
-        """Give the log of the summed weight of the paths that agree with the labels, and log Z."""
+        """Return the log of the summed weight of the paths that agree with the labels, and log Z."""
         agreeing = np.full(len(self.starts) - 1, -np.inf)
         return agreeing, engine.run_chains(self, given=labels, given_log_z=agreeing)
 
@@ -96,14 +116,16 @@ class ChainBatch:
         agreeing, log_z = self.log_weights(labels)
         return np.minimum(agreeing - _possible(log_z), 0)
 
-    def sample(self, n: int, random_state: Any) -> list[Ids]:
+    def sample(self, n: int, random_state: RandomState) -> list[Ids]:
         """Return an (n, length) array of labels for each chain."""
         n = checks.count(n, "n", 0, checks.MOST_CELLS)
         samples = np.empty(checks.cells(n * self.shape[0], "the samples"), np.int32)
-        self._run(samples=samples, n_samples=n, seed=checks.seed(random_state))
+        _possible(
+            engine.run_chains(self, samples=samples, n_samples=n, seed=checks.seed(random_state))
+        )
         return [
-            each.reshape(n, length)
-            for each, length in zip(split(samples, n * self.starts), self._lengths(), strict=True)
+            block.reshape(n, length)
+            for block, length in zip(split(samples, n * self.starts), self._lengths(), strict=True)
         ]
 
     def top_k(self, k: int) -> list[list[tuple[Ids, float]]]:
@@ -113,20 +135,17 @@ class ChainBatch:
         checks.count(max(found, default=1), "k", 1, MOST_PATHS)
         checks.cells(int(np.dot(found, self._lengths())), f"the {k} best paths")
         top: list[tuple[Ids, list[float]]] = []
-        self._run(top=top, k=max(found, default=1))
+        _possible(engine.run_chains(self, top=top, k=max(found, default=1)))
         # Paths are ranked by differences of scores, so ties may differ in their last bits.
         values = (np.minimum.accumulate(np.minimum(scores, 0)).tolist() for _, scores in top)
         return [
-            list(zip(paths.reshape(len(own), length), own, strict=True))
-            for (paths, _), own, length in zip(top, values, self._lengths(), strict=True)
+            list(zip(paths.reshape(len(log_ps), length), log_ps, strict=True))
+            for (paths, _), log_ps, length in zip(top, values, self._lengths(), strict=True)
         ]
 
     def _lengths(self) -> list[int]:
         lengths: list[int] = np.diff(self.starts).tolist()
         return lengths
-
-    def _run(self, **outputs: Any) -> None:
-        _possible(engine.run_chains(self, **outputs))
 
 
 def _possible(log_z: Floats) -> Floats:

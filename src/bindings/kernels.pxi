@@ -126,32 +126,42 @@ cdef class Scorer:
         return result
 
 
+cdef c.ScoreSource score_source_of(
+    scores, Scorer scorer, corpus, Index n_rows, Index width
+) except *:
+    cdef c.ScoreSource source
+    memset(&source, 0, sizeof(source))
+    source.scores = reals(scores, n_rows * width)
+    if scorer is not None:
+        source.scorer = scorer.scorer
+        source.corpus = corpus_of(corpus, scorer.n_attributes)
+        if source.corpus.n_rows != n_rows or scorer.n_labels != width:
+            raise ValueError("the scores do not match the chains")
+    return source
+
+
 cdef c.LinearChains chains_of(batch) except *:
     cdef c.LinearChains chains
-    cdef Scorer scorer = batch.scorer
     cdef Index n = batch.starts[-1], n_labels = batch.transitions.shape[1]
-    memset(&chains, 0, sizeof(chains))
+    if n_labels < 1:
+        raise ValueError("a chain needs at least one label")
     chains.n_sequences = len(batch.starts) - 1
     chains.n_labels = n_labels
     chains.starts = offsets_data(batch.starts, chains.n_sequences, n, 0)
     chains.transitions = reals(batch.transitions, (n_labels + 2) * n_labels)
-    chains.scores = reals(batch.scores, n * n_labels)
+    chains.labels = score_source_of(batch.scores, batch.scorer, batch.corpus, n, n_labels)
+    chains.edges = score_source_of(
+        batch.edge_scores, batch.edge_scorer, batch.edge_corpus, n, n_labels * n_labels
+    )
     chains.normalization = normalization_of(batch.normalization)
     chains.allowed = label_sets_of(batch.allowed, n, n_labels)
-    if scorer is not None:
-        chains.scorer = scorer.scorer
-        chains.corpus = corpus_of(batch.corpus, scorer.n_attributes)
-        if chains.corpus.n_rows != n or scorer.n_labels != n_labels:
-            raise ValueError("the scores do not match the chains")
-    if n_labels < 1:
-        raise ValueError("a chain needs at least one label")
     return chains
 
 
 def run_chains(
-    batch, *, entropy=None, marginals=None, transition_counts=None, best=None, given=None,
-    given_log_z=None, spans=None, samples=None, Index n_samples=0, uint64_t seed=0, list top=None,
-    Index k=0
+    batch, *, entropy=None, marginals=None, edge_marginals=None, transition_counts=None, best=None,
+    given=None, given_log_z=None, spans=None, samples=None, Index n_samples=0, uint64_t seed=0,
+    list top=None, Index k=0
 ):
     cdef c.LinearChains chains = chains_of(batch)
     cdef c.ChainOutputs out
@@ -164,6 +174,9 @@ def run_chains(
     out.log_z = out_reals(log_z, n_chains)
     out.entropy = out_reals(entropy, n_chains)
     out.marginals = out_reals(marginals, n * chains.n_labels)
+    if edge_marginals is not None and not batch.has_edges:
+        raise ValueError("only chains with a matrix for each position have marginals for each")
+    out.edge_marginals = out_reals(edge_marginals, n * chains.n_labels * chains.n_labels)
     out.transition_counts = out_reals(transition_counts, batch.transitions.size)
     out.best = out_ids(best, n)
     if given is not None:

@@ -33,14 +33,18 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef enum class Normalization:
         kGlobal
 
+    cdef struct ScoreSource:
+        const double* scores
+        const Scorer* scorer
+        Corpus corpus
+
     cdef struct LinearChains:
         Index n_sequences
         Index n_labels
         const Index* starts
         const double* transitions
-        const double* scores
-        const Scorer* scorer
-        Corpus corpus
+        ScoreSource labels
+        ScoreSource edges
         Normalization normalization
         LabelSets allowed
 
@@ -48,6 +52,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         double* log_z
         double* entropy
         double* marginals
+        double* edge_marginals
         double* transition_counts
         int32_t* best
         LabelSets given

@@ -137,7 +137,7 @@ cdef class Current:
         memset(&chains, 0, sizeof(chains))
         chains.n_sequences, chains.n_labels = 1, self.weights.scorer.n_labels
         chains.starts, chains.transitions = starts, self.weights.block
-        chains.scorer, chains.corpus = self.weights.scorer.scorer, self.corpus()
+        chains.labels.scorer, chains.labels.corpus = self.weights.scorer.scorer, self.corpus()
         (&out).log_z = &log_z
         self.busy = True
         try:

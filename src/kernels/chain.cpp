@@ -12,10 +12,35 @@ LOGLIN_INLINE double Lattice::exponentiate(const Index stride, const double* sco
   return shifts;
 }
 
+double Lattice::exponentiate_matrices() {
+  const Index size = transitions.matrix_size;
+  const Mask is_label = first_lanes(n_labels - stride + kLanes);
+  double *to = factors_.reserve(length_ * size), shifts = 0;
+  for (const double* from = matrices_; from < matrices_ + (length_ - 1) * size;) {
+    from += size, to += size;
+    Vec tops[2] = {load(from), load(from + size - kLanes)};
+    for (Index k = 0; k + 2 * kLanes <= size; k += 2 * kLanes)
+      tops[0] = max(tops[0], load(from + k)), tops[1] = max(tops[1], load(from + k + kLanes));
+    const double top = max_lanes(max(tops[0], tops[1]));
+    if (top == -kInfinity) return top;
+    for_exps(
+        size, [&](Index k) { return load(from + k) - top; },
+        [&](Index k, Vec factor) { store(to + k, factor); });
+    // As in the shared M, padding lanes receive mass like any label.
+    for (Index k = stride - kLanes; k < size; k += stride)
+      store(to + k, is_label ? load(to + k) : splat(1));
+    shifts += top;
+    worker.tick(20 * size);
+  }
+  return shifts;
+}
+
 template <class Width>
 bool Lattice::scaled_forward(Width width, const double* scores, double& log_z) {
   const Index stride = width;
-  const double shifts = exponentiate(stride, scores);
+  const double shifts =
+      exponentiate(stride, scores) +
+      (matrices_ ? transitions.shifts(1) + exponentiate_matrices() : transitions.shifts(length_));
   if (!(shifts > -kInfinity)) return false;
   double* a = alpha_.reserve(length_ * stride);
   double* inverses = inverses_.reserve(length_);
@@ -25,7 +50,6 @@ bool Lattice::scaled_forward(Width width, const double* scores, double& log_z) {
   double inverse = 1;
   checked_ = -2;
   for (Index t = 0; t < length_; ++t, a += stride, e += stride) {
-    during_forward.turn();
     Vec sum{}, least = splat(1);
     const auto take = [&](Index j, Vec unscaled) LOGLIN_LAMBDA {
       // Dividing here, after the product, lets the division of the step before overlap it.
@@ -38,7 +62,7 @@ bool Lattice::scaled_forward(Width width, const double* scores, double& log_z) {
     if (t == 0) {
       for (Index j = 0; j < stride; j += kLanes) take(j, load(transitions.start_factors() + j));
     } else {
-      vector_times_matrix<SumProduct>(a - stride, n_labels, transitions.factors(), width, take);
+      vector_times_matrix<SumProduct>(a - stride, n_labels, factors(t), width, take);
     }
     const double total = sum_lanes(sum);
     if (any(least < kLeastMass) && !(total >= kLeastMass && only_impossible_are_small(scores, t)))
@@ -50,28 +74,28 @@ bool Lattice::scaled_forward(Width width, const double* scores, double& log_z) {
   final_ = dot(a - stride, transitions.end_factors(), stride) * inverse;
   if (!(final_ >= kLeastMass)) return false;
   totals.times(final_);
-  log_z = shifts + totals.value() + transitions.shifts(length_);
+  log_z = shifts + totals.value();
   return true;
 }
 
-double Lattice::forward(const double* scores, Index length) {
-  length_ = length;
+double Lattice::forward(const double* scores, Index length, const double* matrices) {
+  length_ = length, matrices_ = matrices;
   double log_z = 0;
   with_stride(stride, [&](auto width) { scaled_ = scaled_forward(width, scores, log_z); });
-  return scaled_ ? log_z : log_.run(scores, length);
+  return scaled_ ? log_z : log_.run(scores, length, matrices);
 }
 
 bool Lattice::only_impossible_are_small(const double* scores, Index t) {
   char *dead = &dead_[t % 2 * n_labels], *dead_before = &dead_[(t + 1) % 2 * n_labels];
-  const double* own = scores + t * stride;
+  const double *labels = scores + t * stride, *matrix = transitions.matrix(matrices_, t);
   if (t > 0 && checked_ != t - 1)
-    for (Index i = 0; i < n_labels; ++i) dead_before[i] = own[i - stride] == -kInfinity;
+    for (Index i = 0; i < n_labels; ++i) dead_before[i] = labels[i - stride] == -kInfinity;
   for (Index j = 0; j < n_labels; ++j) {
-    dead[j] = own[j] == -kInfinity;
+    dead[j] = labels[j] == -kInfinity;
     if (dead[j] || row_[j] >= kLeastMass) continue;
     if (t == 0 && transitions.start_scores()[j] != -kInfinity) return false;
     for (Index i = 0; t > 0 && i < n_labels; ++i)
-      if (!dead_before[i] && transitions.scores(i)[j] != -kInfinity) return false;
+      if (!dead_before[i] && matrix[i * stride + j] != -kInfinity) return false;
     dead[j] = true;
     emission_[t * stride + j] = 0;
   }
@@ -84,7 +108,6 @@ void Lattice::scaled_backward(Width width, double weight, double* marginals) {
   const Index stride = width;
   for (Index t = length_ - 1; t >= 0; --t) {
     double *a = &alpha_[t * stride], *e = &emission_[t * stride], *p = marginals + t * stride;
-    during_backward.turn();
     const double inverse = inverses_[t];
     const auto take = [&](Index j, Vec b) LOGLIN_LAMBDA {
       store(e + j, load(e + j) * inverse * b);
@@ -103,12 +126,44 @@ void Lattice::scaled_backward(Width width, double weight, double* marginals) {
   }
 }
 
-void Lattice::backward(double weight, double* marginals, TransitionCounts* counts) {
-  if (scaled_) {
+void Lattice::edge_backward(double weight, double* marginals, TransitionCounts* counts,
+                            double* edges) {
+  double* b = row_.data();
+  for (Index j = 0; j < stride; ++j)
+    b[j] = j < n_labels ? transitions.end_factors()[j] * (weight / final_) : 0;
+  for (Index t = length_ - 1; t >= 0; --t) {
+    double *a = &alpha_[t * stride], *w = &emission_[t * stride];
+    for (Index j = 0; j < stride; j += kLanes) {
+      store(w + j, load(w + j) * inverses_[t] * load(b + j));
+      store(a + j, load(a + j) * inverses_[t]);
+      store(marginals + t * stride + j, load(a + j) * load(b + j));
+    }
+    const double* m = factors(t);
+    double* sums = counts ? counts->block.data() : nullptr;
+    double* out = edges ? edges + t * transitions.matrix_size : nullptr;
+    for (Index i = 0, k = 0; t > 0 && i < n_labels; ++i) {
+      const double previous = a[i - stride] * inverses_[t - 1];
+      Vec sum{};
+      for (Index j = 0; j < stride; j += kLanes, k += kLanes) {
+        const Vec term = load(m + k) * load(w + j);
+        sum += term;
+        if (sums) add_to(sums + k, previous * term);
+        if (out) store(out + k, previous * term);
+      }
+      b[i] = sum_lanes(sum);
+    }
+    worker.tick(3 * transitions.block_size);
+  }
+}
+
+void Lattice::backward(double weight, double* marginals, TransitionCounts* counts, double* edges) {
+  if (!scaled_) {
+    log_backward(weight, marginals, counts, edges);
+  } else if (matrices_) {
+    edge_backward(weight, marginals, counts, edges);
+  } else {
     with_stride(stride, [&](auto width) { scaled_backward(width, weight, marginals); });
     if (counts) count_transitions(*counts);
-  } else {
-    log_backward(weight, marginals, counts);
   }
   if (!counts) return;
   add_scaled(1, marginals, stride, &counts->block[n_labels * stride]);
@@ -126,7 +181,8 @@ void Lattice::count_transitions(TransitionCounts& counts) {
 }
 
 // p[t-1][i] = sum_j p(i | j) p[t][j]
-void Lattice::log_backward(double weight, double* marginals, TransitionCounts* counts) {
+void Lattice::log_backward(double weight, double* marginals, TransitionCounts* counts,
+                           double* edges) {
   double* p = marginals + (length_ - 1) * stride;
   last(p);
   for (Index j = 0; j < stride; ++j) p[j] *= weight;
@@ -135,8 +191,11 @@ void Lattice::log_backward(double weight, double* marginals, TransitionCounts* c
     std::fill_n(p - stride, stride, 0.0);
     for (Index i = 0; i < n_labels; ++i, given += stride) {
       p[i - stride] = dot(given, p, stride);
-      for (Index j = 0; counts && j < stride; j += kLanes)
-        add_to(&counts->block[i * stride + j], load(given + j) * load(p + j));
+      for (Index j = 0; j < stride; j += kLanes) {
+        const Vec pair = load(given + j) * load(p + j);
+        if (counts) add_to(&counts->block[i * stride + j], pair);
+        if (edges) store(edges + t * transitions.matrix_size + i * stride + j, pair);
+      }
     }
   }
 }
@@ -145,14 +204,14 @@ const double* Lattice::predecessors(Index t) {
   double* out = matrix_.reserve(n_labels * stride);
   if (!scaled_) return log_.predecessors(t, out), out;
   const double* a = &alpha_[(t - 1) * stride];
-  write_vector_times_matrix<SumProduct>(a, n_labels, transitions.factors(), stride, row_.data());
+  write_vector_times_matrix<SumProduct>(a, n_labels, factors(t), stride, row_.data());
   for (Index j = 0; j < stride; j += kLanes) {
     const Vec m = load(&row_[j]);
     store(&row_[j], m > 1e-300 ? 1 / m : Vec{});
   }
   for (Index i = 0; i < n_labels; ++i)
     for (Index j = 0; j < stride; j += kLanes)
-      store(out + i * stride + j, a[i] * load(transitions.factors(i) + j) * load(&row_[j]));
+      store(out + i * stride + j, a[i] * load(factors(t) + i * stride + j) * load(&row_[j]));
   worker.tick(2 * transitions.block_size);
   return out;
 }
@@ -166,8 +225,10 @@ void Lattice::last(double* out) const {
 
 void Lattice::predecessors_of(Index t, Index j, double* out) const {
   if (!scaled_) return log_.predecessors_of(t, j, out);
-  for (Index i = 0; i < stride; i += kLanes)
-    store(out + i, load(&alpha_[(t - 1) * stride + i]) * load(transitions.factors_into(j) + i));
+  const double* a = &alpha_[(t - 1) * stride];
+  for (Index i = 0; matrices_ && i < n_labels; ++i) out[i] = a[i] * factors(t)[i * stride + j];
+  for (Index i = 0; !matrices_ && i < stride; i += kLanes)
+    store(out + i, load(a + i) * load(transitions.factors_into(j) + i));
 }
 
 }  // namespace loglin

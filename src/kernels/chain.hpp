@@ -8,12 +8,14 @@
 // An underflow in a[t-1] moves m[t] by less than 1e-307 L / c[t-1]. That is negligible as long as
 // every incoming mass m[t][j] stays above kLeastMass, so only m is watched. A smaller one is
 // accepted if the label is ruled out there; otherwise the sequence is done again in log space.
+//
+// Where each position has its own M, that costs L^2 exponentials a position, and the marginal of
+// the edge into t is a[t-1][i] / c[t-1] M[i][j] w[t][j].
 #pragma once
 
 #include <vector>
 
 #include "kernels/chain_log.hpp"
-#include "kernels/lookahead.hpp"
 
 namespace loglin {
 
@@ -66,16 +68,17 @@ class Lattice {
   const Transitions& transitions;
   Worker& worker;
   const Index n_labels, stride;
-  Lookahead during_forward, during_backward;
 
   Index length() const { return length_; }
 
   // Returns log Z. Unless that is -inf, the calls below then describe this sequence.
-  double forward(const double* scores, Index length);
+  double forward(const double* scores, Index length, const double* matrices = nullptr);
 
   // Writes weight times the marginals, and adds weight times the expected transitions to `counts`
-  // unless that is null. At most once after each `forward`.
-  void backward(double weight, double* marginals, TransitionCounts* counts);
+  // unless that is null. At most once after each `forward`. If that had `matrices`, it can write
+  // weight times the edges' marginals too, in their shape.
+  void backward(double weight, double* marginals, TransitionCounts* counts,
+                double* edges = nullptr);
 
   // The distribution of the last label.
   void last(double* out) const;
@@ -93,6 +96,13 @@ class Lattice {
   // Fills e, and returns the sum of the rows' shifts.
   double exponentiate(const Index stride, const double* scores);
 
+  // Fills each position's M, and returns the sum of their shifts.
+  double exponentiate_matrices();
+
+  const double* factors(Index t) const {
+    return matrices_ ? &factors_[t * transitions.matrix_size] : transitions.factors();
+  }
+
   template <class Width>
   __attribute__((noinline)) bool scaled_forward(Width width, const double* scores, double& log_z);
 
@@ -106,10 +116,15 @@ class Lattice {
 
   void count_transitions(TransitionCounts& counts);
 
-  void log_backward(double weight, double* marginals, TransitionCounts* counts);
+  // The backward pass where each position has its own M. It needs no transpose of them.
+  void edge_backward(double weight, double* marginals, TransitionCounts* counts, double* edges);
+
+  void log_backward(double weight, double* marginals, TransitionCounts* counts, double* edges);
 
   LogForward log_;
   Index length_ = 0;
+  const double* matrices_ = nullptr;
+  Buffer<double> factors_;  // length x L x stride: each position's M, if it has its own
   bool scaled_ = true;
   Buffer<double> emission_, alpha_;  // length x stride: e and a
   Buffer<double> inverses_;          // length: 1 / c

@@ -1,160 +1,158 @@
 #include "kernels/chain_batch.hpp"
 
-#include <optional>
-
-#include "kernels/chain_local.hpp"
+#include "kernels/chain_driver.hpp"
 #include "kernels/chain_posterior.hpp"
-#include "kernels/lockstep.hpp"
-#include "kernels/viterbi.hpp"
 
 namespace loglin {
 namespace {
 
-bool wants_sums(const ChainOutputs& out) {
-  return !out.best || out.entropy || out.marginals || out.transition_counts || out.given_log_z ||
-         out.span_probabilities || out.samples || out.top_paths;
+bool wants_marginals(const ChainOutputs& out) {
+  return out.marginals || out.edge_marginals || out.transition_counts;
 }
 
-// One thread's workspace.
-class Runner {
- public:
-  Runner(const LinearChains& in, const ChainOutputs& out, const Transitions& transitions,
-         Worker& worker)
-      : in_(in),
-        out_(out),
-        m_(transitions),
-        lattice_(m_, worker),
-        posterior_(lattice_),
-        viterbi_(m_, worker),
-        local_(m_, worker) {}
+bool wants_posterior(const ChainOutputs& out) {
+  return out.entropy || out.span_probabilities || out.samples;
+}
 
-  void run(Index first, Index last, TransitionCounts* counts) {
-    const bool sums_alone = !out_.best && !out_.entropy && !out_.samples && !out_.top_paths &&
-                            in_.normalization != Normalization::kLocal;
+bool wants_log_z(const ChainOutputs& out) {
+  return !out.best || wants_marginals(out) || wants_posterior(out) || out.given_log_z ||
+         out.top_paths;
+}
+
+// Scores chains batch by batch, and writes what is wanted of each. It serves one thread.
+class Predictor {
+ public:
+  Predictor(const LinearChains& in, const ChainOutputs& out, const Transitions& transitions,
+            Worker& worker)
+      : in_(in), out_(out), n_(in.n_labels), driver_(transitions, worker) {}
+
+  // Writes the summed transition counts to `counts`, unless that is null.
+  void run(Index first, Index last, double* counts) {
     for (Index end; first < last; first = end) {
-      end = end_of_batch(in_.starts, first, last);
-      if (sums_alone && run_together(first, end, counts)) continue;
-      // Scorers are faster on many rows at once.
-      const bool apart = in_.normalization == Normalization::kLocal;
-      const Index row = in_.starts[first];
-      double* scores = apart ? nullptr : load_scores(row, in_.starts[end] - row);
-      for (Index i = first; i < end; ++i) {
-        const Index start = in_.starts[i];
-        run(i,
-            apart ? load_scores(start, in_.starts[i + 1] - start)
-                  : scores + (start - row) * m_.stride,
-            counts);
-      }
+      // A matrix for each position would soon outgrow the cache.
+      end = in_.edges.is_given() ? first + 1 : end_of_batch(in_.starts, first, last);
+      run_batch(first, end);
     }
+    if (counts) driver_.write_transition_counts(counts);
   }
 
  private:
-  bool run_together(Index first, Index last, TransitionCounts* counts) {
-    const Index* starts = in_.starts;
-    if (last - first < 3 || starts[first] == starts[first + 1]) return false;
-    if (!lockstep_)
-      lockstep_.emplace(m_.n_labels, lattice_.worker).set(m_.scores(), m_.factors(), m_.stride);
-    if (!lockstep_->plan(starts + first, last - first)) return false;
-    const Index n_rows = starts[last] - starts[first];
-    // Given rows that need no padding and no change are read where they lie.
-    const bool ready = in_.scores && !in_.scorer && !in_.allowed.codes && !out_.given_log_z &&
-                       m_.stride == m_.n_labels;
-    double* scores = ready ? nullptr : load_scores(starts[first], n_rows);
-    if (!lockstep_->forward(ready ? in_.scores + starts[first] * m_.stride : scores,
-                            out_.log_z + first))
-      return false;
-    for (Index i = first; i < last; ++i) out_.log_z[i] += m_.shifts(starts[i + 1] - starts[i]);
-    if (out_.marginals || counts) {
-      const std::vector<double> ones(last - first, 1.0);
-      double* marginals = marginals_.reserve((n_rows + 2) * m_.stride);
-      if (const double* own = lockstep_->backward(ones.data(), marginals, counts)) counts->add(own);
-      write_marginals(starts[first], n_rows);
+  void run_batch(Index first, Index last) {
+    const Index *starts = in_.starts, row = starts[first], n_rows = starts[last] - row;
+    const ChainRows<const double> scores = load_scores(first, last);
+    if (wants_marginals(out_)) {
+      const ChainRows<double> marginals{
+          marginals_.reserve((n_rows + 2) * driver_.stride),
+          out_.edge_marginals ? edge_marginals_.reserve(n_rows * driver_.edge_stride) : nullptr};
+      ones_.resize(last - first, 1.0);
+      driver_.run(starts + first, last - first, scores, ones_.data(), out_.log_z + first, marginals,
+                  out_.transition_counts);
+      write_rows(marginals.labels, row, n_rows, n_, out_.marginals);
+      write_rows(marginals.edges, row, n_rows, n_ * n_, out_.edge_marginals);
+    } else if (wants_log_z(out_) && !wants_posterior(out_)) {
+      driver_.run(starts + first, last - first, scores, nullptr, out_.log_z + first, {}, false);
     }
-    for (Index i = first; out_.given_log_z && i < last; ++i)
-      out_.given_log_z[i] = given_log_z(scores + (starts[i] - starts[first]) * m_.stride, starts[i],
-                                        starts[i + 1] - starts[i]);
-    return true;
+    for (Index i = first; i < last; ++i)
+      starts[i] < starts[i + 1] ? run_chain(i, driver_.skip(scores, starts[i] - row))
+                                : run_empty(i);
   }
 
-  void write_marginals(Index first, Index n_rows) {
-    for (Index t = 0; out_.marginals && t < n_rows; ++t)
-      std::copy_n(&marginals_[t * m_.stride], m_.n_labels,
-                  out_.marginals + (first + t) * m_.n_labels);
-  }
-
-  void run(Index sequence, double* scores, TransitionCounts* counts) {
-    const Index first = in_.starts[sequence], length = in_.starts[sequence + 1] - first;
-    if (length == 0) return run_empty(sequence);
-    double& log_z = out_.log_z[sequence];
-    if (out_.best) log_z = viterbi_.best(scores, length, out_.best + first);
-    if (!wants_sums(out_)) return;
-    log_z = lattice_.forward(scores, length);
+  void run_chain(Index i, ChainRows<const double> scores) {
+    const Index first = in_.starts[i], length = in_.starts[i + 1] - first;
+    double& log_z = out_.log_z[i];
+    if (out_.best) {
+      const double score = driver_.best(scores, length, out_.best + first);
+      if (!wants_log_z(out_)) log_z = score;
+    }
+    if (wants_posterior(out_)) log_z = driver_.forward(scores, length);
     if (log_z == -kInfinity) return;
-    if (out_.entropy) out_.entropy[sequence] = posterior_.entropy();
-    if (out_.span_probabilities)
-      posterior_.spans(out_.best + first, out_.span_types, out_.span_continues,
-                       out_.span_probabilities + first);
-    if (out_.samples) {
-      Random random(out_.seed, sequence);
-      for (Index k = 0; k < out_.n_samples; ++k)
-        posterior_.sample(random, out_.samples + first * out_.n_samples + k * length);
-    }
-    if (out_.marginals || counts) {
-      lattice_.backward(1, marginals_.reserve(length * m_.stride), counts);
-      write_marginals(first, length);
-    }
+    if (wants_posterior(out_)) read_posterior(i, first, length);
     if (out_.top_paths) {
-      std::vector<std::int32_t>& paths = out_.top_paths[sequence];
-      viterbi_.top(scores, length, out_.k, paths);
+      std::vector<std::int32_t>& paths = out_.top_paths[i];
+      driver_.top(scores, length, out_.k, paths);
       for (std::size_t at = 0; at < paths.size(); at += length)
-        out_.top_scores[sequence].push_back(m_.path_score(scores, &paths[at], length) - log_z);
+        out_.top_scores[i].push_back(driver_.path_score(scores, &paths[at], length) - log_z);
     }
-    if (out_.given_log_z) out_.given_log_z[sequence] = given_log_z(scores, first, length);
+    if (out_.given_log_z) out_.given_log_z[i] = given_log_z(scores, first, length);
+  }
+
+  void read_posterior(Index i, Index first, Index length) {
+    Posterior& posterior = posterior_ ? *posterior_ : posterior_.emplace(driver_.lattice());
+    if (out_.entropy) out_.entropy[i] = posterior.entropy();
+    if (out_.span_probabilities)
+      posterior.spans(out_.best + first, out_.span_types, out_.span_continues,
+                      out_.span_probabilities + first);
+    Random random(out_.seed, i);
+    for (Index k = 0; out_.samples && k < out_.n_samples; ++k)
+      posterior.sample(random, out_.samples + first * out_.n_samples + k * length);
   }
 
   // The one path of no labels has score 0.
-  void run_empty(Index sequence) {
+  void run_empty(Index i) {
     for (double* values : {out_.log_z, out_.entropy, out_.given_log_z})
-      if (values) values[sequence] = 0;
-    if (out_.top_paths) out_.top_scores[sequence].push_back(0);
+      if (values) values[i] = 0;
+    if (out_.top_paths) out_.top_scores[i].push_back(0);
   }
 
-  double* load_scores(Index first, Index length) {
-    const Index n = m_.n_labels, stride = m_.stride;
-    double* scores =
-        in_.scorer ? scores_.reserve(length * stride) : scores_.assign(length * stride, 0.0);
-    if (in_.scorer && length) in_.scorer->score(in_.corpus, first, length, scores);
-    for (Index t = 0; in_.scores && t < length; ++t)
-      add_scaled(1, in_.scores + (first + t) * n, n, scores + t * stride);
-    if (in_.normalization == Normalization::kLocal && length) local_.normalize(scores, length);
-    for (Index t = 0; in_.allowed.codes && t < length; ++t)
-      in_.allowed.restrict(first + t, n, scores + t * stride);
+  // Returns the scores of some chains, normalised and restricted as the batch asks.
+  ChainRows<const double> load_scores(Index first, Index last) {
+    const Index row = in_.starts[first], n_rows = in_.starts[last] - row;
+    const bool is_local = in_.normalization == Normalization::kLocal;
+    double* edges =
+        in_.edges.is_given() ? load_rows(in_.edges, row, n_rows, n_ * n_, edges_) : nullptr;
+    // Given rows that need no padding and no change are read where they lie.
+    if (in_.labels.scores && !in_.labels.scorer && !is_local && !in_.allowed.codes &&
+        driver_.stride == n_)
+      return {in_.labels.scores + row * n_, edges};
+    const ChainRows<double> scores{load_rows(in_.labels, row, n_rows, n_, scores_), edges};
+    for (Index i = first; is_local && i < last; ++i)
+      if (const Index length = in_.starts[i + 1] - in_.starts[i])
+        driver_.normalize_locally(driver_.skip(scores, in_.starts[i] - row), length);
+    for (Index t = 0; in_.allowed.codes && t < n_rows; ++t)
+      in_.allowed.restrict(row + t, n_, scores.labels + t * driver_.stride);
     return scores;
   }
 
-  double given_log_z(double* scores, Index first, Index length) {
+  static double* load_rows(const ScoreSource& source, Index first, Index n, Index width,
+                           Buffer<double>& buffer) {
+    const Index stride = padded(width);
+    double* rows = source.scorer ? buffer.reserve(n * stride) : buffer.assign(n * stride, 0.0);
+    if (source.scorer && n) source.scorer->score(source.corpus, first, n, rows);
+    for (Index t = 0; source.scores && t < n; ++t)
+      add_scaled(1, source.scores + (first + t) * width, width, rows + t * stride);
+    return rows;
+  }
+
+  static void write_rows(const double* rows, Index first, Index n, Index width, double* out) {
+    for (Index t = 0; out && t < n; ++t)
+      std::copy_n(rows + t * padded(width), width, out + (first + t) * width);
+  }
+
+  double given_log_z(ChainRows<const double> scores, Index first, Index length) {
     const std::int32_t* codes = out_.given.codes + first;
-    if (*std::min_element(codes, codes + length) >= 0) return m_.path_score(scores, codes, length);
+    if (*std::min_element(codes, codes + length) >= 0)
+      return driver_.path_score(scores, codes, length);
+    double* clamped = clamped_.reserve(length * driver_.stride);
+    std::copy_n(scores.labels, length * driver_.stride, clamped);
     for (Index t = 0; t < length; ++t)
-      out_.given.restrict(first + t, m_.n_labels, scores + t * m_.stride);
-    return lattice_.forward(scores, length);
+      out_.given.restrict(first + t, n_, clamped + t * driver_.stride);
+    return driver_.forward({clamped, scores.edges}, length);
   }
 
   const LinearChains& in_;
   const ChainOutputs& out_;
-  const Transitions& m_;
-  Lattice lattice_;
-  std::optional<Lockstep<double>> lockstep_;
-  Posterior posterior_;
-  Viterbi viterbi_;
-  LocalChain local_;
-  Buffer<double> scores_, marginals_;  // length x stride
+  const Index n_;
+  ChainDriver<double> driver_;
+  std::optional<Posterior> posterior_;
+  Buffer<double> scores_, marginals_, clamped_;  // positions x stride
+  Buffer<double> edges_, edge_marginals_;        // positions x edge stride
+  std::vector<double> ones_;
 };
 
 class ViterbiDecoder : public ChainDecoder {
  public:
   ViterbiDecoder(const double* block, Index n_labels, Threads threads)
-      : worker_(0, threads, stop_), transitions_(n_labels), viterbi_(transitions_, worker_) {
+      : worker_(0, threads, stop_), transitions_(n_labels), driver_(transitions_, worker_) {
     transitions_.set(block, n_labels);
     transitions_.prepare_search();
   }
@@ -163,16 +161,27 @@ class ViterbiDecoder : public ChainDecoder {
     double* scores = scores_.reserve(corpus.n_rows * transitions_.stride);
     scorer.score(corpus, 0, corpus.n_rows, scores);
     stop_.store(false, std::memory_order_relaxed);  // an earlier call may have been interrupted
-    viterbi_.best(scores, corpus.n_rows, path);
+    driver_.best({scores}, corpus.n_rows, path);
   }
 
  private:
   std::atomic<bool> stop_{false};
   Worker worker_;
   Transitions transitions_;
-  Viterbi viterbi_;
+  ChainDriver<double> driver_;
   Buffer<double> scores_;  // length x stride
 };
+
+// The pieces of work depend on the data alone, so that no result depends on the thread count.
+Index count_pieces(const LinearChains& in, const ChainOutputs& out, Index block_size) {
+  const double per_position =
+      block_size * (in.edges.is_given() ? 20 : 1) + 400 + 50 * out.n_samples;
+  const double work = in.starts[in.n_sequences] * per_position;
+  Index n = std::min<Index>(Threads{256, nullptr}.for_work(work).count, in.n_sequences);
+  // Lockstep needs many chains in a piece.
+  if (!out.best) n = std::min(n, std::max<Index>(in.n_sequences / 96, work > 1e7 ? 8 : 1));
+  return out.transition_counts ? std::min(n, 1 + (Index{1} << 23) / block_size) : n;
+}
 
 }  // namespace
 
@@ -183,37 +192,27 @@ ChainDecoder* new_chain_decoder(const double* transitions, Index n_labels, Threa
 void run_chains(const LinearChains& in, const ChainOutputs& out, Threads threads) {
   Transitions transitions(in.n_labels);
   transitions.set(in.transitions, in.n_labels);
-  if (wants_sums(out) || in.normalization == Normalization::kLocal) transitions.prepare_sums();
+  if (wants_log_z(out) || in.normalization == Normalization::kLocal) transitions.prepare_sums();
   if (out.best || out.top_paths) transitions.prepare_search();
 
-  // The pieces depend on the data alone, so the summed counts do not depend on the thread count.
-  const Index n_positions = in.starts[in.n_sequences], size = transitions.block_size;
-  const double work = static_cast<double>(n_positions) * (size + 400 + 50 * out.n_samples);
-  Index n_pieces = std::min<Index>(Threads{256, nullptr}.for_work(work).count, in.n_sequences);
-  // Chains in lockstep need company.
-  if (!out.best)
-    n_pieces = std::min(n_pieces, std::max<Index>(in.n_sequences / 96, work > 1e7 ? 8 : 1));
-  if (out.transition_counts) n_pieces = std::min(n_pieces, 1 + (Index{1} << 23) / size);
+  const Index size = transitions.block_size, n_pieces = count_pieces(in, out, size);
   threads.count = static_cast<int>(std::clamp<Index>(n_pieces, 1, threads.count));
-  std::vector<std::optional<TransitionCounts>> counts(n_pieces);
+  Buffer<double> counts;  // a transition block for each piece
+  if (out.transition_counts) counts.reserve(n_pieces * size);
   std::atomic<Index> next{0};
   parallel(threads, [&](Worker& worker) {
-    Runner runner(in, out, transitions, worker);
-    for (Index piece; (piece = next++) < n_pieces;) {
-      TransitionCounts* sums =
-          out.transition_counts ? &counts[piece].emplace(transitions) : nullptr;
-      runner.run(Worker::cut(in.starts, in.n_sequences, piece, n_pieces),
-                 Worker::cut(in.starts, in.n_sequences, piece + 1, n_pieces), sums);
-    }
+    Predictor predictor(in, out, transitions, worker);
+    for (Index piece; (piece = next++) < n_pieces;)
+      predictor.run(Worker::cut(in.starts, in.n_sequences, piece, n_pieces),
+                    Worker::cut(in.starts, in.n_sequences, piece + 1, n_pieces),
+                    out.transition_counts ? &counts[piece * size] : nullptr);
   });
   if (!out.transition_counts) return;
   std::fill_n(out.transition_counts, (in.n_labels + 2) * in.n_labels, 0.0);
-  for (auto& piece : counts) {
-    const double* block = piece->finish();
+  for (Index piece = 0; piece < n_pieces; ++piece)
     for (Index i = 0; i < in.n_labels + 2; ++i)
-      add_scaled(1, block + i * transitions.stride, in.n_labels,
+      add_scaled(1, &counts[piece * size + i * transitions.stride], in.n_labels,
                  out.transition_counts + i * in.n_labels);
-  }
 }
 
 }  // namespace loglin

@@ -1,4 +1,4 @@
-// Every verb of a chain, over a batch and on threads.
+// Prediction for a batch of chains, on threads.
 #pragma once
 
 #include "records.hpp"

@@ -17,8 +17,8 @@ class LogForward {
       : m_(transitions), worker_(worker), stride_(transitions.stride) {}
 
   // Returns log Z.
-  double run(const double* scores, Index length) {
-    length_ = length;
+  double run(const double* scores, Index length, const double* matrices) {
+    length_ = length, matrices_ = matrices;
     alpha_.reserve(length * stride_);
     top_.reserve(stride_);
     sum_.reserve(stride_);
@@ -26,15 +26,15 @@ class LogForward {
     for (Index t = 0; t < length; ++t) {
       double* row = &alpha_[t * stride_];
       if (t) incoming(t, nullptr);
-      const double* own = scores + t * stride_;
-      const double own_top = largest(own, m_.n_labels);
-      if (own_top == -kInfinity) return own_top;
+      const double* labels = scores + t * stride_;
+      const double label_top = largest(labels, m_.n_labels);
+      if (label_top == -kInfinity) return label_top;
       for (Index j = 0; j < m_.n_labels; ++j)
-        row[j] = (own[j] - own_top) + (t ? top_[j] + std::log(sum_[j]) : m_.start_scores()[j]);
+        row[j] = (labels[j] - label_top) + (t ? top_[j] + std::log(sum_[j]) : m_.start_scores()[j]);
       const double top = largest(row, m_.n_labels);
       if (top == -kInfinity) return top;
       for (Index j = 0; j < m_.n_labels; ++j) row[j] -= top;
-      log_z += own_top + top;
+      log_z += label_top + top;
     }
     return log_z + last(sum_.data());
   }
@@ -60,15 +60,15 @@ class LogForward {
   // Column j of the same, up to a factor.
   void predecessors_of(Index t, Index j, double* out) const {
     for (Index i = 0; i < m_.n_labels; ++i)
-      out[i] = alpha_[(t - 1) * stride_ + i] + m_.scores(i)[j];
+      out[i] = alpha_[(t - 1) * stride_ + i] + m_.matrix(matrices_, t)[i * stride_ + j];
     softmax(out, m_.n_labels, out);
   }
 
  private:
   // top[j] = max_i (a[t-1][i] + M[i][j]), or 0 for none; sum[j] = sum_i exp(that - top[j]).
   void incoming(Index t, double* terms) {
-    const double* before = &alpha_[(t - 1) * stride_];
-    write_vector_times_matrix<MaxSum>(before, m_.n_labels, m_.scores(), stride_, top_.data());
+    const double *before = &alpha_[(t - 1) * stride_], *matrix = m_.matrix(matrices_, t);
+    write_vector_times_matrix<MaxSum>(before, m_.n_labels, matrix, stride_, top_.data());
     for (Index j = 0; j < stride_; j += kLanes) {
       const Vec top = load(&top_[j]);
       store(&top_[j], top == -kInfinity ? Vec{} : top);
@@ -76,7 +76,7 @@ class LogForward {
     }
     for (Index i = 0; i < m_.n_labels; ++i) {
       for (Index j = 0; j < stride_; j += kLanes) {
-        const Vec term = exp((before[i] + load(m_.scores(i) + j)) - load(&top_[j]));
+        const Vec term = exp((before[i] + load(matrix + i * stride_ + j)) - load(&top_[j]));
         add_to(&sum_[j], term);
         if (terms) store(terms + i * stride_ + j, term);
       }
@@ -88,6 +88,7 @@ class LogForward {
   Worker& worker_;
   const Index stride_;
   Index length_ = 0;
+  const double* matrices_ = nullptr;
   Buffer<double> alpha_, top_, sum_;  // length x stride; stride; stride
 };
 

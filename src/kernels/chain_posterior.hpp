@@ -77,24 +77,36 @@ class Posterior {
   }
 
   // Adds `scale` times the rate at which marginals and transition counts change when the scores
-  // move along `direction`. Both hold label rows and then a transition block.
+  // move along `direction`. Both hold label rows and then a transition block. Unless they are
+  // null, `edges` and `out_edges` hold the same for each position's padded row of L * L.
   //
-  // With u the direction's label rows and U its block, let A[t][j] be the expected sum of u and U
-  // over all that comes before label j at t:
+  // With u the direction's label rows and U its transitions, let A[t][j] be the expected sum of u
+  // and U over all that comes before label j at t:
   //   A[t][j] = sum_i p(i | j) (A[t-1][i] + u[t-1][i] + U[i][j])
   //   d p(i | j) = p(i | j) (A[t-1][i] + u[t-1][i] + U[i][j] - A[t][j])
-  void add_change(const double* direction, double scale, double* out) {
+  void add_change(const double* direction, const double* edges, double scale, double* out,
+                  double* out_edges) {
     const Index length = lattice_.length(), size = length * stride_;
     const double *u = direction, *block = direction + size;
     double* out_block = out + size;
+    const Index edge_stride = padded(n_ * n_);
+    const auto transitions_at = [&](Index t) {
+      if (!edges) return block;
+      double* sum = matrix_.reserve(n_ * stride_);
+      std::copy_n(block, n_ * stride_, sum);
+      for (Index i = 0; i < n_; ++i)
+        add_scaled(1, edges + t * edge_stride + i * n_, n_, sum + i * stride_);
+      return static_cast<const double*>(sum);
+    };
     double* past = past_.assign(size, 0.0);
     std::copy_n(block + n_ * stride_, stride_, past);
     for (Index at = stride_; at < size; at += stride_) {
-      const double* given = lattice_.predecessors(at / stride_);
+      const Index t = at / stride_;
+      const double *given = lattice_.predecessors(t), *along = transitions_at(t);
       for (Index i = 0; i < n_; ++i) {
         const double reach = past[at - stride_ + i] + u[at - stride_ + i];
         for (Index j = 0, k = i * stride_; j < stride_; j += kLanes, k += kLanes)
-          add_to(past + at + j, load(given + k) * (reach + load(block + k)));
+          add_to(past + at + j, load(given + k) * (reach + load(along + k)));
       }
     }
     double *change = changes_.assign(2 * stride_, 0.0), *change_before = change + stride_;
@@ -110,14 +122,17 @@ class Posterior {
     add_scaled(1, change, stride_, out_block + (n_ + 1) * stride_);
     for (; at > 0; at -= stride_) {
       add_scaled(1, change, stride_, out + at);
-      const double* given = lattice_.predecessors(at / stride_);
+      const Index t = at / stride_;
+      const double *given = lattice_.predecessors(t), *along = transitions_at(t);
       for (Index i = 0; i < n_; ++i) {
         const double reach = past[at - stride_ + i] + u[at - stride_ + i];
         Vec sum{};
         for (Index j = 0, k = i * stride_; j < stride_; j += kLanes, k += kLanes) {
-          const Vec excess = reach + load(block + k) - load(past + at + j);
+          const Vec excess = reach + load(along + k) - load(past + at + j);
           const Vec pair = load(given + k) * (excess * load(&p_[j]) + load(change + j));
           add_to(out_block + k, pair);
+          for (Index lane = 0; edges && lane < std::min<Index>(kLanes, n_ - j); ++lane)
+            out_edges[t * edge_stride + i * n_ + j + lane] += pair[lane];
           sum += pair;
         }
         change_before[i] = sum_lanes(sum);
@@ -135,6 +150,7 @@ class Posterior {
   const Index n_, stride_;
   Buffer<double> p_, before_;  // stride: the marginals at t and at t - 1
   Buffer<double> past_;        // length x stride: A
+  Buffer<double> matrix_;      // L x stride: U at one position
   Buffer<double> changes_;     // 2 x stride: what a walk carries beside the marginals
 };
 

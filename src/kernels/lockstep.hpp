@@ -1,9 +1,9 @@
 // Forward-backward on several chains at once, in double or single precision.
 //
 // The recurrences are those of chain.hpp. There each step waits for the one before, and reads the
-// whole matrix for one row. Here the chains are dealt to four tracks that step together, so a step
-// is a small matrix product that keeps the multipliers busy. It loses where one chain is longer
-// than the rest together, and leaves chains whose mass may have underflowed to a Lattice.
+// whole matrix for one row. Here the chains are assigned to four tracks that step together, so a
+// step is a small matrix product that keeps the multipliers busy. It loses where one chain is
+// longer than the rest together, and leaves chains whose mass may have underflowed to a Lattice.
 #pragma once
 
 #include <numeric>
@@ -37,8 +37,8 @@ class Lockstep {
 
   const Index stride;
 
-  // Deals out n chains, whose rows begin at `starts` and are at least 1 each. False if the tracks
-  // would be too empty.
+  // Assigns to the tracks n chains, whose rows begin at `starts` and are at least 1 each. False if
+  // the tracks would be too empty.
   bool plan(const Index* starts, Index n);
 
   // Writes each chain's log Z. False if any of them needs a Lattice.

@@ -7,12 +7,18 @@ namespace loglin {
 
 // A "transition block" has L + 2 rows: row i scores the label after i, row L the first label and
 // row L + 1 the last. Weights, scores and counts of transitions all have this shape.
+//
+// Where transitions depend on the input, the kernels also take `matrices`: for each position t > 0
+// the whole L x stride matrix of scores for the step into t, with -inf in its padding.
 class Transitions {
  public:
   explicit Transitions(Index n_labels)
-      : n_labels(n_labels), stride(padded(n_labels)), block_size((n_labels + 2) * stride) {}
+      : n_labels(n_labels),
+        stride(padded(n_labels)),
+        matrix_size(n_labels * stride),
+        block_size((n_labels + 2) * stride) {}
 
-  const Index n_labels, stride, block_size;
+  const Index n_labels, stride, matrix_size, block_size;
 
   // Copies a block whose rows are `step` apart.
   void set(const double* block, Index step) {
@@ -47,6 +53,45 @@ class Transitions {
   const double* start_scores() const { return scores(n_labels); }
   const double* end_scores() const { return scores(n_labels + 1); }
   const double* scores_into(Index to) const { return &scores_into_[to * stride]; }
+
+  // The scores of the step into position t. `matrices` may be null.
+  const double* matrix(const double* matrices, Index t) const {
+    return matrices ? matrices + t * matrix_size : scores();
+  }
+
+  // Writes `matrices`: the shared scores plus each position's padded row of L * L.
+  template <class Real>
+  void add_to_edges(const Real* edges, Index length, double* matrices) const {
+    const Index last = stride - kLanes;
+    const Mask is_label = first_lanes(n_labels - last);
+    for (Index t = 1; t < length; ++t) {
+      const Real* from = edges + t * padded_for<Real>(n_labels * n_labels);
+      double* to = matrices + t * matrix_size;
+      // The last load may reach into the spare end of a Buffer.
+      for (Index k = 0; k < matrix_size; k += stride, from += n_labels) {
+        for (Index j = 0; j < last; j += kLanes)
+          store(to + k + j, load(&scores_[k + j]) + load_widened(from + j));
+        store(to + k + last,
+              load(&scores_[k + last]) + (is_label ? load_widened(from + last) : Vec{}));
+      }
+    }
+  }
+
+  // The way back, for counts, whose padding is 0. The first position gets zeros.
+  template <class Real>
+  void write_edges(const double* matrices, Index length, Real* edges) const {
+    const Index size = n_labels * n_labels, step = padded_for<Real>(size);
+    std::fill_n(edges, step, 0);
+    for (Index t = 1; t < length; ++t) {
+      const double* from = matrices + t * matrix_size;
+      Real* to = edges + t * step;
+      Index k = 0;
+      for (; k + stride <= step && k < size; k += n_labels, from += stride)
+        for (Index j = 0; j < stride; j += kLanes) store_narrowed(to + k + j, load(from + j));
+      for (; k < size; k += n_labels, from += stride) std::copy_n(from, n_labels, to + k);
+      std::fill(to + size, to + step, 0);
+    }
+  }
 
   // exp(score - shift), with one shift for the matrix and one for each boundary.
   const double* factors(Index from = 0) const { return &factors_[from * stride]; }

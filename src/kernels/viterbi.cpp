@@ -14,16 +14,17 @@ void Viterbi::forward(Width width, const double* scores) {
   for (Index j = 0; j < stride; j += kLanes)
     store(d + j, load(m_.start_scores() + j) + load(scores + j));
   for (Index t = 1; t < length_; ++t, d += stride) {
-    const double* own = scores + t * stride;
-    vector_times_matrix<MaxSum>(d, m_.n_labels, m_.scores(), width,
-                                [&](Index j, Vec top)
-                                    LOGLIN_LAMBDA { store(d + stride + j, top + load(own + j)); });
+    const double* labels = scores + t * stride;
+    vector_times_matrix<MaxSum>(
+        d, m_.n_labels, m_.matrix(matrices_, t), width,
+        [&](Index j, Vec top) LOGLIN_LAMBDA { store(d + stride + j, top + load(labels + j)); });
     worker_.tick(m_.block_size);
   }
 }
 
-double Viterbi::best(const double* scores, Index length, std::int32_t* path) {
-  length_ = length;
+double Viterbi::best(const double* scores, Index length, std::int32_t* path,
+                     const double* matrices) {
+  length_ = length, matrices_ = matrices;
   with_stride(stride_, [&](auto width) { forward(width, scores); });
   complete(length, path);
   return reach(length - 1, path)[path[length - 1]];
@@ -31,7 +32,8 @@ double Viterbi::best(const double* scores, Index length, std::int32_t* path) {
 
 // Any other path follows a better one back to some position, takes another label there, and is
 // the best path to that label from there on. So each path found offers T L such detours.
-void Viterbi::top(const double* scores, Index length, Index k, std::vector<std::int32_t>& paths) {
+void Viterbi::top(const double* scores, Index length, Index k, std::vector<std::int32_t>& paths,
+                  const double* matrices) {
   struct Detour {
     Index parent, position;
     std::int32_t label;
@@ -39,7 +41,7 @@ void Viterbi::top(const double* scores, Index length, Index k, std::vector<std::
   std::multimap<double, Detour, std::greater<>> waiting;
   const Index base = paths.size();
   paths.resize(base + length);
-  double score = best(scores, length, &paths[base]);
+  double score = best(scores, length, &paths[base], matrices);
   if (score == -kInfinity) return paths.resize(base);
   for (Index found = 1, free = length; found < k; ++found) {
     const Index parent = base + (found - 1) * length;

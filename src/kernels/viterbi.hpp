@@ -19,24 +19,35 @@ class Viterbi {
       : m_(transitions), worker_(worker), stride_(transitions.stride), row_(stride_, 0.0) {}
 
   // Writes the best path and returns its score, which is -inf if there is none.
-  double best(const double* scores, Index length, std::int32_t* path);
+  double best(const double* scores, Index length, std::int32_t* path,
+              const double* matrices = nullptr);
 
   // Appends up to k paths to `paths`, best first.
-  void top(const double* scores, Index length, Index k, std::vector<std::int32_t>& paths);
+  void top(const double* scores, Index length, Index k, std::vector<std::int32_t>& paths,
+           const double* matrices);
 
  private:
   template <class Width>
   void forward(Width width, const double* scores);
 
   // The scores of the step from each label at t into the path's next label.
-  const double* step(Index t, const std::int32_t* path) const {
-    return t + 1 == length_ ? m_.end_scores() : m_.scores_into(path[t + 1]);
+  const double* step(Index t, const std::int32_t* path) {
+    if (t + 1 == length_) return m_.end_scores();
+    return matrices_ ? column(t + 1, path[t + 1]) : m_.scores_into(path[t + 1]);
+  }
+
+  // Column j of position t's own matrix.
+  const double* column(Index t, Index j) {
+    double* out = column_.assign(stride_, -kInfinity);
+    for (Index i = 0; i < m_.n_labels; ++i) out[i] = m_.matrix(matrices_, t)[i * stride_ + j];
+    return out;
   }
 
   // For each label at t, the best score up to and including that step.
   const double* reach(Index t, const std::int32_t* path) {
+    const double* into = step(t, path);
     for (Index j = 0; j < stride_; j += kLanes)
-      store(&row_[j], load(&best_[t * stride_ + j]) + load(step(t, path) + j));
+      store(&row_[j], load(&best_[t * stride_ + j]) + load(into + j));
     return row_.data();
   }
 
@@ -48,7 +59,9 @@ class Viterbi {
   Worker& worker_;
   const Index stride_;
   Index length_ = 0;
-  Buffer<double> best_, row_;  // length x stride: d; stride
+  const double* matrices_ = nullptr;
+  Buffer<double> best_;          // length x stride: d
+  Buffer<double> row_, column_;  // stride
 };
 
 }  // namespace loglin

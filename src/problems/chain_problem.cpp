@@ -68,7 +68,6 @@ class ChainCursor : public RowsCursor {
         lattice_(m_, worker),
         posterior_(lattice_),
         viterbi_(m_, worker),
-        local_(m_, worker),
         counts_(m_),
         row_(2 * stride_, 0.0) {}
 
@@ -82,24 +81,17 @@ class ChainCursor : public RowsCursor {
       return loss;
     }
     begin(scores_.data());
-    const bool fetched = p_.normalization != Normalization::kLocal &&
-                         stride_ * sizeof(double) <= Lookahead::kMostBytes;
     double loss = 0;
     for (Index i = first; i < last; ++i) {
       const double weight = p_.weight(i);
       if (weight == 0) continue;
       const Index size = p_.n_row_parts(i);
       double* scores = scores_.reserve(size);
-      score_rows(design, i, {packed, 1, 0, fetched}, true, scores);
-      const Index length = p_.n_rows(i), next = std::min(i + 1, last - 1);
-      (sums ? lattice_.during_backward : lattice_.during_forward) =
-          design.lookahead(p_.first_row(next), p_.n_rows(next), packed, length);
-      if (sums) lattice_.during_forward = design.lookahead(p_.first_row(i), length, sums, length);
+      score_rows(design, i, {packed}, true, scores);
       double* rows = sums ? rows_.reserve(size) : nullptr;
       loss += weight * infer(i, scores, weight * terms.expected, weight * terms.observed, rows);
       if (sums)
-        design.add(p_.first_row(i), p_.n_rows(i), rows, 1, {sums, terms.values, false, fetched},
-                   scratch_);
+        design.add(p_.first_row(i), p_.n_rows(i), rows, 1, {sums, terms.values, false}, scratch_);
       lattice_.worker.tick(p_.work[i + 1] - p_.work[i]);
     }
     if (sums) p_.layout.add_own(counts_.finish(), 1, sums);
@@ -134,9 +126,9 @@ class ChainCursor : public RowsCursor {
     if (p_.normalization == Normalization::kLocal)
       return local_curvature(i, scores, direction, out);
     if (p_.normalization == Normalization::kGlobal && lattice_.forward(scores, length) > -kInfinity)
-      posterior_.add_change(direction, 1, out);
+      posterior_.add_change(direction, nullptr, 1, out, nullptr);
     if (!p_.labelled(i) && lattice_.forward(clamp(i, scores), length) > -kInfinity)
-      posterior_.add_change(direction, -1, out);
+      posterior_.add_change(direction, nullptr, -1, out, nullptr);
   }
 
   void truth(Index i, double* parts) override { write_path(i, p_.gold(i), parts); }
@@ -187,7 +179,8 @@ class ChainCursor : public RowsCursor {
   const double* clamp(Index i, const double* scores) {
     double* clamped = clamped_.reserve(p_.n_row_parts(i));
     std::copy_n(scores, p_.n_row_parts(i), clamped);
-    if (p_.normalization == Normalization::kLocal) local_.normalize(clamped, p_.n_rows(i));
+    if (p_.normalization == Normalization::kLocal)
+      LocalChain(m_, clamped, p_.n_rows(i), nullptr).normalize(clamped, scratch_, lattice_.worker);
     for (Index t = 0; t < p_.n_rows(i); ++t)
       p_.examples.gold.restrict(p_.first_row(i) + t, n_, clamped + t * stride_);
     return clamped;
@@ -246,7 +239,7 @@ class ChainCursor : public RowsCursor {
       for (Index before = t ? 0 : n_; before < (t ? n_ : n_ + 1); ++before) {
         const double share = t ? posteriors_[(t - 1) * stride_ + before] : 1;
         if (share == 0) continue;
-        local_.decision(scores, p_.n_rows(i), t, before, row_.data());
+        LocalChain(m_, scores, p_.n_rows(i), nullptr).decision(t, before, row_.data());
         f(t, before, share, softmax(row_.data(), stride_, row_.data()));
         lattice_.worker.tick(20 * stride_);
       }
@@ -299,7 +292,7 @@ class ChainCursor : public RowsCursor {
       add_decision(i, t, before, share, out, out + size);
     });
     if (p_.labelled(i)) return;
-    posterior_.add_change(centred, 1, change);
+    posterior_.add_change(centred, nullptr, 1, change, nullptr);
     add_scaled(-1, change, n_parts, out);
     for_decisions(i, scores, [&](Index t, Index before, double, double) {
       if (t) add_decision(i, t, before, change[(t - 1) * stride_ + before], out, out + size);
@@ -312,7 +305,6 @@ class ChainCursor : public RowsCursor {
   Lattice lattice_;
   Posterior posterior_;
   Viterbi viterbi_;
-  LocalChain local_;
   TransitionCounts counts_;
   Buffer<double> scores_, rows_, clamped_, posteriors_;  // length x stride
   Buffer<double> row_;

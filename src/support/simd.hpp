@@ -135,7 +135,20 @@ LOGLIN_INLINE Vec widen(HalfWidthFloats v) {
 
 LOGLIN_INLINE HalfWidthFloats narrow(Vec v) { return __builtin_convertvector(v, HalfWidthFloats); }
 
-// Both give b where a is NaN. Where b is NaN, x86 gives b and ARM gives a.
+// One vector of doubles from an array of either precision, and back.
+LOGLIN_INLINE Vec load_widened(const double* from) { return load(from); }
+LOGLIN_INLINE Vec load_widened(const float* from) {
+  HalfWidthFloats v;
+  std::memcpy(&v, from, sizeof v);
+  return widen(v);
+}
+LOGLIN_INLINE void store_narrowed(double* to, Vec v) { store(to, v); }
+LOGLIN_INLINE void store_narrowed(float* to, Vec v) {
+  typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
+  *reinterpret_cast<Unaligned*>(to) = narrow(v);
+}
+
+// Both return b where a is NaN. Where b is NaN, x86 gives b and ARM gives a.
 LOGLIN_INLINE Vec max(Vec a, Vec b) {
 #if defined(__AVX512F__)
   return _mm512_max_pd(a, b);
@@ -189,10 +202,11 @@ LOGLIN_INLINE V shrink(V v, V threshold) {
 }
 
 // Adds to the lanes that do not hold -0. No other lane ever comes to hold it by adding.
-LOGLIN_INLINE void add_unless_marked(float* to, Singles v) {
-  using Signed = decltype(v < v);
-  const Singles old = load(to);
-  store(to, old - (Singles)((Signed)(0.0f - v) & ~((Signed)old == INT32_MIN)));
+template <class Real>
+LOGLIN_INLINE void add_unless_marked(Real* to, Wide<Real> v) {
+  using Signed = WideMask<Real>;
+  const Wide<Real> old = load(to), minus_zero = -Wide<Real>{};
+  store(to, old - (Wide<Real>)((Signed)(Real{} - v) & ~((Signed)old == (Signed)minus_zero)));
 }
 
 // Combines all lanes with `op`; every lane of the result holds the answer.

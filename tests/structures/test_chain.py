@@ -17,11 +17,13 @@ def draw(random, shape, scale, holes):
 @pytest.mark.parametrize(("n", "length"), [(1, 4), (2, 7), (3, 1), (3, 5), (5, 4), (9, 3), (17, 3)])
 @pytest.mark.parametrize("scales", [(2, 2), (1000, 2), (2, 1000), (1000, 1000), (200, 150)])
 @pytest.mark.parametrize("holes", [0, 0.35])
-def test_every_verb_agrees_with_enumeration(n, length, scales, holes):
+@pytest.mark.parametrize("per_step", [False, True])
+def test_every_method_agrees_with_enumeration(n, length, scales, holes, per_step):
     random = np.random.default_rng([n, length, *scales])
     for _ in range(6):
         scores = draw(random, (length, n), scales[0], holes)
-        transitions, start, end = (draw(random, s, scales[1], holes) for s in ((n, n), n, n))
+        shape = (length - 1, n, n) if per_step else (n, n)
+        transitions, start, end = (draw(random, s, scales[1], holes) for s in (shape, n, n))
         chain = Chain(scores, transitions, start=start, end=end)
         paths, totals = enumerate_paths(scores, transitions, start, end)
         assert_allclose(chain.log_partition(), logsumexp(totals), **EXACT)
@@ -31,11 +33,13 @@ def test_every_verb_agrees_with_enumeration(n, length, scales, holes):
             continue
         order = np.argsort(-totals)[: np.isfinite(totals).sum()]
         paths, logs = paths[order], totals[order] - logsumexp(totals)
-        marginals, counts = np.zeros((length, n)), np.zeros((n, n))
+        marginals, counts = np.zeros((length, n)), np.zeros((length - 1, n, n))
         np.add.at(marginals, (np.arange(length), paths), np.exp(logs)[:, None])
-        np.add.at(counts, (paths[:, :-1], paths[:, 1:]), np.exp(logs)[:, None])
+        np.add.at(
+            counts, (np.arange(length - 1), paths[:, :-1], paths[:, 1:]), np.exp(logs)[:, None]
+        )
         assert_allclose(chain.marginals(), marginals, **EXACT)
-        assert_allclose(chain.transition_counts(), counts, **EXACT)
+        assert_allclose(chain.transition_counts(), counts if per_step else counts.sum(0), **EXACT)
         assert_allclose(chain.entropy(), -np.exp(logs) @ logs, **EXACT)
         assert_array_equal(chain.best(), paths[0])
         assert_allclose(chain.log_probability(paths[-1]), logs[-1], **EXACT)
@@ -70,12 +74,13 @@ def test_many_labels(n, scale):
 
 
 @pytest.mark.parametrize("offset", [0, -800], ids=["scaled", "log space"])
-def test_samples_follow_the_distribution(offset):
+@pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3)])
+def test_samples_follow_the_distribution(offset, shape):
     random = np.random.default_rng(0)
-    scores, transitions = random.normal(size=(3, 3)) / 2, random.normal(size=(3, 3)) / 2
+    scores, transitions = random.normal(size=(3, 3)) / 2, random.normal(size=shape) / 2
     scores[1:, 2] -= offset
-    transitions[:, 2] += offset
-    transitions[0, 1] = -np.inf
+    transitions[..., 2] += offset
+    transitions[..., 0, 1] = -np.inf
     totals = enumerate_paths(scores, transitions)[1]
     seen = np.bincount(Chain(scores, transitions).sample(50_000, 1) @ [9, 3, 1], minlength=27)
     possible = np.isfinite(totals)
@@ -132,6 +137,29 @@ def test_batches_equal_their_sequences_on_any_number_of_threads():
     assert_array_equal(wide.log_probability(labels), flat.log_probability(labels[real]))
 
 
+@pytest.mark.parametrize("n", [1, 2, 7, 22, 53])
+def test_batches_with_a_matrix_for_each_step_equal_their_sequences(n):
+    random = np.random.default_rng(n)
+    lengths = np.array([3, 0, 1, 6, 2, 0])
+    scores, matrices = random.normal(size=(6, 6, n)), random.normal(size=(6, 5, n, n))
+    real = np.arange(6) < lengths[:, None]
+    matrices[~real[:, 1:]] = np.nan
+    singles = [Chain(scores[b][real[b]], matrices[b][real[b, 1:]]) for b in range(6)]
+    counts = np.concatenate([chain.transition_counts() for chain in singles])
+    padded = Chain(scores, matrices, lengths)
+    flat = Chain(scores[real], matrices[real[:, 1:]], lengths)
+    for batch in (padded, flat):
+        assert_array_equal(batch.log_partition(), [chain.log_partition() for chain in singles])
+        assert_array_equal(np.hstack(batch.best()), np.hstack([chain.best() for chain in singles]))
+    assert_array_equal(flat.transition_counts(), counts)
+    assert_array_equal(padded.transition_counts()[real[:, 1:]], counts)
+    assert not padded.transition_counts()[~real[:, 1:]].any()
+    shared = Chain(scores[3], matrices[3, 0])
+    repeated = Chain(scores[3], matrices[3, [0] * 5])
+    assert_allclose(repeated.marginals(), shared.marginals(), **EXACT)
+    assert_allclose(repeated.transition_counts().sum(0), shared.transition_counts(), **EXACT)
+
+
 def test_ties_go_to_the_lowest_label_and_all_paths_are_listed_once():
     chain = Chain(np.zeros((3, 3)), np.zeros((3, 3)))
     assert chain.best().tolist() == [0, 0, 0]
@@ -139,10 +167,11 @@ def test_ties_go_to_the_lowest_label_and_all_paths_are_listed_once():
 
 
 @pytest.mark.parametrize("size", [1e17, 1e200, 1.7e308])
-def test_finite_scores_never_give_nan(size):
+@pytest.mark.parametrize("shape", [(3, 3), (4, 3, 3)])
+def test_finite_scores_never_give_nan(size, shape):
     random = np.random.default_rng(0)
     chain = Chain(
-        random.random((5, 3)) * size, np.where(np.eye(3), 0, random.random((3, 3)) * -size)
+        random.random((5, 3)) * size, np.where(np.eye(3), 0, random.random(shape) * -size)
     )
     assert_allclose(chain.marginals().sum(axis=1), 1)
     assert not np.isnan([chain.log_partition(), chain.entropy()]).any()
@@ -154,6 +183,8 @@ def test_finite_scores_never_give_nan(size):
         (([[0, np.nan]], np.zeros((2, 2))), "sequence 0, item 0 hold NaN"),
         (([[0, 0]], np.full((2, 2), np.inf)), "transitions holds NaN or"),
         (([[0, 0]], np.zeros((3, 3))), r"shape \(2, 2\)"),
+        ((np.zeros((3, 2)), np.zeros((3, 2, 2))), r"or \(2, 2, 2\) with a matrix for each step"),
+        ((np.zeros((2, 2)), np.full((1, 2, 2), np.nan)), "transitions of sequence 0, item 1"),
         (([0, 0], np.zeros((2, 2))), "scores must have shape"),
         ((np.zeros((3, 2)), np.zeros((2, 2)), [1, 1]), "describe 2 positions"),
         ((np.zeros((1, 3, 2)), np.zeros((2, 2)), [4]), "from 0 to 3"),
