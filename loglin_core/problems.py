@@ -6,7 +6,7 @@ problem. Solvers learn all that they need about those from `Problem.layout`.
 """
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -69,6 +69,7 @@ class WeightLayout(NamedTuple):
 class Problem:
     """Weighted training examples. Example i holds rows ``starts[i]:starts[i + 1]``, or row i."""
 
+    kernel: ClassVar[str]
     blocks: tuple[FeatureBlock, ...]
     sample_weights: Floats
     starts: Offsets | None = None
@@ -121,6 +122,7 @@ class ChainProblem(Problem):
     It has a row for each previous label, then one for the start and one for the end.
     """
 
+    kernel = "chain"
     constraints: Floats  # fixed scores of the transitions
     normalization: str = "global"  # or "local", or "none"
 
@@ -143,6 +145,7 @@ class ChoiceProblem(Problem):
     (code 1). The second block, if there is one, is the unpenalised intercepts: (1, labels).
     """
 
+    kernel = "softmax"
     targets: Floats | None = None  # in place of `gold`: a distribution for each example
     any_of: Flags | None = None  # the examples whose target only marks acceptable choices
 
@@ -161,6 +164,7 @@ class ChoiceProblem(Problem):
 class TreeProblem(Problem):
     """Parse trees, with a row for each word. The second block is the weights of the rules."""
 
+    kernel = "chart"
     rules: object  # the grammar, as the chart parser takes it
     sentences: object  # a batch of charts
     node_starts: Offsets  # the first of each gold tree's nodes

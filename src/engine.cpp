@@ -15,9 +15,10 @@ Scorer* new_scorer(const FeatureIndex& pairs, const double* weights) {
   return new WeightTable(pairs, weights);
 }
 
-template <class Task>
-Likelihood* new_likelihood(const Task& task, Penalty penalty, Threads threads) {
-  return SetUp::run(threads, [&] { return new ProblemObjective(make_problem(task), penalty); });
+template <class Data>
+Likelihood* new_likelihood(const Data& data, Penalty penalty, Threads threads) {
+  return Interruptible::run(threads,
+                            [&] { return new ProblemObjective(make_problem(data), penalty); });
 }
 
 Solver* make_solver(Method method, Objective* objective, Start start) {
@@ -25,21 +26,21 @@ Solver* make_solver(Method method, Objective* objective, Start start) {
   if (method == Method::kGis || method == Method::kIis)
     return make_scaling(static_cast<Likelihood&>(*objective), start, method == Method::kIis)
         .release();
-  auto& own = static_cast<ProblemObjective&>(*objective);
+  auto& of_problem = static_cast<ProblemObjective&>(*objective);
   switch (method) {
-    case Method::kDual:
-      return make_dual(own, start).release();
+    case Method::kSdca:
+      return make_sdca(of_problem, start).release();
     case Method::kSgd:
-      return make_sgd(own, start).release();
+      return make_sgd(of_problem, start).release();
     case Method::kPerceptron:
-      return make_perceptron(own, start).release();
+      return make_perceptron(of_problem, start).release();
     default:
-      return make_margin(own, start).release();
+      return make_margin(of_problem, start).release();
   }
 }
 
 Solver* new_solver(Method method, Objective* objective, Start start, Threads threads) {
-  return SetUp::run(threads, [&] { return make_solver(method, objective, start); });
+  return Interruptible::run(threads, [&] { return make_solver(method, objective, start); });
 }
 
 }  // namespace
@@ -52,10 +53,10 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   run_chains,
                                   new_chain_decoder,
                                   new_scorer,
-                                  new_likelihood<ChainTask>,
-                                  new_likelihood<ChoiceTask>,
+                                  new_likelihood<ChainData>,
+                                  new_likelihood<ChoiceData>,
                                   new_parser,
-                                  new_likelihood<TreeTask>,
+                                  new_likelihood<TreeData>,
                                   run_alignment,
                                   run_exact,
                                   run_gibbs,

@@ -21,10 +21,10 @@ struct Engine {
   void (*run_chains)(const LinearChains& chains, const ChainOutputs& outputs, Threads threads);
   ChainDecoder* (*new_chain_decoder)(const double* transitions, Index n_labels, Threads threads);
   Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights);
-  Likelihood* (*new_chain_likelihood)(const ChainTask& task, Penalty penalty, Threads threads);
-  Likelihood* (*new_choice_likelihood)(const ChoiceTask& task, Penalty penalty, Threads threads);
+  Likelihood* (*new_chain_likelihood)(const ChainData& data, Penalty penalty, Threads threads);
+  Likelihood* (*new_choice_likelihood)(const ChoiceData& data, Penalty penalty, Threads threads);
   Parser* (*new_parser)(const Rules& rules);
-  Likelihood* (*new_tree_likelihood)(const TreeTask& task, Penalty penalty, Threads threads);
+  Likelihood* (*new_tree_likelihood)(const TreeData& data, Penalty penalty, Threads threads);
   double (*run_alignment)(const AlignmentTask& task, const AlignmentOutputs& out, Threads threads);
   bool (*run_exact)(const Factors& factors, const Rows& rows, const ExactOutputs& out,
                     double budget, Threads threads);

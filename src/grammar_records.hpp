@@ -96,10 +96,10 @@ class Parser {
                         Threads threads) const = 0;
 };
 
-// The last `n_own` attributes of the pairs hold a weight for each rule, and then the type scores.
-struct TreeTask {
+// The second block is shared. Its weights, in flat order, are one for each rule and then the scores
+// of the span types.
+struct TreeData {
   Examples examples;
-  Index n_own;
   Rules rules;  // its scores are fixed ones
   Sentences sentences;
   Derivations gold;

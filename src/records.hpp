@@ -67,6 +67,8 @@ class ChainDecoder {
 
 enum class Normalization { kGlobal, kLocal, kNone };
 
+enum class Precision { kDouble, kSingle };
+
 // A row of scores for each position: the sum of given scores and of a scorer's. Either may be null.
 struct ScoreSource {
   const double* scores;
@@ -110,19 +112,30 @@ struct ChainOutputs {
   std::vector<double>* top_scores;       // for each chain, their log probabilities
 };
 
-// Training examples. Example i holds rows starts[i] to starts[i + 1], or row i if that is null.
-struct Examples {
-  Corpus corpus;
-  FeatureIndex pairs;
-  Index size;
-  const Index* starts;
-  const double* weights;  // one for each example
-  const double* offsets;  // fixed scores, one row of n_labels for each row; may be null
-  LabelSets gold;
+// One feature block of a training problem: see problems/feature_blocks.hpp.
+struct BlockData {
+  FeatureIndex index;
+  Corpus corpus;  // all null and 0 if the block is shared by all examples
+  bool is_penalized;
+
+  bool is_shared() const { return !corpus.offsets; }
 };
 
-// The last n_labels + 2 attributes of the pairs stand for the transition block.
-struct ChainTask {
+// Training examples. Example i holds rows starts[i] to starts[i + 1], or row i if that is null.
+struct Examples {
+  std::vector<BlockData> blocks;  // the first scores each row's labels
+  Index size;
+  const Index* starts;
+  const double* weights;       // one for each example
+  const double* fixed_scores;  // added to the first block's scores; may be null
+  LabelSets gold;
+
+  Index n_rows() const { return blocks[0].corpus.n_rows; }
+  Index n_labels() const { return blocks[0].index.n_labels; }
+};
+
+// The second block is the shared transitions.
+struct ChainData {
   Examples examples;
   const double* constraints;  // a transition block of fixed scores
   Normalization normalization;
@@ -130,14 +143,15 @@ struct ChainTask {
 
 // A choice among a row's labels, or, with `starts` and one label, among an example's rows. One
 // label without `starts` is a choice between that label (code 0) and one that scores 0 (code 1).
-struct ChoiceTask {
+// An optional second block is the intercepts.
+struct ChoiceData {
   Examples examples;
-  bool intercept;              // whether the last attribute of the pairs is an unpenalised constant
   const double* targets;       // in place of `gold`: a distribution for each example
   const std::uint8_t* any_of;  // examples whose target only marks acceptable choices; may be null
 };
 
-// Sums over the examples of features times (expected * probability + observed * truth).
+// What to sum over the examples: expected times the features' expected counts, plus observed times
+// their observed counts, of the values themselves, their magnitudes or their squares.
 struct Terms {
   enum Values { kSigned, kAbsolute, kSquared };
   double expected, observed;

@@ -67,23 +67,29 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         vector[int32_t]* top_paths
         vector[double]* top_scores
 
-    cdef struct Examples:
+    cdef enum class Precision:
+        kDouble, kSingle
+
+    cdef struct BlockData:
+        FeatureIndex index
         Corpus corpus
-        FeatureIndex pairs
+        bint is_penalized
+
+    cdef cppclass Examples:
+        vector[BlockData] blocks
         Index size
         const Index* starts
         const double* weights
-        const double* offsets
+        const double* fixed_scores
         LabelSets gold
 
-    cdef struct ChainTask:
+    cdef cppclass ChainData:
         Examples examples
         const double* constraints
         Normalization normalization
 
-    cdef struct ChoiceTask:
+    cdef cppclass ChoiceData:
         Examples examples
-        bint intercept
         const double* targets
         const uint8_t* any_of
 
@@ -157,9 +163,8 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
             Index, Index, uint64_t, Forest&, vector[int32_t]&, vector[Index]&, Threads
         ) except +raise_in_python
 
-    cdef struct TreeTask:
+    cdef cppclass TreeData:
         Examples examples
-        Index n_own
         Rules rules
         Sentences sentences
         Derivations gold
@@ -275,7 +280,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef cppclass Objective:
         const Index n_weights
         const Index n_penalized
-        double evaluate(const double*, double*, Threads) except +raise_in_python
+        double evaluate(const double*, double*, Precision, Threads) except +raise_in_python
 
     ctypedef double (*Function)(void*, const double*, double*) noexcept
 
@@ -289,7 +294,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void hessian_vector(const double*, const double*, double*, Threads) except +raise_in_python
         bint hessian(const double*, double*, Threads) except +raise_in_python
         vector[double] masses() except +raise_in_python
-        bint use_single(bint)
+        bint supports_single()
         bint any_negative()
         bint fully_observed()
         Index work()
@@ -312,6 +317,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         const double* scales
         uint64_t seed
         double examples_seen
+        Precision precision
 
     cdef cppclass Engine:
         void normalize_rows(
@@ -323,12 +329,12 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void run_chains(const LinearChains&, const ChainOutputs&, Threads) except +raise_in_python
         ChainDecoder* new_chain_decoder(const double*, Index, Threads) except +raise_in_python
         Scorer* new_scorer(const FeatureIndex&, const double*) except +raise_in_python
-        Likelihood* new_chain_likelihood(const ChainTask&, Penalty, Threads) except +raise_in_python
+        Likelihood* new_chain_likelihood(const ChainData&, Penalty, Threads) except +raise_in_python
         Likelihood* new_choice_likelihood(
-            const ChoiceTask&, Penalty, Threads
+            const ChoiceData&, Penalty, Threads
         ) except +raise_in_python
         Parser* new_parser(const Rules&) except +raise_in_python
-        Likelihood* new_tree_likelihood(const TreeTask&, Penalty, Threads) except +raise_in_python
+        Likelihood* new_tree_likelihood(const TreeData&, Penalty, Threads) except +raise_in_python
         double run_alignment(
             const AlignmentTask&, const AlignmentOutputs&, Threads
         ) except +raise_in_python

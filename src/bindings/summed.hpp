@@ -5,8 +5,8 @@
 
 namespace loglin {
 
-// `masses` may be a sample of the examples' own, as long as it holds the largest. `function` gets
-// the largest mass of each level, and gives NaN to abandon the call.
+// `masses` may be a sample of the examples', as long as it holds the largest. `function` gets
+// the largest mass of each level, and returns NaN to abandon the call.
 class CallbackLikelihood : public Likelihood {
  public:
   using Function = double (*)(void* self, const double* w, Terms terms, const double* bounds,
@@ -35,7 +35,7 @@ class CallbackLikelihood : public Likelihood {
   bool any_negative() const override { return negative_; }
   bool fully_observed() const override { return observed_; }
 
-  double evaluate(const double*, double*, Threads) override { refuse(); }
+  double evaluate(const double*, double*, Precision, Threads) override { refuse(); }
   void hessian_vector(const double*, const double*, double*, Threads) override { refuse(); }
   bool hessian(const double*, double*, Threads) override { refuse(); }
   Index work() const override { refuse(); }

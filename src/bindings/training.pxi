@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.math cimport NAN
 from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from libcpp.vector cimport vector
 
 from . cimport records as c
@@ -40,90 +40,115 @@ VALUES = ("signed", "absolute", "squared")
 METHODS = ("owlqn", "gis", "iis", "sdca", "sgd", "perceptron", "margin")
 
 
-cdef c.Examples examples_of(problem, index, Index n_choices) except *:
-    cdef c.Examples examples
-    examples.pairs = feature_index_of(index)
-    examples.corpus = corpus_of(problem.corpus, problem.blocks[0].index.n_attributes)
-    cdef Index n_rows = examples.corpus.n_rows, n_labels = examples.pairs.n_labels
+cdef c.Precision precision_of(bint single) noexcept nogil:
+    return c.Precision.kSingle if single else c.Precision.kDouble
+
+
+cdef int read_examples(c.Examples* examples, problem, Index n_choices) except -1:
+    cdef c.BlockData data
+    cdef Index n_rows = problem.corpus.n_rows, n_labels = problem.blocks[0].index.n_labels
+    for block in problem.blocks:
+        memset(&data, 0, sizeof(data))
+        data.index, data.is_penalized = feature_index_of(block.index), True
+        if block.corpus is not None:
+            data.corpus = corpus_of(block.corpus, data.index.n_attributes)
+            if data.corpus.n_rows != n_rows:
+                raise ValueError("the feature blocks differ in their number of rows")
+        examples.blocks.push_back(data)
     examples.size = n_rows if problem.starts is None else len(problem.starts) - 1
     examples.starts = offsets_data(problem.starts, examples.size, n_rows, 1)
     examples.weights = reals(problem.sample_weights, examples.size)
-    examples.offsets = reals(problem.fixed_scores, n_rows * n_labels)
+    examples.fixed_scores = reals(problem.fixed_scores, n_rows * n_labels)
     examples.gold = label_sets_of(problem.gold, n_rows, n_choices)
     if n_labels < 1 or examples.size < 1:
         raise ValueError("there is nothing to train")
-    return examples
+    return 0
 
 
-cdef c.TreeTask tree_task_of(problem, index, Index n_shared) except *:
-    cdef c.TreeTask tree
-    rules, sentences, tree.n_own = problem.rules, problem.sentences, n_shared
-    tree.examples = examples_of(problem, index, index.n_labels)
-    tree.rules = rules_of(rules)
-    tree.sentences = sentences_of(sentences, tree.rules)
-    tree.gold = derivations_of(problem.node_starts, problem.nodes, sentences.starts, tree.rules)
+cdef int check_later_blocks(problem, list allowed) except -1:
+    """Each block has a shape: (rows, columns) if it is shared, and (None, columns) if not."""
+    shapes = [
+        (block.index.n_attributes if block.corpus is None else None, block.index.n_labels)
+        for block in problem.blocks[1:]
+    ]
+    if shapes not in allowed:
+        raise ValueError(f"feature blocks of the shapes {shapes} do not suit this problem")
+    return 0
+
+
+cdef c.Likelihood* new_chain_likelihood(problem, c.Penalty penalty) except NULL:
+    cdef c.ChainData data
+    cdef Index n = problem.blocks[0].index.n_labels
+    check_later_blocks(problem, [[(n + 2, n)]])
+    read_examples(&data.examples, problem, n)
+    data.constraints = reals(problem.constraints, (n + 2) * n)
+    data.normalization = normalization_of(problem.normalization)
+    with nogil:
+        return engine().new_chain_likelihood(data, penalty, threads_of(1))
+
+
+cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty) except NULL:
+    cdef c.ChoiceData data
+    cdef Index n = problem.blocks[0].index.n_labels
+    check_later_blocks(problem, [[], [(1, n)]])
+    read_examples(&data.examples, problem, max(n, 2))
+    data.examples.blocks.back().is_penalized = len(problem.blocks) == 1
+    data.targets = reals(problem.targets, problem.corpus.n_rows * n)
+    data.any_of = flags(problem.any_of, data.examples.size)
+    if problem.targets is None and problem.gold.codes.min() < 0:
+        raise ValueError("every example needs a label")
+    with nogil:
+        return engine().new_choice_likelihood(data, penalty, threads_of(1))
+
+
+cdef c.Likelihood* new_tree_likelihood(problem, c.Penalty penalty) except NULL:
+    cdef c.TreeData data
+    cdef Index n = problem.blocks[0].index.n_labels
+    rules, sentences = problem.rules, problem.sentences
+    check_later_blocks(problem, [[(problem.blocks[-1].index.n_attributes, n)]])
+    read_examples(&data.examples, problem, n)
+    data.rules = rules_of(rules)
+    data.sentences = sentences_of(sentences, data.rules)
+    data.gold = derivations_of(problem.node_starts, problem.nodes, sentences.starts, data.rules)
     if not (
         np.array_equal(problem.starts, sentences.starts)
-        and tree.rules.columns.tags != NULL
-        and rules.columns.n_tags + 2 * rules.columns.n_phrases == index.n_labels
+        and data.rules.columns.tags != NULL
+        and rules.columns.n_tags + 2 * rules.columns.n_phrases == n
     ):
         raise ValueError("the trees do not match the grammar")
-    return tree
+    with nogil:
+        return engine().new_tree_likelihood(data, penalty, threads_of(1))
 
 
 cdef class Likelihood:
     cdef c.Likelihood* native
-    cdef object problem, index  # they hold the arrays that `native` reads
+    cdef object problem  # it holds the arrays that `native` reads
     cdef readonly Index n_weights, n_penalized, work, n_parts
     cdef readonly bint fully_observed, supports_single
 
     def __cinit__(self, problem, double l1, double l2):
-        cdef c.ChainTask chain
-        cdef c.ChoiceTask choice
-        cdef c.TreeTask tree
         cdef c.Penalty penalty = c.Penalty(l1, l2)
-        index = first = problem.blocks[0].index
-        for block in problem.blocks[1:]:
-            index = index.followed_by(block.index)
-        cdef Index n_labels = index.n_labels, n_shared = index.n_attributes - first.n_attributes
-        self.problem, self.index = problem, index
-        if hasattr(problem, "rules"):
-            tree = tree_task_of(problem, index, n_shared)
-            with nogil:
-                self.native = engine().new_tree_likelihood(tree, penalty, threads_of(1))
-        elif hasattr(problem, "constraints"):
-            if n_shared != n_labels + 2:
-                raise ValueError("the transitions do not match the labels")
-            chain.examples = examples_of(problem, index, n_labels)
-            chain.constraints = reals(problem.constraints, (n_labels + 2) * n_labels)
-            chain.normalization = normalization_of(problem.normalization)
-            with nogil:
-                self.native = engine().new_chain_likelihood(chain, penalty, threads_of(1))
+        self.problem = problem
+        if problem.kernel == "chain":
+            self.native = new_chain_likelihood(problem, penalty)
+        elif problem.kernel == "chart":
+            self.native = new_tree_likelihood(problem, penalty)
         else:
-            choice.intercept = n_shared
-            choice.examples = examples_of(problem, index, max(n_labels, 2))
-            choice.targets = reals(problem.targets, choice.examples.corpus.n_rows * n_labels)
-            choice.any_of = flags(problem.any_of, choice.examples.size)
-            if problem.targets is None and problem.gold.codes.min() < 0:
-                raise ValueError("every example needs a label")
-            with nogil:
-                self.native = engine().new_choice_likelihood(choice, penalty, threads_of(1))
-        self.supports_single = self.native.use_single(True)
-        self.native.use_single(False)
+            self.native = new_choice_likelihood(problem, penalty)
         self.n_weights, self.n_penalized = self.native.n_weights, self.native.n_penalized
         self.work, self.n_parts = self.native.work(), self.native.n_parts()
         self.fully_observed = self.native.fully_observed()
+        self.supports_single = self.native.supports_single()
 
     def __dealloc__(self):
         del self.native
 
     def evaluate(self, weights, gradient, int n_threads, bint single):
-        self.native.use_single(single)
         cdef const double* w = reals(weights, self.n_weights)
         cdef double* out = out_reals(gradient, self.n_weights)
         cdef double value
         with nogil:
-            value = self.native.evaluate(w, out, threads_of(n_threads))
+            value = self.native.evaluate(w, out, precision_of(single), threads_of(n_threads))
         return value
 
     def sum(self, weights, double expected, double observed, str values, bounds, int n_threads):
@@ -232,7 +257,6 @@ cdef class Solver:
     cdef c.Solver* native
     cdef object objective
     cdef Index n_weights
-    cdef bint single
 
     def __cinit__(
         self, str method, objective, weights, scales, uint64_t seed, double seen, bint single
@@ -243,10 +267,13 @@ cdef class Solver:
             target = (<Callback>objective).native
         else:
             target = (<Likelihood?>objective).native
-        self.objective, self.n_weights, self.single = objective, target.n_weights, single
-        self.set_precision()
+        self.objective, self.n_weights = objective, target.n_weights
         cdef c.Start start = c.Start(
-            reals(weights, self.n_weights), reals(scales, self.n_weights), seed, seen
+            reals(weights, self.n_weights),
+            reals(scales, self.n_weights),
+            seed,
+            seen,
+            precision_of(single),
         )
         with nogil:
             self.native = engine().new_solver(<c.Method>number, target, start, threads_of(1))
@@ -254,13 +281,8 @@ cdef class Solver:
     def __dealloc__(self):
         del self.native
 
-    cdef set_precision(self):
-        if isinstance(self.objective, Likelihood):
-            (<Likelihood>self.objective).native.use_single(self.single)
-
     def step(self, int n_threads):
         cdef c.Progress progress
-        self.set_precision()
         try:
             with nogil:
                 progress = self.native.step(threads_of(n_threads))

@@ -1,6 +1,6 @@
 // A sparse row times a dense matrix, and its transpose.
 //
-// Both are bound by fetching the matrix's rows, so they ask for each row several entries ahead.
+// Both are bound by fetching the matrix's rows, so they prefetch each row several entries ahead.
 #pragma once
 
 #include <utility>
@@ -10,19 +10,19 @@
 namespace loglin {
 
 template <class Real>
-struct BasicSparseRow {
+struct SparseRowOf {
   const std::int32_t* ids;
   const Real* values;  // null when all are 1
   Index size;
   Index known;  // how many ids may be read, counting later rows'; 0 turns prefetching off
 };
-using SparseRow = BasicSparseRow<double>;
+using SparseRow = SparseRowOf<double>;
 
 constexpr int kSparseTile = 8;
 
 // Calls f(row, value) for each entry, with the start of its row of the matrix.
 template <int Width, class Real, class Number, class F>
-LOGLIN_INLINE void for_rows(BasicSparseRow<Real> x, Number* matrix, Index step, F&& f) {
+LOGLIN_INLINE void for_rows(SparseRowOf<Real> x, Number* matrix, Index step, F&& f) {
   constexpr Index kAhead = 16;
   const std::int32_t* ahead = x.known ? x.ids + std::min(kAhead, x.known - x.size) : nullptr;
   if (x.size == 0) return;
@@ -47,8 +47,8 @@ LOGLIN_INLINE void for_rows(BasicSparseRow<Real> x, Number* matrix, Index step, 
 // Calls take(column, v) for Width vectors v of the sum of value * row, from `column` on. The
 // matrix's rows are `step` apart; read(address, column, is the last vector) loads from them.
 template <int Width, class Real, class Read, class Take>
-LOGLIN_INLINE void gather(BasicSparseRow<std::common_type_t<Real>> x, const Real* matrix,
-                          Index step, Index column, Read&& read, Take&& take) {
+LOGLIN_INLINE void gather(SparseRowOf<std::common_type_t<Real>> x, const Real* matrix, Index step,
+                          Index column, Read&& read, Take&& take) {
   Wide<Real> sum[Width] = {};
   for_rows<Width>(x, matrix + column, step, [&](const Real* row, Real value) LOGLIN_LAMBDA {
     LOGLIN_UNROLL
@@ -59,12 +59,11 @@ LOGLIN_INLINE void gather(BasicSparseRow<std::common_type_t<Real>> x, const Real
   for (int k = 0; k < Width; ++k) take(column + k * kWide<Real>, sum[k]);
 }
 
-// Adds scale * value * addend to Width vectors of each of x's rows. With `masks`, which hold one
-// byte of lane bits for each vector of the matrix, only those lanes change; floats need none, and
-// keep the lanes that hold -0.
-template <int Width, bool Masked, class Real>
-LOGLIN_INLINE void scatter(BasicSparseRow<Real> x, const Real* addend, Real scale, Real* matrix,
-                           Index stride, const std::uint8_t* masks) {
+// Adds scale * value * addend to Width vectors of each of x's rows. With SkipsMarked, cells that
+// hold -0 stay as they are.
+template <int Width, bool SkipsMarked, class Real>
+LOGLIN_INLINE void scatter(SparseRowOf<Real> x, const Real* addend, Real scale, Real* matrix,
+                           Index stride) {
   Wide<Real> scaled[Width];
   WideMask<Real> nonzero{};
   LOGLIN_UNROLL
@@ -72,15 +71,12 @@ LOGLIN_INLINE void scatter(BasicSparseRow<Real> x, const Real* addend, Real scal
     nonzero |= (WideMask<Real>)(scaled[k] = scale * load(addend + k * kWide<Real>));
   if (!any(nonzero != 0)) return;
   for_rows<Width>(x, matrix, stride, [&](Real* row, Real value) LOGLIN_LAMBDA {
-    [[maybe_unused]] const std::size_t vector = static_cast<std::size_t>(row - matrix) / kLanes;
     LOGLIN_UNROLL
     for (int k = 0; k < Width; ++k) {
-      if constexpr (!Masked) {
-        add_to(row + k * kWide<Real>, value * scaled[k]);
-      } else if constexpr (std::is_same_v<Real, float>) {
+      if constexpr (SkipsMarked) {
         add_unless_marked(row + k * kWide<Real>, value * scaled[k]);
       } else {
-        add_to(row + k * kLanes, value * keep_lanes(scaled[k], masks[vector + k]));
+        add_to(row + k * kWide<Real>, value * scaled[k]);
       }
     }
   });
@@ -125,16 +121,17 @@ __attribute__((noinline)) void gather_chunks(const Chunk* chunk, const Chunk* en
 
 template <int Width, class Real>
 __attribute__((noinline)) void scatter_chunks(const Chunk* chunk, const Chunk* end,
-                                              const Real* parts, std::uint32_t base, Real* matrix) {
+                                              const Real* counts, std::uint32_t base,
+                                              Real* matrix) {
   for (; chunk < end; ++chunk) {
     prefetch_chunk<Width>(chunk[Chunk::kAhead], matrix);
-    const Chunk own = *chunk;
+    const Chunk copy = *chunk;
     Wide<Real> terms[Width];
     LOGLIN_UNROLL
-    for (int k = 0; k < Width; ++k) terms[k] = load(parts + (own.cell - base) + k * kWide<Real>);
+    for (int k = 0; k < Width; ++k) terms[k] = load(counts + (copy.cell - base) + k * kWide<Real>);
     LOGLIN_UNROLL
     for (int k = 0; k < Chunk::kRows * Width; ++k)
-      add_to(matrix + own.rows[k / Width] + k % Width * kWide<Real>, terms[k % Width]);
+      add_to(matrix + copy.rows[k / Width] + k % Width * kWide<Real>, terms[k % Width]);
   }
 }
 

@@ -1,324 +1,236 @@
-// Sequences of rows joined to the chain kernel. Parts are the label rows, then a transition block.
-//
-//   loss = log Z - log (the summed weight of the paths that agree with the labels)
-//
-// Global normalisation is the CRF. Local normalisation (the MEMM) moves its normalisers into the
-// scores, and has Z = 1. So has a joint model whose scores are log probabilities already (the HMM),
-// for which "observed" parts are the counts of an EM step and nothing is "expected".
-#include "kernels/chain_local.hpp"
-#include "kernels/chain_posterior.hpp"
-#include "kernels/viterbi.hpp"
-#include "problems/chain_sums.hpp"
-#include "problems/rows_cursor.hpp"
-#include "problems/single.hpp"
+#include "problems/chain_problem.hpp"
 
 namespace loglin {
-namespace {
 
-class ChainProblem : public Problem {
- public:
-  explicit ChainProblem(const ChainTask& task)
-      : Problem(task.examples, padded(task.examples.pairs.n_labels),
-                task.examples.pairs.n_labels + 2),
-        normalization(task.normalization),
-        n_labels(examples.pairs.n_labels),
-        block_size((n_labels + 2) * layout.stride),
-        constraints(block_size, 0.0) {
-    for (Index i = 0; i < n_labels + 2; ++i)
-      std::copy_n(task.constraints + i * n_labels, n_labels, &constraints[i * layout.stride]);
-    for (Index i = 0; i < size(); ++i) fully_observed &= labelled(i);
-    const auto hidden = [](std::int32_t code) { return code == LabelSets::kAny; };
-    has_single = normalization == Normalization::kGlobal && fully_observed;
-    in_batches = has_single || (normalization == Normalization::kNone &&
-                                std::all_of(gold(0), gold(size()), hidden));
-    measure(3 * block_size + 40 * layout.stride);
-  }
-
-  std::unique_ptr<Cursor> open(Worker& worker) const override;
-  SingleCursor* open_single(const BasicDesign<float>& design, Worker& worker) const override {
-    return open_single_chains(*this, constraints.data(), design, worker).release();
-  }
-  Index n_row_parts(Index i) const override { return n_rows(i) * layout.stride; }
-  Index n_parts(Index i) const override { return n_row_parts(i) + block_size; }
-
-  double mass(Index i) const override {
-    double total = static_cast<double>(n_rows(i) + 1);
-    for (Index r = first_row(i); r < first_row(i + 1); ++r) total += row_mass(r);
-    return total;
-  }
-
-  const std::int32_t* gold(Index i) const { return examples.gold.codes + first_row(i); }
-  bool labelled(Index i) const {
-    return std::all_of(gold(i), gold(i + 1), [](std::int32_t code) { return code >= 0; });
-  }
-
-  const Normalization normalization;
-  const Index n_labels, block_size;
-  Buffer<double> constraints;
-};
-
-class ChainCursor : public RowsCursor {
- public:
-  ChainCursor(const ChainProblem& problem, Worker& worker)
-      : RowsCursor(problem),
-        p_(problem),
-        n_(problem.n_labels),
-        stride_(problem.layout.stride),
-        m_(n_),
-        lattice_(m_, worker),
-        posterior_(lattice_),
-        viterbi_(m_, worker),
-        counts_(m_),
-        row_(2 * stride_, 0.0) {}
-
-  double accumulate(const Design& design, Index first, Index last, const double* packed,
-                    Terms terms, double* sums) override {
-    score_block({packed}, true, scores_.reserve(p_.block_size));
-    if (p_.in_batches && (last - first >= 4 || &design != &p_.design)) {
-      ChainSums<double> batches(p_, design, scores_.data(), lattice_.worker);
-      const double loss = batches.run(first, last, packed, terms, sums);
-      if (sums) p_.layout.add_own(batches.transition_sums(), 1, sums);
-      return loss;
-    }
-    begin(scores_.data());
-    double loss = 0;
-    for (Index i = first; i < last; ++i) {
-      const double weight = p_.weight(i);
-      if (weight == 0) continue;
-      const Index size = p_.n_row_parts(i);
-      double* scores = scores_.reserve(size);
-      score_rows(design, i, {packed}, true, scores);
-      double* rows = sums ? rows_.reserve(size) : nullptr;
-      loss += weight * infer(i, scores, weight * terms.expected, weight * terms.observed, rows);
-      if (sums)
-        design.add(p_.first_row(i), p_.n_rows(i), rows, 1, {sums, terms.values, false}, scratch_);
-      lattice_.worker.tick(p_.work[i + 1] - p_.work[i]);
-    }
-    if (sums) p_.layout.add_own(counts_.finish(), 1, sums);
-    return loss;
-  }
-
-  void score(Index i, Weights w, bool fixed, double* scores) override {
-    score_rows(p_.design, i, w, fixed, scores);
-    score_block(w, fixed, scores + p_.n_row_parts(i));
-    lattice_.worker.tick(p_.work[i + 1] - p_.work[i]);
-  }
-
-  double compare(Index i, const double* scores, double* observed, double* expected) override {
-    const Index size = p_.n_row_parts(i);
-    begin(scores + size);
-    const double loss = infer(i, scores, 1, 0, expected);
-    std::copy_n(counts_.finish(), p_.block_size, expected + size);
-    if (p_.labelled(i)) {
-      truth(i, observed);
-    } else {
-      counts_.clear();
-      infer(i, scores, 0, 1, observed);
-      std::copy_n(counts_.finish(), p_.block_size, observed + size);
-    }
-    return loss;
-  }
-
-  void curvature(Index i, const double* scores, const double* direction, double* out) override {
-    const Index length = p_.n_rows(i);
-    begin(scores + p_.n_row_parts(i));
-    std::fill_n(out, p_.n_parts(i), 0.0);
-    if (p_.normalization == Normalization::kLocal)
-      return local_curvature(i, scores, direction, out);
-    if (p_.normalization == Normalization::kGlobal && lattice_.forward(scores, length) > -kInfinity)
-      posterior_.add_change(direction, nullptr, 1, out, nullptr);
-    if (!p_.labelled(i) && lattice_.forward(clamp(i, scores), length) > -kInfinity)
-      posterior_.add_change(direction, nullptr, -1, out, nullptr);
-  }
-
-  void truth(Index i, double* parts) override { write_path(i, p_.gold(i), parts); }
-
-  Index contest(Index i, const double* scores, double cost, double* parts) override {
-    const Index length = p_.n_rows(i), size = p_.n_row_parts(i);
-    const std::int32_t* gold = p_.gold(i);
-    m_.set(scores + size, stride_);
-    m_.prepare_search();
-    double* costly = clamped_.reserve(size);
-    std::copy_n(scores, size, costly);
-    for (Index t = 0; t < length; ++t) costly[t * stride_ + gold[t]] -= cost;
-    std::int32_t* path = path_.reserve(length);
-    viterbi_.best(costly, length, path);
-    write_path(i, path, parts);
-    Index mistakes = 0;
-    for (Index t = 0; t < length; ++t) mistakes += path[t] != gold[t];
-    return mistakes;
-  }
-
- private:
-  void score_rows(const Design& design, Index i, Weights w, bool fixed, double* scores) {
-    const Index first = p_.first_row(i), length = p_.n_rows(i);
-    design.score(first, length, w, scores, scratch_);
-    if (fixed) add_offsets(p_.examples, first, length, scores);
-  }
-
-  void score_block(Weights w, bool fixed, double* block) const {
-    const double* own = w.packed + p_.layout.own_start();
-    for (Index k = 0; k < p_.block_size; k += kLanes) {
-      const Vec weight = w.scale * shrink(load(own + k), splat(w.threshold));
-      store(block + k, fixed ? weight + load(&p_.constraints[k]) : weight);
-    }
-  }
-
-  void begin(const double* block) {
-    m_.set(block, stride_);
-    m_.prepare_sums();
-    counts_.clear();
-  }
-
-  void write_path(Index i, const std::int32_t* path, double* parts) const {
-    std::fill_n(parts, p_.n_parts(i), 0.0);
-    count_path(path, p_.n_rows(i), n_, 1, parts, parts + p_.n_row_parts(i));
-  }
-
-  // A copy of the scores, normalised if the model is local, in which only gold paths are possible.
-  const double* clamp(Index i, const double* scores) {
-    double* clamped = clamped_.reserve(p_.n_row_parts(i));
-    std::copy_n(scores, p_.n_row_parts(i), clamped);
-    if (p_.normalization == Normalization::kLocal)
-      LocalChain(m_, clamped, p_.n_rows(i), nullptr).normalize(clamped, scratch_, lattice_.worker);
-    for (Index t = 0; t < p_.n_rows(i); ++t)
-      p_.examples.gold.restrict(p_.first_row(i) + t, n_, clamped + t * stride_);
-    return clamped;
-  }
-
-  // Returns the loss. Unless `rows` is null, writes the label rows of the given combination of
-  // expected and observed parts there, and adds its transitions to the counts.
-  double infer(Index i, const double* scores, double expected, double observed, double* rows) {
-    const Index length = p_.n_rows(i), size = p_.n_row_parts(i);
-    if (p_.normalization == Normalization::kLocal)
-      return infer_local(i, scores, expected, observed, rows);
-    const double log_z =
-        p_.normalization == Normalization::kGlobal ? lattice_.forward(scores, length) : 0;
-    const bool free = p_.normalization == Normalization::kGlobal && log_z > -kInfinity;
-    if (rows && free && expected != 0) {
-      lattice_.backward(expected, rows, &counts_);
-    } else if (rows) {
-      std::fill_n(rows, size, 0.0);
-    }
-    if (log_z == -kInfinity) return kInfinity;
-    if (p_.labelled(i)) {
-      if (rows) count_path(p_.gold(i), length, n_, observed, rows, counts_.block.data());
-      return log_z - m_.path_score(scores, p_.gold(i), length);
-    }
-    const auto hidden = [](std::int32_t code) { return code == LabelSets::kAny; };
-    const bool unlabelled = std::all_of(p_.gold(i), p_.gold(i + 1), hidden);
-    const double gold_z = lattice_.forward(unlabelled ? scores : clamp(i, scores), length);
-    if (rows && observed != 0 && gold_z > -kInfinity) {
-      lattice_.backward(observed, free ? posteriors_.reserve(size) : rows, &counts_);
-      if (free) add_scaled(1, posteriors_.data(), size, rows);
-    }
-    return log_z - gold_z;
-  }
-
-  // Fills `posteriors_` with the marginals of a local chain given its labels, adds `weight` times
-  // its transitions to the counts, and gives the log probability of labels that are partly hidden.
-  double local_posteriors(Index i, const double* scores, double weight) {
-    double* posteriors = posteriors_.assign(p_.n_row_parts(i), 0.0);
-    if (p_.labelled(i)) {
-      count_path(p_.gold(i), p_.n_rows(i), n_, weight, posteriors, counts_.block.data());
-      for (Index t = 0; t < p_.n_rows(i); ++t) posteriors[t * stride_ + p_.gold(i)[t]] = 1;
-      return 0;
-    }
-    const double gold_z = lattice_.forward(clamp(i, scores), p_.n_rows(i));
-    if (gold_z == -kInfinity) return gold_z;
-    lattice_.backward(weight ? weight : 1, posteriors, weight ? &counts_ : nullptr);
-    for (Index k = 0; weight && k < p_.n_row_parts(i); ++k) posteriors[k] /= weight;
-    return gold_z;
-  }
-
-  // Calls f(t, label before, its probability, log normaliser) for each decision that the labels
-  // allow, with that decision's distribution in `row_`.
-  template <class F>
-  void for_decisions(Index i, const double* scores, F&& f) {
-    for (Index t = 0; t < p_.n_rows(i); ++t) {
-      for (Index before = t ? 0 : n_; before < (t ? n_ : n_ + 1); ++before) {
-        const double share = t ? posteriors_[(t - 1) * stride_ + before] : 1;
-        if (share == 0) continue;
-        LocalChain(m_, scores, p_.n_rows(i), nullptr).decision(t, before, row_.data());
-        f(t, before, share, softmax(row_.data(), stride_, row_.data()));
-        lattice_.worker.tick(20 * stride_);
-      }
-    }
-  }
-
-  // Adds scale * row_ to the parts of one decision.
-  void add_decision(Index i, Index t, Index before, double scale, double* rows, double* block) {
-    add_scaled(scale, row_.data(), stride_, rows + t * stride_);
-    add_scaled(scale, row_.data(), stride_, block + before * stride_);
-    if (t + 1 == p_.n_rows(i)) add_scaled(scale, row_.data(), stride_, block + (n_ + 1) * stride_);
-  }
-
-  double infer_local(Index i, const double* scores, double expected, double observed,
-                     double* rows) {
-    const bool labelled = p_.labelled(i);
-    double gold_z = local_posteriors(i, scores, rows ? observed : 0);
-    if (rows) {
-      for (Index k = 0; k < p_.n_row_parts(i); ++k) rows[k] = observed * posteriors_[k];
-    } else if (!labelled) {
-      return -gold_z;
-    }
-    if (labelled) gold_z = m_.path_score(scores, p_.gold(i), p_.n_rows(i));
-    if (gold_z == -kInfinity) return kInfinity;
-    for_decisions(i, scores, [&](Index t, Index before, double share, double log_z) {
-      if (labelled) gold_z -= log_z;
-      if (rows) add_decision(i, t, before, expected * share, rows, counts_.block.data());
-    });
-    return -gold_z;
-  }
-
-  // The gradient is sum q(before) p(. | before) - posterior parts. Each p changes as a softmax
-  // does. With hidden labels q and the posterior change too, along the direction less its local
-  // means.
-  void local_curvature(Index i, const double* scores, const double* direction, double* out) {
-    const Index size = p_.n_row_parts(i), n_parts = p_.n_parts(i);
-    if (local_posteriors(i, scores, 0) == -kInfinity) return;
-    double *centred = rows_.assign(2 * n_parts, 0.0), *change = centred + n_parts;
-    std::copy_n(direction, n_parts, centred);
-    const double* block = direction + size;
-    for_decisions(i, scores, [&](Index t, Index before, double share, double) {
-      double* along = row_.data() + stride_;
-      for (Index j = 0; j < stride_; ++j) {
-        along[j] = direction[t * stride_ + j] + block[before * stride_ + j] +
-                   (t + 1 == p_.n_rows(i) ? block[(n_ + 1) * stride_ + j] : 0);
-      }
-      const double mean = dot(along, row_.data(), stride_);
-      if (t) centred[(t - 1) * stride_ + before] -= mean;
-      for (Index j = 0; j < stride_; ++j) row_[j] *= along[j] - mean;
-      add_decision(i, t, before, share, out, out + size);
-    });
-    if (p_.labelled(i)) return;
-    posterior_.add_change(centred, nullptr, 1, change, nullptr);
-    add_scaled(-1, change, n_parts, out);
-    for_decisions(i, scores, [&](Index t, Index before, double, double) {
-      if (t) add_decision(i, t, before, change[(t - 1) * stride_ + before], out, out + size);
-    });
-  }
-
-  const ChainProblem& p_;
-  const Index n_, stride_;
-  Transitions m_;
-  Lattice lattice_;
-  Posterior posterior_;
-  Viterbi viterbi_;
-  TransitionCounts counts_;
-  Buffer<double> scores_, rows_, clamped_, posteriors_;  // length x stride
-  Buffer<double> row_;
-  Buffer<std::int32_t> path_;
-};
-
-std::unique_ptr<Cursor> ChainProblem::open(Worker& worker) const {
-  return std::make_unique<ChainCursor>(*this, worker);
+ChainProblem::ChainProblem(const ChainData& data)
+    : Problem(data.examples, padded(data.examples.n_labels())),
+      normalization(data.normalization),
+      constraints(data.constraints),
+      n_labels(examples.n_labels()) {
+  fully_observed = are_labelled(0, size());
+  has_single_kernel = normalization == Normalization::kGlobal && fully_observed;
+  measure((3 * (n_labels + 2) + 40) * padded(n_labels));
 }
 
-}  // namespace
+std::unique_ptr<Workspace<double>> ChainProblem::open(const FeatureBlocks<double>& blocks,
+                                                      Worker& worker) const {
+  if (normalization == Normalization::kLocal) return open_local_chains(*this, blocks, worker);
+  return std::make_unique<DoubleChainWorkspace>(*this, blocks, worker);
+}
 
-std::unique_ptr<Problem> make_problem(const ChainTask& task) {
-  return std::make_unique<ChainProblem>(task);
+std::unique_ptr<Workspace<float>> ChainProblem::open(const FeatureBlocks<float>& blocks,
+                                                     Worker& worker) const {
+  return std::make_unique<ChainWorkspace<float>>(*this, blocks, worker);
+}
+
+double ChainProblem::mass(Index i) const {
+  double total = static_cast<double>(n_rows(i) + 1);  // the transitions
+  for (Index r = first_row(i); r < first_row(i + 1); ++r) total += row_mass(r);
+  return total;
+}
+
+bool ChainProblem::are_labelled(Index first, Index last) const {
+  return std::all_of(gold(first), gold(last), [](std::int32_t code) { return code >= 0; });
+}
+
+bool ChainProblem::are_unlabelled(Index first, Index last) const {
+  return std::all_of(gold(first), gold(last), [](auto code) { return code == LabelSets::kAny; });
+}
+
+std::unique_ptr<Problem> make_problem(const ChainData& data) {
+  return std::make_unique<ChainProblem>(data);
+}
+
+template <class Real>
+ChainWorkspace<Real>::ChainWorkspace(const ChainProblem& problem, const FeatureBlocks<Real>& blocks,
+                                     Worker& worker)
+    : Workspace<Real>(problem, blocks, worker),
+      p_(problem),
+      driver_(problem.n_labels, worker),
+      block_size_((problem.n_labels + 2) * driver_.stride),
+      constraints_(block_size_, Real(-kInfinity)) {
+  for (Index i = 0, n = p_.n_labels; i < n + 2; ++i)
+    std::copy_n(p_.constraints + i * n, n, &constraints_[i * driver_.stride]);
+}
+
+template <class Real>
+double ChainWorkspace<Real>::accumulate(Index first, Index last, const Real* packed,
+                                        FeatureSums<Real>* sums) {
+  const FeatureBlocks<Real>& blocks = this->blocks_;
+  Buffer<Real>& scratch = this->scratch_;
+  blocks[p_.kTransitions].score(0, 0, {packed}, block_.reserve(block_size_), scratch);
+  add_constraints(block_.data());
+  driver_.set_transitions(block_.data());
+  std::optional<FlushSubnormals> flushing;
+  if (std::is_same_v<Real, float>) flushing.emplace();
+  double loss = 0;
+  for (Index i = first, end; i < last; i = end) {
+    end = end_of_batch(p_.examples.starts, i, last);
+    const Index row = p_.first_row(i), n = p_.first_row(end) - row;
+    const ChainRows<Real> scores = reserve(scores_, n);
+    blocks[p_.kLabels].score(row, n, {packed}, scores.labels, scratch);
+    this->add_fixed_scores(row, n, scores.labels);
+    const ChainRows<Real> counts = sums ? reserve(counts_, n) : ChainRows<Real>{};
+    loss += infer(i, end, scores, p_.examples.weights + i, sums ? sums->terms : Terms{}, counts);
+    this->worker_.tick(p_.work[end] - p_.work[i]);
+    if (!sums) continue;
+    blocks[p_.kLabels].add(row, n, counts.labels, 1, sums->target, scratch);
+    sums->note_rows(n);
+  }
+  if (!sums) return loss;
+  driver_.write_transition_counts(block_.data());
+  blocks[p_.kTransitions].add(0, 0, block_.data(), 1, sums->target, scratch);
+  return loss;
+}
+
+template <class Real>
+void ChainWorkspace<Real>::score(Index i, Weights<Real> w, bool with_fixed, Real* scores) {
+  Workspace<Real>::score(i, w, with_fixed, scores);
+  if (with_fixed) add_constraints(transitions_of(i, scores));
+}
+
+template <class Real>
+void ChainWorkspace<Real>::expectations(Index i, const Real* scores, Real* observed,
+                                        Real* expected) {
+  const auto write_terms = [&](Terms terms, Real* counts) {
+    const double weight = 1;
+    driver_.set_transitions(transitions_of(i, scores));
+    infer(i, i + 1, rows_of(i, scores), &weight, terms, rows_of(i, counts));
+    driver_.write_transition_counts(transitions_of(i, counts));
+  };
+  if (p_.normalization == Normalization::kGlobal) {
+    driver_.expect(rows_of(i, scores), transitions_of(i, scores), p_.n_rows(i),
+                   rows_of(i, expected), transitions_of(i, expected));
+  } else {
+    write_terms({1, 0, Terms::kSigned}, expected);
+  }
+  if (p_.fully_observed || p_.are_labelled(i, i + 1)) return write_path(i, p_.gold(i), observed);
+  write_terms({0, 1, Terms::kSigned}, observed);
+}
+
+template <class Real>
+double ChainWorkspace<Real>::infer(Index first, Index last, ChainRows<const Real> scores,
+                                   const double* weights, Terms terms, ChainRows<Real> counts) {
+  const Index row = p_.first_row(first), n_rows = p_.first_row(last) - row;
+  const bool is_global = p_.normalization == Normalization::kGlobal;
+  const bool is_labelled = p_.fully_observed || p_.are_labelled(first, last);
+  if (is_global) {
+    run_weighted(first, last, scores, weights, terms.expected, log_z_, counts);
+  } else {
+    log_z_.assign(last - first, 0);
+    if (is_labelled) clear(counts, n_rows);
+  }
+
+  if (is_labelled) {
+    gold_log_z_.resize(last - first);
+    for (Index i = first; i < last; ++i) {
+      const Index at = p_.first_row(i) - row;
+      gold_log_z_[i - first] =
+          driver_.path_score(driver_.skip(scores, at), p_.gold(i), p_.n_rows(i));
+      if (counts.labels)
+        add_path(p_.gold(i), p_.n_rows(i), terms.observed * weights[i - first],
+                 driver_.skip(counts, at), driver_.transition_counts().block.data());
+    }
+  } else {
+    if (!p_.are_unlabelled(first, last)) {
+      Real* clamped = copy_scores(first, last, scores.labels);
+      clamp(first, last, clamped);
+      scores.labels = clamped;
+    }
+    const bool adds = is_global && counts.labels;
+    const ChainRows<Real> posteriors = adds ? reserve(posteriors_, n_rows) : counts;
+    run_weighted(first, last, scores, weights, terms.observed, gold_log_z_, posteriors);
+    for (Index k = 0; adds && k < n_rows * driver_.stride; ++k)
+      counts.labels[k] += posteriors.labels[k];
+  }
+
+  double loss = 0;
+  for (Index k = 0; k < last - first; ++k)
+    if (weights[k] != 0)
+      loss += log_z_[k] == -kInfinity ? kInfinity : weights[k] * (log_z_[k] - gold_log_z_[k]);
+  return loss;
+}
+
+// Forward-backward, with each example's marginals multiplied by `share` of its weight.
+template <class Real>
+void ChainWorkspace<Real>::run_weighted(Index first, Index last, ChainRows<const Real> scores,
+                                        const double* weights, double share,
+                                        std::vector<double>& log_z, ChainRows<Real> counts) {
+  log_z.resize(last - first), scaled_weights_.resize(last - first);
+  for (Index k = 0; k < last - first; ++k) scaled_weights_[k] = share * weights[k];
+  driver_.run(p_.examples.starts + first, last - first, scores, scaled_weights_.data(),
+              log_z.data(), counts, true);
+}
+
+template <class Real>
+void ChainWorkspace<Real>::write_path(Index i, const std::int32_t* path, Real* counts) const {
+  clear(rows_of(i, counts), p_.n_rows(i));
+  std::fill_n(transitions_of(i, counts), block_size_, 0);
+  add_path(path, p_.n_rows(i), 1, rows_of(i, counts), transitions_of(i, counts));
+}
+
+template <class Real>
+Real* ChainWorkspace<Real>::copy_scores(Index first, Index last, const Real* scores) {
+  const Index size = (p_.first_row(last) - p_.first_row(first)) * driver_.stride;
+  std::copy_n(scores, size, copied_.reserve(size));
+  return copied_.data();
+}
+
+template <class Real>
+void ChainWorkspace<Real>::clamp(Index first, Index last, Real* scores) const {
+  for (Index r = p_.first_row(first); r < p_.first_row(last); ++r, scores += driver_.stride)
+    p_.examples.gold.restrict(r, p_.n_labels, scores);
+}
+
+template <class Real>
+void ChainWorkspace<Real>::clear(ChainRows<Real> rows, Index n) const {
+  if (rows.labels) std::fill_n(rows.labels, n * driver_.stride, 0);
+}
+
+template <class Real>
+ChainRows<Real> ChainWorkspace<Real>::reserve(Rows& rows, Index n) const {
+  return {rows.labels.reserve((n + 2) * driver_.stride)};
+}
+
+template <class Real>
+void ChainWorkspace<Real>::add_constraints(Real* block) const {
+  for (Index k = 0; k < block_size_; k += kWide<Real>) add_to(block + k, load(&constraints_[k]));
+}
+
+template class ChainWorkspace<double>;
+template class ChainWorkspace<float>;
+
+void DoubleChainWorkspace::hessian_vector(Index i, const double* scores, const double* direction,
+                                          double* out) {
+  const Index length = p_.n_rows(i);
+  const ChainRows<const double> rows = rows_of(i, scores);
+  driver_.set_transitions(transitions_of(i, scores));
+  std::fill_n(out, p_.n_parts(i), 0.0);
+  if (p_.normalization == Normalization::kGlobal && driver_.forward(rows, length) > -kInfinity)
+    add_change(i, direction, 1, out);
+  if (p_.are_labelled(i, i + 1)) return;
+  double* clamped = copy_scores(i, i + 1, scores);
+  clamp(i, i + 1, clamped);
+  if (driver_.forward({clamped, rows.edges}, length) > -kInfinity)
+    add_change(i, direction, -1, out);
+}
+
+void DoubleChainWorkspace::add_change(Index i, const double* direction, double scale, double* out) {
+  posterior_.add_change(direction, rows_of(i, direction).edges, scale, out, rows_of(i, out).edges);
+}
+
+Index DoubleChainWorkspace::decode(Index i, const double* scores, double cost, double* counts) {
+  const Index length = p_.n_rows(i);
+  const std::int32_t* gold = p_.gold(i);
+  driver_.set_transitions(transitions_of(i, scores), true);
+  double* augmented = copy_scores(i, i + 1, scores);
+  for (Index t = 0; t < length; ++t) augmented[t * driver_.stride + gold[t]] -= cost;
+  std::int32_t* path = path_.reserve(length);
+  driver_.best({augmented, rows_of(i, scores).edges}, length, path);
+  write_path(i, path, counts);
+  Index mistakes = 0;
+  for (Index t = 0; t < length; ++t) mistakes += path[t] != gold[t];
+  return mistakes;
 }
 
 }  // namespace loglin

@@ -13,15 +13,15 @@
 namespace loglin {
 namespace {
 
-class Margin : public OnlineSolver {
+class Margin : public OnlineSolver<double> {
  public:
   Margin(ProblemObjective& objective, Start start)
       : OnlineSolver(objective, start, 6),
-        intercept_(problem_, objective.penalty.l2),
+        intercept_(problem_, blocks_, objective.penalty.l2),
         outcomes_(problem_.size()),
         idle_(problem_.size()) {
     // Weights that are not zero become the centre of the penalty: learning goes on from them.
-    problem_.layout.pack(start.weights, packed_.data(), {1, nullptr});
+    blocks_.pack(start.weights, packed_.data(), {1, nullptr});
     intercept_.centre_on(packed_.data());
   }
 
@@ -39,7 +39,7 @@ class Margin : public OnlineSolver {
       random_.shuffle(busy);
       visit_all(busy, threads);
     }
-    return assess(threads);
+    return measure_gap(threads);
   }
 
  private:
@@ -73,35 +73,35 @@ class Margin : public OnlineSolver {
   // An example's outcomes lie behind three pointers, which are followed some visits early.
   void visit_all(const std::vector<Index>& order, Threads threads) {
     std::size_t k = 0;
-    pass(order, threads, [&](Cursor& cursor, Index i) {
+    pass(order, threads, [&](Workspace<double>& workspace, Index i) {
       if (++k + 6 < order.size()) {
         prefetch(&outcomes_[order[k + 6]]);
         const auto* known = reinterpret_cast<const char*>(outcomes_[order[k + 3]].data());
         if (known) prefetch(known), prefetch(known + 64);
         for (const Outcome& each : outcomes_[order[k]]) prefetch(each.parts.data());
       }
-      idle_[i] = !visit(cursor, i);
+      idle_[i] = !visit(workspace, i);
     });
   }
 
-  // Adds the example's strongest rival to its outcomes, unless it is there.
-  void recruit(Cursor& cursor, Index i, const double* scores) {
+  // Adds the example's most violated outcome to its outcomes, unless it is there.
+  void add_most_violated(Workspace<double>& workspace, Index i, const double* scores) {
     std::vector<Outcome>& known = outcomes_[i];
     double* best = parts(1);
-    const Index mistakes = cursor.contest(i, scores, 1, best);
+    const Index mistakes = workspace.decode(i, scores, 1, best);
     if (known.empty() && mistakes == 0) return;
-    Outcome rival = outcome(best, problem_.n_parts(i), mistakes, 0);
+    Outcome violated = outcome(best, problem_.n_parts(i), mistakes, 0);
     if (known.empty()) {
-      cursor.truth(i, best);
+      workspace.gold_counts(i, best);
       known.push_back(outcome(best, problem_.n_parts(i), 0, 1));
     }
-    const auto same = [&](const Outcome& other) { return other.parts == rival.parts; };
-    if (std::none_of(known.begin(), known.end(), same)) known.push_back(std::move(rival));
+    const auto same = [&](const Outcome& other) { return other.parts == violated.parts; };
+    if (std::none_of(known.begin(), known.end(), same)) known.push_back(std::move(violated));
   }
 
   // Moves mass between one pair, in `scores` and `change` too. Returns the gain, to first order.
-  double trade(std::vector<Outcome>& known, double* scores, const double* diagonal,
-               double* change) {
+  double move_mass(std::vector<Outcome>& known, double* scores, const double* diagonal,
+                   double* change) {
     Outcome *best = nullptr, *worst = nullptr;
     double highest = -kInfinity, lowest = kInfinity;
     for (Outcome& each : known) {
@@ -131,26 +131,26 @@ class Margin : public OnlineSolver {
   }
 
   // Whether the example moved.
-  bool visit(Cursor& cursor, Index i) {
+  bool visit(Workspace<double>& workspace, Index i) {
     double *scores = parts(0), *model = parts(2), *diagonal = parts(3), *change = parts(4);
     const Index n = problem_.n_parts(i);
     const Step step = intercept_.step(problem_.weight(i));
     std::vector<Outcome>& known = outcomes_[i];
-    cursor.score(i, {packed_.data()}, true, scores);
-    recruit(cursor, i, scores);
+    workspace.score(i, {packed_.data()}, true, scores);
+    add_most_violated(workspace, i, scores);
     if (known.empty()) return false;
     for (Outcome& each : known) each.old_mass = each.mass;
-    cursor.diagonal(i, step, diagonal);
+    workspace.diagonal(i, step, diagonal);
     std::copy_n(scores, n, model);
     std::fill_n(change, n, 0.0);
-    const double first_gain = trade(known, model, diagonal, change);
+    const double first_gain = move_mass(known, model, diagonal, change);
     for (int round = 0; round < 16 && first_gain > 0; ++round) {
-      if (problem_.diagonal_is_exact) recruit(cursor, i, model);
-      if (trade(known, model, diagonal, change) < 0.01 * first_gain) break;
+      if (problem_.diagonal_is_exact) add_most_violated(workspace, i, model);
+      if (move_mass(known, model, diagonal, change) < 0.01 * first_gain) break;
     }
-    if (first_gain > 0) cursor.add(i, change, step, packed_.data());
+    if (first_gain > 0) workspace.add(i, change, step, packed_.data());
     if (first_gain > 0 && !problem_.diagonal_is_exact) {
-      cursor.score(i, {packed_.data()}, true, model);
+      workspace.score(i, {packed_.data()}, true, model);
       double slope = 0, slope_after = 0;
       for (const Outcome& each : known) {
         slope += (each.mass - each.old_mass) * each.score(scores);
@@ -158,7 +158,7 @@ class Margin : public OnlineSolver {
       }
       if (slope_after < 0) {
         const double back = slope > 0 ? slope_after / (slope_after - slope) : 1;
-        cursor.add(i, change, {-back * step.weights, -back * step.intercepts}, packed_.data());
+        workspace.add(i, change, {-back * step.weights, -back * step.intercepts}, packed_.data());
         for (Outcome& each : known) each.mass -= back * (each.mass - each.old_mass);
       }
     }
@@ -168,21 +168,22 @@ class Margin : public OnlineSolver {
     return first_gain > 0;
   }
 
-  // An example's gap is the score of its strongest rival less the mean score of its outcomes.
-  Progress assess(Threads threads) {
+  // An example's gap is the score of its most violated outcome less the mean score of its outcomes.
+  Progress measure_gap(Threads threads) {
     threads = threads.for_work(objective_.work());
     std::vector<double> gaps(threads.count);
     const double value = objective_.for_shares(
-        threads, [&](Cursor& cursor, Index first, Index last, Worker& worker) {
+        blocks_, threads,
+        [&](Workspace<double>& workspace, Index first, Index last, Worker& worker) {
           Buffer<double> scores(problem_.most_parts, 0.0), chosen(problem_.most_parts, 0.0);
           double loss = 0, gap = 0;
           for (Index i = first; i < last; ++i) {
             const Index n = problem_.n_parts(i);
             if (problem_.weight(i) == 0) continue;
-            cursor.score(i, {packed_.data()}, true, scores.data());
-            const Index mistakes = cursor.contest(i, scores.data(), 1, chosen.data());
+            workspace.score(i, {packed_.data()}, true, scores.data());
+            const Index mistakes = workspace.decode(i, scores.data(), 1, chosen.data());
             const double top = outcome(chosen.data(), n, mistakes, 0).score(scores.data());
-            cursor.truth(i, chosen.data());
+            workspace.gold_counts(i, chosen.data());
             const double gold = outcome(chosen.data(), n, 0, 0).score(scores.data());
             double mean = outcomes_[i].empty() ? gold : 0;
             for (const Outcome& each : outcomes_[i]) mean += each.mass * each.score(scores.data());
@@ -190,9 +191,9 @@ class Margin : public OnlineSolver {
             gap += problem_.weight(i) * (top - mean);
           }
           gaps[worker.index] = gap;
-          return loss + objective_.penalty_of(packed_.data(), worker);
+          return loss + objective_.penalty_of(packed_.data(), blocks_.n_penalized, worker);
         });
-    return {value, std::accumulate(gaps.begin(), gaps.end(), intercept_.paid(packed_.data())),
+    return {value, std::accumulate(gaps.begin(), gaps.end(), intercept_.penalty(packed_.data())),
             false};
   }
 

@@ -1,5 +1,5 @@
 // What solvers and bindings know of each other. Weights here are flat, in the order of the
-// FeatureIndex.
+// feature indexes.
 #pragma once
 
 #include "records.hpp"
@@ -14,7 +14,9 @@ class Objective {
   virtual ~Objective() = default;
 
   // Returns the value, and writes the gradient of all but the l1 term unless `gradient` is null.
-  virtual double evaluate(const double* w, double* gradient, Threads threads) = 0;
+  // Single precision is a request, which an objective may ignore.
+  virtual double evaluate(const double* w, double* gradient, Precision precision,
+                          Threads threads) = 0;
 
   const Index n_weights, n_penalized;
   const Penalty penalty;
@@ -29,7 +31,7 @@ class CallbackObjective : public Objective {
                     void* self)
       : Objective(n_weights, n_penalized, penalty), function_(function), self_(self) {}
 
-  double evaluate(const double* w, double* gradient, Threads) override {
+  double evaluate(const double* w, double* gradient, Precision, Threads) override {
     const double value = function_(self_, w, gradient);
     if (value != value) throw Interrupted();
     return value;
@@ -50,8 +52,7 @@ class Likelihood : public Objective {
   virtual double sum(const double* w, Terms terms, const std::uint8_t* levels, int n_levels,
                      double* out, Threads threads) = 0;
 
-  // Asks `evaluate` to find gradients in single precision, or to stop. Tells whether it will.
-  virtual bool use_single(bool /*wanted*/) { return false; }
+  virtual bool supports_single() const { return false; }
 
   // Of all but the l1 term. `hessian` is false if there is no faster way than column by column.
   virtual void hessian_vector(const double* w, const double* v, double* out, Threads threads) = 0;
@@ -68,7 +69,7 @@ class Likelihood : public Objective {
 
 struct Progress {
   double objective;
-  double remaining;  // the solver's own estimate of the decrease still to come, or NaN
+  double remaining;  // the solver's estimate of the decrease still to come, or NaN
   bool stalled;      // no further step is possible
 };
 
@@ -80,13 +81,14 @@ class Solver {
   virtual void weights(double* out, Threads threads) = 0;
 };
 
-enum class Method { kOwlqn, kGis, kIis, kDual, kSgd, kPerceptron, kMargin };
+enum class Method { kOwlqn, kGis, kIis, kSdca, kSgd, kPerceptron, kMargin };
 
 struct Start {
   const double* weights;
   const double* scales;  // for OWL-QN: the typical size of a step in each weight
   std::uint64_t seed;
   double examples_seen;  // for online solvers that go on from earlier batches
+  Precision precision;   // for OWL-QN and SDCA
 };
 
 }  // namespace loglin

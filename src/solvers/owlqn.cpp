@@ -17,7 +17,10 @@ constexpr std::size_t kHistory = 8;
 class Owlqn : public Solver {
  public:
   Owlqn(Objective& objective, Start start)
-      : objective_(objective), n_(objective.n_weights), l1_(objective.penalty.l1) {
+      : objective_(objective),
+        n_(objective.n_weights),
+        l1_(objective.penalty.l1),
+        precision_(start.precision) {
     for (Buffer<double>* each : {&w_, &gradient_, &trial_, &trial_gradient_, &direction_})
       each->reserve(n_);
     std::copy_n(start.weights, n_, w_.data());
@@ -27,7 +30,8 @@ class Owlqn : public Solver {
 
   Progress step(Threads threads) override {
     threads_ = threads.for_work(2.0 * n_);
-    if (value_ != value_) value_ = objective_.evaluate(w_.data(), gradient_.data(), threads);
+    if (value_ != value_)
+      value_ = objective_.evaluate(w_.data(), gradient_.data(), precision_, threads);
     double promised = 0;
     for (bool fresh = false; !fresh; history_.clear()) {
       fresh = history_.empty();
@@ -38,7 +42,8 @@ class Owlqn : public Solver {
         const double change = move(length);
         // Below this, the comparison would be one of rounding errors.
         if (-change <= 4e-16 * std::fabs(value_)) break;
-        const double value = objective_.evaluate(trial_.data(), trial_gradient_.data(), threads);
+        const double value =
+            objective_.evaluate(trial_.data(), trial_gradient_.data(), precision_, threads);
         if (value < value_ && value <= value_ + 1e-4 * change) {
           accept(value);
           return {value_, kUnknown, false};
@@ -84,8 +89,8 @@ class Owlqn : public Solver {
     return w > 0 ? g + l1 : w < 0 ? g - l1 : shrink(g, l1);
   }
 
-  // The two-loop recursion, with each update fused to the next product. Gives the slope. Stores may
-  // run past the last weight, into the spare end of a Buffer.
+  // The two-loop recursion, with each update fused to the next product. Returns the slope. Stores
+  // may run past the last weight, into the spare end of a Buffer.
   double find_direction() {
     const Index m = history_.size();
     const Buffer<double>* next = m ? &history_.back().s : &metric_;
@@ -162,6 +167,7 @@ class Owlqn : public Solver {
   Objective& objective_;
   const Index n_;
   const double l1_;
+  const Precision precision_;
   Threads threads_{};
   Buffer<double> w_, gradient_, trial_, trial_gradient_, direction_;
   Buffer<double> metric_;  // times gamma_, the first guess at the inverse Hessian

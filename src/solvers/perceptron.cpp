@@ -8,26 +8,26 @@
 namespace loglin {
 namespace {
 
-class Perceptron : public OnlineSolver {
+class Perceptron : public OnlineSolver<double> {
  public:
   Perceptron(ProblemObjective& objective, Start start)
-      : OnlineSolver(objective, start, 3), missed_(problem_.layout.size, 0.0) {
-    problem_.layout.pack(start.weights, packed_.data(), {1, nullptr});
+      : OnlineSolver(objective, start, 3), missed_(blocks_.zeros()) {
+    blocks_.pack(start.weights, packed_.data(), {1, nullptr});
   }
 
   // The objective is the summed weight of the examples that were wrong in this pass.
   Progress step(Threads threads) override {
     double wrong = 0;
     random_.shuffle(order_);
-    pass(order_, threads, [&](Cursor& cursor, Index i) {
+    pass(order_, threads, [&](Workspace<double>& workspace, Index i) {
       double *scores = parts(0), *gold = parts(1), *best = parts(2);
-      cursor.score(i, {packed_.data()}, true, scores);
-      if (cursor.contest(i, scores, 0, best)) {
+      workspace.score(i, {packed_.data()}, true, scores);
+      if (workspace.decode(i, scores, 0, best)) {
         const double weight = problem_.weight(i);
-        cursor.truth(i, gold);
+        workspace.gold_counts(i, gold);
         add_scaled(-1, best, problem_.n_parts(i), gold);
-        cursor.add(i, gold, {weight, weight}, packed_.data());
-        cursor.add(i, gold, {weight * n_visits_, weight * n_visits_}, missed_.data());
+        workspace.add(i, gold, {weight, weight}, packed_.data());
+        workspace.add(i, gold, {weight * n_visits_, weight * n_visits_}, missed_.data());
         wrong += weight;
       }
       ++n_visits_;
@@ -37,8 +37,8 @@ class Perceptron : public OnlineSolver {
 
  private:
   const double* current(Threads) override {
-    double* mean = mean_.reserve(problem_.layout.size);
-    for (Index k = 0; k < problem_.layout.size; ++k)
+    double* mean = mean_.reserve(blocks_.size);
+    for (Index k = 0; k < blocks_.size; ++k)
       mean[k] = packed_[k] - missed_[k] / std::max(n_visits_, 1.0);
     return mean;
   }

@@ -6,7 +6,7 @@
 //   sum_m (P_m (exp(m d) - 1) + N_m (exp(-m d) - 1)) / m - observed d + penalty(w + d)
 //
 // where P_m and N_m are the expectations of the feature's positive and negative values over the
-// examples of mass m. GIS takes one m for the corpus. IIS takes each example's own, rounded up to
+// examples of mass m. GIS takes one m for the corpus. IIS takes each example's mass, rounded up to
 // one of a few levels. No slack feature is needed. Long examples make m large and progress slow.
 #include <cmath>
 

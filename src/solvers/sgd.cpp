@@ -11,33 +11,33 @@
 namespace loglin {
 namespace {
 
-class Sgd : public OnlineSolver {
+class Sgd : public OnlineSolver<double> {
  public:
   Sgd(ProblemObjective& objective, Start start) : OnlineSolver(objective, start, 3) {
-    problem_.layout.pack(start.weights, packed_.data(), {1, nullptr});
+    blocks_.pack(start.weights, packed_.data(), {1, nullptr});
     double total = 0;
     for (const Index i : order_) total += problem_.weight(i);
     const double n = std::max<double>(order_.size(), 1);
     share_ = 1 / (n + start.examples_seen);
     // A softmax has curvature of at most |x|^2 / 2. Later batches take shorter steps.
-    const double norm = problem_.mean_squared_norm() + problem_.intercept;
+    const double norm = problem_.mean_squared_norm() + problem_.has_intercepts();
     rate_ = 2 * n / (total * norm) / std::sqrt(1 + start.examples_seen / 1e4);
   }
 
   Progress step(Threads threads) override {
     const Penalty penalty = objective_.penalty;
     random_.shuffle(order_);
-    pass(order_, threads, [&](Cursor& cursor, Index i) {
+    pass(order_, threads, [&](Workspace<double>& workspace, Index i) {
       double *scores = parts(0), *observed = parts(1), *expected = parts(2);
-      cursor.score(i, {packed_.data(), scale_, threshold_}, true, scores);
-      cursor.compare(i, scores, observed, expected);
+      workspace.score(i, {packed_.data(), scale_, threshold_}, true, scores);
+      workspace.expectations(i, scores, observed, expected);
       add_scaled(-1, expected, problem_.n_parts(i), observed);
       // An example far heavier or longer than the others must not throw the weights away.
-      double norm = problem_.intercept;
+      double norm = problem_.has_intercepts();
       for (Index r = problem_.first_row(i); r < problem_.first_row(i + 1); ++r)
-        norm = std::max(norm, problem_.squared_norm(r) + problem_.intercept);
+        norm = std::max(norm, problem_.squared_norm(r) + problem_.has_intercepts());
       const double step = std::min(rate_ * problem_.weight(i), 8 / (norm + 1e-300));
-      cursor.add(i, observed, {step / scale_, step}, packed_.data());
+      workspace.add(i, observed, {step / scale_, step}, packed_.data());
       threshold_ += rate_ * share_ * penalty.l1 / scale_;
       const double decay = 1 / (1 + 2 * penalty.l2 * share_ * rate_);
       scale_ *= decay;
@@ -54,10 +54,19 @@ class Sgd : public OnlineSolver {
 
  private:
   const double* current(Threads threads) override {
-    return objective_.resolve({packed_.data(), scale_, threshold_}, threads);
+    if (scale_ == 1 && threshold_ == 0) return packed_.data();
+    const Index n = blocks_.n_penalized;
+    double* out = resolved_.reserve(blocks_.size);
+    parallel(threads.for_work(2.0 * n), [&](Worker& worker) {
+      for (auto [k, last] = worker.share(n); k < last; ++k)
+        out[k] = scale_ * (packed_[k] - std::max(std::min(packed_[k], threshold_), -threshold_));
+    });
+    std::copy(packed_.data() + n, packed_.data() + blocks_.size, out + n);
+    return out;
   }
 
-  double share_;  // of the penalty, for one example
+  Buffer<double> resolved_;  // the weights themselves
+  double share_;             // of the penalty, for one example
   double rate_, scale_ = 1, threshold_ = 0;
   std::vector<double> values_;  // after each pass
 };

@@ -1,4 +1,4 @@
-// Lets constructors that go through a whole corpus hear Ctrl-C, though they have no Worker at hand.
+// Lets Ctrl-C stop a constructor that goes through a whole corpus, although it is given no Worker.
 #pragma once
 
 #include <utility>
@@ -7,28 +7,29 @@
 
 namespace loglin {
 
-class SetUp {
+class Interruptible {
  public:
-  // Returns make(). Meanwhile `tick` reports to a worker on this thread.
+  // Returns make(). While that runs, the functions below check for an interrupt.
   template <class Make>
-  static auto run(Threads threads, Make&& make) {
+  static decltype(auto) run(Threads threads, Make&& make) {
     std::atomic<bool> stop{false};
     Worker worker(0, {1, threads.interrupted}, stop);
-    const SetUp scope(worker);
+    const Interruptible scope(worker);
     return make();
   }
 
+  // As Worker::tick.
   static void tick(Index work) {
     if (current_) current_->tick(work);
   }
 
-  // For step k of a loop whose steps are each about one miss of the cache.
+  // For step k of a loop whose steps each cost about one cache miss.
   static void step(Index k) {
     if (k % 4096 == 0) tick(4096 * 20);
   }
 
   template <class T>
-  static void clear(Buffer<T>& buffer, Index n, T value) {
+  static void fill(Buffer<T>& buffer, Index n, T value) {
     constexpr Index kPiece = 1 << 20;
     T* to = buffer.reserve(n);
     for (Index k = 0; k < n; k += kPiece, tick(kPiece))
@@ -36,8 +37,8 @@ class SetUp {
   }
 
  private:
-  explicit SetUp(Worker& worker) : outer_(std::exchange(current_, &worker)) {}
-  ~SetUp() { current_ = outer_; }
+  explicit Interruptible(Worker& worker) : outer_(std::exchange(current_, &worker)) {}
+  ~Interruptible() { current_ = outer_; }
 
   static inline thread_local Worker* current_ = nullptr;
   Worker* const outer_;

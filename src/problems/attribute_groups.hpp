@@ -1,8 +1,8 @@
 // Attributes that always occur together, merged for the passes in which weights stay fixed.
 //
 // A word brings its suffixes, and a tag triple its pairs and single tags. A pass can sum such a
-// group's weights once, use one row wherever the group occurs, and hand the row's gradient back at
-// the end:
+// group's weights once, use one row wherever the group occurs, and pass the row's gradient on to
+// the members at the end:
 //
 //   F = rows * members
 //
@@ -14,14 +14,14 @@
 
 namespace loglin {
 
-struct Groups {
+struct AttributeGroups {
   struct Rows {
     std::vector<Index> offsets{0};
     std::vector<std::int32_t> ids;
   };
 
   // Null where grouping would save little.
-  static std::unique_ptr<Groups> find(const Corpus& corpus, Index n_attributes, Worker& worker);
+  static std::unique_ptr<AttributeGroups> find(const Corpus& corpus, Index n_attributes);
 
   Rows rows, members;  // among the rows' ids, groups follow the attributes
 };

@@ -1,7 +1,10 @@
-#include "problems/design.hpp"
+#include "problems/design_matrix.hpp"
 #include "kernels/dense.hpp"
 
 #include <cmath>
+#include <numeric>
+
+#include "support/interrupts.hpp"
 
 namespace loglin {
 namespace {
@@ -31,45 +34,45 @@ const Real* narrowed(const double* values, Index n, Buffer<Real>& copy) {
 }  // namespace
 
 template <class Real>
-BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
+DesignMatrix<Real>::DesignMatrix(const Corpus& corpus, const WeightLayout& layout)
     : corpus_(corpus),
       layout_(layout),
       row_offsets_(corpus.n_rows + 1),
       list_offsets_(corpus.n_rows + 1) {
-  dense_ = narrowed(corpus.dense, corpus.n_rows * corpus.n_dense, own_dense_);
-  const FeatureIndex& pairs = layout.pairs;
+  dense_ = narrowed(corpus.dense, corpus.n_rows * corpus.n_dense, copied_dense_);
+  const FeatureIndex& index = layout.index;
   Index n_ids = corpus.offsets[corpus.n_rows], n_entries = 0;
-  for (Index k = 0; pairs.offsets && k < corpus.offsets[corpus.n_rows]; ++k) {
-    SetUp::step(k);
-    const Index listed = layout.n_listed(corpus.ids[k]);
+  for (Index k = 0; index.offsets && k < corpus.offsets[corpus.n_rows]; ++k) {
+    Interruptible::step(k);
+    const Index listed = layout.list_size(corpus.ids[k]);
     n_ids -= listed > 0;
     n_entries += listed;
   }
   row_ids_.reserve(n_ids);
   std::fill_n(entries_.reserve(n_entries + kAhead) + n_entries, kAhead, Entry{});
-  const bool split_values = corpus.values && pairs.offsets;
+  const bool split_values = corpus.values && index.offsets;
   if (split_values) {
-    row_values_ = own_row_values_.reserve(n_ids);
+    row_values_ = copied_row_values_.reserve(n_ids);
     entry_values_.reserve(n_entries);
   } else {
-    row_values_ = narrowed(corpus.values, n_ids, own_row_values_);
+    row_values_ = narrowed(corpus.values, n_ids, copied_row_values_);
   }
 
   const Index n_all = corpus.offsets[corpus.n_rows];
   n_ids = n_entries = 0;
   for (Index r = 0; r < corpus.n_rows; ++r) {
     for (Index k = corpus.offsets[r]; k < corpus.offsets[r + 1]; ++k) {
-      SetUp::step(k);
+      Interruptible::step(k);
       if (k + 16 < n_all) layout.prefetch(corpus.ids[k + 16]);
       const Index a = corpus.ids[k], place = layout.place(a);
       const Real value = corpus.values ? corpus.values[k] : 1;
       if (place >= 0) {
-        if (split_values) own_row_values_[n_ids] = value;
+        if (split_values) copied_row_values_[n_ids] = value;
         row_ids_[n_ids++] = static_cast<std::int32_t>(place);
         continue;
       }
-      for (Index j = 0; j < pairs.count(a); ++j) {
-        const Index cell = r * layout.stride + pairs.labels[pairs.offsets[a] + j];
+      for (Index j = 0; j < index.count(a); ++j) {
+        const Index cell = r * layout.stride + index.labels[index.offsets[a] + j];
         if (split_values) entry_values_[n_entries] = value;
         entries_[n_entries++] = {static_cast<std::uint32_t>(~place + j),
                                  static_cast<std::uint32_t>(cell)};
@@ -81,35 +84,35 @@ BasicDesign<Real>::BasicDesign(const Corpus& corpus, const Layout& layout)
 }
 
 template <class Real>
-void BasicDesign<Real>::deal_lists(const Index* cuts, Index n) {
-  std::vector<Entry> dealt;
+void DesignMatrix<Real>::interleave_lists(const Index* cuts, Index n) {
+  std::vector<Entry> interleaved;
   std::vector<Index> open;
   for (Index s = 0; !entry_values_.data() && s < n; ++s) {
-    SetUp::tick(20 * (list_offsets_[cuts[s + 1]] - list_offsets_[cuts[s]]));
-    dealt.clear(), open.resize(cuts[s + 1] - cuts[s]);
+    Interruptible::tick(20 * (list_offsets_[cuts[s + 1]] - list_offsets_[cuts[s]]));
+    interleaved.clear(), open.resize(cuts[s + 1] - cuts[s]);
     std::iota(open.begin(), open.end(), cuts[s]);
     for (Index depth = 0; !open.empty(); ++depth) {
       const auto spent = [&](Index r) { return list_offsets_[r] + depth >= list_offsets_[r + 1]; };
       open.erase(std::remove_if(open.begin(), open.end(), spent), open.end());
-      for (const Index r : open) dealt.push_back(entries_[list_offsets_[r] + depth]);
+      for (const Index r : open) interleaved.push_back(entries_[list_offsets_[r] + depth]);
     }
-    std::copy(dealt.begin(), dealt.end(), entries_.data() + list_offsets_[cuts[s]]);
+    std::copy(interleaved.begin(), interleaved.end(), entries_.data() + list_offsets_[cuts[s]]);
   }
 }
 
 template <class Real>
-void BasicDesign<Real>::cut_into_chunks() {
+void DesignMatrix<Real>::cut_into_chunks() {
   const Index n_rows = corpus_.n_rows, n_ids = row_offsets_[n_rows], stride = layout_.stride;
   const std::int32_t* ids = row_ids_.data();
   if (kDouble || row_values_ || n_ids < 3 * n_rows || !n_ids ||
-      (*std::max_element(ids, ids + n_ids) + 1.0) * stride + layout_.size > UINT32_MAX)
+      (*std::max_element(ids, ids + n_ids) + 1.0) * stride + layout_.size() > UINT32_MAX)
     return;
   Chunk* chunk = chunks_.assign(n_ids / Chunk::kRows + n_rows + Chunk::kAhead, {});
   for (Index r = 0, k = 0; r < n_rows; ++r) {
     const Index end = row_offsets_[r + 1];
     do {
       for (std::uint32_t& row : chunk->rows)
-        row = static_cast<std::uint32_t>((k < end ? ids[k++] : layout_.spare_row) * stride);
+        row = static_cast<std::uint32_t>((k < end ? ids[k++] : layout_.spare_row()) * stride);
       chunk++->cell = static_cast<std::uint32_t>(r * stride);
     } while (k < end);
     row_offsets_[r + 1] = chunk - chunks_.data();
@@ -119,13 +122,13 @@ void BasicDesign<Real>::cut_into_chunks() {
 
 template <class Real>
 template <int Width, bool Shrunk>
-void BasicDesign<Real>::gather_tile(Index first, Index n, Index column, Weights w,
-                                    Real* out) const {
+void DesignMatrix<Real>::gather_tile(Index first, Index n, Index column, Weights<Real> w,
+                                     Real* out) const {
   const Index stride = layout_.stride;
   const Real* rows = w.packed + layout_.rows_start;
   for (Index r = first; r < first + n; ++r, out += stride) {
     gather<Width>(
-        row(r, row_values_, 0, w.fetched), rows, stride, column,
+        sparse_row(r), rows, stride, column,
         [&](const Real* from, Index, bool) LOGLIN_LAMBDA {
           if constexpr (Shrunk) return loglin::shrink(load(from), w.threshold - Wide<Real>{});
           return load(from);
@@ -135,21 +138,19 @@ void BasicDesign<Real>::gather_tile(Index first, Index n, Index column, Weights 
 }
 
 template <class Real>
-template <int Width, bool Masked>
-void BasicDesign<Real>::scatter_tile(Index first, Index n, Index column, const Real* parts,
-                                     Real scale, const Real* values, Target to) const {
+template <int Width, bool SkipsGaps>
+void DesignMatrix<Real>::scatter_tile(Index first, Index n, Index column, const Real* counts,
+                                      Real scale, const Real* values, Real* rows) const {
   const Index stride = layout_.stride, first_id = row_offsets_[first];
-  Real* rows = to.packed + layout_.rows_start + column;
-  const std::uint8_t* lanes = Masked ? layout_.lanes() + column / kLanes : nullptr;
-  for (Index r = first; r < first + n; ++r, parts += stride) {
-    scatter<Width, Masked>(row(r, values, first_id, Masked || to.fetched), parts + column, scale,
-                           rows, stride, lanes);
-  }
+  // Weights are updated just after they were scored, so they need no prefetching.
+  for (Index r = first; r < first + n; ++r, counts += stride)
+    scatter<Width, SkipsGaps>(row(r, values, first_id, SkipsGaps), counts + column, scale,
+                              rows + column, stride);
 }
 
 template <class Real>
 template <bool Shrunk>
-void BasicDesign<Real>::score_sparse(Index first, Index n, Weights w, Real* out) const {
+void DesignMatrix<Real>::score_sparse(Index first, Index n, Weights<Real> w, Real* out) const {
   const Index stride = layout_.stride;
   const auto read = [&](Real weight) LOGLIN_LAMBDA {
     return Shrunk ? Real(shrink(weight, w.threshold)) : weight;
@@ -179,8 +180,8 @@ void BasicDesign<Real>::score_sparse(Index first, Index n, Weights w, Real* out)
 }
 
 template <class Real>
-void BasicDesign<Real>::score(Index first, Index n, Weights w, Real* out,
-                              Buffer<Real>& scratch) const {
+void DesignMatrix<Real>::score(Index first, Index n, Weights<Real> w, Real* out,
+                               Buffer<Real>& scratch) const {
   const Index stride = layout_.stride, n_dense = corpus_.n_dense;
   w.threshold ? score_sparse<true>(first, n, w, out) : score_sparse<false>(first, n, w, out);
   if (n_dense) {
@@ -202,10 +203,11 @@ void BasicDesign<Real>::score(Index first, Index n, Weights w, Real* out,
 }
 
 template <class Real>
-void BasicDesign<Real>::add(Index first, Index n, const Real* parts, Real scale, Target to,
-                            Buffer<Real>& scratch) const {
-  const auto [packed, kind, masked, fetched] = to;
-  const std::uint8_t* lanes = masked ? layout_.lanes() : nullptr;
+void DesignMatrix<Real>::add(Index first, Index n, const Real* counts, Real scale,
+                             Target<Real> target, Buffer<Real>& scratch) const {
+  Real* const packed = target.packed;
+  const Terms::Values kind = target.values;
+  const bool skips_gaps = target.skips_gaps && layout_.has_gaps();
   const Index stride = layout_.stride, first_id = row_offsets_[first];
   Real* rows = packed + layout_.rows_start;
   const Real* values = mapped(row_values_ ? row_values_ + first_id : nullptr,
@@ -213,7 +215,7 @@ void BasicDesign<Real>::add(Index first, Index n, const Real* parts, Real scale,
   if (stride == 1) {
     for (Index r = 0; r < n; ++r) {
       const Row x = row(first + r, values, first_id);
-      const Real term = scale * parts[r];
+      const Real term = scale * counts[r];
       add_each(
           x.size, [&](Index k) { return rows + x.ids[k]; },
           [&](Index k) { return values ? x.values[k] * term : term; });
@@ -222,9 +224,9 @@ void BasicDesign<Real>::add(Index first, Index n, const Real* parts, Real scale,
     for_tiles<kSparseTile, Real>(stride, [&](auto width, Index column) {
       if (!kDouble && chunks_.data())
         return scatter_chunks<width>(&chunks_[first_id], &chunks_[row_offsets_[first + n]],
-                                     parts + column, first * stride, rows + column);
-      lanes ? scatter_tile<width, true>(first, n, column, parts, scale, values, to)
-            : scatter_tile<width, false>(first, n, column, parts, scale, values, to);
+                                     counts + column, first * stride, rows + column);
+      skips_gaps ? scatter_tile<width, true>(first, n, column, counts, scale, values, rows)
+                 : scatter_tile<width, false>(first, n, column, counts, scale, values, rows);
     });
   }
 
@@ -237,42 +239,37 @@ void BasicDesign<Real>::add(Index first, Index n, const Real* parts, Real scale,
   add_each(
       n_entries,
       [&](Index k) {
-        __builtin_prefetch(to.packed + entries[k + kAhead].weight);
-        return to.packed + entries[k].weight;
+        __builtin_prefetch(packed + entries[k + kAhead].weight);
+        return packed + entries[k].weight;
       },
       [&](Index k) {
-        return (values ? values[k] * scale : scale) * parts[entries[k].cell - base];
+        return (values ? values[k] * scale : scale) * counts[entries[k].cell - base];
       });
 
   if (!corpus_.n_dense) return;
   Buffer<Real> copy;
-  add_dense(mapped(dense_ + first * corpus_.n_dense, n * corpus_.n_dense, kind, copy), n, parts,
-            scale, rows, lanes, scratch);
+  add_dense(mapped(dense_ + first * corpus_.n_dense, n * corpus_.n_dense, kind, copy), n, counts,
+            scale, rows, skips_gaps, scratch);
 }
 
 template <class Real>
-void BasicDesign<Real>::add_dense(const Real* x, Index n, const Real* parts, Real scale, Real* rows,
-                                  const std::uint8_t* lanes, Buffer<Real>& scratch) const {
+void DesignMatrix<Real>::add_dense(const Real* x, Index n, const Real* counts, Real scale,
+                                   Real* rows, bool skips_gaps, Buffer<Real>& scratch) const {
   const Index stride = layout_.stride, n_dense = corpus_.n_dense;
   if (stride == 1) {
     if constexpr (kDouble)
-      for (Index r = 0; r < n; ++r) add_scaled(scale * parts[r], x + r * n_dense, n_dense, rows);
+      for (Index r = 0; r < n; ++r) add_scaled(scale * counts[r], x + r * n_dense, n_dense, rows);
     return;
   }
-  Real* scaled = scratch.assign((n + (lanes ? n_dense : 0)) * stride, 0);
-  Real* sums = lanes ? scaled + n * stride : rows;
-  for (Index k = 0; k < n * stride; ++k) scaled[k] = scale * parts[k];
+  Real* scaled = scratch.assign((n + (skips_gaps ? n_dense : 0)) * stride, 0);
+  Real* sums = skips_gaps ? scaled + n * stride : rows;
+  for (Index k = 0; k < n * stride; ++k) scaled[k] = scale * counts[k];
   multiply_add({x, 1, n_dense}, scaled, n_dense, n, stride, sums);
-  for (Index k = 0; lanes && k < n_dense * stride; k += kWide<Real>) {
-    if constexpr (kDouble) {
-      add_to(rows + k, keep_lanes(load(sums + k), lanes[k / kLanes]));
-    } else {
-      add_unless_marked(rows + k, load(sums + k));
-    }
-  }
+  for (Index k = 0; skips_gaps && k < n_dense * stride; k += kWide<Real>)
+    add_unless_marked(rows + k, load(sums + k));
 }
 
-template class BasicDesign<double>;
-template class BasicDesign<float>;
+template class DesignMatrix<double>;
+template class DesignMatrix<float>;
 
 }  // namespace loglin

@@ -1,6 +1,8 @@
-#include "problems/groups.hpp"
+#include "problems/attribute_groups.hpp"
 
 #include <numeric>
+
+#include "support/interrupts.hpp"
 
 namespace loglin {
 namespace {
@@ -20,7 +22,7 @@ struct Group {
   std::int32_t previous;    // the same leader's group before this one
 };
 
-using Rows = Groups::Rows;
+using Rows = AttributeGroups::Rows;
 
 template <class F>
 inline __attribute__((always_inline)) void for_bits(std::uint64_t bits, F&& f) {
@@ -29,8 +31,7 @@ inline __attribute__((always_inline)) void for_bits(std::uint64_t bits, F&& f) {
 
 class Finder {
  public:
-  Finder(const Corpus& corpus, Index n_attributes, Worker& worker)
-      : x_(corpus), n_(n_attributes), worker_(worker), ranks_(n_) {
+  Finder(const Corpus& corpus, Index n_attributes) : x_(corpus), n_(n_attributes), ranks_(n_) {
     for (Index k = 0; k < x_.offsets[x_.n_rows]; ++k) ++ranks_[x_.ids[k]];
     std::int32_t n_leaders = 0;
     for (std::int32_t& rank : ranks_) rank = rank >= kLeastUses ? ++n_leaders : 0;
@@ -54,7 +55,7 @@ class Finder {
       left_[0] = 0;
       f(ids, size);
       for (Index k = 0; k < size; ++k) left_[ranks_[ids[k]]] = 0;
-      worker_.tick(50 * size);
+      Interruptible::tick(50 * size);
     }
   }
 
@@ -121,7 +122,7 @@ class Finder {
     rows.ids.push_back(static_cast<std::int32_t>(n_ + group));
   }
 
-  // As the layout does for its own rows.
+  // As WeightLayout orders the rows of attributes.
   void order_by_use() {
     std::vector<Index> uses(groups_.size()), order(groups_.size()), numbers(groups_.size());
     for (const Index id : rows.ids)
@@ -143,7 +144,6 @@ class Finder {
 
   const Corpus& x_;
   const Index n_;
-  Worker& worker_;
   std::vector<std::int32_t> ranks_;  // by attribute: its leader's number, or 0 if it is rare
   std::vector<Leader> leaders_;
   std::vector<std::int32_t> left_;  // by leader: its occurrences in this row that are in no group
@@ -152,12 +152,13 @@ class Finder {
 
 }  // namespace
 
-std::unique_ptr<Groups> Groups::find(const Corpus& corpus, Index n_attributes, Worker& worker) {
+std::unique_ptr<AttributeGroups> AttributeGroups::find(const Corpus& corpus, Index n_attributes) {
   const Index size = corpus.offsets[corpus.n_rows];
   if (corpus.values || size < 3 * corpus.n_rows || size >> 30) return nullptr;
-  Finder found(corpus, n_attributes, worker);
+  Finder found(corpus, n_attributes);
   if (found.rows.ids.size() + 2 * found.members.ids.size() >= 0.85 * size) return nullptr;
-  return std::make_unique<Groups>(Groups{std::move(found.rows), std::move(found.members)});
+  return std::make_unique<AttributeGroups>(
+      AttributeGroups{std::move(found.rows), std::move(found.members)});
 }
 
 }  // namespace loglin

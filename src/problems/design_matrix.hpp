@@ -1,0 +1,135 @@
+// A corpus rewritten against a WeightLayout. It is the linear map F from packed weights to rows of
+// scores, and its transpose, which adds rows of counts to a packed vector.
+//
+// A stride of 1 stands for one score in each row. That needs double precision, and a weight for
+// every attribute.
+#pragma once
+
+#include "kernels/sparse.hpp"
+#include "problems/weight_layout.hpp"
+#include "support/vector_math.hpp"
+
+namespace loglin {
+
+// Weights as online solvers keep them: scale * shrink(packed, threshold).
+template <class Real>
+struct Weights {
+  const Real* packed;
+  Real scale = 1, threshold = 0;
+};
+
+// A packed vector that counts are added to.
+template <class Real>
+struct Target {
+  // Cells that stand for no weight must stay zero. They hold -0, and the additions skip them.
+  static Target weights(Real* packed) { return {packed, Terms::kSigned, true}; }
+  // Sums are only ever unpacked, so it is faster to let those cells fill.
+  static Target sums(Real* packed, Terms::Values values) { return {packed, values, false}; }
+
+  Real* packed;
+  Terms::Values values;
+  bool skips_gaps;
+};
+
+template <class Real>
+class DesignMatrix {
+ public:
+  using Row = SparseRowOf<Real>;
+
+  // Keeps the corpus's values and dense columns, but not its offsets and ids.
+  DesignMatrix(const Corpus& corpus, const WeightLayout& layout);
+
+  // The listed weights of a row mostly add to one label, so each addition would wait for the one
+  // before. This interleaves the rows between each two of the n + 1 cuts. Afterwards, calls must
+  // start and end at cuts.
+  void interleave_lists(const Index* cuts, Index n);
+
+  // Regroups the entries in chunks of a fixed size, for loops without branches. Afterwards, weights
+  // must have no threshold, and only sums may be added to, with a scale of 1. In double precision
+  // the padding would cost more than the branches, so there this does nothing.
+  void cut_into_chunks();
+
+  // Writes the scores of n rows, with 0 in their padding.
+  void score(Index first, Index n, Weights<Real> w, Real* out, Buffer<Real>& scratch) const;
+
+  // target += scale * F' counts, for n rows of counts whose padding is 0.
+  void add(Index first, Index n, const Real* counts, Real scale, Target<Real> target,
+           Buffer<Real>& scratch) const;
+
+  // Prefetches the indices of n rows, up to the size of a usual sequence.
+  void prefetch(Index first, Index n) const {
+    const auto prefetch_range = [](const void* from, const void* to) {
+      const char* start = static_cast<const char*>(from);
+      const Index size = std::min<Index>(static_cast<const char*>(to) - start, 4096);
+      for (Index k = 0; k < size; k += 64) loglin::prefetch(start + k);
+    };
+    prefetch_range(&row_offsets_[first], &row_offsets_[first + n]);
+    prefetch_range(&row_ids_[row_offsets_[first]], &row_ids_[row_offsets_[first + n]]);
+    prefetch_range(&entries_[list_offsets_[first]], &entries_[list_offsets_[first + n]]);
+  }
+
+  // The same for one short row, in two steps.
+  void prefetch_offsets(Index r) const {
+    loglin::prefetch(&row_offsets_[r]), loglin::prefetch(&list_offsets_[r]);
+  }
+  void prefetch_entries(Index r) const {
+    loglin::prefetch(&row_ids_[row_offsets_[r]]), loglin::prefetch(&entries_[list_offsets_[r]]);
+    if (row_values_) loglin::prefetch(row_values_ + row_offsets_[r]);
+  }
+
+  // Calls f(position, size) for the range of a packed vector that each sparse entry touches.
+  template <class F>
+  void for_entries(F&& f) const {
+    for (Index k = 0; k < row_offsets_.back(); ++k) {
+      if (!chunks_.data()) f(layout_.rows_start + row_ids_[k] * layout_.stride, layout_.stride);
+      for (int i = 0; chunks_.data() && i < Chunk::kRows; ++i)
+        f(layout_.rows_start + chunks_[k].rows[i], layout_.stride);
+    }
+    for (Index k = 0; k < list_offsets_.back(); ++k) f(entries_[k].weight, 1);
+  }
+
+  // Those entries of a corpus row whose attributes have rows in the layout.
+  Row sparse_row(Index r) const { return row(r, row_values_, 0); }
+
+ private:
+  static constexpr Index kAhead = 48;  // the prefetch distance for listed weights, in entries
+  static constexpr bool kDouble = std::is_same_v<Real, double>;
+
+  // A listed weight, and the score that it adds to. Cells count modulo 2^32 from the first row.
+  struct Entry {
+    std::uint32_t weight, cell;
+  };
+
+  Row row(Index r, const Real* values, Index first_value, bool is_cached = false) const {
+    const Index at = row_offsets_[r];
+    return {&row_ids_[at], values ? values + (at - first_value) : nullptr, row_offsets_[r + 1] - at,
+            is_cached ? 0 : row_offsets_[corpus_.n_rows] - at};
+  }
+
+  template <bool Shrunk>
+  void score_sparse(Index first, Index n, Weights<Real> w, Real* out) const;
+  template <int Width, bool Shrunk>
+  __attribute__((noinline)) void gather_tile(Index first, Index n, Index column, Weights<Real> w,
+                                             Real* out) const;
+  template <int Width, bool SkipsGaps>
+  __attribute__((noinline)) void scatter_tile(Index first, Index n, Index column,
+                                              const Real* counts, Real scale, const Real* values,
+                                              Real* rows) const;
+  void add_dense(const Real* x, Index n, const Real* counts, Real scale, Real* rows,
+                 bool skips_gaps, Buffer<Real>& scratch) const;
+
+  const Corpus corpus_;
+  const WeightLayout& layout_;
+  std::vector<Index> row_offsets_, list_offsets_;  // n_rows + 1, into the ids and the entries
+  Buffer<std::int32_t> row_ids_;
+  Buffer<Entry> entries_;
+  Buffer<Chunk> chunks_;  // may replace the ids, and `row_offsets_` then counts these
+  Buffer<Real> copied_row_values_, entry_values_, copied_dense_;
+  const Real* dense_;
+  const Real* row_values_;  // null when all are 1, as entry_values_ then is
+};
+
+extern template class DesignMatrix<double>;
+extern template class DesignMatrix<float>;
+
+}  // namespace loglin

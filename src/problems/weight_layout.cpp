@@ -1,0 +1,93 @@
+#include "problems/weight_layout.hpp"
+
+#include <numeric>
+#include <stdexcept>
+
+#include "support/interrupts.hpp"
+
+namespace loglin {
+namespace {
+
+constexpr std::uint32_t kAssumedUses = 4;  // of each attribute, where no corpus tells
+
+// Counts each attribute's uses, and returns the attributes by falling frequency and first use.
+std::vector<std::int32_t> order_by_use(const Corpus& corpus, std::vector<std::uint32_t>& uses) {
+  const Index n = uses.size();
+  std::vector<std::int32_t> by_first_use(n + 1), order(n);
+  Index n_used = 0;
+  for (Index k = 0; k < corpus.offsets[corpus.n_rows]; ++k) {
+    Interruptible::step(k);
+    std::uint32_t& count = uses[by_first_use[n_used] = corpus.ids[k]];
+    n_used += count == 0;
+    count += count < UINT32_MAX;
+  }
+  for (std::int32_t a = 0; a < n; ++a)
+    if (!uses[a]) by_first_use[n_used++] = a;
+  // A counting sort by the bit length of the count is as good for the cache as a full sort.
+  const auto rank = [&](Index a) { return __builtin_clzll(2ull * uses[a] + 1); };
+  Index starts[65] = {};
+  for (Index a = 0; a < n; ++a) ++starts[rank(a) + 1];
+  std::partial_sum(starts, starts + 65, starts);
+  for (Index k = 0; k < n; ++k) order[starts[rank(by_first_use[k])]++] = by_first_use[k];
+  return order;
+}
+
+}  // namespace
+
+WeightLayout::WeightLayout(const FeatureIndex& index, Index stride, const Corpus* corpus)
+    : WeightLayout(index, stride) {
+  std::vector<std::uint32_t> uses(index.n_attributes, corpus ? 0 : kAssumedUses);
+  std::vector<std::int32_t> order(corpus ? 0 : index.n_attributes);
+  std::iota(order.begin(), order.end(), 0);
+  if (corpus) order = order_by_use(*corpus, uses);
+
+  constexpr std::int32_t kUnplaced = INT32_MIN;
+  std::fill(places_.begin(), places_.end(), kUnplaced);
+  for (Index j = 0; corpus && j < corpus->n_dense; ++j) places_[corpus->dense_ids[j]] = n_rows++;
+  Index n_listed = 0;
+  double work = 0, n_entries = 0;
+  for (const Index a : order) {
+    const Index count = index.count(a);
+    if (places_[a] == kUnplaced) {
+      // Below 4 labels a list is faster, and a rare attribute's list is far smaller than its row.
+      const bool gets_row = !index.offsets || (count >= 4 && 2 * count * uses[a] >= stride);
+      places_[a] = static_cast<std::int32_t>(gets_row ? n_rows++ : ~n_listed);
+      if (!gets_row && (n_listed += count) >= INT32_MAX)
+        throw std::invalid_argument("more than 2**31 weights of rare attributes");
+    }
+    work += static_cast<double>(uses[a]) * (places_[a] >= 0 ? stride + 3 : 4 * count);
+    n_entries += uses[a];
+  }
+  ++n_rows;  // the spare row
+  rows_start = (n_listed + 15) / 16 * 16;
+  work_per_entry = work / std::max(n_entries, 1.0);
+  find_positions();
+}
+
+WeightLayout WeightLayout::of_matrix(const FeatureIndex& index, Index stride) {
+  WeightLayout layout(index, stride);
+  std::iota(layout.places_.begin(), layout.places_.end(), 0);
+  layout.n_rows = index.n_attributes;
+  layout.find_positions();
+  return layout;
+}
+
+WeightLayout WeightLayout::with_stride(Index new_stride) const {
+  WeightLayout layout = *this;
+  layout.stride = new_stride;
+  if (new_stride != stride) layout.find_positions();
+  return layout;
+}
+
+void WeightLayout::find_positions() {
+  if (!index.offsets) return;
+  positions_.resize(index.size());
+  for (Index a = 0; a < index.n_attributes; ++a) {
+    const Index place = places_[a], first = index.offsets[a];
+    for (Index k = first; k < index.offsets[a + 1]; ++k)
+      positions_[k] =
+          place < 0 ? ~place + k - first : rows_start + place * stride + index.labels[k];
+  }
+}
+
+}  // namespace loglin
