@@ -119,7 +119,9 @@ class Problem:
 class ChainProblem(Problem):
     """Sequences of labels. The second block is the transitions: (labels + 2, labels).
 
-    It has a row for each previous label, then one for the start and one for the end.
+    It has a row for each previous label, then one for the start and one for the end. An
+    optional third block has a corpus, and scores the step into each of its rows: its column
+    ``previous * labels + label``. Its row at the start of a sequence is ignored.
     """
 
     kernel = "chain"

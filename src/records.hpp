@@ -134,7 +134,8 @@ struct Examples {
   Index n_labels() const { return blocks[0].index.n_labels; }
 };
 
-// The second block is the shared transitions.
+// The second block is the shared transitions. An optional third has a column for each pair of
+// labels.
 struct ChainData {
   Examples examples;
   const double* constraints;  // a transition block of fixed scores

@@ -79,7 +79,7 @@ cdef int check_later_blocks(problem, list allowed) except -1:
 cdef c.Likelihood* new_chain_likelihood(problem, c.Penalty penalty) except NULL:
     cdef c.ChainData data
     cdef Index n = problem.blocks[0].index.n_labels
-    check_later_blocks(problem, [[(n + 2, n)]])
+    check_later_blocks(problem, [[(n + 2, n)], [(n + 2, n), (None, n * n)]])
     read_examples(&data.examples, problem, n)
     data.constraints = reals(problem.constraints, (n + 2) * n)
     data.normalization = normalization_of(problem.normalization)

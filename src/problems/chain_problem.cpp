@@ -6,10 +6,11 @@ ChainProblem::ChainProblem(const ChainData& data)
     : Problem(data.examples, padded(data.examples.n_labels())),
       normalization(data.normalization),
       constraints(data.constraints),
-      n_labels(examples.n_labels()) {
+      n_labels(examples.n_labels()),
+      has_edges(examples.blocks.size() > kEdges) {
   fully_observed = are_labelled(0, size());
   has_single_kernel = normalization == Normalization::kGlobal && fully_observed;
-  measure((3 * (n_labels + 2) + 40) * padded(n_labels));
+  measure(((has_edges ? 20 : 3) * (n_labels + 2) + 40) * padded(n_labels));
 }
 
 std::unique_ptr<Workspace<double>> ChainProblem::open(const FeatureBlocks<double>& blocks,
@@ -65,16 +66,19 @@ double ChainWorkspace<Real>::accumulate(Index first, Index last, const Real* pac
   if (std::is_same_v<Real, float>) flushing.emplace();
   double loss = 0;
   for (Index i = first, end; i < last; i = end) {
-    end = end_of_batch(p_.examples.starts, i, last);
+    // A matrix for each position would soon outgrow the cache.
+    end = p_.has_edges ? i + 1 : end_of_batch(p_.examples.starts, i, last);
     const Index row = p_.first_row(i), n = p_.first_row(end) - row;
     const ChainRows<Real> scores = reserve(scores_, n);
     blocks[p_.kLabels].score(row, n, {packed}, scores.labels, scratch);
+    if (p_.has_edges) blocks[p_.kEdges].score(row, n, {packed}, scores.edges, scratch);
     this->add_fixed_scores(row, n, scores.labels);
     const ChainRows<Real> counts = sums ? reserve(counts_, n) : ChainRows<Real>{};
     loss += infer(i, end, scores, p_.examples.weights + i, sums ? sums->terms : Terms{}, counts);
     this->worker_.tick(p_.work[end] - p_.work[i]);
     if (!sums) continue;
     blocks[p_.kLabels].add(row, n, counts.labels, 1, sums->target, scratch);
+    if (p_.has_edges) blocks[p_.kEdges].add(row, n, counts.edges, 1, sums->target, scratch);
     sums->note_rows(n);
   }
   if (!sums) return loss;
@@ -106,6 +110,17 @@ void ChainWorkspace<Real>::expectations(Index i, const Real* scores, Real* obser
   }
   if (p_.fully_observed || p_.are_labelled(i, i + 1)) return write_path(i, p_.gold(i), observed);
   write_terms({0, 1, Terms::kSigned}, observed);
+}
+
+// The divergence of two chains is that of their edges less that of their inner positions. Where the
+// edges' counts are not at hand, the positions' own divergence is a good estimate.
+template <class Real>
+double ChainWorkspace<Real>::divergence(Index i, const Real* p, const Real* difference) const {
+  const double of_positions = Workspace<Real>::divergence(i, p, difference);
+  if (!p_.has_edges) return of_positions;
+  const double of_edges = this->chi_square(rows_of(i, p).edges, rows_of(i, difference).edges,
+                                           p_.n_rows(i) * driver_.edge_stride);
+  return std::max(of_positions, of_edges - of_positions);
 }
 
 template <class Real>
@@ -142,6 +157,8 @@ double ChainWorkspace<Real>::infer(Index first, Index last, ChainRows<const Real
     run_weighted(first, last, scores, weights, terms.observed, gold_log_z_, posteriors);
     for (Index k = 0; adds && k < n_rows * driver_.stride; ++k)
       counts.labels[k] += posteriors.labels[k];
+    for (Index k = 0; adds && counts.edges && k < n_rows * driver_.edge_stride; ++k)
+      counts.edges[k] += posteriors.edges[k];
   }
 
   double loss = 0;
@@ -185,11 +202,13 @@ void ChainWorkspace<Real>::clamp(Index first, Index last, Real* scores) const {
 template <class Real>
 void ChainWorkspace<Real>::clear(ChainRows<Real> rows, Index n) const {
   if (rows.labels) std::fill_n(rows.labels, n * driver_.stride, 0);
+  if (rows.edges) std::fill_n(rows.edges, n * driver_.edge_stride, 0);
 }
 
 template <class Real>
 ChainRows<Real> ChainWorkspace<Real>::reserve(Rows& rows, Index n) const {
-  return {rows.labels.reserve((n + 2) * driver_.stride)};
+  return {rows.labels.reserve((n + 2) * driver_.stride),
+          p_.has_edges ? rows.edges.reserve(n * driver_.edge_stride) : nullptr};
 }
 
 template <class Real>

@@ -2,7 +2,8 @@
 //
 //   loss = log Z - log (the summed weight of the paths that agree with the labels)
 //
-// The first feature block scores each position's labels. The second is the shared transitions.
+// The first feature block scores each position's labels. The second is the shared transitions. A
+// third, if there is one, scores each position's pairs of labels from its attributes.
 //
 // Global normalisation is the CRF. Local normalisation (the MEMM) moves its normalisers into the
 // scores, and has Z = 1. So has a joint model whose scores are log probabilities already (the HMM).
@@ -17,7 +18,7 @@ namespace loglin {
 
 class ChainProblem : public Problem {
  public:
-  enum Block { kLabels, kTransitions };
+  enum Block { kLabels, kTransitions, kEdges };
 
   explicit ChainProblem(const ChainData& data);
 
@@ -34,6 +35,7 @@ class ChainProblem : public Problem {
   const Normalization normalization;
   const double* const constraints;  // a transition block of fixed scores, without padding
   const Index n_labels;
+  const bool has_edges;
 };
 
 template <class Real>
@@ -44,6 +46,7 @@ class ChainWorkspace : public Workspace<Real> {
   double accumulate(Index first, Index last, const Real* packed, FeatureSums<Real>* sums) override;
   void score(Index i, Weights<Real> w, bool with_fixed, Real* scores) override;
   void expectations(Index i, const Real* scores, Real* observed, Real* expected) override;
+  double divergence(Index i, const Real* p, const Real* difference) const override;
 
  protected:
   // Returns the loss of examples [first, last), each times its weight. Unless `counts.labels` is
@@ -54,7 +57,7 @@ class ChainWorkspace : public Workspace<Real> {
   // Finds the blocks within a vector over the parts of example i.
   template <class T>
   ChainRows<T> rows_of(Index i, T* parts) const {
-    return {parts};
+    return {parts, p_.has_edges ? transitions_of(i, parts) + block_size_ : nullptr};
   }
   template <class T>
   T* transitions_of(Index i, T* parts) const {
@@ -66,6 +69,8 @@ class ChainWorkspace : public Workspace<Real> {
   void add_path(const std::int32_t* path, Index length, double weight, ChainRows<Real> rows,
                 Count* transitions) const {
     count_path(path, length, p_.n_labels, weight, rows.labels, transitions);
+    for (Index t = 1; rows.edges && t < length; ++t)
+      rows.edges[t * driver_.edge_stride + path[t - 1] * p_.n_labels + path[t]] += Real(weight);
   }
 
   // Writes the counts of one path, over all the parts of example i.
@@ -86,7 +91,7 @@ class ChainWorkspace : public Workspace<Real> {
  private:
   // Room for n positions.
   struct Rows {
-    Buffer<Real> labels;
+    Buffer<Real> labels, edges;
   };
   ChainRows<Real> reserve(Rows& rows, Index n) const;
 

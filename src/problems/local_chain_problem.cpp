@@ -129,6 +129,7 @@ class LocalChainWorkspace final : public DoubleChainWorkspace {
                          F&& f) const {
     f(rows.labels + t * stride_);
     f(transitions + previous * stride_);
+    if (t && rows.edges) f(rows.edges + t * driver_.edge_stride + previous * n_);
     if (t + 1 == p_.n_rows(i)) f(transitions + (n_ + 1) * stride_);
   }
 
