@@ -14,7 +14,6 @@ from loglin_core.integrations import plot_axes as draw
 from loglin_core.integrations import plot_tables as tables
 from loglin_core.integrations.plot_axes import Axes
 from loglin_core.models.base import Model
-from loglin_core.models.chains.tagger import ProbabilisticTagger
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame
@@ -169,7 +168,7 @@ def marginals(
     -------
     Axes
     """
-    if not isinstance(model, ProbabilisticTagger | Parser):
+    if not (isinstance(model, Parser) or hasattr(model, "predict_marginals")):
         raise tables.wrong_model(
             "marginals", "a grammar, or a tagger that has probabilities", model
         )

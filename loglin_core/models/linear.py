@@ -1,190 +1,334 @@
-"""The fitted state of a linear model: a weight for pairs of an attribute and a label."""
+"""The fitted state of a linear model: blocks of features, and a weight for each feature.
 
-from dataclasses import dataclass, replace
+A block is a table of weights, of which some cells may be missing. The flat `weights` are the
+blocks end to end, each row by row, in this order:
+
+=============  ============================================  ===============
+Block          Rows                                          Columns
+=============  ============================================  ===============
+attributes     the encoder's attributes                      labels
+transitions    each previous label, then the start and end   labels
+intercepts     one                                           labels
+=============  ============================================  ===============
+
+Every model has the first. Others may follow these, as the weights of a grammar's rules do.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
-from loglin_core.support.arrays import Flags, Floats, Offsets
+from loglin_core.problems import FeatureBlock
+from loglin_core.support import checks
+from loglin_core.support.arrays import Flags, Floats, Offsets, starts_of
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
+from loglin_core.support.types import Label
 
-WeightName = tuple[str, Any, Any]
+WeightName = tuple[str, Label, Label]  # kind, source, label
+Explanation = list[tuple[Label, float, float, float]]  # attribute, value, weight, contribution
+
+
+class Block(NamedTuple):
+    """Which cells of a table have a weight."""
+
+    index: FeatureIndex
+    forbidden: FeatureIndex | None = None  # cells to which a generative model gave probability 0
+
+    @classmethod
+    def of_scores(cls, table: Floats) -> Self:
+        """Return the full block of a table of scores, whose cells of -inf are forbidden."""
+        impossible = table == -np.inf
+        forbidden = FeatureIndex.of_table(impossible) if impossible.any() else None
+        return cls(FeatureIndex(*table.shape), forbidden)
+
+    def forbids(self, row: int, column: int) -> bool:
+        """Tell whether a cell is forbidden."""
+        return self.forbidden is not None and self.forbidden.index(row, column) >= 0
 
 
 @dataclass(frozen=True, eq=False)
 class Linear(StoredFields, kind="linear"):
-    """Rows of weights for the encoder's attributes, then the model's own rows.
-
-    `own` is "chain" (a row after each label, then start and end), "intercept" or "none".
-    """
+    """An encoder, labels and weights. Two classes may share one column, which is the second's."""
 
     encoder: Encoder
-    labels: list[Any]  # of the columns
-    own: str
-    pairs: FeatureIndex
+    classes: list[Label]
+    blocks: dict[str, Block]
     weights: Floats
-    classes: list[Any]  # the labels, and for two-class logistic models the one that scores 0
-    forbidden: FeatureIndex | None = None  # pairs that a counted twin gave probability 0
-    constraints: Floats | None = None  # for a chain's own rows: 0 or -inf
+    _: KW_ONLY
+    constraints: Floats | None = None  # 0 or -inf for each cell of the transitions
     seen: float = 0.0  # examples trained on, which sets the steps of `partial_fit`
 
     @classmethod
-    def of_table(
-        cls, encoder: Encoder, labels: list[Any], own: str, table: Floats, **others: Any
-    ) -> Self:
-        """Give every pair the score in a table; -inf becomes a forbidden pair of weight 0."""
-        impossible = table == -np.inf
-        forbidden = FeatureIndex.of_table(impossible) if impossible.any() else None
-        weights = (table if forbidden is None else np.where(impossible, 0, table)).ravel()
-        return cls(
-            encoder, labels, own, FeatureIndex(*table.shape), weights, labels, forbidden, **others
-        )
+    def zeros(cls, encoder: Encoder, classes: list[Label], **indexes: FeatureIndex) -> Self:
+        """Return the state whose blocks have these indexes, and whose weights are all 0."""
+        size = checks.cells(sum(index.size for index in indexes.values()), "the weights")
+        return cls(encoder, classes, {k: Block(v) for k, v in indexes.items()}, np.zeros(size))
 
-    @property
-    def n_attributes(self) -> int:
-        """The number of rows before the model's own."""
-        return len(self.encoder)
+    @classmethod
+    def of_scores(cls, encoder: Encoder, classes: list[Label], **tables: Floats) -> Self:
+        """Return the state with a table of scores for each block; -inf forbids a cell."""
+        weights = np.concatenate([table.ravel() for table in tables.values()])
+        weights[weights == -np.inf] = 0
+        return cls(encoder, classes, {k: Block.of_scores(v) for k, v in tables.items()}, weights)
 
-    @property
-    def is_mostly_zeros(self) -> bool:
-        """Whether compressing the model file is worth its time."""
-        return 2 * int(np.count_nonzero(self.weights)) < len(self.weights)
+    def with_weights(self, weights: Floats, seen: float | None = None) -> Self:
+        """Return this state with other weights, and perhaps another count of examples."""
+        return replace(self, weights=weights, seen=self.seen if seen is None else seen)
 
     @cached_property
-    def class_array(self) -> NDArray[Any]:
-        """The classes, in an array of their own type if they have one that numpy knows."""
+    def labels(self) -> list[Label]:
+        """The label of each column of scores."""
+        return self.classes[-self.blocks["attributes"].index.n_labels :]
+
+    @cached_property
+    def class_array(self) -> np.ndarray:
+        """The classes, in an array of their type if they have one that numpy knows."""
         classes = self.classes
         is_plain = type(classes[0]) is str or isinstance(classes[0], int | float)  # not a str enum
         if is_plain and len(set(map(type, classes))) == 1:
             return np.array(classes)
         return np.fromiter(classes, object, len(classes))
 
+    @property
+    def is_mostly_zeros(self) -> bool:
+        """Whether compressing the model file is worth its time."""
+        return 2 * int(np.count_nonzero(self.weights)) < len(self.weights)
+
+    def weights_of(self, name: str) -> Floats:
+        """Return a view of one block's weights."""
+        starts = starts_of([block.index.size for block in self.blocks.values()])
+        k = list(self.blocks).index(name)
+        return self.weights[starts[k] : starts[k + 1]]
+
+    def table(self, name: str) -> Floats:
+        """Return one block's weights as rows, with 0 in the cells that have none."""
+        index = self.blocks[name].index
+        return index.table(self.weights_of(name), 0, index.n_attributes)
+
+    def mask(self, name: str) -> Floats:
+        """Return a block's table of fixed scores: -inf where a cell is ruled out, and else 0."""
+        index, forbidden = self.blocks[name]
+        mask = np.zeros((index.n_attributes, index.n_labels))
+        if forbidden is not None:
+            mask.ravel()[forbidden.keys()] = -np.inf
+        if name == "transitions" and self.constraints is not None:
+            mask += self.constraints
+        return mask
+
+    @cached_property
+    def transitions(self) -> Floats:
+        """The (labels + 2, labels) scores of transitions, with -inf where they are ruled out."""
+        return self.table("transitions") + self.mask("transitions")
+
+    @cached_property
+    def intercepts(self) -> Floats:
+        """The score that each label has in every row."""
+        if "intercepts" not in self.blocks:
+            return np.zeros(len(self.labels))
+        return np.ravel(self.table("intercepts") + self.mask("intercepts"))
+
     @cached_property
     def scorer(self) -> engine.Scorer:
-        """The weights, arranged for prediction."""
-        return engine.Scorer(self.pairs, self.weights)
+        """The attributes' weights, arranged for prediction."""
+        return engine.Scorer(self.blocks["attributes"].index, self.weights_of("attributes"))
 
-    token_scorer = None
+    own_scores = property(lambda self: self.transitions)
 
-    @cached_property
-    def own_fixed(self) -> Floats:
-        """0 or -inf for each cell of the model's own rows."""
-        n, end = self.n_attributes, self.pairs.n_attributes
-        fixed = np.zeros((end - n, len(self.labels)))
-        if self.forbidden is not None:
-            fixed.ravel()[self.forbidden.keys(n, end) - n * len(self.labels)] = -np.inf
-        return fixed if self.constraints is None else fixed + self.constraints
+    def ready(self) -> Self:
+        """Arrange the weights for prediction now, so that the first call is no slower."""
+        _ = self.scorer
+        return self
 
     @cached_property
-    def own_scores(self) -> Floats:
-        """The model's own rows, with -inf where they are ruled out."""
-        return self.own_fixed + self.pairs.table(
-            self.weights, self.n_attributes, self.pairs.n_attributes
-        )
+    def _forbidden_scorer(self) -> engine.Scorer | None:
+        forbidden = self.blocks["attributes"].forbidden
+        return None if forbidden is None else engine.Scorer(forbidden, np.ones(forbidden.size))
 
     def fixed_scores(self, corpus: Corpus) -> Floats | None:
         """Return 0 or -inf for each row and label, or None if no attribute rules a label out."""
-        if self.forbidden is None or not self.forbidden.first(self.n_attributes):
+        if (scorer := self._forbidden_scorer) is None:
             return None
         values = None if corpus.values is None else np.abs(corpus.values)
         present = replace(corpus, values=values, dense=np.abs(corpus.dense))
-        return np.where(self._forbidding.scores(present, 1) > 0, -np.inf, 0.0)
+        return np.where(scorer.scores(present, 1) > 0, -np.inf, 0.0)
 
     def scores(self, corpus: Corpus, n_threads: int) -> Floats:
-        """Return the (rows, labels) scores, with any intercept."""
+        """Return the (rows, labels) scores, with any intercepts."""
         scores = self.scorer.scores(corpus, n_threads)
         if (fixed := self.fixed_scores(corpus)) is not None:
             scores += fixed
-        if self.own == "intercept":
-            scores += self.own_scores
+        if "intercepts" in self.blocks:
+            scores += self.intercepts
         return scores
 
-    def attribute_table(self) -> Floats:
-        """Return the (attributes, labels) weights, with 0 for pairs that have none."""
-        return self.pairs.table(self.weights, 0, self.n_attributes)
-
-    def own_names(self) -> list[tuple[str, Any]]:
-        """Return the kind and source of each of the model's own rows."""
-        if self.own == "chain":
-            return [*(("transition", each) for each in self.labels), ("start", None), ("end", None)]
-        return [("intercept", None)] * (self.own == "intercept")
+    def feature_blocks(self, **corpora: Corpus) -> tuple[FeatureBlock, ...]:
+        """Return the blocks of a training problem, given the corpus of each that scores rows."""
+        return tuple(FeatureBlock(v.index, corpora.get(k)) for k, v in self.blocks.items())
 
     def names(self) -> list[WeightName]:
         """Return (kind, source, label) for each weight."""
-        rows = [("attribute", self.encoder.name(k)) for k in range(self.n_attributes)]
-        rows += self.own_names()
-        attributes, labels = np.divmod(self.pairs.keys(), len(self.labels))
-        return [
-            (*rows[k], self.labels[j])
-            for k, j in zip(attributes.tolist(), labels.tolist(), strict=True)
-        ]
+        names: list[WeightName] = []
+        for name, (index, _) in self.blocks.items():
+            rows, columns = self._axes(name)
+            if rows is None:
+                kind = name.removesuffix("s")
+                rows = [(kind, self.encoder.name(k)) for k in range(index.n_attributes)]
+            cells = (divmod(key, index.n_labels) for key in index.keys().tolist())
+            names += [(*rows[row], columns[column]) for row, column in cells]
+        return names
 
-    def continuing(self, earlier: "Linear") -> Self:
-        """Take over the pairs and weights of a state whose attributes are the first of ours."""
-        n, n_labels = self.pairs.n_attributes, len(self.labels)
-        own = {name: self.n_attributes + k for k, name in enumerate(self.own_names())}
-        own_rows = [own.get(name, -1) for name in earlier.own_names()]
-        rows = np.append(np.arange(earlier.n_attributes), np.array(own_rows, int))
-        numbers = {label: j for j, label in enumerate(self.labels)}
-        columns = np.array([numbers[label] for label in earlier.labels])
-
-        def moved(pairs: FeatureIndex) -> Offsets:
-            attributes, labels = np.divmod(pairs.keys(), pairs.n_labels)
-            return np.asarray(rows[attributes] * n_labels + columns[labels])  # negative if dropped
-
-        keys, pairs = moved(earlier.pairs), self.pairs
-        places = keys[keys >= 0]
-        if pairs.offsets is not None:
-            union = np.union1d(pairs.keys(), places)
-            pairs, places = FeatureIndex.of_keys(union, n, n_labels), np.searchsorted(union, places)
-        weights = np.zeros(pairs.size)
-        weights[places] = earlier.weights[keys >= 0]
-        forbidden = earlier.forbidden
+    def top_features(self, label: Label, n: int) -> list[tuple[Label, float]]:
+        """Return the n attributes with the highest weights for a label."""
+        (index, forbidden), (column, sign) = self.blocks["attributes"], self._column(label)
+        keys, weights = index.keys(), sign * self.weights_of("attributes")
+        found = np.flatnonzero(keys % index.n_labels == column)
         if forbidden is not None:
-            keys = np.sort(moved(forbidden))
-            forbidden = FeatureIndex.of_keys(keys[keys >= 0], n, n_labels)
-        return replace(self, pairs=pairs, weights=weights, forbidden=forbidden, seen=earlier.seen)
+            found = found[~np.isin(keys[found], forbidden.keys())]
+        top = found[np.argsort(-weights[found], kind="stable")[: checks.count(n, "n", 0)]]
+        return [(self.encoder.name(int(keys[k]) // index.n_labels), float(weights[k])) for k in top]
+
+    def explain(self, corpus: Corpus, row: int, label: Label) -> Explanation:
+        """Return the terms of one row's score for a label, largest first."""
+        column, sign = self._column(label)
+        cells = [("attributes", k, self.encoder.name(k), v) for k, v in corpus.row(row).items()]
+        if "intercepts" in self.blocks:
+            cells.append(("intercepts", 0, "(intercept)", 1.0))
+        terms: Explanation = []
+        for block, attribute, name, value in cells:
+            if (weight := self.weight(block, attribute, column)) == -np.inf:
+                terms.append((name, value, -np.inf, -np.inf))
+            elif weight is not None:
+                terms.append((name, value, sign * weight, value * sign * weight))
+        return sorted(terms, key=lambda term: -abs(term[3]))
+
+    def weight(self, name: str, row: int, column: int) -> float | None:
+        """Return the weight in a block's cell: -inf if it is forbidden, and None if it has none."""
+        if self.blocks[name].forbids(row, column):
+            return -np.inf
+        k = self.blocks[name].index.index(row, column)
+        return None if k < 0 else float(self.weights_of(name)[k])
+
+    def continuing(self, earlier: "Linear | None") -> Self:
+        """Take over the features and weights of a state whose attributes are the first of ours."""
+        if earlier is None:
+            return self
+        blocks, weights = dict(self.blocks), []
+        for name, (index, _) in self.blocks.items():
+            if name not in earlier.blocks:
+                weights.append(self.weights_of(name))
+                continue
+            before, shape = earlier.blocks[name], (index.n_attributes, index.n_labels)
+            places = self._renumbered(name, earlier, before.index)
+            if index.offsets is not None:
+                keys = np.union1d(index.keys(), places)
+                index, places = FeatureIndex.of_keys(keys, *shape), np.searchsorted(keys, places)
+            weights.append(np.zeros(index.size))
+            weights[-1][places] = earlier.weights_of(name)
+            if (forbidden := before.forbidden) is not None:
+                keys = np.sort(self._renumbered(name, earlier, forbidden))
+                forbidden = FeatureIndex.of_keys(keys, *shape)
+            blocks[name] = Block(index, forbidden)
+        return replace(self, blocks=blocks, weights=np.concatenate(weights), seen=earlier.seen)
 
     def pruned(self) -> tuple[Self, Flags | None]:
-        """Forget the attributes that have no weight, and return the others' flags if any went."""
-        kept = self.pairs.counts() > 0
-        kept[self.n_attributes :] = True
-        attributes = kept[: self.n_attributes]
-        if kept.all() or self.forbidden is not None:
+        """Forget the attributes that have no weight. If any go, also return which are kept."""
+        index = self.blocks["attributes"].index
+        kept = index.counts() > 0
+        if kept.all() or any(block.forbidden for block in self.blocks.values()):
             return self, None
-        if (smaller := self.encoder.pruned(attributes)) is None:
+        if (encoder := self.encoder.pruned(kept)) is None:
             return self, None
-        return replace(self, encoder=smaller, pairs=self.pairs.keeping(kept)), attributes
+        blocks = self.blocks | {"attributes": Block(index.keeping(kept))}
+        return replace(self, encoder=encoder, blocks=blocks), kept
 
-    @cached_property
-    def _forbidding(self) -> engine.Scorer:
-        assert self.forbidden is not None
-        return engine.Scorer(self.forbidden, np.ones(self.forbidden.size))
+    def _axes(self, name: str) -> tuple[list[tuple[str, Label]] | None, Sequence[Label]]:
+        """Name a block's rows by (kind, source), unless they are attributes, and its columns."""
+        if name == "transitions":
+            rows: list[tuple[str, Label]] = [("transition", label) for label in self.labels]
+            return [*rows, ("start", None), ("end", None)], self.labels
+        if name == "intercepts":
+            return [("intercept", None)], self.labels
+        return None, self.labels
+
+    def _renumbered(self, name: str, earlier: "Linear", index: FeatureIndex) -> Offsets:
+        """Return our keys for the cells that `index` lists in a block of an earlier state."""
+        (rows, columns), (old_rows, old_columns) = self._axes(name), earlier._axes(name)
+        row, column = np.divmod(index.keys(), index.n_labels)
+        if rows is not None and old_rows is not None:
+            row = _positions(old_rows, rows)[row]
+        return np.asarray(row * len(columns) + _positions(old_columns, columns)[column])
+
+    def _column(self, label: Label) -> tuple[int, float]:
+        """Return the column of weights that votes for a label, and its sign."""
+        if label in self.labels:
+            return self.labels.index(label), 1.0
+        if len(self.labels) == 1 and (label is None or label in self.classes):
+            return 0, 1.0 if label is None else -1.0
+        raise ValueError(f"there is no label {label!r}; the labels are {self.classes!r:.300}")
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        self = cls(**record)
+        record = _in_blocks(record) if "pairs" in record else record
+        blocks = {name: Block(*parts) for name, parts in field(record, "blocks", dict).items()}
+        self = cls(**record | {"blocks": blocks})
         field(record, "encoder", Encoder)
-        field(record, "seen", float | int)
-        labels, classes = field(record, "labels", list), field(record, "classes", list)
-        expect(labels and len(set(classes)) == len(classes), "labels")
-        expect(labels == classes or (len(classes) == 2 and labels == classes[1:]), "labels")
-        expect(self.own in ("chain", "intercept", "none") and 0 <= self.seen < np.inf, "own")
-        shape = self.n_attributes + len(self.own_names()), len(labels)
-        for pairs in (
-            field(record, "pairs", FeatureIndex),
-            field(record, "forbidden", FeatureIndex | None),
-        ):
-            expect(pairs is None or (pairs.n_attributes, pairs.n_labels) == shape, "pairs")
-        weights = array_field(record, "weights", np.float64, self.pairs.size)
+        expect(0 <= field(record, "seen", float | int) < np.inf, "seen")
+        n = len(field(record, "classes", list))
+        expect(n and len(set(self.classes)) == n, "labels")
+        expect(list(blocks)[:1] == ["attributes"], "blocks")
+        for index, forbidden in blocks.values():
+            expect(
+                isinstance(index, FeatureIndex) and isinstance(forbidden, FeatureIndex | None),
+                "blocks",
+            )
+            expect(forbidden is None or _shape(forbidden) == _shape(index), "blocks")
+        expect(len(self.labels) == n or (n, len(self.labels)) == (2, 1), "labels")
+        for name in blocks.keys() & {"attributes", "transitions", "intercepts"}:
+            rows, columns = self._axes(name)
+            expect(
+                _shape(blocks[name].index) == (len(rows or self.encoder), len(columns)), "blocks"
+            )
+        size = sum(block.index.size for block in blocks.values())
+        weights = array_field(record, "weights", np.float64, size)
         expect(-1e150 <= weights.min(initial=0) <= weights.max(initial=0) <= 1e150, "weights")
         if self.constraints is not None:
-            array_field(record, "constraints", np.float64, len(self.own_names()), len(labels))
+            array_field(record, "constraints", np.float64, *_shape(blocks["transitions"].index))
             expect(np.isin(self.constraints, (0, -np.inf)).all(), "constraints")
-        return self
+        return self.ready()
+
+
+def _positions(names: Sequence[Label], among: Sequence[Label]) -> Offsets:
+    numbers = {name: k for k, name in enumerate(among)}
+    return np.array([numbers[name] for name in names], np.int64)
+
+
+def _shape(index: FeatureIndex) -> tuple[int, int]:
+    return index.n_attributes, index.n_labels
+
+
+def _in_blocks(record: Record) -> Record:
+    """Migrate a record of version 1, in which one index covers the rows of both blocks."""
+    record, n = dict(record), len(field(record, "encoder", Encoder))
+    second = {"chain": "transitions", "intercept": "intercepts", "grammar": "rules", "none": None}
+    name, index, forbidden = second[record.pop("own")], record.pop("pairs"), record.pop("forbidden")
+    expect(record.pop("labels") == record["classes"][-index.n_labels :], "labels")
+    expect(forbidden is None or _shape(forbidden) == _shape(index), "blocks")
+    expect(n <= index.n_attributes if name else n == index.n_attributes, "blocks")
+
+    def block(first: int, end: int) -> Block:
+        shape, skipped = (end - first, index.n_labels), first * index.n_labels
+        parts = [
+            part and FeatureIndex.of_keys(part.keys(first, end) - skipped, *shape)
+            for part in (index, forbidden)
+        ]
+        return Block(parts[0], parts[1] if parts[1] and parts[1].size else None)
+
+    rest = {name: block(n, index.n_attributes)} if name else {}
+    return record | {"blocks": {"attributes": block(0, n), **rest}}

@@ -1,26 +1,27 @@
 """Read-only views of a model's weights and tables, keyed by names."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from loglin_core.features.encoder import Encoder
 from loglin_core.models.linear import Linear
 from loglin_core.support.arrays import Floats
+from loglin_core.support.types import Label
 
-Key = tuple[Any, Any]
+Key = tuple[Label, Label]
 
 
 class Names(NamedTuple):
-    """A numbering of names, in both directions. `number` gives -1 for any other."""
+    """A numbering of names, in both directions. `number` returns -1 for any other."""
 
     size: int
-    name: Callable[[int], Any]
-    number: Callable[[Any], int]
+    name: Callable[[int], Label]
+    number: Callable[[Label], int]
 
     @classmethod
-    def of(cls, names: Sequence[Any] | Encoder) -> "Names":
+    def of(cls, names: Sequence[Label] | Encoder) -> "Names":
         """Make one of a list, or of an encoder's attributes."""
         if isinstance(names, Encoder):
             return cls(len(names), names.name, names.number)
@@ -41,35 +42,37 @@ class View(Mapping[Key, float]):
         shown = [f"{key!r}: {self[key]:.6g}" for key, _ in zip(self, range(8), strict=False)]
         return f"{{{', '.join(shown)}{f', ... ({len(self):,} in all)' * (len(self) > 8)}}}"
 
-    def _find(self, first: Any, second: Any) -> float | None:
+    def _find(self, first: Label, second: Label) -> float | None:
         raise NotImplementedError
 
 
 class WeightView(View):
-    """The weights of some rows, starting at row `first`, keyed (row's name, label)."""
+    """The weights of a block's first rows, keyed (row's name, column's name).
 
-    def __init__(self, state: Linear, first: int, rows: Names) -> None:
-        self._state, self._first, self._rows = state, first, rows
-        self._labels = Names.of(state.labels)
+    The columns are the labels, unless they are named.
+    """
+
+    def __init__(
+        self,
+        state: Linear,
+        block: str,
+        rows: Sequence[Label] | Encoder,
+        columns: Sequence[Label] | None = None,
+    ) -> None:
+        self._state, self._block, self._index = state, block, state.blocks[block].index
+        self._rows, self._columns = Names.of(rows), Names.of(columns or state.labels)
 
     def __len__(self) -> int:
-        pairs = self._state.pairs
-        return pairs.first(self._first + self._rows.size) - pairs.first(self._first)
+        return self._index.first(self._rows.size)
 
     def __iter__(self) -> Iterator[Key]:
-        for key in self._state.pairs.keys(self._first, self._first + self._rows.size).tolist():
-            row, column = divmod(key, self._labels.size)
-            yield self._rows.name(row - self._first), self._labels.name(column)
+        for key in self._index.keys(0, self._rows.size).tolist():
+            row, column = divmod(key, self._columns.size)
+            yield self._rows.name(row), self._columns.name(column)
 
-    def _find(self, first: Any, second: Any) -> float | None:
-        row, column = self._rows.number(first), self._labels.number(second)
-        index = self._state.pairs.index(self._first + row, column) if min(row, column) >= 0 else -1
-        if index < 0:
-            return None
-        forbidden = self._state.forbidden
-        if forbidden is not None and forbidden.index(self._first + row, column) >= 0:
-            return -np.inf
-        return float(self._state.weights[index])
+    def _find(self, first: Label, second: Label) -> float | None:
+        row, column = self._rows.number(first), self._columns.number(second)
+        return self._state.weight(self._block, row, column) if min(row, column) >= 0 else None
 
 
 class TableView(View):
@@ -86,7 +89,7 @@ class TableView(View):
             for row, column in np.ndindex(rows.size, columns.size):
                 yield rows.name(row), columns.name(column)
 
-    def _find(self, first: Any, second: Any) -> float | None:
+    def _find(self, first: Label, second: Label) -> float | None:
         for rows, columns, table in self._tables:
             if (row := rows.number(first)) >= 0 and (column := columns.number(second)) >= 0:
                 return float(table[row, column])

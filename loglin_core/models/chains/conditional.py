@@ -1,64 +1,88 @@
-"""What the taggers that see features share: CRF, MEMM and the margin models."""
+"""The base class of the taggers that see features: CRF, MEMM and the margin taggers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.labels import (
-    ANY,
-    LabelSequences,
-    LabelSets,
-    accuracy,
-    joined_labels,
-    sorted_labels,
-)
-from loglin_core.features.templates import TemplateEncoder, Templates
-from loglin_core.models.chains import constraints
-from loglin_core.models.chains.tagger import Tagger
-from loglin_core.models.linear import Linear
-from loglin_core.models.mappings import Key, Names, WeightView
-from loglin_core.models.trained import Data, Explanation, Trained
-from loglin_core.problems import ChainProblem, split_blocks
-from loglin_core.sharding.inputs import read_alike
-from loglin_core.sharding.shards import Part
-from loglin_core.solvers.objective import Objective
+from loglin_core.features.labels import accuracy, joined_labels, sorted_labels
+from loglin_core.features.templates import TemplateEncoder, Templates, as_templates
+from loglin_core.models import linear_methods
+from loglin_core.models.base import Model
+from loglin_core.models.chains import tagger
+from loglin_core.models.chains.constraints import Constraints, constraint_block
+from loglin_core.models.chains.examples import Examples
+from loglin_core.models.linear import Explanation, Linear
+from loglin_core.models.mappings import Key, WeightView
+from loglin_core.models.training import Loss, Options, check_validation, train
+from loglin_core.sharding.inputs import read_alike, refuse_distributed, shards_of
+from loglin_core.sharding.shards import Part, Shards
+from loglin_core.solvers.likelihood import ExampleSum
+from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, SparseCounts, position
 from loglin_core.support.stored import expect
+from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
 PAIRS = ("observed", "all")
-MANY_TOKENS = 2000  # a smaller call is not worth arranging the weights by token for
 
 
-class _Examples(NamedTuple):
-    encoder: Encoder
-    corpus: Corpus
-    labelling: LabelSequences
-    weights: Floats
+class LinearTagger(Model[Linear]):
+    """A chain whose scores are linear in the items' attributes. A subclass chooses the loss."""
 
-
-class ConditionalTagger(Tagger, Trained):
-    """A chain whose label scores are linear in the items' attributes."""
-
-    _own = ("chain",)
     _normalization: ClassVar[str] = "global"
-    _takes_hidden_labels: ClassVar[bool] = True
-    templates: Any
+    templates: Templates | str | None
     pairs: str
     transition_pairs: str
     boundaries: bool
     min_count: int
-    constraints: Any
+    constraints: Constraints
+    tol: float
+    max_iter: int | None
+    patience: int | None
+    random_state: RandomState
+    verbose: bool
 
-    def partial_fit(self, X: Iterable[Any], y: Iterable[Any], sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Inputs,
+        y: "Targets | None" = None,
+        sample_weight: SampleWeight = None,
+        validation: tuple[Inputs, Targets] | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train the model.
+
+        Parameters
+        ----------
+        X, y
+            The sequences and their labels. Each is read once. `CRF` and `MEMM` also take, as `X`
+            alone, a Dask bag of (x, y) pairs or a list of its partitions.
+        sample_weight : array, optional
+            How many times each sequence counts.
+        validation : (X, y), optional
+            Its `score` goes into `history_` after each iteration, and `patience` follows it.
+        callback : function, optional
+            Gets each record of `history_`, and stops training by returning True. See `Checkpoint`.
+
+        Returns
+        -------
+        self
+        """
+        options = Options(self, self._loss(), check_validation(validation), callback)
+        start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
+        score = None if validation is None else self._scoring(start, *validation[:2])
+        result = train(objective, start, options, score)
+        state = start.with_weights(result.weights, seen=objective.n_examples)
+        return self.set_state(state.ready(), result)
+
+    def partial_fit(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> Self:
         """Go on training with one stochastic pass over a batch.
 
         New labels and attributes join the model at zero.
@@ -72,24 +96,37 @@ class ConditionalTagger(Tagger, Trained):
         -------
         self
         """
-        return self._partial_fit(Data(X, y, sample_weight))
+        options = Options(self, self._loss(), partial=True)
+        start, objective = self._prepare(Part(X, y, sample_weight), self._state, grow=True)
+        result = train(objective, start, options, seen=start.seen)
+        seen = start.seen + objective.n_examples
+        return self.set_state(start.with_weights(result.weights, seen), result)
+
+    predict = tagger.predict
+    score = tagger.score
+    chain = tagger.chain
+    weights_ = linear_methods.weights_
+    weight_names = linear_methods.weight_names
+    top_features = linear_methods.top_features
 
     @property
-    def classes_(self) -> list[Any]:
+    def classes_(self) -> list[Label]:
         """The labels, in the order of the columns of scores and marginals. `fit` sorts them."""
         return list(self.state_.labels)
 
     @property
     def state_weights_(self) -> Mapping[Key, float]:
         """The weights keyed (attribute, label)."""
-        return WeightView(self.state_, 0, Names.of(self.state_.encoder))
+        state = self.state_
+        return WeightView(state, "attributes", state.encoder)
 
     @property
     def transition_weights_(self) -> Mapping[Key, float]:
         """The weights keyed (from, to)."""
-        return WeightView(self.state_, self.state_.n_attributes, Names.of(self.state_.labels))
+        state = self.state_
+        return WeightView(state, "transitions", state.labels)
 
-    def explain(self, x: Any, label: Any = None, position: int | None = None) -> Explanation:
+    def explain(self, x: Inputs, label: Label = None, position: int | None = None) -> Explanation:
         """Show how one token's attributes vote for a label.
 
         Parameters
@@ -107,179 +144,126 @@ class ConditionalTagger(Tagger, Trained):
             Largest first. The contributions sum to the token's score for the label.
         """
         state = self.state_
-        if position is None:
-            raw = isinstance(state.encoder, TemplateEncoder)
-            is_item = isinstance(x, Mapping | str) or (
-                len(x) > 0 and not raw and isinstance(next(iter(x)), str | float | int | np.number)
-            )
-            x = [x] if is_item else x
-        corpus = state.encoder.read([x], self._reading(nested=True))
+        is_item = position is None and _is_item(x, isinstance(state.encoder, TemplateEncoder))
+        corpus = state.encoder.read([[x] if is_item else x], self._reading(nested=True))
         if position is None and corpus.n_rows != 1:
             raise ValueError("say which token to explain: explain(x, position=...)")
         row = checks.count(position or 0, "position", -corpus.n_rows, corpus.n_rows - 1)
         row %= corpus.n_rows
         if label is None:
-            label = state.labels[self._chains_of(state, corpus).best()[row]]
-        return self._explain(corpus, row, label)
+            label = state.labels[self._chains(state, corpus, 1).best()[row]]
+        return state.explain(corpus, row, label)
 
-    def _penalty(self) -> tuple[float, float]:
+    def check_state(self) -> None:
+        state = self.state_
+        expect(list(state.blocks) == ["attributes", "transitions"], "blocks")
+        expect(state.labels == state.classes, "labels")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    # Prediction.
+
+    def _lattices(self, X: object) -> tagger.Lattices:
+        state, options = self.state_, self._reading(nested=True)
+        chains = self._chains(state, state.encoder.read(X, options), options.n_threads)
+        return tagger.Lattices(chains, state.labels)
+
+    def _chains(self, state: Linear, corpus: Corpus, n_threads: int) -> ChainBatch:
+        fixed, scorer = state.fixed_scores(corpus), state.scorer
+        return ChainBatch(
+            corpus.bounds, state.transitions, n_threads, fixed, scorer, corpus, self._normalization
+        )
+
+    def _scoring(self, start: Linear, X: object, y: object) -> Callable[[Linear], float]:
+        """Read validation data once, and return the function that scores a state on it."""
+        options = self._reading(nested=True)
+        corpus = start.encoder.read(X, options)
+        gold = tagger.label_sets(y, corpus.bounds, start.labels)
+        return lambda state: accuracy(self._chains(state, corpus, options.n_threads).best(), gold)
+
+    # Training.
+
+    def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _chains(self, X: Any) -> ChainBatch:
-        state, options = self.state_, self._reading(nested=True)
-        if not isinstance(encoder := state.encoder, TemplateEncoder):
-            return self._chains_of(state, encoder.read(X, options), options.n_threads)
-        read = encoder.read_tokens(X, options)
-        if read.starts[-1] < MANY_TOKENS or (scorer := state.token_scorer) is None:
-            return self._chains_of(state, encoder.expand(read, options), options.n_threads)
-        rows = Corpus(*scorer.rows(read, read.starts))
-        return ChainBatch(
-            read.starts,
-            state.own_scores,
-            options.n_threads,
-            None,
-            scorer,
-            rows,
-            self._normalization,
-        )
-
-    def _chains_of(self, state: Linear, corpus: Corpus, n_threads: int | None = None) -> ChainBatch:
-        return ChainBatch(
-            corpus.bounds,
-            state.own_scores,
-            n_threads or checks.threads(self.n_threads),
-            state.fixed_scores(corpus),
-            state.scorer,
-            corpus,
-            self._normalization,
-        )
-
-    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
-        corpus, labelling = (
-            state.encoder.read(data.X, self._reading(nested=True)),
-            LabelSequences(data.y),
-        )
-        labelling.check_lengths(corpus.bounds)
-        gold = labelling.against(state.labels, strict=False)
-        return lambda trial: accuracy(self._chains_of(trial, corpus).best(), gold)
-
-    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
-        penalty, parts = self._penalty(), self._parts(data)
+    def _prepare(self, data: Part, earlier: Linear | None, grow: bool) -> tuple[Linear, ExampleSum]:
+        """Return the state to start from, which without `grow` is `earlier`, and its objective."""
+        loss, name = self._loss(), type(self).__name__
+        if not loss.is_likelihood:
+            refuse_distributed(data.X, name)
+        parts = shards_of(*data)
         if data.y is None and not parts.remote:
-            raise self._unlabelled()
-        own = parts.delegate(self)
-        encoder, shards = read_alike(parts, own._examples, self._first_encoder(earlier, grow), grow)
-        labels, kept = earlier.labels if earlier else [], None
-        if grow:
-            if not (named := shards.sum(lambda shard: set(shard.labelling.labels()))):
-                raise self._unlabelled()
-            labels = sorted_labels(joined_labels(labels, named))
-        checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
+            raise _unlabelled(name)
+        options = self._reading(nested=True)._replace(n_threads=parts.threads(self.n_threads))
+        read = partial(Examples.read, options)
+        encoder, examples = read_alike(parts, read, self._first_encoder(earlier, grow), grow)
         if earlier is not None and not grow:
-            state = earlier
+            state, kept = earlier, None
         else:
-            block = constraints.constraint_block(self.constraints, labels)
-            state = Linear(
-                encoder, labels, "chain", FeatureIndex(0, 0), np.empty(0), labels, None, block
-            )
-            pairs = self._choose_pairs(state, *shards.sum(own._count_pairs, labels))
-            state = replace(state, pairs=pairs, weights=np.zeros(pairs.size))
-            state, kept = (state.continuing(earlier) if earlier else state).pruned()
-        tasks = shards.map(own._task, state, kept)
-        return state, likelihood_of(tasks, *penalty, self.n_threads)
-
-    def _unlabelled(self) -> ValueError:
-        return ValueError(
-            f"{type(self).__name__} models p(y | x), so without a single label it has nothing to "
-            "learn from; HMM and FeatureHMM can learn from unlabelled sequences"
-        )
+            state = self._new_state(encoder, examples, earlier.labels if earlier else [])
+            state, kept = state.continuing(earlier).pruned()
+        if not loss.is_likelihood:
+            examples.map(Examples.require_labels, state.labels, name)
+        problems = examples.map(Examples.problem, state, kept, self._normalization)
+        return state, likelihood_of(problems, loss.l1, loss.l2, self.n_threads)
 
     def _first_encoder(self, earlier: Linear | None, grow: bool) -> Encoder | None:
         """Return the encoder to read with; None if only the data can tell."""
-        templates = None if self.templates is None else Templates._resolve(self.templates)
+        templates = None if self.templates is None else as_templates(self.templates)
         if earlier is None:
             return None if templates is None else TemplateEncoder(templates)
-        encoder = earlier.encoder.copy() if grow else earlier.encoder
-        if grow and templates is not None:
-            if not isinstance(encoder, TemplateEncoder):
-                raise ValueError("a model fitted without templates cannot go on with them")
-            encoder.templates = templates
-        return encoder
+        if not grow:
+            return earlier.encoder
+        if templates is None:
+            return earlier.encoder.copy()
+        if not isinstance(earlier.encoder, TemplateEncoder):
+            raise ValueError("a model fitted without templates cannot go on with them")
+        return earlier.encoder.with_templates(templates)
 
-    def _examples(self, part: Part, encoder: Encoder | None, grow: bool) -> _Examples:
-        X = part.X
-        if encoder is None:
-            encoder, X = encoder_for(X, nested=True)
-        corpus, labelling = encoder.read(X, self._reading(True, grow)), LabelSequences(part.y)
-        labelling.check_lengths(corpus.bounds)
-        lengths = np.diff(corpus.bounds)
-        if not corpus.n_rows:
-            raise ValueError(
-                f"there is nothing to train on: X has {len(lengths)} sequences, no items"
-            )
-        weights = checks.sample_weights(part.sample_weight, len(lengths))
-        if not weights[lengths > 0].any():
-            raise ValueError("every sequence that has items has a sample_weight of zero")
-        return _Examples(encoder, corpus, labelling, weights)
-
-    def _count_pairs(self, shard: _Examples, labels: list[Any]) -> tuple[SparseCounts | None, Any]:
-        corpus, gold = shard.corpus, shard.labelling.against(labels)
-        counted = np.repeat(shard.weights > 0, np.diff(corpus.bounds))
-        kind = checks.choice(self.pairs, "pairs", PAIRS)
+    def _new_state(
+        self, encoder: Encoder, examples: Shards[Examples], known: list[Label]
+    ) -> Linear:
+        """Choose the labels, and the features that get a weight."""
+        if not (named := examples.sum(Examples.named_labels)):
+            raise _unlabelled(type(self).__name__)
+        labels = sorted_labels(joined_labels(known, named))
+        n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
+        constraints = constraint_block(self.constraints, labels)
+        pairs = checks.choice(self.pairs, "pairs", PAIRS)
         min_count = checks.count(self.min_count, "min_count")
-        attributes = FeatureIndex.count(kind, min_count, corpus, len(shard.encoder), gold, counted)
-        if checks.choice(self.transition_pairs, "transition_pairs", PAIRS) == "all":
-            return attributes, None
-        return attributes, _observed_transitions(gold, corpus, counted)
 
-    def _choose_pairs(
-        self, state: Linear, counts: SparseCounts | None, moves: Floats | None
-    ) -> FeatureIndex:
-        n = len(state.labels)
-        own = np.ones((n + 2, n), bool)
-        if moves is not None:
-            own[:-2] = moves >= self.min_count
-        if isinstance(state.encoder, TemplateEncoder) and not state.encoder.templates._transitions:
-            own[:] = False
-        own[-2:] &= checks.flag(self.boundaries, "boundaries")
-        if state.constraints is not None:
-            own &= state.constraints == 0
-        attributes = FeatureIndex.choose(self.pairs, self.min_count, counts, state.n_attributes, n)
-        return attributes.followed_by(FeatureIndex.of_table(own))
+        transitions = np.ones((n + 2, n), bool)
+        if checks.choice(self.transition_pairs, "transition_pairs", PAIRS) == "observed":
+            transitions[:-2] = examples.sum(Examples.count_transitions, labels) >= min_count
+        transitions[-2:] = checks.flag(self.boundaries, "boundaries")
+        if isinstance(encoder, TemplateEncoder) and not encoder.templates.has_transitions:
+            transitions[:] = False
+        if constraints is not None:
+            transitions &= constraints == 0
 
-    def _task(self, shard: _Examples, state: Linear, kept: Flags | None) -> ChainProblem:
-        corpus = shard.corpus if kept is None else shard.corpus.keeping(kept)
-        gold = shard.labelling.against(state.labels)
-        if not self._takes_hidden_labels and (gold.codes < 0).any():
-            raise ValueError(
-                f"{position(int(np.argmax(gold.codes < 0)), corpus.starts)}: "
-                f"{type(self).__name__} needs every label; CRF and MEMM take hidden ones"
-            )
-        fixed = ChainBatch(corpus.bounds, state.own_fixed, 1, state.fixed_scores(corpus))
-        constraints.check_gold(fixed, gold, state.labels)
-        return ChainProblem(
-            split_blocks(state.pairs, corpus, len(state.labels) + 2),
-            shard.weights[np.diff(corpus.bounds) > 0],
-            np.unique(corpus.bounds),
-            gold=gold,
-            fixed_scores=fixed.scores,
-            constraints=fixed.transitions,
-            normalization=self._normalization,
+        counts = examples.sum(Examples.count_pairs, labels, pairs, min_count)
+        state = Linear.zeros(
+            encoder,
+            labels,
+            attributes=FeatureIndex.choose(pairs, min_count, counts, len(encoder), n),
+            transitions=FeatureIndex.of_table(transitions),
         )
-
-    def check_state(self) -> None:
-        super().check_state()
-        expect(self.state_.labels == self.state_.classes, "labels")
+        return replace(state, constraints=constraints)
 
 
-def _observed_transitions(gold: LabelSets, corpus: Corpus, counted: Flags) -> Floats:
-    """Count the pairs of labels that stand side by side, alone or in sets."""
-    n = gold.sets.shape[1]
-    follows = counted & (gold.codes != ANY) & (np.roll(gold.codes, 1) != ANY)
-    follows[corpus.bounds[corpus.bounds < corpus.n_rows]] = False
-    rows = np.flatnonzero(follows)
-    before, after = gold.codes[rows - 1], gold.codes[rows]
-    plain = (before >= 0) & (after >= 0)
-    counts = np.bincount(before[plain] * n + after[plain], minlength=n * n).reshape(n, n)
-    sets = [replace(gold, codes=codes[~plain]).members() * 1.0 for codes in (before, after)]
-    return np.asarray(counts + sets[0].T @ sets[1])
+def _is_item(x: object, has_templates: bool) -> bool:
+    """Tell one item from a sequence of them."""
+    if isinstance(x, Mapping | str):
+        return True
+    first = next(iter(x), None) if isinstance(x, Collection) else None
+    return not has_templates and isinstance(first, str | float | int | np.number)
+
+
+def _unlabelled(model: str) -> ValueError:
+    return ValueError(
+        f"{model} models p(y | x), so without a single label it has nothing to learn from; "
+        "HMM and FeatureHMM can learn from unlabelled sequences"
+    )

@@ -1,7 +1,6 @@
 """Transitions that may never occur."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,11 +8,13 @@ from loglin_core.features.labels import LabelSets
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks, schemes
 from loglin_core.support.arrays import Floats, Offsets, position
+from loglin_core.support.types import Label
 
 SCHEMES = ("iob2", "iobes")
+Constraints = str | Iterable[Sequence[Label]] | None  # a scheme, or the allowed (from, to) pairs
 
 
-def constraint_block(constraints: Any, labels: list[Any]) -> Floats | None:
+def constraint_block(constraints: Constraints, labels: list[Label]) -> Floats | None:
     """Return a transition block of 0 and -inf for a model's `constraints` parameter."""
     if constraints is None:
         return None
@@ -34,7 +35,7 @@ def constraint_block(constraints: Any, labels: list[Any]) -> Floats | None:
     return np.where(legal, 0.0, -np.inf)
 
 
-def _pairs(constraints: Any) -> set[tuple[Any, ...]]:
+def _pairs(constraints: Iterable[Sequence[Label]]) -> set[tuple[Label, ...]]:
     if not isinstance(constraints, Iterable) or iter(constraints) is constraints:
         raise TypeError(
             f"constraints must be one of {SCHEMES} or a list of allowed (from, to) pairs"
@@ -45,7 +46,7 @@ def _pairs(constraints: Any) -> set[tuple[Any, ...]]:
     return set(map(tuple, constraints))
 
 
-def steps(codes: Any, starts: Offsets, n_labels: int) -> tuple[Any, Any, Any]:
+def steps(codes: np.ndarray, starts: Offsets, n_labels: int) -> tuple[np.ndarray, ...]:
     """Return (block row, label, position) for each transition, start and end of known labels."""
     before = np.roll(codes, 1)
     nonempty = np.diff(starts) > 0
@@ -57,7 +58,7 @@ def steps(codes: Any, starts: Offsets, n_labels: int) -> tuple[Any, Any, Any]:
     return rows[known], codes[places[known]], places[known]
 
 
-def check_gold(fixed: ChainBatch, gold: LabelSets, labels: list[Any]) -> None:
+def check_gold(fixed: ChainBatch, gold: LabelSets, labels: list[Label]) -> None:
     """Refuse labels that the fixed scores rule out, naming the first place."""
     if not fixed.transitions.any() and fixed.scores is None:
         return

@@ -2,40 +2,22 @@
 
 import os
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Self
 
+from loglin_core.features.templates import Templates
 from loglin_core.formats import crfsuite_binary
-from loglin_core.models.chains import crfsuite
-from loglin_core.models.chains.conditional import ConditionalTagger
-from loglin_core.models.chains.tagger import ProbabilisticTagger
-from loglin_core.models.trained import ByLikelihood
+from loglin_core.models import linear_methods
+from loglin_core.models.chains import crfsuite, tagger
+from loglin_core.models.chains.conditional import LinearTagger
+from loglin_core.models.chains.constraints import Constraints
+from loglin_core.models.training import Loss
 from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import write_lines
+from loglin_core.support.types import Path, RandomState
 
 
 @estimator
-class _LikelihoodTagger(ProbabilisticTagger, ByLikelihood, ConditionalTagger):
-    templates: Any = None
-    _: KW_ONLY
-    pairs: str = "observed"
-    transition_pairs: str = "all"
-    boundaries: bool = True
-    min_count: int = 1
-    constraints: Any = None
-    l1: float = 0.0
-    l2: float = 1.0
-    solver: str = "auto"
-    tol: float = 1e-5
-    max_iter: int | None = None
-    patience: int | None = None
-    warm_start: bool = False
-    n_threads: int | None = None
-    random_state: Any = 0
-    verbose: bool = False
-    normalize: str | None = "NFC"
-
-
-class CRF(_LikelihoodTagger, kind="crf"):
+class CRF(LinearTagger, kind="crf"):
     """A linear-chain conditional random field.
 
     `X` is an iterable of sequences. An item is a feature dict or a list of attribute strings, or
@@ -51,7 +33,7 @@ class CRF(_LikelihoodTagger, kind="crf"):
     transition_pairs : {"all", "observed"}
         Which transitions get a weight. The others score 0.
     boundaries : bool
-        Whether the first and the last label have weights of their own.
+        Whether the first and the last label have start and end weights.
     min_count : int
         Leave out observed pairs, or with ``pairs="all"`` attributes, that occur less often.
     constraints : "iob2", "iobes" or list of (from, to), optional
@@ -83,8 +65,38 @@ class CRF(_LikelihoodTagger, kind="crf"):
     [['N', 'V']]
     """
 
+    templates: Templates | str | None = None
+    _: KW_ONLY
+    pairs: str = "observed"
+    transition_pairs: str = "all"
+    boundaries: bool = True
+    min_count: int = 1
+    constraints: Constraints = None
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: RandomState = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
+
+    predict_marginals = tagger.predict_marginals
+    predict_top_k = tagger.predict_top_k
+    predict_spans = tagger.predict_spans
+    log_probability = tagger.log_probability
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
+    standard_errors = linear_methods.standard_errors
+
+    def _loss(self) -> Loss:
+        return Loss.likelihood(self)
+
     @classmethod
-    def from_crfsuite(cls, path: str | os.PathLike[str], encoding: str = "utf-8") -> Self:
+    def from_crfsuite(cls, path: Path, encoding: str = "utf-8") -> Self:
         """Open a model that CRFsuite, python-crfsuite or `to_crfsuite` wrote.
 
         It takes dicts or lists of attributes. `classes_` keeps the file's order, so that ties fall
@@ -108,15 +120,13 @@ class CRF(_LikelihoodTagger, kind="crf"):
         """
         data = crfsuite_binary.read_bytes(path)
         state = crfsuite.state_of(crfsuite_binary.decode(data, os.fspath(path), encoding))
-        return cls(transition_pairs="observed", boundaries=False, normalize=None).set_state(
-            state, None
-        )
+        return cls(transition_pairs="observed", boundaries=False, normalize=None).set_state(state)
 
-    def to_crfsuite(self, path: str | os.PathLike[str]) -> None:
+    def to_crfsuite(self, path: Path) -> None:
         """Write the weights that are not zero as a CRFsuite model.
 
         That format holds attributes, but no way to make them. A model with templates then needs
-        the items that `Templates.attributes` gives. Column j of a matrix becomes the attribute
+        the items that `Templates.attributes` returns. Column j of a matrix becomes the attribute
         ``"j"``, and element j of an array under a key becomes ``"key:j"``.
 
         Parameters
@@ -133,11 +143,42 @@ class CRF(_LikelihoodTagger, kind="crf"):
         write_lines(path, [crfsuite_binary.encode(crfsuite.contents_of(self.state_))])
 
 
-class MEMM(_LikelihoodTagger, kind="memm"):
+@estimator
+class MEMM(LinearTagger, kind="memm"):
     """A maximum-entropy Markov model: each label is a softmax choice, given the one before.
 
     It takes the input and the parameters of `CRF`. It cannot let later items overturn an earlier
-    choice, which is called label bias, so give it templates that look ahead.
+    choice, which is called label bias, so it needs templates that look ahead.
     """
 
     _normalization = "local"
+
+    templates: Templates | str | None = None
+    _: KW_ONLY
+    pairs: str = "observed"
+    transition_pairs: str = "all"
+    boundaries: bool = True
+    min_count: int = 1
+    constraints: Constraints = None
+    l1: float = 0.0
+    l2: float = 1.0
+    solver: str = "auto"
+    tol: float = 1e-5
+    max_iter: int | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    random_state: RandomState = 0
+    verbose: bool = False
+    normalize: str | None = "NFC"
+
+    predict_marginals = tagger.predict_marginals
+    predict_top_k = tagger.predict_top_k
+    predict_spans = tagger.predict_spans
+    log_probability = tagger.log_probability
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
+    standard_errors = linear_methods.standard_errors
+
+    def _loss(self) -> Loss:
+        return Loss.likelihood(self)

@@ -1,5 +1,7 @@
 """A chain model's state to and from what a CRFsuite file holds."""
 
+import numpy as np
+
 from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import NamedEncoder
 from loglin_core.features.index import FeatureIndex
@@ -14,9 +16,12 @@ def state_of(contents: Contents) -> Linear:
     """Make a state whose labels keep the file's order, which decides ties."""
     labels = list(contents.labels)
     n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
-    pairs = FeatureIndex.of_keys(contents.keys, len(contents.attributes) + n + 2, n)
-    encoder = ItemEncoder(contents.attributes)
-    return Linear(encoder, labels, "chain", pairs, contents.weights, labels)
+    size, encoder = len(contents.attributes), ItemEncoder(contents.attributes)
+    first, second = np.split(contents.keys, [np.searchsorted(contents.keys, size * n)])
+    attributes = FeatureIndex.of_keys(first, size, n)
+    transitions = FeatureIndex.of_keys(second - size * n, n + 2, n)
+    state = Linear.zeros(encoder, labels, attributes=attributes, transitions=transitions)
+    return state.with_weights(contents.weights)
 
 
 def contents_of(state: Linear) -> Contents:
@@ -27,17 +32,18 @@ def contents_of(state: Linear) -> Contents:
                 f"CRFsuite's labels are strings, but the model has the label {label!r}; "
                 "train on str(label)"
             )
-    if state.forbidden is not None and state.forbidden.size:
+    if any(block.forbidden for block in state.blocks.values()):
         raise ValueError(
             "CRFsuite cannot rule anything out, but this model keeps a counted model's zero "
             "probabilities; train a new CRF with boundaries=False"
         )
-    if state.own_fixed.any():
+    if state.mask("transitions").any():
         raise ValueError(
             "CRFsuite cannot rule transitions out, but the model has constraints; "
             "train with constraints=None and boundaries=False"
         )
-    end = state.pairs.first(state.n_attributes + len(state.labels))
+    index = state.blocks["attributes"].index.followed_by(state.blocks["transitions"].index)
+    end = index.first(index.n_attributes - 2)
     if state.weights[end:].any():
         raise ValueError(
             "CRFsuite has no start or end weights, but the model has; train with boundaries=False, "
@@ -48,5 +54,5 @@ def contents_of(state: Linear) -> Contents:
         attributes = encoder.table
     else:
         attributes = StringTable(str(encoder.name(k)) for k in range(len(encoder)))
-    keys, weights = state.pairs.keys()[:end], state.weights[:end]
+    keys, weights = index.keys()[:end], state.weights[:end]
     return Contents(StringTable(state.labels), attributes, keys, weights).without_zeros()

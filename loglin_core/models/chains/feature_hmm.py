@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
-import numpy as np
-
 from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import ReadOptions
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import LabelSequences, accuracy
 from loglin_core.features.symbols import SymbolEncoder, read_symbols
+from loglin_core.models import linear_methods
 from loglin_core.models.chains.feature_hmm_training import (
     DirectGradient,
     FeatureTables,
@@ -20,11 +19,11 @@ from loglin_core.models.chains.feature_hmm_training import (
 )
 from loglin_core.models.chains.joint import JointScores, JointTagger
 from loglin_core.models.chains.sequences import Sequences
-from loglin_core.models.linear import Linear
-from loglin_core.models.trained import ByLikelihood, Data
+from loglin_core.models.training import Loss, Options, check_validation, train
 from loglin_core.models.unknown_words import UnknownWords
-from loglin_core.solvers.monitor import Callback, Monitor
-from loglin_core.solvers.objective import Objective
+from loglin_core.sharding.inputs import shards_of
+from loglin_core.sharding.shards import Part
+from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form
@@ -35,7 +34,7 @@ LEAST_ITERATIONS, WORK, LEAST_GAIN = 500, 9e10, 1e-4
 
 
 @estimator
-class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
+class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
     """An HMM in which words that look alike share what they learn.
 
     A state's score for a word sums weights for the word, its lower-cased form, its shape, its
@@ -58,9 +57,6 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     l1, l2, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
     """
-
-    _state_type = FeatureTables
-    _own = ("chain",)
 
     n_hidden: int | None = None
     normalization: str = "local"
@@ -99,7 +95,21 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         -------
         self
         """
-        return super().fit(X, y, sample_weight, validation, callback)
+        options = Options(self, Loss.likelihood(self), check_validation(validation), callback)
+        start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
+        score = None if validation is None else self._scoring(start, Part(*validation[:2]))
+        settle = max(LEAST_ITERATIONS, int(WORK / objective.traits.work)), LEAST_GAIN
+        result = train(
+            objective, start, options, score, settle=settle if objective.hides_labels else None
+        )
+        return self.set_state(start.with_weights(result.weights), result)
+
+    weights_ = linear_methods.weights_
+    weight_names = linear_methods.weight_names
+    top_features = linear_methods.top_features
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
+    standard_errors = linear_methods.standard_errors
 
     @property
     def classes_(self) -> list[Any]:
@@ -119,13 +129,13 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         -------
         list of (attribute, value, weight, contribution)
         """
-        state = _tables(self.state_)
+        state = self.state_
         text = read_symbols([[x]], normal_form(self.normalize))
         if (row := int(state.symbols.rows(text)[0])) < 0:
             raise ValueError(f"the model cannot emit the symbol {x!r}")
         if label is None:
             label = state.labels[state.joint_scores.table[row].argmax()]
-        return self._explain(state.corpus, row, label)
+        return state.explain(state.corpus, row, label)
 
     @classmethod
     def _twin_of(
@@ -133,40 +143,37 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
     ) -> Self:
         encoder = ItemEncoder(StringTable(map(identity, scores.encoder.names)))
         options = {"symbols": scores.encoder, "local": False, "ends": scores.ends}
-        state = FeatureTables.of_table(encoder, states, "chain", scores.table, **options)
+        tables = {"attributes": scores.table[: len(encoder)], "transitions": scores.block}
+        state = replace(FeatureTables.of_scores(encoder, states, **tables), **options)
         twin = cls(len(states), "global", warm_start=True, n_threads=n_threads, normalize=normalize)
         return twin.set_state(state, None)
 
     def _scores(self) -> JointScores:
-        return _tables(self.state_).joint_scores
+        return self.state_.joint_scores
 
-    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
-        if isinstance(objective, DirectGradient) and objective.hides_labels:
-            iterations = max(LEAST_ITERATIONS, int(WORK / objective.traits.work))
-            monitor.settle_after(iterations, LEAST_GAIN)
-        return super()._solver(objective, monitor, partial)
-
-    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
+    def _scoring(self, state: FeatureTables, data: Part) -> Callable[[FeatureTables], float]:
         text, labelling = read_symbols(data.X, normal_form(self.normalize)), LabelSequences(data.y)
         labelling.check_lengths(text.starts)
-        rows = _tables(state).symbols.rows(text, warns=True)
+        rows = state.symbols.rows(text, warns=True)
         gold = labelling.against(state.labels, strict=False)
         n_threads = checks.threads(self.n_threads)
         return lambda trial: accuracy(
-            _tables(trial).joint_scores.chains(rows, text.starts, n_threads).best(), gold
+            trial.joint_scores.chains(rows, text.starts, n_threads).best(), gold
         )
 
-    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
+    def _prepare(
+        self, data: Part, earlier: FeatureTables | None, grow: bool
+    ) -> tuple[FeatureTables, DirectGradient]:
         known = earlier.labels if earlier else []
-        parts = self._parts(data, needs_y=False)
+        parts = shards_of(*data, needs_y=False)
         read = Sequences(parts, self.n_hidden, known, normal_form(self.normalize))
         if earlier is not None and not grow:
             if read.states != known:
                 raise ValueError(f"the model has no label {read.states[len(known)]!r}")
-            state = _tables(earlier)
+            state = earlier
         else:
-            state = self._grown(read, _tables(earlier) if earlier else None)
-        return state, DirectGradient(state, read, *self._penalty(), self.n_threads)
+            state = self._grown(read, earlier)
+        return state, DirectGradient(state, read, *Loss.likelihood(self)[1:], self.n_threads)
 
     def _grown(self, data: Sequences, earlier: FeatureTables | None) -> FeatureTables:
         local = checks.choice(self.normalization, "normalization", ("local", "global")) == "local"
@@ -177,32 +184,16 @@ class FeatureHMM(JointTagger, ByLikelihood, kind="feature-hmm"):
         encoder = earlier.encoder.copy() if earlier else ItemEncoder()
         encoder.read(map(attributes_of, symbols.names), ReadOptions(False, True, 1))
         states, n = data.states, len(data.states)
-        pairs = FeatureIndex(len(encoder) + n + 2, n)
-        weights = np.zeros(pairs.size)
-        state = FeatureTables(
+        state = FeatureTables.zeros(
             encoder,
             states,
-            "chain",
-            pairs,
-            weights,
-            states,
-            symbols=symbols,
-            local=local,
-            ends=local,
+            attributes=FeatureIndex(len(encoder), n),
+            transitions=FeatureIndex(n + 2, n),
         )
+        state = replace(state, symbols=symbols, local=local, ends=local)
         if earlier is not None:
             return state.continuing(earlier)
         # States that no label tells apart would stay alike for ever without some noise.
         unnamed = data.labelled == 0
-        noise = checks.generator(self.random_state).normal(0, 0.1, (pairs.n_attributes, n))
+        noise = checks.generator(self.random_state).normal(0, 0.1, (len(encoder) + n + 2, n))
         return replace(state, weights=(noise * unnamed).ravel())
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False
-        return tags
-
-
-def _tables(state: Linear) -> FeatureTables:
-    assert isinstance(state, FeatureTables)
-    return state

@@ -64,7 +64,7 @@ class FeatureTables(Linear, kind="feature-hmm-tables"):
     @cached_property
     def joint_scores(self) -> JointScores:
         """The table of these weights."""
-        table = np.vstack([self.scores(self.corpus, 1), self.own_scores])
+        table = np.vstack([self.scores(self.corpus, 1), self.transitions])
         return JointScores(
             self.symbols, _normalize(table) if self.local else table, self.ends, self.local
         )
@@ -73,8 +73,12 @@ class FeatureTables(Linear, kind="feature-hmm-tables"):
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
         expect(isinstance(self.symbols, SymbolEncoder) and len(self.symbols), "symbols")
-        expect(isinstance(self.encoder, ItemEncoder) and self.pairs.offsets is None, "attributes")
-        expect(self.labels == self.classes, "labels")
+        expect(
+            isinstance(self.encoder, ItemEncoder)
+            and not any(b.index.offsets is not None for b in self.blocks.values()),
+            "attributes",
+        )
+        expect(self.labels == self.classes and list(self.blocks)[1:] == ["transitions"], "blocks")
         return self
 
 
@@ -94,13 +98,16 @@ class DirectGradient(LogLinearObjective):
     """The negative log-likelihood of symbols and whatever labels are known."""
 
     def __init__(self, state: FeatureTables, data: Sequences, l1: float, l2: float, n_threads: Any):
-        super().__init__(state.pairs.size, l1, l2, 0, n_threads)
+        super().__init__(len(state.weights), l1, l2, 0, n_threads)
         self._state, n = state, len(state.labels)
-        self._features = state.corpus.to_scipy(state.n_attributes)
+        self._features = state.corpus.to_scipy(len(state.encoder))
         self._transposed = self._features.T.tocsr()
         fixed = state.fixed_scores(state.corpus)
         self._fixed = np.vstack(
-            [np.zeros((len(state.symbols), n)) if fixed is None else fixed, state.own_fixed]
+            [
+                np.zeros((len(state.symbols), n)) if fixed is None else fixed,
+                state.mask("transitions"),
+            ]
         )
         self._observed = data.expectations(state.symbols, n_threads)
         self._totals = data.totals(state.symbols)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.symbols import SymbolEncoder
-from loglin_core.models.base import Model, Summary
+from loglin_core.models.base import Summary
 from loglin_core.models.chains.crf import CRF
 from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm_training import BaumWelch, HMMTables, normalized
@@ -27,7 +27,7 @@ from loglin_core.support.values import to_python
 
 
 @estimator
-class HMM(JointTagger, Model[HMMTables], kind="hmm"):
+class HMM(JointTagger[HMMTables], kind="hmm"):
     """A hidden Markov model over symbols: counted from labels, trained by Baum-Welch, or both.
 
     Each state emits a symbol, and then chooses the next state or the end. Unseen words are scored
@@ -57,8 +57,6 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
     >>> hmm.predict([["cats", "bark"]])
     [['N', 'V']]
     """
-
-    _state_type = HMMTables
 
     n_hidden: int | None = None
     alpha: float = 0.1
@@ -215,9 +213,9 @@ class HMM(JointTagger, Model[HMMTables], kind="hmm"):
         if joint:
             return FeatureHMM._twin_of(state.scores, state.states, self.n_threads, self.normalize)
         twin = CRF(pairs="all", warm_start=True, n_threads=self.n_threads, normalize=self.normalize)
-        return twin.set_state(
-            Linear.of_table(state.encoder, state.states, "chain", state.scores.table), None
-        )
+        emissions, transitions = np.split(state.scores.table, [len(state.encoder)])
+        tables = {"attributes": emissions, "transitions": transitions}
+        return twin.set_state(Linear.of_scores(state.encoder, state.states, **tables))
 
     def _scores(self) -> JointScores:
         return self.state_.scores

@@ -12,7 +12,8 @@ from loglin_core._native.features import decode_symbols
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
-from loglin_core.models.chains.tagger import ProbabilisticTagger
+from loglin_core.models.base import Model, State
+from loglin_core.models.chains import tagger
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, log, starts_of
@@ -82,11 +83,20 @@ def condition_totals(table: Floats, ends: bool) -> tuple[Floats, Floats]:
     return np.einsum("ij->j", table[: -n - 2]), totals
 
 
-class JointTagger(ProbabilisticTagger):
+class JointTagger(Model[State]):
     """A subclass gives its scores."""
 
-    n_threads: int | None
-    normalize: str | None
+    predict = tagger.predict
+    score = tagger.score
+    chain = tagger.chain
+    predict_marginals = tagger.predict_marginals
+    predict_top_k = tagger.predict_top_k
+    predict_spans = tagger.predict_spans
+
+    @property
+    def classes_(self) -> list[Any]:
+        """The states, in the order of the columns of marginals."""
+        raise NotImplementedError
 
     def log_joint(self, X: Iterable[Any], y: Iterable[Any]) -> Floats:
         """Return log p(x, y) for each sequence.
@@ -103,7 +113,8 @@ class JointTagger(ProbabilisticTagger):
         ndarray
         """
         chains = self._chains(X)
-        return chains.log_weights(self._gold(y, chains))[0] - self._log_normalizers(chains)
+        gold = tagger.label_sets(y, chains.starts, self.classes_)
+        return chains.log_weights(gold)[0] - self._log_normalizers(chains)
 
     def log_probability(self, X: Iterable[Any], y: Iterable[Any] | None = None) -> Floats:
         """Return log p(x) for each sequence, or with `y` log p(y | x).
@@ -118,7 +129,7 @@ class JointTagger(ProbabilisticTagger):
         ndarray
         """
         if y is not None:
-            return super().log_probability(X, y)
+            return tagger.log_probability(self, X, y)
         chains = self._chains(X)
         return chains.log_partition() - self._log_normalizers(chains)
 
@@ -179,6 +190,9 @@ class JointTagger(ProbabilisticTagger):
         if not self._scores().ends:
             raise ValueError("this model is normalised for each length apart, so give `length`")
         return self._scores()
+
+    def _lattices(self, X: object) -> tagger.Lattices:
+        return tagger.Lattices(self._chains(X), self.classes_)
 
     def _chains(self, X: Any) -> ChainBatch:
         scores, text = self._scores(), read_symbols(X, normal_form(self.normalize))

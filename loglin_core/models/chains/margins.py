@@ -1,15 +1,17 @@
 """Taggers that learn scores without probabilities."""
 
 from dataclasses import KW_ONLY
-from typing import Any
 
-from loglin_core.models.chains.conditional import ConditionalTagger
-from loglin_core.models.trained import ByMargin, ByPerceptron
+from loglin_core.features.templates import Templates
+from loglin_core.models.chains.conditional import LinearTagger
+from loglin_core.models.chains.constraints import Constraints
+from loglin_core.models.training import Loss
 from loglin_core.support.estimator import estimator
+from loglin_core.support.types import RandomState
 
 
 @estimator
-class StructuredPerceptron(ByPerceptron, ConditionalTagger, kind="structured-perceptron"):
+class StructuredPerceptron(LinearTagger, kind="structured-perceptron"):
     """The averaged structured perceptron. Its objective counts the wrong sequences of a pass.
 
     Parameters
@@ -22,26 +24,29 @@ class StructuredPerceptron(ByPerceptron, ConditionalTagger, kind="structured-per
         As for `CRF`.
     """
 
-    _takes_hidden_labels = False
-
-    templates: Any = None
+    templates: Templates | str | None = None
     _: KW_ONLY
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True
     min_count: int = 1
-    constraints: Any = None
+    constraints: Constraints = None
     max_iter: int | None = None
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
 
+    tol = 0.0  # it runs all its passes
+
+    def _loss(self) -> Loss:
+        return Loss("perceptron")
+
 
 @estimator
-class StructuredSVM(ByMargin, ConditionalTagger, kind="structured-svm"):
+class StructuredSVM(LinearTagger, kind="structured-svm"):
     """A structured SVM: gold labels must beat any others by as much as those have mistakes.
 
     Parameters
@@ -56,21 +61,22 @@ class StructuredSVM(ByMargin, ConditionalTagger, kind="structured-svm"):
         As for `CRF`, but `warm_start` keeps only the labels and attributes.
     """
 
-    _takes_hidden_labels = False
-
-    templates: Any = None
+    templates: Templates | str | None = None
     _: KW_ONLY
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True
     min_count: int = 1
-    constraints: Any = None
+    constraints: Constraints = None
     C: float = 0.1
     tol: float = 1e-2
     max_iter: int | None = None
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+
+    def _loss(self) -> Loss:
+        return Loss.hinge(self.C)

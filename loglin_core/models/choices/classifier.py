@@ -1,67 +1,35 @@
-"""The verbs of classifiers."""
+"""The base class of classifiers, and the methods that the probabilistic ones list."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
-from loglin_core.features.encoder import Encoder, ReadOptions
-from loglin_core.features.frames import FrameEncoder, column_name
+from loglin_core.features.encoder import Encoder
 from loglin_core.features.labels import accuracy
-from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.text import TextFeatures
-from loglin_core.models.choices.targets import Targets
-from loglin_core.models.linear import Linear
+from loglin_core.models.base import Model, State
+from loglin_core.models.choices.examples import Rows
+from loglin_core.models.choices.targets import ClassTargets
+from loglin_core.models.linear import Explanation, Linear
+from loglin_core.sharding.inputs import read_alike
+from loglin_core.sharding.shards import Part, Shards
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, is_frame, read_only
-from loglin_core.support.columns import Frame
-from loglin_core.support.normalization import normal_form
+from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance, is_sparse, read_only
+from loglin_core.support.sparse import checked_sparse
+from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
 
 
-class Classifier:
-    """A subclass gives its fitted weights."""
+class Classifier(Model[State]):
+    """A choice among classes by linear scores. A subclass provides the weights, as `_linear`."""
 
     features: TextFeatures | None
-    n_threads: int | None
-    normalize: str | None
     _estimator_type = "classifier"  # what scikit-learn reads in place of the tags before 1.6
 
-    @property
-    def classes_(self) -> NDArray[Any]:
-        """The labels, sorted."""
-        return self._linear.class_array.copy()
-
-    @property
-    def coef_(self) -> Floats:
-        """The weights, shape (classes, attributes); one row if two classes share a vector."""
-        return read_only(self._linear.attribute_table().T)
-
-    @property
-    def intercept_(self) -> Floats:
-        """The intercept of each row of `coef_`."""
-        state = self._linear
-        return read_only(
-            state.own_scores[0] if state.own != "none" else np.zeros(len(state.labels))
-        )
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns of the matrix or DataFrame that the model was fitted on."""
-        encoder = self._source()
-        return len(encoder) if isinstance(encoder, MatrixEncoder) else len(self.feature_names_in_)
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        """The columns of the DataFrame that the model was fitted on."""
-        encoder = self._source()
-        if not isinstance(encoder, FrameEncoder):
-            raise AttributeError("the model was not fitted on a DataFrame")
-        return np.array(list(encoder.schema.types), dtype=object)
-
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Inputs) -> Floats:
         """Return the score of each class.
 
         Parameters
@@ -73,10 +41,10 @@ class Classifier:
         ndarray
             Shape (n, classes); for two classes (n,), the second's score less the first's.
         """
-        scores = self._scores(X)
+        scores = self._scores(self._linear, X)
         return _possible(scores)[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Inputs) -> np.ndarray:
         """Return the class with the highest score for each row.
 
         Parameters
@@ -87,9 +55,10 @@ class Classifier:
         -------
         ndarray
         """
-        return self._linear.class_array.take(best(self._scores(X)))
+        state = self._linear
+        return state.class_array.take(best(self._scores(state, X)))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> float:
         """Return the share of rows that are classified right.
 
         Parameters
@@ -101,14 +70,66 @@ class Classifier:
         -------
         float
         """
-        scores = self._scores(X)
-        gold = Targets(y, len(scores)).sets(self._linear.classes, strict=False)
+        scores = self._scores(state := self._linear, X)
+        gold = ClassTargets(y, len(scores)).sets(state.classes, strict=False)
         return accuracy(best(scores), gold, checks.sample_weights(sample_weight, len(scores)))
+
+    def explain(self, x: Inputs, label: Label = None) -> Explanation:
+        """Show how one row's attributes vote for a class.
+
+        Parameters
+        ----------
+        x : item, text or row of a matrix
+        label : optional
+            By default the predicted class.
+
+        Returns
+        -------
+        list of (attribute, value, weight, contribution)
+            Largest first, with any intercept as ``"(intercept)"``. The contributions sum to the
+            class's score.
+        """
+        state = self._linear
+        corpus = self._read(state.encoder, _as_rows(x))
+        if corpus.n_rows != 1:
+            raise ValueError(f"explain takes one row, found {corpus.n_rows}")
+        if label is None:
+            label = state.classes[best(class_scores(state, corpus, 1))[0]]
+        return state.explain(corpus, 0, label)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, sorted."""
+        return self._linear.class_array.copy()
+
+    @property
+    def coef_(self) -> Floats:
+        """The weights, shape (classes, attributes); one row if two classes share a vector."""
+        return read_only(self._linear.table("attributes").T)
+
+    @property
+    def intercept_(self) -> Floats:
+        """The intercept of each row of `coef_`."""
+        return read_only(self._linear.intercepts)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of the matrix or DataFrame that the model was fitted on."""
+        if (n_columns := self._linear.encoder.n_columns) is None:
+            raise AttributeError("the model was not fitted on a matrix or a DataFrame")
+        return n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns of the DataFrame that the model was fitted on."""
+        if (names := self._linear.encoder.column_names) is None:
+            raise AttributeError("the model was not fitted on a DataFrame")
+        return np.array(names, dtype=object)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags
 
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags = super().__sklearn_tags__()
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         tags.target_tags.required = tags.input_tags.sparse = True
         return tags
@@ -117,95 +138,83 @@ class Classifier:
     def _linear(self) -> Linear:
         raise NotImplementedError
 
-    def _source(self) -> Encoder:
-        encoder = self._linear.encoder
-        return getattr(encoder, "source", encoder)
+    def _scores(self, state: Linear, X: object) -> Floats:
+        return class_scores(state, self._read(state.encoder, X), checks.threads(self.n_threads))
 
-    def _new_encoder(self, X: Any) -> tuple[Encoder, Any]:
-        if self.features is None:
-            return encoder_for(X, nested=False)
-        if not isinstance(self.features, TextFeatures):
-            raise TypeError(f"features must be a TextFeatures or None, found {self.features!r:.60}")
-        if not is_frame(X):
-            return self.features._new_encoder(), X
-        form = normal_form(self.normalize)
-        names = [column_name(key, form) for key in self.features._text_columns(Frame(X))]
-        return FrameEncoder(texts={name: self.features._new_encoder() for name in names}), X
-
-    def _read(self, encoder: Encoder, X: Any, grow: bool = False) -> Corpus:
-        of_numbers = isinstance(getattr(encoder, "source", encoder), MatrixEncoder)
-        if of_numbers and isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype == object:
-            X = list(X)  # a column whose cells are vectors, such as embeddings
-        n_threads, form = checks.threads(self.n_threads), normal_form(self.normalize)
+    def _read(self, encoder: Encoder, X: object, grow: bool = False) -> Corpus:
         try:
-            return encoder.read(X, ReadOptions(False, grow, n_threads, form, warns=True))
+            return encoder.read(X, self._reading(nested=False, grow=grow))
         except ValueError as error:  # scikit-learn's tools look for the model's name here
             error.args = (str(error).replace("the model is", f"{type(self).__name__} is"),)
             raise
 
-    def _scores(self, X: Any) -> Floats:
-        state = self._linear
-        return class_scores(state, self._read(state.encoder, X), checks.threads(self.n_threads))
+    def _new_encoder(self, X: object) -> tuple[Encoder, object]:
+        return encoder_for(X, False, self.features, self.normalize)
+
+    def _read_shards(
+        self, parts: Shards[Part], encoder: Encoder | None, grow: bool
+    ) -> tuple[Encoder, Shards[Rows]]:
+        """Read training data, with a new encoder if none is given."""
+        return read_alike(parts, parts.delegate(self)._read_part, encoder, grow)
+
+    def _read_part(self, part: Part, encoder: Encoder | None, grow: bool) -> Rows:
+        encoder, X = self._new_encoder(part.X) if encoder is None else (encoder, part.X)
+        corpus = self._read(encoder, X, grow)
+        targets, n = ClassTargets(part.y, corpus.n_rows), corpus.n_rows
+        if not n:
+            raise ValueError("there is nothing to train on: X has 0 sample(s)")
+        return Rows(encoder, corpus, targets, checks.sample_weights(part.sample_weight, n))
 
 
-class ProbabilisticClassifier(Classifier):
-    """A classifier whose scores are log probabilities, up to a constant for each row."""
+def predict_proba(self: Classifier[State], X: Inputs) -> Floats:
+    """Return the probability of each class.
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Return the probability of each class.
+    Parameters
+    ----------
+    X : matrix, DataFrame or iterable of items
 
-        Parameters
-        ----------
-        X : matrix, DataFrame or iterable of items
+    Returns
+    -------
+    ndarray, shape (n, classes)
+    """
+    return kernels.softmax(_possible(self._scores(self._linear, X)), n_threads=self.n_threads)
 
-        Returns
-        -------
-        ndarray, shape (n, classes)
-        """
-        return kernels.softmax(_possible(self._scores(X)), n_threads=self.n_threads)
 
-    def predict_log_proba(self, X: Any) -> Floats:
-        """Return the logarithms of `predict_proba`.
+def predict_log_proba(self: Classifier[State], X: Inputs) -> Floats:
+    """Return the logarithms of `predict_proba`.
 
-        Parameters
-        ----------
-        X : matrix, DataFrame or iterable of items
+    Parameters
+    ----------
+    X : matrix, DataFrame or iterable of items
 
-        Returns
-        -------
-        ndarray, shape (n, classes)
-        """
-        scores = _possible(self._scores(X))
-        return np.asarray(scores - kernels.logsumexp(scores, n_threads=self.n_threads)[:, None])
+    Returns
+    -------
+    ndarray, shape (n, classes)
+    """
+    return _log_softmax(self._scores(self._linear, X), self.n_threads)
 
-    def log_probability(self, X: Any, y: Any) -> Floats:
-        """Return log p(y | x) for each row.
 
-        Parameters
-        ----------
-        X, y
-            A set of labels is summed over. A label that the model lacks gives ``-inf``.
+def log_probability(self: Classifier[State], X: Inputs, y: Targets) -> Floats:
+    """Return log p(y | x) for each row.
 
-        Returns
-        -------
-        ndarray
-        """
-        return self._of_labels(self.predict_log_proba(X), y)
+    Parameters
+    ----------
+    X, y
+        A set of labels is summed over. A label that the model lacks gets ``-inf``.
 
-    def _of_labels(self, logs: Floats, y: Any) -> Floats:
-        targets, classes = Targets(y, len(logs)), self._linear.classes
-        if targets.soft is not None:
-            table = targets.table(classes)
-            return np.asarray((table * np.where(table > 0, logs, 0)).sum(axis=1))
-        members = targets.sets(classes, strict=False).members()
-        allowed = np.where(members, logs, -np.inf)
-        return np.asarray(kernels.logsumexp(allowed, n_threads=self.n_threads))
+    Returns
+    -------
+    ndarray
+    """
+    logs = _log_softmax(self._scores(state := self._linear, X), self.n_threads)
+    return ClassTargets(y, len(logs)).log_probability(logs, state.classes, self.n_threads)
 
 
 def class_scores(state: Linear, corpus: Corpus, n_threads: int) -> Floats:
     """Return a column of scores for each class."""
     scores = state.scores(corpus, n_threads)
-    return scores if state.labels == state.classes else np.hstack([np.zeros_like(scores), scores])
+    shares_a_column = scores.shape[1] < len(state.classes)
+    return np.hstack([np.zeros_like(scores), scores]) if shares_a_column else scores
 
 
 def best(scores: Floats) -> Ids:
@@ -213,14 +222,9 @@ def best(scores: Floats) -> Ids:
     return np.asarray(_possible(scores).argmax(axis=1), np.int32)
 
 
-def check_classes(classes: list[Any]) -> None:
-    """Require a choice."""
-    if len(classes) < 2:
-        found = f"one class, {classes[0]!r}" if classes else "no label at all"
-        raise ValueError(
-            f"y has {found}, and a classifier needs at least two classes to learn from "
-            "(partial_fit takes them as `classes`)"
-        )
+def _log_softmax(scores: Floats, n_threads: int | None) -> Floats:
+    log_z = np.asarray(kernels.logsumexp(_possible(scores), n_threads=n_threads))
+    return np.asarray(scores - log_z[:, None])
 
 
 def _possible(scores: Floats) -> Floats:
@@ -230,3 +234,12 @@ def _possible(scores: Floats) -> Floats:
                 f"item {row}: this is impossible in every class; smooth with alpha > 0"
             )
     return scores
+
+
+def _as_rows(x: Any) -> object:
+    """Return a collection of rows, given one row or such a collection."""
+    if is_sparse(x):
+        return checked_sparse(x, "x").reshape(1, -1) if x.ndim == 1 else x
+    if is_instance(x, "pandas", "Series") and isinstance(x.index[0], str):
+        return [x.to_dict()]
+    return [x] if isinstance(x, Mapping | str) or (not is_frame(x) and np.ndim(x) < 2) else x

@@ -1,42 +1,76 @@
-"""Training for the classifiers that a solver fits."""
+"""The base class of the classifiers that a solver trains."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from typing import ClassVar, Self
 
-import numpy as np
-
+from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.labels import accuracy, joined_labels, sorted_labels
-from loglin_core.models.choices.classifier import Classifier, best, check_classes, class_scores
-from loglin_core.models.choices.examples import Examples, Rows
-from loglin_core.models.choices.targets import Targets, class_weights
+from loglin_core.features.labels import accuracy
+from loglin_core.models import linear_methods
+from loglin_core.models.choices.classifier import Classifier, best, class_scores
+from loglin_core.models.choices.examples import Examples, classes_of
+from loglin_core.models.choices.targets import ClassTargets, ClassWeight, class_weights
 from loglin_core.models.linear import Linear
-from loglin_core.models.trained import Data, Explanation, Trained
-from loglin_core.sharding.inputs import read_alike
-from loglin_core.solvers.monitor import Result
-from loglin_core.solvers.objective import Objective
+from loglin_core.models.training import Loss, Options, check_validation, train
+from loglin_core.sharding.inputs import refuse_distributed, shards_of
+from loglin_core.sharding.shards import Part, Shards
+from loglin_core.solvers.likelihood import ExampleSum
+from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.support import checks
-from loglin_core.support.arrays import is_frame, is_instance, is_sparse
-from loglin_core.support.columns import cells_of
-from loglin_core.support.sparse import checked_sparse
-from loglin_core.support.values import to_python
+from loglin_core.support.stored import expect
+from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
 
-class ConditionalClassifier(Classifier, Trained):
-    """A choice among classes, whose scores are linear in the attributes."""
+class LinearClassifier(Classifier[Linear]):
+    """A classifier whose scores are linear in the attributes. A subclass chooses the loss."""
 
-    _own = ("intercept", "none")
-    _shares_a_vector: ClassVar[bool] = True  # whether two classes have one weight an attribute
-    _takes_soft_targets: ClassVar[bool] = False
+    # Whether even two classes have a weight vector each, as soft targets need.
+    _always_multinomial: ClassVar[bool] = False
     pairs = "all"
     fit_intercept: bool
-    class_weight: Any
+    class_weight: ClassWeight
+    tol: float
+    max_iter: int | None
+    patience: int | None
+    random_state: RandomState
+    verbose: bool
+
+    def fit(
+        self,
+        X: Inputs,
+        y: "Targets | None" = None,
+        sample_weight: SampleWeight = None,
+        validation: tuple[Inputs, Targets] | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train the model.
+
+        Parameters
+        ----------
+        X, y
+            The rows and their labels. Each is read once. `MaxEnt` and `LogisticRegression` also
+            take, as `X` alone, a Dask bag of (x, y) pairs or a list of its partitions.
+        sample_weight, validation, callback
+            As for `CRF.fit`.
+
+        Returns
+        -------
+        self
+        """
+        options = Options(self, loss := self._loss(), check_validation(validation), callback)
+        start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
+        score = None if validation is None else self._scoring(start, *validation[:2])
+        result = train(objective, start, options, score)
+        state = start.with_weights(result.weights.copy(), objective.n_examples)
+        return self.set_state(_centred(state, loss), result)
 
     def partial_fit(
-        self, X: Any, y: Any, classes: Iterable[Any] | None = None, sample_weight: Any = None
+        self,
+        X: Inputs,
+        y: Targets,
+        classes: Iterable[Label] | None = None,
+        sample_weight: SampleWeight = None,
     ) -> Self:
         """Go on training with one stochastic pass over a batch.
 
@@ -53,99 +87,75 @@ class ConditionalClassifier(Classifier, Trained):
         -------
         self
         """
-        return self._partial_fit(Data(X, y, sample_weight, classes))
+        options = Options(self, loss := self._loss(), partial=True)
+        start, objective = self._prepare(Part(X, y, sample_weight), self._state, True, classes)
+        result = train(objective, start, options, seen=start.seen)
+        state = start.with_weights(result.weights.copy(), start.seen + objective.n_examples)
+        return self.set_state(_centred(state, loss), result)
 
-    def explain(self, x: Any, label: Any = None) -> Explanation:
-        """Show how one row's attributes vote for a class.
+    weights_ = linear_methods.weights_
+    weight_names = linear_methods.weight_names
+    top_features = linear_methods.top_features
 
-        Parameters
-        ----------
-        x : item, text or row of a matrix
-        label : optional
-            By default the predicted class.
-
-        Returns
-        -------
-        list of (attribute, value, weight, contribution)
-            Largest first, with any intercept as ``"(intercept)"``. The contributions sum to the
-            class's score.
-        """
-        state = self.state_
-        if is_sparse(x):
-            x = checked_sparse(x, "x").reshape(1, -1) if x.ndim == 1 else x
-        elif is_instance(x, "pandas", "Series") and isinstance(x.index[0], str):
-            x = [x.to_dict()]
-        elif isinstance(x, Mapping | str) or (not is_frame(x) and np.ndim(x) < 2):
-            x = [x]
-        corpus = self._read(state.encoder, x)
-        if corpus.n_rows != 1:
-            raise ValueError(f"explain takes one row, found {corpus.n_rows}")
-        if label is None:
-            label = state.classes[best(class_scores(state, corpus, 1))[0]]
-        return self._explain(corpus, 0, label)
+    def check_state(self) -> None:
+        expect(self.state_.blocks.keys() <= {"attributes", "intercepts"}, "blocks")
 
     @property
     def _linear(self) -> Linear:
         return self.state_
 
-    def _penalty(self) -> tuple[float, float]:
+    def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
-        corpus, n_threads = self._read(state.encoder, data.X), checks.threads(self.n_threads)
-        gold = Targets(data.y, corpus.n_rows).sets(state.classes, strict=False)
-        return lambda trial: accuracy(best(class_scores(trial, corpus, n_threads)), gold)
+    def _scoring(self, start: Linear, X: object, y: object) -> Callable[[Linear], float]:
+        """Read validation data once, and return the function that scores a state on it."""
+        corpus, n_threads = self._read(start.encoder, X), checks.threads(self.n_threads)
+        gold = ClassTargets(y, corpus.n_rows).sets(start.classes, strict=False)
+        return lambda state: accuracy(best(class_scores(state, corpus, n_threads)), gold)
 
-    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
-        penalty, parts = self._penalty(), self._parts(data)
-        own = parts.delegate(self)
+    def _prepare(
+        self, data: Part, earlier: Linear | None, grow: bool, declared: object = None
+    ) -> tuple[Linear, ExampleSum]:
+        """Return the state to start from, which without `grow` is `earlier`, and its objective."""
+        loss, name = self._loss(), type(self).__name__
+        if not loss.is_likelihood:
+            refuse_distributed(data.X, name)
         first = None if earlier is None else earlier.encoder.copy() if grow else earlier.encoder
-        encoder, rows = read_alike(parts, partial(Rows.read, own), first, grow)
+        encoder, rows = self._read_shards(shards_of(*data), first, grow)
         classes = earlier.classes if earlier else []
-        if grow:
-            declared = [] if data.extra is None else map(to_python, cells_of(data.extra))
-            classes = sorted_labels(joined_labels(classes, {*rows.sum(Rows.classes), *declared}))
-        shards = rows.map(own._examples, classes)
+        classes = classes_of(rows, classes, declared) if grow else classes
+        examples = rows.map(Examples.of_rows, classes, name, self._always_multinomial)
         if self.class_weight is not None:
-            totals = shards.sum(Examples.class_totals)
-            shards = shards.map(Examples.weighed, class_weights(self.class_weight, classes, totals))
-
+            by_class = class_weights(
+                self.class_weight, classes, examples.sum(Examples.class_totals)
+            )
+            examples = examples.map(Examples.reweighted, by_class)
         if earlier is not None and not grow:
             state = earlier
         else:
-            labels = classes[1:] if len(classes) == 2 and self._shares_a_vector else classes
-            kind, n = checks.choice(self.pairs, "pairs", ("all", "observed")), len(encoder)
-            counts = shards.sum(Examples.count_pairs, n) if kind == "observed" else None
-            intercept = checks.flag(self.fit_intercept, "fit_intercept")
-            pairs = FeatureIndex.choose(kind, 1, counts, n, len(labels))
-            pairs = pairs.followed_by(FeatureIndex(int(intercept), len(labels)))
-            rest = "intercept" if intercept else "none", pairs, np.zeros(pairs.size), classes
-            state = Linear(encoder, labels, *rest)
-            state = state.continuing(earlier) if earlier else state
+            state = self._new_state(encoder, examples, classes).continuing(earlier)
+        problems = examples.map(Examples.problem, state)
+        return state, likelihood_of(problems, loss.l1, loss.l2, self.n_threads)
 
-        tasks = shards.map(Examples.task, state)
-        return state, likelihood_of(tasks, *penalty, self.n_threads)
+    def _new_state(
+        self, encoder: Encoder, examples: Shards[Examples], classes: list[Label]
+    ) -> Linear:
+        """Choose the features that get a weight."""
+        width = 1 if len(classes) == 2 and not self._always_multinomial else len(classes)
+        pairs, n = checks.choice(self.pairs, "pairs", ("all", "observed")), len(encoder)
+        counts = examples.sum(Examples.count_pairs, n) if pairs == "observed" else None
+        indexes = {"attributes": FeatureIndex.choose(pairs, 1, counts, n, width)}
+        if checks.flag(self.fit_intercept, "fit_intercept"):
+            indexes["intercepts"] = FeatureIndex(1, width)
+        return Linear.zeros(encoder, classes, **indexes)
 
-    def _examples(self, rows: Rows, classes: list[Any]) -> Examples:
-        targets, name = rows.targets, type(self).__name__
-        if classes:
-            targets.require_labels(classes, name)
-        check_classes(classes)
-        gold = targets.sets(classes)
-        table = (
-            targets.table(classes) if targets.soft is not None or (gold.codes < 0).any() else None
-        )
-        if table is not None and not self._takes_soft_targets:
-            raise ValueError(f"{name} needs one label a row; MaxEnt takes sets and distributions")
-        return Examples(rows.corpus, gold, table, rows.weights)
 
-    def _finish(self, state: Linear, objective: Objective, result: Result, seen: float) -> Self:
-        # Adding the same to every class changes nothing, so unpenalised rows are centred.
-        n = len(state.labels)
-        free = not (objective.l1 or objective.l2) and state.pairs.offsets is None
-        if n > 1:
-            weights = result.weights.copy()
-            rows = weights[0 if free else len(weights) - objective.n_intercepts :].reshape(-1, n)
-            rows -= rows.mean(axis=1, keepdims=True)
-            result = replace(result, weights=weights)
-        return super()._finish(state, objective, result, seen)
+def _centred(state: Linear, loss: Loss) -> Linear:
+    """Centre unpenalised rows in place, since adding the same to every class changes nothing."""
+    if (n := len(state.labels)) > 1:
+        is_free = not (loss.l1 or loss.l2) and state.blocks["attributes"].index.offsets is None
+        for name in state.blocks:
+            if is_free or name == "intercepts":
+                rows = state.weights_of(name).reshape(-1, n)
+                rows -= rows.mean(axis=1, keepdims=True)
+    return state

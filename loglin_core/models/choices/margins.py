@@ -1,16 +1,17 @@
 """Classifiers that learn scores without probabilities. Two classes share one weight vector."""
 
 from dataclasses import KW_ONLY
-from typing import Any
 
 from loglin_core.features.text import TextFeatures
-from loglin_core.models.choices.conditional import ConditionalClassifier
-from loglin_core.models.trained import ByMargin, ByPerceptron
+from loglin_core.models.choices.conditional import LinearClassifier
+from loglin_core.models.choices.targets import ClassWeight
+from loglin_core.models.training import Loss
 from loglin_core.support.estimator import estimator
+from loglin_core.support.types import RandomState
 
 
 @estimator
-class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
+class Perceptron(LinearClassifier, kind="perceptron"):
     """The averaged perceptron. Its objective counts the wrong rows of a pass.
 
     Parameters
@@ -25,19 +26,24 @@ class Perceptron(ByPerceptron, ConditionalClassifier, kind="perceptron"):
 
     _: KW_ONLY
     fit_intercept: bool = True
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     features: TextFeatures | None = None
     max_iter: int | None = None
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
 
+    tol = 0.0  # it runs all its passes
+
+    def _loss(self) -> Loss:
+        return Loss("perceptron")
+
 
 @estimator
-class LinearSVM(ByMargin, ConditionalClassifier, kind="linear-svm"):
+class LinearSVM(LinearClassifier, kind="linear-svm"):
     """A linear SVM: the hinge loss for two classes, and Crammer and Singer's for more.
 
     Parameters
@@ -55,13 +61,16 @@ class LinearSVM(ByMargin, ConditionalClassifier, kind="linear-svm"):
     C: float = 1.0
     _: KW_ONLY
     fit_intercept: bool = True
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     features: TextFeatures | None = None
     tol: float = 1e-3
     max_iter: int | None = None
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+
+    def _loss(self) -> Loss:
+        return Loss.hinge(self.C)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,18 +14,22 @@ from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import sorted_labels
 from loglin_core.features.matrices import MOST_COLUMNS, MatrixEncoder
 from loglin_core.features.text import TextFeatures
-from loglin_core.models.choices.classifier import ProbabilisticClassifier
-from loglin_core.models.choices.conditional import ConditionalClassifier
+from loglin_core.models import linear_methods
+from loglin_core.models.choices import classifier
+from loglin_core.models.choices.conditional import LinearClassifier
+from loglin_core.models.choices.targets import ClassWeight
 from loglin_core.models.linear import Linear
-from loglin_core.models.trained import ByLikelihood
+from loglin_core.models.training import Loss
+from loglin_core.solvers.solve import SOLVERS
 from loglin_core.support import checks
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normalized_names
+from loglin_core.support.types import Label, RandomState
 from loglin_core.support.values import to_python
 
 
 @estimator
-class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind="maxent"):
+class MaxEnt(LinearClassifier, kind="maxent"):
     """A maximum-entropy classifier: a softmax over a weight for each (attribute, class).
 
     `X` is a sparse matrix, an array, a DataFrame, or an iterable of feature dicts or of lists of
@@ -37,7 +41,7 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
     pairs : {"all", "observed"}
         Which (attribute, class) pairs get a weight.
     fit_intercept : bool
-        Give each class a constant score, which is not penalised.
+        Add a constant to the score of each class. It is not penalised.
     class_weight : dict or "balanced", optional
     features : TextFeatures, optional
         Makes the model take raw strings.
@@ -51,13 +55,12 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
     ['yes']
     """
 
-    _shares_a_vector = False
-    _takes_soft_targets = True
+    _always_multinomial = True
 
     _: KW_ONLY
     pairs: str = "all"
     fit_intercept: bool = True
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     features: TextFeatures | None = None
     l1: float = 0.0
     l2: float = 1.0
@@ -67,12 +70,22 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
 
+    predict_proba = classifier.predict_proba
+    predict_log_proba = classifier.predict_log_proba
+    log_probability = classifier.log_probability
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
+    standard_errors = linear_methods.standard_errors
+
+    def _loss(self) -> Loss:
+        return Loss.likelihood(self)
+
     @classmethod
-    def from_weights(cls, weights: Mapping[tuple[Any, Any], float]) -> Self:
+    def from_weights(cls, weights: Mapping[tuple[str | int, Label], float]) -> Self:
         """Build a model, without intercepts, from its weights.
 
         Parameters
@@ -102,19 +115,17 @@ class MaxEnt(ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind=
             raise TypeError("attributes must be all strings, or all column numbers")
         classes = sorted_labels({to_python(label) for _, label in weights})
         columns = {label: j for j, label in enumerate(classes)}
-        keys = np.array([encoder.number(each) for each in attributes]) * len(classes)
+        keys = np.array([encoder.number(name) for name in attributes]) * len(classes)
         keys += [columns[label] for _, label in weights]
-        pairs = FeatureIndex.of_keys(np.sort(keys), len(encoder), len(classes))
+        index = FeatureIndex.of_keys(np.sort(keys), len(encoder), len(classes))
         model = cls(pairs="observed", fit_intercept=False, normalize=form)
-        model.set_state(Linear(encoder, classes, "none", pairs, np.zeros(len(keys)), classes), None)
+        model.set_state(Linear.zeros(encoder, classes, attributes=index))
         model.weights_ = np.array(list(weights.values()))[np.argsort(keys)]
         return model
 
 
 @estimator
-class LogisticRegression(
-    ProbabilisticClassifier, ByLikelihood, ConditionalClassifier, kind="logistic-regression"
-):
+class LogisticRegression(LinearClassifier, kind="logistic-regression"):
     """`MaxEnt` with scikit-learn's parameters and optimum. Two classes share one weight vector.
 
     Parameters
@@ -133,7 +144,7 @@ class LogisticRegression(
     l1_ratio: float = 0.0
     _: KW_ONLY
     fit_intercept: bool = True
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     features: TextFeatures | None = None
     solver: str = "auto"
     tol: float = 1e-5
@@ -141,11 +152,19 @@ class LogisticRegression(
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
 
-    def _penalty(self) -> tuple[float, float]:
+    predict_proba = classifier.predict_proba
+    predict_log_proba = classifier.predict_log_proba
+    log_probability = classifier.log_probability
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
+    standard_errors = linear_methods.standard_errors
+
+    def _loss(self) -> Loss:
         strength = 1 / checks.number(self.C, "C", positive=True, most=np.inf)
         ratio = checks.number(self.l1_ratio, "l1_ratio", most=1)
-        return ratio * strength, (1 - ratio) * strength / 2
+        solver = checks.choice(self.solver, "solver", SOLVERS)
+        return Loss(solver, ratio * strength, (1 - ratio) * strength / 2)

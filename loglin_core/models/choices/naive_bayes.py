@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,30 +10,28 @@ from loglin_core import kernels
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, PresenceEncoder
 from loglin_core.features.frames import FrameEncoder
-from loglin_core.features.labels import joined_labels, sorted_labels
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.text import TextEncoder, TextFeatures
-from loglin_core.models.base import Model, Summary
+from loglin_core.models.base import Summary
 from loglin_core.models.checkpoint import watching
-from loglin_core.models.choices.classifier import ProbabilisticClassifier, check_classes
-from loglin_core.models.choices.examples import Rows
+from loglin_core.models.choices import classifier
+from loglin_core.models.choices.examples import check_classes, classes_of
 from loglin_core.models.choices.maxent import MaxEnt
 from loglin_core.models.choices.naive_bayes_training import BayesCounts, BayesSteps
+from loglin_core.models.choices.targets import ClassTargets
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, TableView
-from loglin_core.sharding.inputs import read_alike, shards_of
+from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
-from loglin_core.support.columns import cells_of
 from loglin_core.support.estimator import estimator
-from loglin_core.support.values import to_python
 
 
 @estimator
-class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"):
+class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
     """Naive Bayes, counted from labelled rows, with EM over rows whose label is None or a set.
 
     `X` is as for `MaxEnt`. Attributes first seen at prediction are ignored.
@@ -50,8 +47,6 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
     max_iter, tol, n_init, warm_start, n_threads, random_state, verbose, normalize
         As for `HMM`.
     """
-
-    _state_type = BayesCounts
 
     alpha: float = 1.0
     kind: str = "multinomial"
@@ -118,6 +113,9 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
             raise ValueError("partial_fit needs every label; fit runs EM over hidden ones")
         return self._counted(steps)
 
+    predict_proba = classifier.predict_proba
+    predict_log_proba = classifier.predict_log_proba
+
     def log_joint(self, X: Any, y: Any) -> Floats:
         """Return log p(x, y) for each row.
 
@@ -131,7 +129,8 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         -------
         ndarray
         """
-        return self._of_labels(self._scores(X), y)
+        logs = self._scores(state := self._linear, X)
+        return ClassTargets(y, len(logs)).log_probability(logs, state.classes, self.n_threads)
 
     def log_probability(self, X: Any, y: Any = None) -> Floats:
         """Return log p(x) for each row, or with `y` log p(y | x).
@@ -146,8 +145,9 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         ndarray
         """
         if y is not None:
-            return super().log_probability(X, y)
-        return np.asarray(kernels.logsumexp(self._scores(X), n_threads=self.n_threads))
+            return classifier.log_probability(self, X, y)
+        scores = self._scores(self._linear, X)
+        return np.asarray(kernels.logsumexp(scores, n_threads=self.n_threads))
 
     def sample(
         self, n: int, random_state: Any = None, length: int | None = None
@@ -169,7 +169,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         state, random = self.state_, checks.generator(random_state)
         checks.cells(checks.count(n, "n", 0) * len(state.counts), "the samples")
         labels = random.choice(len(state.classes), n, p=state.probabilities[-1])
-        source, width = self._source(), len(state.encoder)
+        source, width = getattr(state.encoder, "source", state.encoder), len(state.encoder)
         dense = isinstance(source, MatrixEncoder)
         X: Any = np.zeros((n, width), np.int64) if dense else np.empty(n, object)
         for j in np.unique(labels):
@@ -223,11 +223,7 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
 
     def top_features(self, label: Any, n: int = 10) -> list[tuple[Any, float]]:
         """Return a class's likeliest attributes, as `MaxEnt.top_features` does."""
-        return self.to_loglinear().top_features(label, n)
-
-    def explain(self, x: Any, label: Any = None) -> list[tuple[Any, float, float, float]]:
-        """Show the terms of one row's log p(x, class), as `MaxEnt.explain` does."""
-        return self.to_loglinear().explain(x, label)
+        return self._linear.top_features(label, n)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -258,9 +254,8 @@ class NaiveBayes(ProbabilisticClassifier, Model[BayesCounts], kind="naive-bayes"
         if earlier is not None and earlier.bernoulli != bernoulli:
             raise ValueError("a fitted model cannot go on as another kind; fit it afresh")
         first = None if earlier is None else earlier.encoder.copy()
-        encoder, rows = read_alike(parts, partial(Rows.read, parts.delegate(self)), first, True)
-        named = {*rows.sum(Rows.classes), *map(to_python, cells_of(declared))}
-        classes = sorted_labels(joined_labels(earlier.classes if earlier else [], named))
+        encoder, rows = self._read_shards(parts, first, grow=True)
+        classes = classes_of(rows, earlier.classes if earlier else [], declared)
         check_classes(classes)
         checks.cells(len(encoder) * len(classes), "the counts")
         counts = np.zeros((len(encoder) + 1, len(classes)))

@@ -56,7 +56,9 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
         if self.bernoulli:
             table[:-1] -= self.log_absent
             table[-1] += self.log_absent.sum(axis=0)
-        return Linear.of_table(self.encoder, self.classes, "intercept", table)
+        return Linear.of_scores(
+            self.encoder, self.classes, attributes=table[:-1], intercepts=table[-1:]
+        )
 
     def aligned(self, encoder: Encoder, classes: list[Any]) -> Floats:
         """Return the counts within more attributes and classes."""

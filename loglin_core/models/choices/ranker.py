@@ -1,33 +1,36 @@
-"""A choice among candidates that each have their own features."""
+"""A choice among candidates, each with features."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY
-from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
-from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
-from loglin_core.models.linear import Linear
-from loglin_core.models.trained import ByLikelihood, Data, Explanation
-from loglin_core.problems import ChoiceProblem, FeatureBlock
+from loglin_core.models import linear_methods
+from loglin_core.models.base import Model
+from loglin_core.models.choices.cases import Cases
+from loglin_core.models.linear import Explanation, Linear
+from loglin_core.models.training import Loss, Options, check_validation, train
+from loglin_core.problems import ChoiceProblem
+from loglin_core.sharding.shards import Part
+from loglin_core.solvers import Objective, uncertainty
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Callback
-from loglin_core.solvers.objective import Objective
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Offsets, as_floats, position, read_only, split
-from loglin_core.support.columns import as_collection
+from loglin_core.support.arrays import Floats, Offsets, position, read_only, split
 from loglin_core.support.estimator import estimator
 from loglin_core.support.stored import expect
+from loglin_core.support.types import Inputs, RandomState, SampleWeight, Targets
+
+FixedScores: TypeAlias = Iterable[ArrayLike] | None  # for each case, a score for each candidate
 
 
 @estimator
-class Ranker(ByLikelihood, kind="ranker"):
-    """A softmax over each case's own candidates: reranking, or discrete choice.
+class Ranker(Model[Linear], kind="ranker"):
+    """A softmax over each case's candidates: reranking, or discrete choice.
 
     A case is a list of feature dicts or of lists of attributes, or a matrix, with a row for each
     candidate. There is one weight for each attribute.
@@ -44,8 +47,6 @@ class Ranker(ByLikelihood, kind="ranker"):
     [1]
     """
 
-    _own = ("none",)
-
     _: KW_ONLY
     l1: float = 0.0
     l2: float = 1.0
@@ -55,17 +56,17 @@ class Ranker(ByLikelihood, kind="ranker"):
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
-        candidates: Iterable[Any],
-        chosen: Iterable[Any],
-        offset: Iterable[Any] | None = None,
-        sample_weight: Any = None,
-        validation: tuple[Any, ...] | None = None,
+        candidates: Inputs,
+        chosen: Targets,
+        offset: FixedScores = None,
+        sample_weight: SampleWeight = None,
+        validation: tuple[object, ...] | None = None,
         callback: Callback | None = None,
     ) -> Self:
         """Train the model.
@@ -85,10 +86,19 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         self
         """
-        return self._fit(Data(candidates, chosen, sample_weight, offset), validation, callback)
+        options = Options(self, Loss.likelihood(self), check_validation(validation), callback)
+        data = Part(candidates, chosen, sample_weight)
+        start, objective = self._prepare(data, offset, self._warm_state(), grow=True)
+        score = None if validation is None else self._scoring(start, *validation)
+        result = train(objective, start, options, score)
+        return self.set_state(start.with_weights(result.weights, objective.n_examples), result)
 
     def partial_fit(
-        self, candidates: Any, chosen: Any, offset: Any = None, sample_weight: Any = None
+        self,
+        candidates: Inputs,
+        chosen: Targets,
+        offset: FixedScores = None,
+        sample_weight: SampleWeight = None,
     ) -> Self:
         """Go on training with one stochastic pass over a batch, given as for `fit`.
 
@@ -96,33 +106,57 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         self
         """
-        return self._partial_fit(Data(candidates, chosen, sample_weight, offset))
+        options = Options(self, Loss.likelihood(self), partial=True)
+        data = Part(candidates, chosen, sample_weight)
+        start, objective = self._prepare(data, offset, self._state, grow=True)
+        result = train(objective, start, options, seen=start.seen)
+        seen = start.seen + objective.n_examples
+        return self.set_state(start.with_weights(result.weights, seen), result)
 
     def objective(
-        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+        self,
+        X: Inputs,
+        y: "Targets | None" = None,
+        sample_weight: SampleWeight = None,
+        offset: FixedScores = None,
     ) -> Objective:
         """Return the objective on candidates `X` and choices `y`, as `CRF.objective` does."""
-        return self._objective(Data(X, y, sample_weight, offset))
+        state = self._state
+        return self._prepare(Part(X, y, sample_weight), offset, state, grow=state is None)[1]
 
     def expectations(
-        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+        self,
+        X: Inputs,
+        y: "Targets | None" = None,
+        sample_weight: SampleWeight = None,
+        offset: FixedScores = None,
     ) -> tuple[Floats, Floats]:
         """Return the observed and the expected feature counts, as `CRF.expectations` does."""
-        return self._expectations(Data(X, y, sample_weight, offset))
+        state, likelihood = self._prepare(Part(X, y, sample_weight), offset, self.state_, False)
+        return likelihood.loss_and_counts(state.weights)[1:]
 
     def standard_errors(
-        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+        self,
+        X: Inputs,
+        y: "Targets | None" = None,
+        sample_weight: SampleWeight = None,
+        offset: FixedScores = None,
     ) -> Floats:
         """Return the standard error of each weight, as `CRF.standard_errors` does."""
-        return self._standard_errors(Data(X, y, sample_weight, offset))
+        state, likelihood = self._prepare(Part(X, y, sample_weight), offset, self.state_, False)
+        return uncertainty.standard_errors(likelihood, state.weights)
+
+    weights_ = linear_methods.weights_
+    weight_names = linear_methods.weight_names
+    top_features = linear_methods.top_features
 
     @property
     def coef_(self) -> Floats:
         """The weight of each attribute."""
         return read_only(self.state_.weights)
 
-    def decision_function(self, candidates: Iterable[Any], offset: Any = None) -> list[Floats]:
-        """Give each case's scores.
+    def decision_function(self, candidates: Inputs, offset: FixedScores = None) -> list[Floats]:
+        """Return each case's scores.
 
         Parameters
         ----------
@@ -133,10 +167,10 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         list of ndarray
         """
-        cases = self._cases(self.state_.encoder, candidates, offset)
-        return split(self._scores(self.state_, cases), cases.starts)
+        cases, scores = self._scored(self.state_, candidates, offset)
+        return split(scores, cases.starts)
 
-    def predict(self, candidates: Iterable[Any], offset: Any = None) -> NDArray[np.int64]:
+    def predict(self, candidates: Inputs, offset: FixedScores = None) -> Offsets:
         """Return the index of each case's best candidate.
 
         Parameters
@@ -148,10 +182,10 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         ndarray of int
         """
-        cases = self._cases(self.state_.encoder, candidates, offset)
-        return cases.best(self._scores(self.state_, cases)) - cases.starts[:-1]
+        cases, scores = self._scored(self.state_, candidates, offset)
+        return cases.best(scores) - cases.starts[:-1]
 
-    def predict_proba(self, candidates: Iterable[Any], offset: Any = None) -> list[Floats]:
+    def predict_proba(self, candidates: Inputs, offset: FixedScores = None) -> list[Floats]:
         """Return the probability of each case's candidates.
 
         Parameters
@@ -163,10 +197,12 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         list of ndarray
         """
-        cases = self._cases(self.state_.encoder, candidates, offset)
-        return split(np.exp(cases.normalized(self._scores(self.state_, cases))), cases.starts)
+        cases, scores = self._scored(self.state_, candidates, offset)
+        return split(np.exp(cases.log_softmax(scores)), cases.starts)
 
-    def log_probability(self, candidates: Any, chosen: Any, offset: Any = None) -> Floats:
+    def log_probability(
+        self, candidates: Inputs, chosen: Targets, offset: FixedScores = None
+    ) -> Floats:
         """Return the log probability of each case's choice; for weights, its weighted mean.
 
         Parameters
@@ -178,14 +214,14 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         ndarray
         """
-        cases = self._cases(self.state_.encoder, candidates, offset)
-        logs, firsts = cases.normalized(self._scores(self.state_, cases)), cases.starts[:-1]
+        cases, scores = self._scored(self.state_, candidates, offset)
+        logs, firsts = cases.log_softmax(scores), cases.starts[:-1]
         targets, any_of, _ = cases.choices(chosen)
         mean = np.add.reduceat(targets * np.where(targets > 0, logs, 0), firsts)
         total = np.logaddexp.reduceat(np.where(targets > 0, logs, -np.inf), firsts)
         return np.where(any_of, total, mean)
 
-    def score(self, candidates: Any, chosen: Any, offset: Any = None) -> float:
+    def score(self, candidates: Inputs, chosen: Targets, offset: FixedScores = None) -> float:
         """Return the share of cases whose best candidate was chosen, or has the highest weight.
 
         Parameters
@@ -197,9 +233,10 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         float
         """
-        return self._scoring(self.state_, Data(candidates, chosen, None, offset))(self.state_)
+        state = self.state_
+        return self._scoring(state, candidates, chosen, offset)(state)
 
-    def explain(self, x: Any, label: int | None = None) -> Explanation:
+    def explain(self, x: Inputs, label: int | None = None) -> Explanation:
         """Show how a candidate's attributes make up its score.
 
         Parameters
@@ -212,114 +249,56 @@ class Ranker(ByLikelihood, kind="ranker"):
         -------
         list of (attribute, value, weight, contribution)
         """
-        cases = self._cases(self.state_.encoder, [[x] if isinstance(x, dict) else x], None)
-        row = cases.best(self._scores(self.state_, cases))[0] if label is None else label
-        return self._explain(
-            cases.corpus, checks.count(row, "label", 0, cases.corpus.n_rows - 1), None
-        )
+        state = self.state_
+        cases, scores = self._scored(state, [[x] if isinstance(x, dict) else x], None)
+        row = cases.best(scores)[0] if label is None else label
+        return state.explain(cases.corpus, checks.count(row, "label", 0, len(scores) - 1), None)
 
-    def _cases(self, encoder: Encoder, X: Any, offset: Any, grow: bool = False) -> "_Cases":
-        corpus = encoder.read(X, self._reading(True, grow))
-        sizes = np.diff(corpus.bounds)
-        if not sizes.all():
-            raise ValueError(f"case {np.argmin(sizes)} has no candidates")
-        offsets = np.zeros(corpus.n_rows)
-        if offset is not None:
-            given = [as_floats(each, "offset") for each in as_collection(offset, "offsets")]
-            if [each.shape for each in given] != [(size,) for size in sizes]:
-                raise ValueError("offset must have a list for each case, of a score a candidate")
-            offsets = np.concatenate([offsets[:0], *given])
-            for row in np.flatnonzero(~(offsets <= 1e100))[:1]:
-                raise ValueError(
-                    f"{position(row, corpus.starts, 'case')}: the offset is {offsets[row]}"
-                )
-        return _Cases(corpus, corpus.bounds, offsets)
+    def check_state(self) -> None:
+        state = self.state_
+        expect(state.classes == [None] and len(state.blocks) == 1, "blocks")
+        expect(len(state.weights) == len(state.encoder), "weights")
 
-    def _scores(self, state: Linear, cases: "_Cases") -> Floats:
-        return state.scores(cases.corpus, checks.threads(self.n_threads))[:, 0] + cases.offsets
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
 
-    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
-        cases = self._cases(state.encoder, data.X, data.extra)
-        targets = cases.choices(data.y)[0]
+    def _scored(self, state: Linear, X: object, offset: object) -> tuple[Cases, Floats]:
+        cases = Cases.read(state.encoder, X, offset, self._reading(nested=True))
+        return cases, cases.scores(state, self.n_threads)
+
+    def _scoring(
+        self, start: Linear, X: object, chosen: object, offset: object = None
+    ) -> Callable[[Linear], float]:
+        """Read cases once, and return the function that scores a state on them."""
+        cases = Cases.read(start.encoder, X, offset, self._reading(nested=True))
+        targets = cases.choices(chosen)[0]
         top = targets == cases.spread(np.maximum.reduceat(targets, cases.starts[:-1]))
-        return lambda trial: float(top[cases.best(self._scores(trial, cases))].mean())
+        return lambda state: float(top[cases.best(cases.scores(state, self.n_threads))].mean())
 
-    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
+    def _prepare(
+        self, data: Part, offset: object, earlier: Linear | None, grow: bool
+    ) -> tuple[Linear, Likelihood]:
+        """Return the state to start from, and its objective. `grow` admits new attributes."""
+        loss = Loss.likelihood(self)
         if earlier is None:
             encoder, X = encoder_for(data.X, nested=True)
         else:
             encoder, X = earlier.encoder.copy() if grow else earlier.encoder, data.X
-        cases = self._cases(encoder, X, data.extra, grow)
+        cases = Cases.read(encoder, X, offset, self._reading(nested=True, grow=grow))
         targets, any_of, totals = cases.choices(data.y)
         for row in np.flatnonzero((targets > 0) & (cases.offsets == -np.inf))[:1]:
             raise ValueError(
                 f"{position(row, cases.starts, 'case')} is chosen, but its offset is -inf"
             )
-        weights = totals * checks.sample_weights(data.sample_weight, len(totals))
-        state = Linear(
-            encoder, [None], "none", FeatureIndex(len(encoder), 1), np.zeros(len(encoder)), [None]
-        )
-        state = state.continuing(earlier) if earlier else state
+        state = Linear.zeros(encoder, [None], attributes=FeatureIndex(len(encoder), 1))
         problem = ChoiceProblem(
-            (FeatureBlock(state.pairs, cases.corpus),),
-            weights,
-            starts=cases.starts,
+            state.feature_blocks(attributes=cases.corpus),
+            totals * checks.sample_weights(data.sample_weight, len(totals)),
+            cases.starts,
             fixed_scores=cases.offsets,
             targets=targets,
             any_of=any_of,
         )
-        return state, Likelihood(problem, *self._penalty(), self.n_threads)
-
-    def check_state(self) -> None:
-        super().check_state()
-        expect(self.state_.classes == [None] and self.state_.pairs.offsets is None, "weights")
-
-
-class _Cases(NamedTuple):
-    corpus: Corpus
-    starts: Offsets
-    offsets: Floats
-
-    def spread(self, values: Floats) -> Floats:
-        """Repeat a value of each case for its candidates."""
-        return np.repeat(values, np.diff(self.starts))
-
-    def normalized(self, scores: Floats) -> Floats:
-        shifted = scores - self.spread(scores[self.best(scores)])
-        return shifted - self.spread(np.log(np.add.reduceat(np.exp(shifted), self.starts[:-1])))
-
-    def best(self, scores: Floats) -> Offsets:
-        """Return the row of each case's first best candidate."""
-        tops = np.maximum.reduceat(scores, self.starts[:-1])
-        for case in np.flatnonzero(tops == -np.inf)[:1]:
-            raise ValueError(f"case {case}: every candidate has an offset of -inf")
-        rows = np.flatnonzero(scores == self.spread(tops))
-        return rows[np.searchsorted(rows, self.starts[:-1])]
-
-    def choices(self, chosen: Any) -> tuple[Floats, Flags, Floats]:
-        """Give each candidate's share, which cases are sets, and each case's total weight."""
-        chosen, n = list(as_collection(chosen, "choices")), len(self.starts) - 1
-        if len(chosen) != n or not n:
-            raise ValueError(f"there are {n} cases and {len(chosen)} choices; each case needs one")
-        targets, any_of, totals = np.zeros(len(self.offsets)), np.zeros(n, bool), np.ones(n)
-        for i, (choice, own) in enumerate(zip(chosen, split(targets, self.starts), strict=True)):
-            if isinstance(choice, float) and choice.is_integer():
-                choice = int(choice)
-            if isinstance(choice, Integral | set | frozenset):
-                indices = choice if isinstance(choice, set | frozenset) else [choice]
-                own[
-                    [checks.count(k, f"in case {i}, the index", 0, len(own) - 1) for k in indices]
-                ] = 1
-                any_of[i] = len(indices) > 1
-            else:
-                given = as_floats(choice, f"the choice of case {i}")
-                if given.shape != own.shape or not ((given >= 0) & (given <= 1e100)).all():
-                    raise ValueError(
-                        f"case {i}: expected an index, a set of indices, or {len(own)} weights "
-                        f"that are not negative; found {choice!r:.60}"
-                    )
-                own[:], totals[i] = given, given.sum()
-            if not own.any():
-                raise ValueError(f"case {i}: no candidate is chosen")
-            own /= own.sum()
-        return targets, any_of, totals
+        return state.continuing(earlier), Likelihood(problem, loss.l1, loss.l2, self.n_threads)

@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core.features.labels import ANY, LabelSequences, LabelSets, sorted_labels
+from loglin_core import kernels
+from loglin_core.features.labels import LabelSequences, LabelSets, sorted_labels
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame, is_sparse, refuse_masked
 from loglin_core.support.columns import Frame, Series, is_series
 from loglin_core.support.errors import warn
+from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
 
+ClassWeight = Mapping[Any, float] | str | None  # "balanced", or a weight for each label
 _ONE_LABEL = (
     "A row has one class: for multi-label data fit a model for each label, and for 'one of these' "
-    "give a set"
+    "pass a set"
 )
 
 
-class Targets:
+class ClassTargets:
     """Reads `y` once. Either `labelling` is set, or `soft`, whose columns are `names`."""
 
     def __init__(self, y: Any, n_rows: int) -> None:
@@ -27,12 +30,10 @@ class Targets:
             raise ValueError("this model requires y to be passed, but the target y is None")
         if isinstance(y, str | bytes | Mapping) or is_sparse(y):
             raise TypeError(f"y should be a list of labels, found {y!r:.60}")
-        self.names: list[Any] = []
+        self.names: list[Label] = []
         self.labelling: LabelSequences | None = None
         self.soft: Floats | None = None
-        self._which: Any = (
-            None  # for an array of labels, the number of each among the distinct ones
-        )
+        self._which: np.ndarray | None = None  # for an array: each label among the distinct ones
         if is_frame(y):
             self.names = (frame := Frame(y)).names
             y = [list(row) for row in zip(*(frame[k].cells() for k in self.names), strict=True)]
@@ -55,20 +56,18 @@ class Targets:
         else:
             self._read_labels(y)
 
-    def classes(self, earlier: Iterable[Any] = ()) -> list[Any]:
-        """Return the labels named here or in `earlier`, sorted."""
-        if self.labelling is not None:
-            return self.labelling.labels(earlier)
-        return sorted_labels({*self.names, *earlier})
+    def classes(self) -> set[Label]:
+        """Return the labels that are named."""
+        return set(self.names if self.labelling is None else self.labelling.labels())
 
-    def sets(self, classes: list[Any], strict: bool = True) -> LabelSets:
+    def sets(self, classes: list[Label], strict: bool = True) -> LabelSets:
         """Return the labels by number; for distributions, the likeliest."""
         if self.labelling is None:
             return LabelSets.of_codes(self.table(classes).argmax(axis=1), len(classes))
         known = self.labelling.against(classes, strict)
         return known if self._which is None else LabelSets(known.codes[self._which], known.sets)
 
-    def table(self, classes: list[Any]) -> Floats:
+    def table(self, classes: list[Label]) -> Floats:
         """Return a (rows, classes) table: the distributions, or 1 for each allowed label."""
         if self.soft is None:
             return self.sets(classes).members().astype(np.float64)
@@ -78,15 +77,18 @@ class Targets:
         table[:, [classes.index(name) for name in self.names]] = self.soft
         return table
 
-    def require_labels(self, classes: list[Any], model: str) -> None:
-        """Refuse hidden labels."""
-        for row in np.flatnonzero(self.sets(classes).codes == ANY)[:1]:
-            raise ValueError(
-                f"item {row}: there is no label. {model} models p(y | x) and learns nothing "
-                "from such rows; leave them out, or use NaiveBayes"
-            )
+    def log_probability(self, logs: Floats, classes: list[Label], n_threads: int | None) -> Floats:
+        """Return each row's log probability of its labels, given that of each class.
 
-    def _read_soft(self, rows: Any) -> None:
+        A set is summed over, and a distribution weights the logarithms.
+        """
+        if self.soft is not None:
+            table = self.table(classes)
+            return np.asarray((table * np.where(table > 0, logs, 0)).sum(axis=1))
+        allowed = np.where(self.sets(classes, strict=False).members(), logs, -np.inf)
+        return np.asarray(kernels.logsumexp(allowed, n_threads=n_threads))
+
+    def _read_soft(self, rows: object) -> None:
         self.soft = as_floats(rows, "y")
         if self.soft.ndim != 2:
             raise ValueError(f"y must hold labels or distributions, found shape {self.soft.shape}")
@@ -130,14 +132,14 @@ def _row_length(y: Any) -> int:
     return length
 
 
-def class_weights(setting: Any, classes: list[Any], totals: Floats) -> Floats:
-    """Give each class's weight, for `class_weight` and the classes' total sample weights."""
+def class_weights(setting: ClassWeight, classes: list[Label], totals: Floats) -> Floats:
+    """Return each class's weight, given `class_weight` and the classes' total sample weights."""
     if isinstance(setting, str):
         checks.choice(setting, "class_weight", ["balanced"])
         return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1))
     if not isinstance(setting, Mapping):
         raise TypeError(f"class_weight must be None, 'balanced' or a dict, found {setting!r:.60}")
-    # A name that matches nothing is harmless only if every class has its own.
+    # A name that matches nothing is harmless only if every class is named.
     if (unknown := set(setting) - set(classes)) and set(classes) - set(setting):
         raise ValueError(f"class_weight names {unknown!r}, but the classes are {classes!r:.300}")
     return np.array([checks.number(setting.get(label, 1), "a class_weight") for label in classes])

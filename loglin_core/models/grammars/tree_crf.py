@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,15 +12,17 @@ from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
 from loglin_core.features.templates import TemplateEncoder, as_templates
 from loglin_core.metrics.brackets import compare_trees
+from loglin_core.models import linear_methods
+from loglin_core.models.base import Model
 from loglin_core.models.grammars.examples import paired
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.grammars.tree_weights import NodeColumns, TreeWeights, own_names
-from loglin_core.models.linear import Linear
-from loglin_core.models.trained import ByLikelihood, Data, Explanation
-from loglin_core.problems import TreeProblem, split_blocks
+from loglin_core.models.linear import Explanation, Linear
+from loglin_core.models.training import Loss, Options, train
+from loglin_core.problems import TreeProblem
+from loglin_core.sharding.shards import Part
 from loglin_core.solvers.likelihood import Likelihood
-from loglin_core.solvers.monitor import Callback, Monitor
-from loglin_core.solvers.objective import Objective
+from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of, spelt
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
@@ -40,7 +42,7 @@ FREQUENT = (
 
 
 @estimator
-class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
+class TreeCRF(Parser, Model[TreeWeights], kind="tree-crf"):
     """A grammar that is normalised over each sentence's trees, with features of rules and spans.
 
     A phrase is scored by its rule, its length and shape, and the attributes of its first and last
@@ -64,9 +66,6 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
     normalize : "NFC" or None
         As for `CRF`.
     """
-
-    _state_type = TreeWeights
-    _own = ("grammar",)
 
     vertical: int = 1
     horizontal: int | None = 0
@@ -113,7 +112,13 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         is_pair = isinstance(validation, tuple) and len(validation) == 2
         if validation is not None and (not is_pair or isinstance(validation[0], Tree)):
             validation = validation, None
-        return self._fit(Data(X, y, sample_weight), validation, callback)
+        options = Options(self, Loss.likelihood(self), validation, callback)
+        start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
+        score = None if validation is None else self._scoring(start, Part(*validation))
+        passes = max(LEAST_PASSES, int(WORK / (objective.traits.work + 1e8)))
+        settle = (passes, LEAST_GAIN) if self.solver == "auto" else None
+        result = train(objective, start, options, score, settle=settle)
+        return self.set_state(start.with_weights(result.weights, objective.n_examples), result)
 
     def partial_fit(self, X: Iterable[Any], y: Any = None, sample_weight: Any = None) -> Self:
         """Go on training with one stochastic pass. New rules and attributes join at zero.
@@ -127,7 +132,17 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         -------
         self
         """
-        return self._partial_fit(Data(X, y, sample_weight))
+        options = Options(self, Loss.likelihood(self), partial=True)
+        start, objective = self._prepare(Part(X, y, sample_weight), self._state, grow=True)
+        result = train(objective, start, options, seen=start.seen)
+        seen = start.seen + objective.n_examples
+        return self.set_state(start.with_weights(result.weights, seen), result)
+
+    weights_ = linear_methods.weights_
+    weight_names = linear_methods.weight_names
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
+    standard_errors = linear_methods.standard_errors
 
     def log_probability(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> Floats:
         """Return log p(tree | sentence); -inf where the grammar cannot make the tree.
@@ -158,10 +173,10 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         list of (attribute, weight)
             For a phrase, each begins with ``first`` or ``last``: the word that has it.
         """
-        words = self._trees.word_part
+        words = self.state_.word_part
         if label not in self.classes_:
             raise ValueError(f"there is no label {label!r}; the labels are {self.classes_!r:.300}")
-        attributes, columns = np.divmod(words.pairs.keys(), len(words.labels))
+        attributes, columns = np.divmod(words.blocks["attributes"].index.keys(), len(words.labels))
         ours = np.array([name in (label, f"{label}/unary") for _, name in words.labels])
         own = np.flatnonzero(ours[columns])
         own = own[np.argsort(-words.weights[own], kind="stable")[: checks.count(n, "n", 0)]]
@@ -187,8 +202,10 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         """
         words = sentences_of([x])
         tree = self.chart(words[0]).best() if label is None else label
-        state = self._trees
-        counts = self._objective(Data(words, [tree])).feature_sums(state.weights, 0, 1)[1]
+        state = self.state_
+        counts = self._prepare(Part(words, [tree]), state, False)[1].feature_sums(
+            state.weights, 0, 1
+        )[1]
         used = np.flatnonzero(counts)
         rows = zip(
             state.names(used), counts[used].tolist(), state.weights[used].tolist(), strict=True
@@ -206,43 +223,36 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         keys = rows * len(columns.labels) + columns.tags[tags]
         order = np.argsort(keys)
         pairs = FeatureIndex.of_keys(keys[order], len(grammar.words), len(columns.labels))
-        words = Linear(grammar.words, columns.labels, "none", pairs, lexical[order], columns.labels)
+        words = Linear.zeros(grammar.words, columns.labels, attributes=pairs)
+        words = words.with_weights(lexical[order])
         given = grammar.markov.parameters
         twin = cls(**given, warm_start=True, n_threads=n_threads, normalize=normalize)
         return twin.set_state(TreeWeights.of_parts(words, grammar, own, possible), None)
 
-    @property
-    def _trees(self) -> TreeWeights:
-        return cast(TreeWeights, self.state_)
-
     def _weighted(self) -> WeightedGrammar:
-        return self._trees.weighted
+        return self.state_.weighted
 
-    def _solver(self, objective: Objective, monitor: Monitor, partial: bool) -> str:
-        if self.solver == "auto":
-            passes = max(LEAST_PASSES, int(WORK / (objective.traits.work + 1e8)))
-            monitor.settle_after(passes, LEAST_GAIN)
-        return super()._solver(objective, monitor, partial)
-
-    def _scoring(self, state: Linear, data: Data) -> Callable[[Linear], float]:
+    def _scoring(self, state: TreeWeights, data: Part) -> Callable[[TreeWeights], float]:
         gold, n_threads = trees_of(paired(data.X, data.y)), checks.threads(self.n_threads)
-        weighted = cast(TreeWeights, state).weighted
+        weighted = state.weighted
         batch = ChartBatch(weighted, sentences_of(gold), n_threads, normal_form(self.normalize))
         batch.check_size()
 
-        def score(trial: Linear) -> float:
-            batch.weighted = cast(TreeWeights, trial).weighted
+        def score(trial: TreeWeights) -> float:
+            batch.weighted = trial.weighted
             parses = [trees[0] if trees else None for trees in batch.trees("best")]
             return compare_trees(gold, parses, weighted.grammar.markov.stripping)[1]
 
         return score
 
-    def _prepare(self, data: Data, earlier: Linear | None, grow: bool) -> tuple[Linear, Objective]:
-        penalty, trees = self._penalty(), trees_of(paired(data.X, data.y))
+    def _prepare(
+        self, data: Part, earlier: TreeWeights | None, grow: bool
+    ) -> tuple[TreeWeights, Likelihood]:
+        penalty, trees = Loss.likelihood(self)[1:], trees_of(paired(data.X, data.y))
         if not trees:
             raise ValueError("there is nothing to train on")
         weights = checks.sample_weights(data.sample_weight, len(trees))
-        state = cast(TreeWeights | None, earlier)
+        state = earlier
         known = state.grammar if state else None
         asked = self.vertical, self.horizontal, self.strip_function_tags
         markov = known.markov if known else markov_of(*asked, layered=True)
@@ -257,7 +267,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         batch.check_size()
         gold.checked_places(state.grammar, batch.words, fixed.scores)
         problem = TreeProblem(
-            split_blocks(state.pairs, corpus, state.pairs.n_attributes - state.n_attributes),
+            state.feature_blocks(attributes=corpus),
             weights,
             batch.starts,
             rules=fixed.rules,
@@ -278,7 +288,7 @@ class TreeCRF(Parser, ByLikelihood, kind="tree-crf"):
         corpus = encoder.read(spelt(gold.sentences), self._reading(nested=True, grow=True))
         columns = NodeColumns(grammar)
         pairs = _chosen_pairs(corpus, len(encoder), gold, columns)
-        words = Linear(encoder, columns.labels, "none", pairs, np.zeros(pairs.size), columns.labels)
+        words = Linear.zeros(encoder, columns.labels, attributes=pairs)
         before = {}
         if earlier is not None:
             words = words.continuing(earlier.word_part)

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.spans import SPAN_TYPES
-from loglin_core.models.linear import Linear, WeightName
+from loglin_core.models.linear import Block, Linear, WeightName
 from loglin_core.structures.chart_batch import Columns, WeightedGrammar
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 from loglin_core.support.stored import Record, array_field, expect, field
@@ -58,8 +57,8 @@ class TreeWeights(Linear, kind="tree-weights"):
         """Join the attributes' weights to the grammar's own."""
         width = len(words.labels)
         rows = FeatureIndex.of_keys(np.arange(len(own)), -(-len(own) // width), width)
-        pairs, weights = words.pairs.followed_by(rows), np.append(words.weights, own)
-        parts = words.encoder, words.labels, "grammar", pairs, weights, words.labels
+        blocks, weights = words.blocks | {"rules": Block(rows)}, np.append(words.weights, own)
+        parts = words.encoder, words.labels, blocks, weights
         return cls(*parts, seen=words.seen, grammar=grammar, possible=possible)
 
     @cached_property
@@ -70,18 +69,13 @@ class TreeWeights(Linear, kind="tree-weights"):
     @property
     def word_part(self) -> Linear:
         """The attributes' weights alone."""
-        pairs = FeatureIndex.of_keys(
-            self.pairs.keys(0, self.n_attributes), self.n_attributes, len(self.labels)
-        )
-        weights = self.weights[: pairs.size]
-        return Linear(
-            self.encoder, self.labels, "none", pairs, weights, self.labels, seen=self.seen
-        )
+        blocks, weights = {"attributes": self.blocks["attributes"]}, self.weights_of("attributes")
+        return Linear(self.encoder, self.labels, blocks, weights, seen=self.seen)
 
     @property
     def own_weights(self) -> Floats:
         """The weights of the rules and span types."""
-        return self.weights[self.pairs.first(self.n_attributes) :]
+        return self.weights_of("rules")
 
     @cached_property
     def weighted(self) -> WeightedGrammar:
@@ -95,7 +89,7 @@ class TreeWeights(Linear, kind="tree-weights"):
 
     def names(self, places: Offsets | None = None) -> list[WeightName]:
         """Return (kind, source, label) for each weight, or for some."""
-        keys, own = self.pairs.keys(0, self.n_attributes), own_names(self.grammar)
+        keys, own = self.blocks["attributes"].index.keys(), own_names(self.grammar)
         places = np.arange(len(self.weights)) if places is None else places
         rows, columns = np.divmod(keys[places[places < len(keys)]], len(self.labels))
         names = [
@@ -115,17 +109,13 @@ class TreeWeights(Linear, kind="tree-weights"):
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        grammar, pairs = field(record, "grammar", Grammar), field(record, "pairs", FeatureIndex)
+        grammar = field(record, "grammar", Grammar)
         array_field(record, "possible", np.bool_, len(grammar.parents))
-        array_field(record, "weights", np.float64, pairs.size)
-        expect(len(field(record, "encoder", Encoder)) <= pairs.n_attributes, "pairs")
-        given = cls(**record)
-        expect(given.labels == given.columns.labels, "labels")
-        expect(pairs.n_labels == len(given.labels), "pairs")
-        expect(len(given.own_weights) == len(own_names(grammar)), "weights")
-        expect((np.abs(given.own_weights) <= 1e150).all(), "weights")
-        words = Linear.from_record(given.word_part.to_record())
-        return cls.of_parts(words, grammar, given.own_weights, given.possible)
+        self = super().from_record(record)
+        expect(self.classes == self.columns.labels == self.labels, "labels")
+        expect(list(self.blocks) == ["attributes", "rules"], "blocks")
+        expect(len(self.own_weights) == len(own_names(grammar)), "weights")
+        return cls.of_parts(self.word_part, grammar, self.own_weights, self.possible)
 
 
 def own_names(grammar: Grammar) -> list[WeightName]:

@@ -1,0 +1,93 @@
+"""One shard of a tagger's training data, from reading it to a problem for the kernel."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from loglin_core.features.corpus import Corpus
+from loglin_core.features.detect import encoder_for
+from loglin_core.features.encoder import Encoder, ReadOptions
+from loglin_core.features.index import FeatureIndex
+from loglin_core.features.labels import ANY, LabelSequences
+from loglin_core.models.chains.constraints import check_gold
+from loglin_core.models.linear import Linear
+from loglin_core.problems import ChainProblem
+from loglin_core.sharding.shards import Part
+from loglin_core.structures.chain_batch import ChainBatch
+from loglin_core.support import checks
+from loglin_core.support.arrays import Flags, Floats, SparseCounts, position
+from loglin_core.support.types import Label
+
+
+class Examples(NamedTuple):
+    """Weighted sequences, whose labels have no numbers until all shards have been read."""
+
+    encoder: Encoder
+    corpus: Corpus
+    y: LabelSequences
+    weights: Floats
+
+    @classmethod
+    def read(cls, options: ReadOptions, part: Part, encoder: Encoder | None, grow: bool) -> Self:
+        """Read the arguments of `fit`, with a new encoder if none is given."""
+        encoder, X = encoder_for(part.X, nested=True) if encoder is None else (encoder, part.X)
+        corpus, y = encoder.read(X, options._replace(grow=grow)), LabelSequences(part.y)
+        y.check_lengths(corpus.bounds)
+        lengths = np.diff(corpus.bounds)
+        if not corpus.n_rows:
+            raise ValueError(
+                f"there is nothing to train on: X has {len(lengths)} sequences, no items"
+            )
+        weights = checks.sample_weights(part.sample_weight, len(lengths))
+        if not weights[lengths > 0].any():
+            raise ValueError("every sequence that has items has a sample_weight of zero")
+        return cls(encoder, corpus, y, weights)
+
+    def named_labels(self) -> set[Label]:
+        """Return the labels that occur, alone or in sets."""
+        return set(self.y.labels())
+
+    def require_labels(self, labels: list[Label], model: str) -> None:
+        """Refuse hidden labels and sets of labels."""
+        for row in np.flatnonzero(self.y.against(labels).codes < 0)[:1]:
+            raise ValueError(
+                f"{position(row, self.corpus.starts)}: {model} needs every label; "
+                "CRF and MEMM take hidden ones"
+            )
+
+    def count_pairs(self, labels: list[Label], pairs: str, min_count: int) -> SparseCounts | None:
+        """Count what `FeatureIndex.choose` needs."""
+        n, gold = len(self.encoder), self.y.against(labels)
+        return FeatureIndex.count(pairs, min_count, self.corpus, n, gold, self._counted_rows())
+
+    def count_transitions(self, labels: list[Label]) -> Floats:
+        """Count the pairs of labels that stand side by side, alone or in sets."""
+        n, gold, starts = len(labels), self.y.against(labels), self.corpus.bounds
+        follows = self._counted_rows() & (gold.codes != ANY) & (np.roll(gold.codes, 1) != ANY)
+        follows[starts[starts < len(follows)]] = False
+        rows = np.flatnonzero(follows)
+        before, after = gold.codes[rows - 1], gold.codes[rows]
+        known = (before >= 0) & (after >= 0)
+        counts = np.bincount(before[known] * n + after[known], minlength=n * n).reshape(n, n)
+        sets = [replace(gold, codes=codes[~known]).members() * 1.0 for codes in (before, after)]
+        return np.asarray(counts + sets[0].T @ sets[1])
+
+    def problem(self, state: Linear, kept: Flags | None, normalization: str) -> ChainProblem:
+        """Return the problem of training a state, which has only the `kept` attributes."""
+        corpus = self.corpus if kept is None else self.corpus.keeping(kept)
+        gold = self.y.against(state.labels)
+        fixed = ChainBatch(corpus.bounds, state.mask("transitions"), 1, state.fixed_scores(corpus))
+        check_gold(fixed, gold, state.labels)
+        return ChainProblem(
+            state.feature_blocks(attributes=corpus),
+            self.weights[np.diff(corpus.bounds) > 0],  # the kernel takes no empty sequences
+            np.unique(corpus.bounds),
+            gold=gold,
+            fixed_scores=fixed.scores,
+            constraints=fixed.transitions,
+            normalization=normalization,
+        )
+
+    def _counted_rows(self) -> Flags:
+        return np.repeat(self.weights > 0, np.diff(self.corpus.bounds))

@@ -1,0 +1,145 @@
+"""The training function that the `fit` of every solver-trained model calls."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from loglin_core.models.checkpoint import watching
+from loglin_core.solvers import Objective, Result
+from loglin_core.solvers.monitor import Callback, Monitor
+from loglin_core.solvers.solve import SOLVERS
+from loglin_core.solvers.solve import solve as run_solver
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats
+from loglin_core.support.types import RandomState
+
+
+class Weighted(Protocol):
+    """A fitted state that is a function of a flat vector of weights."""
+
+    @property
+    def weights(self) -> Floats: ...
+
+    def with_weights(self, weights: Floats, /) -> Self: ...
+
+
+State = TypeVar("State", bound=Weighted)
+
+
+class Trainable(Protocol):
+    """A model with the parameters that steer a solver."""
+
+    tol: float
+    max_iter: int | None
+    patience: int | None
+    random_state: RandomState
+    verbose: bool
+
+
+class Penalized(Protocol):
+    """A model with the parameters of a penalised likelihood."""
+
+    solver: str
+    l1: float
+    l2: float
+
+
+class Loss(NamedTuple):
+    """What training minimises, and with which solver."""
+
+    solver: str  # "perceptron" and "margin" also name losses; the others use the likelihood
+    l1: float = 0.0
+    l2: float = 0.0
+
+    @classmethod
+    def likelihood(cls, model: Penalized) -> Self:
+        """Return the negative log-likelihood, with a model's solver and penalties."""
+        penalties = checks.number(model.l1, "l1"), checks.number(model.l2, "l2")
+        return cls(checks.choice(model.solver, "solver", SOLVERS), *penalties)
+
+    @classmethod
+    def hinge(cls, C: float) -> Self:
+        """Return the hinge loss plus ``|w|^2 / (2 C)``."""
+        return cls("margin", l2=0.5 / checks.number(C, "C", positive=True))
+
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether the loss can sum over hidden labels, and over the shards of a cluster."""
+        return self.solver not in ("perceptron", "margin")
+
+
+class Options:
+    """The settings of one run of training. Make them first: bad ones are refused at once.
+
+    `validation` and `callback` are those of `fit`. `partial` asks for one stochastic pass.
+    """
+
+    def __init__(
+        self,
+        model: Trainable,
+        loss: Loss,
+        validation: object = None,
+        callback: Callback | None = None,
+        partial: bool = False,
+    ) -> None:
+        self.model, self.callback, self.partial = model, callback, partial
+        self.solver = "sgd" if partial and loss.is_likelihood else loss.solver
+        self.monitor(lambda weights: weights, None if validation is None else lambda _: 0.0)
+
+    def monitor(
+        self, state_at: Callable[[Floats], State], score: Callable[[State], float] | None
+    ) -> Monitor:
+        """Return a monitor that scores the state at each iterate, and lets a Checkpoint save it."""
+        model = self.model
+        if self.partial:
+            return Monitor(tol=0, max_iter=1)
+        callback = watching(self.callback, model, lambda w: partial(state_at, w.copy()))
+        validate = None if score is None else lambda w: score(state_at(w))
+        return Monitor(model.tol, model.max_iter, callback, model.verbose, validate, model.patience)
+
+
+def train(
+    objective: Objective,
+    start: State,
+    options: Options,
+    score: Callable[[State], float] | None = None,
+    *,
+    seen: float = 0.0,
+    settle: tuple[int, float] | None = None,
+    solve: Callable[[Objective, Floats, Monitor], Result] | None = None,
+) -> Result:
+    """Minimise an objective, beginning at the weights of the state `start`.
+
+    Parameters
+    ----------
+    score
+        Scores a state on the validation data.
+    seen
+        The number of examples that `start` was trained on. A partial fit takes smaller steps as
+        it grows.
+    settle : (iterations, gain)
+        After so many iterations, stop once they lower the objective by less than this share.
+    solve
+        Replaces the solver, for an objective that needs another method.
+    """
+    monitor, random_state = options.monitor(start.with_weights, score), options.model.random_state
+    if settle is not None:
+        monitor.settle_after(*settle)
+    if solve is not None:
+        return solve(objective, start.weights, monitor)
+    if options.partial:
+        return run_solver(
+            objective, start.weights, options.solver, monitor, random_state, seen=seen
+        )
+    # The hinge loss is minimised in the dual, which cannot start from given weights.
+    weights = np.zeros_like(start.weights) if options.solver == "margin" else start.weights
+    return run_solver(objective, weights, options.solver, monitor, random_state)
+
+
+def check_validation(validation: object) -> object:
+    """Return `validation` if it is None, or has the form of the arguments of `score`."""
+    if validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
+        return validation
+    raise TypeError("validation must be a pair (X, y)")
