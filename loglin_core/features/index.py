@@ -15,11 +15,14 @@ from loglin_core.support.stored import Record, Stored, array_field, expect
 
 @dataclass(frozen=True, eq=False)
 class FeatureIndex(Stored, kind="pairs"):
-    """Pairs in the order of flat weight vectors: by attribute, then by label."""
+    """The pairs, in the order of a flat weight vector: by attribute, then by label.
+
+    A pair's key is ``attribute * n_labels + label``.
+    """
 
     n_attributes: int
     n_labels: int
-    offsets: Offsets | None = None  # None when every pair has a weight
+    offsets: Offsets | None = None  # by attribute; None when every pair has a weight
     labels: Ids | None = None
 
     def __post_init__(self) -> None:
@@ -27,7 +30,7 @@ class FeatureIndex(Stored, kind="pairs"):
 
     @classmethod
     def of_keys(cls, keys: Offsets, n_attributes: int, n_labels: int) -> Self:
-        """Make pairs from rising keys, each ``attribute * n_labels + label``."""
+        """Make an index from increasing keys."""
         if len(keys) == n_attributes * n_labels:
             return cls(n_attributes, n_labels)
         attributes, labels = np.divmod(keys, n_labels)
@@ -36,7 +39,7 @@ class FeatureIndex(Stored, kind="pairs"):
 
     @classmethod
     def of_table(cls, present: Flags) -> Self:
-        """Make pairs from an (attributes, labels) table."""
+        """Make an index from an (attributes, labels) table of flags."""
         return cls.of_keys(np.flatnonzero(present), *present.shape)
 
     @staticmethod
@@ -98,11 +101,11 @@ class FeatureIndex(Stored, kind="pairs"):
 
     def table(self, weights: Floats, first: int, end: int) -> Floats:
         """Return the weights of attributes `first` to `end` as rows, with 0 for missing pairs."""
-        own = weights[self.first(first) : self.first(end)]
+        values = weights[self.first(first) : self.first(end)]
         if self.offsets is None:
-            return own.reshape(end - first, self.n_labels)
+            return values.reshape(end - first, self.n_labels)
         rows = np.zeros((end - first, self.n_labels))
-        rows.ravel()[self.keys(first, end) - first * self.n_labels] = own
+        rows.ravel()[self.keys(first, end) - first * self.n_labels] = values
         return rows
 
     def followed_by(self, other: "FeatureIndex") -> "FeatureIndex":
@@ -111,8 +114,8 @@ class FeatureIndex(Stored, kind="pairs"):
         if self.offsets is None and other.offsets is None:
             return FeatureIndex(n, self.n_labels)
         labels = [
-            (each.keys() % each.n_labels).astype(np.int32) if each.labels is None else each.labels
-            for each in (self, other)
+            (part.keys() % part.n_labels).astype(np.int32) if part.labels is None else part.labels
+            for part in (self, other)
         ]
         offsets = starts_of(np.append(self.counts(), other.counts()))
         return FeatureIndex(n, self.n_labels, offsets, np.concatenate(labels))
@@ -125,22 +128,23 @@ class FeatureIndex(Stored, kind="pairs"):
         return FeatureIndex(n, self.n_labels, starts_of(self.counts()[kept]), self.labels)
 
     def to_record(self) -> Record:
-        counts = None if self.offsets is None else self.counts()
-        return {
-            "shape": (self.n_attributes, self.n_labels),
-            "counts": counts,
-            "labels": self.labels,
-        }
+        shape = self.n_attributes, self.n_labels
+        return {"shape": shape, "offsets": self.offsets, "labels": self.labels}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         n, n_labels = (checks.count(size, "shape", 0, 2**31 - 1) for size in record["shape"])
-        if record["counts"] is None:
+        if record.get("counts") is not None:  # version 1 holds each attribute's number of pairs
+            offsets = starts_of(array_field(record, "counts", np.int64, n))
+        elif record.get("offsets") is not None:
+            offsets = array_field(record, "offsets", np.int64, n + 1)
+        else:
             return cls(n, n_labels)
-        counts = array_field(record, "counts", np.int64, n)
-        expect(((counts >= 0) & (counts <= n_labels)).all(), "pairs")
-        labels = array_field(record, "labels", np.int32, int(counts.sum()))
-        pairs = cls(n, n_labels, starts_of(counts), labels)
-        expect(((labels >= 0) & (labels < n_labels)).all(), "pairs")
-        expect((np.diff(pairs.keys()) > 0).all(), "pairs")
-        return pairs
+        expect(offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all(), "pairs")
+        labels = array_field(record, "labels", np.int32, int(offsets[-1]))
+        expect(labels.min(initial=0) >= 0 and labels.max(initial=-1) < n_labels, "pairs")
+        rises = np.ones(len(labels) + 1, bool)  # they must, but for where an attribute starts
+        rises[1:-1] = labels[1:] > labels[:-1]
+        rises[offsets] = True
+        expect(rises.all(), "pairs")
+        return cls(n, n_labels, offsets, labels)

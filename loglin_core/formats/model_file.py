@@ -7,59 +7,58 @@ import json
 import math
 import os
 import zlib
-from collections.abc import KeysView, Mapping, ValuesView
+from collections.abc import Iterable, KeysView, Mapping, ValuesView
 from enum import Enum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loglin_core._native.features import StringTable, table_from_arrays
 from loglin_core.support import checks, values
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.lines import replacing
-from loglin_core.support.stored import Storable, class_of, expect, is_storable, kind_of
+from loglin_core.support.stored import Record, Storable, class_of, expect, is_storable, kind_of
+from loglin_core.support.types import Path
 from loglin_core.support.unpacking import MOST_EXPANSION
 
 VERSION = 2
 MOST_HEADER = 100_000_000  # safetensors reads no more
+ALIGNMENT = 64  # a cache line; every tensor of at least this many bytes starts on one
+CHECKSUM_MARK = b'{\\"checksum\\": \\"'  # how the entry begins, within the header's own JSON
 _ALWAYS_INFLATED = 2**30  # a wide model whose weights are nearly all zero deflates a thousandfold
-_KEY = "loglin"
-_CHECKSUM = b'{\\"checksum\\": \\"'  # how the entry begins, within the header's own JSON
-_UNSET = "00000000"
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _NUMERIC = {np.dtype(code).name for code in "?bBhHiIqQefd"}
-Path = str | os.PathLike[str]
+# What a damaged record can raise. OSError comes from a time zone with a strange name.
+_BAD_RECORD = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError)
 
 
 def write(path: Path, model: Storable, compact: bool) -> None:
-    """Write a model; a failure leaves an earlier file whole."""
-    from safetensors.numpy import save
+    """Write a model. A failure leaves an earlier file whole.
 
+    Arrays are stored as they lie in memory, so that the file can be mapped. A `compact` file gives
+    that up: it narrows and deflates its arrays, and leaves out the slots of string tables.
+    """
     writer = _Writer(compact)
-    entry = {"checksum": _UNSET, "version": VERSION, **writer.encode(model)}
-    if writer.inflated > _most_inflated(sum(each.nbytes for each in writer.tensors.values())):
+    entry = {"checksum": "0" * 8, "version": VERSION, **writer.record(model)}
+    if writer.n_inflated > _most_inflated(sum(tensor.nbytes for tensor in writer.tensors)):
         write(path, model, compact=False)  # or the file would not open
         return
-    text = json.dumps(entry)
-    size = len(json.dumps(text)) + 200 * len(writer.tensors)  # at least that of the header
-    if size > MOST_HEADER:
+    header, buffers = _lay_out(entry, writer.tensors)
+    if len(header) > MOST_HEADER:
         raise ValueError(
-            f"the model's labels, symbols and outcomes would take {size:,} bytes of its file; "
-            f"the limit is {MOST_HEADER:,}, so use pickle"
+            f"the model's labels, symbols and outcomes would take {len(header):,} bytes of its "
+            f"file; the limit is {MOST_HEADER:,}, so use pickle"
         )
-    _check_memory(4 * size + 2 * sum(each.nbytes for each in writer.tensors.values()))
-    data = bytearray(save(writer.tensors, {_KEY: text}))
-    at = data.index(_CHECKSUM) + len(_CHECKSUM)
-    data[at : at + 8] = _checksum(data, at)
+    at = header.index(CHECKSUM_MARK) + len(CHECKSUM_MARK)
+    header[at : at + 8] = checksum(header, at, buffers)
     with replacing(path) as file:
-        file.write(data)
+        file.writelines([header, *buffers])
 
 
 def is_model_file(path: Path) -> bool:
-    """Tell whether a file starts as ours do, whatever its name."""
+    """Tell whether a file starts as a model file does, whatever its name."""
     with open(path, "rb") as file:
-        return _CHECKSUM in file.read(4096)
+        return CHECKSUM_MARK in file.read(4096)
 
 
 def read(path: Path) -> Storable:
@@ -68,85 +67,87 @@ def read(path: Path) -> Storable:
     from safetensors.numpy import load
 
     name = os.fspath(path)
-    with open(name, "rb") as file:
-        data = file.read(4096)
-        if _CHECKSUM not in data:
+    with open(name, "rb", buffering=0) as file:
+        if CHECKSUM_MARK not in (data := file.read(4096)):
             raise ValueError(f"{name} is not a loglin model file, or its start is damaged")
+        if file.seekable():  # reading the start again spares a copy of the rest
+            file.seek(0)
+            data = b""
         data += file.read()
-    at = data.index(_CHECKSUM) + len(_CHECKSUM)
-    if data[at : at + 8] != _checksum(data, at):
+    at = data.index(CHECKSUM_MARK) + len(CHECKSUM_MARK)
+    if data[at : at + 8] != checksum(data, at):
         raise ValueError(f"{name} is damaged or cut short: its checksum does not match")
     try:
         header = data[8 : 8 + int.from_bytes(data[:8], "little")]
-        entry = json.loads(json.loads(header)["__metadata__"][_KEY])
+        entry = json.loads(json.loads(header)["__metadata__"]["loglin"])
         if entry["version"] not in (1, VERSION):
             raise ValueError(f"its format is version {entry['version']}; upgrade loglin-core")
-        _check_memory(3 * len(header) + len(data))
+        # Raise MemoryError now, since safetensors would abort or hang without the memory.
+        np.empty(3 * len(header) + len(data) + 2**20, np.uint8)
         # Version 1 was written without this limit, and its files must all open.
         if entry["version"] > 1 and _inflated_size(entry) > _most_inflated(len(data)):
             raise ValueError(
                 f"its tensors expand more than {MOST_EXPANSION} times, which is the limit"
             )
-        model = _decode(entry, load(data))
-        expect(is_storable(model), "kind")
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        OSError,  # of a time zone with a strange name
-        RecursionError,
-        SafetensorError,
-        zlib.error,
-    ) as error:
+        tensors = load(data)
+        del data  # the tensors are copies
+        if not is_storable(model := _decode(entry, tensors)):
+            raise ValueError("it holds no model")
+    except (*_BAD_RECORD, RecursionError, SafetensorError, zlib.error) as error:
         raise ValueError(f"{name} cannot be read: {error}") from error
-    return model  # type: ignore[no-any-return]
+    return model
 
 
-def _most_inflated(n_bytes: int) -> int:
-    return max(_ALWAYS_INFLATED, MOST_EXPANSION * n_bytes)
-
-
-def _inflated_size(value: Any) -> int:
-    """Return the bytes that the deflated tensors in a record claim, once they are widened."""
-    if isinstance(value, dict) and "deflated" in value:
-        return _n_cells(value["deflated"]["shape"]) * _numeric(value["dtype"]).itemsize
-    parts = value.values() if isinstance(value, dict) else value
-    return sum(_inflated_size(each) for each in parts if isinstance(each, list | dict))
-
-
-def _n_cells(shape: list[int]) -> int:
-    sides = [checks.count(side, "a tensor's side", 0, checks.MOST_CELLS) for side in shape[:65]]
-    return checks.cells(math.prod(sides), "a tensor")
-
-
-def _check_memory(n_bytes: int) -> None:
-    """Raise MemoryError now, since safetensors would abort or hang without the memory."""
-    np.empty(n_bytes + 2**20, np.uint8)
-
-
-def _checksum(data: bytes | bytearray, at: int) -> bytes:
-    """Return the CRC-32 of the whole file but the eight digits that hold it."""
+def checksum(data: bytes | bytearray, at: int, rest: Iterable[memoryview] = ()) -> bytes:
+    """Return the CRC-32 of the data and the rest of a file, without the eight digits from `at`."""
     view = memoryview(data)
-    return b"%08x" % zlib.crc32(view[at + 8 :], zlib.crc32(view[:at]))
+    crc = zlib.crc32(view[:at])
+    for part in (view[at + 8 :], *rest):
+        crc = zlib.crc32(part, crc)
+    return b"%08x" % crc
+
+
+def _lay_out(entry: Record, tensors: list[np.ndarray]) -> tuple[bytearray, list[memoryview]]:
+    """Return a safetensors header and the buffers that follow it.
+
+    That format allows no gaps, so tensors of zeros, which no record names, align the others.
+    """
+    described: Record = {"__metadata__": {"loglin": json.dumps(entry)}}
+    buffers, end = [], 0
+    for number, tensor in enumerate(tensors):
+        gap = -end % (ALIGNMENT if tensor.nbytes >= ALIGNMENT else tensor.itemsize)
+        padding = {f"padding {number}": np.zeros(gap, np.uint8)} if gap else {}
+        for name, array in (padding | {str(number): tensor}).items():
+            code = (
+                "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+            )
+            start, end = end, end + array.nbytes
+            described[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
+            buffers.append(array.ravel().view(np.uint8).data)
+    text = json.dumps(described, separators=(",", ":")).encode()
+    text += b" " * (-(8 + len(text)) % ALIGNMENT)
+    return bytearray(len(text).to_bytes(8, "little") + text), buffers
 
 
 class _Writer:
-    def __init__(self, compact: bool) -> None:
-        self.compact, self.inflated = compact, 0
-        self.tensors: dict[str, NDArray[Any]] = {}
+    """Turns values into JSON, in which each object is a tag, and collects their arrays."""
 
-    def encode(self, value: Any) -> Any:
-        """Return JSON in which every object is a tag for what it stands for."""
+    def __init__(self, compact: bool) -> None:
+        self.compact, self.n_inflated = compact, 0
+        self.tensors: list[np.ndarray] = []
+
+    def record(self, value: Storable) -> Record:
+        return {"kind": kind_of(value), "record": self.encode(value.to_record())}
+
+    def encode(self, value: object) -> object:
         if isinstance(value, np.generic) and value.dtype.kind not in "mM":
             value = value.item()
         if value is None or (isinstance(value, str | int | float) and not isinstance(value, Enum)):
             return value
         if isinstance(value, list | range | KeysView | ValuesView):
-            return [self.encode(each) for each in value]
+            return [self.encode(element) for element in value]
         if is_storable(value):
-            return {"kind": kind_of(value), "record": self.encode(value.to_record())}
+            return self.record(value)
         if isinstance(value, Mapping):
             return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
         if isinstance(value, tuple):
@@ -157,11 +158,14 @@ class _Writer:
             return {"bytes": value.hex()}
         if isinstance(value, StringTable):
             data, offsets = value.to_arrays()
-            return {"strings": self.encode(data), "lengths": self.encode(np.diff(offsets))}
+            parts = {"offsets": offsets, "slots": value.slots()}
+            parts = {"lengths": np.diff(offsets)} if self.compact else parts
+            return {name: self._array(part) for name, part in ({"strings": data} | parts).items()}
         if isinstance(value, np.ndarray):
-            if value.dtype.kind in "biuf":
+            if value.dtype.name in _NUMERIC:
                 return self._array(value)
-            return self.encode(list(value) if value.dtype.kind in "mM" else value.tolist())
+            if value.dtype.kind != "f":  # a long double would stay one
+                return self.encode(list(value) if value.dtype.kind in "mM" else value.tolist())
         if (found := values.parts_of(value)) is not None:
             return {"value": found[0], "parts": self.encode(found[1])}
         raise TypeError(
@@ -169,50 +173,72 @@ class _Writer:
             f"dicts, {values.STORABLE}"
         )
 
-    def _array(self, array: NDArray[Any]) -> dict[str, Any]:
-        described = {"array": str(len(self.tensors)), "dtype": array.dtype.name}
-        stored = np.ascontiguousarray(array)  # safetensors silently mis-saves any other
-        if array.dtype.kind == "i" and array.min(initial=0) >= 0:
-            stored = stored.astype(np.min_scalar_type(array.max(initial=0)))
+    def _array(self, array: np.ndarray) -> Record:
+        described: Record = {"array": str(len(self.tensors)), "dtype": array.dtype.name}
+        dtype = array.dtype
+        if self.compact and dtype.kind == "i" and array.min(initial=0) >= 0:
+            dtype = np.min_scalar_type(array.max(initial=0))
+        stored = np.ascontiguousarray(array, dtype.newbyteorder("<"))
         if self.compact and stored.nbytes > 256:
-            self.inflated += array.nbytes
-            deflated = {"dtype": stored.dtype.name, "shape": stored.shape}
-            self.tensors[described["array"]] = np.frombuffer(
-                zlib.compress(stored.data, 6), np.uint8
-            )
-            return {**described, "deflated": deflated}
-        self.tensors[described["array"]] = stored
+            self.n_inflated += array.nbytes
+            described["deflated"] = {"dtype": dtype.name, "shape": stored.shape}
+            stored = np.frombuffer(zlib.compress(stored.data, 6), np.uint8)
+        self.tensors.append(stored)
         return described
 
 
-def _decode(value: Any, tensors: dict[str, NDArray[Any]]) -> Any:
+def _decode(value: object, tensors: dict[str, np.ndarray]) -> Any:
+    """Undo `_Writer.encode`. What comes out is checked by the `from_record` that takes it."""
     if isinstance(value, list):
-        return [_decode(each, tensors) for each in value]
+        return [_decode(element, tensors) for element in value]
     if not isinstance(value, dict):
         return value
     if "kind" in value:
         return class_of(value["kind"]).from_record(_decode(value["record"], tensors))
-    if "dict" in value:
-        return dict(_decode(value["dict"], tensors))
-    if "collection" in value:
-        return _COLLECTIONS[value["collection"]](_decode(value["of"], tensors))
-    if "value" in value:
-        return values.from_parts(value["value"], _decode(value["parts"], tensors))
-    if "bytes" in value:
-        return bytes.fromhex(value["bytes"])
-    if "strings" in value:
-        lengths = _decode(value["lengths"], tensors)
-        return table_from_arrays(_decode(value["strings"], tensors), starts_of(lengths))
-    stored = tensors.pop(value["array"])  # or a short record could ask for it many times over
-    if "deflated" in value:
-        dtype, shape = _numeric(value["deflated"]["dtype"]), value["deflated"]["shape"]
-        expect(dtype.itemsize <= _numeric(value["dtype"]).itemsize, "tensor type")
+    if "array" in value:
+        return _decode_array(value, tensors.pop(value["array"]))  # so none is used many times over
+    tagged = {name: _decode(part, tensors) for name, part in value.items()}
+    if "dict" in tagged:
+        return dict(tagged["dict"])
+    if "collection" in tagged:
+        return _COLLECTIONS[tagged["collection"]](tagged["of"])
+    if "value" in tagged:
+        return values.from_parts(tagged["value"], tagged["parts"])
+    if "bytes" in tagged:
+        return bytes.fromhex(tagged["bytes"])
+    if "lengths" in tagged:
+        return table_from_arrays(tagged["strings"], starts_of(tagged["lengths"]))
+    return table_from_arrays(tagged["strings"], tagged["offsets"], tagged["slots"])
+
+
+def _decode_array(described: Record, stored: np.ndarray) -> np.ndarray:
+    wide = _numeric(described["dtype"])
+    if "deflated" in described:
+        dtype, shape = _numeric(described["deflated"]["dtype"]), described["deflated"]["shape"]
+        expect(dtype.itemsize <= wide.itemsize, "tensor type")
         size = _n_cells(shape) * dtype.itemsize
         inflated = zlib.decompressobj().decompress(stored.data, max(size, 1))
         stored = np.frombuffer(inflated, dtype).reshape(shape)
-    return np.require(stored, _numeric(value["dtype"]), ["C", "A"])
+    return np.require(stored, wide, ["C", "A"])
 
 
-def _numeric(name: str) -> np.dtype[Any]:
+def _most_inflated(n_bytes: int) -> int:
+    return max(_ALWAYS_INFLATED, MOST_EXPANSION * n_bytes)
+
+
+def _inflated_size(value: Record | list[object]) -> int:
+    """Return the bytes that the deflated tensors in a record claim, once they are widened."""
+    if isinstance(value, dict) and "deflated" in value:
+        return _n_cells(value["deflated"]["shape"]) * _numeric(value["dtype"]).itemsize
+    parts = value.values() if isinstance(value, dict) else value
+    return sum(_inflated_size(part) for part in parts if isinstance(part, list | dict))
+
+
+def _n_cells(shape: list[int]) -> int:
+    sides = [checks.count(side, "a tensor's side", 0, checks.MOST_CELLS) for side in shape[:65]]
+    return checks.cells(math.prod(sides), "a tensor")
+
+
+def _numeric(name: str) -> np.dtype[np.generic]:
     expect(name in _NUMERIC, "tensor type")
     return np.dtype(name)

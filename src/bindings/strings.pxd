@@ -21,6 +21,9 @@ cdef extern from "support/string_table.hpp" namespace "loglin" nogil:
         void find_all(const Strings&, int32_t*)
         void add_all(const Strings&, int32_t*) except +raise_in_python
         void reserve(Index) except +raise_in_python
+        Index n_slots()
+        void write_slots(int32_t*)
+        void restore(Strings&, const int32_t*, Index) except +raise_in_python
 
 
 cdef extern from "Python.h":

@@ -1,8 +1,10 @@
-# A native table of distinct strings, numbered in order of arrival.
+# A native table of distinct strings, numbered in the order in which they were added.
 
 import numpy as np
 
-from .glue cimport Index, copy_to_array, flags, indices_within, offsets_data, out_ids
+from libc.stdint cimport INT32_MAX, INT32_MIN
+
+from .glue cimport Index, copy_to_array, flags, ids_within, indices_within, offsets_data, out_ids
 
 
 cdef class StringTable:
@@ -47,26 +49,34 @@ cdef class StringTable:
 
     def subset(self, numbers):
         cdef StringTable result = StringTable()
-        cdef const Strings* own = &self.table.strings()
+        cdef const Strings* strings = &self.table.strings()
         cdef Strings batch
-        cdef Index n = len(numbers), i
+        cdef Index n = len(numbers), i, start
         cdef const Index* chosen = indices_within(numbers, n, 0, self.table.size())
         for i in chosen[:n]:
-            batch.extend(&own.bytes[0] + own.offsets[i], own.offsets[i + 1] - own.offsets[i])
+            start = strings.offsets[i]
+            batch.extend(strings.bytes.const_data() + start, strings.offsets[i + 1] - start)
             batch.close()
         result.table.reserve(batch.size())
         result.number(batch, True)
         return result
 
     def to_arrays(self):
-        cdef const Strings* own = &self.table.strings()
+        cdef const Strings* strings = &self.table.strings()
         return (
-            copy_to_array(own.bytes.const_data(), own.end, "uint8"),
-            copy_to_array(own.offsets.const_data(), own.offsets.size(), "int64"),
+            copy_to_array(strings.bytes.const_data(), strings.end, "uint8"),
+            copy_to_array(strings.offsets.const_data(), strings.offsets.size(), "int64"),
         )
 
+    def slots(self):
+        """Return the hash table, with a row for each slot."""
+        slots = np.empty((self.table.n_slots(), 2), np.int32)
+        self.table.write_slots(out_ids(slots, slots.size))
+        return slots
 
-def table_from_arrays(data, offsets):
+
+def table_from_arrays(data not None, offsets not None, slots=None):
+    """Check what `to_arrays` and `slots` returned. Without the slots, they are computed."""
     cdef StringTable result = StringTable()
     cdef Strings batch
     cdef Index n = len(offsets) - 1, size = len(data), i
@@ -78,6 +88,10 @@ def table_from_arrays(data, offsets):
             raise ValueError("a string starts inside a character")
     batch.extend(<const char*>raw, size)
     batch.offsets.assign(<Index*>bounds, <Index*>bounds + n + 1)
+    if slots is not None:
+        cells = ids_within(slots, 2 * len(slots), INT32_MIN, <Index>INT32_MAX + 1)
+        result.table.restore(batch, cells, len(slots))
+        return result
     result.table.reserve(n)
     result.number(batch, True)
     if result.table.size() != n:

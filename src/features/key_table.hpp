@@ -88,7 +88,7 @@ class KeyTable {
   void number_all(const Strings& names, bool grow, std::int32_t* attributes, Threads threads) {
     std::vector<std::int32_t> key;
     serial(threads, [&](Worker& worker) {
-      for (Index k = 0; k < names.size(); ++k, worker.tick(100 + 5 * n_formats()))
+      for (Index k = 0; k < names.size(); ++k, worker.tick(200 + n_formats()))
         attributes[k] = grow ? add(names[k], key) : find(names[k], key);
     });
   }
@@ -194,7 +194,10 @@ class KeyTable {
   // Returns the format of a name's canonical key, and leaves the ids of its values in `key`.
   template <class IdOf>
   Index parse(std::string_view name, std::vector<std::int32_t>& key, IdOf&& id_of) const {
-    Index f = 0;
+    // A format that matches has a first text that sorts no later than the name.
+    const auto sorts_later = [&](const Format& format) { return format[0] > name; };
+    Index f =
+        std::partition_point(formats_.begin(), formats_.end(), sorts_later) - formats_.begin();
     while (!split(formats_[f], name, [](std::string_view) {})) ++f;
     key.clear();
     split(formats_[f], name, [&](std::string_view value) { key.push_back(id_of(value)); });

@@ -1,4 +1,6 @@
 // Numbers distinct byte strings 0, 1, ... in the order in which they first appear.
+//
+// The model file stores a table's slots, so the hash function is part of the file format.
 #pragma once
 
 #include <cstring>
@@ -23,8 +25,9 @@ T read_bytes(const char* from) {
   return value;
 }
 
-// Most strings here are too short to repay a call of memcpy or memcmp. This covers n bytes with a
-// few pieces of fixed size, which may overlap, and calls f(position, a value of the piece's type).
+// Most strings here are too short to be worth a call of memcpy or memcmp. This covers n bytes with
+// a few pieces of fixed size, which may overlap, and calls f(position, a value of the piece's
+// type).
 template <class F>
 inline __attribute__((always_inline)) void for_pieces(std::size_t n, F&& f) {
   if (n >= 8) {
@@ -115,6 +118,32 @@ class StringTable {
       slots[at] = slot;
     }
     slots_.swap(slots);
+  }
+
+  Index n_slots() const { return slots_.size(); }
+
+  // Writes two numbers for each slot: its string's hash, and its string's number or -1.
+  void write_slots(std::int32_t* out) const {
+    std::memcpy(out, slots_.data(), slots_.size() * sizeof(Slot));
+  }
+
+  // Takes over stored strings with the slots that `write_slots` wrote, and checks that they agree.
+  void restore(Strings& strings, const std::int32_t* slots, Index n) {
+    Index n_used = 0;
+    bool damaged = n < 2 || n & (n - 1) || 2 * strings.size() > n || strings.size() > (1 << 30);
+    for (Index k = 0; k < n; ++k) {
+      n_used += slots[2 * k + 1] >= 0;
+      damaged |= (slots[2 * k + 1] < -1) | (slots[2 * k + 1] >= strings.size());
+    }
+    if (!damaged && n_used == strings.size()) {
+      resize_table(slots_, n);
+      std::memcpy(static_cast<void*>(slots_.data()), slots, n * sizeof(Slot));
+      std::swap(strings_, strings);
+      pipeline(strings_,
+               [&](Index i, std::uint32_t h) { damaged |= slots_[probe(strings_[i], h)].id != i; });
+      if (!damaged) return;
+    }
+    throw std::invalid_argument("a table of strings does not match its slots");
   }
 
  private:

@@ -53,15 +53,16 @@ def of_text(data, random):
 def opened(data):
     """Return a model file's tensors and its entry."""
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    tensors = dict(sorted(safetensors.numpy.load(data).items()))
+    tensors = sorted(safetensors.numpy.load(data).items())
+    tensors = {name: tensor for name, tensor in tensors if not name.startswith("padding")}
     return tensors, json.loads(header["__metadata__"]["loglin"])
 
 
 def forged(tensors, entry):
     """Return a model file of any contents, under a valid checksum."""
     data = bytearray(safetensors.numpy.save(tensors, {"loglin": json.dumps(entry)}))
-    at = data.index(model_file._CHECKSUM) + len(model_file._CHECKSUM)
-    data[at : at + 8] = model_file._checksum(data, at)
+    at = data.index(model_file.CHECKSUM_MARK) + len(model_file.CHECKSUM_MARK)
+    data[at : at + 8] = model_file.checksum(data, at)
     return bytes(data)
 
 

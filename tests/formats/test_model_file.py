@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import loglin_core as ll
+from loglin_core._native.features import StringTable, table_from_arrays
 from loglin_core.cli.files import format_for
 from loglin_core.formats import model_file
 from tests import helpers
@@ -36,6 +37,73 @@ def test_any_cut_or_changed_byte_is_refused(saved):
             saved.write_bytes(damaged)
             with pytest.raises(ValueError, match="damaged"):
                 ll.load(saved)
+
+
+@pytest.mark.parametrize("templates", ["words", None])
+def test_large_arrays_can_be_used_where_they_lie(templates, tmp_path):
+    X, y = helpers.sentences(100, 9)
+    X = X if templates else [[[word] for word in x] for x in X]
+    crf = ll.CRF(templates).fit(X, y)
+    crf.save(tmp_path / "model")
+    data = (tmp_path / "model").read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    header, (tensors, entry) = json.loads(data[8:start]), opened(data)
+    described = re.findall(r'\{"array": "(\d+)", "dtype": "(\w+)"\}', json.dumps(entry))
+    assert dict(described) == {name: tensor.dtype.name for name, tensor in tensors.items()}
+    for name, tensor in tensors.items():
+        at = start + header[name]["data_offsets"][0]
+        assert at % (64 if tensor.nbytes >= 64 else tensor.itemsize) == 0
+    assert crf.weights_.astype("<f8").tobytes() in data
+
+
+def test_stored_hash_tables_keep_their_meaning():
+    """Slots are part of the format, so a new hash function needs a new version."""
+    slots = StringTable(["a", "four", "more than eight"]).slots()
+    assert {k: row for k, row in enumerate(slots.tolist()) if row[1] >= 0} == {
+        9: [-1836816935, 0],
+        13: [-1730902371, 1],
+        15: [1098723647, 2],
+    }
+    encoder = (
+        ll.CRF(ll.Templates(["word[0] word[1]"])).fit([list("abc")], [list("xyz")]).state_.encoder
+    )
+    assert encoder.to_record()["keys"][1].tolist() == [
+        1,
+        2,
+        1,
+        -1,
+        -1,
+        -1,
+        0,
+        1,
+        0,
+        -1,
+        -1,
+        -1,
+        -1,
+        -1,
+        -1,
+        -1,
+    ]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda slots: np.roll(slots, 1, axis=0),
+        lambda slots: slots[:-1],
+        lambda slots: slots[:, :1].copy(),
+        lambda slots: np.maximum(slots, 0),
+        lambda slots: slots + np.array([0, 1], np.int32),
+        lambda slots: slots + np.array([1, 0], np.int32),
+        lambda slots: np.where(slots == -1, -(2**31), slots),
+    ],
+)
+def test_a_string_table_with_damaged_slots_is_refused(damage):
+    table = StringTable("abcde")
+    assert list(table_from_arrays(*table.to_arrays(), table.slots()).find("eaz")) == [4, 0, -1]
+    with pytest.raises(ValueError, match=r"slots|size"):
+        table_from_arrays(*table.to_arrays(), damage(table.slots()))
 
 
 def test_a_later_version_asks_for_an_upgrade(saved):
