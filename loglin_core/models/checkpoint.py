@@ -4,17 +4,19 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeVar
 
-from loglin_core.formats.model_file import Path
-from loglin_core.models.base import Model, Summary
+from loglin_core.models.base import Model, State, Summary
 from loglin_core.solvers.monitor import Callback, CheckpointCallback
 from loglin_core.support import checks
 from loglin_core.support.errors import warn
 from loglin_core.support.lines import check_writable
+from loglin_core.support.stored import Record
+from loglin_core.support.types import Path
 
-# From a solver's point, which is about to change, to a function that gives its state later.
-Freeze = Callable[[Any], Callable[[], Any]]
+Point = TypeVar("Point")  # a solver's iterate: weights, or the tables of EM
+# Takes an iterate, which is about to change, and returns a function that builds its state later.
+Freeze = Callable[[Point], Callable[[], State]]
 
 
 class Checkpoint:
@@ -36,36 +38,44 @@ class Checkpoint:
     ----------
     saved : dict or None
         The record of the iteration that was last saved.
+    reader_settings : dict or None
+        Becomes that of the saved model. The ``loglin`` command sets it.
     """
 
     def __init__(self, path: Path, seconds: float = 60.0, callback: Callback | None = None) -> None:
         self.path, self.callback = path, callback
         self.seconds = checks.number(seconds, "seconds", most=math.inf)
-        self.saved: dict[str, Any] | None = None
-        self.reader_settings: dict[str, Any] | None = None  # how the command read the training file
+        self.saved: Record | None = None
+        self.reader_settings: Record | None = None
 
-    def __call__(self, record: dict[str, Any]) -> object:
+    def __call__(self, record: Record) -> object:
         """Pass a record on to `callback`."""
         return self.callback is not None and self.callback(record)
 
 
-def watching(callback: Callback | None, model: Model[Any], freeze: Freeze) -> Callback | None:
-    """Tell a Checkpoint how to make the model; give any other callback as it is."""
-    return _Watch(callback, model, freeze) if isinstance(callback, Checkpoint) else callback
+def watching(
+    callback: Callback | None, model: Model[State], freeze: Freeze[Point, State]
+) -> Callback | None:
+    """Connect a Checkpoint to the model that it saves; return any other callback as it is."""
+    return _Saver(callback, model, freeze) if isinstance(callback, Checkpoint) else callback
 
 
-class _Watch(CheckpointCallback):
-    def __init__(self, checkpoint: Checkpoint, model: Model[Any], freeze: Freeze) -> None:
+class _Saver(CheckpointCallback, Generic[Point, State]):
+    """Keeps the best iterate of one fit, and saves it for a Checkpoint."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, model: Model[State], freeze: Freeze[Point, State]
+    ) -> None:
         check_writable(checkpoint.path)
         self._checkpoint, self._model, self._freeze = checkpoint, model, freeze
         self._rank, self._saved_at = (math.inf, math.inf), time.monotonic()
         self._failure = ""  # the last one, which is not reported again
-        self._unsaved: tuple[Callable[[], Any], list[dict[str, Any]], int] | None = None
+        self._unsaved: tuple[Callable[[], State], list[Record], int] | None = None
 
-    def __call__(self, record: dict[str, Any]) -> object:
+    def __call__(self, record: Record) -> object:
         return self._checkpoint(record)
 
-    def offer(self, history: list[dict[str, Any]], point: Callable[[], Any]) -> None:
+    def offer(self, history: list[Record], point: Callable[[], Point]) -> None:
         rank = -history[-1].get("validation", 0), history[-1]["objective"]
         # Objectives that are only estimates say little, so there the latest is taken.
         if rank <= self._rank or (self.latest_is_best and rank[0] <= self._rank[0]):

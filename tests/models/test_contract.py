@@ -33,6 +33,13 @@ def any_example(request):
     return ALL[request.param]()
 
 
+@pytest.mark.parametrize("name", ALL)
+def test_a_model_has_few_base_classes(name):
+    model = ALL[name]()[0]
+    ours = [base for base in type(model).__mro__ if base.__module__.startswith("loglin_core")]
+    assert len(ours) <= (4 if hasattr(model, "transition_weights_") else 5)
+
+
 def test_predicting_or_saving_before_fit(any_example, tmp_path):
     model, X, *_ = any_example
     for call in (lambda: outputs(model, X), lambda: model.save(tmp_path / "model")):

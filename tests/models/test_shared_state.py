@@ -1,11 +1,11 @@
 """A model's state as threads, forked processes and assignments change it."""
 
+import contextlib
 import copy
 import gc
 import inspect
 import multiprocessing
 import pickle
-import sys
 import threading
 from collections.abc import Mapping
 from functools import partial
@@ -16,7 +16,6 @@ from numpy.testing import assert_equal
 
 import loglin_core as ll
 from loglin_core.compat import sklearn_crfsuite
-from loglin_core.models.base import Model
 from tests.models.examples import ALL, bits, load, outputs, texts, trained
 
 RECORDS = ("objective_", "converged_", "history_", "n_iter_", "solver_")
@@ -51,44 +50,6 @@ def reading_calls(model, X, y, path):
             yield name, partial(member, model, **given)
 
 
-def comparable(value):
-    if isinstance(value, Model):
-        return comparable(value.weights_)
-    if isinstance(value, ll.solvers.Objective):
-        return value.n_weights
-    if isinstance(value, ll.Chain | ll.Chart):
-        return value.log_partition()
-    if isinstance(value, Mapping):
-        return comparable(list(value.items()))
-    if isinstance(value, list | tuple | np.ndarray):
-        return [comparable(each) for each in value]
-    return repr(value)
-
-
-def answer(call, path):
-    try:
-        return comparable(result) if (result := call()) is not None else path.read_bytes()
-    except (ValueError, AttributeError) as error:  # such as a verb that does not suit the input
-        return str(error)
-
-
-def interrupted(call, change):
-    """Let another thread make a change as soon as the call has first read the fitted state."""
-
-    def watch(frame, event, _):
-        if event == "return" and frame.f_code.co_name == "_fitted":
-            sys.setprofile(None)
-            thread = threading.Thread(target=change)
-            thread.start()
-            thread.join()
-
-    sys.setprofile(watch)
-    try:
-        return call()
-    finally:
-        sys.setprofile(None)
-
-
 def renamed(labels):
     if isinstance(labels, list | np.ndarray):
         return [renamed(each) for each in labels]
@@ -96,19 +57,26 @@ def renamed(labels):
 
 
 @pytest.mark.parametrize("name", ALL)
-def test_every_call_answers_from_one_state_while_another_thread_refits(name, tmp_path):
+def test_every_call_reads_the_fitted_state_at_most_once(name, tmp_path, monkeypatch):
+    # A second read could find the state of a fit that another thread finished meanwhile.
     model, X, *y = ALL[name]()
     model.fit(X, *y)
-    other_y = [each[3:] if name == "ranker" else renamed(each[3:]) for each in y]
-    other_X = X[3:] if y or name in ("ngram", "joint-maxent") else [row[1:] for row in X[3:]]
-    other, path = ALL[name]()[0].fit(other_X, *other_y), tmp_path / "file"
-    path.touch()
-    old = model._fitted
-    for verb, call in reading_calls(model, X, y, path):
-        expected = answer(call, path)
-        refit = partial(setattr, model, "_fitted", other._fitted)
-        assert answer(partial(interrupted, call, refit), path) == expected, verb
-        model._fitted = old
+    reads, counts = [], {}
+
+    def read(self):
+        reads.append(self)
+        return vars(self).get("_fitted")
+
+    counting = property(read, lambda self, fitted: vars(self).update(_fitted=fitted))
+    monkeypatch.setattr(ll.Model, "_fitted", counting)
+    for method, call in reading_calls(model, X, y, tmp_path / "file"):
+        reads.clear()
+        with contextlib.suppress(ValueError, AttributeError):  # the method does not suit the input
+            if isinstance(result := call(), Mapping):
+                dict(result)  # a view might read the model again
+        counts[method] = sum(reader is model for reader in reads)
+    assert counts["state_"] == 1
+    assert {method: count for method, count in counts.items() if count > 1} == {}
 
 
 def test_a_refit_in_the_middle_of_predict_leaves_the_old_labels():
@@ -125,7 +93,12 @@ def test_a_refit_in_the_middle_of_predict_leaves_the_old_labels():
 
 def test_a_refit_in_the_middle_of_transform_leaves_the_old_names():
     features = ll.TextFeatures().set_output(transform="pandas").fit(["aa bb"])
-    found = interrupted(partial(features.transform, ["aa"]), partial(features.fit, ["cc dd"]))
+
+    def documents():
+        features.fit(["cc dd"])
+        yield "aa"
+
+    found = features.transform(documents())
     assert list(found) == ["aa", "bb"]
 
 
