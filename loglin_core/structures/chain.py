@@ -35,8 +35,8 @@ class Chain:
     scores : array
         Shape (T, L) for one sequence. A batch is (sum of T, L), or (B, T, L) with any padding.
     transitions : array
-        With shape (L, L), ``transitions[i, j]`` scores label i followed by label j. Or give a matrix
-        for the step from each position to the next: (T - 1, L, L) for one sequence, and for a batch
+        With shape (L, L), ``transitions[i, j]`` scores label i followed by label j. Or give one
+        matrix for each step to the next position: (T - 1, L, L) for one sequence, and for a batch
         (B, T - 1, L, L) or the sequences' matrices end to end, as `scores` has it.
     lengths : array of int, optional
         The length of each sequence of a batch. An empty sequence has log Z = 0.

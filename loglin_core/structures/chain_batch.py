@@ -95,7 +95,7 @@ class ChainBatch:
         return best, np.minimum(probabilities, 1)
 
     def log_weights(self, labels: LabelSets) -> tuple[Floats, Floats]:
-        """Return the log of the summed weight of the paths that agree with the labels, and log Z."""
+        """Return the log of the total weight of the paths that agree with the labels, and log Z."""
         agreeing = np.full(len(self.starts) - 1, -np.inf)
         return agreeing, engine.run_chains(self, given=labels, given_log_z=agreeing)
 
