@@ -48,34 +48,35 @@ struct ExactOutputs {
   std::uint64_t seed;
 };
 
-// Chains that each have a replica on every rung of a ladder of inverse temperatures.
+// A run of Gibbs chains. For parallel tempering, each chain has a replica at every temperature.
 struct GibbsRun {
-  static constexpr Index kLanes = 32;  // replicas that move together; `n_rungs` divides it
+  static constexpr Index kLanes = 32;  // replicas that move together; `n_temperatures` divides it
 
   const std::int32_t* evidence;  // for each variable, its state in all chains, or -1
-  Index n_chains, n_rungs, n_sweeps;
-  const double* ladder;         // from 1 down
-  const double* schedule;       // a factor on the ladder for each sweep; may be null
-  std::int32_t* states;         // chain x rung x variable, read unless `fresh`, and written
-  bool fresh;                   // start from the uniform distribution over the possible states
+  Index n_chains, n_temperatures, n_sweeps;
+  const double* betas;     // the inverse temperatures, from 1 down
+  const double* schedule;  // a factor on `betas` for each sweep; may be null
+  std::int32_t* states;    // chain x temperature x variable, read unless `initialize`, and written
+  bool initialize;         // start from the uniform distribution over the possible states
   const std::uint8_t* clamped;  // shaped like `states`: those that stay as they are; may be null
   std::uint64_t seed;
 
-  double* scores;       // chain x rung: of the last states
-  double* sums;         // chain x state: the conditional probabilities on rung 0, over the sweeps
-  double* log_weights;  // of annealed importance sampling along `schedule`; needs `fresh`
-  double* rejections;   // chain x rung: the summed probabilities of refusing a swap with the next
+  double* scores;  // chain x temperature: of the last states
+  double* sums;    // chain x state: the conditional probabilities at beta 1, summed over the sweeps
+  double* log_weights;  // of annealed importance sampling along `schedule`; needs `initialize`
+  double* rejections;   // chain x temperature: summed probabilities of rejecting a swap
   Index thinning;
-  std::int32_t* trace;  // the states on rung 0 after every `thinning` sweeps
+  std::int32_t* trace;  // the states at beta 1 after every `thinning` sweeps
 };
 
-// A sigmoid belief net whose first `n_hidden` units are hidden. Parents come before children.
-struct BeliefRun {
+// A run of Gibbs sampling over the hidden units of a sigmoid belief net, which are its first
+// `n_hidden`. Parents come before children.
+struct BeliefNetRun {
   Index n_rows, n_units, n_hidden, n_sweeps;
   const double* weights;   // parent x child, and then a row of biases
   const double* schedule;  // the power of the visible units' likelihood in each sweep
   std::int32_t* states;    // row x unit
-  bool fresh;              // draw the hidden units from their prior first
+  bool initialize;         // draw the hidden units from their prior first
   std::uint64_t seed;
   double* log_weights;  // of annealed importance sampling; may be null
 };

@@ -11,7 +11,7 @@ from .glue cimport Index, flags, ids_within, offsets_data, out_ids, out_reals, r
 
 
 cdef class Graph:
-    """The shape of a graph, checked once. Each call brings its own tables."""
+    """The structure of a factor graph, checked once. Each call passes the tables."""
 
     cdef c.Factors factors
     cdef object arrays  # owns what `factors` points to
@@ -27,17 +27,17 @@ cdef class Graph:
         f.scopes = ids_within(scopes, len(scopes), 0, f.n_variables)
         f.table_starts = offsets_data(table_starts, f.size, table_starts[-1], 1)
         cdef vector[Index] seen = vector[Index](f.n_variables, -1)
-        cdef bint sound = (np.diff(state_starts) == sizes).all()
+        cdef bint consistent = (np.diff(state_starts) == sizes).all()
         for k in range(f.size):
             cells = 1
             for v in f.scopes[f.scope_starts[k]:f.scope_starts[k + 1]]:
-                cells, sound = min(cells * f.sizes[v], 2**31), sound and seen[v] != k
+                cells, consistent = min(cells * f.sizes[v], 2**31), consistent and seen[v] != k
                 seen[v] = k
-            sound = sound and cells == f.table_starts[k + 1] - f.table_starts[k] < 2**31
-        if not sound:
+            consistent = consistent and cells == f.table_starts[k + 1] - f.table_starts[k] < 2**31
+        if not consistent:
             raise ValueError("the tables do not match their variables")
 
-    cdef c.Factors scored(self, tables) except *:
+    cdef c.Factors with_tables(self, tables) except *:
         cdef c.Factors f = self.factors
         f.tables = reals(tables, f.table_starts[f.size])
         return f
@@ -58,38 +58,39 @@ cdef class Graph:
         self, tables, rows, double budget, int n_threads, *, log_z=None, weights=None,
         marginals=None, counts=None, bint best=False, draws=None, uint64_t seed=0
     ):
-        cdef c.Factors f = self.scored(tables)
-        cdef c.Rows given = self.rows_of(rows, weights)
+        cdef c.Factors f = self.with_tables(tables)
+        cdef c.Rows checked = self.rows_of(rows, weights)
         cdef c.ExactOutputs out
         cdef bint fits
         memset(&out, 0, sizeof(out))
-        out.log_z, out.best, out.seed = out_reals(log_z, given.size), best, seed
+        out.log_z, out.best, out.seed = out_reals(log_z, checked.size), best, seed
         if weights is not None:
             out.marginals = out_reals(marginals, f.state_starts[f.n_variables])
             out.counts = out_reals(counts, f.table_starts[f.size])
         if draws is not None:
             out.n_draws = draws.shape[1]
-            out.draws = out_ids(draws, given.size * out.n_draws * f.n_variables)
+            out.draws = out_ids(draws, checked.size * out.n_draws * f.n_variables)
         with nogil:
-            fits = engine().run_exact(f, given, out, min(budget, 2.0**30), threads_of(n_threads))
+            fits = engine().run_exact(f, checked, out, min(budget, 2.0**30), threads_of(n_threads))
         return fits
 
     def gibbs(
-        self, tables, evidence, states, ladder, Index n_sweeps, uint64_t seed, int n_threads, *,
-        bint fresh=False, clamped=None, schedule=None, sums=None, log_weights=None, rejections=None,
-        trace=None, Index thinning=1
+        self, tables, evidence, states, betas, Index n_sweeps, uint64_t seed, int n_threads, *,
+        bint initialize=False, clamped=None, schedule=None, sums=None, log_weights=None,
+        rejections=None, trace=None, Index thinning=1
     ):
-        cdef c.Factors f = self.scored(tables)
+        cdef c.Factors f = self.with_tables(tables)
         cdef c.GibbsRun run
-        run.n_chains, run.n_rungs, run.n_sweeps = len(states), len(ladder), n_sweeps
-        if 32 % run.n_rungs or thinning < 1:
+        run.n_chains, run.n_temperatures, run.n_sweeps = len(states), len(betas), n_sweeps
+        if 32 % run.n_temperatures or thinning < 1:
             raise ValueError("the number of temperatures must divide 32")
-        cdef Index n = run.n_chains * run.n_rungs, work
+        cdef Index n = run.n_chains * run.n_temperatures, work
         scores = np.empty(n)
         run.evidence = self.states_of(evidence, 1, -1)
         self.states_of(states, n, 0)
-        run.states, run.fresh, run.seed = out_ids(states, n * f.n_variables), fresh, seed
-        run.ladder, run.schedule = reals(ladder, run.n_rungs), reals(schedule, n_sweeps)
+        run.states = out_ids(states, n * f.n_variables)
+        run.initialize, run.seed = initialize, seed
+        run.betas, run.schedule = reals(betas, run.n_temperatures), reals(schedule, n_sweeps)
         run.clamped, run.scores = flags(clamped, n * f.n_variables), out_reals(scores, n)
         run.sums = out_reals(sums, run.n_chains * f.state_starts[f.n_variables])
         run.log_weights, run.rejections = out_reals(log_weights, n), out_reals(rejections, n)
@@ -100,34 +101,35 @@ cdef class Graph:
         return scores, work
 
     def observe(self, tables, rows, int n_threads, *, scores=None, weights=None, counts=None):
-        cdef c.Factors f = self.scored(tables)
-        cdef c.Rows given = self.rows_of(rows, weights)
-        cdef double* totals = out_reals(scores, given.size)
+        cdef c.Factors f = self.with_tables(tables)
+        cdef c.Rows checked = self.rows_of(rows, weights)
+        cdef double* totals = out_reals(scores, checked.size)
         cdef double* sums = out_reals(None if weights is None else counts, len(tables))
         with nogil:
-            engine().score_rows(f, given, totals, sums, threads_of(n_threads))
+            engine().score_rows(f, checked, totals, sums, threads_of(n_threads))
 
     def pseudo_likelihood(self, tables, rows, weights not None, int n_threads):
-        cdef c.Factors f = self.scored(tables)
-        cdef c.Rows given = self.rows_of(rows, weights)
+        cdef c.Factors f = self.with_tables(tables)
+        cdef c.Rows checked = self.rows_of(rows, weights)
         gradient = np.zeros(len(tables))
         cdef double* out = out_reals(gradient, len(tables))
         cdef double loss
         with nogil:
-            loss = engine().pseudo_likelihood(f, given, out, threads_of(n_threads))
+            loss = engine().pseudo_likelihood(f, checked, out, threads_of(n_threads))
         return loss, gradient
 
 
-def run_beliefs(
-    weights, Index n_hidden, states, schedule, bint fresh, uint64_t seed, int n_threads
+def sample_belief_net(
+    weights, Index n_hidden, states, schedule, bint initialize, uint64_t seed, int n_threads
 ):
-    cdef c.BeliefRun run
+    cdef c.BeliefNetRun run
     run.n_rows, run.n_units = states.shape
     run.n_hidden, run.n_sweeps = min(max(n_hidden, 0), run.n_units), len(schedule)
     run.weights = reals(weights, (run.n_units + 1) * run.n_units)
     run.schedule, run.states = reals(schedule, run.n_sweeps), out_ids(states, states.size)
     log_weights = np.empty(run.n_rows)
-    run.fresh, run.seed, run.log_weights = fresh, seed, out_reals(log_weights, run.n_rows)
+    run.initialize, run.seed = initialize, seed
+    run.log_weights = out_reals(log_weights, run.n_rows)
     with nogil:
-        engine().run_beliefs(run, threads_of(n_threads))
+        engine().sample_belief_net(run, threads_of(n_threads))
     return log_weights

@@ -3,8 +3,8 @@
 //
 //   p(s[v] = 1 | the others) = sigmoid(beta * (bias[v] + sum over u of weight[v, u] s[u]))
 //
-// Variables go colour by colour, so that one update never waits for the last. A lone chain takes
-// the variables of a colour across the lanes instead.
+// Variables are updated in the order of a graph colouring, so that one update never waits for the
+// last. A single chain takes the variables of a colour across the lanes instead.
 #pragma once
 
 #include <cmath>
@@ -51,13 +51,13 @@ class BinarySweeps : public Sweeps {
   void sweep(Replicas& r, double* log_counts) const override {
     for (Index lane = 0; log_counts && lane < r.n_lanes; ++lane) {
       for (const Site& site : sites_) {
-        const bool held =
+        const bool is_clamped =
             r.clamped &&
             r.clamped[site.variable * r.n_vectors + lane / kFloatLanes][lane % kFloatLanes];
-        log_counts[lane] += held ? 0 : 0.6931471805599453;
+        log_counts[lane] += is_clamped ? 0 : 0.6931471805599453;
       }
     }
-    if (r.n_lanes == 1 && !r.clamped && !r.sums) return sweep_alone(r);
+    if (r.n_lanes == 1 && !r.clamped && !r.sums) return sweep_single_chain(r);
     with_constant<Replicas::kMostVectors>(r.n_vectors, [&](auto n) {
       r.clamped || r.sums ? sweep_lanes<n, true>(r) : sweep_lanes<n, false>(r);
     });
@@ -84,6 +84,7 @@ class BinarySweeps : public Sweeps {
 
   explicit BinarySweeps(const Factors& factors) : factors_(factors) {}
 
+  // Colours the free variables greedily, and stores their links in the order of a sweep.
   void arrange(const std::int32_t* evidence, const std::vector<double>& biases,
                const std::vector<Edge>& edges) {
     const Index n = factors_.n_variables;
@@ -110,8 +111,8 @@ class BinarySweeps : public Sweeps {
     work = links_.size() / 2 + 6 * sites_.size();
   }
 
-  // 1 / p(1)
-  static LOGLIN_INLINE Reals odds(Reals field) {
+  // Returns 1 / sigmoid(field).
+  static LOGLIN_INLINE Reals inverse_sigmoid(Reals field) {
     return 1 + exp_within(min(max(-field, reals(-80)), reals(80)));
   }
 
@@ -142,7 +143,7 @@ class BinarySweeps : public Sweeps {
       add_links<N>(link, site.n_links, states, fields);
       LOGLIN_UNROLL
       for (int j = 0; j < N; ++j) {
-        const Reals inverse = odds(r.betas[j] * fields[j]);
+        const Reals inverse = inverse_sigmoid(r.betas[j] * fields[j]);
         const Ints drawn = random.uniform() * inverse < 1;
         states[at + j] = Extras && r.clamped ? (r.clamped[at + j] ? states[at + j] : drawn) : drawn;
         if (!Extras || !r.sums) continue;
@@ -154,7 +155,7 @@ class BinarySweeps : public Sweeps {
     r.random = random;
   }
 
-  __attribute__((noinline)) void sweep_alone(Replicas& r) const {
+  __attribute__((noinline)) void sweep_single_chain(Replicas& r) const {
     constexpr Index kRun = 16 * kFloatLanes;
     LaneRandom random = r.random;
     const Link* link = links_.data();
@@ -170,7 +171,7 @@ class BinarySweeps : public Sweeps {
           fields[k / kFloatLanes][k % kFloatLanes] = field;
         }
         for (Index j = 0; j * kFloatLanes < n; ++j)
-          drawn[j] = random.uniform() * odds(r.betas[0][0] * fields[j]) < 1;
+          drawn[j] = random.uniform() * inverse_sigmoid(r.betas[0][0] * fields[j]) < 1;
         for (Index k = 0; k < n; ++k)
           r.states[sites_[first + k].variable][0] = drawn[k / kFloatLanes][k % kFloatLanes];
       }

@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/graph/plan.hpp"
+#include "kernels/graph/junction_tree.hpp"
 #include "kernels/graph/sweeps.hpp"
 
 namespace loglin {
@@ -21,41 +21,42 @@ class BlockSweeps : public Sweeps {
   BlockSweeps(const Factors& factors, const std::int32_t* evidence, Worker& worker)
       : factors_(factors) {
     const Index n = factors.n_variables;
-    std::vector<std::int32_t> leaders(n), places(n, -1);
-    std::iota(leaders.begin(), leaders.end(), 0);
-    const auto leader = [&](std::int32_t v) {
-      while (leaders[v] != v) v = leaders[v] = leaders[leaders[v]];
+    std::vector<std::int32_t> parents(n), positions(n, -1);
+    // Union-find joins the free variables that share a factor with a zero.
+    std::iota(parents.begin(), parents.end(), 0);
+    const auto root = [&](std::int32_t v) {
+      while (parents[v] != v) v = parents[v] = parents[parents[v]];
       return v;
     };
     tables_.resize(factors.table_starts[factors.size]);
     for (Index f = 0; f < factors.size; ++f) {
       std::int32_t last = -1;
-      if (!take_table(f, evidence)) continue;
+      if (!copy_table(f, evidence)) continue;
       factors.for_scope(f, [&](std::int32_t v, Index) {
-        if (evidence[v] < 0) last = leaders[leader(v)] = last < 0 ? leader(v) : last;
+        if (evidence[v] < 0) last = parents[root(v)] = last < 0 ? root(v) : last;
       });
     }
     std::vector<std::vector<std::int32_t>> blocks(n);
-    std::vector<std::vector<Index>> members(n);
+    std::vector<std::vector<Index>> factor_ids(n);
     for (std::int32_t v = 0; v < n; ++v)
-      if (evidence[v] < 0) blocks[leader(v)].push_back(v);
+      if (evidence[v] < 0) blocks[root(v)].push_back(v);
     for (Index f = 0; f < factors.size; ++f) {
       factors.for_scope(f, [&](std::int32_t v, Index) {
-        std::vector<Index>& own = members[leader(v)];
-        if (own.empty() || own.back() != f) own.push_back(f);
+        std::vector<Index>& ids = factor_ids[root(v)];
+        if (ids.empty() || ids.back() != f) ids.push_back(f);
       });
     }
     for (Index v = 0; v < n; ++v) {
       if (blocks[v].empty()) continue;
-      const Plan& plan =
-          plans_.emplace_back(factors, blocks[v], members[v], kBudget, places, worker);
-      if (!plan.fits)
+      const JunctionTree& tree =
+          trees_.emplace_back(factors, blocks[v], factor_ids[v], kBudget, positions, worker);
+      if (!tree.fits)
         throw std::invalid_argument(
             std::to_string(blocks[v].size()) +
             " variables are tied by zeros too tightly to be drawn together, and one at a time a "
-            "chain could be trapped; give evidence, or replace the zeros by small numbers");
-      n_scratch_ = std::max(n_scratch_, plan.n_messages + plan.largest);
-      for (const Clique& clique : plan.cliques)
+            "chain could be trapped; add evidence, or replace the zeros by small numbers");
+      n_scratch_ = std::max(n_scratch_, tree.n_messages + tree.largest);
+      for (const Clique& clique : tree.cliques)
         work += clique.n_states * (8 * clique.message_size + 2 * clique.inputs.size());
     }
   }
@@ -67,23 +68,24 @@ class BlockSweeps : public Sweeps {
       // At a beta of 0, what is impossible stays so.
       const View view{r.states + j, r.clamped ? r.clamped + j : nullptr, r.n_vectors,
                       max(r.betas[j], reals(1e-30f))};
-      for (const Plan& plan : plans_) {
-        Reals* table = messages + plan.n_messages;
-        for (const Clique& clique : plan.cliques)
+      for (const JunctionTree& tree : trees_) {
+        Reals* table = messages + tree.n_messages;
+        for (const Clique& clique : tree.cliques)
           if (!clique.is_root) collect(clique, view, table, messages);
-        for (auto clique = plan.cliques.rbegin(); clique != plan.cliques.rend(); ++clique) {
-          // A root's total counts the states of its whole block, even if its own is clamped.
+        for (auto clique = tree.cliques.rbegin(); clique != tree.cliques.rend(); ++clique) {
+          // A root's total counts the states of its whole block, even if its variable is clamped.
           const bool counts = log_counts && clique->is_root;
           if (view.clamped && !r.sums && !counts && all(view.clamped[clique->variable * view.step]))
             continue;
-          const auto [top, total] = weigh(*clique, view, table, messages);
+          const auto [top, total] = conditional(*clique, view, table, messages);
           if (counts) normalizers.add(top + log(max(total, reals(1))));
           const Reals drawn = r.random.uniform() * total;
           Reals below{};
           Ints state{};
           for (Index k = 0; k + 1 < clique->n_states; ++k) state += (below += table[k]) < drawn;
-          Ints& own = view.states[clique->variable * view.step];
-          own = view.clamped ? (view.clamped[clique->variable * view.step] ? own : state) : state;
+          Ints& current = view.states[clique->variable * view.step];
+          current =
+              view.clamped ? (view.clamped[clique->variable * view.step] ? current : state) : state;
           if (!r.sums) continue;
           Reals *sums = r.sums + factors_.state_starts[clique->variable] * view.step + j,
                 share = r.counted[j] / total;
@@ -120,15 +122,16 @@ class BlockSweeps : public Sweeps {
         cells -= std::int32_t(input.terms[k].stride) * states[input.terms[k].variable * step];
       return cells;
     }
-    Reals allowing(Index variable, std::int32_t state, Reals score) const {
+    Reals unless_clamped(Index variable, std::int32_t state, Reals score) const {
       return !clamped                                                           ? score
              : (clamped[variable * step] & (states[variable * step] != -state)) ? reals(kNever)
                                                                                 : score;
     }
   };
 
-  // Shifts a table to a top of 0 among the cells that the evidence allows. Tells if one is a zero.
-  bool take_table(Index f, const std::int32_t* evidence) {
+  // Copies a table, shifted so that the largest cell that the evidence allows is 0. Returns whether
+  // one of those cells is impossible.
+  bool copy_table(Index f, const std::int32_t* evidence) {
     const Index first = factors_.table_starts[f], size = factors_.table_starts[f + 1] - first;
     double top = -kInfinity, least = kInfinity;
     for (Index k = 0; k < size; ++k) {
@@ -148,32 +151,35 @@ class BlockSweeps : public Sweeps {
     return least == -kInfinity;
   }
 
+  // Computes a clique's message in every lane.
   void collect(const Clique& clique, const View& view, Reals* table, Reals* messages) const {
     clique.build(table, [&](const Input& input) {
       if (input.is_message)
         return input.for_cells(
-            [&](Index cell, Index own) { table[cell] += messages[input.first + own]; });
+            [&](Index cell, Index offset) { table[cell] += messages[input.first + offset]; });
       const float* from = &tables_[input.first];
-      if (!input.n_held)
+      if (!input.n_fixed)
         return input.for_cells(
-            [&](Index cell, Index own) { table[cell] += view.beta * from[own]; });
-      const Ints held = view.cells(input, input.n_held);
-      input.for_cells(
-          [&](Index cell, Index own) { table[cell] += view.beta * gather(from + own, held); });
+            [&](Index cell, Index offset) { table[cell] += view.beta * from[offset]; });
+      const Ints fixed = view.cells(input, input.n_fixed);
+      input.for_cells([&](Index cell, Index offset) {
+        table[cell] += view.beta * gather(from + offset, fixed);
+      });
     });
     const Index n = clique.message_size;
     for (Index i = 0; i < n; ++i) {
       Reals top = reals(kNever), sum{};
       for (Index k = 0; k < clique.n_states; ++k)
-        top = max(top, table[k * n + i] = view.allowing(clique.variable, k, table[k * n + i]));
+        top =
+            max(top, table[k * n + i] = view.unless_clamped(clique.variable, k, table[k * n + i]));
       for (Index k = 0; k < clique.n_states; ++k) sum += exp(table[k * n + i] - top);
       messages[clique.message + i] = top + log(max(sum, reals(1)));
     }
   }
 
   // Writes exp(score - top) of a variable's states given the later ones. Returns top and their sum.
-  std::pair<Reals, Reals> weigh(const Clique& clique, const View& view, Reals* weights,
-                                const Reals* messages) const {
+  std::pair<Reals, Reals> conditional(const Clique& clique, const View& view, Reals* weights,
+                                      const Reals* messages) const {
     const Index n = clique.n_states;
     Ints lanes;
     for (int lane = 0; lane < kFloatLanes; ++lane) lanes[lane] = lane;
@@ -188,7 +194,7 @@ class BlockSweeps : public Sweeps {
     }
     Reals top = reals(kNever), total{};
     for (Index k = 0; k < n; ++k)
-      top = max(top, weights[k] = view.allowing(clique.variable, k, weights[k]));
+      top = max(top, weights[k] = view.unless_clamped(clique.variable, k, weights[k]));
     for (Index k = 0; k < n; ++k) total += weights[k] = exp(weights[k] - top);
     return {top, total};
   }
@@ -196,7 +202,7 @@ class BlockSweeps : public Sweeps {
   const Factors& factors_;
   std::vector<float> tables_;
   double constant_ = 0;
-  std::vector<Plan> plans_;
+  std::vector<JunctionTree> trees_;
   Index n_scratch_ = 0;
 };
 

@@ -1,7 +1,7 @@
 // Runs chains in groups of 32 lanes, each group on its own random stream.
 //
 // For tempering, a chain's replicas stay in their lanes and swap their temperatures. Even and odd
-// rungs take turns, which carries a replica steadily along the ladder (Syed et al., 2022).
+// pairs take turns, which carries a replica steadily from one end to the other (Syed et al., 2022).
 #include "kernels/graph/binary_sweeps.hpp"
 #include "kernels/graph/block_sweeps.hpp"
 #include "kernels/graph/graph.hpp"
@@ -9,63 +9,66 @@
 namespace loglin {
 namespace {
 
-class Group {
+// The replicas that share one set of lanes.
+class LaneGroup {
  public:
-  Group(const Factors& factors, const Sweeps& sweeps, const GibbsRun& run, Index first,
-        Worker& worker)
+  LaneGroup(const Factors& factors, const Sweeps& sweeps, const GibbsRun& run, Index first,
+            Worker& worker)
       : factors_(factors),
         sweeps_(sweeps),
         run_(run),
         worker_(worker),
         n_(factors.n_variables),
         first_(first),
-        n_lanes_(std::min(GibbsRun::kLanes, run.n_chains * run.n_rungs - first)),
+        n_lanes_(std::min(GibbsRun::kLanes, run.n_chains * run.n_temperatures - first)),
         random_(run.seed, first),
-        r_{n_lanes_, (n_lanes_ + kFloatLanes - 1) / kFloatLanes,
-           nullptr,  nullptr,
-           nullptr,  {},
-           {},       LaneRandom(random_),
-           {}} {
+        replicas_{n_lanes_, (n_lanes_ + kFloatLanes - 1) / kFloatLanes,
+                  nullptr,  nullptr,
+                  nullptr,  {},
+                  {},       LaneRandom(random_),
+                  {}} {
     std::iota(lanes_, lanes_ + GibbsRun::kLanes, 0);
-    r_.states = states_.assign(n_ * r_.n_vectors, Ints{});
-    if (run.clamped) r_.clamped = clamped_.assign(n_ * r_.n_vectors, ~Ints{});
+    replicas_.states = states_.assign(n_ * replicas_.n_vectors, Ints{});
+    if (run.clamped) replicas_.clamped = clamped_.assign(n_ * replicas_.n_vectors, ~Ints{});
     for (Index lane = 0; lane < n_lanes_; ++lane) {
       for (Index v = 0, at = (first + lane) * n_; v < n_; ++v, ++at) {
-        const bool held = run.clamped && run.clamped[at];
-        state(v, lane) = -(run.evidence[v] >= 0 ? run.evidence[v]
-                           : held || !run.fresh ? run.states[at]
-                                                : 0);
+        const bool is_clamped = run.clamped && run.clamped[at];
+        state(v, lane) = -(run.evidence[v] >= 0            ? run.evidence[v]
+                           : is_clamped || !run.initialize ? run.states[at]
+                                                           : 0);
         if (run.clamped)
-          clamped_[v * r_.n_vectors + lane / kFloatLanes][lane % kFloatLanes] = -held;
+          clamped_[v * replicas_.n_vectors + lane / kFloatLanes][lane % kFloatLanes] = -is_clamped;
       }
     }
   }
 
   void run() {
-    double log_weights[GibbsRun::kLanes] = {}, reached = 0;
-    if (run_.fresh) sweeps_.sweep(r_, run_.log_weights ? log_weights : nullptr);
-    if (run_.sums) r_.sums = sums_.assign(factors_.state_starts[n_] * r_.n_vectors, Reals{});
+    double log_weights[GibbsRun::kLanes] = {}, last_scale = 0;
+    if (run_.initialize) sweeps_.sweep(replicas_, run_.log_weights ? log_weights : nullptr);
+    if (run_.sums)
+      replicas_.sums = sums_.assign(factors_.state_starts[n_] * replicas_.n_vectors, Reals{});
     for (Index t = 0; t < run_.n_sweeps; ++t) {
       const double scale = run_.schedule ? run_.schedule[t] : 1;
-      if (run_.log_weights && scale > reached) {
+      if (run_.log_weights && scale > last_scale) {
         score();
         for (Index lane = 0; lane < n_lanes_; ++lane)
-          log_weights[lane] += (scale - reached) * scores_[lane];
-        reached = scale;
+          log_weights[lane] += (scale - last_scale) * scores_[lane];
+        last_scale = scale;
       }
       for (Index k = 0; k < n_lanes_; ++k) {
         const Index j = lanes_[k] / kFloatLanes, lane = lanes_[k] % kFloatLanes,
-                    rung = k & (run_.n_rungs - 1);
-        r_.betas[j][lane] = scale * run_.ladder[rung], r_.counted[j][lane] = rung == 0;
+                    level = k & (run_.n_temperatures - 1);
+        replicas_.betas[j][lane] = scale * run_.betas[level],
+        replicas_.counted[j][lane] = level == 0;
       }
-      sweeps_.sweep(r_, nullptr);
-      if (run_.n_rungs > 1) swap(t % 2);
+      sweeps_.sweep(replicas_, nullptr);
+      if (run_.n_temperatures > 1) swap(t % 2);
       if (run_.sums && (t % 256 == 255 || t + 1 == run_.n_sweeps)) flush_sums();
       for (Index k = 0; run_.trace && (t + 1) % run_.thinning == 0 && k < n_lanes_;
-           k += run_.n_rungs)
-        write(k,
-              run_.trace + (t / run_.thinning * run_.n_chains + (first_ + k) / run_.n_rungs) * n_);
-      worker_.tick(200 + sweeps_.work * 4 * r_.n_vectors);
+           k += run_.n_temperatures)
+        write(k, run_.trace +
+                     (t / run_.thinning * run_.n_chains + (first_ + k) / run_.n_temperatures) * n_);
+      worker_.tick(200 + sweeps_.work * 4 * replicas_.n_vectors);
     }
     score();
     for (Index k = 0; k < n_lanes_; ++k) {
@@ -77,23 +80,24 @@ class Group {
 
  private:
   std::int32_t& state(Index v, Index lane) {
-    return reinterpret_cast<std::int32_t*>(r_.states)[v * r_.n_vectors * kFloatLanes + lane];
+    return reinterpret_cast<std::int32_t*>(
+        replicas_.states)[v * replicas_.n_vectors * kFloatLanes + lane];
   }
 
   void write(Index k, std::int32_t* row) {
     for (Index v = 0; v < n_; ++v) row[v] = -state(v, lanes_[k]);
   }
 
-  void score() { std::fill_n(scores_, GibbsRun::kLanes, 0.0), sweeps_.score(r_, scores_); }
+  void score() { std::fill_n(scores_, GibbsRun::kLanes, 0.0), sweeps_.score(replicas_, scores_); }
 
   void swap(Index parity) {
     score();
     for (Index k = parity; k < n_lanes_; k += 2) {
-      const Index rung = k & (run_.n_rungs - 1);
-      if (rung + 1 == run_.n_rungs) continue;
-      const double gain = (run_.ladder[rung] - run_.ladder[rung + 1]) *
-                          (scores_[lanes_[k + 1]] - scores_[lanes_[k]]);
-      const double accepted = gain < 0 ? std::exp(gain) : 1;
+      const Index level = k & (run_.n_temperatures - 1);
+      if (level + 1 == run_.n_temperatures) continue;
+      const double log_ratio = (run_.betas[level] - run_.betas[level + 1]) *
+                               (scores_[lanes_[k + 1]] - scores_[lanes_[k]]);
+      const double accepted = log_ratio < 0 ? std::exp(log_ratio) : 1;
       if (run_.rejections) run_.rejections[first_ + k] += 1 - accepted;
       if (random_.uniform() < accepted) std::swap(lanes_[k], lanes_[k + 1]);
     }
@@ -102,11 +106,11 @@ class Group {
   void flush_sums() {
     const Index size = factors_.state_starts[n_];
     for (Index lane = 0; lane < n_lanes_; ++lane) {
-      double* to = run_.sums + (first_ + lane) / run_.n_rungs * size;
+      double* to = run_.sums + (first_ + lane) / run_.n_temperatures * size;
       for (Index k = 0; k < size; ++k)
-        to[k] += sums_[k * r_.n_vectors + lane / kFloatLanes][lane % kFloatLanes];
+        to[k] += sums_[k * replicas_.n_vectors + lane / kFloatLanes][lane % kFloatLanes];
     }
-    sums_.assign(size * r_.n_vectors, Reals{});
+    sums_.assign(size * replicas_.n_vectors, Reals{});
   }
 
   const Factors& factors_;
@@ -115,10 +119,10 @@ class Group {
   Worker& worker_;
   const Index n_, first_, n_lanes_;
   Random random_;
-  Replicas r_;
+  Replicas replicas_;
   Buffer<Ints> states_, clamped_;
   Buffer<Reals> sums_;
-  Index lanes_[GibbsRun::kLanes];  // of each chain's replica on each rung
+  Index lanes_[GibbsRun::kLanes];  // of each chain's replica at each temperature
   double scores_[GibbsRun::kLanes];
 };
 
@@ -130,11 +134,12 @@ Index run_gibbs(const Factors& factors, const GibbsRun& run, Threads threads) {
     serial(threads, [&](Worker& worker) {
       sweeps = std::make_unique<BlockSweeps>(factors, run.evidence, worker);
     });
-  const Index n_groups = (run.n_chains * run.n_rungs + GibbsRun::kLanes - 1) / GibbsRun::kLanes;
+  const Index n_groups =
+      (run.n_chains * run.n_temperatures + GibbsRun::kLanes - 1) / GibbsRun::kLanes;
   const double work = 8.0 * sweeps->work * (run.n_sweeps + 2);
   parallel(threads.for_work(n_groups * std::min(work, 4e5)), [&](Worker& worker) {
     for (auto [k, last] = worker.share(n_groups); k < last; ++k) {
-      Group(factors, *sweeps, run, k * GibbsRun::kLanes, worker).run();
+      LaneGroup(factors, *sweeps, run, k * GibbsRun::kLanes, worker).run();
       worker.tick(200 + 32 * sweeps->work);
     }
   });

@@ -20,6 +20,7 @@ struct Replicas {
   Buffer<Reals> scratch;
 };
 
+// The Gibbs updates of one graph under some evidence.
 class Sweeps {
  public:
   virtual ~Sweeps() = default;
@@ -31,10 +32,10 @@ class Sweeps {
   // Adds each lane's score.
   virtual void score(const Replicas& replicas, double* scores) const = 0;
 
-  Index work = 0;  // about the operations of a sweep, for each lane
+  Index work = 0;  // the approximate number of operations in a sweep, for each lane
 };
 
-// Adds many floats, in doubles at intervals.
+// Sums many floats in each lane, moving the partial sums to doubles before they lose digits.
 class LaneTotal {
  public:
   explicit LaneTotal(double* totals) : totals_(totals) {}

@@ -6,39 +6,44 @@
 #include <optional>
 
 #include "kernels/graph/graph.hpp"
-#include "kernels/graph/plan.hpp"
+#include "kernels/graph/junction_tree.hpp"
 #include "support/sums.hpp"
 #include "support/vector_math.hpp"
 
 namespace loglin {
 namespace {
 
-class JunctionTree {
+class MessagePassing {
  public:
-  JunctionTree(const Factors& factors, Worker& worker)
-      : factors_(factors), worker_(worker), places_(factors.n_variables, -1), all_(factors.size) {
+  MessagePassing(const Factors& factors, Worker& worker)
+      : factors_(factors),
+        worker_(worker),
+        positions_(factors.n_variables, -1),
+        all_(factors.size) {
     std::iota(all_.begin(), all_.end(), 0);
   }
 
-  // Takes a row, and plans anew if it hides other variables than the last. False if too wide.
-  bool read(const std::int32_t* row, double budget) {
+  // Sets the evidence, and rebuilds the tree if other variables are hidden than in the last row.
+  // Returns false if the tree exceeds the budget.
+  bool set_evidence(const std::int32_t* row, double budget) {
     std::vector<std::int32_t> hidden;
     row_.assign(row, row + factors_.n_variables);
     for (std::int32_t v = 0; v < factors_.n_variables; ++v) {
       if (factors_.sizes[v] == 1) row_[v] = 0;
       if (row_[v] < 0) hidden.push_back(v);
     }
-    if (!plan_ || hidden != hidden_)
-      plan_.emplace(factors_, hidden_ = hidden, all_, budget, places_, worker_);
-    return plan_->fits;
+    if (!tree_ || hidden != hidden_)
+      tree_.emplace(factors_, hidden_ = hidden, all_, budget, positions_, worker_);
+    return tree_->fits;
   }
 
-  // Returns log Z, or the best score.
+  // The upward pass, by sum-product or with `best` by max-product. Returns log Z, or the best
+  // score.
   double collect(bool best) {
     double total = 0;
-    for (const Index f : plan_->constants) total += factors_.tables[factors_.cell(f, row_.data())];
-    messages_.reserve(plan_->n_messages + kLanes);
-    for (const Clique& clique : plan_->cliques) {
+    for (const Index f : tree_->constants) total += factors_.tables[factors_.cell(f, row_.data())];
+    messages_.reserve(tree_->n_messages + kLanes);
+    for (const Clique& clique : tree_->cliques) {
       const double* table = build(clique);
       const Index n = clique.message_size;
       for (Index i = 0; i < n; i += kLanes, worker_.tick(30 * kLanes * clique.n_states)) {
@@ -56,24 +61,25 @@ class JunctionTree {
     return total;
   }
 
+  // The downward pass. Adds the weighted marginals of the variables and of the factors' cells.
   void distribute(double weight, double* marginals, double* counts) {
     for (Index v = 0; marginals && v < factors_.n_variables; ++v)
       if (row_[v] >= 0) marginals[factors_.state_starts[v] + row_[v]] += weight;
-    for (const Index f : plan_->constants)
+    for (const Index f : tree_->constants)
       if (counts) counts[factors_.cell(f, row_.data())] += weight;
-    double* shares = shares_.assign(plan_->n_messages, 0.0);
-    for (auto clique = plan_->cliques.rbegin(); clique != plan_->cliques.rend(); ++clique) {
+    double* beliefs = beliefs_.assign(tree_->n_messages, 0.0);
+    for (auto clique = tree_->cliques.rbegin(); clique != tree_->cliques.rend(); ++clique) {
       double* table = build(*clique);
       const Index n = clique->message_size, at = clique->message;
-      if (n == 1) shares[at] = weight;
+      if (n == 1) beliefs[at] = weight;
       for (Index k = 0; k < clique->n_states; ++k) {
         Vec sum{};
         for (Index i = 0; i < n; i += kLanes, worker_.tick(30 * kLanes)) {
           const Index m = std::min<Index>(kLanes, n - i);
-          const Vec own = load_first(table + k * n + i, m, -kInfinity);
-          const Vec p =
-              exp(own - load_first(&messages_[at + i], m, 0)) * load_first(shares + at + i, m, 0);
-          const Vec kept = own > -kInfinity ? p : Vec{};
+          const Vec score = load_first(table + k * n + i, m, -kInfinity);
+          const Vec p = exp(score - load_first(&messages_[at + i], m, 0)) *
+                        load_first(beliefs + at + i, m, 0);
+          const Vec kept = score > -kInfinity ? p : Vec{};
           m == kLanes ? store(table + k * n + i, kept) : store_first(table + k * n + i, m, kept);
           sum += kept;
         }
@@ -87,17 +93,17 @@ class JunctionTree {
         for (Index k = 0; times > 1 && k < size; ++k)
           table[k] = std::accumulate(table + k * times, table + (k + 1) * times, 0.0);
         double* to =
-            (input->is_message ? shares : counts) + first(*input, input->n_held, row_.data());
-        input->for_cells([&](Index cell, Index own) { to[own] += table[cell]; });
+            (input->is_message ? beliefs : counts) + first(*input, input->n_fixed, row_.data());
+        input->for_cells([&](Index cell, Index offset) { to[offset] += table[cell]; });
         worker_.tick(4 * size);
       }
     }
   }
 
-  // Returns the hidden variables their best states, or with `random` draws them.
-  void choose(Random* random, std::int32_t* out) {
+  // Backtracks from the roots: writes the best state of each variable, or with `random` a sample.
+  void backtrack(Random* random, std::int32_t* out) {
     std::copy(row_.begin(), row_.end(), out);
-    for (auto clique = plan_->cliques.rbegin(); clique != plan_->cliques.rend(); ++clique) {
+    for (auto clique = tree_->cliques.rbegin(); clique != tree_->cliques.rend(); ++clique) {
       const Index n = clique->n_states;
       double* scores = table_.assign(n, 0.0);
       for (const Input& input : clique->inputs) {
@@ -125,10 +131,10 @@ class JunctionTree {
   }
 
   double* build(const Clique& clique) {
-    double* table = table_.reserve(plan_->largest);
+    double* table = table_.reserve(tree_->largest);
     clique.build(table, [&](const Input& input) {
-      const double* from = source(input) + first(input, input.n_held, row_.data());
-      input.for_cells([&](Index cell, Index own) { table[cell] += from[own]; });
+      const double* from = source(input) + first(input, input.n_fixed, row_.data());
+      input.for_cells([&](Index cell, Index offset) { table[cell] += from[offset]; });
       worker_.tick(4 * input.size);
     });
     return table;
@@ -136,10 +142,10 @@ class JunctionTree {
 
   const Factors& factors_;
   Worker& worker_;
-  std::vector<std::int32_t> places_, row_, hidden_;
+  std::vector<std::int32_t> positions_, row_, hidden_;
   std::vector<Index> all_;
-  std::optional<Plan> plan_;
-  Buffer<double> table_, messages_, shares_;
+  std::optional<JunctionTree> tree_;
+  Buffer<double> table_, messages_, beliefs_;
 };
 
 }  // namespace
@@ -151,17 +157,17 @@ bool run_exact(const Factors& factors, const Rows& rows, const ExactOutputs& out
       threads.for_work(out.marginals ? 0 : std::min(100.0 * n_cells * rows.size, 4e5 * rows.size));
   std::atomic<bool> fits{true};
   parallel_sums(threads, n_cells, out.counts, [&](Worker& worker, double* counts) {
-    JunctionTree tree(factors, worker);
+    MessagePassing inference(factors, worker);
     for (auto [r, last] = worker.share(rows.size); r < last && fits; ++r) {
-      if (!tree.read(rows.states + r * n, budget)) {
+      if (!inference.set_evidence(rows.states + r * n, budget)) {
         fits = false;
         break;
       }
-      if (!out.log_z || (out.log_z[r] = tree.collect(out.best)) == -kInfinity) continue;
-      if (out.marginals || counts) tree.distribute(rows.weights[r], out.marginals, counts);
+      if (!out.log_z || (out.log_z[r] = inference.collect(out.best)) == -kInfinity) continue;
+      if (out.marginals || counts) inference.distribute(rows.weights[r], out.marginals, counts);
       Random random(out.seed, r);
       for (Index k = 0; k < out.n_draws; ++k)
-        tree.choose(out.best ? nullptr : &random, out.draws + (r * out.n_draws + k) * n);
+        inference.backtrack(out.best ? nullptr : &random, out.draws + (r * out.n_draws + k) * n);
     }
     return 0.0;
   });

@@ -1,4 +1,4 @@
-// A junction tree over some of a graph's variables, with the others held at their states.
+// A junction tree over some of a graph's variables, with the others fixed at their states.
 //
 // There is a clique for each variable, in the order of elimination. It adds up its inputs, which
 // are factors and earlier cliques' messages, and sums its variable out into its own message. That
@@ -8,21 +8,23 @@
 #pragma once
 
 #include "graph_records.hpp"
-#include "kernels/graph/ordering.hpp"
+#include "kernels/graph/min_fill.hpp"
 
 namespace loglin {
 
+// A variable of a table, and the distance between the cells of its successive states.
 struct Term {
   std::int32_t variable;
   Index stride;
 };
 
+// A factor, or an earlier clique's message, as one clique reads it.
 struct Input {
   bool is_message;
   Index first;              // its first cell, among the tables or among the messages
-  Index stride;             // of the clique's own variable
-  std::vector<Term> terms;  // its other variables; the first `n_held` are not in the plan
-  Index n_held, size;       // `size` is that of the growing table when it is added
+  Index stride;             // of the variable that the clique eliminates
+  std::vector<Term> terms;  // its other variables; the first `n_fixed` are not in the tree
+  Index n_fixed, size;      // `size` is that of the growing table when it is added
   std::vector<std::int32_t> outer, inner;  // each cell of that table reads outer + inner
 
   // Calls f(cell of the growing table, cell of the input).
@@ -56,16 +58,17 @@ struct Clique {
   }
 };
 
-class Plan {
+class JunctionTree {
  public:
-  // `members` are the factors to take in. `places` must be all -1, and is left so.
-  Plan(const Factors& factors, const std::vector<std::int32_t>& variables,
-       const std::vector<Index>& members, double budget, std::vector<std::int32_t>& places,
-       Worker& worker);
+  // Covers `variables` and the factors in `factor_ids`. `positions` is a workspace with an entry
+  // for each variable of the graph, which must be all -1 and is left so.
+  JunctionTree(const Factors& factors, const std::vector<std::int32_t>& variables,
+               const std::vector<Index>& factor_ids, double budget,
+               std::vector<std::int32_t>& positions, Worker& worker);
 
-  bool fits;
+  bool fits;  // within `budget` numbers; otherwise the tree is empty
   std::vector<Clique> cliques;
-  std::vector<Index> constants;       // the members that have none of the variables
+  std::vector<Index> constants;       // the factors that have none of the variables
   Index n_messages = 0, largest = 1;  // in cells
 };
 
