@@ -78,7 +78,7 @@ _LATE = {
     "BayesianNetwork": "models.networks.bayesian",
     "SigmoidBeliefNet": "models.networks.belief_net",
     "BoltzmannMachine": "models.networks.boltzmann",
-    "Hopfield": "models.networks.boltzmann",
+    "Hopfield": "models.networks.hopfield",
     "JointMaxEnt": "models.networks.joint_maxent",
     "MarkovNetwork": "models.networks.markov",
     "RBM": "models.networks.rbm",
@@ -94,7 +94,8 @@ if TYPE_CHECKING:
     from loglin_core.models.grammars.tree_crf import TreeCRF
     from loglin_core.models.networks.bayesian import BayesianNetwork
     from loglin_core.models.networks.belief_net import SigmoidBeliefNet
-    from loglin_core.models.networks.boltzmann import BoltzmannMachine, Hopfield
+    from loglin_core.models.networks.boltzmann import BoltzmannMachine
+    from loglin_core.models.networks.hopfield import Hopfield
     from loglin_core.models.networks.joint_maxent import JointMaxEnt
     from loglin_core.models.networks.markov import MarkovNetwork
     from loglin_core.models.networks.rbm import RBM

@@ -62,7 +62,7 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   run_gibbs,
                                   score_rows,
                                   pseudo_likelihood,
-                                  run_beliefs,
+                                  sample_belief_net,
                                   new_solver};
   return &kEngine;
 }

@@ -33,7 +33,7 @@ struct Engine {
                      Threads threads);
   double (*pseudo_likelihood)(const Factors& factors, const Rows& rows, double* gradient,
                               Threads threads);
-  void (*run_beliefs)(const BeliefRun& run, Threads threads);
+  void (*sample_belief_net)(const BeliefNetRun& run, Threads threads);
   // Only OWL-QN and iterative scaling take an objective that was not made here.
   Solver* (*new_solver)(Method method, Objective* objective, Start start, Threads threads);
 };

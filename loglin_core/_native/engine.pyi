@@ -87,12 +87,12 @@ class Graph:
         tables: Floats,
         evidence: Ids,
         states: Ids,
-        ladder: Floats,
+        betas: Floats,
         n_sweeps: int,
         seed: int,
         n_threads: int,
         *,
-        fresh: bool = ...,
+        initialize: bool = ...,
         clamped: Flags | None = ...,
         schedule: Floats | None = ...,
         sums: Floats | None = ...,
@@ -115,12 +115,12 @@ class Graph:
         self, tables: Floats, rows: Ids, weights: Floats, n_threads: int
     ) -> tuple[float, Floats]: ...
 
-def run_beliefs(
+def sample_belief_net(
     weights: Floats,
     n_hidden: int,
     states: Ids,
     schedule: Floats,
-    fresh: bool,
+    initialize: bool,
     seed: int,
     n_threads: int,
 ) -> Floats: ...

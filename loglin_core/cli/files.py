@@ -17,8 +17,8 @@ from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
+from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.networks.network import Network
-from loglin_core.models.networks.units import BinaryModel
 from loglin_core.support.lines import Source, numbered_lines
 from loglin_core.support.stored import expect
 

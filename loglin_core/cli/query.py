@@ -63,7 +63,7 @@ def query(
     wanted = [spelled(name, states) for name in variables] or list(states)
     if best:
         for name in wanted:
-            network._graph().number(name)
+            network.state_.number(name)
         found = network.best(evidence)
         chosen = {str(name): found[name] for name in wanted}
         write(

@@ -17,8 +17,8 @@ from loglin_core.models.alignment.bitext import MARKS, NULL
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.grammars.parser import Parser
+from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.networks.network import Network
-from loglin_core.models.networks.units import BinaryModel
 from loglin_core.models.trained import Trained
 from loglin_core.support import schemes
 from loglin_core.support.errors import InputWarning, warn

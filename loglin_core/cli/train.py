@@ -20,7 +20,7 @@ from loglin_core.cli.table_inputs import Records, spelled
 from loglin_core.features.templates import PRESETS
 from loglin_core.models.base import Model
 from loglin_core.models.chains.joint import JointTagger
-from loglin_core.models.networks.joint import JointTrained
+from loglin_core.models.networks.joint_model import JointModel
 from loglin_core.models.trained import Trained
 from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import numbered_lines, source_name
@@ -104,7 +104,7 @@ def _command(name: str, kind: type[Model[Any]]) -> click.Command:
             _train(kind, file, reader, _Run(output, quiet, client, resumed), options).save(output)
 
     extra = []
-    if issubclass(kind, Trained | JointTrained):
+    if issubclass(kind, Trained | JointModel):
         extra.append(click.Option(["--validation"], help="A file to score after each iteration."))
     if "warm_start" in parameter_defaults(kind):
         extra.append(click.Option(["--checkpoint"], type=float, metavar="SECONDS", help=_SAVING))

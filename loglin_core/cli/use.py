@@ -18,8 +18,8 @@ from loglin_core.cli.sequence_inputs import Conll
 from loglin_core.cli.table_inputs import Records, states_of
 from loglin_core.metrics.report import Report
 from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.networks.network import Network
-from loglin_core.models.networks.units import BinaryModel
 from loglin_core.support.text import printable
 
 _PREDICTIONS = ("predict", "impute", "recall")

@@ -2,22 +2,23 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Iterator, Mapping
+from itertools import groupby, product
+from typing import NamedTuple
 
 import numpy as np
 
 from loglin_core.formats.tokens import ROUNDING, Tokens
 from loglin_core.support.arrays import Floats
 from loglin_core.support.lines import Line, Source, numbered_lines, source_name
+from loglin_core.support.types import Label
 
 _WORD = r'(?:[^][\s{}(),;|"/]++|/(?![/*]))++'
 # White space and comments, and then a token.
 _TOKEN = re.compile(rf'(?:\s++|//.*+|/\*(?s:.*?)(?:\*/|\Z))*+("[^"\n]*"|[][{{}}();|",]|{_WORD})')
 _PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+')  # any text, up to a semicolon
 _KEYWORDS = ("network", "variable", "probability")
-_MOST_CELLS = 2**27
+_MAX_CELLS = 2**27
 _OTHER_FORMATS = {
     r"\A\s*<(?s:.*)<smile\b": "GeNIe's XDSL",
     r"\A\s*<": "XMLBIF, or another XML format",
@@ -76,7 +77,7 @@ def read(source: Source, encoding: str) -> Network:
 
 
 def _read_blocks(tokens: _Scanner) -> Network:
-    network, numbers, room = Network({}, {}, {}), dict[str, dict[str, int]](), _MOST_CELLS
+    network, numbers, room = Network({}, {}, {}), dict[str, dict[str, int]](), _MAX_CELLS
     while heading := _heading(tokens):
         keyword, *rest = heading
         if keyword.lower() == "network":
@@ -94,31 +95,30 @@ def _read_blocks(tokens: _Scanner) -> Network:
     return network
 
 
-def parts(
-    parents: Mapping[Any, list[Any]], states: Mapping[Any, list[Any]], tables: Mapping[Any, Floats]
+def text(
+    parents: Mapping[Label, list[Label]],
+    states: Mapping[Label, list[Label]],
+    tables: Mapping[Label, Floats],
 ) -> Iterator[str]:
     """Yield the text of a file, in which every name is a string."""
-    names, written = (
-        dict(zip(states, _written(states), strict=True)),
-        {k: _written(own) for k, own in states.items()},
-    )
+    names = dict(zip(states, _quoted(states), strict=True))
+    quoted = {variable: _quoted(states[variable]) for variable in states}
     yield "network unknown {\n}\n"
-    for name, own in written.items():
-        yield f"variable {names[name]} {{\n"
-        yield f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};\n}}\n"
-    for name, table in tables.items():
-        given = " | " + ", ".join(names[each] for each in parents[name]) if parents[name] else ""
-        yield f"probability ( {names[name]}{given} ) {{\n"
-        for index in np.ndindex(table.shape[:-1]):
-            condition = ", ".join(
-                written[each][k] for each, k in zip(parents[name], index, strict=True)
-            )
-            head = f"({condition})" if index else "table"
-            yield f"  {head} {', '.join(map(repr, table[index].tolist()))};\n"
+    for variable, listed in quoted.items():
+        yield f"variable {names[variable]} {{\n"
+        yield f"  type discrete [ {len(listed)} ] {{ {', '.join(listed)} }};\n}}\n"
+    for child, table in tables.items():
+        given = " | " + ", ".join(names[v] for v in parents[child]) if parents[child] else ""
+        yield f"probability ( {names[child]}{given} ) {{\n"
+        conditions = product(*(quoted[v] for v in parents[child]))
+        for condition, row in zip(conditions, table.reshape(-1, table.shape[-1]), strict=True):
+            head = f"({', '.join(condition)})" if condition else "table"
+            yield f"  {head} {', '.join(map(repr, row.tolist()))};\n"
         yield "}\n"
 
 
-def _written(names: Any) -> list[str]:
+def _quoted(names: Iterable[Label]) -> list[str]:
+    """Return names as strings, in quotes where they are not one word."""
     texts = [str(name) for name in names]
     if len(set(texts)) < len(texts) or any(re.search('["\r\n\0]', text) for text in texts):
         raise ValueError(f"a BIF file cannot hold the names {texts!r:.100}; use save")
@@ -155,28 +155,22 @@ def _until(tokens: Tokens, end: str) -> list[str]:
     return list(iter(lambda: tokens.take(repr(end)), end))
 
 
-def _groups(tokens: Tokens, listed: list[str]) -> list[list[str]]:
-    """Return the words between the commas and bars of a list of names."""
+def _names(tokens: Tokens, listed: list[str], expected: int | Container[str]) -> list[str]:
+    """Return the names in a list of tokens.
+
+    Commas are optional. So the words between two are one name only if that makes the `expected`
+    number of names, or is one of the `expected` names.
+    """
     for token in listed:
         if token in '[]{}();"':
             raise tokens.problem(f"expected a name, found {token!r}")
     runs = groupby(listed, lambda token: token in ",|")
-    return [list(words) for separates, words in runs if not separates]
-
-
-def _names(groups: list[list[str]], joins: Callable[[str], bool]) -> list[str]:
-    """Commas are optional, so the words between two are one name only if `joins` says so."""
-    names = []
+    groups, names = [list(words) for separates, words in runs if not separates], []
     for words in groups:
         whole = " ".join(words)
-        names += [whole] if '"' not in whole and joins(whole) else [w.strip('"') for w in words]
+        is_one = len(groups) == expected if isinstance(expected, int) else whole in expected
+        names += [whole] if is_one and '"' not in whole else [word.strip('"') for word in words]
     return names
-
-
-def _counted_names(tokens: Tokens, listed: list[str], n: int) -> list[str]:
-    """Return a list of names whose length the file has stated."""
-    groups = _groups(tokens, listed)
-    return _names(groups, lambda _: len(groups) == n)
 
 
 def _next_entry(tokens: _Scanner, *wanted: str) -> str:
@@ -186,16 +180,16 @@ def _next_entry(tokens: _Scanner, *wanted: str) -> str:
 
 
 def _read_variable(tokens: _Scanner, heading: list[str], network: Network) -> str:
-    names = _counted_names(tokens, heading, 1)
+    names = _names(tokens, heading, 1)
     if len(names) != 1 or names[0] in network.states:
         raise tokens.problem(f"expected one new variable's name, found {names!r:.60}")
     _next_entry(tokens, "type")
     for token in ("discrete", "["):
         tokens.expect(token)
-    n = tokens.count("the number of states", 1, _MOST_CELLS)
+    n = tokens.count("the number of states", 1, _MAX_CELLS)
     for token in "]{":
         tokens.expect(token)
-    states = network.states[names[0]] = _counted_names(tokens, _until(tokens, "}"), n)
+    states = network.states[names[0]] = _names(tokens, _until(tokens, "}"), n)
     if not n == len(states) == len(set(states)):
         raise tokens.problem(
             f"{names[0]!r} should have {n} different states, found {states!r:.100}"
@@ -216,27 +210,20 @@ def _read_table(
     """Read a table of at most `room` cells, and return its size. `numbers` are the states'."""
     if heading[:1] + heading[-1:] != ["(", ")"]:
         raise tokens.problem("expected a heading such as: probability ( child | parent ) {")
-    name, *parents = _names(_groups(tokens, heading[1:-1]), network.states.__contains__) or [""]
-    for each in (name, *parents):
-        if each not in network.states:
-            raise tokens.problem(
-                f"there is no variable {each!r:.40} above; there are {list(network.states)!r:.300}"
-            )
-    shape = [len(network.states[each]) for each in (*parents, name)]
+    name, *parents = _names(tokens, heading[1:-1], network.states) or [""]
+    for variable in (name, *parents):
+        if variable not in network.states:
+            known = f"{list(network.states)!r:.300}"
+            raise tokens.problem(f"there is no variable {variable!r:.40} above; there are {known}")
+    shape = [len(network.states[variable]) for variable in (*parents, name)]
     if name in network.tables or len({name, *parents}) < len(shape):
         raise tokens.problem(f"the table of {name!r} is given twice, or names a variable twice")
     if len(shape) > 32 or math.prod(shape) > room:
-        limits = f"31 parents, and {_MOST_CELLS:,} cells in all tables"
+        limits = f"31 parents, and {_MAX_CELLS:,} cells in all tables"
         raise tokens.problem(f"the table of {name!r} is too large; the limits are {limits}")
     table, default = np.full(shape, np.nan), np.nan
     while (entry := _next_entry(tokens, "(", "table", "default", "}")) != "}":
-        given = _counted_names(tokens, _until(tokens, ")"), len(parents)) if entry == "(" else []
-        if entry == "(" and (
-            len(given) != len(parents)
-            or any(s not in numbers[p] for s, p in zip(given, parents, strict=True))
-        ):
-            valid = {each: network.states[each] for each in parents}
-            raise tokens.problem(f"{given!r:.100} are not states of {valid!r:.300}")
+        index = _read_condition(tokens, {v: numbers[v] for v in parents}) if entry == "(" else ()
         values = []
         while tokens.peek() != ";":
             if tokens.peek() == ",":
@@ -245,12 +232,11 @@ def _read_table(
                 values.append(tokens.weight())
         if len(values) != (size := table.size if entry == "table" else shape[-1]):
             raise tokens.problem(f"expected {size} probabilities of {name!r}, found {len(values)}")
-        # In a whole table, the variable's own state changes slowest.
+        # In a whole table, the child's state changes slowest.
         rows = np.reshape(values, (shape[-1], -1)).T
         if (np.abs((totals := rows.sum(axis=1)) - 1) > ROUNDING).any():
             total = totals[np.abs(totals - 1).argmax()]
             raise tokens.problem(f"the probabilities of {name!r} sum to {total:.6g}, not to 1")
-        index = tuple(numbers[p][s] for s, p in zip(given, parents, strict=False))
         if entry == "default":
             default = rows[0]
         elif np.isnan(table[index]).all():
@@ -263,3 +249,13 @@ def _read_table(
         raise tokens.problem(f"the table of {name!r} lacks some states of its parents")
     network.parents[name], network.tables[name] = parents, table
     return table.size
+
+
+def _read_condition(tokens: Tokens, parents: dict[str, dict[str, int]]) -> tuple[int, ...]:
+    """Read a state of each parent up to a closing bracket, and return their numbers."""
+    states = _names(tokens, _until(tokens, ")"), len(parents))
+    try:
+        return tuple(numbers[s] for s, numbers in zip(states, parents.values(), strict=True))
+    except (KeyError, ValueError):
+        valid = {name: list(numbers) for name, numbers in parents.items()}
+        raise tokens.problem(f"{states!r:.100} are not states of {valid!r:.300}") from None

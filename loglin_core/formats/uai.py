@@ -15,54 +15,54 @@ from loglin_core.support.arrays import Floats, split, starts_of
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, numbered_lines, source_name
 
-_MOST = 2**27
-MOST_UNUSED = 1_000_000  # states in no table, which a file can claim at no cost
+_MAX_SIZE = 2**27
+MAX_UNUSED = 1_000_000  # states in no table, which a file can claim at no cost
 
 
 def read(source: Source, encoding: str) -> tuple[list[int], list[list[int]], Floats]:
     """Return the variables' sizes, the factors' scopes, and all their weights end to end."""
     tokens = _tokens(source, encoding)
     is_bayesian = tokens.expect("markov", "bayes") == "bayes"
-    n = tokens.count("the number of variables", 1, _MOST)
-    sizes, scopes, weights = [tokens.count("a variable's size", 1, _MOST) for _ in range(n)], [], []
-    for _ in range(tokens.count("the number of factors", 0, _MOST)):
-        scopes.append(
-            [
-                tokens.count("a variable", 0, n - 1)
-                for _ in range(tokens.count("a factor's size", 0, 64))
-            ]
-        )
+    n = tokens.count("the number of variables", 1, _MAX_SIZE)
+    sizes, scopes, weights = (
+        [tokens.count("a variable's size", 1, _MAX_SIZE) for _ in range(n)],
+        [],
+        [],
+    )
+    for _ in range(tokens.count("the number of factors", 0, _MAX_SIZE)):
+        arity = tokens.count("a factor's size", 0, 64)
+        scopes.append([tokens.count("a variable", 0, n - 1) for _ in range(arity)])
         if len(set(scopes[-1])) < len(scopes[-1]):
             raise tokens.problem("a factor names a variable twice")
-    if sum(sizes) - sum(sizes[v] for v in set(chain.from_iterable(scopes))) > MOST_UNUSED:
-        raise tokens.problem(f"variables in no factor may have {MOST_UNUSED:,} states in all")
+    if sum(sizes) - sum(sizes[v] for v in set(chain.from_iterable(scopes))) > MAX_UNUSED:
+        raise tokens.problem(f"variables in no factor may have {MAX_UNUSED:,} states in all")
     for k, scope in enumerate(scopes):
         size = math.prod(sizes[v] for v in scope)
-        if tokens.count("the size of a table", 1, _MOST) != size:
+        if tokens.count("the size of a table", 1, _MAX_SIZE) != size:
             raise tokens.problem(f"the table of factor {k} should have {size:,} numbers")
         weights += [tokens.weight() for _ in range(size)]
     if tokens.peek():
         extra = tokens.take("")
         raise tokens.problem(f"found {extra!r:.40} after the last table")
     flat = np.array(weights)
-    return sizes, scopes, _conditional(source, sizes, scopes, flat) if is_bayesian else flat
+    return sizes, scopes, _child_last(source, sizes, scopes, flat) if is_bayesian else flat
 
 
-def _conditional(source: Source, sizes: list[int], scopes: list[list[int]], flat: Floats) -> Floats:
+def _child_last(source: Source, sizes: list[int], scopes: list[list[int]], flat: Floats) -> Floats:
     """Return the tables of a BAYES file in the format's order, whichever they were written in."""
     # Variables with one state change no order, and numpy limits the number of axes.
     shapes = [
-        [*(sizes[v] for v in each[:-1] if sizes[v] > 1), *(sizes[v] for v in each[-1:])] or [1]
-        for each in scopes
+        [*(sizes[v] for v in scope[:-1] if sizes[v] > 1), *(sizes[v] for v in scope[-1:])] or [1]
+        for scope in scopes
     ]
     tables = list(zip(split(flat, starts_of([*map(math.prod, shapes)])), shapes, strict=True))
     wrong = [k for k, (table, shape) in enumerate(tables) if not _sums_to_one(table.reshape(shape))]
     if not wrong:
         return flat
     children = [v for scope in scopes for v in scope[-1:]]
-    turned = [table.reshape(shape, order="F") for table, shape in tables]
-    if len(set(children)) == len(children) and all(map(_sums_to_one, turned)):
-        return np.concatenate([table.ravel() for table in turned])
+    transposed = [table.reshape(shape, order="F") for table, shape in tables]
+    if len(set(children)) == len(children) and all(map(_sums_to_one, transposed)):
+        return np.concatenate([table.ravel() for table in transposed])
     warn(
         f"{source_name(source)} is a BAYES file, but in {len(wrong):,} table(s), first in that of "
         f"factor {wrong[0]}, the last variable's probabilities do not sum to 1; the model is the "
@@ -93,7 +93,7 @@ def read_uai_evidence(path: Source, encoding: str = "utf-8-sig") -> dict[int, in
     """
     tokens, numbers = _tokens(path, encoding), []
     while tokens.peek():
-        numbers.append(tokens.count("a whole number", 0, _MOST))
+        numbers.append(tokens.count("a whole number", 0, _MAX_SIZE))
     if len(numbers) % 2 == 0 and numbers[:1] == [1]:  # older files open with the number of samples
         numbers = numbers[1:]
     evidence = dict(zip(numbers[1::2], numbers[2::2], strict=False))
@@ -102,7 +102,7 @@ def read_uai_evidence(path: Source, encoding: str = "utf-8-sig") -> dict[int, in
     return evidence
 
 
-def parts(sizes: list[int], factors: Iterable[tuple[list[int], Floats]]) -> Iterator[str]:
+def text(sizes: list[int], factors: Iterable[tuple[list[int], Floats]]) -> Iterator[str]:
     """Yield the text of a file, from tables of log scores."""
     listed = list(factors)
     yield f"MARKOV\n{len(sizes)}\n{' '.join(map(str, sizes))}\n{len(listed)}\n"

@@ -10,7 +10,7 @@ import loglin_core as ll
 from loglin_core.features.discrete import valid_names
 from loglin_core.models.chains.joint import JointTagger
 from loglin_core.models.chains.tagger import Tagger
-from loglin_core.models.networks.units import MOST_UNITS, BinaryModel
+from loglin_core.models.networks.binary_units import MAX_UNITS, BinaryModel
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 from loglin_core.support.columns import as_collection
@@ -102,7 +102,7 @@ def coupling_table(
         )
     every = model.variables_
     names = [every[k] for k in indices_of(variables, every, "variables")]
-    checks.count(len(names), "the number of variables to draw (choose `variables`)", 1, MOST_UNITS)
+    checks.count(len(names), "the number of variables to draw (choose `variables`)", 1, MAX_UNITS)
     network = model if isinstance(model, ll.MarkovNetwork) else model.to_loglinear()
     factors = _merged(network.factors_, {name: k for k, name in enumerate(every)})
     signed = all(max(factor.shape) == 2 == factor.ndim for factor in factors.values())

@@ -1,8 +1,9 @@
-"""Answers that say how they were found, and how far to trust them."""
+"""Results of inference that record their method and their accuracy."""
 
-from typing import Any, Self
+from typing import Self
 
 from loglin_core.support.arrays import Floats
+from loglin_core.support.types import Label
 
 
 class Estimate(float):
@@ -17,14 +18,15 @@ class Estimate(float):
         return self
 
 
-class Diagnosed:
-    """The worst figures over all states; as they stand here, those of exact inference.
+class Diagnostics:
+    """The accuracy of marginals. The defaults are those of exact inference.
 
     Attributes
     ----------
     method : str
-        "exact", "gibbs", or "tempered gibbs".
+        "exact", "gibbs", "tempered gibbs" or "ais".
     standard_error, r_hat, effective_sample_size : float
+        Each is the worst over all states.
     """
 
     method = "exact"
@@ -32,14 +34,15 @@ class Diagnosed:
     r_hat = 1.0
     effective_sample_size = float("inf")
 
-    def _like(self, other: "Diagnosed") -> Self:
-        vars(self).update(vars(other))
+    def with_diagnostics(self, **values: str | float) -> Self:
+        """Set some of those attributes, and return the same object."""
+        vars(self).update(values)
         return self
 
 
-class MarginalList(Diagnosed, list[Floats]):
-    """An array of probabilities for each variable, with the attributes of `Diagnosed`."""
+class MarginalList(Diagnostics, list[Floats]):
+    """An array of probabilities for each variable, with the attributes of `Diagnostics`."""
 
 
-class Marginals(Diagnosed, dict[Any, Floats]):
+class Marginals(Diagnostics, dict[Label, Floats]):
     """The same, by the variables' names."""

@@ -238,12 +238,12 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef struct GibbsRun:
         const int32_t* evidence
         Index n_chains
-        Index n_rungs
+        Index n_temperatures
         Index n_sweeps
-        const double* ladder
+        const double* betas
         const double* schedule
         int32_t* states
-        bint fresh
+        bint initialize
         const uint8_t* clamped
         uint64_t seed
         double* scores
@@ -253,7 +253,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Index thinning
         int32_t* trace
 
-    cdef struct BeliefRun:
+    cdef struct BeliefNetRun:
         Index n_rows
         Index n_units
         Index n_hidden
@@ -261,7 +261,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         const double* weights
         const double* schedule
         int32_t* states
-        bint fresh
+        bint initialize
         uint64_t seed
         double* log_weights
 
@@ -348,5 +348,5 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         double pseudo_likelihood(
             const Factors&, const Rows&, double*, Threads
         ) except +raise_in_python
-        void run_beliefs(const BeliefRun&, Threads) except +raise_in_python
+        void sample_belief_net(const BeliefNetRun&, Threads) except +raise_in_python
         Solver* new_solver(Method, Objective*, Start, Threads) except +raise_in_python

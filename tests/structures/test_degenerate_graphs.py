@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import loglin_core as ll
-from loglin_core.structures import sampling
+from loglin_core.structures import gibbs
 
 
 def random_graph(seed):
@@ -30,13 +30,13 @@ def random_graph(seed):
 def annealed(graph, rows):
     """Estimate each row's log Z in the kernel, which sees one-state variables as free here."""
     random = np.random.default_rng(0)
-    return sampling.log_means(sampling.log_weights(graph._factors, rows, 64, random, 1, 1e6))
+    return gibbs.log_mean_exp(gibbs.ais_log_weights(graph._factors, rows, 64, random, 1, 1e6))
 
 
 def test_a_zero_beside_a_variable_with_one_state():
     graph = ll.FactorGraph([2, 1], [((0, 1), [[0], [-np.inf]])])
     assert graph.log_partition(method="ais") == 0
-    assert annealed(graph, graph._factors.nothing[None]).tolist() == [0]
+    assert annealed(graph, graph._factors.all_hidden).tolist() == [0]
 
 
 @pytest.mark.parametrize("seed", range(40))

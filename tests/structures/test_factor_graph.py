@@ -92,11 +92,11 @@ def test_exact_inference(kind, seed, spread, evidence):
 @pytest.mark.parametrize("kind", KINDS)
 def test_samplers_follow_the_distribution(kind, evidence):
     sizes, factors = random_graph(kind)
-    graph, truth = ll.FactorGraph(sizes, factors), enumerated(sizes, factors, evidence)
-    assert follows(graph.sample(8000, 0, evidence), *truth)
-    assert follows(graph.sample(8000, 0, evidence, "gibbs"), *truth)
-    assert follows(graph.gibbs(40, 8003, evidence, 0), *truth)
-    assert follows(np.vstack([graph.gibbs(40, 1, evidence, seed) for seed in range(1500)]), *truth)
+    graph, exact = ll.FactorGraph(sizes, factors), enumerated(sizes, factors, evidence)
+    assert follows(graph.sample(8000, 0, evidence), *exact)
+    assert follows(graph.sample(8000, 0, evidence, "gibbs"), *exact)
+    assert follows(graph.gibbs(40, 8003, evidence, 0), *exact)
+    assert follows(np.vstack([graph.gibbs(40, 1, evidence, seed) for seed in range(1500)]), *exact)
     for tempering in (False, True):
         found = graph.marginals(evidence, "gibbs", 100_000, tempering=tempering)
         assert_allclose(
@@ -107,7 +107,7 @@ def test_samplers_follow_the_distribution(kind, evidence):
         )
         assert found.standard_error < 0.005 < 1000 < found.effective_sample_size
     estimate = graph.log_partition(evidence, "ais")
-    assert abs(estimate - logsumexp(truth[1])) < 4 * estimate.standard_error + 1e-4 < 0.01
+    assert abs(estimate - logsumexp(exact[1])) < 4 * estimate.standard_error + 1e-4 < 0.01
 
 
 def test_stuck_chains_warn_and_tempering_frees_them():
@@ -125,9 +125,9 @@ def test_stuck_chains_warn_and_tempering_frees_them():
 
 def test_a_wide_graph_is_sampled_and_says_so():
     graph = ll.FactorGraph(*spin_glass(40, 0.05))
-    for verb in (graph.marginals, graph.log_partition):
+    for infer in (graph.marginals, graph.log_partition):
         with pytest.raises(ValueError, match="too wide"):
-            verb(method="exact")
+            infer(method="exact")
     assert (graph.marginals().method, graph.log_partition().method) == ("gibbs", "ais")
     assert graph.marginals(dict.fromkeys(range(30), 0)).method == "exact"
     with pytest.warns(ll.ConvergenceWarning, match="annealing"):

@@ -1,49 +1,36 @@
 """The Bayesian network."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, replace
+from typing import Self
 
 import numpy as np
 
 from loglin_core.features.discrete import column_names
-from loglin_core.formats import bif, model_file
-from loglin_core.models.base import Model, Summary
+from loglin_core.formats import bif
+from loglin_core.models.base import Summary
 from loglin_core.models.checkpoint import watching
-from loglin_core.models.networks.bayesian_tables import (
-    BayesianTables,
-    Parents,
-    checked_parents,
-)
-from loglin_core.models.networks.bayesian_training import (
-    Completion,
-    chow_liu,
-    distinct_cells,
-    numbered,
-    read_table,
-)
-from loglin_core.models.networks.markov import MarkovNetwork
-from loglin_core.models.networks.network import (
-    NamedGraph,
-    Network,
-    checked_states,
-    states_from,
-    with_plain_states,
-)
-from loglin_core.models.networks.rows import Data
+from loglin_core.models.networks import bayesian_training as training
+from loglin_core.models.networks.bayesian_tables import BayesianTables, Parents, checked_parents
+from loglin_core.models.networks.likelihood import WeightedRows
+from loglin_core.models.networks.markov import MarkovNetwork, MarkovTables
+from loglin_core.models.networks.network import ByVariable, Network, checked_states, table_states
 from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
+from loglin_core.structures.estimates import Estimate
+from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, as_floats, read_only
+from loglin_core.support.arrays import Floats, Ids, as_floats
 from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, source_name, write_lines
 from loglin_core.support.stored import Record
+from loglin_core.support.types import Inputs, Label, Path, RandomState, SampleWeight
 
 
 @estimator
-class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
+class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
     """A directed model of discrete variables, each with a table of probabilities given its parents.
 
     Parameters
@@ -54,7 +41,7 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         Variables' states. Others take those of their column, or 0, 1, ... along their table.
     tables : dict, optional
         A model that is ready for use. Each variable has an array with an axis for each parent and
-        then its own, or a dict from tuples of its parents' states to its probabilities.
+        a last one for its states, or a dict from tuples of its parents' states to probabilities.
     alpha : float
         The pseudo-count of each cell.
     max_iter, tol, n_init, warm_start, n_threads, random_state, verbose
@@ -69,11 +56,9 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
     array([0.33, 0.67])
     """
 
-    _state_type = BayesianTables
-
-    parents: Any = None
-    states: Any = None
-    tables: Any = None
+    parents: ByVariable[Iterable[Label]] | None = None
+    states: ByVariable[Iterable[Label] | int] | None = None
+    tables: ByVariable[object] | None = None
     _: KW_ONLY
     alpha: float = 0.1
     max_iter: int | None = None
@@ -81,7 +66,7 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
     n_init: int = 1
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
 
     @classmethod
@@ -99,18 +84,22 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         """
         parents, states, tables = bif.read(path, encoding)
         try:
-            return cls(parents, states).set_state(
-                BayesianTables.uniform(states, parents).with_given(tables), None
-            )
+            uniform = BayesianTables.uniform(checked_states(states), checked_parents(parents))
+            return cls(parents, states).set_state(uniform.with_tables(tables))
         except ValueError as error:
             raise ValueError(f"{source_name(path)}: {error}") from None
 
-    def to_bif(self, path: model_file.Path) -> None:
+    def to_bif(self, path: Path) -> None:
         """Write a BIF file, from which names and states come back as strings."""
-        write_lines(path, bif.parts(self.state_.parents, self.state_.states, self.tables_))
+        state = self.state_
+        write_lines(path, bif.text(state.parents, state.states, state.tables()))
 
     def fit(
-        self, table: Any, y: Any = None, sample_weight: Any = None, callback: Callback | None = None
+        self,
+        table: Inputs,
+        y: object = None,
+        sample_weight: SampleWeight = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Count the rows, and run EM if cells are hidden or a variable has no column.
 
@@ -129,56 +118,47 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         -------
         self
         """
-        alpha, parts = (
-            checks.number(self.alpha, "alpha"),
-            shards_of(table, None, sample_weight, False),
-        )
-        given = self._from_parameters()
+        alpha, given = checks.number(self.alpha, "alpha"), self._from_parameters()
+        parts = shards_of(table, None, sample_weight, False)
         warm = (self._state or given) if checks.flag(self.warm_start, "warm_start") else None
-        wanted = warm and self.parents is not None and checked_parents(self.parents)
-        if warm and wanted and any(own != wanted.get(k, []) for k, own in warm.parents.items()):
+        parents = warm and self.parents is not None and checked_parents(self.parents)
+        if warm and parents and any(old != parents.get(v, []) for v, old in warm.parents.items()):
             raise ValueError("warm_start cannot change the parents; set it to False")
-        if (first := warm or given) is not None:
-            cells = parts.map(read_table, list(first.states))
-            if warm and given is None:
-                first = warm = warm.grown(distinct_cells(cells), checked_states(self.states))
-            data = cells.map(numbered, first.states, warm.factors if warm else None)
+        if (start := warm or given) is None:
+            start, data = self._learn_structure(parts)
         else:
-            first, data = self._structure(parts)
-        steps = Completion(first, warm is not None, data, alpha, parts.threads(self.n_threads))
+            tables = parts.map(training.read_table, list(start.states))
+            if given is None:
+                start = start.with_new_states(
+                    training.all_values(tables), checked_states(self.states)
+                )
+            data = tables.map(training.numbered, start.states, start.factors if warm else None)
+        steps = training.Steps(start, warm is not None, data, alpha, parts.threads(self.n_threads))
         if not steps.n_partial:
-            return self.set_state(
-                tables := steps.counted(), Summary(steps.value(tables), "counting", True, [])
-            )
-        callback = watching(callback, self, lambda tables: lambda: tables)
-        tables, value, converged, history = em(
-            steps,
-            n_init=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            random_state=self.random_state,
-            verbose=self.verbose,
-            callback=callback,
-        )
-        return self.set_state(tables, Summary(value, "em", converged, history))
+            state = steps.maximize()
+            return self.set_state(state, Summary(steps.value(state), "counting", True, []))
+        names = "n_init", "max_iter", "tol", "random_state", "verbose"
+        callback = watching(callback, self, lambda state: lambda: state)
+        fit = em(steps, callback=callback, **{name: getattr(self, name) for name in names})
+        return self.set_state(fit.tables, Summary(fit.objective, "em", fit.converged, fit.history))
 
     @property
     def parents_(self) -> Parents:
         """Each variable's parents."""
-        return {name: list(own) for name, own in self.state_.parents.items()}
+        return {name: list(parents) for name, parents in self.state_.parents.items()}
 
     @property
-    def tables_(self) -> dict[Any, Floats]:
-        """Each variable's probabilities, with an axis for each parent and then its own."""
-        return self.state_.by_variable(read_only(self.state_.probabilities))
+    def tables_(self) -> dict[Label, Floats]:
+        """Each variable's probabilities, with an axis for each parent and a last for its states."""
+        return self.state_.tables()
 
     @property
-    def probabilities_(self) -> Mapping[tuple[Any, Any], float]:
+    def probabilities_(self) -> Mapping[tuple[Label, Label], float]:
         """The probabilities, keyed ``((variable, tuple of its parents' states), state)``."""
         return self.state_.named_probabilities
 
     @property
-    def counts_(self) -> Mapping[tuple[Any, Any], float]:
+    def counts_(self) -> Mapping[tuple[Label, Label], float]:
         """The counts, expected where cells are hidden, keyed as `probabilities_` is."""
         return self.state_.named_counts
 
@@ -191,53 +171,53 @@ class BayesianNetwork(Network, Model[BayesianTables], kind="bayesian-network"):
         -------
         MarkovNetwork
         """
-        return MarkovNetwork._of(self.state_.states, self.state_.factors, self.n_threads)
+        state = self.state_
+        tables = MarkovTables(state.states, replace(state.factors), given=True)
+        return MarkovNetwork(warm_start=True, n_threads=self.n_threads).set_state(tables)
 
     def to_record(self) -> Record:
-        record = with_plain_states(super().to_record())
-        parameters = record["parameters"]  # as lists and arrays, whatever held them
+        parameters = (record := super().to_record())["parameters"]  # to hold lists and arrays
         if self.parents is not None:
             parameters["parents"] = checked_parents(self.parents)
         if (given := self._from_parameters()) is not None:
-            parameters["tables"] = given.by_variable(given.probabilities)
+            parameters["tables"] = given.tables()
         return record
 
-    def _graph(self) -> NamedGraph:
-        return self.state_
+    def _inference(self, graph: BayesianTables) -> FactorGraph:
+        graph.factors.cache["log_z"] = Estimate(0.0)  # however wide the graph is
+        return super()._inference(graph)
 
-    def _draw(self, n: int, evidence: dict[int, int], random_state: Any) -> Ids:
+    def _sample(
+        self, graph: BayesianTables, n: int, evidence: dict[int, int], seed: RandomState
+    ) -> Ids:
         if evidence:
-            return super()._draw(n, evidence, random_state)
-        return self.state_.draw(n, checks.generator(random_state))
+            return super()._sample(graph, n, evidence, seed)
+        return graph.ancestral_samples(n, checks.generator(seed))
 
     def _from_parameters(self) -> BayesianTables | None:
-        if self.tables is None:
+        if (tables := self.tables) is None:
             return None
-        if not isinstance(self.tables, Mapping) or not self.tables:
-            raise TypeError(
-                f"tables must be a dict of variables and tables, found {self.tables!r:.60}"
-            )
+        if not isinstance(tables, Mapping) or not tables:
+            raise TypeError(f"tables must be a dict of variables and tables, found {tables!r:.60}")
         states = checked_states(self.states)
-        for name, table in self.tables.items():
-            row = next(iter(table.values()), ()) if isinstance(table, Mapping) else table
+        for name, table in tables.items():
             if name not in states:
-                states[name] = list(
-                    range(max(np.atleast_1d(as_floats(row, f"the table of {name!r}")).shape[-1], 1))
-                )
-        return BayesianTables.uniform(states, checked_parents(self.parents or {})).with_given(
-            self.tables
-        )
+                row = next(iter(table.values()), ()) if isinstance(table, Mapping) else table
+                size = np.atleast_1d(as_floats(row, f"the table of {name!r}")).shape[-1]
+                states[name] = list(range(max(size, 1)))
+        uniform = BayesianTables.uniform(states, checked_parents(self.parents or {}))
+        return uniform.with_tables(tables)
 
-    def _structure(self, parts: Shards[Part]) -> tuple[BayesianTables, Shards[Data]]:
+    def _learn_structure(self, parts: Shards[Part]) -> tuple[BayesianTables, Shards[WeightedRows]]:
+        """Find the states, and any parents, that are not given. Also return the numbered rows."""
         known = checked_states(self.states)
-        parents = None if self.parents is None else checked_parents(self.parents)
-        named = [each for child, own in (parents or {}).items() for each in (child, *own)]
+        parents = {} if self.parents is None else checked_parents(self.parents)
+        named = [name for child in parents for name in (child, *parents[child])]
         # An array's columns follow `states`, or else the keys of `parents`, if those are complete.
-        order = list(dict.fromkeys([*known, *named]))
-        listed = next((each for each in (known, parents or {}) if len(each) == len(order)), None)
-        cells = parts.map(read_table, column_names(listed or order), listed is not None)
-        states = states_from(distinct_cells(cells), known, named)
-        data = cells.map(numbered, states, None)
-        return BayesianTables.uniform(
-            states, chow_liu(states, data) if parents is None else parents
-        ), data
+        variables = list(dict.fromkeys([*known, *named]))
+        order = next((listed for listed in (known, parents) if len(listed) == len(variables)), None)
+        tables = parts.map(training.read_table, column_names(order or variables), order is not None)
+        states = table_states(training.all_values(tables), known, named)
+        data = tables.map(training.numbered, states, None)
+        parents = training.chow_liu(states, data) if self.parents is None else parents
+        return BayesianTables.uniform(states, parents), data

@@ -1,4 +1,4 @@
-"""A Bayesian network's tables: given, counted, or found by EM."""
+"""The conditional probability tables of a Bayesian network."""
 
 import graphlib
 from collections.abc import Container, Mapping
@@ -13,15 +13,15 @@ import numpy as np
 from loglin_core.features.discrete import DiscreteTable, valid_names
 from loglin_core.features.schema import are_positions
 from loglin_core.formats.tokens import ROUNDING
-from loglin_core.models.networks.network import NamedGraph, States, column_states
-from loglin_core.structures.estimates import Estimate
+from loglin_core.models.networks.network import ByVariable, NamedGraph, States, column_states
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, is_frame, log, starts_of
+from loglin_core.support.arrays import Floats, Ids, as_floats, is_frame, log, read_only, starts_of
 from loglin_core.support.columns import Frame, as_collection
 from loglin_core.support.stored import Record, array_field, expect
+from loglin_core.support.types import Label
 
-Parents = dict[Any, list[Any]]
+Parents = dict[Label, list[Label]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,212 +33,164 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
 
     @classmethod
     def uniform(cls, states: States, parents: Parents) -> Self:
-        """Return even tables on a structure, which must have no cycle."""
-        numbers = {name: k for k, name in enumerate(states)}
-        for name in (each for child, own in parents.items() for each in (child, *own)):
+        """Return uniform tables on a structure, which must have no cycle."""
+        for name in (name for child in parents for name in (child, *parents[child])):
             if name not in states:
                 raise ValueError(
                     f"there is no variable {name!r}; the variables are {valid_names(states)}"
                 )
-        ancestors_first(parents)
-        scopes = [[numbers[each] for each in (*parents.get(name, ()), name)] for name in states]
+        topological_order(parents)
+        numbers = {name: k for k, name in enumerate(states)}
+        scopes = [[numbers[v] for v in (*parents.get(name, ()), name)] for name in states]
         factors = Factors.of_scopes([*map(len, states.values())], scopes)
-        self = cls(states, factors, factors.tables)
-        return self.normalized(np.ones(len(factors.tables)))
-
-    def log_z(self, n_threads: int | None) -> Estimate:
-        return Estimate(0.0)
+        return cls(states, factors, factors.tables).normalized(np.ones(len(factors.tables)))
 
     @cached_property
     def parents(self) -> Parents:
         """Each variable's parents."""
-        names = list(self.states)
-        return {
-            names[scope[-1]]: [names[v] for v in scope[:-1]]
-            for scope, _ in self.factors.shaped(self.probabilities)
-        }
+        names, tables = list(self.states), self.factors.shaped(self.probabilities)
+        return {names[child]: [names[v] for v in parents] for (*parents, child), _ in tables}
 
-    @property
-    def row_lengths(self) -> Offsets:
-        """The number of states of each distribution in the flat vectors."""
-        sizes = self.factors.sizes
-        return np.repeat(sizes, np.diff(self.factors.table_starts) // sizes).astype(np.int64)
+    def tables(self, values: Floats | None = None) -> dict[Label, Floats]:
+        """Cut a flat vector, by default the probabilities, into each variable's table."""
+        shaped = self.factors.shaped(read_only(self.probabilities) if values is None else values)
+        return {name: table for name, (_, table) in zip(self.states, shaped, strict=True)}
 
-    def by_variable(self, values: Floats) -> dict[Any, Floats]:
-        """Cut a flat vector into tables."""
-        return dict(
-            zip(self.states, (table for _, table in self.factors.shaped(values)), strict=True)
-        )
+    def conditions(self, name: Label) -> list[tuple[Label, ...]]:
+        """Return the states of a variable's parents, for each row of its table."""
+        return list(product(*(self.states[parent] for parent in self.parents[name])))
 
     @cached_property
-    def named_probabilities(self) -> Mapping[tuple[Any, Any], float]:
+    def named_probabilities(self) -> Mapping[tuple[Label, Label], float]:
         """The probabilities, keyed ((variable, its parents' states), state)."""
-        return self._by_decision(self.probabilities)
+        return self._by_name(self.probabilities)
 
     @cached_property
-    def named_counts(self) -> Mapping[tuple[Any, Any], float]:
+    def named_counts(self) -> Mapping[tuple[Label, Label], float]:
         """The counts, keyed alike; 0 if the network was not trained."""
-        return self._by_decision(0 * self.probabilities if self.counts is None else self.counts)
+        return self._by_name(0 * self.probabilities if self.counts is None else self.counts)
 
-    def _by_decision(self, values: Floats) -> Mapping[tuple[Any, Any], float]:
-        keys = (
-            ((name, given), state)
-            for name, own in self.states.items()
-            for given in product(*(self.states[parent] for parent in self.parents[name]))
-            for state in own
-        )
+    def _by_name(self, values: Floats) -> Mapping[tuple[Label, Label], float]:
+        rows = ((name, condition) for name in self.states for condition in self.conditions(name))
+        keys = ((row, state) for row in rows for state in self.states[row[0]])
         return MappingProxyType(dict(zip(keys, values.tolist(), strict=True)))
 
     def normalized(self, weights: Floats, counts: Floats | None = None) -> Self:
-        """Return the tables in proportion to some weights. Where there are none, they are even."""
-        lengths = self.row_lengths
+        """Return the tables in proportion to some weights. A row with no weight is uniform."""
+        sizes = self.factors.sizes.astype(np.int64)
+        lengths = np.repeat(sizes, np.diff(self.factors.table_starts) // sizes)
         totals = np.repeat(np.add.reduceat(weights, starts_of(lengths)[:-1]), lengths)
-        shares = np.divide(weights, totals, out=np.repeat(1 / lengths, lengths), where=totals > 0)
-        return replace(
-            self, factors=self.factors.with_tables(log(shares)), probabilities=shares, counts=counts
-        )
+        p = np.divide(weights, totals, out=np.repeat(1 / lengths, lengths), where=totals > 0)
+        factors = self.factors.with_tables(log(p))
+        return replace(self, factors=factors, probabilities=p, counts=counts)
 
-    def grown(self, cells: DiscreteTable, fixed: Container[Any]) -> Self:
-        """Add the states that are new in a table, to all variables but the fixed.
+    def with_new_states(self, data: DiscreteTable, fixed: Container[Label]) -> Self:
+        """Add the states that are new in the data, to all variables but the fixed.
 
-        A new state starts with an even share, and so does every state under a new condition.
+        A new state starts with a uniform share, and so does every state under a new condition.
         """
-        states = {
-            name: own if name in fixed else column_states(cells, name, own)
-            for name, own in self.states.items()
-        }
+        states = {v: s if v in fixed else column_states(data, v, s) for v, s in self.states.items()}
         if states == self.states:
             return self
-        even = self.uniform(states, self.parents)
-        tables = even.by_variable(even.probabilities.copy())
-        for name, old in self.by_variable(self.probabilities).items():
-            share = old.shape[-1] / len(states[name])
-            tables[name][tuple(map(slice, old.shape))] = share * old
-        return even.with_given(tables)
+        uniform = self.uniform(states, self.parents)
+        tables = uniform.tables(flat := uniform.probabilities.copy())
+        for name, old in self.tables().items():
+            tables[name][tuple(map(slice, old.shape))] = old.shape[-1] / len(states[name]) * old
+        return uniform.normalized(flat)
 
-    def with_given(self, tables: Mapping[Any, Any]) -> Self:
+    def with_tables(self, tables: ByVariable[object]) -> Self:
         """Return the network with the user's tables."""
-        flat = []
         for name in self.states.keys() ^ tables.keys():
             raise ValueError(
                 f"{name!r} needs both a table and a place among {valid_names(self.states)}"
             )
-        for name, even in self.by_variable(self.probabilities).items():
-            conditions = list(product(*(self.states[parent] for parent in self.parents[name])))
-            given = tables[name]
-            if hasattr(given, "axes"):  # a Series or a DataFrame, whose labels must not mislead
-                given = _in_order(given, name, self.states[name], conditions)
-            elif is_frame(given):
-                given = _by_column(Frame(given), name, self.states[name])
-            if isinstance(given, Mapping):
-                rows = {
-                    key if isinstance(key, tuple) else (key,): row for key, row in given.items()
-                }
-                if set(rows) != set(conditions):
-                    raise ValueError(
-                        f"the table of {name!r} must have the keys {valid_names(conditions)}"
-                    )
-                given = [rows[key] for key in conditions]
-            table = as_floats(given, f"the table of {name!r}")
-            if (
-                table.shape not in (even.shape, (len(conditions), even.shape[-1]))
-                or not (table >= 0).all()
-            ):
-                raise ValueError(
-                    f"the table of {name!r} must hold probabilities in the shape {even.shape}: "
-                    f"an axis for each parent, and then its own; found {table.shape}"
-                )
-            totals = table.reshape(len(conditions), -1).sum(axis=1)
-            for k in np.flatnonzero(np.abs(totals - 1) > ROUNDING)[:1]:
-                where = f" given {conditions[k]!r}" if conditions[k] else ""
-                raise ValueError(
-                    f"the probabilities of {name!r}{where} sum to {totals[k]:.6g}, not to 1"
-                )
-            flat.append(table.ravel())
+        flat = [self._checked_table(v, tables[v], old.shape) for v, old in self.tables().items()]
         return self.normalized(np.concatenate(flat))
 
-    def draw(self, n: int, random: "np.random.Generator") -> Ids:
+    def _checked_table(self, name: Label, given: object, shape: tuple[int, ...]) -> Floats:
+        """Flatten one variable's array, dict of rows, series or data frame."""
+        what, conditions = f"the table of {name!r}", self.conditions(name)
+        if hasattr(given, "axes"):
+            given = _sorted_by_labels(given, what, self.states[name], conditions)
+        elif is_frame(given):  # with no index, and names of columns that can only be strings
+            frame, columns = Frame(given), list(map(str, self.states[name]))
+            if not are_positions(frame.names) and set(frame.names) != set(columns):
+                raise ValueError(f"{what} should have the columns {valid_names(columns)}")
+            given = frame.floats(frame.names if are_positions(frame.names) else columns)
+        elif isinstance(given, Mapping):
+            rows = {key if isinstance(key, tuple) else (key,): row for key, row in given.items()}
+            if set(rows) != set(conditions):
+                raise ValueError(f"{what} must have the keys {valid_names(conditions)}")
+            given = [rows[key] for key in conditions]
+        table = as_floats(given, what)
+        if table.shape not in (shape, (len(conditions), shape[-1])) or not (table >= 0).all():
+            raise ValueError(
+                f"{what} must hold probabilities in the shape {shape}: an axis for each parent, "
+                f"and a last one for its states; found {table.shape}"
+            )
+        totals = table.reshape(len(conditions), -1).sum(axis=1)
+        for k in np.flatnonzero(np.abs(totals - 1) > ROUNDING)[:1]:
+            row = f"{name!r} given {conditions[k]!r}" if conditions[k] else repr(name)
+            raise ValueError(f"the probabilities of {row} sum to {totals[k]:.6g}, not to 1")
+        return table.ravel()
+
+    def ancestral_samples(self, n: int, random: "np.random.Generator") -> Ids:
         """Sample each variable after its parents."""
         checks.cells(checks.count(n, "n", 0) * len(self.states), "the samples")
-        columns, tables = (
-            np.zeros((len(self.states), n), np.int32),
-            self.by_variable(self.probabilities),
-        )
-        for name in ancestors_first(self.parents):
-            given, drawn = (
-                tuple(columns[self.numbers[parent]] for parent in self.parents[name]),
-                random.random(n),
-            )
-            totals = np.cumsum(tables[name], axis=-1)
+        columns, tables = np.zeros((len(self.states), n), np.int32), self.tables()
+        for name in topological_order(self.parents):
+            condition = tuple(columns[self.numbers[parent]] for parent in self.parents[name])
+            totals, uniform = np.cumsum(tables[name], axis=-1), random.random(n)
             for bound in np.moveaxis(totals / totals[..., -1:], -1, 0)[:-1]:
-                columns[self.numbers[name]] += bound[given] <= drawn
+                columns[self.numbers[name]] += bound[condition] <= uniform
         return columns.T
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        self = super().from_record(record)
-        factors, size = self.factors, len(self.factors.tables)
+        factors = (self := super().from_record(record)).factors
         expect(np.diff(factors.scope_starts).all(), "parents")
-        expect(
-            np.array_equal(
-                factors.scopes[factors.scope_starts[1:] - 1], np.arange(len(factors.sizes))
-            ),
-            "parents",
-        )
-        ancestors_first(self.parents)
-        for name in ("probabilities", "counts")[: 1 + (self.counts is not None)]:
-            expect(
-                np.isfinite(values := array_field(record, name, np.float64, size)).all()
-                and values.min() >= 0,
-                name,
-            )
-        expect(
-            np.allclose(self.normalized(self.probabilities).probabilities, np.exp(factors.tables)),
-            "tables",
-        )
+        children = factors.scopes[factors.scope_starts[1:] - 1]
+        expect(np.array_equal(children, np.arange(len(factors.sizes))), "parents")
+        topological_order(self.parents)
+        for name in ("probabilities",) if self.counts is None else ("probabilities", "counts"):
+            values = array_field(record, name, np.float64, len(factors.tables))
+            expect(np.isfinite(values).all() and values.min() >= 0, name)
+        normalized = self.normalized(self.probabilities).probabilities
+        expect(np.allclose(normalized, np.exp(factors.tables)), "tables")
         return self
 
 
-def _in_order(table: Any, name: Any, states: list[Any], conditions: list[Any]) -> Any:
-    rows = [each[0] if len(each) == 1 else each for each in conditions]
-    for axis, wanted in zip(range(table.ndim - 1, -1, -1), (states, rows), strict=False):
+def _sorted_by_labels(
+    table: Any, what: str, states: list[Label], conditions: list[tuple[Label, ...]]
+) -> object:
+    """Put a Series or a DataFrame of pandas into the order that its labels state."""
+    rows = [condition[0] if len(condition) == 1 else condition for condition in conditions]
+    for axis, wanted in zip(reversed(range(table.ndim)), (states, rows), strict=False):
         labels = list(table.axes[axis])
         if len(labels) == len(wanted) and set(labels) == set(wanted):
-            table = table.take([labels.index(each) for each in wanted], axis=axis)
+            table = table.take([labels.index(label) for label in wanted], axis=axis)
         elif labels != list(range(len(labels))):
-            raise ValueError(f"the table of {name!r} should have the labels {valid_names(wanted)}")
+            raise ValueError(f"{what} should have the labels {valid_names(wanted)}")
     return table
 
 
-def _by_column(frame: Frame, name: Any, states: list[Any]) -> Floats:
-    """Read a table from a frame with no index, whose columns' names can only be strings."""
-    if are_positions(frame.names):
-        return frame.floats(frame.names)
-    if set(frame.names) != set(wanted := list(map(str, states))):
-        raise ValueError(f"the table of {name!r} should have the columns {valid_names(wanted)}")
-    return frame.floats(wanted)
-
-
-def checked_parents(given: Any) -> Parents:
-    """Take a dict of variables and lists of their parents."""
+def checked_parents(given: object) -> Parents:
+    """Check a dict of variables and lists of their parents."""
     if not isinstance(given, Mapping):
         raise TypeError(
             f"parents must be a dict of variables and their parents, found {given!r:.60}"
         )
-    parents = {
-        name: list(as_collection(own, f"parents of {name!r}")) for name, own in given.items()
-    }
-    for name, own in parents.items():
-        if len(set(own)) < len(own):
+    parents = {name: list(as_collection(given[name], f"parents of {name!r}")) for name in given}
+    for name, listed in parents.items():
+        if len(set(listed)) < len(listed):
             raise ValueError(f"a parent of {name!r} is listed twice")
     return parents
 
 
-def ancestors_first(parents: Parents) -> list[Any]:
-    """Order the variables."""
+def topological_order(parents: Parents) -> list[Label]:
+    """Order the variables so that each follows its parents."""
     try:
         return list(graphlib.TopologicalSorter(parents).static_order())
     except graphlib.CycleError as error:
-        raise ValueError(
-            f"the parents form a cycle: {' -> '.join(map(repr, error.args[1])):.300}"
-        ) from None
+        cycle = " -> ".join(map(repr, error.args[1]))
+        raise ValueError(f"the parents form a cycle: {cycle:.300}") from None

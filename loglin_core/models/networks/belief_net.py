@@ -1,26 +1,30 @@
 """The sigmoid belief net."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, replace
-from typing import Any
+from dataclasses import KW_ONLY
+from functools import reduce
 
 import numpy as np
 
-from loglin_core._native.engine import run_beliefs
-from loglin_core.models.networks.objectives import EXACT_WORK
-from loglin_core.models.networks.rows import Data
-from loglin_core.models.networks.units import BinaryModel, Units, sigmoid, softplus_sums
-from loglin_core.solvers.objective import LogLinearObjective
-from loglin_core.solvers.sampled import BATCH, BURN_IN, Sampled
+from loglin_core._native.engine import sample_belief_net
+from loglin_core.models.networks.binary_units import BinaryModel, Units, sigmoid, softplus_sums
+from loglin_core.models.networks.likelihood import (
+    BATCH_WEIGHTS,
+    BURN_IN,
+    EXACT_WORK,
+    RowLikelihood,
+    SampledLikelihood,
+    Settings,
+    WeightedRows,
+)
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factors import distinct_rows
-from loglin_core.structures.sampling import log_means
+from loglin_core.structures.gibbs import ais_schedule, log_mean_exp
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids
 from loglin_core.support.columns import as_collection
 from loglin_core.support.estimator import estimator
-
-MOST_SUMMED = 16  # hidden units
+from loglin_core.support.types import Inputs, RandomState
 
 
 @estimator
@@ -53,10 +57,10 @@ class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
 
-    def log_probability(self, X: Any) -> Floats:
+    def log_probability(self, X: Inputs) -> Floats:
         """Return the log probability of each row.
 
         It is exact for up to 10 hidden units. With more it comes from annealed importance sampling,
@@ -64,11 +68,12 @@ class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
         """
         return super().log_probability(X)
 
-    def log_partition(self) -> Estimate:
+    def log_partition(self) -> Estimate:  # type: ignore[override]
         """Return 0: each unit's choice is normalised."""
-        return Estimate(0.0 * self.state_.size)
+        self._require_fitted()
+        return Estimate(0.0)
 
-    def sample(self, n: int, random_state: Any = None) -> Ids:
+    def sample(self, n: int, random_state: RandomState = None) -> Ids:
         """Draw n rows of the visible units, each unit after its parents."""
         state, random = self.state_, checks.generator(random_state)
         checks.cells(checks.count(n, "n", 0) * state.size, "the samples")
@@ -78,131 +83,93 @@ class SigmoidBeliefNet(BinaryModel, kind="sigmoid-belief-net"):
         return units[state.n_hidden :].T.astype(np.int32)
 
     def _layers(self) -> list[int]:
-        return [
-            checks.count(each, "a layer") for each in as_collection(self.layers, "layers' sizes")
-        ]
+        return [checks.count(n, "a layer") for n in as_collection(self.layers, "layers' sizes")]
 
-    def _log_probability(self, state: Any, rows: Ids) -> Floats:
-        (distinct, places), matrix = distinct_rows(rows), state.matrix(state.weights)
-        if state.n_hidden <= 10:
-            return _summed(state, matrix, distinct)[places]
-        n_sweeps = int(
-            np.clip(2e9 / (8 * state.size * state.n_hidden * len(distinct) + 1), 20, 1000)
-        )
-        return _annealed(state, matrix, distinct, 8, n_sweeps, 0, checks.threads(self.n_threads))[
-            places
-        ]
+    def _log_probability(self, state: Units, rows: Ids) -> Floats:
+        (rows, inverse), n = distinct_rows(state.padded(rows)), state.n_hidden
+        if n <= 10:
+            return _enumerated(state.matrix(state.weights), n, rows)[inverse]
+        n_sweeps = int(np.clip(2e9 / (8 * n * rows.size + 1), 20, 1000))
+        repeated, schedule = np.repeat(rows, 8, axis=0), ais_schedule(n_sweeps)
+        matrix, n_threads = state.matrix(state.weights), checks.threads(self.n_threads)
+        log_weights = sample_belief_net(matrix, n, repeated, schedule, True, 0, n_threads)
+        return log_mean_exp(log_weights.reshape(-1, 8))[inverse]
 
-    def _prepare(
-        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
-    ) -> tuple[Any, LogLinearObjective]:
+    def _likelihood(self, state: Units, data: WeightedRows) -> RowLikelihood:
         method = checks.choice(self.method, "method", ("auto", "exact", "gibbs"))
-        state, rows = self._units(X, earlier)
-        data = Data.of(rows, sample_weight)
-        if method == "auto":
-            cheap = 2**state.n_hidden * max(data.rows.size, 10_000) <= EXACT_WORK
-            method = "exact" if cheap or not state.layers else "gibbs"
-        if method == "exact":
-            checks.count(
-                state.n_hidden, "with method='exact', the number of hidden units", 0, MOST_SUMMED
-            )
-        return replace(state, method=method), (_Exact if method == "exact" else _Gibbs)(
-            state, data, self
-        )
+        work = 2**state.n_hidden * max(len(data.rows) * len(state.variables), 10_000)
+        if method == "gibbs" or (method == "auto" and state.layers and work > EXACT_WORK):
+            return _GibbsLikelihood(state, data, self)
+        checks.count(state.n_hidden, "with method='exact', the number of hidden units", 0, 16)
+        return _ExactLikelihood(state, data, self)
 
 
-def _scored(units: Floats, matrix: Floats) -> tuple[Floats, Floats]:
-    """Return the log probability of whole states, and each unit's mean given its parents."""
+def _forward(units: Floats, matrix: Floats) -> tuple[Floats, Floats]:
+    """Return the log probability of complete states, and each unit's mean given its parents."""
     activations = units @ matrix[:-1] + matrix[-1]
     sums, means = softplus_sums(activations)
     return np.einsum("ij,ij->i", units, activations) - sums, means
 
 
-def _completions(state: Units, rows: Ids) -> Iterator[Floats]:
-    """Yield the rows after each state of the hidden units, in one array that is used again."""
-    units = state.padded(rows).astype(float)
-    for code in range(2**state.n_hidden):
-        units[:, : state.n_hidden] = code >> np.arange(state.n_hidden) & 1
+def _completions(rows: Ids, n_hidden: int) -> Iterator[Floats]:
+    """Yield the rows with each state of the hidden units, in one array that is reused."""
+    units = rows.astype(float)
+    for code in range(2**n_hidden):
+        units[:, :n_hidden] = code >> np.arange(n_hidden) & 1
         yield units
 
 
-def _summed(state: Units, matrix: Floats, rows: Ids) -> Floats:
-    total = np.full(len(rows), -np.inf)
-    for units in _completions(state, rows):
-        np.logaddexp(total, _scored(units, matrix)[0], out=total)
-    return total
-
-
-def _annealed(
-    state: Units, matrix: Floats, rows: Ids, n_runs: int, n_sweeps: int, seed: int, n_threads: int
-) -> Floats:
-    units, schedule = (
-        np.repeat(state.padded(rows), n_runs, axis=0),
-        np.linspace(0, 1, n_sweeps + 1)[1:] ** 2,
-    )
-    return log_means(
-        run_beliefs(matrix, state.n_hidden, units, schedule, True, seed, n_threads).reshape(
-            -1, n_runs
-        )
-    )
+def _enumerated(matrix: Floats, n_hidden: int, rows: Ids) -> Floats:
+    """Return each row's log probability, summed over the hidden units."""
+    return reduce(np.logaddexp, (_forward(u, matrix)[0] for u in _completions(rows, n_hidden)))
 
 
 def _features(state: Units, parents: Floats, children: Floats, weights: Floats) -> Floats:
-    return np.append(weights @ children, ((parents.T * weights) @ children)[state.links])
+    return np.append(weights @ children, ((parents.T * weights) @ children)[state.edges])
 
 
-class _Exact(LogLinearObjective):
-    def __init__(self, state: Units, data: Data, model: Any) -> None:
-        super().__init__(len(state.weights), model.l1, model.l2, 0, model.n_threads)
-        self._state, self._data = state, data
+class _ExactLikelihood(RowLikelihood):
+    """The likelihood, by enumerating the states of the hidden units."""
+
+    def __init__(self, state: Units, data: WeightedRows, settings: Settings) -> None:
+        super().__init__(len(state.weights), data, settings)
+        self._state = state
 
     def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
-        state, (rows, weights), matrix = self._state, self._data, self._state.matrix(w)
-        totals, counts = (
-            _summed(state, matrix, rows) if state.layers else None,
-            np.zeros((2, len(w))),
-        )
-        for units in _completions(state, rows):
-            scores, means = _scored(units, matrix)
+        state, data, matrix = self._state, self.data, self._state.matrix(w)
+        totals = _enumerated(matrix, state.n_hidden, data.rows) if state.layers else None
+        counts = np.zeros((2, len(w)))
+        for units in _completions(data.rows, state.n_hidden):
+            scores, means = _forward(units, matrix)
             totals = scores if totals is None else totals
-            counts += [
-                _features(state, units, own, weights * np.exp(scores - totals))
-                for own in (units, means)
-            ]
-        return -float(np.dot(weights, np.asarray(totals))), counts[0], counts[1]
+            posteriors = data.weights * np.exp(scores - totals)
+            counts += [_features(state, units, children, posteriors) for children in (units, means)]
+        return -float(data.weights @ np.asarray(totals)), counts[0], counts[1]
 
     def step_scales(self) -> Floats:
-        counts = self.loss_and_counts(np.zeros(self.n_weights))[1]
-        return np.asarray((counts + 1e-3 * self._data.weights.sum() + 2 * self.l2) ** -0.25)
+        return self._scales_from(self.loss_and_counts(np.zeros(self.n_weights))[1])
 
 
-class _Gibbs(Sampled):
-    """Each row keeps its hidden units from one visit to the next."""
+class _GibbsLikelihood(SampledLikelihood):
+    """Gibbs sampling of the hidden units, which each row keeps from one visit to the next."""
 
-    def __init__(self, state: Units, data: Data, model: Any) -> None:
-        super().__init__(len(state.weights), data.weights, model)
-        self._state, self._units = state, np.maximum(state.padded(data.rows), 0)
+    method = "gibbs"
 
-    def _means(self, w: Floats, fresh: bool) -> tuple[Floats, Floats]:
-        state, matrix, batch = self._state, self._state.matrix(w), self._batch()
-        units, schedule = self._units[batch], np.ones(BURN_IN if fresh else 2)
-        run_beliefs(
-            matrix,
-            state.n_hidden,
-            units,
-            schedule,
-            fresh,
-            checks.seed(self._random),
-            self.n_threads,
-        )
-        self._units[batch], values, even = units, units.astype(float), np.full(BATCH, 1 / BATCH)
-        return _features(state, values, values, even), _features(
-            state, values, _scored(values, matrix)[1], even
-        )
+    def __init__(self, state: Units, data: WeightedRows, settings: Settings) -> None:
+        super().__init__(len(state.weights), data, settings)
+        self._state, self._units = state, np.maximum(data.rows, 0)
 
-    def _loss(self, w: Floats) -> float:
-        state, seed = self._state, checks.seed(self._random)
-        rows = self._units[self._batch(), state.n_hidden :]
-        return -self._total * float(
-            _annealed(state, state.matrix(w), rows, 1, 20, seed, self.n_threads).mean()
-        )
+    def estimate_means(self, w: Floats, restart: bool) -> tuple[Floats, Floats]:
+        state, matrix, batch = self._state, self._state.matrix(w), self.data.batch(self._random)
+        units, seed = self._units[batch], checks.seed(self._random)
+        schedule = np.ones(BURN_IN if restart else 2)
+        sample_belief_net(matrix, state.n_hidden, units, schedule, restart, seed, self.n_threads)
+        self._units[batch], values = units, units.astype(float)
+        expected = _features(state, values, _forward(values, matrix)[1], BATCH_WEIGHTS)
+        return _features(state, values, values, BATCH_WEIGHTS), expected
+
+    def estimate_loss(self, w: Floats) -> float:
+        matrix, n, seed = self._state.matrix(w), self._state.n_hidden, checks.seed(self._random)
+        rows = self._units[self.data.batch(self._random)]
+        log_p = sample_belief_net(matrix, n, rows, ais_schedule(20), True, seed, self.n_threads)
+        return -self.data.total * float(log_p.mean())

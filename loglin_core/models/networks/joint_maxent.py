@@ -1,8 +1,8 @@
 """The joint log-linear model with any features."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, replace
-from itertools import islice
+from itertools import compress, islice
 from operator import length_hint
 from types import MappingProxyType
 from typing import Any, Self
@@ -11,47 +11,43 @@ import numpy as np
 
 from loglin_core.features.discrete import valid_names
 from loglin_core.kernels import logsumexp, softmax
-from loglin_core.models.base import Summary
-from loglin_core.models.networks.joint import JointTrained
-from loglin_core.models.networks.joint_features import (
-    GROWN_TAIL,
+from loglin_core.models.networks import maxent_state
+from loglin_core.models.networks.joint_model import JointModel
+from loglin_core.models.networks.maxent_likelihood import MaxEntLikelihood, match_moments, minimize
+from loglin_core.models.networks.maxent_state import (
     HEAVY_TAIL,
+    RESAMPLED_TAIL,
     WARNED_TAIL,
-    JointLikelihood,
-    JointWeights,
-    centred,
-    centres_of,
-    feature_rows,
-    feature_sums,
+    FeatureFunction,
+    MaxEntWeights,
+    effective_size,
     tail_share,
 )
-from loglin_core.models.networks.joint_solving import solve
 from loglin_core.solvers.monitor import Monitor, Result
-from loglin_core.solvers.objective import LogLinearObjective
-from loglin_core.solvers.solve import SOLVERS
 from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.arrays import Flags, Floats, as_floats
 from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import warn
 from loglin_core.support.estimator import estimator
 from loglin_core.support.stored import Record, expect
+from loglin_core.support.types import RandomState
 
-MOST_OUTCOMES = 10**7
-MOST_GROWTH = 16  # how many times `n_samples` may be drawn in all
+MAX_OUTCOMES = 10**7
+MAX_GROWTH = 16  # how many times `n_samples` may be drawn in all
 
 
 @estimator
-class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
+class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kind="joint-maxent"):
     """A distribution over any outcomes: ``p(x) = base(x) exp(w . features(x)) / Z``.
 
-    Give either `space` or `base`. A file holds no function, so open it with
+    Pass either `space` or `base`. A file holds no function, so open it with
     ``load(path, feature_function=...)``.
 
     Parameters
     ----------
     feature_function : function
-        Gives an outcome's features, in any form that a classifier takes as one row.
+        Returns an outcome's features, in any form that a classifier takes as one row.
     space : iterable, optional
         All outcomes. Z is then exact.
     base : model, optional
@@ -70,10 +66,8 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     0.3475
     """
 
-    _state_type = JointWeights
-
-    feature_function: Callable[[Any], Any]
-    space: Iterable[Any] | None = None
+    feature_function: FeatureFunction
+    space: Iterable[object] | None = None
     base: Any = None
     _: KW_ONLY
     n_samples: int = 20_000
@@ -85,7 +79,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
 
     def fit_moments(self, targets: Mapping[Any, float]) -> Self:
@@ -111,34 +105,30 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         means = as_floats(list(targets.values()), "targets")
         if means.ndim != 1 or not (np.abs(means) <= 1e100).all():
             raise ValueError("each target must be one finite number")
-        state = self._started(None, [])
+        state = self._initial_state(None, [])
         while True:
             columns = [state.encoder.number(name) for name in targets]
-            found = None if min(columns, default=0) < 0 else _meet(state, columns, means)
-            enough = found is not None and self._is_enough(state.matrix[:, columns] @ found.weights)
-            if enough or (larger := self._enlarged(state, grow=True)) is None:
+            result = None if -1 in columns else match_moments(state, columns, means)
+            is_done = result and self._has_enough_samples(state.features @ result.weights)
+            if is_done or (larger := self._with_more_samples(state, grow=True)) is None:
                 break
             state = larger
-        if min(columns, default=0) < 0:
-            name = list(targets)[columns.index(-1)]
-            raise ValueError(
-                f"there is no feature {name!r}; the features are {valid_names(state.names())}"
+        if -1 in columns:
+            name, known = list(targets)[columns.index(-1)], valid_names(state.names())
+            raise ValueError(f"there is no feature {name!r}; the features are {known}")
+        if result is None:
+            over = (
+                "the space" if state.space else f"{state.features.shape[0]:,} samples of the base"
             )
-        if found is None:
-            over = "the space" if state.space else f"{state.matrix.shape[0]:,} samples of the base"
             raise ValueError(
                 f"the targets are infeasible: no distribution over {over} has those means"
             )
-        weights = np.zeros(len(state.encoder))
-        weights[columns] = found.weights
-        state = state.with_weights(weights)
-        is_sound = self._is_sound(state, state.log_weights)
-        return self.set_state(
-            state, Summary(found.objective, found.solver, is_sound, found.history)
-        )
+        state = state.with_weights(result.weights)
+        converged = bool(state.space) or self._trusts_samples(state.log_weights)
+        return self.set_state(state, replace(result, converged=converged))
 
     @property
-    def probabilities_(self) -> Mapping[Any, float]:
+    def probabilities_(self) -> Mapping[Hashable, float]:
         """The probability of each outcome of the space, in which a list is keyed as a tuple."""
         space, scores = self._enumerated()
         return MappingProxyType(dict(zip(map(_key, space), softmax(scores).tolist(), strict=True)))
@@ -147,7 +137,7 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
     def effective_sample_size_(self) -> float:
         """How many plain samples the weighted ones of `base` are worth; inf over a space."""
         state = self.state_
-        return np.inf if state.space else _effective_size(state.log_weights)
+        return np.inf if state.space else effective_size(state.log_weights)
 
     def entropy(self) -> float:
         """Return the entropy over the space, in nats."""
@@ -156,9 +146,10 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
 
     def log_partition(self) -> Estimate:
         """Return log Z, with its ``method`` and ``standard_error``."""
-        return self.state_.log_z
+        log_z = (state := self.state_).centred_log_z
+        return Estimate(log_z + state.centres @ state.weights, log_z.method, log_z.standard_error)
 
-    def sample(self, n: int, random_state: Any = None) -> list[Any]:
+    def sample(self, n: int, random_state: RandomState = None) -> list[Any]:
         """Draw outcomes: exactly from a space, or by weight from fresh samples of the base.
 
         Parameters
@@ -172,83 +163,151 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
         """
         state, random = self.state_, checks.generator(random_state)
         pool, scores = state.space, state.log_weights
-        checks.count(n, "n", 0, 100 * MOST_OUTCOMES)
+        checks.count(n, "n", 0, 100 * MAX_OUTCOMES)
         if pool is None:
-            wanted = 4 * n * len(scores) / self.effective_sample_size_
+            wanted = 4 * n * len(scores) / effective_size(scores)
             # A small pool would lack the rare outcomes of high weight that training relied on.
-            least = len(scores) if tail_share(scores) > GROWN_TAIL / 3 else 1000
-            most = MOST_GROWTH * max(self.n_samples, n)
-            pool = self._drawn(int(np.clip(wanted, least, most)), random)
-            scores = state.scores(self.feature_function, pool)
+            least = len(scores) if tail_share(scores) > RESAMPLED_TAIL / 3 else 1000
+            size = np.clip(wanted, least, MAX_GROWTH * max(self.n_samples, n))
+            scores = state.scores(
+                self.feature_function, pool := self._sample_base(int(size), random)
+            )
         return [pool[k] for k in random.choice(len(pool), n, p=softmax(scores))]
 
-    def _enumerated(self) -> tuple[list[Any], Floats]:
-        if self.state_.space is None:
-            raise AttributeError("this needs an enumerated space, not a base model")
-        return self.state_.space, self.state_.log_weights
+    def check_state(self) -> None:
+        """Refuse a loaded state with no outcomes, or a function other than that of training."""
+        state = self.state_
+        self.space = state.space
+        expect(self.space or hasattr(self.base, "sample"), "space")
+        if self.feature_function is None:  # `load` sets it after reading the file
+            return
+        pool = state.space[:1000] if state.space else self._sample_base(1000, checks.generator(0))
+        try:
+            scores = state.scores(self.feature_function, pool)
+        except (TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            if not callable(self.feature_function):
+                raise
+            raise ValueError(f"feature_function fails on the model's outcomes: {error}") from error
+        if state.space:
+            agrees = np.allclose(scores, state.log_weights[:1000])
+        else:  # under a function with other features, every outcome has the same score
+            unusual = state.log_weights != np.median(state.log_weights)
+            agrees = bool(np.ptp(scores)) or np.mean(unusual) < 0.05
+        if not agrees:
+            raise ValueError(
+                "feature_function does not return the features that the model was fit on"
+            )
 
-    def _drawn(self, n: int, random: "np.random.Generator") -> list[Any]:
-        drawn = self.base.sample(n, random_state=int(random.integers(2**31)))
-        # Models with labels give them beside the outcomes.
-        return list(drawn[0] if isinstance(drawn, tuple) and len(drawn) == 2 != n else drawn)
+    def to_record(self) -> Record:
+        record = super().to_record()
+        record["parameters"] |= {"feature_function": None, "space": None}
+        return record
 
-    def _started(
-        self, earlier: JointWeights | None, outcomes: list[Any], grow: bool = True
-    ) -> JointWeights:
-        """Return a state with the matrix of the space, or of the first samples."""
+    def __sklearn_clone__(self) -> Self:
+        other = super().__sklearn_clone__()
+        other.base = self.base  # it is sampled, not trained, so it must stay fitted
+        return other
+
+    def _read(self, state: MaxEntWeights, X: object) -> list[object]:
+        return list(as_collection(X, "outcomes"))
+
+    def _log_probability(self, state: MaxEntWeights, rows: list[object]) -> Floats:
+        inside, scores = _in_space(state, rows), np.full(len(rows), -np.inf)
+        if kept := list(compress(rows, inside)):
+            scores[inside] = state.scores(self.feature_function, kept) - float(state.centred_log_z)
+        return (
+            np.asarray(scores + self.base.log_probability(rows))
+            if kept and not state.space
+            else scores
+        )
+
+    def _with_weights(self, state: MaxEntWeights, weights: Floats) -> MaxEntWeights:
+        return self._initial_state(state, [], grow=False).with_weights(weights)
+
+    def _prepare(
+        self, X: object, sample_weight: object, earlier: MaxEntWeights | None, grow: bool
+    ) -> tuple[MaxEntWeights, MaxEntLikelihood]:
+        if not (outcomes := list(as_collection(X, "outcomes"))):
+            raise ValueError("there is nothing to train on")
+        weights = checks.sample_weights(sample_weight, len(outcomes))
+        state = self._initial_state(earlier, outcomes if self.space is None else [], grow)
+        for i in np.flatnonzero(~_in_space(state, outcomes))[:1]:
+            raise ValueError(f"item {i}: {outcomes[i]!r:.60} is not in the space")
+        counts = state.counts(self.feature_function, outcomes, weights)
+        return state, MaxEntLikelihood(state, counts, float(weights.sum()), self.l1, self.l2)
+
+    def _solve(
+        self, state: MaxEntWeights, objective: MaxEntLikelihood, monitor: Monitor
+    ) -> tuple[MaxEntWeights, Result]:
+        """Minimise, and again with more samples for as long as the weights make them too few."""
+        while True:
+            result = minimize(objective, state.weights, monitor, self.solver, self.random_state)
+            scores = objective.scores(result.weights)
+            is_done = self._has_enough_samples(scores) or monitor.iterations_left() <= 0
+            if is_done or (larger := self._with_more_samples(state, grow=False)) is None:
+                break
+            state = replace(larger, weights=result.weights)
+            objective = MaxEntLikelihood(state, objective.counts, objective.total, self.l1, self.l2)
+        if len(unseen := np.flatnonzero(objective.unseen)):
+            warn(
+                f"{len(unseen):,} feature(s) of the data, such as "
+                f"{state.encoder.name(int(unseen[0]))!r}, are in no sample of the base, "
+                "and get no weight; raise n_samples"
+            )
+        is_trusted = state.space or self._trusts_samples(scores)
+        return state, result if is_trusted else replace(result, converged=False)
+
+    def _initial_state(
+        self, earlier: MaxEntWeights | None, outcomes: list[object], grow: bool = True
+    ) -> MaxEntWeights:
+        """Return a state with the matrix of the space or the first samples, and all features."""
         if (self.space is None) == (self.base is None):
             raise ValueError(
-                "give either `space`, the outcomes to enumerate, or `base`, a model to sample"
+                "pass either `space`, the outcomes to enumerate, or `base`, a model to sample"
             )
         space = None
         if self.space is not None:
-            checks.count(length_hint(self.space), "the size of the space", 0, MOST_OUTCOMES)
-            # A generator is spent by the first fit.
-            space = list(islice(self.space, MOST_OUTCOMES + 1)) or (
-                self._state.space if self._state else []
-            )
-            checks.count(len(space or ()), "the size of the space", 1, MOST_OUTCOMES)
-            if len(set(map(_key, space or ()))) < len(space or ()):
+            checks.count(length_hint(self.space), "the size of the space", 0, MAX_OUTCOMES)
+            space = list(islice(self.space, MAX_OUTCOMES + 1))
+            if not space and (fitted := earlier or self._state):  # a generator is spent by now
+                space = fitted.space or []
+            checks.count(len(space), "the size of the space", 1, MAX_OUTCOMES)
+            if len(set(map(_key, space))) < len(space):
                 raise ValueError("the space lists an outcome twice")
-        n = checks.count(self.n_samples, "n_samples", 3, MOST_OUTCOMES)
-        pool = space or self._drawn(n, checks.generator(self.random_state))
-        encoder, matrix = feature_rows(
+        n = checks.count(self.n_samples, "n_samples", 3, MAX_OUTCOMES)
+        pool = space or self._sample_base(n, checks.generator(self.random_state))
+        encoder, matrix = maxent_state.feature_matrix(
             self.feature_function, pool + outcomes, earlier.encoder if earlier else None, grow
         )
-        weights = np.zeros(len(encoder))
-        if earlier is not None:
-            weights[: len(earlier.weights)] = earlier.weights
-        centres = centres_of(matrix := matrix[: len(pool)])
-        return JointWeights(encoder, weights, space, np.empty(0), centred(matrix, centres), centres)
+        weights = earlier.weights if earlier else np.zeros(0)
+        weights = np.pad(weights, (0, len(encoder) - len(weights)))
+        centres = maxent_state.centres_of(matrix := matrix[: len(pool)])
+        matrix = maxent_state.centred(matrix, centres)
+        return MaxEntWeights(encoder, weights, space, np.empty(0), centres, matrix)
 
-    def _enlarged(self, state: JointWeights, grow: bool) -> JointWeights | None:
+    def _enumerated(self) -> tuple[list[object], Floats]:
+        if (state := self.state_).space is None:
+            raise AttributeError("this needs an enumerated space, not a base model")
+        return state.space, state.log_weights
+
+    def _sample_base(self, n: int, random: "np.random.Generator") -> list[object]:
+        drawn = self.base.sample(n, random_state=int(random.integers(2**31)))
+        # Models with labels return them beside the outcomes.
+        return list(drawn[0] if isinstance(drawn, tuple) and len(drawn) == 2 != n else drawn)
+
+    def _with_more_samples(self, state: MaxEntWeights, grow: bool) -> MaxEntWeights | None:
         """Return the state with twice the samples, if more may be drawn."""
-        from scipy.sparse import vstack
-
-        n = state.matrix.shape[0]
-        if state.space or 2 * n > MOST_GROWTH * self.n_samples:
+        if state.space or 2 * (n := state.features.shape[0]) > MAX_GROWTH * self.n_samples:
             return None
         random = np.random.default_rng([n, checks.seed(self.random_state)])
-        encoder, more = feature_rows(
-            self.feature_function, self._drawn(n, random), state.encoder, grow
-        )
-        (matrix := state.matrix.copy()).resize(n, len(encoder))
-        assert state.centres is not None
-        weights, centres = (
-            np.pad(each, (0, len(encoder) - len(each))) for each in (state.weights, state.centres)
-        )
-        matrix = vstack([matrix, centred(more, centres)], "csr")
-        return replace(state, encoder=encoder, weights=weights, matrix=matrix, centres=centres)
+        return state.with_samples(self.feature_function, self._sample_base(n, random), grow)
 
-    def _is_enough(self, scores: Floats) -> bool:
-        """Tell whether samples with these scores need no more beside them."""
-        return _effective_size(scores) >= self.n_samples / 2 and tail_share(scores) <= GROWN_TAIL
+    def _has_enough_samples(self, scores: Floats) -> bool:
+        return effective_size(scores) >= self.n_samples / 2 and tail_share(scores) <= RESAMPLED_TAIL
 
-    def _is_sound(self, state: JointWeights, scores: Floats) -> bool:
-        """Tell whether the samples can stand for the model, and warn if not."""
-        if state.space is not None:
-            return True
-        if (effective := _effective_size(scores)) < self.n_samples / 20:
+    def _trusts_samples(self, scores: Floats) -> bool:
+        """Tell whether samples with these scores can stand for the model, and warn if not."""
+        if (effective := effective_size(scores)) < self.n_samples / 20:
             warn(
                 f"the {len(scores):,} samples are worth only {effective:.0f}, so the model is too "
                 "far from its base to be trusted; raise n_samples or l2, or bound the features"
@@ -259,93 +318,9 @@ class JointMaxEnt(JointTrained[JointWeights], kind="joint-maxent"):
             return True
         return False
 
-    def _prepare(
-        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
-    ) -> tuple[Any, LogLinearObjective]:
-        if not (outcomes := list(as_collection(X, "outcomes"))):
-            raise ValueError("there is nothing to train on")
-        weights = checks.sample_weights(sample_weight, len(outcomes))
-        state = self._started(earlier, [] if self.space is not None else outcomes, grow)
-        for i in np.flatnonzero(~_within(state, outcomes))[:1]:
-            raise ValueError(f"item {i}: {outcomes[i]!r:.60} is not in the space")
-        observed = feature_sums(self.feature_function, outcomes, state, weights)
-        return state, self._likelihood(state, observed, float(weights.sum()))
 
-    def _likelihood(self, state: JointWeights, observed: Floats, total: float) -> JointLikelihood:
-        given = state.matrix, state.space is None, observed, total, self.l1, self.l2
-        return JointLikelihood(*given, centres=state.centres)
-
-    def _solve(self, state: Any, objective: Any, monitor: Monitor) -> tuple[Any, Result]:
-        solver = checks.choice(self.solver, "solver", SOLVERS)
-        while True:
-            result = solve(objective, state.weights, monitor, solver, self.random_state)
-            scores = objective.scores(result.weights)
-            if self._is_enough(scores) or monitor.iterations_left() <= 0:
-                break
-            if (larger := self._enlarged(state, grow=False)) is None:
-                break
-            state = replace(larger, weights=result.weights)
-            objective = self._likelihood(state, objective.counts, objective._total)
-        if len(unseen := np.flatnonzero(objective.unseen)):
-            warn(
-                f"{len(unseen):,} feature(s) of the data, such as "
-                f"{state.encoder.name(int(unseen[0]))!r}, are in no sample of the base, "
-                "and get no weight; raise n_samples"
-            )
-        return state, result if self._is_sound(state, scores) else replace(result, converged=False)
-
-    def _read(self, state: Any, X: Any) -> list[Any]:
-        return list(as_collection(X, "outcomes"))
-
-    def _log_probability(self, state: Any, rows: list[Any]) -> Floats:
-        if not rows:
-            return np.empty(0)
-        inside, scores = _within(state, rows), np.full(len(rows), -np.inf)
-        if kept := [row for row, is_inside in zip(rows, inside, strict=True) if is_inside]:
-            scores[inside] = state.scores(self.feature_function, kept) - float(state.centred_log_z)
-        return scores if state.space else np.asarray(scores + self.base.log_probability(rows))
-
-    def _reweighted(self, weights: Floats) -> JointWeights:
-        return self._started(self.state_, [], grow=False).with_weights(weights)
-
-    def __sklearn_clone__(self) -> Self:
-        other = super().__sklearn_clone__()
-        vars(other)["base"] = self.base  # it is sampled, not trained, so it must stay fitted
-        return other
-
-    def to_record(self) -> Record:
-        record = super().to_record()
-        record["parameters"] |= {"feature_function": None, "space": None}
-        return record
-
-    def _check_function(self) -> None:
-        state = self.state_
-        pool = state.space[:1000] if state.space else self._drawn(1000, np.random.default_rng(0))
-        try:
-            scores = state.scores(self.feature_function, pool)
-        except (TypeError, LookupError, AttributeError, ArithmeticError) as error:
-            if not callable(self.feature_function):
-                raise
-            raise ValueError(f"feature_function fails on the model's outcomes: {error}") from error
-        if state.space:
-            alike = np.allclose(scores, state.log_weights[:1000])
-        else:
-            # A function with other features gives every outcome the same score.
-            usual = np.median(state.log_weights)
-            alike = bool(np.ptp(scores)) or np.mean(state.log_weights != usual) < 0.05
-        if not alike:
-            raise ValueError(
-                "feature_function does not give the features that the model was fit on"
-            )
-
-    def check_state(self) -> None:
-        self.space = self.state_.space
-        expect(self.space or hasattr(self.base, "sample"), "space")
-        if self.feature_function is not None:  # `load` sets it after reading the file
-            self._check_function()
-
-
-def _key(outcome: Any) -> Any:
+def _key(outcome: object) -> Hashable:
+    """Return an outcome in a form that can be hashed."""
     if isinstance(outcome, np.ndarray | list | tuple):
         return tuple(map(_key, outcome.tolist() if isinstance(outcome, np.ndarray) else outcome))
     if isinstance(outcome, set | dict):
@@ -353,26 +328,6 @@ def _key(outcome: Any) -> Any:
     return outcome
 
 
-def _within(state: JointWeights, outcomes: list[Any]) -> Any:
+def _in_space(state: MaxEntWeights, outcomes: list[object]) -> Flags:
     known = state.space and set(map(_key, state.space))
-    return np.array([not known or _key(outcome) in known for outcome in outcomes])
-
-
-def _effective_size(scores: Floats) -> float:
-    """Return the number of plain samples that samples with these scores are worth."""
-    return 1 / float(np.square(softmax(scores)).sum())
-
-
-def _meet(state: JointWeights, columns: list[int], means: Floats) -> Result | None:
-    """Return the weights of some columns that meet their means; None if there are none."""
-    assert state.centres is not None
-    matrix, sampled = state.matrix[:, columns], state.space is None
-    objective = JointLikelihood(matrix, sampled, means - state.centres[columns], 1.0, 0, 0)
-    # At the optimum the objective is an entropy, so a value below all entropies rules one out.
-    least = -1e-6 - sampled * np.log(matrix.shape[0])
-    monitor = Monitor(1e-15, 500, lambda record: record["objective"] < least)
-    result = solve(objective, np.zeros(len(means)), monitor, "auto", 0, warns=False)
-    sizes = abs(matrix).max(axis=0).toarray().ravel() if len(means) else 0
-    allowed = 1e-8 * sizes + 4 * np.spacing(np.abs(means))
-    gaps = objective.loss_and_gradient(result.weights)[1] - objective.unseen * objective.counts
-    return None if monitor.stopped or (np.abs(gaps) > allowed).any() else result
+    return np.array([not known or _key(outcome) in known for outcome in outcomes], bool)

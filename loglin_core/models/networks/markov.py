@@ -1,31 +1,33 @@
 """The Markov network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core.features.discrete import DiscreteTable, column_names
-from loglin_core.formats import model_file, uai
-from loglin_core.models.networks.joint import JointTrained
+from loglin_core.formats import uai
+from loglin_core.models.networks.graph_likelihoods import TrainableGraph, graph_likelihood
+from loglin_core.models.networks.joint_model import JointModel
+from loglin_core.models.networks.likelihood import RowLikelihood, WeightedRows
+from loglin_core.models.networks.mode_balancing import minimize_and_balance
 from loglin_core.models.networks.network import (
+    ByVariable,
     NamedGraph,
     Network,
     States,
     checked_states,
     column_states,
     number_of,
-    states_from,
-    with_plain_states,
+    table_states,
 )
-from loglin_core.models.networks.objectives import objective_of
-from loglin_core.models.networks.rows import Data, Learned
-from loglin_core.solvers.objective import LogLinearObjective
-from loglin_core.structures.factor_graph import factors_of
-from loglin_core.structures.factors import MOST_STATES, Factors
+from loglin_core.solvers.monitor import Monitor, Result
+from loglin_core.structures.factor_graph import checked_factors, factor_pairs
+from loglin_core.structures.factors import MAX_STATES, Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, as_floats, is_sparse, log, read_only
 from loglin_core.support.columns import as_collection
@@ -33,7 +35,10 @@ from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, write_lines
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.stored import Record
+from loglin_core.support.types import Label, Path, RandomState, Sparse
 from loglin_core.support.values import check_storable
+
+Scope = tuple[Label, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,40 +49,42 @@ class MarkovTables(NamedGraph, kind="markov-tables"):
     given: bool = False  # whether the factors were given, rather than made from edges
 
     @cached_property
-    def learned(self) -> Learned:
+    def trainable(self) -> TrainableGraph:
         """The cells that are weights."""
-        return Learned(self.factors, np.flatnonzero(self.factors.tables > -np.inf))
+        return TrainableGraph(self.factors, np.flatnonzero(self.factors.tables > -np.inf))
 
     @property
     def weights(self) -> Floats:
         """Their scores."""
-        return self.factors.tables[self.learned.places]
+        return self.factors.tables[self.trainable.cells]
 
     def with_weights(self, weights: Floats) -> Self:
         """Return the same network with other scores."""
-        return replace(self, factors=self.learned.at(weights))
+        return replace(self, factors=self.trainable.at(weights))
 
-    def with_modes(self, modes: Ids | None) -> Self:
-        """Return the same network, knowing a state in each of its modes."""
-        return replace(self, factors=replace(self.factors, modes=modes))
-
-    def tables(self) -> Iterator[tuple[tuple[Any, ...], Floats]]:
+    def tables(self) -> Iterator[tuple[Scope, Floats]]:
         """Yield each factor's variables and table."""
         variables = list(self.states)
         for scope, table in self.factors.shaped(read_only(self.factors.tables)):
             yield tuple(variables[v] for v in scope), table
 
-    def names(self) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    def names(self) -> Iterator[tuple[Scope, Scope]]:
         """Yield (variables, their states) for each weight."""
         for scope, table in self.tables():
-            cells = zip(
-                product(*(self.states[name] for name in scope)), table.ravel().tolist(), strict=True
-            )
+            cells = zip(product(*map(self.states.__getitem__, scope)), table.flat, strict=True)
             yield from ((scope, states) for states, score in cells if score > -np.inf)
+
+    def with_weights_of(self, other: "MarkovTables") -> Self:
+        """Take the scores of the cells that another network has too, and 0 for the rest."""
+        old, new = ([frozenset(zip(*n, strict=True)) for n in net.names()] for net in (other, self))
+        weights = dict(zip(old, other.weights, strict=True))
+        return self.with_weights(np.array([weights.get(cell, 0.0) for cell in new]))
 
 
 @estimator
-class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
+class MarkovNetwork(
+    Network[MarkovTables], JointModel[MarkovTables, Ids, RowLikelihood], kind="markov-network"
+):
     """An undirected model of discrete variables: a sum of tables of scores, normalised once.
 
     Parameters
@@ -101,11 +108,9 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
     array([0.27, 0.73])
     """
 
-    _state_type = MarkovTables
-
-    edges: Any = "all"
-    states: Any = None
-    factors: Any = None
+    edges: str | Iterable[Iterable[Label]] = "all"
+    states: ByVariable[Iterable[Label] | int] | None = None
+    factors: Iterable[tuple[object, ArrayLike]] | ByVariable[ArrayLike] | None = None
     _: KW_ONLY
     method: str = "auto"
     l1: float = 0.0
@@ -116,7 +121,7 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
 
     @classmethod
@@ -134,10 +139,11 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         """
         sizes, scopes, weights = uai.read(path, encoding)
         factors = Factors.of_scopes(sizes, scopes, log(weights))
-        return cls._of({v: list(range(size)) for v, size in enumerate(sizes)}, factors)
+        states: States = {v: list(range(size)) for v, size in enumerate(sizes)}
+        return cls(warm_start=True).set_state(MarkovTables(states, factors, given=True))
 
     @classmethod
-    def from_ising(cls, fields: Any, couplings: Any) -> Self:
+    def from_ising(cls, fields: ArrayLike, couplings: "ArrayLike | Sparse") -> Self:
         """Make the model with the score ``sum h[i] s[i] + sum over i < j of J[i, j] s[i] s[j]``.
 
         Its variables are 0, 1, and so on, and their states -1 and 1.
@@ -155,49 +161,38 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
         from scipy.sparse import csr_array, triu
 
         h = as_floats(fields, "fields")
-        given = (checked_sparse if is_sparse(couplings) else as_floats)(couplings, "couplings")
-        if h.ndim != 1 or not len(h) or given.shape != 2 * h.shape:
-            raise ValueError(
-                f"expected the shapes (n,) and (n, n), found {h.shape} and {given.shape}"
-            )
-        matrix = csr_array(given, dtype=float, copy=True)
-        matrix.sum_duplicates()
+        J = (checked_sparse if is_sparse(couplings) else as_floats)(couplings, "couplings")
+        if h.ndim != 1 or not len(h) or J.shape != 2 * h.shape:
+            raise ValueError(f"expected the shapes (n,) and (n, n), found {h.shape} and {J.shape}")
+        (matrix := csr_array(J, dtype=float, copy=True)).sum_duplicates()
         if not (np.abs(np.append(h, matrix.data)) <= 1e100).all():
             raise ValueError("fields and couplings must be finite")
         if abs(matrix - matrix.T).max() > 1e-12 * abs(matrix).max() or matrix.diagonal().any():
             raise ValueError(
-                "couplings must be symmetric, with a zero diagonal; for a triangle, give J + J.T"
+                "couplings must be symmetric, with a zero diagonal; for a triangle, pass J + J.T"
             )
         upper = triu(matrix, 1, format="coo")
-        factors = Factors.of_pairs(
-            np.outer(h, [-1, 1]), upper.row, upper.col, np.outer(upper.data, [1, -1, -1, 1])
-        )
-        return cls._of({v: [-1, 1] for v in range(len(h))}, factors)
+        factors = Factors.ising(h, upper.row, upper.col, upper.data)
+        states: States = {v: [-1, 1] for v in range(len(h))}
+        return cls(warm_start=True).set_state(MarkovTables(states, factors, given=True))
 
-    def to_uai(self, path: model_file.Path) -> None:
+    def to_uai(self, path: Path) -> None:
         """Write a UAI file, in which variables and states are their positions here."""
         factors = self.state_.factors
-        write_lines(path, uai.parts(factors.sizes.tolist(), factors.shaped(factors.tables)))
+        write_lines(path, uai.text(factors.sizes.tolist(), factors.shaped(factors.tables)))
 
     @property
-    def factors_(self) -> list[tuple[tuple[Any, ...], Floats]]:
+    def factors_(self) -> list[tuple[Scope, Floats]]:
         """Each factor's variables, and its table of log scores."""
         return list(self.state_.tables())
 
     @property
-    def edges_(self) -> list[tuple[Any, ...]]:
+    def edges_(self) -> list[Scope]:
         """The factors of two or more variables whose tables are not all 0."""
         return [scope for scope, table in self.state_.tables() if len(scope) > 1 and table.any()]
 
-    @classmethod
-    def _of(cls, states: States, factors: Factors, n_threads: int | None = None) -> Self:
-        return cls(warm_start=True, n_threads=n_threads).set_state(
-            MarkovTables(states, factors, given=True), None
-        )
-
     def to_record(self) -> Record:
-        record = with_plain_states(super().to_record())
-        parameters = record["parameters"]  # as lists and arrays, whatever held them
+        parameters = (record := super().to_record())["parameters"]  # to hold lists and arrays
         if not isinstance(self.edges, str | None):
             edges = as_collection(self.edges, "edges")
             parameters["edges"] = [e if isinstance(e, tuple | list) else tuple(e) for e in edges]
@@ -205,45 +200,30 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
             parameters["factors"] = list(given.tables())
         return record
 
-    def _graph(self) -> NamedGraph:
-        return self.state_
-
     def _from_parameters(self) -> MarkovTables | None:
         for name in ("edges", "factors"):
             if isinstance(getattr(self, name), Iterator):  # which would be empty the next time
                 setattr(self, name, list(getattr(self, name)))
         if self.factors is None:
             return None
-        states, pairs = checked_states(self.states), []
-        for k, pair in enumerate(
-            self.factors.items() if isinstance(self.factors, Mapping) else self.factors
-        ):
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise TypeError(f"factor {k} must be a pair (variables, table), found {pair!r:.60}")
-            scope = pair[0] if isinstance(pair[0], tuple | list) else [pair[0]]
-            pairs.append((scope, table := as_floats(pair[1], f"the table of factor {k}")))
-            if self.states is None:
-                states |= {
-                    name: list(range(n))
-                    for name, n in zip(scope, table.shape, strict=False)
-                    if name not in states
-                }
-        checks.count(len(states), "the number of variables")
+        states, scopes, tables = checked_states(self.states), [], []
+        for variables, table in factor_pairs(self.factors):
+            scopes.append(
+                scope := variables if isinstance(variables, tuple | list) else [variables]
+            )
+            tables.append(table)
+            for name, size in zip(scope, table.shape, strict=False) if self.states is None else ():
+                states.setdefault(name, list(range(size)))
         check_storable(states, "variable name")
-        numbered = zip(
-            _numbered([scope for scope, _ in pairs], states),
-            (table for _, table in pairs),
-            strict=True,
+        pairs = zip(_numbered(scopes, states), tables, strict=True)
+        return MarkovTables(
+            states, checked_factors([*map(len, states.values())], pairs), given=True
         )
-        return MarkovTables(states, factors_of([*map(len, states.values())], numbered), given=True)
-
-    def _read(self, state: Any, X: Any) -> Ids:
-        return DiscreteTable(X, list(state.states)).rows(state.states)
 
     def _trains_from_given(self) -> bool:
         return True  # without `warm_start`, from its factors with scores of 0
 
-    def _earlier(self) -> MarkovTables | None:
+    def _warm_state(self) -> MarkovTables | None:
         given = self._from_parameters()
         if checks.flag(self.warm_start, "warm_start"):
             return self._state or given
@@ -251,57 +231,53 @@ class MarkovNetwork(Network, JointTrained[MarkovTables], kind="markov-network"):
             given = self._starting_state()
         return given and given.with_weights(np.zeros_like(given.weights))
 
+    def _read(self, state: MarkovTables, X: object) -> Ids:
+        return state.read(X)
+
     def _prepare(
-        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
-    ) -> tuple[Any, LogLinearObjective]:
+        self, X: object, sample_weight: object, earlier: MarkovTables | None, grow: bool
+    ) -> tuple[MarkovTables, RowLikelihood]:
         state = earlier or self._from_parameters()
-        if state and (state.given or not grow):
-            rows = self._read(state, X)
-        else:
-            state, rows = self._grown(X, state)
+        state, rows = (
+            (state, state.read(X)) if state and (state.given or not grow) else self._build(X, state)
+        )
         if grow and (rows < 0).all(axis=0).any() and not state.weights.any():
             # At zero, the states of a variable that is never observed would stay alike for ever.
             noise = checks.generator(self.random_state).normal(0, 0.3, len(state.weights))
             state = state.with_weights(noise)
-        method, objective = objective_of(
-            state.learned, Data.of(rows, sample_weight, state.factors), self
-        )
-        return replace(state, method=method), objective
+        data = WeightedRows.of(rows, sample_weight, state.factors)
+        objective = graph_likelihood(state.trainable, data, self)
+        return replace(state, method=objective.method), objective
 
-    def _grown(self, X: Any, earlier: MarkovTables | None) -> tuple[MarkovTables, Ids]:
+    def _solve(
+        self, state: MarkovTables, objective: RowLikelihood, monitor: Monitor
+    ) -> tuple[MarkovTables, Result]:
+        result, modes = minimize_and_balance(state.trainable, objective, state.weights, monitor)
+        return replace(state, factors=replace(state.factors, modes=modes)), result
+
+    def _build(self, X: object, earlier: MarkovTables | None) -> tuple[MarkovTables, Ids]:
+        """Return the network of `edges` over a table's variables and states, and its rows."""
         known = checked_states(self.states)
-        cells = DiscreteTable(X, column_names(earlier.states if earlier else known))
-        for name, own in earlier.states.items() if earlier else ():
-            known.setdefault(name, column_states(cells, name, own))
-        states = states_from(cells, known)
-        sizes = [len(own) for own in states.values()]
+        table = DiscreteTable(X, column_names(earlier.states if earlier else known))
+        for name, listed in earlier.states.items() if earlier else ():
+            known.setdefault(name, column_states(table, name, listed))
+        sizes = [*map(len, (states := table_states(table, known)).values())]
+        scopes: list[Sequence[int]] = [[v] for v in range(len(sizes))]
         if isinstance(self.edges, str):
             checks.choice(self.edges, "edges, unless a list,", ["all"])
-            checks.count(
-                sum(sizes), 'with edges="all", the number of states', 1, int(MOST_STATES**0.5 / 4)
-            )
-            edges: Any = combinations(range(len(sizes)), 2)
+            limit = int(MAX_STATES**0.5 / 4)
+            checks.count(sum(sizes), 'with edges="all", the number of states', 1, limit)
+            scopes += combinations(range(len(sizes)), 2)
         else:
-            edges = {
-                frozenset(scope): scope for scope in _numbered(self.edges, states) if len(scope) > 1
+            scopes += {
+                frozenset(e): e for e in _numbered(self.edges, states) if len(e) > 1
             }.values()
-        state = MarkovTables(
-            states, Factors.of_scopes(sizes, [*([v] for v in range(len(sizes))), *edges])
-        )
-        if earlier is not None:
-            before = {
-                frozenset(zip(*name, strict=True)): w
-                for name, w in zip(earlier.names(), earlier.weights, strict=True)
-            }
-            state = state.with_weights(
-                np.array(
-                    [before.get(frozenset(zip(*name, strict=True)), 0.0) for name in state.names()]
-                )
-            )
-        return state, cells.rows(states)
+        state = MarkovTables(states, Factors.of_scopes(sizes, scopes))
+        return state.with_weights_of(earlier) if earlier else state, table.rows(states)
 
 
-def _numbered(scopes: Any, states: States) -> Iterator[list[int]]:
+def _numbered(scopes: object, states: States) -> Iterator[list[int]]:
+    """Yield the numbers of the variables of each scope."""
     numbers = {name: k for k, name in enumerate(states)}
     for edge in as_collection(scopes, "edges"):
         names = list(as_collection(edge, "variables"))

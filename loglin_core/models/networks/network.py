@@ -3,23 +3,28 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loglin_core.features.discrete import DiscreteTable, Numbering, valid_names
 from loglin_core.features.labels import MOST_FRACTIONS, warn_of_lookalikes
+from loglin_core.models.base import Model
+from loglin_core.models.networks.joint_model import mean_score
+from loglin_core.structures import factor_graph
 from loglin_core.structures.estimates import Estimate, Marginals
-from loglin_core.structures.factor_graph import FactorGraph, evidence_items
+from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.structures.factors import Factors
-from loglin_core.structures.sampling import IMPOSSIBLE
+from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids
 from loglin_core.support.columns import as_collection, is_missing
 from loglin_core.support.stored import Record, StoredFields, expect, field
+from loglin_core.support.types import Inputs, Label, RandomState
 from loglin_core.support.values import check_storable, to_python
 
-States = dict[Any, list[Any]]
+States = dict[Label, list[Label]]
+Value = TypeVar("Value")
+ByVariable: TypeAlias = Mapping[Any, Value]  # a user's dict, whose keys may be of any one type
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,156 +35,82 @@ class NamedGraph(StoredFields):
     factors: Factors
 
     @cached_property
-    def numbers(self) -> dict[Any, int]:
+    def numbers(self) -> dict[Label, int]:
         """The number of each variable."""
         return {name: k for k, name in enumerate(self.states)}
 
-    def log_z(self, n_threads: int | None) -> Estimate:
-        """Return the log partition, estimated if need be."""
-        return FactorGraph._of(self.factors, n_threads).log_partition()
-
-    @cached_property
-    def _values(self) -> NDArray[Any]:
-        flat = [state for own in self.states.values() for state in own]
-        kinds = set(map(type, flat))
-        return np.array(flat) if kinds in ({int}, {bool}, {float}) else np.fromiter(flat, object)
-
-    def named(self, rows: Ids) -> NDArray[Any]:
-        """Replace state numbers by the states."""
-        return np.asarray(self._values[rows + self.factors.state_starts[:-1]])
-
-    def number(self, name: Any) -> int:
-        """Return a variable's number."""
+    def number(self, name: Label) -> int:
+        """Return a variable's number, by any equivalent form of its name."""
         return self.numbers[name] if name in self.numbers else number_of(name, self.states)
 
-    def evidence(self, given: Any) -> dict[int, int]:
+    def read(self, table: object) -> Ids:
+        """Return a table's rows as state numbers."""
+        return DiscreteTable(table, list(self.states)).rows(self.states)
+
+    def evidence(self, evidence: ByVariable[Label] | None) -> dict[int, int]:
         """Turn evidence into numbers. None and NaN are no evidence."""
-        numbered, states = {}, list(self.states.values())
-        for name, state in evidence_items(given):
-            own = states[number := self.number(name)]
+        numbered, all_states = {}, list(self.states.values())
+        for name, state in factor_graph.evidence_dict(evidence).items():
+            states = all_states[number := self.number(name)]
             if is_missing(state):
                 continue
-            found = own.index(state) if state in own else Numbering(own).get(state)
-            if found is None:
+            k = states.index(state) if state in states else Numbering(states).get(state)
+            if k is None:
                 raise ValueError(
-                    f"{name!r} has no state {state!r}; its states are {valid_names(own)}"
+                    f"{name!r} has no state {state!r}; its states are {valid_names(states)}"
                 )
-            numbered[number] = found
+            numbered[number] = k
         return numbered
+
+    def named(self, rows: Ids) -> np.ndarray:
+        """Replace state numbers by the states."""
+        return np.asarray(self._all_states[rows + self.factors.state_starts[:-1]])
+
+    @cached_property
+    def _all_states(self) -> np.ndarray:
+        flat = [state for states in self.states.values() for state in states]
+        is_numeric = set(map(type, flat)) in ({int}, {bool}, {float})
+        return np.array(flat) if is_numeric else np.fromiter(flat, object)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        states = _stored_states(record["states"])
-        expect(
-            [*map(len, states.values())] == field(record, "factors", Factors).sizes.tolist() != [],
-            "states",
-        )
-        record["states"] = states
-        return cls(**record)
+        states, sizes = _stored_states(record["states"]), field(record, "factors", Factors).sizes
+        expect([*map(len, states.values())] == sizes.tolist() != [], "states")
+        return cls(**record | {"states": states})
 
 
-def number_of(name: Any, states: States) -> int:
-    """Return a variable's position, by any equivalent spelling of its name."""
-    if (number := Numbering(states).get(name)) is None:
-        raise ValueError(f"there is no variable {name!r}; the variables are {valid_names(states)}")
-    return number
+Graph = TypeVar("Graph", bound=NamedGraph)
 
 
-def checked_states(given: Any) -> States:
-    """Take a dict of lists of states, in which a number n stands for 0 to n - 1."""
-    if given is not None and not isinstance(given, Mapping):
-        raise TypeError(f"states must be a dict of variables and their states, found {given!r:.60}")
-    states = {}
-    for name, own in (given or {}).items():
-        listed = (
-            range(min(own, 2**27))
-            if isinstance(own, int | np.integer)
-            else as_collection(own, "states")
-        )
-        states[to_python(name)] = own = [to_python(state) for state in listed]
-        if not own or len(set(own)) < len(own) or any(map(is_missing, own)):
-            raise ValueError(
-                f"the states of {name!r} must be different, and not None; found {own!r:.100}"
-            )
-        check_storable(own, "state")
-    check_storable(states, "variable name")
-    return states
-
-
-def _stored_states(given: Any) -> States:
-    """Take states from a file, where a number may not stand for a list."""
-    lists = isinstance(given, dict) and all(isinstance(own, list) for own in given.values())
-    expect(lists, "states")
-    return checked_states(given)
-
-
-def with_plain_states(record: Record) -> Record:
-    """Return a network's record with its `states` parameter as lists, whatever held them."""
-    if record["parameters"]["states"] is not None:
-        record["parameters"]["states"] = checked_states(record["parameters"]["states"])
-    return record
-
-
-def column_states(cells: DiscreteTable, name: Any, earlier: Sequence[Any] = ()) -> list[Any]:
-    """Return a variable's earlier states and those that its column adds, refusing measurements."""
-    states = cells.states_of(name, earlier)
-    check_storable(new := states[len(earlier) :], "state")
-    fractions = [state for state in new if isinstance(state, float)]
-    if len(fractions) > MOST_FRACTIONS and not cells.is_declared(name):
-        raise ValueError(
-            f"{name!r} holds {len(fractions):,} different real numbers, such as {fractions[0]!r}, "
-            "but a network's variables are discrete; put them in bins, as pandas.cut does, or "
-            "list them in `states`"
-        )
-    if new:
-        warn_of_lookalikes(states, "values", f"states of {name!r}")
-    return states
-
-
-def states_from(cells: DiscreteTable, known: States, others: Iterable[Any] = ()) -> States:
-    """Return the known states, and for any other variable those that its column holds."""
-    if not cells.n_rows or not cells.names:
-        raise ValueError("there is nothing to train on")
-    check_storable(names := dict.fromkeys((*cells.names, *known, *others)), "variable name")
-    states = {name: known.get(name) or column_states(cells, name) for name in names}
-    for name, own in states.items():
-        if not own:
-            raise ValueError(
-                f"{name!r} is never observed, so drop it or give its `states`; "
-                f"the columns are {valid_names(cells.names)}"
-            )
-    return states
-
-
-class Network:
-    """A subclass gives its NamedGraph. Evidence is a dict of variables and their states.
+class Network(Model[Graph]):
+    """Inference over named variables. Evidence is a dict of variables and their states.
 
     A table is a data frame of pandas, polars or pyarrow, a dict of columns, a list of dicts, or
     rows in the order of `variables_`. Its None and NaN cells are hidden.
     """
 
-    n_threads: int | None
+    states: ByVariable[Iterable[Label] | int] | None
 
     @property
-    def variables_(self) -> list[Any]:
+    def variables_(self) -> list[Label]:
         """The variables, in the order of the columns of samples."""
-        return list(self._graph().states)
+        return list(self.state_.states)
 
     @property
     def states_(self) -> States:
         """Each variable's states, in the order of its marginals."""
-        return {name: list(own) for name, own in self._graph().states.items()}
+        return {name: list(states) for name, states in self.state_.states.items()}
 
     def marginals(
         self,
-        evidence: Any = None,
-        variables: Iterable[Any] | None = None,
+        evidence: ByVariable[Label] | None = None,
+        variables: Iterable[Label] | None = None,
         method: str = "auto",
         n_samples: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         tempering: bool | None = None,
     ) -> Marginals:
-        """Give each variable's distribution, given the evidence.
+        """Return each variable's distribution, given the evidence.
 
         Parameters
         ----------
@@ -195,23 +126,21 @@ class Network:
             With the attributes ``method``, ``standard_error``, ``r_hat`` and
             ``effective_sample_size``.
         """
-        graph = self._graph()
-        wanted = graph.numbers
+        wanted = (graph := self.state_).numbers
         if variables is not None:
             wanted = {name: graph.number(name) for name in as_collection(variables, "variables")}
-        found = self._inference().marginals(
+        listed = self._inference(graph).marginals(
             graph.evidence(evidence), method, n_samples, random_state, tempering
         )
-        return Marginals(zip(wanted, map(found.__getitem__, wanted.values()), strict=True))._like(
-            found
-        )
+        marginals = Marginals({name: listed[k] for name, k in wanted.items()})
+        return marginals.with_diagnostics(**vars(listed))
 
     def log_partition(
         self,
-        evidence: Any = None,
+        evidence: ByVariable[Label] | None = None,
         method: str = "auto",
         n_samples: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> Estimate:
         """Return log Z over the states that agree with the evidence; -inf if there are none.
 
@@ -226,16 +155,10 @@ class Network:
         float
             With the attributes ``method`` and ``standard_error``.
         """
-        graph = self._graph()
-        if not (numbered := graph.evidence(evidence)) and (method, n_samples, random_state) == (
-            "auto",
-            None,
-            0,
-        ):
-            return graph.log_z(self.n_threads)
-        return self._inference().log_partition(numbered, method, n_samples, random_state)
+        numbered = (graph := self.state_).evidence(evidence)
+        return self._inference(graph).log_partition(numbered, method, n_samples, random_state)
 
-    def log_probability(self, table: Any) -> Floats:
+    def log_probability(self, table: Inputs) -> Floats:
         """Return the log probability of each row's observed cells.
 
         Where the graph is too wide, this is an estimate, as that of `log_partition` is.
@@ -248,22 +171,20 @@ class Network:
         -------
         ndarray
         """
-        graph = self._graph()
-        return self._log_probability(
-            graph, DiscreteTable(table, list(graph.states)).rows(graph.states)
-        )
+        graph = self.state_
+        return self._log_probability(graph, graph.read(table))
 
-    def score(self, table: Any, y: None = None) -> float:
+    def score(self, table: Inputs, y: None = None) -> float:
         """Return the mean of `log_probability`. `y` is for pipelines."""
-        return mean_of(self.log_probability(table))
+        return mean_score(self.log_probability(table))
 
-    def best(self, evidence: Any = None) -> dict[Any, Any]:
+    def best(self, evidence: ByVariable[Label] | None = None) -> dict[Label, Label]:
         """Return the likeliest state of all variables together, as `FactorGraph.best` finds it."""
-        graph = self._graph()
-        row = self._inference().best(graph.evidence(evidence))
+        graph = self.state_
+        row = self._inference(graph).best(graph.evidence(evidence))
         return dict(zip(graph.states, graph.named(row).tolist(), strict=True))
 
-    def impute(self, table: Any) -> Any:
+    def impute(self, table: Inputs) -> Any:
         """Fill each row's hidden cells with their likeliest states together.
 
         Parameters
@@ -274,13 +195,14 @@ class Network:
         -------
         A new table of the same kind, with a column for every variable.
         """
-        graph = self._graph()
+        graph, n_threads = self.state_, checks.threads(self.n_threads)
         cells = DiscreteTable(table, variables := list(graph.states))
-        return cells.like_given(
-            graph.named(self._inference()._completed(cells.rows(graph.states))), variables
-        )
+        rows = factor_graph.best_completions(graph.factors, cells.rows(graph.states), n_threads)
+        return cells.like_given(graph.named(rows), variables)
 
-    def sample(self, n: int, evidence: Any = None, random_state: Any = None) -> NDArray[Any]:
+    def sample(
+        self, n: int, evidence: ByVariable[Label] | None = None, random_state: RandomState = None
+    ) -> np.ndarray:
         """Draw rows, exactly if the graph allows, and else as `FactorGraph.sample` does.
 
         Parameters
@@ -293,12 +215,16 @@ class Network:
         -------
         ndarray of states, shape (n, number of variables)
         """
-        graph = self._graph()
-        return graph.named(self._draw(n, graph.evidence(evidence), random_state))
+        graph = self.state_
+        return graph.named(self._sample(graph, n, graph.evidence(evidence), random_state))
 
     def gibbs(
-        self, n_sweeps: int, n_chains: int = 1, evidence: Any = None, random_state: Any = None
-    ) -> NDArray[Any]:
+        self,
+        n_sweeps: int,
+        n_chains: int = 1,
+        evidence: ByVariable[Label] | None = None,
+        random_state: RandomState = None,
+    ) -> np.ndarray:
         """Run plain chains from random possible states, with no check of their mixing.
 
         Parameters
@@ -311,33 +237,87 @@ class Network:
         -------
         ndarray of the last states, shape (n_chains, number of variables)
         """
-        graph = self._graph()
-        return graph.named(
-            self._inference().gibbs(n_sweeps, n_chains, graph.evidence(evidence), random_state)
-        )
+        numbered = (graph := self.state_).evidence(evidence)
+        return graph.named(self._inference(graph).gibbs(n_sweeps, n_chains, numbered, random_state))
 
     def check_state(self) -> None:
-        """Refuse a loaded state whose variables do not match its tables."""
-        if (states := vars(self)["states"]) is not None:
-            _stored_states(states)
+        """Refuse a loaded `states` parameter that is not a dict of lists."""
+        if self.states is not None:
+            _stored_states(self.states)
 
-    def _graph(self) -> NamedGraph:
-        raise NotImplementedError
+    def to_record(self) -> Record:
+        record = super().to_record()
+        if self.states is not None:  # as lists, whatever held them
+            record["parameters"]["states"] = checked_states(self.states)
+        return record
 
-    def _inference(self) -> FactorGraph:
-        return FactorGraph._of(self._graph().factors, self.n_threads)
+    def _inference(self, graph: Graph) -> FactorGraph:
+        return FactorGraph(graph.factors.sizes, graph.factors, self.n_threads)
 
-    def _draw(self, n: int, evidence: dict[int, int], random_state: Any) -> Ids:
-        return self._inference().sample(n, random_state, evidence)
+    def _sample(self, graph: Graph, n: int, evidence: dict[int, int], seed: RandomState) -> Ids:
+        return self._inference(graph).sample(n, seed, evidence)
 
-    def _log_probability(self, state: Any, rows: Ids) -> Floats:
-        if (log_z := float(state.log_z(self.n_threads))) == -np.inf:
-            raise ValueError(IMPOSSIBLE)
-        return FactorGraph._of(state.factors, self.n_threads)._log_weights(rows) - log_z
+    def _log_probability(self, state: Graph, rows: Ids) -> Floats:
+        return self._inference(state).log_probability(rows)
 
 
-def mean_of(log_probabilities: Floats) -> float:
-    """Return the mean of at least one."""
-    if not len(log_probabilities):
-        raise ValueError("there is nothing to score")
-    return float(log_probabilities.mean())
+def number_of(name: Label, states: States) -> int:
+    """Return a variable's position, by any equivalent form of its name."""
+    if (number := Numbering(states).get(name)) is None:
+        raise ValueError(f"there is no variable {name!r}; the variables are {valid_names(states)}")
+    return number
+
+
+def checked_states(given: object) -> States:
+    """Check a dict of lists of states, in which a number n stands for 0 to n - 1."""
+    if given is not None and not isinstance(given, Mapping):
+        raise TypeError(f"states must be a dict of variables and their states, found {given!r:.60}")
+    checked: States = {}
+    for name, listed in (given or {}).items():
+        if isinstance(listed, int | np.integer):
+            listed = range(min(listed, 2**27))
+        checked[to_python(name)] = states = [*map(to_python, as_collection(listed, "states"))]
+        if not states or len(set(states)) < len(states) or any(map(is_missing, states)):
+            raise ValueError(
+                f"the states of {name!r} must be different, and not None; found {states!r:.100}"
+            )
+        check_storable(states, "state")
+    check_storable(checked, "variable name")
+    return checked
+
+
+def _stored_states(stored: object) -> States:
+    """Check the states in a file, where a number may not stand for a list."""
+    expect(isinstance(stored, dict) and {*map(type, stored.values())} <= {list}, "states")
+    return checked_states(stored)
+
+
+def column_states(table: DiscreteTable, name: Label, earlier: Sequence[Label] = ()) -> list[Label]:
+    """Return a variable's earlier states and those that its column adds, refusing measurements."""
+    states = table.states_of(name, earlier)
+    check_storable(new := states[len(earlier) :], "state")
+    fractions = [state for state in new if isinstance(state, float)]
+    if len(fractions) > MOST_FRACTIONS and not table.is_declared(name):
+        raise ValueError(
+            f"{name!r} holds {len(fractions):,} different real numbers, such as {fractions[0]!r}, "
+            "but a network's variables are discrete; put them in bins, as pandas.cut does, or "
+            "list them in `states`"
+        )
+    if new:
+        warn_of_lookalikes(states, "values", f"states of {name!r}")
+    return states
+
+
+def table_states(table: DiscreteTable, known: States, others: Iterable[Label] = ()) -> States:
+    """Return the known states, and for any other variable those that its column holds."""
+    if not table.n_rows or not table.names:
+        raise ValueError("there is nothing to train on")
+    check_storable(names := dict.fromkeys((*table.names, *known, *others)), "variable name")
+    states = {name: known.get(name) or column_states(table, name) for name in names}
+    for name in states:
+        if not states[name]:
+            raise ValueError(
+                f"{name!r} is never observed, so drop it or list its `states`; "
+                f"the columns are {valid_names(table.names)}"
+            )
+    return states

@@ -1,28 +1,33 @@
 """The restricted Boltzmann machine."""
 
-from dataclasses import KW_ONLY, replace
+from collections.abc import Iterable, Sized
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from loglin_core.features.schema import Schema
-from loglin_core.models.networks.boltzmann import Undirected
-from loglin_core.models.networks.objectives import EXACT_WORK, Local
-from loglin_core.models.networks.rows import Data
-from loglin_core.models.networks.units import Units, sigmoid, softplus_sums
-from loglin_core.solvers.objective import LogLinearObjective
-from loglin_core.solvers.sampled import BATCH, BURN_IN, Sampled
-from loglin_core.structures import sampling
+from loglin_core.kernels import logsumexp
+from loglin_core.models.networks.binary_units import BinaryModel, Units, sigmoid, softplus_sums
+from loglin_core.models.networks.likelihood import (
+    BATCH_WEIGHTS,
+    BURN_IN,
+    EXACT_WORK,
+    RowLikelihood,
+    SampledLikelihood,
+    WeightedRows,
+)
 from loglin_core.structures.factors import BUDGET, TooWideError
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_sparse
 from loglin_core.support.estimator import Transformer, estimator
+from loglin_core.support.types import Inputs, RandomState
 
-_CHUNK = 4096  # rows at a time, which stay in the cache
+_CHUNK = 4096  # states at a time, which stay in the cache
 
 
 @estimator
-class RBM(Transformer, Undirected, kind="rbm"):
+class RBM(Transformer, BinaryModel, kind="rbm"):
     """A layer of hidden binary units, coupled to the visible ones but not to each other.
 
     Parameters
@@ -52,68 +57,57 @@ class RBM(Transformer, Undirected, kind="rbm"):
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Inputs) -> Any:
         """Return the probability that each hidden unit is 1, for each row."""
-        hidden, _, couplings = _parts(state := self.state_, state.weights)
+        hidden, _, couplings = _split(state := self.state_, state.weights)
         rows = self._read(state, X)
         if isinstance(X, np.ndarray) or is_sparse(X):
             Schema(types=dict.fromkeys(map(str, state.variables), "number")).check_names(None)
         return self._as_output(sigmoid(rows @ couplings.T + hidden), X)
 
-    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+    def fit_transform(self, X: Inputs, y: object = None, **options: Any) -> Any:
         """Fit, and transform the same rows. `options` go to `fit`, and `y` is not used."""
-        rows = X if hasattr(X, "__len__") or hasattr(X, "shape") else list(X)
+        is_spent_by_fit = isinstance(X, Iterable) and not (
+            isinstance(X, Sized) or hasattr(X, "shape")
+        )
+        rows = list(X) if is_spent_by_fit else X
         return self.fit(rows, **options).transform(rows)
 
-    def get_feature_names_out(self, input_features: object = None) -> Any:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Name the columns of `transform`: ``rbm0``, ``rbm1``, and so on."""
         return np.array([f"rbm{k}" for k in range(self.state_.n_hidden)], dtype=object)
 
     def _layers(self) -> list[int]:
         return [checks.count(self.n_hidden, "n_hidden")]
 
-    def _log_probability(self, state: Any, rows: Ids) -> Floats:
-        return _summed_out(rows.astype(float), *_parts(state, state.weights))[0] - float(
-            self._inference(state).log_partition()
-        )
+    def _log_probability(self, state: Units, rows: Ids) -> Floats:
+        log_weights = _sum_out(rows.astype(float), *_split(state, state.weights))[0]
+        return log_weights - float(self._inference(state).log_partition())
 
-    def _prepare(
-        self, X: Any, sample_weight: Any, earlier: Any, grow: bool
-    ) -> tuple[Any, LogLinearObjective]:
+    def _likelihood(self, state: Units, data: WeightedRows) -> RowLikelihood:
         method = checks.choice(self.method, "method", ("auto", "exact", "pcd", "cd"))
-        state, rows = self._units(X, earlier)
-        work = 2 ** min(state.n_hidden, len(state.variables)) * max(
-            state.n_hidden, len(state.variables)
-        )
-        if method == "exact" and work > BUDGET:
+        smaller, larger = sorted([state.n_hidden, len(state.variables)])
+        if (work := 2**smaller * larger) > BUDGET and method == "exact":
             raise TooWideError
-        state = replace(
-            state,
-            method=method if method != "auto" else "exact" if work <= EXACT_WORK / 16 else "pcd",
-        )
-        return state, (_Exact if state.method == "exact" else _Contrastive)(
-            state, Data.of(rows, sample_weight), self
-        )
+        is_exact = method == "exact" or (method == "auto" and work <= EXACT_WORK / 16)
+        return (_ExactLikelihood if is_exact else _ContrastiveDivergence)(state, data, self)
 
 
-def _parts(state: Units, w: Floats) -> tuple[Floats, Floats, Floats]:
+def _split(state: Units, w: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the hidden biases, the visible ones, and the couplings from hidden to visible."""
-    return (
-        w[: state.n_hidden],
-        w[state.n_hidden : state.size],
-        w[state.size :].reshape(state.n_hidden, -1),
-    )
+    n = state.n_hidden
+    return w[:n], w[n : state.size], w[state.size :].reshape(n, -1)
 
 
-def _summed_out(
-    rows: Floats, other: Floats, own: Floats, couplings: Floats
+def _sum_out(
+    rows: Floats, other_biases: Floats, biases: Floats, couplings: Floats
 ) -> tuple[Floats, Floats]:
     """Return the log weight of states of one layer, and the other layer's means given each."""
-    sums, means = softplus_sums(rows @ couplings.T + other)
-    return sums + rows @ own, means
+    sums, means = softplus_sums(rows @ couplings.T + other_biases)
+    return sums + rows @ biases, means
 
 
 def _features(hidden: Floats, visible: Floats, weights: Floats) -> Floats:
@@ -121,87 +115,81 @@ def _features(hidden: Floats, visible: Floats, weights: Floats) -> Floats:
     return np.concatenate([weighted.sum(axis=1), weights @ visible, (weighted @ visible).ravel()])
 
 
-class _Exact(LogLinearObjective):
-    def __init__(self, state: Units, data: Data, model: Any) -> None:
-        super().__init__(len(state.weights), model.l1, model.l2, 0, model.n_threads)
-        self._state, self._rows, self._weights = state, data.rows.astype(float), data.weights
+class _ExactLikelihood(RowLikelihood):
+    """The likelihood, by enumerating the states of the smaller layer."""
+
+    def __init__(self, state: Units, data: WeightedRows, model: RBM) -> None:
+        super().__init__(len(state.weights), data, model)
+        self._state, self._visible = state, data.rows[:, state.n_hidden :].astype(float)
         n = min(state.n_hidden, len(state.variables))
-        self._low = (np.arange(min(2**n, _CHUNK))[:, None] >> np.arange(n) & 1).astype(float)
+        self._low_bits = (np.arange(min(2**n, _CHUNK))[:, None] >> np.arange(n) & 1).astype(float)
 
     def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
-        (hidden, visible, couplings), n = _parts(self._state, w), self._low.shape[1]
-        scores, means = _summed_out(self._rows, hidden, visible, couplings)
+        (hidden, visible, couplings), n = _split(self._state, w), self._low_bits.shape[1]
         log_z, expected = -np.inf, np.zeros(len(w))
         for first in range(0, 2**n, _CHUNK):
-            states = self._low + (first >> np.arange(n) & 1)
+            states = self._low_bits + (first >> np.arange(n) & 1)
             if n == len(visible):
-                own, others = _summed_out(states, hidden, visible, couplings)
-                layers = others, states
+                scores, means = _sum_out(states, hidden, visible, couplings)
             else:
-                own, others = _summed_out(states, visible, hidden, couplings.T)
-                layers = states, others
-            before, log_z = (
-                log_z,
-                np.logaddexp(log_z, own.max() + np.log(np.exp(own - own.max()).sum())),
-            )
-            expected = expected * np.exp(before - log_z) + _features(*layers, np.exp(own - log_z))
-        total = self._weights.sum()
-        return (
-            float(total * log_z - self._weights @ scores),
-            _features(means, self._rows, self._weights),
-            total * expected,
-        )
+                scores, means = _sum_out(states, visible, hidden, couplings.T)
+            before, log_z = log_z, np.logaddexp(log_z, logsumexp(scores, n_threads=1))
+            layers = (means, states) if n == len(visible) else (states, means)
+            expected *= np.exp(before - log_z)
+            expected += _features(*layers, np.exp(scores - log_z))
+        scores, means = _sum_out(self._visible, hidden, visible, couplings)
+        weights, total = self.data.weights, self.data.total
+        observed = _features(means, self._visible, weights)
+        return float(total * log_z - weights @ scores), observed, total * expected
 
     def step_scales(self) -> Floats:
-        return np.full(self.n_weights, self._weights.sum() ** -0.5)
+        return np.full(self.n_weights, self.data.total**-0.5)
 
 
-class _Contrastive(Sampled, Local):
-    def __init__(self, state: Units, data: Data, model: Any) -> None:
-        super().__init__(len(state.weights), data.weights, model)
-        self._state, self._rows = state, data.rows
-        self._cells, self._data = state.learned, data._replace(rows=state.padded(data.rows))
-        self._n_steps = checks.count(model.n_steps, "n_steps")
-        self._chains = data.rows[self._batch()].astype(float)
-        self._centres = data.weights @ data.rows / self._total
+class _ContrastiveDivergence(SampledLikelihood):
+    """Block Gibbs sampling of the two layers, from the data or from persistent chains."""
 
-    def _means(self, w: Floats, fresh: bool) -> tuple[Floats, Floats]:
-        (hidden, visible, couplings), even = _parts(self._state, w), np.full(BATCH, 1 / BATCH)
-        batch, persistent = self._rows[self._batch()].astype(float), self._state.method == "pcd"
-        chains = batch
-        if persistent and not fresh:
-            chains = np.where(self._due()[:, None], batch, self._chains)
-        for _ in range(BURN_IN if persistent and fresh else self._n_steps):
-            above = self._random.random((BATCH, len(hidden))) < sigmoid(
-                chains @ couplings.T + hidden
-            )
-            chains = (
-                self._random.random(chains.shape)
-                < sigmoid(above.astype(float) @ couplings + visible)
-            ).astype(float)
+    def __init__(self, state: Units, data: WeightedRows, model: RBM) -> None:
+        super().__init__(len(state.weights), data, model)
+        self.method = "cd" if model.method == "cd" else "pcd"
+        self._state, self._n_steps = state, checks.count(model.n_steps, "n_steps")
+        self._chains = self._batch()
+        self._visible_means = data.weights @ data.rows[:, state.n_hidden :] / data.total
+
+    def estimate_means(self, w: Floats, restart: bool) -> tuple[Floats, Floats]:
+        (hidden, visible, couplings), persistent = _split(self._state, w), self.method == "pcd"
+        chains = batch = self._batch()
+        if persistent and not restart:
+            chains = np.where(self._restarting_chains()[:, None], batch, self._chains)
+        for _ in range(BURN_IN if persistent and restart else self._n_steps):
+            chains = self._draw(self._draw(chains @ couplings.T + hidden) @ couplings + visible)
         self._chains = chains
         observed, expected = (
-            _features(sigmoid(v @ couplings.T + hidden), v, even) for v in (batch, chains)
+            _features(sigmoid(v @ couplings.T + hidden), v, BATCH_WEIGHTS) for v in (batch, chains)
         )
         return observed, expected
 
-    def _centred(self, vector: Floats, transpose: bool) -> Floats:
-        # As if the score held (hidden - 1/2) coupling (visible - its mean), after Montavon
-        # and Müller (2012).
+    def estimate_loss(self, w: Floats) -> float:
+        factors = self._state.trainable.at(w)
+        log_z = self._rough_log_z(factors, factors.all_hidden, 32)
+        scores = _sum_out(self._batch(), *_split(self._state, w))[0]
+        return self.data.total * float(log_z - scores.mean())
+
+    def _batch(self) -> Floats:
+        return self.data.rows[self.data.batch(self._random), self._state.n_hidden :].astype(float)
+
+    def _draw(self, activations: Floats) -> Floats:
+        return (self._random.random(activations.shape) < sigmoid(activations)).astype(float)
+
+    def _centre(self, vector: Floats, transpose: bool) -> Floats:
+        # The centring trick (Montavon and Müller, 2012): steps are taken as if the score held
+        # (hidden - 1/2) coupling (visible - its mean).
         if self.l1:
             return vector
-        hidden, visible, couplings = _parts(self._state, moved := vector.copy())
+        hidden, visible, couplings = _split(self._state, moved := vector.copy())
         if transpose:
-            couplings -= np.outer(hidden, self._centres) + visible / 2
+            couplings -= np.outer(hidden, self._visible_means) + visible / 2
         else:
-            hidden -= couplings @ self._centres
+            hidden -= couplings @ self._visible_means
             visible -= couplings.sum(axis=0) / 2
         return moved
-
-    def _loss(self, w: Floats) -> float:
-        factors = self._state.learned.at(w)
-        runs = sampling.log_weights(
-            factors, factors.nothing[None], 32, self._random, self.n_threads, 5e7
-        )
-        scores = _summed_out(self._rows[self._batch()].astype(float), *_parts(self._state, w))[0]
-        return self._total * float(sampling.log_means(runs)[0] - scores.mean())

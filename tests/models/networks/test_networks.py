@@ -93,7 +93,7 @@ def test_a_markov_network_learns_a_hidden_variable():
     assert net.fit(seen).fit(seen).score(seen) > tree().score(seen) - 0.005
 
 
-def test_what_pandas_says_is_heard(tmp_path):
+def test_pandas_dtypes_and_labels_are_respected(tmp_path):
     frame = pd.DataFrame(
         {"a": pd.array([1, None, 2], "Int64"), "b": pd.Categorical(list("lhl"), list("lmh"))}
     )
@@ -128,6 +128,27 @@ def test_pseudo_likelihood_is_the_product_of_conditionals():
     assert net.objective_ == pytest.approx(net.weights_ @ net.weights_ - np.log(given).sum())
 
 
+@pytest.mark.parametrize("score", [0.5, 1e4, -np.inf])
+def test_pseudo_likelihood_with_hidden_cells_and_extreme_scores(score):
+    """The kernel subtracts the scores of each variable's commonest state, unless they are huge."""
+    random, pairs = np.random.default_rng(0), [("a", "b"), ("b", "c"), ("c", "d"), ("a", "c")]
+    factors = [(pair, random.normal(size=(3, 3))) for pair in pairs]
+    factors[0][1][2, 0] = score
+    net, frame = ll.MarkovNetwork(factors=factors, method="pseudo"), table(80, 0.15)
+    frame, logs = frame[(frame.a != 2) | (frame.b != 0)], []
+    for row in frame.to_dict("records"):
+        for v in row:
+            if not any(np.isnan(row[u]) for pair in pairs if v in pair for u in pair):
+                states = [net.log_partition(row | {v: state}) for state in range(3)]
+                logs.append(states[int(row[v])] - np.logaddexp.reduce(states))
+    objective, w = net.objective(frame), net.weights_
+    loss, gradient = objective.loss_and_gradient(w)
+    assert loss == pytest.approx(-sum(logs), 1e-10)
+    v = random.normal(size=len(w))
+    up, down = (objective.loss_and_gradient(w + h * v)[0] for h in (1e-4, -1e-4))
+    assert gradient @ v == pytest.approx((up - down) / 2e-4, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("method", "hidden"), [("pseudo", 0), ("pseudo", 0.1), ("pcd", 0), ("pcd", 0.3)]
 )
@@ -144,11 +165,11 @@ def test_l1_selects_edges(method):
     assert net.edges_ == chain.edges_
 
 
-def test_going_on_keeps_zeros_and_matches_weights_by_name(write):
-    twin = ll.BayesianNetwork.from_bif(write(BIF)).to_loglinear()
-    assert twin.fit(twin.sample(50, random_state=0)).marginals({"rain": "no"})["grass"][0] == 0
+def test_warm_start_keeps_zeros_and_matches_weights_by_name(write):
+    markov = ll.BayesianNetwork.from_bif(write(BIF)).to_loglinear()
+    assert markov.fit(markov.sample(50, random_state=0)).marginals({"rain": "no"})["grass"][0] == 0
     with pytest.raises(ValueError, match=r"item 1: .*impossible"):
-        twin.fit([["no", "wet"], ["no", "very wet"]])
+        markov.fit([["no", "wet"], ["no", "very wet"]])
     net = ll.MarkovNetwork(warm_start=True).fit(table(50)[["b", "a"]].clip(0, 1))
     before = net.log_probability([{"a": 0, "b": 1}, {"a": 1, "b": 1}])
     with pytest.warns(ll.ConvergenceWarning):

@@ -65,7 +65,7 @@ def test_declared_categories_and_tables_of_polars():
 
 
 @pytest.mark.parametrize("kind", [ll.BayesianNetwork, ll.MarkovNetwork])
-def test_equivalent_spellings_are_one_state(kind):
+def test_equivalent_unicode_forms_are_one_state(kind):
     net = kind(warm_start=True).fit({NFC: [NFC, NFD, "hiver"], "b": [0, 0, 1]})
     assert net.states_[NFC] == ["hiver", NFC]
     assert net.score({NFD: [NFD]}) == net.score({NFC: [NFC]})
@@ -73,7 +73,7 @@ def test_equivalent_spellings_are_one_state(kind):
     assert net.fit({NFD: [NFD, "hiver"], "b": [0, 1]}).states_ == {NFC: ["hiver", NFC], "b": [0, 1]}
 
 
-def test_spellings_that_a_network_tells_apart_stay_apart():
+def test_unicode_forms_that_a_network_tells_apart_stay_apart():
     net = ll.BayesianNetwork(None, {"a": [NFD, NFC]}, {"a": [0.1, 0.9]})
     assert np.exp(net.log_probability({"a": [NFD, NFC]})) == pytest.approx([0.1, 0.9])
 

@@ -63,7 +63,7 @@ def test_sampled_gradients_agree_within_their_standard_errors(name):
     gradient, error = objective.sampled_gradient(model.weights_, 40)
     assert (np.abs(gradient - exact) < 4.5 * error + 0.1).all()
     assert error.max() < 0.03 * np.abs(exact).max()
-    assert objective._loss(model.weights_) == pytest.approx(loss, 0.06)
+    assert objective.estimate_loss(model.weights_) == pytest.approx(loss, 0.06)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,214 @@
+"""The base class of joint models that a solver trains."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Generic, Protocol, Self, TypeVar
+
+from numpy.typing import ArrayLike
+
+from loglin_core.models.base import Model
+from loglin_core.models.checkpoint import watching
+from loglin_core.sharding.inputs import refuse_distributed
+from loglin_core.solvers.monitor import Callback, Monitor, Result
+from loglin_core.solvers.objective import LogLinearObjective, Objective
+from loglin_core.solvers.solve import SOLVERS
+from loglin_core.solvers.uncertainty import standard_errors
+from loglin_core.support import checks
+from loglin_core.support.arrays import Floats, read_only
+from loglin_core.support.errors import warn
+from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight
+
+
+class Weighted(Protocol):
+    """The fitted state of a joint model."""
+
+    @property
+    def weights(self) -> Floats: ...
+
+    @property
+    def method(self) -> str | None: ...
+
+    def names(self) -> Iterable[Label]: ...
+
+    def with_weights(self, weights: Floats) -> Self: ...
+
+
+State, Examples = TypeVar("State", bound=Weighted), TypeVar("Examples")
+Likelihood = TypeVar("Likelihood", bound=LogLinearObjective)
+
+
+class JointModel(Model[State], Generic[State, Examples, Likelihood]):
+    """A subclass defines the four private methods at the end: how to read, score, and train."""
+
+    l1: float
+    l2: float
+    solver: str
+    tol: float
+    max_iter: int | None
+    patience: int | None
+    random_state: RandomState
+    verbose: bool
+
+    def fit(
+        self,
+        X: Inputs,
+        y: object = None,
+        sample_weight: SampleWeight = None,
+        validation: "Inputs | None" = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train the model.
+
+        Parameters
+        ----------
+        X
+            The examples, which are read once.
+        y
+            Ignored; it is there for pipelines.
+        sample_weight : array, optional
+        validation : optional
+            More examples, or ``(examples, None)``. Their `score` goes into `history_` after each
+            iteration, and `patience` follows it.
+        callback : function, optional
+            Gets each record of `history_`, and stops training by returning True.
+
+        Returns
+        -------
+        self
+        """
+        refuse_distributed(X, type(self).__name__)
+        checks.choice(self.solver, "solver", SOLVERS)
+        callback = watching(callback, self, lambda w: partial(state.with_weights, w.copy()))
+        check = None if validation is None else lambda w: score(state.with_weights(w))
+        monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, check, self.patience)
+        state, objective = self._prepare(X, sample_weight, self._warm_state(), grow=True)
+        if isinstance(validation, tuple) and len(validation) == 2 and validation[1] is None:
+            validation = validation[0]
+        held_out = None if validation is None else self._read(state, validation)
+
+        def score(state: State) -> float:
+            assert held_out is not None
+            return mean_score(self._log_probability(state, held_out))
+
+        state, result = self._solve(state, objective, monitor)
+        result = result if monitor.stopped else _unless_separable(result, objective)
+        return self.set_state(state.with_weights(result.weights), result)
+
+    @property
+    def weights_(self) -> Floats:
+        """Every parameter, in the order of `weight_names`.
+
+        Assign a whole array to change them. That clears `objective_`, `converged_` and the other
+        records of training.
+        """
+        return read_only(self.state_.weights)
+
+    @weights_.setter
+    def weights_(self, values: ArrayLike) -> None:
+        def assign(state: State) -> State:
+            weights = Objective(len(state.weights)).checked(values, "weights_").copy()
+            return self._with_weights(state, weights)
+
+        self._change_state(assign)
+
+    @property
+    def method_(self) -> str | None:
+        """How training dealt with Z; None if the model was not trained."""
+        fitted = self._require_fitted()
+        return None if fitted.summary is None else fitted.state.method
+
+    def weight_names(self) -> list[Label]:
+        """Name each of `weights_`."""
+        return list(self.state_.names())
+
+    def objective(self, X: Inputs, y: None = None, sample_weight: SampleWeight = None) -> Objective:
+        """Return the training objective on some data, by the model's `method`.
+
+        A sampled one also has ``sampled_gradient(w)``, which returns standard errors too.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        Objective
+        """
+        return self._prepare(X, sample_weight, state := self._state, grow=state is None)[1]
+
+    def expectations(
+        self, X: Inputs, y: None = None, sample_weight: SampleWeight = None
+    ) -> tuple[Floats, Floats]:
+        """Return each feature's observed count, and its expected count by the model's `method`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Where something is hidden, the observed counts are expectations too.
+
+        Returns
+        -------
+        observed, expected : ndarray, aligned with `weights_`
+        """
+        state, objective = self._prepare(X, sample_weight, self.state_, grow=False)
+        return objective.loss_and_counts(state.weights)[1:]
+
+    def standard_errors(
+        self, X: Inputs, y: None = None, sample_weight: SampleWeight = None
+    ) -> Floats:
+        """Return the roots of the inverse Hessian's diagonal, as `CRF.standard_errors` does."""
+        state, objective = self._prepare(X, sample_weight, self.state_, grow=False)
+        if state.method != "exact":
+            raise ValueError(f"standard errors need the exact likelihood, not {state.method!r}")
+        return standard_errors(objective, state.weights)
+
+    def log_probability(self, X: Inputs) -> Floats:
+        """Return each example's log probability. It is an estimate where `log_partition` is."""
+        state = self.state_
+        return self._log_probability(state, self._read(state, X))
+
+    def score(self, X: Inputs, y: None = None) -> float:
+        """Return the mean of `log_probability`. `y` is for pipelines."""
+        return mean_score(self.log_probability(X))
+
+    def _with_weights(self, state: State, weights: Floats) -> State:
+        return state.with_weights(weights)
+
+    def _read(self, state: State, X: object) -> Examples:
+        raise NotImplementedError
+
+    def _log_probability(self, state: State, rows: Examples) -> Floats:
+        raise NotImplementedError
+
+    def _prepare(
+        self, X: object, sample_weight: object, earlier: State | None, grow: bool
+    ) -> tuple[State, Likelihood]:
+        """Return a starting state and its objective. Unless `grow`, `earlier` keeps its weights."""
+        raise NotImplementedError
+
+    def _solve(self, state: State, objective: Likelihood, monitor: Monitor) -> tuple[State, Result]:
+        """Minimise the objective. Return the state that the weights belong to, and the result."""
+        raise NotImplementedError
+
+
+def mean_score(log_probabilities: Floats) -> float:
+    """Return the mean of at least one log probability."""
+    if not len(log_probabilities):
+        raise ValueError("there is nothing to score")
+    return float(log_probabilities.mean())
+
+
+def _unless_separable(result: Result, objective: Objective) -> Result:
+    """Withdraw a claim of convergence, with a warning, if the weights could grow for ever."""
+    w, slack = result.weights, 1e-6 * max(abs(result.objective), 1)
+    is_free = result.history and result.converged and not (objective.l1 or objective.l2)
+    if (
+        is_free
+        and abs(w).max(initial=0) > 3
+        and objective.value_at(64 * w) <= result.objective + slack
+    ):
+        warn("the data is separable, so without a penalty the weights grow for ever; set l2 > 0")
+        return replace(result, converged=False)
+    return result
