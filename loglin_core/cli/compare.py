@@ -15,7 +15,7 @@ from loglin_core.cli.inputs import Examples, Format, Settings, located, write
 from loglin_core.cli.reports import can_score_spans, measure
 from loglin_core.cli.train import MODELS, _numbers, _templates
 from loglin_core.cli.tree_inputs import NESTED
-from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser

@@ -14,7 +14,7 @@ from loglin_core.cli.inputs import batches, located, write
 from loglin_core.cli.table_inputs import csv_text, states_of
 from loglin_core.cli.tree_inputs import NESTED
 from loglin_core.formats.conll_cells import conll_text
-from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.networks.network import Network
 from loglin_core.support.lines import problem, sentence_lines, tokens_of

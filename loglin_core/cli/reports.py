@@ -14,7 +14,7 @@ from loglin_core.features.labels import sorted_labels
 from loglin_core.formats import cells
 from loglin_core.metrics.links import check_inside
 from loglin_core.models.alignment.bitext import MARKS, NULL
-from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.networks.binary_units import BinaryModel

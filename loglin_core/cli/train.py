@@ -19,7 +19,7 @@ from loglin_core.cli.sequence_inputs import Conll
 from loglin_core.cli.table_inputs import Records, spelled
 from loglin_core.features.templates import PRESETS
 from loglin_core.models.base import Model
-from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.networks.joint_model import JointModel
 from loglin_core.models.trained import Trained
 from loglin_core.support.estimator import parameter_defaults

@@ -17,7 +17,7 @@ from loglin_core.cli.row_inputs import Csv
 from loglin_core.cli.sequence_inputs import Conll
 from loglin_core.cli.table_inputs import Records, states_of
 from loglin_core.metrics.report import Report
-from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.networks.network import Network
 from loglin_core.support.text import printable

@@ -8,7 +8,7 @@ import numpy as np
 
 import loglin_core as ll
 from loglin_core.features.discrete import valid_names
-from loglin_core.models.chains.joint import JointTagger
+from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.networks.binary_units import MAX_UNITS, BinaryModel
 from loglin_core.support import checks

@@ -17,8 +17,8 @@ from loglin_core.models.chains.feature_hmm_training import (
     attributes_of,
     identity,
 )
-from loglin_core.models.chains.joint import JointScores, JointTagger
-from loglin_core.models.chains.sequences import Sequences
+from loglin_core.models.chains.generative import JointScores, JointTagger
+from loglin_core.models.chains.hmm_data import Sequences
 from loglin_core.models.training import Loss, Options, check_validation, train
 from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.sharding.inputs import shards_of

@@ -16,8 +16,8 @@ from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import ANY, LabelSets
 from loglin_core.features.symbols import LONGEST_SUFFIX, SymbolEncoder, is_class, kind_of
 from loglin_core.kernels import logsumexp, sparse_dot
-from loglin_core.models.chains.joint import JointScores, condition_totals
-from loglin_core.models.chains.sequences import Expectation, Sequences
+from loglin_core.models.chains.generative import JointScores, condition_totals
+from loglin_core.models.chains.hmm_data import Expectation, Sequences
 from loglin_core.models.linear import Linear
 from loglin_core.solvers.objective import LogLinearObjective, Traits
 from loglin_core.support.arrays import Floats, starts_of

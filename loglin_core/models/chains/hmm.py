@@ -10,9 +10,9 @@ from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.models.base import Summary
 from loglin_core.models.chains.crf import CRF
 from loglin_core.models.chains.feature_hmm import FeatureHMM
+from loglin_core.models.chains.generative import JointScores, JointTagger, condition_totals
+from loglin_core.models.chains.hmm_data import Sequences
 from loglin_core.models.chains.hmm_training import BaumWelch, HMMTables, normalized
-from loglin_core.models.chains.joint import JointScores, JointTagger, condition_totals
-from loglin_core.models.chains.sequences import Sequences
 from loglin_core.models.checkpoint import watching
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, TableView

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core.features.symbols import SymbolEncoder
-from loglin_core.models.chains.joint import JointScores, condition_totals
-from loglin_core.models.chains.sequences import Expectation, Sequences
+from loglin_core.models.chains.generative import JointScores, condition_totals
+from loglin_core.models.chains.hmm_data import Expectation, Sequences
 from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.solvers.em import Steps
 from loglin_core.support import checks
