@@ -26,9 +26,9 @@ def within(most, theirs):
     return judge
 
 
-def ours(model, how, first=-N_TEST):
+def ours(model, symmetrize, first=-N_TEST):
     aligner = ll.Aligner(model).fit(*map(Lines, hansards()))
-    return aligner.predict(*(Lines(side[first:]) for side in hansards()), how)
+    return aligner.predict(*(Lines(side[first:]) for side in hansards()), symmetrize)
 
 
 def test_diagonal(race, tmp_path):

@@ -9,7 +9,8 @@ import loglin_core as ll
 from benchmarks import jobs
 from benchmarks.jobs import gum
 from benchmarks.measuring import measured, timed
-from loglin_core.trees.treebank import is_tag
+from loglin_core.structures.chart_batch import ChartBatch
+from loglin_core.trees.tree import is_tag
 
 
 def test_pcfg(benchmark, note):
@@ -54,7 +55,7 @@ def test_dense_inside_and_counts(race):
     torch, torch_struct = pytest.importorskip("torch"), pytest.importorskip("torch_struct")
     torch.set_num_threads(1)
     model, X, ids = jobs.dense_grammar(16)
-    scores = model._weighted().scores
+    scores = model.state_.weighted.scores
     rules = torch.tensor(scores[: 30 * 90 * 90].reshape(1, 30, 90, 90), dtype=torch.float32)
     words = torch.tensor(scores[30 * 90 * 90 :].reshape(100, 60)[ids], dtype=torch.float32)
     roots = torch.tensor([[0.0] + [-1e5] * 29])
@@ -66,8 +67,8 @@ def test_dense_inside_and_counts(race):
         return torch.cat(log_z).detach().numpy(), parts[1].grad.numpy().ravel()
 
     def prepare():
-        own = jobs.dense_grammar(16)[0]
-        return lambda: own._batch(X).counts(np.ones(len(X)))
+        weighted = jobs.dense_grammar(16)[0].state_.weighted
+        return lambda: ChartBatch(weighted, X, 1).counts(np.ones(len(X)))
 
     def judge(ours):
         log_z, counts = run.result
@@ -86,7 +87,7 @@ def test_quality_of_the_tree_crf(note):
     other = ll.metrics.bracket_f1(test, model.predict(test, "brackets"))
     note(
         "TreeCRF, gum",
-        f"F1 {f1:.4f} ({other:.4f} by brackets) after {seconds:.0f} s and {model.n_iter_} passes",
+        f"F1 {f1:.4f} ({other:.4f} by brackets) after {seconds:.0f} s and {model.n_iter_} epochs",
     )
     note("TreeCRF parsing and scoring", f"{len(test) / parsing:.0f} sentences a second")
     assert f1 >= 0.80

@@ -11,6 +11,7 @@ import pytest
 import loglin_core as ll
 from benchmarks import jobs
 from benchmarks.measuring import VARIANTS, running_on, timed
+from loglin_core.structures.chart_batch import ChartBatch
 from tests.helpers import CRFSUITE_MODEL
 
 FLAGS = {"baseline": "", "avx2": "-mavx2 -mfma", "avx512": "-mfma -mavx512f -mavx512dq -mavx512vl"}
@@ -68,7 +69,7 @@ def inside_outside():
     pairs = sum(spans[w] * phrases**2 * (w - 3 + phrases) for w in range(4, n + 1))
     rules = phrases * (phrases + tags) ** 2
     return (
-        lambda: model._batch(X).counts(np.ones(64)),
+        lambda: ChartBatch(model.state_.weighted, X, 1).counts(np.ones(64)),
         3 * 64 * (by_tag + joins + pairs),
         16 * rules,
     )

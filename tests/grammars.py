@@ -37,7 +37,7 @@ def text_of(rules):
 
 
 def enumerate_trees(rules, words, span_scores=None):
-    """Return (tree, score, Counter of (start, end, label) and of rules) for each parse."""
+    """Return (tree, score, Counter of (start, end, label) and of rules) for subtree parse."""
 
     @cache
     def below(name, start, end):
@@ -48,19 +48,19 @@ def enumerate_trees(rules, words, span_scores=None):
             for cuts in itertools.combinations(range(start + 1, end), len(children) - 1):
                 bounds = [start, *cuts, end]
                 parts = (below(c, *bounds[k : k + 2]) for k, c in enumerate(children))
-                for own in itertools.product(*parts) if parent == name else ():
+                for subtrees in itertools.product(*parts) if parent == name else ():
                     extra = (span_scores or {}).get((start, end, name), 0)
                     used = Counter([(start, end, name), (parent, children)])
                     found.append(
                         (
-                            Tree(name, [each[0] for each in own]),
-                            np.log(weight) + extra + sum(each[1] for each in own),
-                            sum((each[2] for each in own), used),
+                            Tree(name, [subtree[0] for subtree in subtrees]),
+                            np.log(weight) + extra + sum(subtree[1] for subtree in subtrees),
+                            sum((subtree[2] for subtree in subtrees), used),
                         )
                     )
         return found
 
-    return [each for each in below("S", 0, len(words)) if each[1] > -np.inf]
+    return [parse for parse in below("S", 0, len(words)) if parse[1] > -np.inf]
 
 
 def treebank():

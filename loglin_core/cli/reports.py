@@ -12,6 +12,7 @@ from loglin_core.cli.inputs import Predict
 from loglin_core.cli.table_inputs import states_of
 from loglin_core.features.labels import sorted_labels
 from loglin_core.formats import cells
+from loglin_core.metrics.brackets import compare_trees
 from loglin_core.metrics.links import check_inside
 from loglin_core.models.alignment.bitext import MARKS, NULL
 from loglin_core.models.chains.generative import JointTagger
@@ -90,12 +91,12 @@ def _(model: ll.Ranker, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
 @measure.register
 def _(model: Parser, X: Any, y: Any, predict: Predict) -> dict[str, Any]:
     parses = predict(X)
-    report, f1 = model._compare(y, parses)
+    report, f1 = compare_trees(y, parses, model.state_.weighted.grammar.markov.stripping)
     return {
         "parsed": 1 - parses.count(None) / len(parses),
         **{f"bracket_{k}": report.micro[k] for k in ("precision", "recall")},
         "bracket_f1": f1,
-        "evalb_f1": model._compare(y, parses, evalb=True)[1],
+        "evalb_f1": ll.metrics.bracket_f1(y, parses, evalb=True),
         "brackets": report,
     }
 
@@ -156,7 +157,6 @@ def _(model: ll.Aligner, top: int) -> tuple[dict[str, Any], Strongest]:
     sizes = [len(words) - len(MARKS) for words in (state.source_words, state.target_words)]
     facts = {"source words": sizes[0], "target words": sizes[1], "translations": len(model.counts_)}
     tables, strongest = state.forward, []
-    assert tables.counts is not None
     counts = np.where(tables.sources == NULL, -1, tables.counts)
     for k in np.argsort(-counts, kind="stable")[: min(top, (counts >= 0).sum())]:
         target = state.target_words[int(np.searchsorted(tables.offsets, k, "right")) - 1]

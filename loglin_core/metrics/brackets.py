@@ -1,16 +1,14 @@
-"""Measures of parse trees."""
+"""Metrics of parse trees."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from loglin_core.metrics.report import Report
+from loglin_core.metrics.report import Report, Span, compare_spans
 from loglin_core.support import checks
 from loglin_core.support.normalization import normalized
-from loglin_core.trees.tree import WRITTEN, Tree
-from loglin_core.trees.treebank import Stripping, brackets_of, stripped, tags_of, trees_of
+from loglin_core.trees.tree import ESCAPES, WRAPPERS, Tree, is_tag, postorder
+from loglin_core.trees.treebank import Stripping, as_parses, as_trees, stripped
 
-Bracket = tuple[str, int, int]
 # The labels that EVALB's COLLINS.prm deletes, and the ones that it equates.
 _PUNCTUATION = frozenset([",", ":", "``", "''", "."])
 _DELETED = _PUNCTUATION | {"TOP"}
@@ -23,7 +21,7 @@ def bracket_report(
     evalb: bool = False,
     strip_function_tags: bool = True,
 ) -> Report:
-    """Score brackets by label. A bracket is right if its label and both of its ends are.
+    """Score brackets by label. A bracket is correct if its label and both of its ends are.
 
     Empty elements are removed first. Tags are not brackets, and neither is a top node that only
     wraps the tree: ``ROOT``, ``TOP``, ``VROOT``, ``S1`` or one without a label. A missing parse
@@ -44,10 +42,7 @@ def bracket_report(
     -------
     Report
     """
-    evalb = checks.flag(evalb, "evalb")
-    stripping: Stripping = "hyphens" if evalb else "tags"
-    if not checks.flag(strip_function_tags, "strip_function_tags"):
-        stripping = "none"
+    stripping = _stripping(evalb, strip_function_tags)
     return compare_trees(gold, predicted, stripping, evalb)[0]
 
 
@@ -70,57 +65,63 @@ def bracket_f1(
     -------
     float
     """
-    parses = trees_of(predicted, missing=True)
-    return _f1(bracket_report(gold, parses, evalb, strip_function_tags), parses)
+    stripping = _stripping(evalb, strip_function_tags)
+    return compare_trees(gold, predicted, stripping, evalb)[1]
 
 
 def compare_trees(
-    gold: Iterable[Tree],
-    predicted: Iterable[Tree | None],
-    stripping: Stripping,
-    evalb: bool = False,
+    gold: object, predicted: object, stripping: Stripping, evalb: bool = False
 ) -> tuple[Report, float]:
     """Return the report and the F1 of trees whose labels are stripped in the given way."""
-    ours, theirs = trees_of(gold), trees_of(predicted, missing=True)
-    if len(ours) != len(theirs):
-        raise ValueError(f"there are {len(ours)} gold trees, but {len(theirs)} predicted")
-    counts: list[Counter[str]] = [Counter(), Counter(), Counter()]
-    for i, pair in enumerate(zip(ours, theirs, strict=True)):
-        trees = [stripped(tree, stripping) for tree in pair if tree is not None]
-        if len(trees) == 2:
-            _check_words(i, *(tree.leaves() for tree in trees))
-        brackets = [brackets_of(tree) for tree in trees]
-        if evalb:
-            brackets = [_as_in_evalb(each, tags_of(trees[0])) for each in brackets]
-        true, found = [*map(Counter, brackets), Counter()][:2]
-        for counter, each in zip(counts, (true, found, true & found), strict=True):
-            counter.update(label for label, _, _ in each.elements())
-    report = Report(*counts)
-    return report, _f1(report, theirs)
+    trees, parses = as_trees(gold), as_parses(predicted)
+    if len(trees) != len(parses):
+        raise ValueError(f"there are {len(trees)} gold trees, but {len(parses)} predicted")
+    true, found = list[Span](), list[Span]()
+    for i, (tree, parse) in enumerate(zip(trees, parses, strict=True)):
+        words = (tree := stripped(tree, stripping)).leaves()
+        positions = _evalb_positions(tree, len(words)) if evalb else None
+        true += _brackets(i, tree, positions)
+        if parse is not None:
+            _check_words(i, words, (parse := stripped(parse, stripping)).leaves())
+            found += _brackets(i, parse, positions)
+    report = compare_spans(true, found)
+    return report, report.micro["f1"] if report else float(bool(parses) and None not in parses)
 
 
-def _f1(report: Report, parses: list[Tree | None]) -> float:
-    return report.micro["f1"] if report else float(bool(parses) and None not in parses)
+def _stripping(evalb: bool, strip_function_tags: bool) -> Stripping:
+    usual: Stripping = "hyphens" if checks.flag(evalb, "evalb") else "tags"
+    return usual if checks.flag(strip_function_tags, "strip_function_tags") else "none"
 
 
-def _check_words(i: int, ours: list[str], theirs: list[str]) -> None:
-    if len(ours) != len(theirs):
-        fewer, more = sorted((len(ours), len(theirs)))
+def _brackets(i: int, tree: Tree, evalb_positions: Sequence[int] | None) -> Iterator[Span]:
+    """Yield the span of each node, except for the tags and the wrappers at the top."""
+    n_wrappers, top = 0, list[Tree | str]([tree])
+    while len(top) == 1 and isinstance(top[0], Tree) and top[0].label.upper() in WRAPPERS:
+        n_wrappers, top = n_wrappers + 1, top[0].children
+    for node, ancestors, bounds in postorder(tree, Tree):
+        if len(ancestors) < n_wrappers or is_tag(node):
+            continue
+        if evalb_positions is None:
+            yield i, bounds[0], bounds[-1], node.label
+            continue
+        start, end = evalb_positions[bounds[0]], evalb_positions[bounds[-1]]
+        if start < end and node.label not in _DELETED:
+            yield i, start, end, _EQUIVALENT.get(node.label, node.label)
+
+
+def _evalb_positions(gold: Tree, n_words: int) -> list[int]:
+    """Renumber the word boundaries without the words that are tagged as punctuation."""
+    nodes = postorder(gold, Tree)
+    deleted = {
+        bounds[0] for node, _, bounds in nodes if is_tag(node) and node.label in _PUNCTUATION
+    }
+    return list(accumulate((t not in deleted for t in range(n_words)), initial=0))
+
+
+def _check_words(i: int, gold: list[str], predicted: list[str]) -> None:
+    if len(gold) != len(predicted):
+        fewer, more = sorted((len(gold), len(predicted)))
         raise ValueError(f"item {i}: one tree has {fewer} words, the other {more}")
-    for a, b in zip(ours, theirs, strict=True):
-        if a != b and _as_written(a) != _as_written(b):
+    for a, b in zip(gold, predicted, strict=True):
+        if a != b and len({normalized(word, "NFC").translate(ESCAPES) for word in (a, b)}) > 1:
             raise ValueError(f"item {i}: the trees' words differ: {a!r:.40} and {b!r:.40}")
-
-
-def _as_written(word: str) -> str:
-    return normalized(word, "NFC").translate(WRITTEN)
-
-
-def _as_in_evalb(brackets: list[Bracket], tags: list[str | None]) -> list[Bracket]:
-    """Count positions without punctuation, and drop the brackets that hold nothing else."""
-    kept = list(accumulate((tag not in _PUNCTUATION for tag in tags), initial=0))
-    return [
-        (_EQUIVALENT.get(label, label), kept[start], kept[end])
-        for label, start, end in brackets
-        if kept[start] < kept[end] and label not in _DELETED
-    ]

@@ -1,4 +1,4 @@
-"""The training function that the `fit` of every solver-trained model calls."""
+"""The training functions that `fit` calls: `train` for a solver, and `train_em` for EM."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,8 +6,10 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from loglin_core.models.checkpoint import watching
+from loglin_core.models.base import Summary
+from loglin_core.models.checkpoint import Freeze, watching
 from loglin_core.solvers import Objective, Result
+from loglin_core.solvers.em import Steps, Tables, em
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.solvers.solve import SOLVERS
 from loglin_core.solvers.solve import solve as run_solver
@@ -34,6 +36,16 @@ class Trainable(Protocol):
     tol: float
     max_iter: int | None
     patience: int | None
+    random_state: RandomState
+    verbose: bool
+
+
+class TrainableByEM(Protocol):
+    """A model with the parameters that steer EM."""
+
+    tol: float
+    max_iter: int | None
+    n_init: int
     random_state: RandomState
     verbose: bool
 
@@ -136,6 +148,27 @@ def train(
     # The hinge loss is minimised in the dual, which cannot start from given weights.
     weights = np.zeros_like(start.weights) if options.solver == "margin" else start.weights
     return run_solver(objective, weights, options.solver, monitor, random_state)
+
+
+def train_em(
+    model: TrainableByEM,
+    steps: Steps[Tables],
+    callback: Callback | None,
+    freeze: Freeze = lambda tables: lambda: tables,
+    default_iter: int | None = None,
+) -> tuple[Tables, Summary]:
+    """Run `em` with a model's parameters. `freeze` makes a Checkpoint's state from the tables."""
+    fit = em(
+        steps,
+        n_init=model.n_init,
+        max_iter=model.max_iter,
+        tol=model.tol,
+        random_state=model.random_state,
+        verbose=model.verbose,
+        callback=watching(callback, model, freeze),
+        default_iter=default_iter,
+    )
+    return fit.tables, Summary(fit.objective, "em", fit.converged, fit.history)
 
 
 def check_validation(validation: object) -> object:

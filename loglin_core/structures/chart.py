@@ -1,29 +1,30 @@
-"""The chart, for people who bring their own grammar or their own scores."""
+"""The chart of one sentence, under any weighted grammar and any scores of spans."""
 
-import operator
 from collections.abc import Iterable, Mapping
+from operator import index
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from loglin_core.formats import grammar_notation
-from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
+from loglin_core.formats import nltk_grammar
+from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, log
 from loglin_core.support.normalization import normal_form
-from loglin_core.trees.grammar import Key
+from loglin_core.support.types import RandomState
+from loglin_core.trees.grammar import RuleName
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import trees_of
+from loglin_core.trees.treebank import as_sentences, as_trees
 
-MOST_TREES = 10**7
-DECODERS = {"viterbi": "best", "brackets": "brackets"}
+SpanScores = ArrayLike | Mapping[tuple[int, int, str], float]
 
 
 class Chart:
     """The distribution over the trees of one sentence.
 
     A tree's score is the sum of its rules' log weights and of its nodes' span scores. With no
-    parse, `log_partition` gives ``-inf``, `inside` and `outside` still answer, and the rest raise.
+    parse, `log_partition` is ``-inf``, `inside` and `outside` work, and other methods raise.
 
     Parameters
     ----------
@@ -47,20 +48,22 @@ class Chart:
     (S (S (S a) (S a)) (S a))
     """
 
-    def __init__(self, grammar: Any, words: Iterable[str], span_scores: Any = None) -> None:
+    def __init__(
+        self, grammar: Any, words: Iterable[str], span_scores: SpanScores | None = None
+    ) -> None:
         if isinstance(grammar, str):
-            rules, weights, form = grammar_notation.read(grammar)
+            rules, weights, form = nltk_grammar.read(grammar)
             weighted = WeightedGrammar(rules, log(weights))
-        elif hasattr(grammar, "_weighted"):
-            weighted, form = grammar._weighted(), normal_form(grammar.normalize)
+        elif hasattr(grammar, "chart"):
+            weighted, form = grammar.state_.weighted, normal_form(grammar.normalize)
         else:
             raise TypeError(f"grammar must be a PCFG, a TreeCRF or a text, found {grammar!r:.60}")
-        self._batch = ChartBatch(weighted, sentences_of([words]), 1, form)
+        self._batch = ChartBatch(weighted, as_sentences([words]), 1, form)
         self._batch.check_size()
         self._n = len(self._batch.words)
         self.labels = list(weighted.grammar.labels)
         if span_scores is not None:
-            self._batch.span_scores = self._checked(span_scores)
+            self._batch.span_scores = self._span_table(span_scores)
 
     @property
     def symbols(self) -> list[str]:
@@ -73,7 +76,7 @@ class Chart:
 
     def entropy(self) -> float:
         """Return the entropy of the distribution over trees, in nats."""
-        self._require(self._batch.log_partition(entropy=(entropy := np.zeros(1)))[0] > -np.inf)
+        self._require_parse(self._batch.log_partition(entropy=(entropy := np.zeros(1))))
         return float(entropy[0])
 
     def marginals(self) -> Floats:
@@ -86,10 +89,10 @@ class Chart:
         ndarray, shape (n + 1, n + 1, len(labels))
         """
         marginals = self._table(len(self.labels), 0.0)
-        self._require(self._batch.log_partition(marginals=marginals)[0] > -np.inf)
+        self._require_parse(self._batch.log_partition(marginals=marginals))
         return marginals
 
-    def rule_counts(self) -> dict[Key, float]:
+    def rule_counts(self) -> dict[RuleName, float]:
         """Return the expected count of each rule that can be used.
 
         Returns
@@ -98,11 +101,11 @@ class Chart:
             Keyed ``(parent, children)`` with a tuple of names, or ``(tag, word)``.
         """
         log_z, counts = self._batch.counts(np.ones(1))
-        self._require(log_z[0] > -np.inf)
+        self._require_parse(log_z)
         return self._batch.weighted.grammar.named(counts, np.flatnonzero(counts))
 
     def inside(self) -> Floats:
-        """Return the log weight of all that each symbol can make of each span, with its own score.
+        """Return the log inside weight of each symbol on each span, with that node's span score.
 
         Returns
         -------
@@ -112,7 +115,7 @@ class Chart:
         return inside
 
     def outside(self) -> Floats:
-        """Return the log weight of all that can surround each symbol on each span.
+        """Return the log outside weight of each symbol on each span.
 
         ``exp(inside + outside - log Z)`` is the expected number of such nodes. A forbidden node has
         ``-inf``.
@@ -137,9 +140,9 @@ class Chart:
         -------
         Tree
         """
-        trees = self._batch.trees(DECODERS[checks.choice(decoder, "decoder", DECODERS)])[0]
-        self._require(bool(trees))
-        return trees[0]
+        if (tree := self._batch.best(decoder)[0]) is None:
+            raise ValueError(self._batch.why_no_parse(0))
+        return tree
 
     def top_k(self, k: int) -> list[tuple[Tree, float]]:
         """Return the k best trees, or all if there are fewer.
@@ -152,11 +155,11 @@ class Chart:
         -------
         list of (Tree, log probability), best first
         """
-        trees = self._batch.top_k(checks.count(k, "k", 1, MOST_TREES))[0]
-        self._require(bool(trees))
+        if not (trees := self._batch.top_k(k)[0]):
+            raise ValueError(self._batch.why_no_parse(0))
         return trees
 
-    def sample(self, n: int, random_state: Any = None) -> list[Tree]:
+    def sample(self, n: int, random_state: RandomState = None) -> list[Tree]:
         """Draw trees.
 
         Parameters
@@ -169,9 +172,10 @@ class Chart:
         list of Tree
         """
         checks.cells(50 * checks.count(n, "n", 0) * self._n, "the samples")
-        trees = self._batch.trees("sample", max(n, 1), checks.seed(random_state))[0]
-        self._require(bool(trees))
-        return trees[:n]
+        seed, log_z = checks.seed(random_state), np.empty(1)
+        trees = self._batch.run(log_z=log_z, decoding="sample", n_trees=n, seed=seed)[0]
+        self._require_parse(log_z)
+        return [tree for tree, _ in trees]
 
     def log_probability(self, tree: Tree) -> float:
         """Return the log probability of a tree of this sentence.
@@ -184,26 +188,24 @@ class Chart:
         -------
         float
         """
-        self._require((log_z := self.log_partition()) > -np.inf)
-        return min(float(self._batch.scores(trees_of([tree]))[0]) - log_z, 0.0)
+        log_z = self._require_parse(self._batch.log_partition())
+        return min(float(self._batch.scores(as_trees([tree]))[0]) - log_z, 0.0)
 
-    def _require(self, parsed: bool | np.bool_) -> None:
-        if not parsed:
+    def _require_parse(self, log_z: Floats) -> float:
+        if log_z[0] == -np.inf:
             raise ValueError(self._batch.why_no_parse(0))
+        return float(log_z[0])
 
     def _table(self, depth: int, fill: float) -> Floats:
         return np.full((self._n + 1, self._n + 1, depth), fill)
 
-    def _checked(self, given: Any) -> Floats:
+    def _span_table(self, given: object) -> Floats:
         table, n = self._table(len(self.labels), 0.0), self._n
         if isinstance(given, Mapping):
             numbers = {label: k for k, label in enumerate(self.labels)}
             for key, score in given.items():
                 start, end, label = key if isinstance(key, tuple) and len(key) == 3 else (0, 0, 0)
-                if (
-                    not 0 <= operator.index(start) < operator.index(end) <= n
-                    or label not in numbers
-                ):
+                if not 0 <= index(start) < index(end) <= n or label not in numbers:
                     raise ValueError(
                         f"span_scores has the key {key!r:.60}; a key is (start, end, label), with "
                         f"0 <= start < end <= {n} and a label among {self.labels!r:.200}"

@@ -1,107 +1,71 @@
-"""Trees as uses of a grammar's numbered rules."""
+"""A set of trees as flat arrays of the rules that they use."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
+from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of, sums_by
 from loglin_core.support.normalization import Form
-from loglin_core.trees.grammar import Grammar, Inventory
-from loglin_core.trees.symbols import START, Markov, Symbol, Use, uses_of
+from loglin_core.trees.binarization import START, Markovization, Rule, derivation
+from loglin_core.trees.grammar import Grammar, rule_name
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import bare_label, normalized_tree, normalized_words, stripped
+from loglin_core.trees.treebank import normalized_words, stripped
 
 
 class Derivations:
-    """A node is a symbol, a rule or -1 above a word, a start and an end.
+    """The rules of some trees, each of which comes with its index among the user's items.
 
-    Trees come with their numbers among the user's items. Without `grow`, a tree that needs a rule
-    that the grammar lacks gets no nodes. Words are put in the normal `form`.
+    `sentences` holds the trees' words in the normal `form`, and `rules` their distinct rules.
     """
 
     def __init__(
-        self,
-        trees: Iterable[tuple[int, Tree]],
-        markov: Markov,
-        known: Grammar | Inventory | None,
-        grow: bool,
-        form: Form = None,
+        self, trees: Iterable[tuple[int, Tree]], markov: Markovization, form: Form
     ) -> None:
-        self._trees, self._missing = dict(trees), dict[int, str]()
-        if known is None:
-            self.inventory = first_inventory(roots_of(self._trees.values(), markov), markov)
-        elif isinstance(known, Inventory):
-            self.inventory = known
-        else:
-            self.inventory = (
-                Inventory(known.symbols, known.rules.tolist()) if grow else known.inventory
-            )
-        symbols, start = self.inventory.symbols, next(iter(self.inventory.symbols))
-        self.sentences: list[list[str]] = []
-        nodes, sizes = list[int](), []
-        for i, given in self._trees.items():
+        self.sentences, self.rules = list[list[str]](), dict[Rule, int]()
+        self._items, uses = list[int](), list[int]()
+        for k, (i, tree) in enumerate(trees):
             try:
-                tree = stripped(given, markov.stripping) if markov.strips else given
-                written = tree.leaves()
-                words = normalized_words(written, form)
-                uses = uses_of(tree if words == written else normalized_tree(tree, form), markov)
+                tree = stripped(tree, markov.stripping) if markov.is_treebank else tree
+                words = normalized_words(tree.leaves(), form)
+                for rule, start, end in derivation(tree, words, markov):
+                    uses += k, self.rules.setdefault(rule, len(self.rules)), start, end
             except (ValueError, TypeError) as error:
                 raise type(error)(f"item {i}: {error}") from None
-            if uses[-1][1] == (start,):
-                uses.pop()
             self.sentences.append(words)
-            if not grow and (lacking := self._lacking(uses)):
-                self._missing[i], uses = lacking, []
-            for parent, children, first, end in uses:
-                rule = self.inventory.add(parent, children)
-                nodes += symbols[parent], rule, first, end
-            sizes.append(len(uses))
-        self.nodes, self.starts = np.array(nodes, np.int32).reshape(-1, 4), starts_of(sizes)
-        self.owners = np.repeat(np.arange(len(sizes)), sizes)  # each node's tree
+            self._items.append(i)
+        self._uses = np.array(uses, np.int32).reshape(-1, 4)  # tree, rule, start, end
 
-    def positions(self) -> Offsets:
-        """Give each node's first word, counted through all the sentences."""
-        starts = starts_of([len(words) for words in self.sentences])
-        return np.asarray(starts[self.owners] + self.nodes[:, 2])
+    def counts(self, weights: Floats) -> dict[Rule, float]:
+        """Count the rules, given the weights of all the user's items."""
+        totals = sums_by(self._uses[:, 1], weights[self._items][self._uses[:, 0]])
+        return dict(zip(self.rules, totals.tolist(), strict=True))
 
-    def checked_places(self, grammar: Grammar, words: Ids, scores: Floats) -> Offsets:
-        """Give each node's place in flat vectors, given each word's row. All must be possible."""
-        lexical = grammar.pairs_of(words[self.positions()], self.nodes[:, 0])
-        places = np.where(self.nodes[:, 1] < 0, lexical, self.nodes[:, 1])
-        missing = dict(self._missing)
-        for k in np.flatnonzero(np.append(scores, -np.inf)[places] == -np.inf)[:1]:
-            symbol, rule, start, _ = self.nodes[k]
-            below = [Symbol(self.sentences[self.owners[k]][start], "word")]
-            if rule >= 0:
-                below = [grammar.symbols[child] for child in grammar.rules[rule, 1:] if child >= 0]
-            missing[list(self._trees)[self.owners[k]]] = _written(grammar.symbols[symbol], below)
-        if missing:
+    def nodes(self, grammar: Grammar) -> tuple[Offsets, Ids]:
+        """Return the kernel's Derivations: where each tree's nodes begin, and the nodes.
+
+        A node is a symbol, a rule or -1 above a word, a start and an end. A tree that needs a rule
+        that the grammar lacks has no nodes.
+        """
+        uses, places = self._find(grammar)
+        kept = ~np.isin(uses[:, 0], uses[places < 0, 0])
+        uses, places = uses[kept], places[kept]
+        rules = np.where(places < len(grammar.rules), places, -1)
+        nodes = np.column_stack([grammar.parents[places], rules, uses[:, 2:]]).astype(np.int32)
+        return starts_of(np.bincount(uses[:, 0], minlength=len(self._items))), nodes
+
+    def check_possible(self, grammar: Grammar, scores: Floats) -> None:
+        """Refuse a tree that needs a rule that the grammar lacks, or scores as -inf."""
+        uses, places = self._find(grammar)
+        for tree, rule, _, _ in uses[np.append(scores, -np.inf)[places] == -np.inf][:1]:
+            parent, below = rule_name(list(self.rules)[rule])
             raise ValueError(
-                f"item {min(missing)}: the tree needs {missing[min(missing)]}, which the model's "
+                f"item {self._items[tree]}: the tree needs {parent} -> "
+                f"{repr(below) if isinstance(below, str) else ' '.join(below)}, which the model's "
                 "grammar does not allow; leave it out, or train a new model"
             )
-        return places
 
-    def _lacking(self, uses: list[Use]) -> str:
-        for parent, children, _, _ in uses:
-            if not (
-                (parent, children) in self.inventory.rules
-                if children
-                else parent in self.inventory.symbols
-            ):
-                return _written(parent, children)
-        return ""
-
-
-def roots_of(trees: Iterable[Tree], markov: Markov) -> set[str]:
-    """Return the labels at the top of some trees."""
-    return {bare_label(tree.label, markov.stripping) for tree in trees}
-
-
-def first_inventory(roots: set[str], markov: Markov) -> Inventory:
-    """Return an inventory of the start symbol alone, for trees with these roots."""
-    return Inventory([Symbol(min(roots)) if len(roots) == 1 and not markov.layered else START])
-
-
-def _written(parent: Symbol, children: Iterable[Symbol]) -> str:
-    return f"{parent.name} -> {' '.join(child.name for child in children) or 'a word'}"
+    def _find(self, grammar: Grammar) -> tuple[Ids, Offsets]:
+        """Return the uses of rules, and their indices in the grammar's flat vectors."""
+        # A root that is the grammar's start symbol needs no rule above it.
+        uses = self._uses[self._uses[:, 1] != self.rules.get((START, (grammar.symbols[0],)), -1)]
+        return uses, grammar.find(self.rules)[uses[:, 1]]

@@ -1,4 +1,4 @@
-"""Pictures of a tree, from the top down."""
+"""Pictures of a tree, as text and as SVG."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from html import escape
 
 from loglin_core.support.text import printable
 
-Step = tuple[str] | str | None  # a node opens with its label; a word; a node closes
+Event = tuple[str] | str | None  # (label,) where a node opens, a word, or None where a node closes
 _GAP = 2
-_MOST_CELLS = 10**8
+_MAX_CELLS = 10**8
 
 
 @dataclass
@@ -32,17 +32,17 @@ class _Box:
         return self.centre - (self.width - 1) // 2
 
 
-def _lay_out(steps: Iterable[Step]) -> tuple[list[_Box], int]:
+def _lay_out(events: Iterable[Event]) -> tuple[list[_Box], int]:
     """Return the boxes, parents first, and the width of the whole."""
     boxes, stack, free = list[_Box](), list[_Box](), 0
-    for step in steps:
-        if step is not None:
-            is_word = isinstance(step, str)
-            boxes.append(_Box(printable(step if is_word else step[0]), len(stack), free, is_word))
+    for event in events:
+        if event is not None:
+            is_word = isinstance(event, str)
+            boxes.append(_Box(printable(event if is_word else event[0]), len(stack), free, is_word))
             if stack:
                 stack[-1].children.append(boxes[-1])
             stack.append(boxes[-1])
-        if not isinstance(step, tuple):
+        if not isinstance(event, tuple):
             box = stack.pop()
             below = box.children
             box.centre = (below[0].centre + below[-1].centre) // 2 if below else box.left
@@ -56,11 +56,11 @@ def _lay_out(steps: Iterable[Step]) -> tuple[list[_Box], int]:
     return boxes, free - _GAP
 
 
-def as_text(steps: Iterable[Step]) -> str:
-    """Draw with box characters."""
-    boxes, width = _lay_out(steps)
+def as_text(events: Iterable[Event]) -> str:
+    """Draw with box-drawing characters."""
+    boxes, width = _lay_out(events)
     height = 2 * max(box.depth for box in boxes) + 1
-    if width * height > _MOST_CELLS:
+    if width * height > _MAX_CELLS:
         raise ValueError("this tree is too large to draw; print it instead")
     lines, ends = [list[str]() for _ in range(height)], [0] * height
 
@@ -82,9 +82,9 @@ def as_text(steps: Iterable[Step]) -> str:
     return "\n".join(map("".join, lines))
 
 
-def as_svg(steps: Iterable[Step]) -> str:
-    """Draw for a notebook, on its own white ground."""
-    boxes, width = _lay_out(steps)
+def as_svg(events: Iterable[Event]) -> str:
+    """Draw for a notebook, on a white background."""
+    boxes, width = _lay_out(events)
     column, row = 8, 40
     size = f'width="{column * (width + 3)}" height="{row * max(box.depth for box in boxes) + 30}"'
     parts = [

@@ -1,84 +1,106 @@
-"""Which symbols, rules and words a grammar has; its weights are kept elsewhere."""
+"""The symbols, rules and words of a grammar. Its weights are kept elsewhere, in a flat vector."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, get_args
+from typing import Self, get_args
 
 import numpy as np
 
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets
+from loglin_core.support.arrays import Floats, Ids, Offsets, find_sorted, sums_by
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
-from loglin_core.trees.symbols import ROLES, Markov, Symbol
+from loglin_core.trees.binarization import ROLES, Markovization, Rule, Symbol
+from loglin_core.trees.tree import BRACKET_ESCAPES
 from loglin_core.trees.treebank import Stripping
 
-Key = tuple[str, tuple[str, ...] | str]  # a parent, with the names of its children or with a word
-MOST_VERTICAL = 100
-
-
-def markov_of(
-    vertical: Any, horizontal: Any, strip_function_tags: Any = True, layered: bool = False
-) -> Markov:
-    """Check the parameters that say how a model turns a treebank into rules."""
-    vertical = checks.count(vertical, "vertical", 1, MOST_VERTICAL)
-    horizontal = None if horizontal is None else checks.count(horizontal, "horizontal", 0)
-    strips_tags = checks.flag(strip_function_tags, "strip_function_tags")
-    return Markov(vertical, horizontal, True, layered, "tags" if strips_tags else "none")
+RuleName = tuple[str, tuple[str, ...] | str]  # a `Rule` with names in place of its symbols
 
 
 @dataclass(frozen=True, eq=False)
 class Grammar(StoredFields, kind="grammar"):
-    """Flat vectors of weights or counts list the rules, and then the lexicon's pairs."""
+    """A binarised grammar. Flat vectors have an entry for each rule, then for each lexical rule."""
 
-    symbols: list[Symbol]  # the first is the start
+    symbols: list[Symbol]  # the first is the start symbol
     rules: Ids  # parent, left child, and right child or -1
     words: SymbolEncoder
-    lexicon: FeatureIndex  # of a word and a symbol that yields it
-    markov: Markov
+    lexicon: FeatureIndex  # the (word, symbol) pairs of the lexical rules
+    markov: Markovization
+
+    @classmethod
+    def from_rules(cls, start: Symbol, rules: Iterable[Rule], markov: Markovization) -> Self:
+        """Build a grammar whose symbols, rules and words are in the order of their first use."""
+        ids, table, lexical = {start: 0}, [], []
+        for parent, below in dict.fromkeys(rules):
+            symbols = (parent,) if isinstance(below, str) else (parent, *below)
+            row = [ids.setdefault(symbol, len(ids)) for symbol in symbols]
+            if isinstance(below, str):
+                lexical.append((below, row[0]))
+            else:
+                table.append([*row, -1][:3])
+        words = SymbolEncoder(word for word, _ in lexical)
+        keys = np.array([words.number(word) * len(ids) + tag for word, tag in lexical], np.int64)
+        lexicon = FeatureIndex.of_keys(np.sort(keys), len(words), len(ids))
+        return cls(list(ids), np.array(table, np.int32).reshape(-1, 3), words, lexicon, markov)
+
+    def with_lexicon(self, words: SymbolEncoder, keys: Offsets) -> Self:
+        """Replace the lexical rules. The keys are sorted, and each is ``word * symbols + tag``."""
+        lexicon = FeatureIndex.of_keys(keys, len(words), len(self.symbols))
+        return replace(self, words=words, lexicon=lexicon)
 
     @cached_property
     def labels(self) -> list[str]:
-        """The labels that trees show, sorted."""
+        """The labels that appear in trees, sorted."""
         return sorted({symbol.label for symbol in self.symbols if symbol.role == "node"})
 
     @cached_property
-    def shown(self) -> Ids:
-        """Each symbol's number among the labels, or -1."""
-        numbers = {label: k for k, label in enumerate(self.labels)}
-        shown = [numbers[each.label] if each.role == "node" else -1 for each in self.symbols]
-        return np.array(shown, np.int32)
+    def label_ids(self) -> Ids:
+        """Each symbol's index in `labels`, or -1 for an intermediate symbol."""
+        ids = {label: k for k, label in enumerate(self.labels)}
+        return np.array([ids[s.label] if s.role == "node" else -1 for s in self.symbols], np.int32)
 
     @cached_property
     def parents(self) -> Offsets:
-        """The parent of each rule and of each pair of the lexicon."""
+        """The parent of each entry of a flat vector."""
         return np.append(self.rules[:, 0], self.lexicon.keys() % len(self.symbols))
 
     @cached_property
-    def inventory(self) -> "Inventory":
-        """The numbers of the symbols and rules."""
-        return Inventory(self.symbols, self.rules.tolist())
+    def symbol_ids(self) -> dict[Symbol, int]:
+        """The index of each symbol."""
+        return {symbol: k for k, symbol in enumerate(self.symbols)}
 
-    def undefined(self) -> list[str]:
-        """Return the names of the symbols that have neither a rule nor a word."""
-        unused = np.setdiff1d(np.arange(len(self.symbols)), self.parents)
-        return [self.symbols[k].name for k in unused.tolist()]
+    @cached_property
+    def rule_ids(self) -> dict[Rule, int]:
+        """The index of each rule that is not lexical."""
+        symbols, rows = self.symbols, enumerate(self.rules.tolist())
+        return {(symbols[a], tuple(symbols[c] for c in cs if c >= 0)): k for k, (a, *cs) in rows}
 
-    def pairs_of(self, words: Ids, symbols: Ids) -> Offsets:
-        """Return the places of lexical rules in flat vectors, or -1."""
-        keys, wanted = self.lexicon.keys(), words.astype(np.int64) * len(self.symbols) + symbols
-        places = np.searchsorted(keys, wanted)
-        found = (np.append(keys, -1)[places] == wanted) & (words >= 0)
-        return np.where(found, len(self.rules) + places, -1)
+    def escaped(self, word: str) -> str:
+        """Return ``-LRB-`` for ``(`` and ``-RRB-`` for ``)``, unless the lexicon has them."""
+        return word if self.words.number(word) >= 0 else BRACKET_ESCAPES.get(word, word)
 
-    def own_rules(
-        self, places: Offsets | None = None
-    ) -> Iterator[tuple[int, Symbol, list[Symbol]]]:
-        """Yield each rule's place, parent and children, as its author or treebank had it.
+    def find(self, rules: Collection[Rule]) -> Offsets:
+        """Return each rule's index in flat vectors, or -1. An unseen word counts as its class."""
+        places, keys = np.full((2, len(rules)), -1)
+        for k, (parent, below) in enumerate(rules):
+            if not isinstance(below, str):
+                places[k] = self.rule_ids.get((parent, below), -1)
+            elif (tag := self.symbol_ids.get(parent)) is not None:
+                keys[k] = self.words.row(self.escaped(below)) * len(self.symbols) + tag
+        pairs = find_sorted(self.lexicon.keys(), keys)
+        return np.where(pairs < 0, places, len(self.rules) + pairs)
 
-        A word is a child with the role "word". With a horizontal order, long rules stay in parts.
+    def vector(self, values: dict[Rule, float]) -> Floats:
+        """Sum values by rule into a flat vector, leaving out the rules that the grammar lacks."""
+        places = self.find(values) + 1
+        return sums_by(places, np.array(list(values.values())), len(self.parents) + 1)[1:]
+
+    def productions(self, places: Offsets | None = None) -> Iterator[tuple[int, Rule]]:
+        """Yield all entries of a flat vector, or some, each with its rule as it was first written.
+
+        Long rules are put together again, unless a horizontal order has merged their parts.
         """
         rules, symbols, keys = self.rules.tolist(), self.symbols, self.lexicon.keys()
         whole = self.markov.horizontal is None
@@ -87,91 +109,41 @@ class Grammar(StoredFields, kind="grammar"):
             if k >= len(rules):
                 word, parent = divmod(int(keys[k - len(rules)]), len(symbols))
                 if symbols[parent].role != "word":
-                    yield k, symbols[parent], [Symbol(self.words.names[word], "word")]
+                    yield k, (symbols[parent], self.words.name(word))
             elif rules[k][0] not in tails:
                 parent, *children = rules[k]
                 while children[-1] in tails and len(children) <= len(rules):
                     children[-1:] = tails[children[-1]]
-                yield k, symbols[parent], [symbols[child] for child in children if child >= 0]
+                yield k, (symbols[parent], tuple(symbols[c] for c in children if c >= 0))
 
-    def named(self, values: Floats, places: Offsets | None = None) -> dict[Key, float]:
-        """Key a flat vector, or some places in it, by (parent, children) or by (tag, word)."""
-        n, listed = len(self.rules), values.tolist()
-        return {
-            (parent.name, _names(children) if k < n else children[0].label): listed[k]
-            for k, parent, children in self.own_rules(places)
-        }
-
-    def to_record(self) -> Record:
-        symbols = [
-            [*each[:2], list(each.above), list(each.ahead), each.level] for each in self.symbols
-        ]
-        return super().to_record() | {"symbols": symbols}
-
-    def __getstate__(self) -> Record:
-        return super().to_record()
+    def named(self, values: Floats, places: Offsets | None = None) -> dict[RuleName, float]:
+        """Key a flat vector, or some entries of it, by the names of the rules."""
+        listed = values.tolist()
+        return {rule_name(rule): listed[k] for k, rule in self.productions(places)}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         symbols = [
-            Symbol(label, role, tuple(above), tuple(ahead), checks.count(level, "a level", 0))
-            for label, role, above, ahead, level in field(record, "symbols", list)
+            Symbol(label, role, tuple(above), tuple(siblings), checks.count(level, "a level", 0))
+            for label, role, above, siblings, level in field(record, "symbols", list)
         ]
-        texts = [text for each in symbols for text in (each.label, *each.above, *each.ahead)]
-        words, lexicon = (
-            field(record, "words", SymbolEncoder),
-            field(record, "lexicon", FeatureIndex),
-        )
+        texts = [text for s in symbols for text in (s.label, *s.ancestors, *s.siblings)]
+        words = field(record, "words", SymbolEncoder)
+        lexicon = field(record, "lexicon", FeatureIndex)
         expect(all(isinstance(text, str) for text in texts + words.names), "names")
         expect(0 < len(symbols) == len(set(symbols)), "symbols")
-        expect(all(each.role in ROLES for each in symbols), "symbols")
+        expect(all(symbol.role in ROLES for symbol in symbols), "symbols")
         expect((lexicon.n_attributes, lexicon.n_labels) == (len(words), len(symbols)), "lexicon")
         rules = array_field(record, "rules", np.int32, None, 3)
         expect(((rules >= (0, 0, -1)) & (rules < len(symbols))).all(), "rules")
         # Version 1 has four entries, and its grammars' labels were cut at the first hyphen.
-        markov = Markov._make((*field(record, "markov", tuple), "hyphens")[:5])
+        markov = Markovization._make((*field(record, "markov", tuple), "hyphens")[:5])
         expect(markov.stripping in get_args(Stripping), "stripping")
-        markov_of(markov.vertical, markov.horizontal)
+        Markovization.checked(markov.vertical, markov.horizontal, True)
         return cls(symbols, rules, words, lexicon, markov)
 
 
-def _names(symbols: Iterable[Symbol]) -> tuple[str, ...]:
-    return tuple(symbol.name for symbol in symbols)
-
-
-class Inventory:
-    """Numbers symbols and rules in the order in which they come."""
-
-    def __init__(self, symbols: Iterable[Symbol], rules: Iterable[Sequence[int]] = ()) -> None:
-        self.symbols = {symbol: k for k, symbol in enumerate(symbols)}
-        listed = list(self.symbols)
-        self.rules = {
-            (listed[parent], tuple(listed[child] for child in children if child >= 0)): k
-            for k, (parent, *children) in enumerate(rules)
-        }
-
-    def add(self, parent: Symbol, children: tuple[Symbol, ...]) -> int:
-        """Return a rule's number, or -1 for a symbol above a word."""
-        if (number := self.rules.get((parent, children))) is None:
-            for symbol in (parent, *children):
-                self.symbols.setdefault(symbol, len(self.symbols))
-            number = self.rules.setdefault((parent, children), len(self.rules)) if children else -1
-        return number
-
-    def joined(self, other: "Inventory") -> "Inventory":
-        """Add another's symbols and rules."""
-        for symbol in other.symbols:
-            self.symbols.setdefault(symbol, len(self.symbols))
-        for rule in other.rules:
-            self.add(*rule)
-        return self
-
-    def grammar(self, words: SymbolEncoder, keys: Offsets, markov: Markov) -> Grammar:
-        """Make the grammar whose lexicon has the rising keys ``word * symbols + symbol``."""
-        number = self.symbols.__getitem__
-        rules = [
-            [number(parent), *map(number, children), -1][:3] for parent, children in self.rules
-        ]
-        lexicon = FeatureIndex.of_keys(keys, len(words), len(self.symbols))
-        table = np.array(rules, np.int32).reshape(-1, 3)
-        return Grammar(list(self.symbols), table, words, lexicon, markov)
+def rule_name(rule: Rule) -> RuleName:
+    """Replace a rule's symbols with their names."""
+    parent, below = rule
+    return parent.name, below if isinstance(below, str) else tuple(child.name for child in below)

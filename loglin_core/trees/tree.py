@@ -1,24 +1,28 @@
-"""The tree. Nothing here recurses, so a tree may be of any depth."""
+"""Trees, their traversals and their bracket notation. Nothing recurses, so any depth will do."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import TypeVar
 
 from loglin_core.trees import drawing
+from loglin_core.trees.drawing import Event
 
-DEEPEST = 1_000_000
+MAX_DEPTH = 1_000_000
 ROOT = "ROOT"  # the label of an unlabelled outer bracket
-_WRAPPERS = (ROOT, "TOP", "VROOT", "S1", "")  # what treebanks and parsers put above a sentence
-_TOKEN = re.compile(r"[()]|[^() \t\r\n\f\v]+")
+WRAPPERS = (ROOT, "TOP", "VROOT", "S1", "")  # what treebanks and parsers put above a sentence
 COMMENT = re.compile(r"\s*(#|\*x\*|%%|;;)")
-WRITTEN = str.maketrans({"(": "-LRB-", ")": "-RRB-"} | dict.fromkeys(" \t\r\n\f\v", "_"))
+BRACKET_ESCAPES = {"(": "-LRB-", ")": "-RRB-"}
+ESCAPES = str.maketrans(BRACKET_ESCAPES | dict.fromkeys(" \t\r\n\f\v", "_"))
+_TOKEN = re.compile(r"[()]|[^() \t\r\n\f\v]+")
+_TOO_DEEP = f"a tree may be nested at most {MAX_DEPTH:,} deep"
+Node = TypeVar("Node", bound="Tree | list[object]")  # NLTK's trees are lists
 
 
 class Tree:
     """A labelled node, whose children are trees and words.
 
-    ``str(tree)`` gives brackets, in which a word's own brackets are ``-LRB-`` and ``-RRB-`` and its
-    spaces are ``_``. A notebook shows a picture, and `draw` gives one for a terminal.
+    ``str(tree)`` is in bracket notation, where brackets within a word become ``-LRB-`` and
+    ``-RRB-`` and spaces become ``_``. A notebook shows a picture, and `draw` returns one as text.
 
     Parameters
     ----------
@@ -69,79 +73,93 @@ class Tree:
 
     def leaves(self) -> list[str]:
         """Return the words, in order."""
-        return [each for each in self._walk() if isinstance(each, str)]
+        return [item for item in walk(self, Tree) if isinstance(item, str)]
 
     def subtrees(self) -> Iterator["Tree"]:
         """Yield this node and all below it, parents first."""
-        return (each for each in self._walk() if isinstance(each, Tree))
+        return (item for item in walk(self, Tree) if isinstance(item, Tree))
 
     def draw(self) -> str:
         """Return a picture in text, for a font of fixed width."""
-        return drawing.as_text(self._steps())
+        return drawing.as_text(self._events())
 
     def _repr_svg_(self) -> str:
-        return drawing.as_svg(self._steps())
+        return drawing.as_svg(self._events())
 
-    def _walk(self) -> Iterator["Tree | str | None"]:
-        """Yield each node as it opens, each word, and None as a node closes."""
-        yield self
-        stack = [iter(self.children)]
-        while stack:
-            for child in stack[-1]:
-                if isinstance(child, str):
-                    yield child
-                    continue
-                if not isinstance(child, Tree):
-                    raise TypeError(f"a child must be a Tree or a word, found {child!r:.60}")
-                if len(stack) >= DEEPEST:
-                    raise ValueError(f"a tree may be nested at most {DEEPEST:,} deep")
-                yield child
-                stack.append(iter(child.children))
-                break
-            else:
-                stack.pop()
-                yield None
-
-    def _steps(self) -> tuple[drawing.Step, ...]:
-        return tuple((each.label,) if isinstance(each, Tree) else each for each in self._walk())
-
-    @classmethod
-    def _of_steps(cls, steps: Iterable[drawing.Step]) -> Self:
-        stack = [cls("", [])]
-        for step in steps:
-            if isinstance(step, tuple):
-                stack.append(cls(step[0], []))
-            else:
-                child = stack.pop() if step is None else step
-                stack[-1].children.append(child)
-        return stack[0].children[0]  # type: ignore[return-value]
+    def _events(self) -> tuple[Event, ...]:
+        return tuple((x.label,) if isinstance(x, Tree) else x for x in walk(self, Tree))
 
     def __str__(self) -> str:
-        return "".join(
-            ")"
-            if step is None
-            else f" {step.translate(WRITTEN)}"
-            if isinstance(step, str)
-            else f" ({step[0].translate(WRITTEN)}"
-            for step in self._steps()
-        )[1:]
+        def write(event: Event) -> str:
+            if isinstance(event, tuple):
+                return f" ({event[0].translate(ESCAPES)}"
+            return ")" if event is None else f" {event.translate(ESCAPES)}"
+
+        return "".join(map(write, self._events()))[1:]
 
     def __repr__(self) -> str:
         return f"Tree.from_string({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tree) and self._steps() == other._steps()
+        return isinstance(other, Tree) and self._events() == other._events()
 
     def __hash__(self) -> int:
-        return hash(self._steps())
+        return hash(self._events())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._of_steps, (self._steps(),)
+    def __reduce__(self) -> tuple[object, ...]:
+        return from_events, (self._events(),)
 
 
-def is_wrapper(label: str) -> bool:
-    """Tell whether a top node of this label is no phrase."""
-    return label.upper() in _WRAPPERS
+def walk(root: Node, kind: type[Node]) -> Iterator[Node | str | None]:
+    """Yield each node as it opens, each word, and None as a node closes. Nodes are of `kind`."""
+    stack: list[Iterator[object]] = [iter([root])]
+    while stack:
+        for child in stack[-1]:
+            if isinstance(child, str):
+                yield child
+                continue
+            if not isinstance(child, kind):
+                raise TypeError(f"a tree's leaves must be words, found {child!r:.60}")
+            if len(stack) > MAX_DEPTH:
+                raise ValueError(_TOO_DEEP)
+            yield child
+            stack.append(iter(child.children if isinstance(child, Tree) else child))
+            break
+        else:
+            stack.pop()
+            if stack:
+                yield None
+
+
+def postorder(root: Node, kind: type[Node]) -> Iterator[tuple[Node, list[Node], list[int]]]:
+    """Yield each node after its children, with its ancestors and its children's word boundaries."""
+    path, bounds = list[Node](), [[0]]
+    for item in walk(root, kind):
+        if isinstance(item, str):
+            bounds[-1].append(bounds[-1][-1] + 1)
+        elif item is not None:
+            path.append(item)
+            bounds.append(bounds[-1][-1:])
+        else:
+            bounds[-2].append(bounds[-1][-1])
+            yield path.pop(), path, bounds.pop()
+
+
+def is_tag(node: Tree) -> bool:
+    """Tell whether a node is a preterminal: its only child is a word."""
+    return len(node.children) == 1 and isinstance(node.children[0], str)
+
+
+def from_events(events: Iterable[Event]) -> Tree:
+    """Build a tree from its flat form."""
+    stack = [Tree("", ())]
+    for event in events:
+        if isinstance(event, tuple):
+            stack.append(Tree(event[0], ()))
+        else:
+            child = (node := stack.pop()) if event is None else event
+            stack[-1].children.append(child)
+    return node  # the root closes last
 
 
 def parse(
@@ -158,7 +176,7 @@ def parse(
         if not stack and _is_no_parse(tokens):
             yield number, None
             continue
-        # Else a bracket too few here and one too many further on would join two trees.
+        # Otherwise a missing bracket here and an extra one further on would merge two trees.
         if stack and text[:1] == "(" and (one_a_line or tokens[1:2] == [stack[0].label]):
             raise problem(opened, unclosed.format(len(stack)))
         for token in tokens:
@@ -166,8 +184,8 @@ def parse(
                 if len(stack) > 1 and unlabelled:
                     cause = f"a bracket on line {number} has no label; is one above it unclosed?"
                     raise problem(opened, cause)
-                if len(stack) >= DEEPEST:
-                    raise problem(number, f"a tree may be nested at most {DEEPEST:,} deep")
+                if len(stack) >= MAX_DEPTH:
+                    raise problem(number, _TOO_DEEP)
                 opened = opened if stack else number
                 stack.append(Tree(ROOT, ()))
                 unlabelled = True
@@ -193,14 +211,14 @@ def parse(
 
 
 def _is_no_parse(tokens: list[str]) -> bool:
-    """Tell the lines that parsers write when they fail: ``()``, ``(())`` and ``(ROOT ())``."""
+    """Recognise what parsers write when they fail: ``()``, ``(())`` and ``(ROOT ())``."""
     if not 2 <= len(tokens) <= 5 or (tokens[0], tokens[-1]) != ("(", ")"):
         return False
-    within = tokens[1 + is_wrapper(tokens[1]) : -1]
+    within = tokens[1 + (tokens[1].upper() in WRAPPERS) : -1]
     return within in ([], ["(", ")"])
 
 
-def assemble(nodes: list[int], labels: Sequence[str], words: Sequence[str]) -> Tree:
+def from_spans(nodes: list[int], labels: Sequence[str], words: Sequence[str]) -> Tree:
     """Build a tree from the label, start and end of each node, parents first."""
     top = Tree(ROOT, ())
     stack, done, numbers = [(top.children, len(words))], 0, iter(nodes)

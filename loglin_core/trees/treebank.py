@@ -1,21 +1,23 @@
-"""Trees as treebanks and other libraries give them, made plain."""
+"""Reads the trees and sentences that users pass in, and cleans up a treebank's annotation."""
 
 import functools
 import re
 import sys
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Set
+from typing import Literal
 
+import numpy as np
+
+from loglin_core.support.arrays import is_frame
 from loglin_core.support.columns import as_collection
 from loglin_core.support.normalization import Form, is_normalized, normalized
-from loglin_core.trees.drawing import Step
-from loglin_core.trees.tree import DEEPEST, ROOT, Tree, is_wrapper
+from loglin_core.trees.tree import ROOT, Tree, from_events, walk
 
 EMPTY = "-NONE-"
-# What goes from a label: its function tags and indices, all from its first - or =, or nothing.
+# What is cut from a label: its function tags and indices, all from its first - or =, or nothing.
 Stripping = Literal["tags", "hyphens", "none"]
 # Treebanks' function tags are short and in capitals, as are Negra's edge labels, of which -- is
-# the empty one. The Penn Treebank's are known in lower case too. N-BAR is a category.
+# the empty one. The Penn Treebank's are recognised in lower case too. N-BAR is a category.
 _FUNCTION_TAG = (
     "(?!BAR)[A-Z][A-Z0-9]{0,2}|SHORT|(?:A|DE|P)_OBJ|-"
     "|adv|nom|dtv|lgs|prd|put|sbj|tpc|voc|bnf|dir|ext|loc|mnr|prp|tmp|clr|clf|hln|ttl"
@@ -35,101 +37,87 @@ def bare_label(label: str, stripping: Stripping = "tags") -> str:
 def stripped(tree: Tree, stripping: Stripping = "tags") -> Tree:
     """Return a copy with bare labels, and without empty elements and nodes left with no word."""
     stack = [Tree(ROOT, ())]
-    for each in tree._walk():
-        if isinstance(each, Tree):
-            stack.append(Tree(bare_label(each.label, stripping), ()))
-        elif each is not None:
-            stack[-1].children.append(each)
+    for item in walk(tree, Tree):
+        if isinstance(item, Tree):
+            stack.append(Tree(bare_label(item.label, stripping), ()))
+        elif item is not None:
+            stack[-1].children.append(item)
         elif (node := stack.pop()).children and node.label != EMPTY:
             stack[-1].children.append(node)
-    return next((root for root in stack[0].children if isinstance(root, Tree)), Tree(ROOT, ()))
+    return node if stack[0].children else stack[0]  # the root closes last
 
 
 def normalized_words(words: list[str], form: Form) -> list[str]:
-    """Return words in a Unicode normal form: the same list, if they are in it already."""
+    """Return words in a Unicode normal form."""
     if form is None or is_normalized(words, form):
         return words
     return [normalized(word, form) for word in words]
 
 
-def normalized_tree(tree: Tree, form: Form) -> Tree:
-    """Return the tree with its words in a Unicode normal form."""
-    steps = tree._steps()
-    return Tree._of_steps(normalized(s, form) if isinstance(s, str) else s for s in steps)
-
-
-def as_tree(item: Any) -> Tree | None:
-    """Return one of our trees or NLTK's as ours, and None for anything else."""
+def as_tree(item: object) -> Tree | None:
+    """Return a `Tree` as it is, convert one of NLTK's, and return None for anything else."""
     nltk = sys.modules.get("nltk")
     if nltk is None or not isinstance(item, nltk.Tree):
         return item if isinstance(item, Tree) else None
-    steps: list[Step] = []
-    for each in walk_nested(item, nltk.Tree):
-        if isinstance(each, nltk.Tree):
-            steps.append((str(each.label()) or ROOT,))
-        elif isinstance(each, str | None):
-            steps.append(each)
-        else:
-            raise TypeError(f"a tree's leaves must be words, found {each!r:.60}")
-    return Tree._of_steps(steps)
+    items = walk(item, nltk.Tree)
+    return from_events((str(x.label()) or ROOT,) if isinstance(x, nltk.Tree) else x for x in items)
 
 
-def trees_of(items: Any, missing: bool = False) -> list[Any]:
-    """Require trees, or with `missing` None too."""
-    trees = []
-    for i, item in enumerate(as_collection(items, "trees")):
-        if (tree := as_tree(item)) is None and not (missing and item is None):
-            raise TypeError(f"item {i}: expected a Tree, found {item!r:.60}")
-        trees.append(tree)
-    return trees
+def as_trees(items: object) -> list[Tree]:
+    """Read a collection of trees."""
+    return [_require_tree(i, item) for i, item in enumerate(as_collection(items, "trees"))]
 
 
-def walk_nested(nested: Any, kind: Any) -> Iterator[Step | Any]:
-    """Yield each list of the given type as it opens, all else within, and None as one closes."""
-    stack = [iter([nested])]
-    while stack:
-        for each in stack[-1]:
-            if each is None or len(stack) > DEEPEST:
-                raise ValueError(f"found None, or lists nested over {DEEPEST:,} deep")
-            yield each
-            if isinstance(each, kind):
-                stack.append(iter(each))
-                break
-        else:
-            stack.pop()
-            if stack:
-                yield None
+def as_parses(items: object) -> list[Tree | None]:
+    """Read a collection of trees, in which None stands for a missing one."""
+    numbered = enumerate(as_collection(items, "trees"))
+    return [None if item is None else _require_tree(i, item) for i, item in numbered]
 
 
-def brackets_of(tree: Tree) -> list[tuple[str, int, int]]:
-    """Return the label, start and end of each node but the tags and the wrappers at the top."""
-    brackets, starts, position = [], list[tuple[Tree, int]](), 0
-    n_wrappers, top = 0, [tree]
-    while len(top) == 1 and isinstance(top[0], Tree) and is_wrapper(top[0].label):
-        n_wrappers, top = n_wrappers + 1, top[0].children  # type: ignore[assignment]
-    for each in tree._walk():
-        if isinstance(each, Tree):
-            starts.append((each, position))
-        elif each is not None:
-            position += 1
-        else:
-            node, start = starts.pop()
-            if len(starts) >= n_wrappers and not is_tag(node):
-                brackets.append((node.label, start, position))
-    return brackets
+def _require_tree(i: int, item: object) -> Tree:
+    if (tree := as_tree(item)) is None:
+        raise TypeError(f"item {i}: expected a Tree, found {item!r:.60}")
+    return tree
 
 
-def tags_of(tree: Tree) -> list[str | None]:
-    """Return each word's tag, or None for a word that has sisters."""
-    tags: list[str | None] = []
-    before = None
-    for each in tree._walk():
-        if isinstance(each, str):
-            tags.append(before.label if isinstance(before, Tree) and is_tag(before) else None)
-        before = each
-    return tags
+def as_list(item: object, complaint: str) -> list[object]:
+    """Return a sentence as a new list. A set has no order, and is refused."""
+    if type(item) is list:
+        return list(item)
+    if (
+        isinstance(item, str | bytes | dict | Set)
+        or not hasattr(item, "__iter__")
+        or is_frame(item)
+    ):
+        raise TypeError(f"{complaint}, found {item!r:.60}")
+    return list(item.tolist() if isinstance(item, np.ndarray) else as_collection(item, "words"))
 
 
-def is_tag(node: Tree) -> bool:
-    """Tell a node whose only child is a word."""
-    return len(node.children) == 1 and isinstance(node.children[0], str)
+def as_sentences(X: object) -> list[list[str]]:
+    """Read sentences. A tree stands for its words, without its empty elements."""
+    sentences = []
+    for i, item in enumerate(as_collection(X, "sentences")):
+        if (tree := as_tree(item)) is not None:
+            item = stripped(tree).leaves()
+        tokens = as_list(item, f"sequence {i} should be a list of words")
+        sentences.append([token for token in tokens if isinstance(token, str)])
+        if len(sentences[i]) < len(tokens):
+            t, token = next(pair for pair in enumerate(tokens) if not isinstance(pair[1], str))
+            raise TypeError(f"sequence {i}, item {t}: a word must be a string, found {token!r:.60}")
+    return sentences
+
+
+def with_trees(X: object, y: object) -> list[object]:
+    """Return the items of X, each replaced by its tree in y if it has one."""
+    items: list[object] = list(as_collection(X, "trees or sentences"))
+    trees = [None] * len(items) if y is None else as_parses(y)
+    if len(trees) != len(items):
+        raise ValueError(f"X has {len(items)} items, but y has {len(trees)}")
+    for i, tree in enumerate(trees):
+        if tree is not None:
+            versions = *as_sentences([items[i], tree]), tree.leaves()
+            words, *leaves = (normalized_words(version, "NFC") for version in versions)
+            if words not in leaves:  # with or without the empty elements
+                raise ValueError(f"item {i}: the tree's words are not the sentence's")
+            items[i] = tree
+    return items

@@ -14,7 +14,7 @@ from loglin_core.support.schemes import spans
         "b-X i-X b-X o b-Y-Z",
     ],
 )
-def test_every_scheme_gives_the_same_spans(labels):
+def test_every_scheme_marks_the_same_spans(labels):
     assert spans(labels.split()) == [(0, 2, "X"), (2, 3, "X"), (4, 5, "Y-Z")]
 
 

@@ -25,7 +25,7 @@ def catalan(n):
 
 @pytest.mark.parametrize("spread", [0, 1, 150, 3000], ids="span scores of {}".format)
 @pytest.mark.parametrize("seed", range(6))
-def test_every_verb_agrees_with_enumeration(seed, spread):
+def test_every_method_agrees_with_enumeration(seed, spread):
     random, rules = np.random.default_rng(seed), random_rules(seed, 1 + min(spread, 40))
     words = list(("abab", "aaba", "ab", "aab", "abba", "baab")[seed])
     spans = [(i, j, label) for j in range(len(words) + 1) for i in range(j) for label in "SABT"]
@@ -46,8 +46,10 @@ def test_every_verb_agrees_with_enumeration(seed, spread):
         (a, (repr(b),) if isinstance(b, str) else b): n for (a, b), n in chart.rule_counts().items()
     }
     assert_allclose([found.get(rule, 0) for rule in rules], [counts[r] for r in rules], 0, 1e-10)
-    own = [chart.symbols.index(label) for label in chart.labels]
-    assert_allclose(np.exp(chart.inside() + chart.outside() - log_z)[:, :, own], marginals, 0, 1e-9)
+    shown = [chart.symbols.index(label) for label in chart.labels]
+    assert_allclose(
+        np.exp(chart.inside() + chart.outside() - log_z)[:, :, shown], marginals, 0, 1e-9
+    )
     best, exact = chart.top_k(10**6), {tree: score - log_z for tree, score, _ in trees}
     assert_allclose([value for _, value in best], np.sort(scores)[::-1] - log_z, 0, 1e-9)
     assert dict(best) == pytest.approx(exact, abs=1e-9)
@@ -91,9 +93,9 @@ def test_marginals_are_the_gradient_with_cycles(shift):
 
 
 def test_a_cycle_that_diverges_is_refused_and_a_dead_one_is_not():
-    for verb in ("log_partition", "best"):
+    for method in ("log_partition", "best"):
         with pytest.raises(ValueError, match="cycle of unary rules"):
-            getattr(ll.Chart("S -> S [1] | 'a' [1]", ["a"]), verb)()
+            getattr(ll.Chart("S -> S [1] | 'a' [1]", ["a"]), method)()
     assert ll.Chart("S -> X [1] | 'a' [1]\nX -> X [1]", ["a"]).log_partition() == 0
 
 
@@ -137,7 +139,7 @@ def test_a_dense_grammar_agrees_with_plain_inside(n_tags):
     assert np.sum(actual) == pytest.approx(n - 1)
 
 
-def test_the_bracket_decoder_has_the_most_expected_right_brackets():
+def test_the_bracket_decoder_has_the_most_expected_correct_brackets():
     chart = ll.Chart(
         ENGLISH, ["men", "saw", "a", "dog", "in", "the", "park", "with", "a", "saw", "and", "men"]
     )
@@ -165,9 +167,9 @@ def test_no_parse():
     ):
         chart = ll.Chart(ENGLISH, words)
         assert chart.log_partition() == -np.inf
-        for verb in (chart.best, chart.marginals, chart.entropy, chart.rule_counts):
+        for method in (chart.best, chart.marginals, chart.entropy, chart.rule_counts):
             with pytest.raises(ValueError, match=cause):
-                verb()
+                method()
 
 
 def test_bad_input():

@@ -1,4 +1,4 @@
-"""The chart of dense grammars against the general one, which asking for entropies selects.
+"""The chart of dense grammars against the general one, which runs when entropies are requested.
 
 The two add their terms in different orders, so counts that agree in every bit came from one chart.
 """
@@ -19,7 +19,7 @@ def sentences(*lengths):
 
 
 def dense(n_hidden, n_tags):
-    weighted = ll.PCFG.random(n_hidden, list("abc"), n_tags)._weighted()
+    weighted = ll.PCFG.random(n_hidden, list("abc"), n_tags).state_.weighted
     return weighted.grammar, weighted.scores.copy()
 
 

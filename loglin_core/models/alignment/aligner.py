@@ -20,11 +20,11 @@ from loglin_core.models.alignment.tables import (
     TranslationView,
 )
 from loglin_core.models.alignment.training import EMSteps, GibbsSampling
-from loglin_core.models.base import Model, Summary
+from loglin_core.models.base import Model
 from loglin_core.models.checkpoint import watching
 from loglin_core.models.mappings import Key
+from loglin_core.models.training import train_em
 from loglin_core.sharding.inputs import refuse_distributed, shards_of
-from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets
@@ -77,8 +77,6 @@ class Aligner(Model[AlignerTables], kind="aligner"):
     [[(0, 1), (1, 0)]]
     """
 
-    _state_type = AlignerTables
-
     model: str = "hmm"
     _: KW_ONLY
     alpha: float | None = None
@@ -111,8 +109,7 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         self
         """
         model = checks.choice(self.model, "model", sorted(MODELS))
-        priors = self._checked_priors()
-        state = self._state if checks.flag(self.warm_start, "warm_start") else None
+        priors, state = self._checked_priors(), self._warm_state()
         if state and state.forward.model != model:
             raise ValueError(f"warm_start cannot turn {state.forward.model!r} into {model!r}")
         if model == "gibbs":
@@ -129,26 +126,13 @@ class Aligner(Model[AlignerTables], kind="aligner"):
             frozen = AlignerTables(*words, *map(Direction.copy, tables))
             return lambda: frozen
 
-        callback = watching(callback, self, freeze)
         if model == "gibbs":
-            monitor = Monitor(0, self.max_iter, callback, self.verbose)
-            n_init, random = (
-                checks.count(self.n_init, "n_init"),
-                checks.generator(self.random_state),
-            )
-            tables, summary = GibbsSampling(*setup).run(monitor, n_init, random)
+            monitor = Monitor(0, self.max_iter, watching(callback, self, freeze), self.verbose)
+            n_init = checks.count(self.n_init, "n_init")
+            tables, summary = GibbsSampling(*setup).run(monitor, n_init, self.random_state)
         else:
-            fit = em(
-                EMSteps(*setup),
-                n_init=self.n_init,
-                max_iter=self.max_iter,
-                tol=self.tol,
-                random_state=self.random_state,
-                verbose=self.verbose,
-                callback=callback,
-                default_iter=2 if model in FERTILITY_MODELS else 5,
-            )
-            tables, summary = fit.tables, Summary(fit.objective, "em", fit.converged, fit.history)
+            n_iterations = 2 if model in FERTILITY_MODELS else 5
+            tables, summary = train_em(self, EMSteps(*setup), callback, freeze, n_iterations)
         return self.set_state(AlignerTables(*words, *tables), summary)
 
     def predict(

@@ -14,6 +14,7 @@ from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.monitor import Monitor
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, SparseCounts, sums_by
+from loglin_core.support.types import RandomState
 
 # The simpler models that initialise each model, with their numbers of iterations.
 SCHEDULES = {
@@ -122,7 +123,7 @@ class GibbsSampling(Training):
     """Collapsed Gibbs sampling, with `n_init` independent samplers in each direction."""
 
     def run(
-        self, monitor: Monitor, n_init: int, random: "np.random.Generator"
+        self, monitor: Monitor, n_init: int, random_state: RandomState
     ) -> tuple[list[Direction], Summary]:
         """Sample links, and return the tables of the mean counts over the later half of the run."""
         texts, n_threads = [shards.only for shards in self.texts], self.n_threads
@@ -131,6 +132,7 @@ class GibbsSampling(Training):
             return earlier, Summary(np.nan, "gibbs", None, [])
         links = [earlier[k].viterbi(texts[k], n_threads) if earlier else None for k in (0, 1)]
         priors = self.alpha, self.null_probability, self.tension
+        random = checks.generator(random_state)
         samplers = [
             alignment.Sampler(text, start, *priors, checks.seed(random))
             for text, start in zip(texts, links, strict=True)

@@ -1,52 +1,58 @@
-"""The verbs that every model of trees has."""
+"""The base class of the models that parse."""
 
 from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
+from typing import Protocol, TypeVar
 
 from loglin_core.metrics.brackets import compare_trees
-from loglin_core.metrics.report import Report
-from loglin_core.structures.chart import DECODERS, MOST_TREES, Chart
-from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar, sentences_of
+from loglin_core.models.base import Model
+from loglin_core.structures.chart import Chart, SpanScores
+from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats
 from loglin_core.support.normalization import normal_form
+from loglin_core.support.types import Inputs
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import trees_of
+from loglin_core.trees.treebank import as_sentences, as_trees
 
 
-class Parser:
-    """A subclass gives its weighted grammar. A tree may stand for its sentence."""
+class GrammarState(Protocol):
+    """The fitted state of a parser."""
 
-    n_threads: int | None
+    @property
+    def weighted(self) -> WeightedGrammar: ...
+
+
+State = TypeVar("State", bound=GrammarState)
+
+
+class Parser(Model[State]):
+    """A model with a weighted grammar. In its methods, a tree may stand for its sentence."""
+
     normalize: str | None
 
     @property
     def classes_(self) -> list[str]:
-        """The labels that trees show, sorted."""
-        return list(self._weighted().grammar.labels)
+        """The labels that appear in trees, sorted."""
+        return list(self.state_.weighted.grammar.labels)
 
-    def predict(self, X: Iterable[Any], decoder: str = "viterbi") -> list[Tree | None]:
+    def predict(self, X: Inputs, decoder: str = "viterbi") -> list[Tree | None]:
         """Parse sentences.
 
         Parameters
         ----------
         X : iterable of lists of words
         decoder : {"viterbi", "brackets"}
-            "viterbi" gives the likeliest tree. "brackets" gives the one with the most expected
-            right brackets, less 0.4 for each bracket: it is slower, usually has a higher F1, and
+            "viterbi" finds the most probable tree. "brackets" finds the one with the most expected
+            correct brackets, minus 0.4 for each bracket: it is slower, usually has a higher F1, and
             may use rules that the grammar lacks.
 
         Returns
         -------
         list of Tree, with None where there is no parse
         """
-        decoding = DECODERS[checks.choice(decoder, "decoder", DECODERS)]
-        return [trees[0] if trees else None for trees in self._batch(X).trees(decoding)]
+        return self._batch(self.state_, X).best(decoder)
 
-    def predict_top_k(self, X: Iterable[Any], k: int) -> list[list[tuple[Tree, float]]]:
-        """Give each sentence's k best trees.
+    def predict_top_k(self, X: Inputs, k: int) -> list[list[tuple[Tree, float]]]:
+        """Return each sentence's k best trees.
 
         Parameters
         ----------
@@ -57,10 +63,10 @@ class Parser:
         -------
         list of lists of (Tree, log p(tree | sentence)), best first; empty where there is no parse
         """
-        return self._batch(X).top_k(checks.count(k, "k", 1, MOST_TREES))
+        return self._batch(self.state_, X).top_k(k)
 
-    def score(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> float:
-        """Parse the words alone, and return the labelled bracket F1. No parse is a miss.
+    def score(self, X: Inputs, y: Iterable[Tree] | None = None) -> float:
+        """Parse the sentences, and return the labelled bracket F1. No parse counts as a miss.
 
         Parameters
         ----------
@@ -72,11 +78,11 @@ class Parser:
         -------
         float
         """
-        if not (gold := trees_of(X if y is None else y)):
+        if not (gold := as_trees(X if y is None else y)):
             raise ValueError("there are no trees to score")
-        return self._compare(gold, self.predict(gold if y is None else X))[1]
+        return bracket_score(self._batch(self.state_, gold if y is None else X), gold)
 
-    def chart(self, words: Iterable[str], span_scores: Any = None) -> Chart:
+    def chart(self, words: Iterable[str], span_scores: SpanScores | None = None) -> Chart:
         """Return the distribution over one sentence's trees.
 
         Parameters
@@ -91,21 +97,11 @@ class Parser:
         """
         return Chart(self, words, span_scores)
 
-    def _weighted(self) -> WeightedGrammar:
-        raise NotImplementedError
-
-    def _batch(self, X: Any) -> ChartBatch:
+    def _batch(self, state: GrammarState, X: object) -> ChartBatch:
         n_threads, form = checks.threads(self.n_threads), normal_form(self.normalize)
-        return ChartBatch(self._weighted(), sentences_of(X), n_threads, form)
+        return ChartBatch(state.weighted, as_sentences(X), n_threads, form)
 
-    def _compare(
-        self, gold: list[Tree], parses: list[Tree | None], evalb: bool = False
-    ) -> tuple[Report, float]:
-        """Score brackets, with their labels stripped as they were in training."""
-        stripping = self._weighted().grammar.markov.stripping
-        return compare_trees(gold, parses, "hyphens" if evalb else stripping, evalb)
 
-    def _conditional(self, X: Any, y: Any) -> Floats:
-        batch = self._batch(X)
-        scores, log_z = batch.scores(trees_of(y)), batch.log_partition()
-        return np.minimum(scores - np.where(log_z > -np.inf, log_z, 0), 0)
+def bracket_score(batch: ChartBatch, gold: list[Tree]) -> float:
+    """Return the F1 of a batch's best trees, with labels stripped as they were in training."""
+    return compare_trees(gold, batch.best(), batch.weighted.grammar.markov.stripping)[1]

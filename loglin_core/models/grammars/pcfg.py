@@ -2,52 +2,52 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from loglin_core.features.symbols import SymbolEncoder
-from loglin_core.formats import grammar_notation
-from loglin_core.models.base import Model, Summary
-from loglin_core.models.checkpoint import watching
+from loglin_core.features.symbols import SymbolEncoder, SymbolSequences
+from loglin_core.formats import nltk_grammar
+from loglin_core.models.base import Summary
 from loglin_core.models.grammars.parser import Parser
-from loglin_core.models.grammars.pcfg_training import (
-    InsideOutside,
-    PCFGTables,
-    random_grammar,
-    random_tables,
-)
+from loglin_core.models.grammars.pcfg_tables import PCFGTables, dense_grammar
+from loglin_core.models.grammars.pcfg_training import Examples, InsideOutside
 from loglin_core.models.grammars.tree_crf import TreeCRF
+from loglin_core.models.grammars.tree_weights import TreeWeights
+from loglin_core.models.training import train_em
 from loglin_core.sharding.inputs import shards_of
-from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
-from loglin_core.structures.chart_batch import WeightedGrammar, text_of
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, log, split
+from loglin_core.support.arrays import Floats, split
 from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.estimator import estimator
-from loglin_core.support.normalization import Form
-from loglin_core.trees.grammar import Key, markov_of
-from loglin_core.trees.tree import Tree, assemble
-from loglin_core.trees.treebank import trees_of
+from loglin_core.support.normalization import Form, normal_form
+from loglin_core.support.types import Inputs, RandomState, SampleWeight
+from loglin_core.trees.binarization import Markovization
+from loglin_core.trees.grammar import RuleName
+from loglin_core.trees.tree import Tree, from_spans
+from loglin_core.trees.treebank import as_sentences, as_trees
 
-ROUNDING = 0.01  # how far written probabilities may sum from 1, as in NLTK
+SUM_TOLERANCE = 0.01  # how far written probabilities may sum from 1, as in NLTK
+DEFAULT_HIDDEN = 10
 
 
 @estimator
-class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
+class PCFG(Parser[PCFGTables], kind="pcfg"):
     """A probabilistic grammar: counted from trees, trained by inside-outside EM, or written.
 
     Parameters
     ----------
     vertical : int
-        A phrase's rules depend on so many labels: its own, its parent's and so on.
+        The vertical Markov order: 2 annotates each phrase with its parent's label, and 1 does not.
     horizontal : int or None
-        Within a long rule, each child depends on so many before it. None keeps rules whole.
+        The horizontal Markov order: the number of siblings that a child of a long rule depends on.
+        None keeps rules whole.
     alpha : float
         The pseudo-count of each word, spread over the tags of rare words of its shape and suffix.
-        Unseen words are scored by those classes. 0 gives plain counts, and no parse for them.
+        Unseen words are scored by those classes. With 0, counts are not smoothed, and a sentence
+        with an unseen word has no parse.
     n_hidden : int, optional
         The number of symbols if there is no tree or grammar to start from; 10 by default.
     max_iter, tol, n_init
@@ -68,8 +68,6 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
     (E (E x) + (E x))
     """
 
-    _state_type = PCFGTables
-
     vertical: int = 2
     horizontal: int | None = 2
     _: KW_ONLY
@@ -80,7 +78,7 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
     n_init: int = 1
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     strip_function_tags: bool = True
     normalize: str | None = "NFC"
@@ -100,13 +98,13 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         PCFG
         """
-        grammar, probabilities, form = grammar_notation.read(text)
-        totals = np.bincount(grammar.parents, probabilities)
-        for k in np.unique(grammar.parents):
-            if abs(totals[k] - 1) > ROUNDING + 1e-9:
-                name = grammar.symbols[k].name
-                raise ValueError(f"the probabilities of {name} sum to {totals[k]:.6g}, not to 1")
-        if undefined := grammar.undefined():
+        grammar, probabilities, form = nltk_grammar.read(text)
+        n_rules = np.bincount(grammar.parents, minlength=len(grammar.symbols))
+        totals = np.bincount(grammar.parents, probabilities, len(grammar.symbols))
+        for k in np.flatnonzero((n_rules > 0) & (abs(totals - 1) > SUM_TOLERANCE + 1e-9)):
+            name = grammar.symbols[k].name
+            raise ValueError(f"the probabilities of {name} sum to {totals[k]:.6g}, not to 1")
+        if undefined := [grammar.symbols[k].name for k in np.flatnonzero(n_rules == 0)]:
             warn(
                 f"the symbols {undefined!r:.200} have no rules, so no parse can use them; check "
                 "their spelling, and put words in straight quotes",
@@ -116,7 +114,11 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
 
     @classmethod
     def random(
-        cls, n_hidden: int, vocabulary: Iterable[str], n_tags: int = 0, random_state: Any = 0
+        cls,
+        n_hidden: int,
+        vocabulary: Iterable[str],
+        n_tags: int = 0,
+        random_state: RandomState = 0,
     ) -> Self:
         """Make a grammar with every binary rule, at random probabilities, as a start for EM.
 
@@ -126,19 +128,18 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
             The number of nonterminals: ``S``, ``X1``, ``X2`` and so on.
         vocabulary : iterable of str
         n_tags : int
-            If above 0, only so many further symbols, ``T0`` and on, yield the words.
+            If above 0, only this many further symbols, ``T0`` and on, yield the words.
         random_state : int or numpy generator
 
         Returns
         -------
         PCFG
         """
-        listed = list(as_collection(vocabulary, "words"))
-        words = SymbolEncoder(sorted(text_of([listed], "NFC").distinct))
-        checks.count(len(words), "the size of the vocabulary")
-        grammar = random_grammar(n_hidden, n_tags, words)
-        even = PCFGTables(grammar, np.ones(len(grammar.parents)))
-        model = cls._starting_from(random_tables(even, checks.generator(random_state)), "NFC")
+        text = SymbolSequences(as_sentences([list(as_collection(vocabulary, "words"))]), "NFC")
+        checks.count(len(text.distinct), "the size of the vocabulary")
+        grammar = dense_grammar(n_hidden, n_tags, SymbolEncoder(sorted(text.distinct)))
+        uniform = PCFGTables(grammar, np.ones(len(grammar.parents)))
+        model = cls._starting_from(uniform.randomized(checks.generator(random_state)), "NFC")
         return model.set_params(n_hidden=n_hidden, random_state=random_state)
 
     def to_string(self) -> str:
@@ -150,13 +151,14 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         str
         """
-        return grammar_notation.write(self.state_.grammar, self.state_.probabilities)
+        state = self.state_
+        return nltk_grammar.write(state.grammar, state.probabilities)
 
     def fit(
         self,
-        X: Iterable[Any],
+        X: Inputs,
         y: Iterable[Tree | None] | None = None,
-        sample_weight: Any = None,
+        sample_weight: SampleWeight = None,
         callback: Callback | None = None,
     ) -> Self:
         """Count the trees, and run EM if any is hidden.
@@ -174,33 +176,24 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
             The trees of the sentences in X, for callers that keep the two apart.
         sample_weight : array, optional
         callback : function, optional
-            Gets each record of `history_`, and stops EM by returning True.
+            Receives each record of `history_`, and stops EM by returning True.
 
         Returns
         -------
         self
         """
-        markov = markov_of(self.vertical, self.horizontal, self.strip_function_tags)
-        fitted = self._state if checks.flag(self.warm_start, "warm_start") else None
-        steps = InsideOutside(shards_of(X, y, sample_weight, False), self, markov, fitted)
+        markov = Markovization.checked(self.vertical, self.horizontal, self.strip_function_tags)
+        earlier, alpha = self._warm_state(), checks.number(self.alpha, "alpha")
+        n_hidden = DEFAULT_HIDDEN if self.n_hidden is None else self.n_hidden
+        data = shards_of(X, y, sample_weight, False).map(Examples, normal_form(self.normalize))
+        steps = InsideOutside(data, earlier, markov, alpha, n_hidden, data.threads(self.n_threads))
         if not steps.n_sentences:
-            return self.set_state(
-                steps.first, Summary(steps.value(steps.first), "counting", True, [])
-            )
-        callback = watching(callback, self, lambda tables: lambda: tables)
-        tables, value, converged, history = em(
-            steps,
-            n_init=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            random_state=self.random_state,
-            verbose=self.verbose,
-            callback=callback,
-        )
-        return self.set_state(tables, Summary(value, "em", converged, history))
+            summary = Summary(steps.value(steps.first), "counting", True, [])
+            return self.set_state(steps.first, summary)
+        return self.set_state(*train_em(self, steps, callback))
 
     @property
-    def probabilities_(self) -> Mapping[Key, float]:
+    def probabilities_(self) -> Mapping[RuleName, float]:
         """The probabilities, keyed ``("S", ("NP", "VP"))`` or ``("N", "dog")``.
 
         A word among other children is in quotes.
@@ -208,12 +201,12 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         return self.state_.named_probabilities
 
     @property
-    def counts_(self) -> Mapping[Key, float]:
+    def counts_(self) -> Mapping[RuleName, float]:
         """The counts, expected where trees are hidden, keyed as `probabilities_` is."""
         return self.state_.named_counts
 
-    def log_probability(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> Floats:
-        """Give log p(sentence), or with trees log p(tree | sentence); -inf where there is no parse.
+    def log_probability(self, X: Inputs, y: Iterable[Tree] | None = None) -> Floats:
+        """Return log p(sentence), or with trees log p(tree | sentence); -inf if there is no parse.
 
         Parameters
         ----------
@@ -224,9 +217,10 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         ndarray
         """
-        return self._batch(X).log_partition() if y is None else self._conditional(X, y)
+        batch = self._batch(self.state_, X)
+        return batch.log_partition() if y is None else batch.log_probability(as_trees(y))
 
-    def log_joint(self, X: Iterable[Any], y: Iterable[Tree] | None = None) -> Floats:
+    def log_joint(self, X: Inputs, y: Iterable[Tree] | None = None) -> Floats:
         """Return log p(sentence, tree).
 
         Parameters
@@ -239,14 +233,14 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         ndarray
         """
-        trees = trees_of(X if y is None else y)
-        return self._batch(trees if y is None else X).scores(trees)
+        trees = as_trees(X if y is None else y)
+        return self._batch(self.state_, trees if y is None else X).scores(trees)
 
     def log_partition(self) -> float:
-        """Give the log of the probability of all finite trees: 0 unless the grammar leaks mass."""
-        return float(log(self.state_.masses[:1])[0])
+        """Return the log probability of all finite trees: 0 unless the grammar is improper."""
+        return float(self.state_.log_masses[0])
 
-    def surprisal(self, X: Iterable[Any]) -> list[Floats]:
+    def surprisal(self, X: Inputs) -> list[Floats]:
         """Return -log p(word | the words before it) in nats, for each word and the end.
 
         A sentence's values sum to ``-log_probability``. From the first word that no sentence of the
@@ -260,16 +254,16 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         list of ndarray, each one longer than its sentence
         """
-        batch = self._batch(X)
+        batch = self._batch(state := self.state_, X)
         prefixes = np.empty(len(batch.words))
-        ends = batch.log_partition(log_masses=self._log_masses(), prefixes=prefixes)
+        ends = batch.log_partition(log_masses=state.finite_log_masses(), prefixes=prefixes)
         after = np.insert(prefixes, batch.starts[1:], ends)
         before = np.insert(prefixes, batch.starts[:-1], 0)
         values = np.where(after > -np.inf, before, 0) - after
         return split(values, batch.starts + np.arange(len(batch.starts)))
 
     def sample(
-        self, n: int, random_state: Any = None, max_length: int = 1000
+        self, n: int, random_state: RandomState = None, max_length: int = 1000
     ) -> tuple[list[list[str]], list[Tree]]:
         """Draw sentences with their trees, from among the finite ones.
 
@@ -286,42 +280,31 @@ class PCFG(Parser, Model[PCFGTables], kind="pcfg"):
         -------
         sentences, trees
         """
-        grammar, masses = self.state_.grammar, np.append(self._log_masses(), 0)
-        if masses[0] == -np.inf:
-            raise ValueError("the grammar has no finite tree")
-        scores = self._weighted().scores.copy()
-        scores[: len(grammar.rules)] += masses[grammar.rules[:, 1:]].sum(axis=1)
-        scores -= np.where(masses > -np.inf, masses, 0)[grammar.parents]
+        weighted = self.state_.renormalized()
         checks.cells(50 * checks.count(n, "n", 0), "the samples")
-        longest = checks.count(max_length, "max_length", 1, 10**6)
-        parser = WeightedGrammar(grammar, scores).parser
-        (nodes, ends, _), rows, word_ends = parser.generate(n, longest, checks.seed(random_state))
-        names = np.array(grammar.words.names, object)
-        X = [each.tolist() for each in np.split(names[rows], word_ends)[:-1]]
-        parts = zip(np.split(nodes, ends), X, strict=False)
-        return X, [assemble(own.tolist(), grammar.labels, words) for own, words in parts]
+        longest, seed = checks.count(max_length, "max_length", 1, 10**6), checks.seed(random_state)
+        (nodes, ends, _), ids, word_ends = weighted.parser.generate(n, longest, seed)
+        labels, words = weighted.grammar.labels, np.array(weighted.grammar.words.names, object)
+        X = [sentence.tolist() for sentence in np.split(words[ids], word_ends)[:-1]]
+        pairs = zip(np.split(nodes, ends), X, strict=False)
+        return X, [from_spans(spans.tolist(), labels, sentence) for spans, sentence in pairs]
 
     def to_loglinear(self) -> TreeCRF:
-        """Give the `TreeCRF` with the same p(tree | words); its weights are the log probabilities.
+        """Return the `TreeCRF` with the same p(tree | words), whose weights are log probabilities.
 
-        It has ``warm_start=True``, so `fit` goes on from there. It keeps this grammar's rules and
+        It has ``warm_start=True``, so `fit` continues from there. It keeps this grammar's rules and
         words, and has no span features.
 
         Returns
         -------
         TreeCRF
         """
-        return TreeCRF._twin_of(self._weighted(), self.n_threads, self.normalize)
+        weighted = self.state_.weighted
+        model = TreeCRF(warm_start=True, n_threads=self.n_threads, normalize=self.normalize)
+        model.set_params(**weighted.grammar.markov.parameters())
+        return model.set_state(TreeWeights.from_pcfg(weighted))
 
     @classmethod
     def _starting_from(cls, tables: PCFGTables, form: Form) -> Self:
-        given = tables.grammar.markov.parameters
-        return cls(**given, alpha=0.0, warm_start=True, normalize=form).set_state(tables, None)
-
-    def _weighted(self) -> WeightedGrammar:
-        return self.state_.weighted
-
-    def _log_masses(self) -> Floats:
-        if np.isinf(masses := self.state_.masses).any():
-            raise ValueError("the probabilities sum to over 1, and their mass is infinite")
-        return log(masses)
+        model = cls(alpha=0.0, warm_start=True, normalize=form)
+        return model.set_params(**tables.grammar.markov.parameters()).set_state(tables)

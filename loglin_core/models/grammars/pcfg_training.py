@@ -1,207 +1,190 @@
-"""A PCFG's tables, and how counting and EM arrive at them."""
+"""Estimates a PCFG by counting the rules of trees, and by inside-outside EM on sentences."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from types import MappingProxyType
-from typing import Any, Self
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from loglin_core.features.index import FeatureIndex
-from loglin_core.features.symbols import SymbolEncoder
-from loglin_core.models.grammars.examples import Derived, Examples, Hidden, Outcome
-from loglin_core.models.grammars.masses import masses_of
+from loglin_core.features.symbols import SymbolEncoder, SymbolSequences
+from loglin_core.models.grammars.pcfg_tables import PCFGTables, dense_grammar
 from loglin_core.models.unknown_words import UnknownWords
-from loglin_core.sharding.shards import Part, Shards, add
-from loglin_core.solvers.em import Steps
-from loglin_core.structures.chart_batch import WeightedGrammar
+from loglin_core.sharding.shards import Part, Shards
+from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, SparseCounts, log, sums_by
+from loglin_core.support.arrays import Floats, starts_of, sums_by
 from loglin_core.support.errors import InputWarning, warn
-from loglin_core.support.normalization import normal_form
-from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
-from loglin_core.trees.derivations import first_inventory
-from loglin_core.trees.grammar import Grammar, Inventory, Key
-from loglin_core.trees.symbols import Markov, Symbol
+from loglin_core.support.normalization import Form
+from loglin_core.trees.binarization import START, Markovization, Rule
+from loglin_core.trees.derivations import Derivations
+from loglin_core.trees.grammar import Grammar
+from loglin_core.trees.tree import Tree, postorder, walk
+from loglin_core.trees.treebank import as_list, as_tree, normalized_words, with_trees
 
-DEFAULT_HIDDEN = 10
-LEAST_SHARE = 0.003  # of a word's pseudo-count; smaller ones only slow the parser
-LEAST_PROBABILITY = 1e-100  # below it EM drops a rule, which no likelihood can tell
-
-
-@dataclass(frozen=True, eq=False)
-class PCFGTables(StoredFields, kind="pcfg-tables"):
-    """Flat vectors over a grammar's rules."""
-
-    grammar: Grammar
-    probabilities: Floats
-    counts: Floats | None = None
-    prior: Floats | None = None  # pseudo-counts
-
-    @cached_property
-    def weighted(self) -> WeightedGrammar:
-        """The grammar with its log probabilities."""
-        return WeightedGrammar(self.grammar, log(self.probabilities))
-
-    @cached_property
-    def masses(self) -> Floats:
-        """Each symbol's probability of a finite tree."""
-        return masses_of(self.grammar, self.probabilities)
-
-    @cached_property
-    def named_probabilities(self) -> Mapping[Key, float]:
-        """The probabilities by rule."""
-        return MappingProxyType(self.grammar.named(self.probabilities))
-
-    @cached_property
-    def named_counts(self) -> Mapping[Key, float]:
-        """The counts by rule; 0 if the grammar was not trained."""
-        counts = np.zeros_like(self.probabilities) if self.counts is None else self.counts
-        return MappingProxyType(self.grammar.named(counts))
-
-    def counted(self, counts: Floats) -> Self:
-        """Return the tables of these counts. A symbol that has none keeps its probabilities."""
-        parents, smoothed = (
-            self.grammar.parents,
-            counts if self.prior is None else counts + self.prior,
-        )
-        used = sums_by(parents, smoothed)[parents] > 0
-        shares = np.where(used, smoothed, self.probabilities)
-        totals = sums_by(parents, shares)[parents]
-        probabilities = shares / np.where(totals > 0, totals, 1)
-        probabilities[probabilities < LEAST_PROBABILITY] = 0
-        return replace(self, probabilities=probabilities, counts=counts)
-
-    def log_likelihood(self, counts: Floats) -> float:
-        """Return that of some counts, together with the pseudo-counts."""
-        total = counts if self.prior is None else counts + self.prior
-        return float(np.einsum("i,i", total[total > 0], self.weighted.scores[total > 0]))
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        size = len(field(record, "grammar", Grammar).parents)
-        for name in ("probabilities", "counts", "prior"):
-            if name == "probabilities" or record[name] is not None:
-                values = array_field(record, name, np.float64, size)
-                expect(
-                    ((values >= 0) & (values < (2 if name == "probabilities" else np.inf))).all(),
-                    name,
-                )
-        return cls(**record)
+MIN_SHARE = 0.003  # of a word's largest pseudo-count; smaller ones only slow the parser
 
 
-def random_grammar(n_hidden: Any, n_tags: Any, words: SymbolEncoder) -> Grammar:
-    """Return the grammar with every binary rule. With no tags, every symbol yields words too."""
-    n, tags = checks.count(n_hidden, "n_hidden"), checks.count(n_tags, "n_tags", 0)
-    size = n + tags
-    checks.cells(16 * (n * size * size + size * len(words)), "this grammar")
-    names = ["S", *(f"X{k}" for k in range(1, n)), *(f"T{k}" for k in range(tags))]
-    rules = np.indices((n, size, size), np.int32).reshape(3, -1).T.copy()
-    yields = np.arange(size) >= (n if tags else 0)
-    lexicon = FeatureIndex.of_table(np.broadcast_to(yields, (len(words), size)))
-    return Grammar([Symbol(name) for name in names], rules, words, lexicon, Markov())
+class Expectation(NamedTuple):
+    """The result of an E-step, which is summed over shards."""
+
+    likelihood: float  # of the sentences that have a parse
+    counts: Floats | float
+    n_unparsed: int
+    reasons: list[str]  # why the first such sentence of each shard has no parse
 
 
-def random_tables(tables: PCFGTables, random: "np.random.Generator") -> PCFGTables:
-    """Draw new probabilities for the rules that are possible.
+class Examples:
+    """One shard's trees, and its sentences whose trees are hidden, each keyed by its index."""
 
-    A symbol that has both rules and words gives 0.6 to the words, so that trees are finite.
-    """
-    grammar = tables.grammar
-    drawn = random.exponential(size=len(grammar.parents)) * (tables.probabilities > 0)
-    groups = 2 * grammar.parents + (np.arange(len(drawn)) >= len(grammar.rules))
-    drawn *= (2 + groups % 2) / np.maximum(sums_by(groups, drawn)[groups], 1e-300)
-    return replace(replace(tables, prior=None).counted(drawn), counts=None, prior=tables.prior)
+    def __init__(self, part: Part, form: Form) -> None:
+        items, self._form = with_trees(part.X, part.y), form
+        self._weights = checks.sample_weights(part.sample_weight, len(items))
+        self.trees, self.sentences = dict[int, Tree](), dict[int, list[str]]()
+        self._brackets: list[list[tuple[int, int]]] = []
+        for i in np.flatnonzero(self._weights).tolist():
+            if (tree := as_tree(items[i])) is not None:
+                self.trees[i] = tree
+                continue
+            nested = as_list(items[i], f"item {i}: expected a Tree or a list of words")
+            try:
+                words = [str(word) for word in walk(nested, list) if isinstance(word, str)]
+            except TypeError as error:
+                raise TypeError(f"item {i}: {error}") from None
+            if words:
+                spans = {(ends[0], ends[-1]) for _, path, ends in postorder(nested, list) if path}
+                self._brackets.append(sorted(span for span in spans if span[1] - span[0] > 1))
+                self.sentences[i] = normalized_words(words, form)
+        if not self.trees and not self.sentences:
+            raise ValueError("there is nothing to train on")
+
+    def count(
+        self, markov: Markovization, required: WeightedGrammar | None
+    ) -> tuple[dict[Rule, float], dict[str, float]]:
+        """Count the trees' rules, which a `required` grammar must allow, and all the words."""
+        gold = Derivations(self.trees.items(), markov, self._form)
+        if required is not None:
+            gold.check_possible(required.grammar, required.scores)
+        text = SymbolSequences([*gold.sentences, *self.sentences.values()])
+        weights = np.repeat(self._weights[[*self.trees, *self.sentences]], np.diff(text.starts))
+        totals = sums_by(text.ids, weights).tolist()
+        return gold.counts(self._weights), dict(zip(text.distinct, totals, strict=True))
+
+    def hidden(self, weighted: WeightedGrammar, n_threads: int) -> tuple[ChartBatch, Floats]:
+        """Return the sentences whose trees are hidden, and their weights."""
+        batch = ChartBatch(weighted, list(self.sentences.values()), n_threads)
+        spans = np.array([span for spans in self._brackets for span in spans], np.int32)
+        batch.brackets = starts_of(list(map(len, self._brackets))), spans
+        batch.items = list(self.sentences)
+        return batch, self._weights[list(self.sentences)]
 
 
-class InsideOutside(Steps[PCFGTables]):
-    """The steps of EM. Trees give the same counts in every step."""
+def _expect(hidden: tuple[ChartBatch, Floats], scores: Floats, counting: bool) -> Expectation:
+    """Run the inside pass, and for `counting` the outside pass too."""
+    batch, weights = hidden
+    if not len(weights):
+        return Expectation(0.0, 0.0, 0, [])
+    batch.weighted = WeightedGrammar(batch.weighted.grammar, scores)
+    log_z, counts = batch.counts(weights) if counting else (batch.log_partition(), 0.0)
+    parsed, unparsed = log_z > -np.inf, np.flatnonzero(log_z == -np.inf)
+    reasons = [batch.why_no_parse(int(i)) for i in unparsed[:1]]
+    return Expectation(float(weights[parsed] @ log_z[parsed]), counts, len(unparsed), reasons)
 
-    def __init__(self, parts: Shards[Part], model: Any, markov: Markov, fitted: PCFGTables | None):
-        self._alpha = checks.number(model.alpha, "alpha")
-        data = parts.map(Examples.read, normal_form(model.normalize))
-        roots, self.n_sentences = data.sum(Examples.census, markov)
-        earlier, self._has_trees = fitted if self.n_sentences else None, bool(roots)
-        self._is_random = earlier is None and not roots
-        if earlier is not None:
-            derived = data.map(Derived, earlier.grammar.markov, earlier.grammar, False)
-            first = replace(earlier, prior=earlier.prior if self._alpha else None)
+
+class InsideOutside:
+    """The steps of EM. The trees contribute the same counts to every step."""
+
+    def __init__(
+        self,
+        data: Shards[Examples],
+        earlier: PCFGTables | None,
+        markov: Markovization,
+        alpha: float,
+        n_hidden: int,
+        n_threads: int,
+    ) -> None:
+        self.n_sentences = data.sum(lambda shard: len(shard.sentences))
+        earlier = earlier if self.n_sentences else None  # counting has no use for a start
+        markov = earlier.grammar.markov if earlier else markov
+        rules, words = data.sum(Examples.count, markov, earlier and earlier.weighted)
+        if earlier:
+            first = replace(earlier, prior=earlier.prior if alpha else None)
+        elif rules:
+            first = _treebank_tables(rules, words, markov, alpha)
         else:
-            derived = data.map(Derived, markov, first_inventory(roots, markov), True)
-            inventory = derived.reduce(Inventory.joined, lambda shard: shard.gold.inventory)
-            if len(data) > 1:
-                derived = data.map(Derived, markov, inventory, False)
-            counted = derived.sum(Derived.word_totals)
-            words, totals = SymbolEncoder(counted), np.array(list(counted.values()))
-            if roots:
-                tagged = derived.sum(Derived.tagged, words)
-                first = self._of_treebank(inventory, words, totals, tagged, markov)
-            else:
-                first = self._of_words(words, totals, model.n_hidden)
-        self._fixed = derived.sum(Derived.counts, first.weighted)
-        # Normalised, since written probabilities may be rounded.
-        self.first = replace(
-            replace(first, prior=None).counted(first.probabilities), prior=first.prior
-        )
-        if earlier is None and roots:
-            self.first = first.counted(self._fixed)
-        self._hidden = data.map(Hidden, self.first.weighted, parts.threads(model.n_threads))
-        self._warned = False
+            first = _dense_tables(words, n_hidden, alpha)
+        self._observed = first.grammar.vector(rules)
+        self._has_trees, self._is_random = bool(rules), not (earlier or rules)
+        if earlier or not rules:
+            self.first = first.normalized(first.probabilities)  # written ones may be rounded
+        else:
+            self.first = first.estimated(self._observed)
+        self._hidden = data.map(Examples.hidden, self.first.weighted, n_threads)
+        self._has_warned = False
 
     def start(self, random: "np.random.Generator", attempt: int) -> PCFGTables:
-        return random_tables(self.first, random) if attempt or self._is_random else self.first
+        """Return the first tables of one attempt."""
+        return self.first.randomized(random) if attempt or self._is_random else self.first
 
     def step(self, tables: PCFGTables) -> tuple[float, PCFGTables]:
-        outcome = self._hidden.sum(Hidden.expect, tables.weighted.scores, True)
-        return self._objective(tables, outcome), tables.counted(add(self._fixed, outcome.counts))
+        """Return the objective of the tables, and their update."""
+        value, counts = self._expect(tables, True)
+        return value, tables.estimated(self._observed + counts)
 
     def value(self, tables: PCFGTables) -> float:
-        outcome = self._hidden.sum(Hidden.expect, tables.weighted.scores, False)
-        return self._objective(tables, outcome)
+        """Return the objective alone."""
+        return self._expect(tables, False)[0]
 
-    def _objective(self, tables: PCFGTables, outcome: Outcome) -> float:
-        if outcome.n_unparsed and not self._warned:
-            self._warned, reason = True, outcome.reasons[0]
-            if outcome.n_unparsed == self.n_sentences and not self._has_trees:
+    def _expect(self, tables: PCFGTables, counting: bool) -> tuple[float, Floats | float]:
+        found = self._hidden.sum(_expect, tables.weighted.scores, counting)
+        if found.n_unparsed and not self._has_warned:
+            self._has_warned, reason = True, found.reasons[0]
+            if found.n_unparsed == self.n_sentences and not self._has_trees:
                 raise ValueError(f"{reason}, nor has any other sentence a parse")
-            warn(f"{reason}; EM leaves out {outcome.n_unparsed:,} such sentence(s)", InputWarning)
-        return -tables.log_likelihood(self._fixed) - outcome.likelihood
+            warn(f"{reason}; EM leaves out {found.n_unparsed:,} such sentence(s)", InputWarning)
+        return -tables.log_likelihood(self._observed) - found.likelihood, found.counts
 
-    def _of_words(self, words: SymbolEncoder, totals: Floats, n_hidden: Any) -> PCFGTables:
-        """Return the grammar of every rule."""
-        prior = self._word_prior(words, totals, np.zeros((len(words), 1)))
-        n = DEFAULT_HIDDEN if n_hidden is None else n_hidden
-        grammar = random_grammar(n, 0, words)
-        flat = np.append(np.zeros(len(grammar.rules)), np.repeat(prior / n, n))
-        return PCFGTables(grammar, np.ones(len(flat)), None, flat if self._alpha else None)
 
-    def _of_treebank(
-        self,
-        inventory: Inventory,
-        words: SymbolEncoder,
-        totals: Floats,
-        tagged: SparseCounts,
-        markov: Markov,
-    ) -> PCFGTables:
-        """Return the grammar of the trees. Words of the other sentences may have any tag."""
-        symbols = list(inventory.symbols)
-        rows, tags = np.divmod(tagged.keys, len(symbols))
-        is_tag = np.array([symbol.role != "word" for symbol in symbols])[tags]
-        real, columns = np.unique(tags[is_tag], return_inverse=True)
-        counts = np.zeros((len(words), max(len(real), 1)))
-        counts[rows[is_tag], columns] = tagged.sums[is_tag]
-        prior = self._word_prior(words, totals, counts)[:, : len(real)]
-        prior[prior < LEAST_SHARE * prior.max(axis=1, keepdims=True, initial=0)] = 0
-        smoothed, tag = np.nonzero(prior)
-        extra = smoothed * len(symbols) + real[tag]
-        grammar = inventory.grammar(words, keys := np.union1d(tagged.keys, extra), markov)
-        flat = np.zeros(len(grammar.parents))
-        flat[len(grammar.rules) + np.searchsorted(keys, extra)] = prior[smoothed, tag]
-        return PCFGTables(grammar, np.ones(len(flat)), None, flat if self._alpha else None)
+def _dense_tables(totals: dict[str, float], n_hidden: int, alpha: float) -> PCFGTables:
+    """Return the grammar with every rule over the given words, and its pseudo-counts."""
+    words, prior = _word_prior(totals, np.zeros((len(totals), 1)), alpha)
+    grammar = dense_grammar(n_hidden, 0, words)
+    flat = np.append(np.zeros(len(grammar.rules)), np.repeat(prior / n_hidden, n_hidden))
+    return PCFGTables(grammar, np.ones(len(flat)), prior=flat if alpha else None)
 
-    def _word_prior(self, words: SymbolEncoder, totals: Floats, counts: Floats) -> Floats:
-        """Add the classes of unknown words, and return the pseudo-counts of all."""
-        if not self._alpha:
-            return np.zeros_like(counts)
-        return UnknownWords(words, totals, None).prior(counts, self._alpha)
+
+def _treebank_tables(
+    rules: dict[Rule, float], totals: dict[str, float], markov: Markovization, alpha: float
+) -> PCFGTables:
+    """Return the grammar of the trees, with the further tags that smoothing allows each word."""
+    roots = [below[0] for parent, below in rules if parent == START and isinstance(below, tuple)]
+    start = roots[0] if len(roots) == 1 else START
+    grammar = Grammar.from_rules(
+        start, (r for r in rules if r[0] != START or start == START), markov
+    )
+    n_symbols, n_rules = len(grammar.symbols), len(grammar.rules)
+    rows, tags = np.divmod(grammar.lexicon.keys(), n_symbols)
+    rows = np.array(list(map(SymbolEncoder(totals).number, grammar.words.names)))[rows]
+    is_tag = grammar.label_ids[tags] >= 0  # and not a word among a longer rule's children
+    tag_ids, columns = np.unique(tags[is_tag], return_inverse=True)
+    counts = np.zeros((len(totals), max(len(tag_ids), 1)))
+    counts[rows[is_tag], columns] = grammar.vector(rules)[n_rules:][is_tag]
+
+    words, prior = _word_prior(totals, counts, alpha)
+    prior = prior[:, : len(tag_ids)]
+    prior[prior < MIN_SHARE * prior.max(axis=1, keepdims=True, initial=0)] = 0
+    smoothed, columns = np.nonzero(prior)
+    added = smoothed * n_symbols + tag_ids[columns]
+    keys = np.union1d(rows * n_symbols + tags, added)
+    flat = np.zeros(n_rules + len(keys))
+    flat[n_rules + np.searchsorted(keys, added)] = prior[smoothed, columns]
+    grammar = grammar.with_lexicon(words, keys)
+    return PCFGTables(grammar, np.ones(len(flat)), prior=flat if alpha else None)
+
+
+def _word_prior(
+    totals: dict[str, float], counts: Floats, alpha: float
+) -> tuple[SymbolEncoder, Floats]:
+    """Return the words and the classes of unknown words, with pseudo-counts for each tag."""
+    words = SymbolEncoder(totals)
+    if not alpha:
+        return words, np.zeros_like(counts)
+    return words, UnknownWords(words, np.array(list(totals.values())), None).prior(counts, alpha)

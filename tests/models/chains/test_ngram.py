@@ -52,16 +52,16 @@ def by_definition(X, order, smoothing):
 
     def p(context, word):
         seen = [c for gram, c in counts.items() if gram[:-1] == context]
-        own, n = counts.get((*context, word), 0), len(context) + 1
+        count, n = counts.get((*context, word), 0), len(context) + 1
         lower = p(context[1:], word) if context else 1 / size
         if smoothing == "additive":
-            return (own + 1) / (sum(seen) + size)
+            return (count + 1) / (sum(seen) + size)
         if not seen or smoothing == "none":
-            return own / sum(seen) if seen else lower
+            return count / sum(seen) if seen else lower
         if smoothing == "witten-bell":
-            return (own + len(seen) * lower) / (sum(seen) + len(seen))
-        spare = sum(discount(n, min(c, 3)) for c in seen)
-        return (own - discount(n, min(own, 3)) + spare * lower) / sum(seen)
+            return (count + len(seen) * lower) / (sum(seen) + len(seen))
+        reserved = sum(discount(n, min(c, 3)) for c in seen)
+        return (count - discount(n, min(count, 3)) + reserved * lower) / sum(seen)
 
     return raw, p
 
@@ -103,7 +103,7 @@ def test_a_cut_off_is_the_same_as_writing_unk():
     assert ll.NGram(max_words=2).fit(corpus()).vocabulary_ == ["<unk>", "</s>", "w1", "w2"]
 
 
-def test_files_lines_marks_and_threads_give_the_same(write):
+def test_files_lines_marks_and_threads_agree(write):
     X = corpus(9000)
     text = "\ufeff" + "".join(" " + " \t".join(x) + "\r\n" for x in X)
     expected = ll.NGram(n_threads=1).fit(X).log_probability(X).tolist()

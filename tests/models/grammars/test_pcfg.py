@@ -26,20 +26,20 @@ def test_best_parses_agree_with_nltk(english):
 @pytest.mark.parametrize(("vertical", "horizontal"), [(1, None), (1, 0), (2, 1), (2, 2), (3, 2)])
 def test_counting_agrees_with_nltk(vertical, horizontal):
     model = ll.PCFG(vertical, horizontal, alpha=0).fit(treebank())
-    theirs = [nltk.Tree.fromstring(str(stripped(tree))) for tree in treebank()]
-    assert ll.PCFG(vertical, horizontal, alpha=0).fit(theirs).counts_ == model.counts_
-    for tree in theirs:
+    nltk_trees = [nltk.Tree.fromstring(str(stripped(tree))) for tree in treebank()]
+    assert ll.PCFG(vertical, horizontal, alpha=0).fit(nltk_trees).counts_ == model.counts_
+    for tree in nltk_trees:
         tree.chomsky_normal_form(horzMarkov=horizontal, vertMarkov=vertical - 1)
-    uses = [tree.productions() for tree in theirs]
-    grammar = nltk.induce_pcfg(nltk.Nonterminal("ROOT"), [use for own in uses for use in own])
+    uses = [tree.productions() for tree in nltk_trees]
+    grammar = nltk.induce_pcfg(nltk.Nonterminal("ROOT"), [use for rules in uses for use in rules])
     p = {(rule.lhs(), rule.rhs()): np.log(rule.prob()) for rule in grammar.productions()}
-    expected = [sum(p[use.lhs(), use.rhs()] for use in own) for own in uses]
+    expected = [sum(p[use.lhs(), use.rhs()] for use in rules) for rules in uses]
     assert_allclose(model.log_joint(treebank()), expected, 1e-12)
     assert model.objective_ == pytest.approx(-sum(expected))
     assert model.log_partition() == pytest.approx(0, abs=1e-12)
 
 
-def test_a_treebank_grammar_gives_plain_trees_and_survives_its_text():
+def test_a_treebank_grammar_predicts_plain_trees_and_round_trips_as_text():
     model = ll.PCFG().fit(treebank())
     assert model.predict(treebank()) == [stripped(tree) for tree in treebank()]
     assert model.score(treebank()) == 1
@@ -62,14 +62,14 @@ def test_trees_with_different_roots_and_bare_words():
         assert model.predict(trees, "brackets") == trees
 
 
-def test_round_brackets_are_read_as_treebanks_spell_them():
+def test_round_brackets_match_their_treebank_escapes():
     trees = [ll.Tree.from_string(f"(S ({a} {a}) ({b} {b}))") for a, b in (("-LRB-", "-RRB-"), "xy")]
     for model in (ll.PCFG(alpha=0), ll.TreeCRF()):
         assert model.fit([*trees, trees[1]]).score([["(", ")"]], trees[:1]) == 1
         assert str(model.predict([["(", ")"]])[0]) == str(trees[0])
 
 
-def test_rules_keep_their_own_shape():
+def test_rules_are_not_binarised_in_the_output():
     model = ll.PCFG.from_string(
         """# unary chains come in any order
         %start E
@@ -108,12 +108,12 @@ def test_bad_grammars(text, cause):
         ll.PCFG.from_string(text)
 
 
-def test_the_batch_goes_on_past_a_sentence_without_a_parse(english):
+def test_the_batch_continues_past_a_sentence_without_a_parse(english):
     X = [["men", "park"], ["the"], [], ["cats"], ["park"]]
     for decoder in ("viterbi", "brackets"):
         assert [tree is None for tree in english.predict(X, decoder)] == [0, 1, 1, 1, 0]
     assert np.isinf(english.log_probability(X)).tolist() == [0, 1, 1, 1, 0]
-    assert [len(own) for own in english.predict_top_k(X, 1)] == [1, 0, 0, 0, 1]
+    assert [len(trees) for trees in english.predict_top_k(X, 1)] == [1, 0, 0, 0, 1]
     with pytest.warns(UserWarning, match="sequence 1.*leaves out 2"):
         english.fit(X)
     with pytest.raises(ValueError, match="sequence 1: the chart of its 9,000 words"):
@@ -139,9 +139,9 @@ def test_surprisals_are_next_word_distributions(text):
     model, words = ll.PCFG.from_string(text), ["the", "dog", "saw", "men", "and", "a", "park", "in"]
     vocabulary = [*{word for _, word in model.probabilities_ if isinstance(word, str)}, "and"]
     for n in range(1, len(words) + 1):
-        *others, own = model.surprisal([*([*words[:n], w] for w in vocabulary), words[:n]])
-        assert sum(np.exp(-each[n]) for each in (*others, own)) == pytest.approx(1, 1e-10)
-        assert own.sum() == pytest.approx(-model.log_probability([words[:n]])[0])
+        *others, prefix = model.surprisal([*([*words[:n], w] for w in vocabulary), words[:n]])
+        assert sum(np.exp(-values[n]) for values in (*others, prefix)) == pytest.approx(1, 1e-10)
+        assert prefix.sum() == pytest.approx(-model.log_probability([words[:n]])[0])
     assert np.isinf(model.surprisal([["the", "the", "dog"]])[0]).tolist() == [0, 1, 1, 1]
 
 
@@ -175,7 +175,7 @@ def test_brackets_guide_em_and_may_cut_a_long_rule():
     assert objectives(model)[0] == pytest.approx(-np.log(0.5))
 
 
-def test_threads_do_not_change_the_answers():
+def test_threads_do_not_change_the_results():
     model = ll.PCFG.random(8, list("ab"))
     X = [list("abbab" * (k % 5 + 1)) for k in range(60)]
     one, two = (

@@ -39,7 +39,7 @@ def test_each_tree_is_counted_once_and_explained(model):
     assert raised.log_partition() == pytest.approx(chart.log_partition() + 2.5)
 
 
-def test_span_types_are_named_for_what_they_see():
+def test_span_types_are_named_for_their_features():
     tree = ll.Tree.from_string("(S (T -LRB-) (T A) (T ,) (T 1) (T B) (T C))")
     rows = ll.TreeCRF().fit([tree]).explain(tree.leaves(), tree)
     assert {source for (kind, source, label), *_ in rows if (kind, label) == ("span", "S")} == {
@@ -65,7 +65,7 @@ def test_the_slow_solvers_descend(solver):
     assert values[-1] < values[0]
 
 
-def test_going_on_matches_weights_by_name():
+def test_a_warm_start_matches_weights_by_name():
     model = ll.TreeCRF(warm_start=True).fit(treebank()[:3])
     before = dict(zip(model.weight_names(), model.weights_, strict=True))
     with pytest.warns(ll.ConvergenceWarning):
@@ -81,20 +81,20 @@ def test_validation():
 
 
 @pytest.mark.parametrize("source", ["treebank", "text"])
-def test_the_twin_of_a_pcfg(source, tmp_path):
+def test_the_equivalent_log_linear_model_of_a_pcfg(source, tmp_path):
     if source == "text":
         pcfg = ll.PCFG.from_string(ENGLISH.replace("N [0.2] |", "N [0.1] | NP [0.1] |"))
         X, trees = pcfg.sample(20, 0, max_length=9)
     else:
         pcfg, trees = ll.PCFG(1, 1).fit(treebank()), treebank()
         X = trees
-    pcfg.to_loglinear().save(tmp_path / "twin")
-    twin, before = ll.load(tmp_path / "twin"), pcfg.log_probability(X, trees)
-    assert_allclose(twin.log_probability(X, trees), before, 0, 1e-10)
+    pcfg.to_loglinear().save(tmp_path / "crf")
+    crf, before = ll.load(tmp_path / "crf"), pcfg.log_probability(X, trees)
+    assert_allclose(crf.log_probability(X, trees), before, 0, 1e-10)
     new = [["the", "wombat", "saw"]]
-    assert twin.predict(new) == pcfg.predict(new)
-    assert twin.set_params(l2=1e-3).fit(trees).log_probability(trees).sum() > before.sum()
+    assert crf.predict(new) == pcfg.predict(new)
+    assert crf.set_params(l2=1e-3).fit(trees).log_probability(trees).sum() > before.sum()
     with pytest.raises(ValueError, match="item 1: the tree needs"):
-        twin.fit([trees[0], ll.Tree.from_string("(S (Q the) (Q dog))")])
+        crf.fit([trees[0], ll.Tree.from_string("(S (Q the) (Q dog))")])
     with pytest.raises(ValueError, match="cycles"):
-        twin.partial_fit(trees) if source == "text" else twin.set_params(solver="sgd").fit(trees)
+        crf.partial_fit(trees) if source == "text" else crf.set_params(solver="sgd").fit(trees)
