@@ -1,7 +1,7 @@
 """Read-only views of a model's weights and tables, keyed by names."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from loglin_core.models.linear import Linear
 from loglin_core.support.arrays import Floats
 from loglin_core.support.types import Label
 
-Key = tuple[Label, Label]
+Key = tuple[Any, Any]
 
 
 class Names(NamedTuple):

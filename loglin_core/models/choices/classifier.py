@@ -39,7 +39,7 @@ class Classifier(Model[State]):
         Returns
         -------
         ndarray
-            Shape (n, classes); for two classes (n,), the second's score less the first's.
+            Shape (n, classes); for two classes (n,), the second's score minus the first's.
         """
         scores = self._scores(self._linear, X)
         return _possible(scores)[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
@@ -239,7 +239,7 @@ def _possible(scores: Floats) -> Floats:
 def _as_rows(x: Any) -> object:
     """Return a collection of rows, given one row or such a collection."""
     if is_sparse(x):
-        return checked_sparse(x, "x").reshape(1, -1) if x.ndim == 1 else x
+        return checked_sparse(x, "x").reshape((1, -1)) if x.ndim == 1 else x
     if is_instance(x, "pandas", "Series") and isinstance(x.index[0], str):
         return [x.to_dict()]
     return [x] if isinstance(x, Mapping | str) or (not is_frame(x) and np.ndim(x) < 2) else x

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from numbers import Integral
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from loglin_core.solvers.solve import SOLVERS
 from loglin_core.support import checks
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normalized_names
-from loglin_core.support.types import Label, RandomState
+from loglin_core.support.types import RandomState
 from loglin_core.support.values import to_python
 
 
@@ -85,7 +85,7 @@ class MaxEnt(LinearClassifier, kind="maxent"):
         return Loss.likelihood(self)
 
     @classmethod
-    def from_weights(cls, weights: Mapping[tuple[str | int, Label], float]) -> Self:
+    def from_weights(cls, weights: Mapping[tuple[Any, Any], float]) -> Self:
         """Build a model, without intercepts, from its weights.
 
         Parameters
@@ -104,16 +104,10 @@ class MaxEnt(LinearClassifier, kind="maxent"):
         if not weights:
             raise ValueError("weights is empty")
         attributes, form = normalized_names([attribute for attribute, _ in weights])
-        encoder: Encoder
-        if all(isinstance(attribute, str) for attribute in attributes):
-            encoder = ItemEncoder(StringTable(attributes))
-        elif all(
-            isinstance(attribute, Integral) and int(attribute) >= 0 for attribute in attributes
-        ):
-            encoder = MatrixEncoder(checks.count(max(attributes) + 1, "columns", 1, MOST_COLUMNS))
-        else:
-            raise TypeError("attributes must be all strings, or all column numbers")
-        classes = sorted_labels({to_python(label) for _, label in weights})
+        encoder, classes = (
+            _encoder_of(attributes),
+            sorted_labels({to_python(y) for _, y in weights}),
+        )
         columns = {label: j for j, label in enumerate(classes)}
         keys = np.array([encoder.number(name) for name in attributes]) * len(classes)
         keys += [columns[label] for _, label in weights]
@@ -168,3 +162,12 @@ class LogisticRegression(LinearClassifier, kind="logistic-regression"):
         ratio = checks.number(self.l1_ratio, "l1_ratio", most=1)
         solver = checks.choice(self.solver, "solver", SOLVERS)
         return Loss(solver, ratio * strength, (1 - ratio) * strength / 2)
+
+
+def _encoder_of(attributes: list[Any]) -> Encoder:
+    """Return the encoder that knows these names, or these columns of a matrix."""
+    if all(isinstance(name, str) for name in attributes):
+        return ItemEncoder(StringTable(attributes))
+    if all(isinstance(column, Integral) and int(column) >= 0 for column in attributes):
+        return MatrixEncoder(checks.count(max(attributes) + 1, "columns", 1, MOST_COLUMNS))
+    raise TypeError("attributes must be all strings, or all column numbers")
