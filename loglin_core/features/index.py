@@ -59,15 +59,28 @@ class FeatureIndex(Stored, kind="pairs"):
 
     @classmethod
     def choose(
-        cls, kind: str, min_count: int, counts: SparseCounts | None, n: int, n_labels: int
+        cls,
+        kind: str,
+        min_count: int,
+        counts: SparseCounts | None,
+        n: int,
+        n_labels: int,
+        among: Flags | None = None,
     ) -> Self:
-        """Choose among the pairs of n attributes by how often they occur."""
-        if counts is None:
+        """Choose by their counts among the pairs of n attributes, or of those in `among`."""
+        rows = np.ones(n, bool) if among is None else among
+        if counts is not None:
+            keys = counts.keys[counts.sums >= min_count]
+            if kind == "observed":
+                return cls.of_keys(
+                    keys if rows.all() else keys[rows[keys // n_labels]], n, n_labels
+                )
+            rows = rows & (np.bincount(keys, minlength=n) > 0)
+        if rows.all():
             return cls(n, n_labels)
-        keys = counts.keys[counts.sums >= min_count]
-        if kind == "all":
-            keys = (keys[:, None] * n_labels + np.arange(n_labels)).ravel()
-        return cls.of_keys(keys, n, n_labels)
+        checks.cells(int(rows.sum()) * n_labels, "the weights")
+        labels = np.tile(np.arange(n_labels, dtype=np.int32), rows.sum())
+        return cls(n, n_labels, starts_of(rows * np.int64(n_labels)), labels)
 
     @property
     def size(self) -> int:

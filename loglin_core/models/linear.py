@@ -8,15 +8,18 @@ Block          Rows                                          Columns
 =============  ============================================  ===============
 attributes     the encoder's attributes                      labels
 transitions    each previous label, then the start and end   labels
+edges          the encoder's attributes                      pairs of labels
 intercepts     one                                           labels
 =============  ============================================  ===============
 
-Every model has the first. Others may follow these, as the weights of a grammar's rules do.
+Every model has the first. Edges add to the transition into a token by that token's attributes; a
+column is ``previous * labels + label``. Other blocks may follow, such as a grammar's rules.
 """
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,6 +34,7 @@ from loglin_core.support.arrays import Flags, Floats, Offsets, starts_of
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.support.types import Label
 
+MOST_EDGE_LABELS = 2000  # with edges, each token takes a matrix of scores
 WeightName = tuple[str, Label, Label]  # kind, source, label
 Explanation = list[tuple[Label, float, float, float]]  # attribute, value, weight, contribution
 
@@ -139,11 +143,17 @@ class Linear(StoredFields, kind="linear"):
         """The attributes' weights, arranged for prediction."""
         return engine.Scorer(self.blocks["attributes"].index, self.weights_of("attributes"))
 
+    @cached_property
+    def edge_scorer(self) -> engine.Scorer | None:
+        """The same for the edges, if transitions depend on the input."""
+        edges = self.blocks.get("edges")
+        return edges and engine.Scorer(edges.index, self.weights_of("edges"))
+
     own_scores = property(lambda self: self.transitions)
 
     def ready(self) -> Self:
         """Arrange the weights for prediction now, so that the first call is no slower."""
-        _ = self.scorer
+        _ = self.scorer, self.edge_scorer
         return self
 
     @cached_property
@@ -170,7 +180,12 @@ class Linear(StoredFields, kind="linear"):
 
     def feature_blocks(self, **corpora: Corpus) -> tuple[FeatureBlock, ...]:
         """Return the blocks of a training problem, given the corpus of each that scores rows."""
-        return tuple(FeatureBlock(v.index, corpora.get(k)) for k, v in self.blocks.items())
+        blocks = {k: FeatureBlock(v.index, corpora.get(k)) for k, v in self.blocks.items()}
+        # Few attributes score edges. Numbered by themselves, their block is often full.
+        if (edges := blocks.pop("edges", None)) and (used := edges.index.counts() > 0).any():
+            corpus = corpora["attributes"].keeping(used)
+            blocks["edges"] = FeatureBlock(edges.index.keeping(used), corpus)
+        return tuple(blocks.values())
 
     def names(self) -> list[WeightName]:
         """Return (kind, source, label) for each weight."""
@@ -194,14 +209,22 @@ class Linear(StoredFields, kind="linear"):
         top = found[np.argsort(-weights[found], kind="stable")[: checks.count(n, "n", 0)]]
         return [(self.encoder.name(int(keys[k]) // index.n_labels), float(weights[k])) for k in top]
 
-    def explain(self, corpus: Corpus, row: int, label: Label) -> Explanation:
-        """Return the terms of one row's score for a label, largest first."""
-        column, sign = self._column(label)
-        cells = [("attributes", k, self.encoder.name(k), v) for k, v in corpus.row(row).items()]
+    def explain(
+        self, corpus: Corpus, row: int, label: Label, previous: int | None = None
+    ) -> Explanation:
+        """Return the terms of one row's score for a label, largest first.
+
+        With the number of a `previous` label, those of the edge from it are among them.
+        """
+        (j, sign), values, name_of = self._column(label), corpus.row(row).items(), self.encoder.name
+        cells = [("attributes", k, j, name_of(k), v) for k, v in values]
+        if previous is not None:
+            edge, before = previous * len(self.labels) + j, self.labels[previous]
+            cells += [("edges", k, edge, (name_of(k), before), v) for k, v in values]
         if "intercepts" in self.blocks:
-            cells.append(("intercepts", 0, "(intercept)", 1.0))
+            cells.append(("intercepts", 0, j, "(intercept)", 1.0))
         terms: Explanation = []
-        for block, attribute, name, value in cells:
+        for block, attribute, column, name, value in cells:
             if (weight := self.weight(block, attribute, column)) == -np.inf:
                 terms.append((name, value, -np.inf, -np.inf))
             elif weight is not None:
@@ -239,13 +262,13 @@ class Linear(StoredFields, kind="linear"):
 
     def pruned(self) -> tuple[Self, Flags | None]:
         """Forget the attributes that have no weight. If any go, also return which are kept."""
-        index = self.blocks["attributes"].index
-        kept = index.counts() > 0
+        indexes = {k: self.blocks[k].index for k in ("attributes", "edges") if k in self.blocks}
+        kept = np.any([index.counts() for index in indexes.values()], axis=0)
         if kept.all() or any(block.forbidden for block in self.blocks.values()):
             return self, None
         if (encoder := self.encoder.pruned(kept)) is None:
             return self, None
-        blocks = self.blocks | {"attributes": Block(index.keeping(kept))}
+        blocks = self.blocks | {k: Block(index.keeping(kept)) for k, index in indexes.items()}
         return replace(self, encoder=encoder, blocks=blocks), kept
 
     def _axes(self, name: str) -> tuple[list[tuple[str, Label]] | None, Sequence[Label]]:
@@ -255,7 +278,7 @@ class Linear(StoredFields, kind="linear"):
             return [*rows, ("start", None), ("end", None)], self.labels
         if name == "intercepts":
             return [("intercept", None)], self.labels
-        return None, self.labels
+        return None, list(product(self.labels, repeat=2)) if name == "edges" else self.labels
 
     def _renumbered(self, name: str, earlier: "Linear", index: FeatureIndex) -> Offsets:
         """Return our keys for the cells that `index` lists in a block of an earlier state."""
@@ -290,7 +313,9 @@ class Linear(StoredFields, kind="linear"):
             )
             expect(forbidden is None or _shape(forbidden) == _shape(index), "blocks")
         expect(len(self.labels) == n or (n, len(self.labels)) == (2, 1), "labels")
-        for name in blocks.keys() & {"attributes", "transitions", "intercepts"}:
+        if "edges" in blocks:  # before their columns are listed, which could fill the memory
+            expect(blocks["edges"].index.n_labels == n * n <= MOST_EDGE_LABELS**2, "blocks")
+        for name in blocks.keys() & {"attributes", "transitions", "edges", "intercepts"}:
             rows, columns = self._axes(name)
             expect(
                 _shape(blocks[name].index) == (len(rows or self.encoder), len(columns)), "blocks"

@@ -45,7 +45,8 @@ def weight_names(self: Model[LinearState]) -> list[WeightName]:
     -------
     list of (kind, source, label)
         The kind is "attribute" or "transition", with the attribute or the label before as its
-        source; or "start", "end" or "intercept", with None.
+        source; or "start", "end" or "intercept", with None. Where transitions depend on the input,
+        ``("edge", attribute, (from, to))`` follow.
     """
     return self.state_.names()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from loglin_core.models.base import Model
 from loglin_core.models.chains import tagger
 from loglin_core.models.chains.constraints import Constraints, constraint_block
 from loglin_core.models.chains.examples import Examples
-from loglin_core.models.linear import Explanation, Linear
+from loglin_core.models.linear import MOST_EDGE_LABELS, Explanation, Linear
 from loglin_core.models.mappings import Key, WeightView
 from loglin_core.models.training import Loss, Options, check_validation, train
 from loglin_core.sharding.inputs import read_alike, refuse_distributed, shards_of
@@ -27,6 +28,7 @@ from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
+from loglin_core.support.arrays import Flags
 from loglin_core.support.stored import expect
 from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
@@ -126,6 +128,14 @@ class LinearTagger(Model[Linear]):
         state = self.state_
         return WeightView(state, "transitions", state.labels)
 
+    @property
+    def edge_weights_(self) -> Mapping[Key, float]:
+        """The weights of transitions that depend on the input, keyed (attribute, (from, to))."""
+        state = self.state_
+        if "edges" not in state.blocks:
+            return {}
+        return WeightView(state, "edges", state.encoder, list(product(state.labels, repeat=2)))
+
     def explain(self, x: Inputs, label: Label = None, position: int | None = None) -> Explanation:
         """Show how one token's attributes vote for a label.
 
@@ -141,7 +151,9 @@ class LinearTagger(Model[Linear]):
         Returns
         -------
         list of (attribute, value, weight, contribution)
-            Largest first. The contributions sum to the token's score for the label.
+            Largest first. The contributions sum to the token's score for the label. Where
+            transitions depend on the input, rows named (attribute, from) add the `edge_weights_`
+            after the label that is predicted for the token before.
         """
         state = self.state_
         is_item = position is None and _is_item(x, isinstance(state.encoder, TemplateEncoder))
@@ -150,13 +162,16 @@ class LinearTagger(Model[Linear]):
             raise ValueError("say which token to explain: explain(x, position=...)")
         row = checks.count(position or 0, "position", -corpus.n_rows, corpus.n_rows - 1)
         row %= corpus.n_rows
-        if label is None:
-            label = state.labels[self._chains(state, corpus, 1).best()[row]]
-        return state.explain(corpus, row, label)
+        has_edge = row > 0 and "edges" in state.blocks
+        if label is not None and not has_edge:
+            return state.explain(corpus, row, label)
+        best = self._chains(state, corpus, 1).best()
+        label = state.labels[best[row]] if label is None else label
+        return state.explain(corpus, row, label, int(best[row - 1]) if has_edge else None)
 
     def check_state(self) -> None:
         state = self.state_
-        expect(list(state.blocks) == ["attributes", "transitions"], "blocks")
+        expect(list(state.blocks)[1:] in (["transitions"], ["transitions", "edges"]), "blocks")
         expect(state.labels == state.classes, "labels")
 
     def __sklearn_tags__(self) -> Any:
@@ -172,9 +187,16 @@ class LinearTagger(Model[Linear]):
         return tagger.Lattices(chains, state.labels)
 
     def _chains(self, state: Linear, corpus: Corpus, n_threads: int) -> ChainBatch:
-        fixed, scorer = state.fixed_scores(corpus), state.scorer
         return ChainBatch(
-            corpus.bounds, state.transitions, n_threads, fixed, scorer, corpus, self._normalization
+            corpus.bounds,
+            state.transitions,
+            n_threads,
+            state.fixed_scores(corpus),
+            state.scorer,
+            corpus,
+            self._normalization,
+            edge_scorer=state.edge_scorer,
+            edge_corpus=None if state.edge_scorer is None else corpus,
         )
 
     def _scoring(self, start: Linear, X: object, y: object) -> Callable[[Linear], float]:
@@ -203,7 +225,7 @@ class LinearTagger(Model[Linear]):
         if earlier is not None and not grow:
             state, kept = earlier, None
         else:
-            state = self._new_state(encoder, examples, earlier.labels if earlier else [])
+            state = self._new_state(encoder, examples, earlier)
             state, kept = state.continuing(earlier).pruned()
         if not loss.is_likelihood:
             examples.map(Examples.require_labels, state.labels, name)
@@ -224,12 +246,12 @@ class LinearTagger(Model[Linear]):
         return earlier.encoder.with_templates(templates)
 
     def _new_state(
-        self, encoder: Encoder, examples: Shards[Examples], known: list[Label]
+        self, encoder: Encoder, examples: Shards[Examples], earlier: Linear | None
     ) -> Linear:
         """Choose the labels, and the features that get a weight."""
         if not (named := examples.sum(Examples.named_labels)):
             raise _unlabelled(type(self).__name__)
-        labels = sorted_labels(joined_labels(known, named))
+        labels = sorted_labels(joined_labels(earlier.labels if earlier else [], named))
         n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
         constraints = constraint_block(self.constraints, labels)
         pairs = checks.choice(self.pairs, "pairs", PAIRS)
@@ -244,14 +266,24 @@ class LinearTagger(Model[Linear]):
         if constraints is not None:
             transitions &= constraints == 0
 
+        size, (unigram, bigram) = len(encoder), _kinds(encoder)
         counts = examples.sum(Examples.count_pairs, labels, pairs, min_count)
-        state = Linear.zeros(
-            encoder,
-            labels,
-            attributes=FeatureIndex.choose(pairs, min_count, counts, len(encoder), n),
-            transitions=FeatureIndex.of_table(transitions),
-        )
-        return replace(state, constraints=constraints)
+        indexes = {
+            "attributes": FeatureIndex.choose(pairs, min_count, counts, size, n, unigram),
+            "transitions": FeatureIndex.of_table(transitions),
+        }
+        if bigram.any() or (earlier and "edges" in earlier.blocks):
+            checks.count(n, "the number of labels, with bigram attributes,", 1, MOST_EDGE_LABELS)
+            counts = examples.sum(Examples.count_edges, labels, pairs, min_count)
+            indexes["edges"] = FeatureIndex.choose(pairs, min_count, counts, size, n * n, bigram)
+        return replace(Linear.zeros(encoder, labels, **indexes), constraints=constraints)
+
+
+def _kinds(encoder: Encoder) -> tuple[Flags, Flags]:
+    """Return for each attribute whether it scores labels, and whether pairs of labels."""
+    if isinstance(encoder, TemplateEncoder) and any(p.bigram for p in encoder.templates.patterns):
+        return encoder.kinds()
+    return np.ones(len(encoder), bool), np.zeros(len(encoder), bool)
 
 
 def _is_item(x: object, has_templates: bool) -> bool:

@@ -27,9 +27,9 @@ class CRF(LinearTagger, kind="crf"):
     Parameters
     ----------
     templates : Templates, "words" or "chunking", optional
-        Makes the attributes from raw tokens.
+        Makes the attributes from raw tokens. With its `transitions`, those depend on the input.
     pairs : {"observed", "all"}
-        Which (attribute, label) pairs get a weight.
+        Which (attribute, label) pairs get a weight, and which (attribute, from, to) triples.
     transition_pairs : {"all", "observed"}
         Which transitions get a weight. The others score 0.
     boundaries : bool
@@ -138,7 +138,7 @@ class CRF(LinearTagger, kind="crf"):
         ------
         ValueError
             If the model has start or end weights (train with ``boundaries=False``), constraints,
-            a label that is not a string, or a NUL in a name.
+            transitions that depend on the input, a label that is not a string, or a NUL in a name.
         """
         write_lines(path, [crfsuite_binary.encode(crfsuite.contents_of(self.state_))])
 

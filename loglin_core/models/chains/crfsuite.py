@@ -6,6 +6,7 @@ from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import NamedEncoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
+from loglin_core.features.templates import TemplateEncoder
 from loglin_core.formats.crfsuite_binary import Contents
 from loglin_core.models.linear import Linear
 from loglin_core.structures.chain_batch import MOST_LABELS
@@ -32,6 +33,11 @@ def contents_of(state: Linear) -> Contents:
                 f"CRFsuite's labels are strings, but the model has the label {label!r}; "
                 "train on str(label)"
             )
+    if "edges" in state.blocks and state.weights_of("edges").any():
+        raise ValueError(
+            "CRFsuite's transitions cannot depend on the input, but this model's do; "
+            "train without bigram templates or `transitions`"
+        )
     if any(block.forbidden for block in state.blocks.values()):
         raise ValueError(
             "CRFsuite cannot rule anything out, but this model keeps a counted model's zero "
@@ -52,6 +58,8 @@ def contents_of(state: Linear) -> Contents:
     encoder = state.encoder
     if isinstance(encoder, NamedEncoder):
         attributes = encoder.table
+    elif isinstance(encoder, TemplateEncoder):
+        attributes = encoder.names
     else:
         attributes = StringTable(str(encoder.name(k)) for k in range(len(encoder)))
     keys, weights = index.keys()[:end], state.weights[:end]

@@ -1,22 +1,25 @@
 """One shard of a tagger's training data, from reading it to a problem for the kernel."""
 
+from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from loglin_core._native.features import count_pairs
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.labels import ANY, LabelSequences
+from loglin_core.features.labels import ANY, LabelSequences, LabelSets
 from loglin_core.models.chains.constraints import check_gold
 from loglin_core.models.linear import Linear
 from loglin_core.problems import ChainProblem
 from loglin_core.sharding.shards import Part
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, SparseCounts, position
+from loglin_core.support.arrays import Flags, Floats, Offsets, SparseCounts, position
 from loglin_core.support.types import Label
 
 
@@ -63,15 +66,33 @@ class Examples(NamedTuple):
 
     def count_transitions(self, labels: list[Label]) -> Floats:
         """Count the pairs of labels that stand side by side, alone or in sets."""
-        n, gold, starts = len(labels), self.y.against(labels), self.corpus.bounds
-        follows = self._counted_rows() & (gold.codes != ANY) & (np.roll(gold.codes, 1) != ANY)
-        follows[starts[starts < len(follows)]] = False
-        rows = np.flatnonzero(follows)
+        n, gold = len(labels), self.y.against(labels)
+        rows = self._labelled_steps(gold)
         before, after = gold.codes[rows - 1], gold.codes[rows]
         known = (before >= 0) & (after >= 0)
         counts = np.bincount(before[known] * n + after[known], minlength=n * n).reshape(n, n)
         sets = [replace(gold, codes=codes[~known]).members() * 1.0 for codes in (before, after)]
         return np.asarray(counts + sets[0].T @ sets[1])
+
+    def count_edges(self, labels: list[Label], pairs: str, min_count: int) -> SparseCounts | None:
+        """Count as `count_pairs` does, with pairs of adjacent labels in place of labels."""
+        n, n_labels, gold = len(self.encoder), len(labels), self.y.against(labels)
+        if pairs == "all":
+            return FeatureIndex.count(pairs, min_count, self.corpus, n, gold, self._steps())
+        rows = self._labelled_steps(gold).astype(np.int32)
+        steps = np.stack([gold.codes[rows - 1], gold.codes[rows]], axis=1)
+        _, firsts, groups = np.unique(steps.view(np.int64).ravel(), True, True)
+        grouped = np.split(rows[np.argsort(groups)], np.cumsum(np.bincount(groups)))
+        before, after = (replace(gold, codes=codes).members() for codes in steps[firsts].T)
+        by_column = defaultdict(list)  # sets of labels put their rows in several columns
+        for k in range(len(firsts)):
+            for i, j in product(np.flatnonzero(before[k]), np.flatnonzero(after[k])):
+                by_column[i * n_labels + j].append(grouped[k])
+        columns = np.array(sorted(by_column), np.int64)
+        listed = [np.concatenate(by_column[column]) for column in columns]
+        offsets, found, counts = count_pairs(self.corpus, n, listed)
+        keys = np.repeat(np.arange(n) * n_labels**2, np.diff(offsets)) + columns[found]
+        return SparseCounts(keys, counts.astype(np.float64))
 
     def problem(self, state: Linear, kept: Flags | None, normalization: str) -> ChainProblem:
         """Return the problem of training a state, which has only the `kept` attributes."""
@@ -91,3 +112,13 @@ class Examples(NamedTuple):
 
     def _counted_rows(self) -> Flags:
         return np.repeat(self.weights > 0, np.diff(self.corpus.bounds))
+
+    def _steps(self) -> Flags:
+        """Mark the counted rows that follow another row of their sequence."""
+        follows, starts = self._counted_rows(), self.corpus.bounds
+        follows[starts[starts < len(follows)]] = False
+        return follows
+
+    def _labelled_steps(self, gold: LabelSets) -> Offsets:
+        """Return those of the `_steps` at which neither label is hidden."""
+        return np.flatnonzero(self._steps() & (gold.codes != ANY) & (np.roll(gold.codes, 1) != ANY))

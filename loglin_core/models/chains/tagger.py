@@ -11,7 +11,7 @@ import numpy as np
 
 from loglin_core._native.features import decode_symbols
 from loglin_core.features.labels import LabelSequences, LabelSets, accuracy
-from loglin_core.structures.chain import Chain
+from loglin_core.structures.chain import Chain, chain_of
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks, schemes
 from loglin_core.support.arrays import Floats, Offsets, split
@@ -98,11 +98,7 @@ def chain(self: Tagger, x: Inputs) -> Chain:
     -------
     Chain
     """
-    chains = self._lattices([x]).chains
-    block = chains.transitions
-    chain = Chain(chains.label_scores(), block[:-2], None, block[-2], block[-1], chains.n_threads)
-    chain._batch = replace(chain._batch, normalization=chains.normalization)
-    return chain
+    return chain_of(self._lattices([x]).chains)
 
 
 def predict_marginals(
