@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import loglin_core as ll
-from loglin_core.cli.table_inputs import Records
+from loglin_core.cli.data_files import Settings
+from loglin_core.cli.network_files import StateTable
 from loglin_core.formats import read_conll, read_csv
 
 FORMULAS = ["=cmd", "+SUM(A1)", "-2+3", "@x", "\t=x", "'=x", "a;=x"]
@@ -36,10 +37,8 @@ def has_no_controls(text):
 def test_sampled_and_imputed_states(run, write, name):
     ll.BayesianNetwork().fit({"a": ODD, name: ODD}).save("model")
     network, text = ll.load("model"), run("sample", "model", "-n", 300, "--random-state", 0)
-    reader = Records()
-    reader.states = network.states_
     drawn = network.sample(300, random_state=0).T.tolist()
-    columns = reader.read(write(text)).X
+    columns = StateTable(write(text), "utf-8", Settings(), network.states_).read().X
     assert columns == dict(zip(["a", name], drawn, strict=True))
     assert len(set(drawn[0])) == len(ODD)
     assert run("predict", "model", write(text)) == text

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 import loglin_core as ll
-from loglin_core.cli import compare, convert, demo, joint, query, train, use
+from loglin_core.cli import compare, convert, demo, describe, inference, predict, train
 from loglin_core.support.system import is_closed_pipe, termination_signals
 from loglin_core.support.text import printable
 
@@ -26,14 +26,15 @@ def loglin() -> None:
     """Train and use log-linear models. A file named - is standard input."""
 
 
-for command in (demo.demo, train.train, use.predict, use.evaluate, use.inspect, use.info):
-    loglin.add_command(command)
-for command in (joint.score, joint.sample, query.query, convert.convert, compare.compare):
+for command in (
+    *(train.train, predict.predict, predict.evaluate, compare.compare, convert.convert, demo.demo),
+    *(inference.score, inference.sample, inference.query, describe.inspect, describe.info),
+):
     loglin.add_command(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command, and give its exit status. Bad input gives 2, with one line that says why."""
+    """Run the command, and return its exit status: 2 for bad input, with one line that says why."""
     with warnings.catch_warnings(), _termination_as_ctrl_c():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
@@ -62,8 +63,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _termination_as_ctrl_c() -> Iterator[None]:
     """Let `kill`, a job scheduler or a closed terminal end the command as Ctrl-C does."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = termination_signals() if is_main else []
-    numbers = [each for each in numbers if signal.getsignal(each) == signal.SIG_DFL]  # as for nohup
+    # A signal that is being ignored, as under nohup, stays so.
+    numbers = [
+        n for n in termination_signals() if is_main and signal.getsignal(n) == signal.SIG_DFL
+    ]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)
     try:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import click
 
 import loglin_core as ll
-from loglin_core.cli.inputs import located
+from loglin_core.cli.data_files import located
 from loglin_core.formats.model_file import is_model_file
 from loglin_core.support.lines import check_writable, numbered_lines, write_lines
 

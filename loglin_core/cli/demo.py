@@ -1,4 +1,4 @@
-"""`loglin demo`: learn to highlight Python from the standard library's own source."""
+"""`loglin demo`: learn to highlight Python from the standard library's source."""
 
 import io
 import keyword
@@ -63,7 +63,7 @@ def _statements(source: str) -> Iterator[Example]:
             kinds[first:end] = [_kind(token) or "space"] * (end - first)
             if token.type == tokenize.NEWLINE:
                 pieces = list(_PIECE.finditer(source, begin, end))
-                yield [each[0] for each in pieces], [kinds[each.start()] for each in pieces]
+                yield [piece[0] for piece in pieces], [kinds[piece.start()] for piece in pieces]
                 begin = end
 
 
@@ -102,7 +102,7 @@ def demo() -> None:
     click.echo(f"Held-out accuracy: {report.micro['f1']:.2%}, on modules that training never saw")
     click.echo(
         f"Training: {sum(map(len, X)):,} pieces, {len(crf.weights_):,} weights, "
-        f"{crf.n_iter_} passes, {trained - began:.1f} s"
+        f"{crf.n_iter_} iterations, {trained - began:.1f} s"
     )
     click.echo(f"Tagging: {rate:,.0f} pieces a second ({info['isa']}, {info['threads']} threads)\n")
     lines = [_PIECE.findall(line) for line in _SNIPPET.splitlines(keepends=True)]

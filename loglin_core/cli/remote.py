@@ -1,76 +1,75 @@
 """Reads a training file on a Dask cluster, so that the command never holds it."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from loglin_core.cli.inputs import Examples, Format, Settings
+from loglin_core.cli.data_files import Examples, Settings
+from loglin_core.cli.file_formats import AnyFile
 from loglin_core.formats.sentences import Lines
 from loglin_core.sharding.shards import Part
 from loglin_core.support.errors import needs
 from loglin_core.support.lines import tokens_of
 
 with needs("dask"):
-    import distributed
-
-_Read = tuple[Examples, Settings, int]
+    from distributed import Client, Future
 
 
-@contextlib.contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """Make the scheduler's cluster the one that `fit` uses."""
+def connect(address: str) -> Client:
+    """Make the scheduler's cluster the one that `fit` uses, until the client is closed."""
     try:
-        client = distributed.Client(address)
+        return Client(address)
     except OSError:
         raise OSError(f"no Dask scheduler answers at {address}") from None
-    with client:
-        yield client
 
 
-def read_on(client: Any, reader: Format, path: str) -> tuple[list[Any], Examples]:
-    """Give a partition for each worker, and an outline: any column names, the labels and lines."""
-    if path == "-":
+def read(client: Client, data: AnyFile) -> tuple[list[Future], Examples]:
+    """Return a partition for each worker, and an outline: column names, labels and lines."""
+    if not isinstance(data.source, str):
         raise ValueError(
             "with --scheduler, a worker reads the file, so it cannot be standard input"
         )
-    if "target" in reader.settings:
-        reader.settings["target"] = os.path.abspath(reader.settings["target"])
-    read = client.submit(_read, reader, os.path.abspath(path), pure=False)
+    data.settings.target = data.settings.target and os.path.abspath(data.settings.target)
+    whole = client.submit(_read, replace(data, source=os.path.abspath(data.source)), pure=False)
     try:
-        names, labels, reader.settings, n_lines = client.submit(_outline, read).result()
+        names, labels, data.settings, n_lines = client.submit(_outline, whole).result()
     except FileNotFoundError as error:
         raise OSError(f"{error.filename}: the workers must be able to read this file") from None
-    n = max(len(client.nthreads()), 1)
-    parts = [client.submit(_part, read, k, n) for k in range(n)]
-    return parts, Examples(names, labels, _RemoteLines(client, read, n_lines))
+    n_workers = max(len(client.nthreads()), 1)
+    partitions = [client.submit(_partition, whole, k, n_workers) for k in range(n_workers)]
+    return partitions, Examples(names, labels, _RemoteLines(client, whole, n_lines))
 
 
-class _RemoteLines(Sequence[list[int]]):
-    def __init__(self, client: Any, read: Any, size: int) -> None:
-        self._client, self._read, self._size = client, read, size
+@dataclass
+class _RemoteLines(Sequence[Sequence[int]]):
+    """The lines of the examples, fetched only if an error needs them."""
+
+    client: Client
+    whole: Future
+    size: int
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
-    def __getitem__(self, i: Any) -> Any:
-        return self._client.submit(lambda read: read[0].lines[i], self._read).result()
-
-
-def _read(reader: Format, path: str) -> _Read:
-    X, y, lines, weights = reader.read(path)
-    X, y = (list(map(tokens_of, each)) if isinstance(each, Lines) else each for each in (X, y))
-    return Examples(X, y, lines, weights), reader.settings, len(lines) or len(X)
+    def __getitem__(self, i: int) -> Sequence[int]:  # type: ignore[override]
+        return list(self.client.submit(lambda whole: whole[0].lines[i], self.whole).result())
 
 
-def _outline(read: _Read) -> tuple[list[Any], set[Any], Settings, int]:
-    (X, y, lines, _), settings, _ = read
+def _read(data: AnyFile) -> tuple[Examples, Settings]:
+    X, y, lines, weights = data.read()
+    X, y = (list(map(tokens_of, side)) if isinstance(side, Lines) else side for side in (X, y))
+    return Examples(X, y, lines, weights), data.settings
+
+
+def _outline(whole: tuple[Examples, Settings]) -> tuple[object, object, Settings, int]:
+    (X, y, lines, _), settings = whole
     labels = {label for label in ([] if y is None else y) if isinstance(label, str | int | float)}
     return list(X) if isinstance(X, dict) else [], labels, settings, len(lines)
 
 
-def _part(read: _Read, k: int, n: int) -> Part:
-    (X, y, _, weights), _, size = read
-    own = slice(size * k // n, size * (k + 1) // n)
-    cut = {name: column[own] for name, column in X.items()} if isinstance(X, dict) else X[own]
-    return Part(cut, None if y is None else y[own], weights and weights[own])
+def _partition(whole: tuple[Examples, Settings], k: int, n: int) -> Part:
+    X, y, lines, weights = whole[0]
+    size = len(lines) or len(X)
+    part = slice(size * k // n, size * (k + 1) // n)
+    X = {name: column[part] for name, column in X.items()} if isinstance(X, dict) else X[part]
+    return Part(X, None if y is None else y[part], weights and weights[part])

@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeVar
 
 from loglin_core.support.regex import deferred
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
+_Name = TypeVar("_Name")
+_Default = TypeVar("_Default")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 _DECORATION = deferred("^[$€£¥] ?| ?[$€£¥]$|(?<=^-)[$€£¥]|(?<=[0-9])[ '\u2019](?=[0-9]{3})")
 _SPACES = "\u00a0\u2007\u2009\u202f"
 _INVISIBLE = "\u00ad\u200b\u2060"  # not the joiners, which some scripts need
@@ -43,12 +45,20 @@ def tidied(cell: str) -> str:
 
 
 def likeness(cell: str) -> str | float:
-    """Return what a category shares with slips in its letter case, spacing or full stop."""
+    """Return what a category shares with typos in its letter case, spacing or full stop."""
     if (whole := whole_number(cell)) is not None:
         return whole
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})\.[0-9]{1,15}", cell):
         return float(cell)
     return re.sub(r"(?<=\w\w)\.$", "", " ".join(_folded(cell).split()))
+
+
+def look_alikes(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield each name that has the `likeness` of an earlier one, with that one."""
+    firsts: dict[str | float, str] = {}
+    for name in names:
+        if (first := firsts.setdefault(likeness(name), name)) != name:
+            yield name, first
 
 
 def whole_number(cell: str) -> int | None:
@@ -59,20 +69,20 @@ def whole_number(cell: str) -> int | None:
     return None
 
 
-class Spellings:
+class NameMatcher(Generic[_Name]):
     """Finds the name that a text stands for, among a model's variables, states or categories."""
 
-    def __init__(self, names: Iterable[object]) -> None:
-        self._keys: list[Callable[[str], object]] = [str, tidied, likeness, folded_name]
-        self._found = [dict[object, list[Any]]() for _ in self._keys]
+    def __init__(self, names: Iterable[_Name]) -> None:
+        keys = (str, tidied, likeness, folded_name)  # from the strictest match to the loosest
+        self._indexes = [(key, dict[object, list[_Name]]()) for key in keys]
         for name in names:
-            for key, found in zip(self._keys, self._found, strict=True):
-                found.setdefault(key(str(name)), []).append(name)
+            for key, index in self._indexes:
+                index.setdefault(key(str(name)), []).append(name)
 
-    def get(self, text: str, default: Any = None) -> Any:
-        """Return the one name that is spelt most nearly so, or `default`."""
-        for key, found in zip(self._keys, self._found, strict=True):
-            if len(names := found.get(key(text), [])) == 1:
+    def get(self, text: str, default: _Default) -> _Name | _Default:
+        """Return the one name that is written most nearly so, or `default`."""
+        for key, index in self._indexes:
+            if len(names := index.get(key(text), [])) == 1:
                 return names[0]
         return default
 
@@ -85,15 +95,15 @@ def _folded(text: str) -> str:
 
 def is_missing(cell: str) -> bool:
     """Tell a cell that stands for no value."""
-    return cell.lower() in MISSING
+    return cell.lower() in _MISSING
 
 
-def is_fault(cell: str) -> bool:
-    """Tell what a failed calculation leaves, such as #DIV/0! or inf."""
+def is_failed_calculation(cell: str) -> bool:
+    """Tell a cell such as #DIV/0! or inf."""
     return bool(re.fullmatch(r"#[A-Z/0]+[!?]|#{2,}|[+-]?inf(inity)?", cell, re.IGNORECASE))
 
 
-def readings(cell: str) -> dict[str, float]:
+def number_values(cell: str) -> dict[str, float]:
     """Return the cell's value under each decimal mark with which it is a number."""
     if cell.isascii() and cell.isdigit() and len(cell) < 100:
         return dict.fromkeys(".,", float(cell))
@@ -110,7 +120,13 @@ def readings(cell: str) -> dict[str, float]:
     return found
 
 
-def decimal_mark(values: Sequence[dict[str, float]]) -> str | None:
+def decimal_mark(values: Iterable[dict[str, float]]) -> str | None:
     """Return the mark that more cells need, if any cell needs one."""
-    needs = [next(iter(each)) for each in values if len(each) == 1]
+    needs = [mark for by_mark in values if len(by_mark) == 1 for mark in by_mark]
     return max(".,", key=needs.count) if needs else None
+
+
+def are_numbers(column: Iterable[str]) -> bool:
+    """Tell cells of which some are numbers, and the rest are missing."""
+    filled = [cell for cell in column if not is_missing(cell)]
+    return bool(filled) and all(map(number_values, filled))

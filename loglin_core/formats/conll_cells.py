@@ -1,26 +1,26 @@
 """Splits the lines of a CoNLL file into cells, and writes cells that split back as they were."""
 
 import csv
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 
+from loglin_core.formats.grid import usual_width
 from loglin_core.support import schemes
 from loglin_core.support.lines import BLANKS, tokens_of
 from loglin_core.support.regex import deferred
 from loglin_core.support.text import escape, escaped
 
-Split = Callable[[str], list[str]]
 SEPARATORS = ("\t", ",", ";", "|", " ")
 SAMPLE = 500  # lines that settle how a file is read
 # A cell that numbers a sentence or a token, such as 7, "Sentence: 7" or WebAnno's 2-7.
 NUMBERING = deferred(
     r"(?i:(s|sent(?:ence)?|doc(?:ument)?)[ :_#-]*|[0-9]{1,9}-)?([0-9]{1,18})(?:\.0?)?"
 )
+NOT_A_WORD = deferred("[0-9]+[-.][0-9]+")  # the id of a range or an empty node in CoNLL-U
+WIDE_GAP = deferred(r"[ \t]{2,}|\t")
 # Spreadsheets quote the cells of a tab-separated file that hold a quotation mark or a comma.
 _NEEDED_QUOTES = deferred(r'"[^",]*(?:""|,)(?:[^"]|"")*"')
-_BLANK = deferred(f"[{BLANKS}]")
-_MOST = 0.8  # of the lines, which leaves room for titles and slips
+_MOST = 0.8  # of the lines, which leaves room for titles and typos
 
 
 def is_span_label(cell: str) -> bool:
@@ -35,7 +35,7 @@ def count_in(cell: str) -> int | None:
 
 def at_tabs(text: str) -> list[str]:
     """Split at runs of tabs, as in a file that is aligned by eye."""
-    return [cell for each in text.split("\t") if (cell := each.strip(BLANKS))]
+    return [cell for part in text.split("\t") if (cell := part.strip(BLANKS))]
 
 
 def at_each(separator: str, text: str) -> list[str]:
@@ -49,7 +49,7 @@ def at_each(separator: str, text: str) -> list[str]:
     return [cell.strip(BLANKS) or cell[:1] for cell in cells]
 
 
-def splitter(separator: str) -> Split:
+def splitter(separator: str) -> Callable[[str], list[str]]:
     """Return the usual way to split at a separator."""
     return {" ": tokens_of, "\t": at_tabs}.get(separator) or partial(at_each, separator)
 
@@ -64,67 +64,68 @@ def needed_quotes(cell: str) -> bool:
     return cell[:1] == '"' and bool(_NEEDED_QUOTES.fullmatch(cell))
 
 
-def usual_width(rows: Sequence[list[str]]) -> tuple[int, bool]:
-    """Return the commonest number of cells, and whether most rows have it."""
-    width, n = Counter(map(len, reversed(rows))).most_common(1)[0]
-    return width, n >= _MOST * len(rows)
-
-
-def is_regular(texts: Sequence[str]) -> bool:
-    """Tell whether spaces and tabs split all lines into the same number of cells."""
-    return len({len(tokens_of(text)) for text in texts}) == 1
-
-
 def separators_of(texts: Sequence[str]) -> list[str]:
-    """Return the separator of some lines of tokens, or two if either would do."""
+    """Return the separator of some lines of tokens, or it and the space if either would do.
+
+    A separator must be on most lines. The space is its rival only if that too splits the lines
+    into equal numbers of cells.
+    """
     words = list(map(tokens_of, texts))
-    n_words, regular = usual_width(words)
-    regular &= n_words > 1
-    if sum("\t" in text for text in texts) >= _MOST * len(texts):
-        rows = list(map(at_tabs, texts))
-        if not regular or any(len(a) == len(b) for a, b in zip(words, rows, strict=True)):
-            return ["\t"]
-        if all(NUMBERING.fullmatch(row[0]) and " " in row[0] for row in rows):
-            return ["\t"]
-        # Every line has spaces too. They separate columns, unless they may be in the labels.
-        if all(is_span_label(row[-1]) for row in words) or any(" " not in row[-1] for row in rows):
-            return [" "]
-        return ["\t"] if all(is_span_label(row[-1]) for row in rows) else ["\t", " "]
-    for separator in ",;|":
-        if sum(separator in text for text in texts) < max(_MOST * len(texts), 1 + (n_words > 1)):
+    for separator in "\t,;|":
+        n_lines = sum(separator in text for text in texts)
+        if n_lines < _MOST * len(texts):
             continue
-        rows = [at_each(separator, text) for text in texts]
-        width, is_usual = usual_width(rows)
-        if width < 2 or not is_usual:
+        rows = list(map(splitter(separator), texts))
+        if separator != "\t" and not (_is_regular(rows) and (n_lines > 1 or len(words[0]) == 1)):
             continue
-        spaced = [row for row in rows if any(_BLANK.search(cell.strip()) for cell in row)]
-        is_numbered = " " in rows[0][0] and NUMBERING.fullmatch(rows[0][0])  # as "Sentence: 1"
-        if not regular or 2 * len(spaced) < len(rows) or is_numbered:
+        is_numbered = " " in (first := "".join(rows[0][:1])) and NUMBERING.fullmatch(first)
+        if is_numbered or not _is_regular(words):  # "Sentence: 1" is one cell
             return [separator]
-        # Both split every line alike. Where each token would hold a space, as "inu N" in
-        # "inu N,common", the spaces separate.
-        in_tokens = all(_BLANK.search(row[0]) for row in spaced)
-        if all(is_span_label(row[-1]) for row in words) and not is_span_label(rows[0][-1]):
-            break
-        if (in_tokens or separator == "|") and not all(is_span_label(row[-1]) for row in rows):
-            break
-        return [separator, " "]
+        return (
+            _tab_or_space(rows, words)
+            if separator == "\t"
+            else _mark_or_space(separator, rows, words)
+        )
     return [" "]
 
 
-def conll_text(sentences: Sequence[Sequence[Sequence[object]]]) -> str:
+def _is_regular(rows: Sequence[list[str]]) -> bool:
+    width = usual_width(rows)
+    return width > 1 and sum(len(row) == width for row in rows) >= _MOST * len(rows)
+
+
+def _end_in_spans(rows: list[list[str]]) -> bool:
+    return all(is_span_label(row[-1]) for row in rows)
+
+
+def _tab_or_space(rows: list[list[str]], words: list[list[str]]) -> list[str]:
+    """Take the space if every line has some between its cells, unless they may be in labels."""
+    if any(len(cells) == len(parts) for cells, parts in zip(rows, words, strict=True)):
+        return ["\t"]
+    if _end_in_spans(words) or any(" " not in row[-1] for row in rows):
+        return [" "]
+    return ["\t"] if _end_in_spans(rows) else ["\t", " "]
+
+
+def _mark_or_space(mark: str, rows: list[list[str]], words: list[list[str]]) -> list[str]:
+    """Take the space where the mark would leave one in each token, as in "inu N,common"."""
+    spaced = [row for row in rows if any(len(tokens_of(cell)) > 1 for cell in row)]
+    if 2 * len(spaced) < len(rows):  # the spaces only follow the marks
+        return [mark]
+    in_tokens = all(len(tokens_of(row[0])) > 1 for row in spaced)
+    if not _end_in_spans(rows) and (in_tokens or mark == "|" or _end_in_spans(words)):
+        return [" "]
+    return [mark, " "]
+
+
+def conll_text(sentences: Iterable[Iterable[Iterable[object]]]) -> str:
     """Write sentences with a line for each token, and tabs between its cells."""
-    written: dict[str, str] = {}
-
-    def line(cells: Sequence[object]) -> str:
-        texts = list(map(str, cells))
-        for text in texts:
-            if text not in written:
-                written[text] = _written(text)
-        return "\t".join(map(written.__getitem__, texts)) + "\n"
-
-    text = "".join("".join(map(line, rows)) + "\n" for rows in sentences)
-    sample = [each for each in text.split("\n", SAMPLE)[:SAMPLE] if each.strip(BLANKS)]
+    written = cache(_written)
+    text = "".join(
+        "".join(["\t".join(map(written, map(str, cells))) + "\n" for cells in rows]) + "\n"
+        for rows in sentences
+    )
+    sample = [line for line in text.split("\n", SAMPLE)[:SAMPLE] if line.strip(BLANKS)]
     return text.replace(" ", escape(" ")) if sample and separators_of(sample) != ["\t"] else text
 
 

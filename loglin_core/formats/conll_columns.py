@@ -1,198 +1,170 @@
-"""Which columns of a CoNLL file make a token, which is its label, and which only count."""
+"""Which columns of a CoNLL file make a token, which is its label, and which only count.
+
+A column is left out of the tokens only if its name is that of an id, or if it stands before the
+words and its values number the sentences, count the tokens or name the documents.
+"""
 
 import re
-from collections.abc import Callable, Sequence
-from itertools import groupby, pairwise
-from operator import ne
+from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from loglin_core.formats.cells import folded_name
-from loglin_core.formats.conll_cells import NUMBERING, count_in, is_span_label
-from loglin_core.formats.conll_layout import LABEL_HEAD, SENTENCE_HEAD, WORD_HEAD, Layout
-from loglin_core.support import checks
-from loglin_core.support.lines import problem
+from loglin_core.formats.conll_cells import NOT_A_WORD, NUMBERING, count_in, is_span_label
+from loglin_core.formats.conll_layout import LABEL_NAME, SENTENCE_NAME, WORD_NAME, Layout
+from loglin_core.formats.grid import Key, Row
 from loglin_core.support.regex import deferred
 
-Key = int | str
-_ID_HEAD = deferred(
+_ID_NAME = deferred(
     r"((token|word|row|doc|document|file|paragraph) ?)?(id|idx|index|no|nr|num|number|#)"
     r"|doc|document|position|unnamed: 0|"
 )
-_NOT_A_WORD = deferred("[0-9]+[-.][0-9]+")
 
 
 class Columns(NamedTuple):
     """The positions of a file's columns, by what they hold."""
 
-    kept: list[int]
+    token: list[int]
     label: int | None
-    sentence: list[int]  # a new value in one of these starts a sentence
+    sentence_ids: list[int]  # a new value in one of these starts a sentence
     counters: list[int]  # as does a number that is no greater than the last
 
+    def tokens(self, rows: list[Row]) -> list[tuple[str, ...]]:
+        """Return the tokens of a sentence."""
+        return [tuple([cells[k] for k in self.token]) for _, cells in rows]
 
-def choose(
+    def without_label(self) -> "Columns":
+        """Return the positions in a file that lacks the label's column."""
+        token, ids, counters = (
+            [k - (self.label is not None and k > self.label) for k in positions]
+            for positions in (self.token, self.sentence_ids, self.counters)
+        )
+        return Columns(token, None, ids, counters)
+
+
+def find_columns(
     layout: Layout,
     label: Key | None,
     columns: Sequence[Key] | None = None,
     sentence: Key | None = None,
 ) -> Columns:
-    """Find the columns that are named, and the others by the header or by their values."""
-    names = [folded_name(name) for name in layout.header or ()]
-    word = next((k for k, name in enumerate(names) if WORD_HEAD.fullmatch(name)), None)
-    target = None if label is None else position(layout, label)
-    if label == -1 and names:
-        target = _last_label(layout, names, word)
-    elif label == -1 and _has_spans(layout, 0) and not _has_spans(layout, -1):
-        cause = "the labels seem to be in the first column, not the last; set `label` to a number"
-        raise problem(layout.path, first_line(layout), f"{cause} from 0")
-    given = None if columns is None else [position(layout, key) for key in columns]
-    numbered = [] if sentence is None else [position(layout, sentence)]
-    if target in numbered or target in (given or ()):
+    """Find the columns that are stated, and the others by the header or by their values."""
+    names = list(map(folded_name, layout.names))
+    word = next((k for k, name in enumerate(names) if WORD_NAME.fullmatch(name)), None)
+    target = None if label is None else layout.position(label)
+    if label == -1:
+        target = _default_label(layout, names, word)
+    stated = [layout.position(key) for key in columns or ()]
+    stated_ids = [] if sentence is None else [layout.position(sentence)]
+    if target in (*stated, *stated_ids):
         cause = f"column {target} is the label, so it cannot be in `columns` or `sentence` too"
-        raise problem(layout.path, first_line(layout), f"{cause}; set `label`")
-    if given is None:
-        _refuse_conllu(layout, label)
+        raise layout.error(f"{cause}; set `label`")
+    if not stated and _is_conllu(layout, label):
+        raise layout.error("this is CoNLL-U; use read_conllu, or --format conllu in the command")
 
-    others = [k for k in range(layout.width) if k != target and k not in numbered]
-    kept, found, counters = list[int](), list[int](), list[int]()
+    others = [k for k in range(layout.width) if k != target and k not in stated_ids]
+    token, ids, counters = list[int](), list[int](), list[int]()
     for k in others:
-        name = names[k] if names and word is not None else None
-        leads = k < word if word is not None else not kept
+        name, leads = (None, not token) if word is None else (names[k], k < word)
         # Before the words, tweet_id numbers something; after them, pos_id is more likely a feature.
-        is_named = name is not None and bool(
-            _ID_HEAD.fullmatch(name) or (leads and name.endswith(" id"))
+        is_id = name is not None and bool(
+            _ID_NAME.fullmatch(name) or (leads and name[-3:] == " id")
         )
-        has_words = (is_named or leads) and _has_words(layout, [j for j in others if j > k])
-        if name is not None and SENTENCE_HEAD.fullmatch(name) and k not in (given or ()):
-            found.append(k)
-        elif k in (given or ()) or not (is_named or has_words):
-            kept.append(k)
-        elif _numbers_sentences(layout, k, is_named):
-            found += [k] * _marks_sentences(layout, k, ne)
+        if k in stated:
+            token.append(k)
+        elif name and SENTENCE_NAME.fullmatch(name):
+            ids.append(k)
+        elif not (is_id or (leads and any(_has_letters(layout, j) for j in others if j > k))):
+            token.append(k)
+        # Numbers that say no more than the blank lines are not followed, which is faster.
+        elif _numbers_sentences(layout, k, is_id):
+            ids += [k] if n_changes(layout, k) or not layout.n_breaks else []
         elif _counts_tokens(layout, k):
-            counters += [k] * _marks_sentences(layout, k, _starts_again)
-        elif not (is_named or _names_documents(layout, k)):
-            kept.append(k)
-    kept.sort(key=lambda k: k != word)  # templates and HMMs take the first column for the word
-    if sentence is not None:
-        return Columns(given or kept, target, numbered, [])
-    return Columns(given or kept, target, found, [] if found else counters[-1:])
+            restarts = any(after <= before for before, after in _counter_steps(layout, k))
+            counters = [k] if restarts or not layout.n_breaks else counters
+        elif not (is_id or _names_documents(layout, k)):
+            token.append(k)
+    token.sort(key=lambda k: k != word)  # templates and HMMs take the first column for the word
+    ids = stated_ids or ids
+    return Columns(stated or token, target, ids, [] if ids else counters)
 
 
-def position(layout: Layout, key: Key) -> int:
-    """Return the position of a column that is given by name or by number."""
-    if not isinstance(key, str):
-        if not -layout.width <= checks.count(key, "a column", -(2**31)) < layout.width:
-            cause = f"there are {layout.width} columns, so none is number {key}"
-            raise problem(layout.path, first_line(layout), cause)
-        return int(key) % layout.width
-    header = layout.header or []
-    found = [k for k, name in enumerate(header) if name == key]
-    found = found or [k for k, name in enumerate(header) if folded_name(name) == folded_name(key)]
-    if len(found) != 1:
-        cause = f"{'more than one' if found else 'no'} column is named {key!r}"
-        raise problem(layout.path, first_line(layout), f"{cause}; give its number from 0")
-    return found[0]
+def n_changes(layout: Layout, k: int) -> int:
+    """Count the places in the first lines where a column takes a new value with no blank line."""
+    return sum(after not in ("", before) for before, after in layout.steps(k))
 
 
-def first_line(layout: Layout) -> int:
-    """Return the line of the first token."""
-    return next((number for number, cells in layout.sample if cells), 1)
-
-
-def n_breaks(layout: Layout) -> int:
-    """Count the places in the first lines where blank lines stand between tokens."""
-    return sum(filled for filled, _ in groupby(bool(cells) for _, cells in layout.sample)) - 1
-
-
-def n_changes(layout: Layout, k: int, differ: Callable[[str, str], bool] = ne) -> int:
-    """Count the places in the first lines where a column starts anew with no blank line before."""
-    pairs = pairwise(cells for _, cells in layout.sample)
-    return sum(bool(a and b and b[k].strip()) and differ(a[k], b[k]) for a, b in pairs)
-
-
-def _marks_sentences(layout: Layout, k: int, differ: Callable[[str, str], bool]) -> bool:
-    """Tell whether a column of numbers says more than the blank lines do."""
-    return n_breaks(layout) < 1 or n_changes(layout, k, differ) > 0
-
-
-def _values(layout: Layout, k: int) -> list[str]:
-    return [cells[k].strip() for _, cells in layout.sample if cells]
-
-
-def _last_label(layout: Layout, names: list[str], word: int | None) -> int:
-    """Return the last column, unless the header says that it holds no labels."""
-    last, heads = len(names) - 1, [k for k, name in enumerate(names) if LABEL_HEAD.fullmatch(name)]
-    if last in heads:
+def _default_label(layout: Layout, names: list[str], word: int | None) -> int:
+    """Return the last column, unless the header or the values say that the labels are elsewhere."""
+    last = layout.width - 1
+    if not names and _has_spans(layout, 0) and not _has_spans(layout, last):
+        cause = "the labels seem to be in the first column, not the last"
+        raise layout.error(f"{cause}; set `label` to a number from 0")
+    if not names or LABEL_NAME.fullmatch(names[last]):
         return last
-    plain = [k for k in heads if names[k] in ("label", "labels", "tag", "tags", "ner")]
-    if last == word or SENTENCE_HEAD.fullmatch(names[last]) or _ID_HEAD.fullmatch(names[last]):
-        if len(plain or heads) == 1:
-            return (plain or heads)[0]
-    elif not plain:
+    likeliest = [k for k, n in enumerate(names) if n in ("label", "labels", "tag", "tags", "ner")]
+    if last == word or SENTENCE_NAME.fullmatch(names[last]) or _ID_NAME.fullmatch(names[last]):
+        found = likeliest or [k for k, name in enumerate(names) if LABEL_NAME.fullmatch(name)]
+        if len(found) == 1:
+            return found[0]
+    elif not likeliest:
         return last
-    cause = f"the last of the columns {layout.header!r:.200} does not seem to hold the labels"
-    raise problem(layout.path, first_line(layout), f"{cause}; set `label`")
+    cause = f"the last of the columns {layout.names!r:.200} does not seem to hold the labels"
+    raise layout.error(f"{cause}; set `label`")
 
 
 def _has_spans(layout: Layout, k: int) -> bool:
-    values = set(_values(layout, k))
-    return (
-        "O" in values and any(len(each) > 2 for each in values) and all(map(is_span_label, values))
-    )
+    values = set(layout.column(k))
+    return "O" in values and max(map(len, values)) > 2 and all(map(is_span_label, values))
 
 
-def _has_words(layout: Layout, columns: list[int]) -> bool:
-    """Tell whether the columns after one of numbers have any text to serve as the words."""
-    return any(any(c.isalpha() for cell in _values(layout, k) for c in cell) for k in columns)
+def _has_letters(layout: Layout, k: int) -> bool:
+    return any(map(str.isalpha, "".join(layout.column(k))))
 
 
-def _numbers_sentences(layout: Layout, k: int, is_named: bool) -> bool:
+def _numbers_sentences(layout: Layout, k: int, is_id: bool) -> bool:
     """Tell a column whose values each cover one run of lines. An empty cell continues a run."""
-    values = _values(layout, k)
-    if not values or not (is_named or NUMBERING.fullmatch(values[0])):
-        return False
+    values = [cell.strip() for cell in layout.column(k)]
     runs = [value for value, _ in groupby(filter(None, values))]
-    found = [NUMBERING.fullmatch(value) for value in runs]
-    if not runs or len(set(runs)) < len(runs) or not (is_named or all(found)):
+    numbers = [NUMBERING.fullmatch(value) for value in runs]
+    if not runs or len(set(runs)) < len(runs) or not (is_id or (values[0] and all(numbers))):
         return False
-    is_worded = all(each and len(each[1] or "") > 1 for each in found)  # as "Sentence: 1" is
-    stays = [b[k] in ("", a[k]) for (_, a), (_, b) in pairwise(layout.sample) if a and b]
-    return is_worded or (any(stays) and (2 * sum(stays) >= len(stays) or "" in values))
+    if all(number and len(number[1] or "") > 1 for number in numbers):  # as "Sentence: 1"
+        return True
+    n_stays = (n_steps := len(layout.steps(k))) - n_changes(layout, k)
+    return n_stays > 0 and (2 * n_stays >= n_steps or "" in values)
+
+
+def _counter_steps(layout: Layout, k: int) -> list[tuple[int, int]]:
+    return [(count_in(before) or 0, count_in(after) or 0) for before, after in layout.steps(k)]
 
 
 def _counts_tokens(layout: Layout, k: int) -> bool:
     """Tell a column of whole numbers that rise, mostly by 1, except where they start again."""
-    values = _values(layout, k)
-    counts = {value: n for value in values if (n := count_in(value)) is not None}
+    values = layout.column(k)
+    if not values or not all(map(NUMBERING.fullmatch, values)):
+        return False
     # Words such as s2 are no numbers, and ranges such as 1-2 do not mix with them.
     shapes = {re.sub("[0-9]+", "", value) for value in values}
-    if len(counts) < len(set(values)) or len(shapes) != 1 or "".join(shapes).strip("-."):
+    if len(shapes) > 1 or shapes.pop().strip("-."):
         return False
-    pairs = pairwise(cells for _, cells in layout.sample)
-    steps = [(counts[a[k].strip()], counts[b[k].strip()]) for a, b in pairs if a and b]
-    if not steps:
-        return len(values) > 1 and max(counts.values()) <= 1
-    rises, start = sum(after == before + 1 for before, after in steps), counts[values[0]]
-    return 2 * rises >= len(steps) and all(b > a or b == start <= 1 for a, b in steps)
-
-
-def _starts_again(before: str, after: str) -> bool:
-    return (count_in(after) or 0) <= (count_in(before) or 0)
+    if not (steps := _counter_steps(layout, k)):  # every sentence has one token
+        return len(values) > 1 and set(map(count_in, values)) <= {0, 1}
+    n_rises, start = sum(after == before + 1 for before, after in steps), count_in(values[0]) or 0
+    return 2 * n_rises >= len(steps) and all(b > a or b == start <= 1 for a, b in steps)
 
 
 def _names_documents(layout: Layout, k: int) -> bool:
     """Tell a column that never changes within a sentence, before one that counts its tokens."""
     later = range(k + 1, min(k + 3, layout.width - 2))
-    is_steady = n_breaks(layout) > 0 and not n_changes(layout, k)
+    is_steady = layout.n_breaks > 0 and not n_changes(layout, k)
     return is_steady and any(n_changes(layout, j) and _counts_tokens(layout, j) for j in later)
 
 
-def _refuse_conllu(layout: Layout, label: Key | None) -> None:
-    """Refuse CoNLL-U where its MISC field would be the label, or its ranges would be tokens."""
-    ids = _values(layout, 0) if layout.width == 10 else []
-    if ids and all(each.isdecimal() or _NOT_A_WORD.fullmatch(each) for each in ids):
-        is_misc = label == -1 and all(c == "_" or "=" in c for c in _values(layout, -1))
-        if is_misc or not all(map(str.isdecimal, ids)):
-            cause = "this is CoNLL-U; use read_conllu, or --format conllu in the command"
-            raise problem(layout.path, first_line(layout), cause)
+def _is_conllu(layout: Layout, label: Key | None) -> bool:
+    """Tell CoNLL-U where its MISC field would be the label, or its ranges would be tokens."""
+    ids = layout.column(0) if layout.width == 10 else []
+    ranges = [cell for cell in ids if not cell.isdecimal()]
+    if not ids or not all(map(NOT_A_WORD.fullmatch, ranges)):
+        return False
+    return bool(ranges) or (label == -1 and all(c == "_" or "=" in c for c in layout.column(-1)))

@@ -1,13 +1,12 @@
 """CoNLL-U, the format of Universal Dependencies."""
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from typing import NamedTuple
 
-from loglin_core.formats.conll_cells import is_span_label
+from loglin_core.formats.conll_cells import NOT_A_WORD, WIDE_GAP, is_span_label
 from loglin_core.formats.other_formats import refuse_other_formats
 from loglin_core.support import checks
 from loglin_core.support.lines import (
@@ -22,21 +21,12 @@ from loglin_core.support.lines import (
 )
 from loglin_core.support.regex import deferred
 from loglin_core.support.text import escape, escaped, unescaped
+from loglin_core.support.types import Path
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _KEYED = ("feats", "misc")  # lists such as Case=Nom|Number=Sing
 _WITH_BARS = ("xpos", "deps", *_KEYED)
-_NOT_A_WORD = deferred(r"[0-9]+[-.][0-9]+")
-_WIDE_GAP = deferred(r"[ \t]{2,}|\t")
 _DECLARATION = deferred(r"#\s*global\.columns\s*=(.*)")
-
-
-class Line(NamedTuple):
-    """A line; one that is no word has no cells."""
-
-    number: int
-    text: str
-    cells: list[str]
 
 
 class Field(NamedTuple):
@@ -45,12 +35,17 @@ class Field(NamedTuple):
     column: int
     key: str = ""
 
+    @property
+    def may_hold_bars(self) -> bool:
+        """Whether a value may hold the bar that also joins the fields of a label."""
+        return not self.key and FIELDS[self.column] in _WITH_BARS
+
     def of(self, cells: list[str]) -> str:
         """Return a word's value, which is ``_`` if it has none."""
         value = cells[self.column]
         if self.key:
             entries = (entry.partition("=") for entry in value.split("|"))
-            value = next((own for key, _, own in entries if key == self.key), "")
+            value = next((held for key, _, held in entries if key == self.key), "")
         return sys.intern(unescaped(value) or "_")
 
     def put(self, cells: list[str], value: str) -> None:
@@ -68,6 +63,43 @@ class Field(NamedTuple):
         cells[self.column] = value or "_"
 
 
+class Sentence(NamedTuple):
+    """A sentence's lines by their numbers, and the cells of those that are words."""
+
+    path: Source
+    lines: dict[int, str]
+    words: dict[int, list[str]]
+
+    def tokens(self, fields: list[Field]) -> list[tuple[str, ...]]:
+        """Return some fields of each word."""
+        return list(zip(*(map(field.of, self.words.values()) for field in fields), strict=True))
+
+    def labels(self, fields: list[Field]) -> list[str]:
+        """Return some fields of each word, joined by bars. Empty ones at the end are left out."""
+        if len(fields) == 1:
+            return list(map(fields[0].of, self.words.values()))
+        return [
+            sys.intern(re.sub(r"(\|_)+$", "", "|".join(parts))) for parts in self.tokens(fields)
+        ]
+
+    def relabelled(self, fields: list[Field], labels: Iterable[object]) -> str:
+        """Return the lines with these labels in those fields, and a blank line."""
+        lines = dict(self.lines)
+        for (number, cells), label in zip(self.words.items(), labels, strict=True):
+            text = "_" if label is None else str(label)
+            values = _split_label(text, fields)
+            if "|" in values[-1] and len(fields) > 1 and not fields[-1].may_hold_bars:
+                cause = f"the label {text!r:.60} has more parts than there are fields; set `label`"
+                raise problem(self.path, number, cause)
+            if "|" in text and fields == [Field(FIELDS.index("upos"))]:
+                cause = f"the label {text!r:.60} joins several fields; name them all in `label`"
+                raise problem(self.path, number, cause)
+            for field, value in zip(fields, values, strict=True):
+                field.put(cells, value)
+            lines[number] = "\t".join(cells)
+        return "\n".join(lines.values()) + "\n\n"
+
+
 def read_conllu(
     path: Source,
     columns: Sequence[str] = ("form",),
@@ -83,7 +115,7 @@ def read_conllu(
         Among id, form, lemma, upos, xpos, feats, head, deprel, deps and misc. ``"misc:name"`` or
         ``"feats:Case"`` is the value of one key, and ``_`` for a word without it.
     label : str or list of str
-        Another of those. Several are joined, so that ``("upos", "feats")`` gives labels such as
+        Another of those. Several are joined, so that ``("upos", "feats")`` makes labels such as
         ``NOUN|Case=Nom|Number=Sing``, and ``PUNCT`` for a word with no features. If a key's values
         mark spans, as ``B-PER`` does, a word without it has the label ``O``.
     encoding : str
@@ -101,7 +133,7 @@ def read_conllu(
 
 def write_conllu(
     source: Source,
-    target: str | os.PathLike[str],
+    target: Path,
     labels: Iterable[Iterable[object]],
     label: str | Sequence[str] = "upos",
     encoding: str = "utf-8-sig",
@@ -123,20 +155,20 @@ def write_conllu(
     encoding : str
         Of the source.
     """
-    fields, rest = fields_of(label), iter(labels)
-    check_separable(fields)
+    fields, rest = writable_fields(label), iter(labels)
 
     def parts() -> Iterator[str]:
         for sentence in sentences(source, encoding):
-            n_words = sum(bool(line.cells) for line in sentence)
-            own = next(rest, None) if n_words else ()
-            if isinstance(own, str):
-                raise TypeError(f"expected a list of labels for each sentence, found {own!r:.60}")
-            if len(listed := [] if own is None else list(own)) != n_words:
-                found = "no more labels are left" if own is None else f"it has {len(listed)} labels"
-                cause = f"this sentence has {n_words} words, but {found}"
-                raise problem(source, sentence[0].number, cause)
-            yield relabelled(source, sentence, fields, listed)
+            given = next(rest, None) if sentence.words else ()
+            if isinstance(given, str):
+                raise TypeError(f"expected a list of labels for each sentence, found {given!r:.60}")
+            if len(listed := [] if given is None else list(given)) != len(sentence.words):
+                found = (
+                    "no more labels are left" if given is None else f"it has {len(listed)} labels"
+                )
+                cause = f"this sentence has {len(sentence.words)} words, but {found}"
+                raise problem(source, min(sentence.lines), cause)
+            yield sentence.relabelled(fields, listed)
         if next(rest, None) is not None:
             raise ValueError(f"there are labels for more sentences than {source_name(source)} has")
 
@@ -164,14 +196,14 @@ def read_all(
     X, y, lines = [], [], []
     keyed = {field: set[str]() for field in (*columns, *fields) if field.key}
     for sentence in sentences(path, encoding):
-        if words := [line.cells for line in sentence if line.cells]:
-            X.append(list(zip(*(map(field.of, words) for field in columns), strict=True)))
-            y.append(_labels(words, fields))
-            lines.append([line.number for line in sentence if line.cells])
+        if sentence.words:
+            X.append(sentence.tokens(columns))
+            y.append(sentence.labels(fields))
+            lines.append(list(sentence.words))
             for field, lists in keyed.items():
-                lists.update(cells[field.column] for cells in words)
+                lists.update(cells[field.column] for cells in sentence.words.values())
     for field, lists in keyed.items():
-        keys = {entry.partition("=")[0] for each in lists for entry in each.split("|")}
+        keys = {entry.partition("=")[0] for entry in "|".join(lists).split("|")}
         alike = sorted(key for key in keys if key.lower() == field.key.lower())
         if alike and field.key not in alike:
             raise ValueError(f"{source_name(path)} has the key {alike[0]!r}, not {field.key!r}")
@@ -182,66 +214,37 @@ def read_all(
     return X, y, lines
 
 
-def _labels(words: list[list[str]], fields: list[Field]) -> list[str]:
-    if len(fields) == 1:
-        return list(map(fields[0].of, words))
-    joined = ["|".join([field.of(cells) for field in fields]) for cells in words]
-    return [sys.intern(re.sub(r"(\|_)+$", "", label)) for label in joined]
-
-
-def check_separable(fields: list[Field]) -> None:
-    """Refuse fields into which a joined label could be cut in more than one way."""
-    names = [FIELDS[field.column] for field in fields if _may_hold_bars(field)]
-    if len(names) > 1 and names != ["xpos", "feats"]:
-        raise ValueError(f"a label that joins {' and '.join(names)} cannot be cut apart again")
+def writable_fields(names: str | Sequence[str]) -> list[Field]:
+    """Read the names of a label's fields, into which it must be cut in just one way."""
+    fields = fields_of(names)
+    with_bars = [FIELDS[field.column] for field in fields if field.may_hold_bars]
+    if len(with_bars) > 1 and with_bars != ["xpos", "feats"]:
+        raise ValueError(f"a label that joins {' and '.join(with_bars)} cannot be cut apart again")
     if Field(0) in fields:
         raise ValueError("the id field cannot be replaced")
+    return fields
 
 
-def _may_hold_bars(field: Field) -> bool:
-    return not field.key and FIELDS[field.column] in _WITH_BARS
-
-
-def _values(label: str, fields: list[Field]) -> list[str]:
+def _split_label(label: str, fields: list[Field]) -> list[str]:
     """Cut a joined label into its fields. Those that are left out at the end are empty."""
     parts, values = label.split("|"), []
     for k, field in enumerate(fields[:-1]):
-        later, n = fields[k + 1 :], 1
-        if FIELDS[field.column] == "xpos" and any(map(_may_hold_bars, later)):
-            while later[0].column == FIELDS.index("feats") and parts[n:]:
-                if "=" in parts[n] or parts[n] == "_":
-                    break
-                n += 1
-        elif FIELDS[field.column] in _KEYED and not field.key:
+        later, name, n = fields[k + 1 :], FIELDS[field.column], 1
+        if field.may_hold_bars and name in _KEYED:  # it takes the parts that have keys
             while parts[n:] and "=" in parts[n]:
                 n += 1
-        elif _may_hold_bars(field):
+        elif field.may_hold_bars and not any(other.may_hold_bars for other in later):
             n = max(len(parts) - len(later), 1)
+        elif field.may_hold_bars and FIELDS[later[0].column] == "feats":  # which has keys or is _
+            while parts[n:] and "=" not in parts[n] and parts[n] != "_":
+                n += 1
         values.append("|".join(parts[:n]))
         parts = parts[n:]
     return [*values, "|".join(parts)]
 
 
-def relabelled(
-    path: Source, sentence: list[Line], fields: list[Field], labels: Iterable[object]
-) -> str:
-    """Return a sentence's lines with its labels in those fields, and a blank line."""
-    for line, label in zip_longest((line for line in sentence if line.cells), labels):
-        text = "_" if label is None else str(label)
-        values = _values(text, fields)
-        if "|" in values[-1] and len(fields) > 1 and not _may_hold_bars(fields[-1]):
-            cause = f"the label {text!r:.60} has more parts than there are fields; set `label`"
-            raise problem(path, line.number, cause)
-        if "|" in text and fields == [Field(FIELDS.index("upos"))]:
-            cause = f"the label {text!r:.60} joins several fields; name them all in `label`"
-            raise problem(path, line.number, cause)
-        for field, value in zip(fields, values, strict=True):
-            field.put(line.cells, value)
-    return "".join(("\t".join(line.cells) or line.text) + "\n" for line in sentence) + "\n"
-
-
-def sentences(path: Source, encoding: str) -> Iterator[list[Line]]:
-    """Yield each sentence's lines, as they are read."""
+def sentences(path: Source, encoding: str) -> Iterator[Sentence]:
+    """Yield the sentences as they are read."""
     lines = numbered_lines(path, encoding)
     first = list(islice(lines, 5))
     refuse_other_formats(path, first, "CoNLL-U")
@@ -250,22 +253,20 @@ def sentences(path: Source, encoding: str) -> Iterator[list[Line]]:
         cause = "this is CoNLL-U Plus, with other columns; read it as CoNLL, and set `columns`"
         raise problem(path, 1, cause)
     for block in blocks(chain(first, lines)):
-        sentence: list[Line] = []
-        n_words = 0
+        words: dict[int, list[str]] = {}
         for number, text in block:
-            line = text.strip(BLANKS)
-            cells = [] if line[0] == "#" else [c.strip(" ") or c[:1] for c in line.split("\t")]
-            if cells and len(cells) != len(FIELDS):
-                # Among tabs, a single space is part of its field.
-                cells = _WIDE_GAP.split(line) if "\t" in line else tokens_of(line)
-            if cells and _NOT_A_WORD.fullmatch(cells[0]):
-                cells = []
-            if cells and len(cells) != len(FIELDS):
+            if (line := text.strip(BLANKS))[0] == "#":
+                continue
+            cells = [cell.strip(" ") or cell[:1] for cell in line.split("\t")]
+            if len(cells) != len(FIELDS):  # among tabs, a single space is part of its field
+                cells = WIDE_GAP.split(line) if "\t" in line else tokens_of(line)
+            if NOT_A_WORD.fullmatch(cells[0]):
+                continue
+            if len(cells) != len(FIELDS):
                 cause = f"expected 10 fields with tabs between, found {len(cells)}: {line!r:.60}"
                 raise problem(path, number, cause)
-            n_words += bool(cells)
-            if cells and cells[0] != str(n_words):
-                cause = f"expected word {n_words}, found {cells[0]!r:.20}"
+            words[number] = cells
+            if cells[0] != str(len(words)):
+                cause = f"expected word {len(words)}, found {cells[0]!r:.20}"
                 raise problem(path, number, f"{cause}; one blank line must end each sentence")
-            sentence.append(Line(number, text, cells))
-        yield sentence
+        yield Sentence(path, dict(block), words)

@@ -2,24 +2,18 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Collection
 
 from loglin_core.formats import cells
+from loglin_core.formats.grid import Row, usual_width
 from loglin_core.formats.other_formats import refuse_other_formats
 from loglin_core.support.lines import LONGEST_LINE, Line, Source, numbered_lines, problem
 from loglin_core.support.regex import deferred
 from loglin_core.support.text import escape, escaped, unescaped
 
-Row = tuple[int, list[str]]
 _FORMULA = deferred(r"'*\s*[-+=@].", re.DOTALL)
 _LATER_FORMULA = deferred(r"""[,;](?=[\s"]*[-+=@])""")
 _NEEDS_QUOTES = deferred(r'[,;|"\t\r\n]|^\s|\s$')
-
-
-def usual_width(rows: list[Row]) -> int:
-    """Return the commonest number of cells."""
-    return Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
 
 
 def read_rows(path: Source, encoding: str, spaces: bool) -> tuple[str, list[Row]]:
@@ -36,8 +30,9 @@ def read_rows(path: Source, encoding: str, spaces: bool) -> tuple[str, list[Row]
         rows, failed = _parse(lines[:300], delimiter, True)
         if failed and delimiter == "\t":
             rows, _ = _parse(lines[:300], delimiter, False)
-        width = usual_width(rows) if rows else 0
+        width = usual_width([row for _, row in rows]) if rows else 0
         share = sum(len(row) == width for _, row in rows) / (len(rows) + bool(failed) + 0.01)
+        # Commas and bars also occur within cells, so a tie goes against them.
         return (share if width > 1 else 0.3) * (0.9 if delimiter in ",|" else 1)
 
     delimiter = max(",\t;|", key=agreement)
@@ -71,7 +66,7 @@ def line_text(value: object) -> str:
 
 def _is_formula(text: str) -> bool:
     """Tell text that a spreadsheet would run, or would but for the apostrophes before it."""
-    return bool(_FORMULA.match(text)) and not cells.readings(text.lstrip("'"))
+    return bool(_FORMULA.match(text)) and not cells.number_values(text.lstrip("'"))
 
 
 def _restored(cell: str) -> str:
@@ -92,13 +87,13 @@ def _parse(lines: list[Line], delimiter: str, quoted: bool) -> tuple[list[Row], 
         for row in reader:
             last = lines[reader.line_num - 1][1]
             if spans_lines := reader.line_num > number:
-                # Within a cell, the file's own line end is a line feed. Any other is as it was.
+                # Within a cell, the file's line end is a line feed. Any other is as it was.
                 ended = last if last[-1] in "\r\n" else lines[max(number - 2, 0)][1]
                 end = ended[len(ended.rstrip("\r\n")) :]
                 row = [cell.replace(end, "\n") for cell in row]
-            if any(own := [cell.strip() for cell in row]):
+            if any(stripped := [cell.strip() for cell in row]):
                 is_plain = not spans_lines and "'" not in last and "<U+" not in last
-                rows.append((number, own if is_plain else list(map(_restored, own))))
+                rows.append((number, stripped if is_plain else list(map(_restored, stripped))))
             number = reader.line_num + 1
     except csv.Error:
         return rows, number

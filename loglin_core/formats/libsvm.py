@@ -11,6 +11,7 @@ import numpy as np
 from loglin_core.formats.weights import with_weights
 from loglin_core.support import checks
 from loglin_core.support.lines import Source, numbered_lines, problem, source_name
+from loglin_core.support.types import Sparse
 
 MOST_COLUMNS = 2**30
 _SEVERAL_LABELS = re.compile(r"\s*([-+]?\d++(?:(?:, *| +)[-+]?\d++)+)(?:\s+\d+:|\s*$)")
@@ -41,7 +42,7 @@ def read_libsvm(
     ----------
     path : path
     n_features : int, optional
-        The number of columns; by default just enough. Give a test file that of its training file.
+        The number of columns; by default just enough. For a test file, pass that of training.
     zero_based : bool, optional
         Whether indices count from 0. By default they count from 1, unless the file has a 0 or
         scikit-learn's comment that they are zero-based.
@@ -110,8 +111,8 @@ def first_index(read: Iterable[Row]) -> int:
     return int(not any(row.zero_based for row in read))
 
 
-def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) -> Any:
-    """Build the matrix. Columns beyond `n_features` are dropped."""
+def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) -> "Sparse":
+    """Build the matrix. Columns past `n_features` are dropped."""
     from scipy.sparse import csr_matrix
 
     offsets, indices, values = [0], array("i"), array("d")
@@ -128,7 +129,7 @@ def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) 
     return matrix if n_features in (None, shape[1]) else matrix[:, :n_features]
 
 
-def labels_of(path: Source, read: list[Row]) -> Any:
+def labels_of(path: Source, read: list[Row]) -> np.ndarray:
     """Return the labels, which every line must have."""
     if not read:
         raise ValueError(f"{source_name(path)} holds no rows")

@@ -9,8 +9,9 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO
 
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.system import copy_access, replace_file
 from loglin_core.support.unpacking import ExpansionError, gunzipped
 
@@ -39,6 +40,11 @@ def problem(source: Source, number: int, cause: str) -> ValueError:
     return ValueError(f"{source_name(source)}, line {number}: {cause}")
 
 
+def warn_at(source: Source, number: int, cause: str) -> None:
+    """Warn of a line that can be read, but is probably not what was meant."""
+    warn(str(problem(source, number, cause)), InputWarning)
+
+
 def numbered_lines(
     source: Source, encoding: str, newline: str = "", ends: bool = False
 ) -> Iterator[Line]:
@@ -61,7 +67,7 @@ def numbered_lines(
                 yield number, line.rstrip(stripped).lstrip("\ufeff")
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        cause = f"this is not {encoding} text; set `encoding` to the file's own, such as 'cp1252'"
+        cause = f"this is not {encoding} text; set `encoding` to the right one, such as 'cp1252'"
         raise _not_text(source, number + 1 + before.count(b"\n"), cause) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{source_name(source)}: the gzip data is damaged ({error})") from None
@@ -146,10 +152,9 @@ def open_bytes(path: str | os.PathLike[str], what: str) -> Iterator[IO[bytes]]:
 
 def write_lines(path: str | os.PathLike[str], parts: Iterable[str | bytes]) -> None:
     """Write text in UTF-8, gzipped if the name ends in `.gz`."""
+    is_gzipped = os.fspath(path).lower().endswith(".gz")
     with replacing(path) as raw, contextlib.ExitStack() as stack:
-        file: Any = raw
-        if os.fspath(path).lower().endswith(".gz"):
-            file = stack.enter_context(gzip.GzipFile("", "wb", 6, raw, 0))
+        file = stack.enter_context(gzip.GzipFile("", "wb", 6, raw, 0)) if is_gzipped else raw
         file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
 
 
@@ -191,12 +196,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def _opened(source: Source, encoding: str, newline: str) -> Iterator[IO[str]]:
     with contextlib.ExitStack() as stack:
-        raw: Any = source
         if isinstance(source, str | os.PathLike):
-            raw = stack.enter_context(open(source, "rb"))
+            raw: IO[bytes] = stack.enter_context(open(source, "rb"))
             if os.fspath(source).lower().endswith(".gz"):
                 raw = stack.enter_context(gunzipped(raw))
-        elif not isinstance(source, io.BufferedIOBase | io.RawIOBase):
+        elif isinstance(source, io.BufferedIOBase | io.RawIOBase):
+            raw = source
+        else:
             raise TypeError(f"expected a path or a binary file, found {source!r:.60}")
         try:
             text = io.TextIOWrapper(raw, encoding, newline=newline)

@@ -57,7 +57,7 @@ def cgroup_quota(process: str = "/proc/self") -> int | None:
         fields = _read(f"{folder}/cpu.max").split() or [
             _read(f"{folder}/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
         ]
-        if len(fields) == 2 and all(each.isdecimal() and int(each) for each in fields):
+        if len(fields) == 2 and all(field.isdecimal() and int(field) for field in fields):
             quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
     return min(quotas, default=None)
 
@@ -75,7 +75,7 @@ def _cgroup_folders(process: str) -> Iterator[str]:
             continue
         if system[0] == "cgroup" and "cpu" not in system[-1].split(","):
             continue
-        # A container mounts only its own part of the hierarchy, which starts at `root`.
+        # A container mounts only its part of the hierarchy, which starts at `root`.
         root, folder, path = mount[3].rstrip("/") + "/", mount[4], groups[system[0]] + "/"
         yield folder
         for name in path.removeprefix(root).split("/") if path.startswith(root) else ():
@@ -117,7 +117,7 @@ def replace_file(source: str, target: str) -> None:
 
 
 def copy_access(earlier: os.stat_result, path: str) -> None:
-    """Return a file the owner, group and mode of the one that it replaces, as far as is allowed."""
+    """Copy to a file the owner, group and mode of the one that it replaces, as far as allowed."""
     mode = stat.S_IMODE(earlier.st_mode)
     for owner in (earlier.st_uid, -1) if hasattr(os, "chown") else ():
         with contextlib.suppress(OSError):
@@ -130,7 +130,7 @@ def copy_access(earlier: os.stat_result, path: str) -> None:
 
 def termination_signals() -> list[signal.Signals]:
     """Return the signals, besides Ctrl-C's, that ask a process to end and can be caught."""
-    return [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+    return [kind for kind in signal.Signals if kind.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 def write_output(text: str) -> None:

@@ -1,7 +1,6 @@
 """Users' text on its way to a terminal, to a line of output, or to a spreadsheet."""
 
 import re
-from typing import Any
 
 from loglin_core.support.regex import deferred
 
@@ -17,18 +16,18 @@ _UNSAFE_IN_LINE = deferred(f"[\t\n\r{_CONTROLS}]|{_STARTS_ESCAPE}")
 _STRUCTURAL = deferred(rf'[\s<"#,;|{_CONTROLS}]')
 
 
-def printable(value: Any) -> str:
+def printable(value: object) -> str:
     """Write a name for people, so that it cannot break a line or steer a terminal."""
     return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], str(value))
 
 
 def escape(characters: str) -> str:
     """Write every character in the notation ``<U+0009>``."""
-    return "".join(f"<U+{ord(each):04X}>" for each in characters)
+    return "".join(f"<U+{ord(character):04X}>" for character in characters)
 
 
-def escaped(value: Any, quoted: bool = False) -> str:
-    """Write a cell so that `unescaped` gives it back. In quotes, tabs and line ends can stay."""
+def escaped(value: object, quoted: bool = False) -> str:
+    """Write a cell so that `unescaped` restores it. In quotes, tabs and line ends can stay."""
     pattern = _UNSAFE_IN_QUOTES if quoted else _UNSAFE_IN_LINE
     return pattern.sub(lambda found: escape(found[0]), str(value))
 

@@ -2,7 +2,10 @@
 
 import gzip
 import io
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 # Corpora expand 3 to 15 times, and deflate itself can reach about 1,030.
 MOST_EXPANSION = 250
@@ -38,7 +41,7 @@ class _Unpacked(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         n = self._file.readinto(buffer)
         self._n_bytes += n
         if self._n_bytes > max(_ALWAYS_ALLOWED, MOST_EXPANSION * self._packed.n_bytes):

@@ -1,10 +1,10 @@
-"""The native reader of CoNLL files must give just what the reader of lines gives."""
+"""The native reader of CoNLL files must return just what the reader of lines does."""
 
 import warnings
 from random import Random
 
 from loglin_core.formats import conll
-from loglin_core.formats.conll_columns import choose
+from loglin_core.formats.conll_columns import find_columns
 from tests.formats import mutations
 
 ODD_CELLS = [
@@ -35,14 +35,14 @@ def odd_file(random):
 def outcome(source, label):
     try:
         with warnings.catch_warnings(action="ignore"):
-            file = conll.File(source, "utf-8-sig", whole=True)
-            X, y, lines = file.labelled(choose(file.layout, label))
+            file = conll.ConllFile(source, "utf-8-sig", whole=True)
+            X, y, lines = file.labelled(find_columns(file.layout, label))
     except ValueError as error:
         return str(error)
     return X, y, [list(each) for each in lines]
 
 
-def test_both_ways_give_the_same_tokens_lines_and_errors(write, monkeypatch):
+def test_both_readers_find_the_same_tokens_lines_and_errors(write, monkeypatch):
     split, results = conll.split_columns, []
     monkeypatch.setattr(conll, "split_columns", lambda *a: results.append(split(*a)) or results[-1])
     for seed in range(1000):

@@ -18,7 +18,7 @@ import scipy.sparse
 
 import loglin_core as ll
 from loglin_core import formats
-from loglin_core.cli.files import format_for
+from loglin_core.cli.file_formats import open_data
 from tests.formats import fuzz, mutations
 from tests.formats.samples import ARPA, GRAMMAR
 
@@ -65,7 +65,7 @@ def save_with_little_memory():
 def guess_format(text):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "data")).write_text(text)
-        format_for(ll.CRF, str(path), {"encoding": "utf-8"})
+        open_data(ll.CRF, str(path), {"encoding": "utf-8"})
 
 
 def star(n_parents):

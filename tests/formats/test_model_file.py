@@ -8,7 +8,7 @@ import pytest
 
 import loglin_core as ll
 from loglin_core._native.features import StringTable, table_from_arrays
-from loglin_core.cli.files import format_for
+from loglin_core.cli.file_formats import open_data
 from loglin_core.formats import model_file
 from tests import helpers
 from tests.formats.fuzz import SAVED, example
@@ -152,7 +152,7 @@ def test_bad_records_under_a_valid_checksum_are_refused(name, old, new, message,
 
 def test_the_command_refuses_bad_settings():
     with pytest.raises(ValueError, match="inconsistent settings"):
-        format_for(ll.MaxEnt, "rows.csv", {"encoding": "utf-8"}, {"format": "csv", "label": None})
+        open_data(ll.MaxEnt, "rows.csv", {"encoding": "utf-8"}, {"format": "csv", "label": None})
 
 
 def test_what_would_not_open_is_not_saved(saved, monkeypatch):

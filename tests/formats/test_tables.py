@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 import loglin_core as ll
-from loglin_core.cli.table_inputs import Records
+from loglin_core.cli.data_files import Settings
+from loglin_core.cli.network_files import StateTable
 from loglin_core.formats import read_csv
 
 SURVEY = "rain,level,bit\n" + "yes,2,1\nno,5,0\nno,2,1\n" * 2
 
 
 def states(path, **settings):
-    X = Records(settings=settings).read(path).X
+    X = StateTable(path, "utf-8", Settings(**settings)).read().X
     return {name: sorted(set(column) - {None}) for name, column in X.items()}
 
 
@@ -64,6 +65,7 @@ def test_codes_and_text_stay_as_they_are(write):
         (["1E+00", "1", "0.00E+00"], [0, 1]),
         (["\u22121", "\uff12", "1 000"], [-1, 2, 1000]),
         (["0,5", "1,5", "5,0E-01"], ["0.5", "1.5"]),
+        (["1\u00a0000,5", "2,5"], ["1000.5", "2.5"]),
         (["1,000,000", "1", "1,000"], [1, 1000, 1_000_000]),
     ],
 )
@@ -144,7 +146,7 @@ def test_refusals(write, text, message):
         read_csv(write(text), "y")
 
 
-def test_later_files_are_spelt_as_the_model_knows_them(run, write):
+def test_later_files_are_written_as_the_model_knows_them(run, write):
     run("train", "maxent", write("x,y\n" + "rosé,a\nTRUE,b\n" * 4), "-o", "model", "--label", "y")
     later = unicodedata.normalize("NFD", "x,y\nRosé,A\ntrue,b\n")
     assert run("predict", "model", stdin=later) == "a\nb\n"

@@ -3,7 +3,8 @@ import json
 import pytest
 
 import loglin_core as ll
-from loglin_core.cli.reports import measure
+from loglin_core.cli.data_files import Examples, Settings
+from loglin_core.cli.tagger_files import Conll
 from loglin_core.metrics import span_f1, span_report
 from loglin_core.support.schemes import repair
 
@@ -81,4 +82,4 @@ def test_the_command_scores_spans_only_in_a_known_scheme(run, write):
     model = ll.load("model")
     X, y = [["Ann", "Lee", "runs"]], [["PER_B", "PER_I", "-"]]
     with pytest.warns(ll.InputWarning, match="spans are not scored, since the label '-'"):
-        assert "span_f1" not in measure(model, X, y, model.predict)
+        assert "span_f1" not in Conll(gold, "utf-8", Settings()).scores(model, Examples(X, y, []))

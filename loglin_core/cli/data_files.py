@@ -1,0 +1,180 @@
+"""What the command needs of a kind of data file: to read it, to write predictions, and to score."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import islice
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, get_origin
+
+from loglin_core import metrics
+from loglin_core.formats.cells import NameMatcher
+from loglin_core.metrics.report import Report
+from loglin_core.support.lines import Line, Source, numbered_lines, problem, source_name
+from loglin_core.support.stored import expect
+from loglin_core.support.system import write_output
+from loglin_core.support.text import without_controls
+
+Options = dict[str, Any]  # a command's flags, by the names of the parameters that they set
+Scores = dict[str, float | Report]
+_Item = TypeVar("_Item")
+_Model = TypeVar("_Model")
+_EXAMPLE_NUMBER = re.compile(r"(?:sequence|case) (\d+)(?:, item (\d+))?: |item (\d+): ")
+_FOR_ONE_COMMAND = ("separator", "unlabelled", "repair", "target", "words")
+
+
+@dataclass
+class Settings:
+    """How a data file is read. A model keeps those of training, so later files are read alike."""
+
+    # The flags.
+    format: str | None = None
+    label: str | None = None
+    text: str | None = None
+    columns: str | None = None
+    sentence: str | None = None
+    separator: str | None = None
+    hidden: str | None = None
+    unlabelled: bool | None = None
+    repair: bool | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    target: str | None = None
+    links: str | None = None
+    links_base: int | None = None
+    decoder: str | None = None
+    symmetrize: str | None = None
+    # What the model or its training file showed.
+    words: bool | None = None  # whether a token is its first column alone, as for an HMM
+    width: int | None = None  # the number of columns
+    names: list[str] | None = None  # of the columns
+    positions: list[Any] | None = None  # the fields of a CoNLL file's `Columns`
+    kinds: dict[str, bool] | None = None  # whether each column of a table is numeric
+    label_name: str | None = None
+    text_name: str | None = None
+    base: int | None = None  # the first index of a LIBSVM file
+
+    def to_record(self) -> Options:
+        """Return the settings that a model file keeps."""
+        return {k: v for k, v in vars(self).items() if v is not None and k not in _FOR_ONE_COMMAND}
+
+    @classmethod
+    def checked(cls, record: Mapping[str, object]) -> Options:
+        """Return the settings of a model file that apply to later files, if their types fit."""
+        types = {field.name: get_args(field.type)[0] for field in fields(cls)}
+        kept = {k: v for k, v in record.items() if k in types and k not in _FOR_ONE_COMMAND}
+        fits = (isinstance(v, get_origin(types[k]) or types[k]) for k, v in kept.items())
+        expect(all(fits), "settings in the model file")
+        return kept
+
+
+class Examples(NamedTuple):
+    """The arguments of `fit` that a file holds, and the line of each item of each example."""
+
+    X: Any
+    y: Any
+    lines: Sequence[Sequence[int]]
+    weights: list[float] | None = None
+
+    @property
+    def weight_argument(self) -> Options:
+        """The argument that passes the weights to `fit`, if the file has any."""
+        return {} if self.weights is None else {"sample_weight": self.weights}
+
+
+@dataclass
+class DataFile(Generic[_Model]):
+    """A file in one format, for one family of models.
+
+    Reading a training file completes `settings` with what it shows, such as its number of columns.
+    """
+
+    flags: ClassVar[tuple[str, ...]] = ()  # the settings that the user may set
+    needs_labels: ClassVar[bool] = True  # for `scores`
+    source: Source
+    encoding: str
+    settings: Settings
+
+    def adapt_to(self, model: _Model) -> None:
+        """Learn from a fitted model what it reads. One saved from Python has no settings."""
+
+    def read(self) -> Examples:
+        """Read the whole file, for training or scoring."""
+        raise NotImplementedError
+
+    def predictions(self, model: _Model) -> Iterator[str]:
+        """Yield the output of `predict`, batch by batch. The file need not have labels."""
+        raise ValueError(f"{type(model).__name__} does not predict; try evaluate, score or sample")
+
+    def scores(self, model: _Model, examples: Examples) -> Scores:
+        """Return what `evaluate` reports."""
+        raise NotImplementedError
+
+    def another(self, path: str) -> Self:
+        """Return a file that is read as this one was, such as the validation file."""
+        return replace(self, source=source_of(path))
+
+    def lines(self) -> Iterator[Line]:
+        """Yield the numbered lines."""
+        return numbered_lines(self.source, self.encoding)
+
+    def error(self, cause: str, line: int | None = None) -> ValueError:
+        """Make the error for a line, or for the file as a whole."""
+        if line is None:
+            return ValueError(f"{source_name(self.source)}: {cause}")
+        return problem(self.source, line, cause)
+
+
+def source_of(path: str) -> Source:
+    """Return a path, or standard input for -."""
+    return sys.stdin.buffer if path == "-" else path
+
+
+def column_key(text: str) -> int | str:
+    """Parse a flag that names a column or numbers it."""
+    return int(text) if text.strip().removeprefix("-").isdecimal() else text.strip()
+
+
+def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    """Group items as they come."""
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+@contextlib.contextmanager
+def located(source: Source, lines: Sequence[Sequence[int]] = ()) -> Iterator[None]:
+    """Reword a model's error about an example as one about a line of the file."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        name = source_name(source)
+        message = str(error).replace("read_conll(repair=True)", "--repair")
+        if message.startswith(f"{name}, line "):  # the model streams the file itself
+            raise
+        found = _EXAMPLE_NUMBER.match(message)
+        if found and (example := int(found[1] or found[3])) < len(lines):
+            line = lines[example][: int(found[2] or 0) + 1][-1]
+            raise problem(source, line, message[found.end() :]) from error
+        raise ValueError(f"{name}: {message}") from error
+
+
+def label_scores(
+    classes: Iterable[object], gold: Sequence[object], predicted: Iterable[object]
+) -> Scores:
+    """Score labels as text. A file's 1.0 is the model's 1, and its Spam is the model's spam."""
+    known = list(map(str, classes))
+    matcher = NameMatcher(known)
+    names = {label: matcher.get(str(label), str(label)) for label in set(gold) - {None}}
+    if not names:
+        raise ValueError("there are no labels to score against")
+    if set(known).isdisjoint(names.values()):
+        raise ValueError(f"no label is one of the model's, which are {known!r:.200}")
+    report = metrics.label_report(list(map(names.get, gold)), list(map(str, predicted)))
+    return {"accuracy": report.micro["f1"], "macro_f1": report.macro["f1"], "labels": report}
+
+
+def write(text: str) -> None:
+    """Write to standard output, with no control characters if that is a terminal."""
+    write_output(without_controls(text) if sys.stdout.isatty() else text)

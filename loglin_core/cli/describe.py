@@ -1,0 +1,122 @@
+"""`loglin inspect` and `loglin info`: what a model holds, and how the library runs."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import singledispatch
+from typing import Any
+
+import click
+import numpy as np
+
+import loglin_core as ll
+from loglin_core.cli.convert import open_model
+from loglin_core.cli.data_files import write
+from loglin_core.cli.file_formats import json_flag
+from loglin_core.models.alignment.bitext import MARKS, NULL
+from loglin_core.models.networks.binary_units import BinaryModel
+from loglin_core.support.arrays import Floats
+from loglin_core.support.text import printable
+
+# A model's sizes, and its strongest features with their weights under each heading.
+_Description = tuple[Mapping[str, object], Mapping[str, Sequence[tuple[object, float]]]]
+
+
+@click.command()
+@click.argument("model")
+@click.option("--top", default=5, type=click.IntRange(0), help="Attributes to show for each label.")
+@json_flag
+def inspect(model: str, top: int, as_json: bool) -> None:
+    """Describe a model: its parameters, its size and its strongest attributes."""
+    loaded = open_model(model)
+    sizes, strongest = _describe(loaded, top)
+    facts = {"model": repr(loaded), **sizes}
+    if hasattr(loaded, "objective_"):
+        facts |= {"objective": loaded.objective_, "iterations": loaded.n_iter_}
+        facts |= {"solver": loaded.solver_, "converged": loaded.converged_}
+    if as_json:
+        write(json.dumps(facts | {"top_features": strongest}, default=str) + "\n")
+        return
+    for name, value in facts.items():
+        write(f"{name}: {printable(' '.join(value) if isinstance(value, list) else value)}\n")
+    for heading, features in strongest.items() if top else ():
+        write("\n" if list(strongest) == ["None"] else f"\n{printable(heading)}\n")
+        write("".join(f"  {weight:8.3f}  {printable(name)}\n" for name, weight in features))
+
+
+@click.command()
+@json_flag
+def info(as_json: bool) -> None:
+    """Show the version, the CPU variant and the number of threads."""
+    facts = {"version": ll.__version__, **ll.info()}
+    write(json.dumps(facts) + "\n" if as_json else "".join(f"{k}: {v}\n" for k, v in facts.items()))
+
+
+def _weight_counts(weights: Floats) -> dict[str, object]:
+    return {"weights": len(weights), "nonzero": int(np.count_nonzero(weights))}
+
+
+def _likeliest(items: Iterable[tuple[str, float]], top: int) -> list[tuple[str, float]]:
+    return sorted(items, key=lambda item: -item[1])[:top]
+
+
+@singledispatch
+def _describe(model: Any, top: int) -> _Description:
+    """Describe a model that has a weight for each attribute and label, or an equivalent one."""
+    labels = list(getattr(model, "classes_", [None]))  # a ranker has none
+    sizes: dict[str, object] = {"attributes": len(model.state_.encoder)}
+    if labels != [None]:
+        sizes["labels"] = list(map(str, labels))
+    linear = model if hasattr(model, "weights_") else model.to_loglinear()
+    strongest = {str(label): linear.top_features(label, top) for label in labels}
+    return sizes | _weight_counts(linear.weights_), strongest
+
+
+@_describe.register
+def _(model: ll.PCFG, top: int) -> _Description:
+    rules = defaultdict(list)
+    for (parent, right), probability in model.probabilities_.items():
+        rules[parent].append(
+            (repr(right) if isinstance(right, str) else " ".join(right), probability)
+        )
+    sizes = {"labels": model.classes_, "symbols": len(rules), "rules": len(model.probabilities_)}
+    return sizes, {parent: _likeliest(choices, top) for parent, choices in rules.items()}
+
+
+@_describe.register
+def _(model: ll.NGram, top: int) -> _Description:
+    sizes = {f"{k}-grams": n for k, n in enumerate(model.state_.table.sizes(), 1)}
+    words = ((word, model.probabilities_[(), word]) for word in model.vocabulary_)
+    return sizes, {"unigrams": _likeliest(words, top)}
+
+
+@_describe.register
+def _(model: ll.Aligner, top: int) -> _Description:
+    state = model.state_
+    sizes = {
+        "source words": len(state.source_words) - len(MARKS),
+        "target words": len(state.target_words) - len(MARKS),
+        "translations": len(model.counts_),
+    }
+    tables, translations = state.forward, []
+    counts = np.where(tables.sources == NULL, -1, tables.counts)
+    for k in np.argsort(-counts, kind="stable")[: min(top, (counts >= 0).sum())]:
+        target = state.target_words[int(np.searchsorted(tables.offsets, k, "right")) - 1]
+        source = state.source_words[tables.sources[k]]
+        translations.append((f"{source} -> {target}", float(tables.probabilities[k])))
+    return sizes, {"most frequent translations": translations}
+
+
+@_describe.register
+def _(model: ll.BayesianNetwork, top: int) -> _Description:
+    arcs = [f"{parent}->{child}" for child, parents in model.parents_.items() for parent in parents]
+    return {"variables": list(map(str, model.variables_)), "arcs": arcs}, {}
+
+
+@_describe.register
+def _(model: ll.MarkovNetwork | BinaryModel, top: int) -> _Description:
+    weights, names = model.weights_, model.weight_names()
+    sizes = {"variables": list(map(str, model.variables_)), "method": model.method_}
+    order = np.argsort(-np.abs(weights), kind="stable")[:top]
+    strongest = [(" ".join(map(str, names[k])), float(weights[k])) for k in order]
+    return sizes | _weight_counts(weights), {"strongest": strongest}

@@ -1,0 +1,166 @@
+"""`loglin score`, `sample` and `query`: inference with joint models."""
+
+import json
+import re
+from collections.abc import Iterable
+
+import click
+import numpy as np
+
+import loglin_core as ll
+from loglin_core.cli.convert import open_model
+from loglin_core.cli.data_files import batches, located, source_of, write
+from loglin_core.cli.file_formats import encoding_flag, json_flag
+from loglin_core.cli.network_files import csv_lines, name_in, states_of
+from loglin_core.cli.text_files import SURELY_A_TREE
+from loglin_core.formats.conll_cells import conll_text
+from loglin_core.models.chains.generative import JointTagger
+from loglin_core.models.networks.binary_units import BinaryModel
+from loglin_core.models.networks.network import Network
+from loglin_core.support.lines import problem, sentence_lines, tokens_of
+from loglin_core.support.text import escaped
+from loglin_core.support.types import Label
+
+_given_flag = click.option(
+    "--given", "-g", multiple=True, metavar="VARIABLE=STATE", help="Evidence; may be repeated."
+)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", default="-")
+@encoding_flag
+@click.option("--unknown", is_flag=True, help="For n-grams: add the share of unknown words.")
+def score(model: str, file: str, encoding: str, unknown: bool) -> None:
+    """Write the perplexity of each line of a text, counting its end as a word."""
+    loaded, source = _sentence_model(open_model(model), model), source_of(file)
+    if unknown and not isinstance(loaded, ll.NGram):
+        raise ValueError("--unknown is for n-gram models")
+    for batch in batches(sentence_lines(source, encoding), 5000):
+        if isinstance(loaded, ll.NGram):
+            lines = ll.formats.Lines([text for _, text in batch])
+            columns = [loaded.perplexities(lines)]
+            columns += [loaded.unknown_shares(lines)] if unknown else []
+        else:
+            for number, text in batch:
+                if SURELY_A_TREE.match(text):
+                    raise problem(source, number, "this is a tree; score takes a sentence a line")
+            X = [tokens_of(text) for _, text in batch]
+            with located(source, [[number] for number, _ in batch]), np.errstate(over="ignore"):
+                columns = [np.exp(-loaded.log_probability(X) / [len(x) + 1 for x in X])]
+        template = "\t".join(["{:.4f}"] * len(columns)) + "\n"
+        write("".join(map(template.format, *(column.tolist() for column in columns))))
+
+
+@click.command()
+@click.argument("model")
+@click.option("-n", default=10, type=click.IntRange(0), show_default=True, help="How many.")
+@click.option("--labels", is_flag=True, help="Write trees, or a word and its label a line.")
+@click.option("--random-state", type=click.IntRange(0), help="A seed, for samples that repeat.")
+@_given_flag
+def sample(
+    model: str, n: int, labels: bool, random_state: int | None, given: tuple[str, ...]
+) -> None:
+    """Write random sentences, one a line, or a network's rows as CSV."""
+    loaded = open_model(model)
+    if given and not isinstance(loaded, Network):
+        raise ValueError("--given is for Markov and Bayesian networks")
+    if isinstance(loaded, Network | BinaryModel):
+        evidence = [_evidence(loaded, given)] if isinstance(loaded, Network) else []
+        rows = loaded.sample(n, *evidence, random_state=random_state)
+        write("".join(csv_lines(states_of(loaded), rows.tolist())))
+    elif isinstance(loaded := _sentence_model(loaded, model), ll.NGram):
+        join = "".join if loaded.state_.characters else _joined
+        for line in map(join, loaded.sample(n, random_state)):
+            write(re.sub("[\r\n]", lambda end: escaped(end[0]), line) + "\n")
+    else:
+        for words, hidden in zip(*loaded.sample(n, random_state), strict=True):
+            if not labels:
+                write(_joined(words) + "\n")
+            elif isinstance(hidden, ll.Tree):
+                write(f"{hidden}\n")
+            else:
+                write(conll_text([zip(words, hidden, strict=True)]))
+
+
+@click.command()
+@click.argument("model")
+@click.argument("variables", nargs=-1)
+@_given_flag
+@click.option("--evidence", "evidence_file", help="A UAI evidence file.")
+@click.option("--method", default="auto", show_default=True, help="auto, exact or gibbs.")
+@click.option("--n-samples", type=int, help="For gibbs.")
+@click.option("--random-state", default=0, type=click.IntRange(0), show_default=True)
+@click.option("--best", is_flag=True, help="Write the likeliest state of all variables together.")
+@json_flag
+def query(
+    model: str,
+    variables: tuple[str, ...],
+    given: tuple[str, ...],
+    evidence_file: str | None,
+    method: str,
+    n_samples: int | None,
+    random_state: int,
+    best: bool,
+    as_json: bool,
+) -> None:
+    """Write the distributions of a network's variables, by default of all."""
+    if not isinstance(network := open_model(model), Network):
+        raise ValueError(
+            f"the {type(network).__name__} in {model} is no Markov or Bayesian network"
+        )
+    from_file = ll.formats.read_uai_evidence(evidence_file) if evidence_file else {}
+    states, evidence = network.states_, from_file | _evidence(network, given)
+    wanted = [name_in(name, states) for name in variables] or list(states)
+    if best:
+        for name in wanted:
+            network.state_.number(name)  # which refuses an unknown one
+        likeliest = network.best(evidence)
+        chosen = {str(name): likeliest[name] for name in wanted}
+        lines = (f"{escaped(name)}\t{escaped(state)}\n" for name, state in chosen.items())
+        write(json.dumps(chosen, default=str) + "\n" if as_json else "".join(lines))
+        return
+    found = network.marginals(
+        evidence, wanted, method=method, n_samples=n_samples, random_state=random_state
+    )
+    facts = {"method": found.method, "standard_error": found.standard_error} | vars(found)
+    marginals = {
+        str(name): dict(zip(map(str, states[name]), probabilities.tolist(), strict=True))
+        for name, probabilities in found.items()
+    }
+    if as_json:
+        write(json.dumps(facts | {"marginals": marginals}) + "\n")
+        return
+    shown = (
+        f"{k.replace('_', ' ')}: {v:{'' if k == 'method' else '.4g'}}" for k, v in facts.items()
+    )
+    click.echo(", ".join(shown), err=True)
+    for variable, marginal in marginals.items():
+        for state, probability in marginal.items():
+            write(f"{escaped(variable)}\t{escaped(state)}\t{probability:.6f}\n")
+
+
+def _sentence_model(model: object, path: str) -> ll.NGram | ll.PCFG | JointTagger:
+    if not isinstance(model, ll.NGram | ll.PCFG | JointTagger):
+        raise ValueError(f"the {type(model).__name__} in {path} is no model of sentences")
+    return model
+
+
+def _joined(words: Iterable[object]) -> str:
+    """Join words so that as many are read back."""
+    return " ".join("_".join(tokens_of(str(word))) or "_" for word in words)
+
+
+def _evidence(network: Network, flags: Iterable[str]) -> dict[Label, Label]:
+    """Parse the --given flags."""
+    evidence, states = dict[Label, Label](), network.states_
+    for text in flags:
+        # A name such as "age>=65" and a state such as "<=50K" hold the sign too.
+        cuts = [(text[:k], text[k + 1 :]) for k, sign in enumerate(text) if sign == "="]
+        pairs = [(name_in(name.strip(), states), state.strip()) for name, state in cuts]
+        pairs.sort(key=lambda pair: pair[0] not in states)
+        if not pairs or pairs[0][0] in evidence:
+            raise ValueError(f"name each variable once, as --given VARIABLE=STATE; found {text!r}")
+        variable, state = pairs[0]
+        evidence[variable] = name_in(state, states.get(variable, ()))
+    return evidence

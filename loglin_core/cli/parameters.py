@@ -1,0 +1,135 @@
+"""A model's parameters as flags, and the text of those flags as the parameters' values."""
+
+import os
+from collections.abc import Iterable, Iterator
+from inspect import Parameter, signature
+
+import click
+
+import loglin_core as ll
+from loglin_core.cli.data_files import Examples, Options, located
+from loglin_core.cli.file_formats import AnyFile
+from loglin_core.cli.network_files import name_in
+from loglin_core.cli.tagger_files import Conll, Crfsuite
+from loglin_core.features.templates import PRESETS
+from loglin_core.models.chains.generative import JointTagger
+from loglin_core.support.estimator import parameter_defaults
+from loglin_core.support.lines import numbered_lines
+from loglin_core.support.types import Label
+
+_WITHOUT_FLAGS = ("states", "tables", "factors", "warm_start", "verbose")
+_AS_TEXT = {
+    "templates": "words, chunking, or a file of templates, ours or CRF++'s.  [default: words]",
+    "prune": "Drop n-grams that occur at most so often, or by order, as in 0,0,1.",
+    "edges": "all, or groups of columns such as a:b,b:c.",
+    "parents": "Arcs from parent to child, such as rain:wet,hose:wet.  [default: a Chow-Liu tree]",
+    "layers": "The sizes of the hidden layers from the top, such as 10,20.",
+    "constraints": "iob2 or iobes.",
+    "class_weight": "balanced, or weights such as spam=2,ham=1.",
+}
+
+
+def flags_of(kind: type) -> Iterator[click.Option]:
+    """Yield the flags that set a model's parameters."""
+    for name, parameter in signature(kind).parameters.items():
+        if name == "features":
+            yield click.Option(["--ngrams"], type=int, help="For --text.  [default: 1]")
+            yield click.Option(["--tfidf/--no-tfidf"], default=None, help="For --text.")
+        elif name == "normalize":
+            yield click.Option(
+                ["--normalize"],
+                type=click.Choice(["NFC", "none"]),
+                default=parameter.default,
+                show_default=True,
+                help="The Unicode normal form that text is put into.",
+                callback=lambda context, option, value: None if value == "none" else value,
+            )
+        elif name not in _WITHOUT_FLAGS:
+            yield _flag(parameter)
+
+
+def _flag(parameter: Parameter) -> click.Option:
+    name, dashed = parameter.name, parameter.name.replace("_", "-")
+    default = None if parameter.default == () else parameter.default
+    if isinstance(default, bool):
+        return click.Option([f"--{dashed}/--no-{dashed}"], default=default, show_default=True)
+    number = float if parameter.annotation == float | None else int
+    kind = str if name in _AS_TEXT else number if default is None else type(default)
+    names = list(dict.fromkeys([f"--{dashed}", f"--{dashed.lower()}", name]))
+    return click.Option(
+        names, type=kind, default=default, show_default=True, help=_AS_TEXT.get(name)
+    )
+
+
+def parse_features(kind: type, data: AnyFile, options: Options) -> None:
+    """Parse the flags that say how to make features, before the file is read."""
+    text = {k: v for k in ("ngrams", "tfidf") if (v := options.pop(k, None)) is not None}
+    if data.settings.text is not None:
+        options["features"] = ll.TextFeatures(**{"tfidf": kind is not ll.NaiveBayes} | text)
+    elif text:
+        raise ValueError(f"--{min(text)} needs --text, the column of text")
+    if isinstance(data, Crfsuite):
+        if options.get("templates") or issubclass(kind, JointTagger):
+            raise ValueError("a CRFsuite file holds attributes, not the words that are needed here")
+    elif "templates" in parameter_defaults(kind):
+        options["templates"] = _templates(options.get("templates") or "words", data)
+
+
+def parse_structure(examples: Examples, options: Options) -> None:
+    """Parse the flags that hold lists, some of which name the file's columns or classes."""
+    if "=" in (options.get("class_weight") or ""):
+        options["class_weight"] = _class_weights(options["class_weight"], examples.y)
+    if "prune" in options:
+        counts = whole_numbers(options["prune"], "--prune")
+        options["prune"] = counts[0] if len(counts) == 1 else counts
+    if "layers" in options:
+        options["layers"] = tuple(whole_numbers(options["layers"] or "", "--layers"))
+    if options.get("edges", "all") != "all":
+        options["edges"] = _groups(options["edges"], examples.X, "--edges")
+    if arcs := options.get("parents"):
+        options["parents"] = {}
+        for *parents, child in _groups(arcs, examples.X, "--parents"):
+            options["parents"].setdefault(child, []).extend(parents)
+
+
+def whole_numbers(text: str, flag: str) -> list[int]:
+    """Parse a flag such as 10,20."""
+    parts = text.replace(",", " ").split()
+    if not all(map(str.isdecimal, parts)):
+        raise ValueError(f"{flag} should be whole numbers with commas between; found {text!r}")
+    return list(map(int, parts))
+
+
+def _templates(text: str, data: AnyFile) -> ll.Templates | str:
+    """Read a preset's name, or a file: CRF++'s, or ours with a line such as `columns: word pos`."""
+    if text.lower() in PRESETS:
+        return text.lower()
+    if not os.path.exists(text):
+        raise ValueError(f"--templates must be {', '.join(PRESETS)} or a file; {text!r} is neither")
+    lines = [line.strip() for _, line in numbered_lines(text, data.encoding)]
+    lines = [line for line in lines if line and not line.startswith("#")]
+    if any("%x[" in line.lower() for line in lines):
+        if isinstance(data, Conll):
+            data.by_position = True
+        return ll.Templates.from_crfpp(text, data.encoding)
+    columns = ["word"]
+    if lines and lines[0].lower().startswith("columns:"):
+        columns = lines.pop(0)[len("columns:") :].replace(",", " ").split()
+    with located(text):
+        return ll.Templates(lines, columns)
+
+
+def _groups(text: str, columns: Iterable[Label], flag: str) -> list[list[Label]]:
+    groups = [[name_in(k.strip(), columns) for k in group.split(":")] for group in text.split(",")]
+    if min(map(len, groups)) < 2:
+        raise ValueError(f"{flag} should look like a:b,b:c; found {text!r}")
+    return groups
+
+
+def _class_weights(text: str, y: Iterable[Label]) -> dict[Label, float]:
+    classes = {str(label): label for label in y}
+    pairs = (pair.strip().rpartition("=") for pair in text.split(","))
+    try:
+        return {classes.get(k, classes.get(k.lstrip("+"), k)): float(v) for k, _, v in pairs}
+    except ValueError:
+        raise ValueError(f"--class-weight should look like spam=2,ham=1; found {text!r}") from None

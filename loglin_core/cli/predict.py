@@ -1,0 +1,58 @@
+"""`loglin predict` and `loglin evaluate`: a saved model on a data file."""
+
+import json
+
+import click
+
+from loglin_core.cli.convert import open_model
+from loglin_core.cli.data_files import located, write
+from loglin_core.cli.file_formats import json_flag, open_data, reading_flags, take_reading_flags
+from loglin_core.metrics.report import Report
+
+_decoder_flag = click.option("--decoder", help="For a grammar: viterbi (the default) or brackets.")
+_symmetrize_flag = click.option(
+    "--symmetrize",
+    help="For an aligner: grow-diag-final-and (default), intersection, union, forward or reverse.",
+)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", default="-")
+@_decoder_flag
+@_symmetrize_flag
+@reading_flags()
+def predict(model: str, file: str, **options: object) -> None:
+    """Write the predictions for a file, which need not have labels."""
+    loaded = open_model(model)
+    data = open_data(type(loaded), file, take_reading_flags(options), loaded.reader_settings)
+    data.adapt_to(loaded)
+    for text in data.predictions(loaded):
+        write(text)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file")
+@json_flag
+@click.option("--links", help="For an aligner: the file of gold links.")
+@click.option("--links-base", type=click.IntRange(0, 1), help="The position of their first word.")
+@_decoder_flag
+@_symmetrize_flag
+@reading_flags()
+def evaluate(model: str, file: str, as_json: bool, **options: object) -> None:
+    """Score a model on a labelled file."""
+    loaded = open_model(model)
+    data = open_data(type(loaded), file, take_reading_flags(options), loaded.reader_settings)
+    data.adapt_to(loaded)
+    examples = data.read()
+    if examples.y is None and data.needs_labels:
+        raise data.error("there are no labels to score against")
+    with located(data.source, examples.lines):
+        scores = data.scores(loaded, examples)
+    if as_json:
+        write(json.dumps(scores, default=lambda rows: {str(k): rows[k] for k in rows}) + "\n")
+        return
+    reports = [f"{value}\n\n" for value in scores.values() if isinstance(value, Report)]
+    figures = {k.replace("_", " "): v for k, v in scores.items() if isinstance(v, float)}
+    write("".join([*reports[-1:], *(f"{name}: {value:.4f}\n" for name, value in figures.items())]))

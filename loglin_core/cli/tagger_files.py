@@ -1,0 +1,194 @@
+"""Files of sequences, for the taggers."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from loglin_core import metrics
+from loglin_core.cli.conll_matching import columns_for, header_names
+from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
+from loglin_core.features.labels import sorted_labels
+from loglin_core.formats import conll, conllu, crfsuite_text
+from loglin_core.formats.conll_cells import conll_text
+from loglin_core.formats.conll_columns import Columns
+from loglin_core.formats.grid import Row
+from loglin_core.formats.weights import given_weights
+from loglin_core.models.chains.generative import JointTagger
+from loglin_core.models.chains.tagger import Tagger
+from loglin_core.support import schemes
+from loglin_core.support.errors import InputWarning, warn
+from loglin_core.support.lines import source_name
+from loglin_core.support.text import escaped
+from loglin_core.support.types import Label
+
+_BATCH = 500  # sequences tagged at a time
+_Sentence = list[tuple[str, ...]]
+
+
+def can_score_spans(labels: Collection[Label]) -> bool:
+    """Tell whether labels mark spans in one scheme, and warn if only most of them do."""
+    if None in labels or not schemes.mark_spans(labels):
+        return False
+    try:
+        schemes.roles_of(sorted_labels(labels))
+    except ValueError as error:
+        cause = str(error).partition("; ")[0]  # without its advice, which is for Python
+        warn(f"spans are not scored, since {cause}", InputWarning)
+        return False
+    return True
+
+
+class _TaggerFile(DataFile[Tagger]):
+    def scores(self, model: Tagger, examples: Examples) -> Scores:
+        y, predicted, classes = examples.y, model.predict(examples.X), model.classes_
+        if isinstance(model, JointTagger) and not any(isinstance(k, str) for k in classes):
+            return {"many_to_one": metrics.many_to_one(y, predicted)}  # its states have no names
+        gold = list(chain.from_iterable(y))
+        scores = label_scores(classes, gold, chain.from_iterable(predicted))
+        if can_score_spans({*map(str, classes), *gold}):
+            spans = metrics.span_report(y, predicted)
+            scores |= {f"span_{k}": spans.micro[k] for k in ("precision", "recall", "f1")}
+            scores["spans"] = spans
+        return scores
+
+    def _examples(
+        self,
+        X: Sequence[object],
+        y: Sequence[Sequence[Label]] | None,
+        lines: Sequence[Sequence[int]],
+    ) -> Examples:
+        """Apply the flags that concern labels."""
+        if not X:
+            raise ValueError(f"{source_name(self.source)} holds no tokens")
+        if y is None or self.settings.unlabelled:
+            return Examples(X, None, lines)
+        if self.settings.repair:
+            y = schemes.repair(y)
+        if (hidden := self.settings.hidden) is not None:
+            y = [[None if label == hidden else label for label in labels] for labels in y]
+        return Examples(X, y, lines)
+
+    def _inputs(self, X: list[_Sentence]) -> list[_Sentence] | list[list[str]]:
+        return [[token[0] for token in x] for x in X] if self.settings.words else X
+
+
+@dataclass
+class Conll(_TaggerFile):
+    """Columns. Output is the input with one more column."""
+
+    flags = ("label", "columns", "sentence", "separator", "repair", "hidden", "unlabelled")
+    token_width: int | None = None  # the number of columns that the fitted model reads
+    by_position: bool = False  # whether templates refer to columns by their numbers in the file
+
+    def adapt_to(self, model: Tagger) -> None:
+        if not isinstance(model, JointTagger):
+            self.token_width = model.state_.encoder.schema.width
+
+    def read(self) -> Examples:
+        labelled = not self.settings.unlabelled
+        file, columns = self._open(labelled)
+        if self.by_position and self.settings.columns is None:
+            if columns.token != [k for k in range(file.layout.width) if k != columns.label]:
+                raise ValueError(
+                    f"{source_name(self.source)} has a column that only counts, or its words are "
+                    "not first; say with --columns which columns the templates' numbers stand for"
+                )
+            self.by_position = False  # later files are matched with this one
+        if labelled:
+            X, y, lines = file.labelled(columns)
+            return self._examples(self._inputs(X), y, lines)
+        sentences = list(file.sentences(columns))
+        X = list(map(columns.tokens, sentences))
+        return self._examples(self._inputs(X), None, list(map(_line_numbers, sentences)))
+
+    def predictions(self, model: Tagger) -> Iterator[str]:
+        try:
+            file, columns = self._open(labelled=False)
+        except conll.EmptyFileError:
+            return
+        if columns.label is None and self.token_width == len(columns.token) - 1:
+            columns = columns._replace(token=columns.token[:-1], label=columns.token[-1])
+        header = file.layout.names
+        if header and columns.token != list(range(len(header) - (columns.label is not None))):
+            yield "\t".join([*map(escaped, header), "predicted\n"])  # it says which are the words
+        for batch in batches(file.sentences(columns), _BATCH):
+            with located(self.source, list(map(_line_numbers, batch))):
+                predicted = model.predict(self._inputs(list(map(columns.tokens, batch))))
+            yield _tagged(([cells for _, cells in rows] for rows in batch), predicted)
+
+    def _open(self, labelled: bool) -> tuple[conll.ConllFile, Columns]:
+        separator = self.settings.separator
+        separator = separator and {"tab": "\t", "space": " "}.get(separator, separator)
+        names = header_names(self.settings, labelled)
+        file = conll.ConllFile(self.source, self.encoding, separator, names, whole=labelled)
+        return file, columns_for(file.layout, self.settings, labelled)
+
+
+class Conllu(_TaggerFile):
+    """CoNLL-U. Output is the input with the label's fields replaced."""
+
+    flags = ("label", "columns", "repair", "hidden", "unlabelled")
+
+    def read(self) -> Examples:
+        X, y, lines = conllu.read_all(self.source, self.encoding, *self._fields())
+        if X and not self.settings.unlabelled and set().union(*y) == {"_"}:
+            name = self.settings.label or "upos"
+            raise self.error(f"no word has a value for {name}; set --label")
+        return self._examples(self._inputs(X), y, lines)
+
+    def predictions(self, model: Tagger) -> Iterator[str]:
+        columns, label = self._fields()
+        for batch in batches(conllu.sentences(self.source, self.encoding), _BATCH):
+            with located(self.source, [list(sentence.words) for sentence in batch]):
+                predicted = model.predict(self._inputs([x.tokens(columns) for x in batch]))
+            for sentence, labels in zip(batch, predicted, strict=True):
+                yield sentence.relabelled(label, labels)
+
+    def _fields(self) -> tuple[list[conllu.Field], list[conllu.Field]]:
+        label = conllu.writable_fields((self.settings.label or "upos").split(","))
+        return conllu.fields_of((self.settings.columns or "form").split(",")), label
+
+
+class Crfsuite(_TaggerFile):
+    """CRFsuite's attributes. Output is a label a line."""
+
+    flags = ("repair", "hidden")
+
+    def read(self) -> Examples:
+        X, y, lines, weights = crfsuite_text.read_all(self.source, self.encoding)
+        return self._examples(X, y, lines)._replace(weights=given_weights(weights))
+
+    def predictions(self, model: Tagger) -> Iterator[str]:
+        for batch in batches(crfsuite_text.sequences(self.source, self.encoding), _BATCH):
+            with located(self.source, [sequence.lines for sequence in batch]):
+                predicted = model.predict([sequence.items for sequence in batch])
+            for labels in predicted:
+                yield "".join(f"{escaped(label)}\n" for label in labels) + "\n"
+
+
+class Sentences(_TaggerFile):
+    """A sentence a line, with spaces between its words and no labels. Output is CoNLL."""
+
+    def read(self) -> Examples:
+        sentences = list(self._sentences())
+        return self._examples([x for _, x in sentences], None, [[n] for n, _ in sentences])
+
+    def predictions(self, model: Tagger) -> Iterator[str]:
+        for batch in batches(self._sentences(), _BATCH):
+            with located(self.source, [[number] for number, _ in batch]):
+                predicted = model.predict([words for _, words in batch])
+            yield _tagged((zip(words) for _, words in batch), predicted)
+
+    def _sentences(self) -> Iterator[tuple[int, list[str]]]:
+        return ((number, words) for number, text in self.lines() if (words := text.split()))
+
+
+def _line_numbers(rows: list[Row]) -> list[int]:
+    return [number for number, _ in rows]
+
+
+def _tagged(sentences: Iterable[Iterable[Sequence[str]]], predicted: list[list[Label]]) -> str:
+    return conll_text(
+        [[*cells, label] for cells, label in zip(rows, labels, strict=True)]
+        for rows, labels in zip(sentences, predicted, strict=True)
+    )

@@ -1,0 +1,169 @@
+"""Files of sentences: alone for language models, in pairs for aligners, as trees for grammars."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from loglin_core import metrics
+from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, located
+from loglin_core.formats.alignments import pharaoh, read_alignments
+from loglin_core.formats.sentences import Lines
+from loglin_core.metrics.brackets import compare_trees
+from loglin_core.metrics.links import check_inside
+from loglin_core.models.alignment.aligner import Aligner
+from loglin_core.models.chains.ngram import NGram
+from loglin_core.models.grammars.parser import Parser
+from loglin_core.support.lines import problem, sentence_lines, source_name, tokens_of, warn_at
+from loglin_core.trees import tree
+
+SURELY_A_TREE = re.compile(r"\s*\((\s*\([^\s()]|[^\s()]+ \()")
+_MAYBE_A_TREE = re.compile(r"\s*\((\s*$|\)\s*$|\s*\(|[^\s()]+(\s|\(|$))")
+_BRACKETED_WORD = re.compile(r"\(\w+")
+_Brackets = list["str | _Brackets"]
+
+
+class PlainText(DataFile[NGram]):
+    """A sentence a line, which the model streams."""
+
+    needs_labels = False
+
+    def read(self) -> Examples:
+        return Examples(Lines(self.source, self.encoding), None, [])
+
+    def scores(self, model: NGram, examples: Examples) -> Scores:
+        # Unknown words may be probable, so a perplexity means little without their share.
+        scores = model.state_.score(examples.X, model.normalize, model.n_threads)
+        return {"perplexity": scores.perplexity(), "unknown_share": scores.unknown_share()}
+
+
+class ParallelText(DataFile[Aligner]):
+    """Two parallel files, or lines of ``source ||| target``. Output is a line of links for each."""
+
+    flags = ("target", "links", "links_base", "symmetrize")
+
+    def read(self) -> Examples:
+        """Return the source sentences as X, and the target sentences as y."""
+        pairs = list(self._pairs())
+        return Examples(Lines([pair[0] for pair in pairs]), Lines([pair[1] for pair in pairs]), [])
+
+    def predictions(self, model: Aligner) -> Iterator[str]:
+        for batch in batches(self._pairs(), 20_000):
+            sources, targets = map(Lines, zip(*batch, strict=True))
+            aligned = model.predict(sources, targets, self._symmetrize)
+            yield "".join(pharaoh(links) + "\n" for links in aligned)
+
+    def scores(self, model: Aligner, examples: Examples) -> Scores:
+        if self.settings.links is None:
+            raise ValueError("name the file of gold links with --links")
+        lengths = np.array([[len(tokens_of(line)) for line in side] for side in examples[:2]])
+        sure, possible = read_alignments(
+            self.settings.links, self.encoding, lengths.shape[1], self.settings.links_base
+        )
+        check_inside(possible, lengths)
+        predicted = model.predict(examples.X, examples.y, self._symmetrize)
+        return {"alignment_error_rate": metrics.alignment_error_rate(sure, predicted, possible)}
+
+    @property
+    def _symmetrize(self) -> str:
+        return self.settings.symmetrize or "grow-diag-final-and"
+
+    def _pairs(self) -> Iterator[tuple[str, str]]:
+        lines, target = sentence_lines(self.source, self.encoding), self.settings.target
+        if target is None:
+            for number, text in lines:
+                sides = text.split("|||" if "|||" in text else "\t")
+                if len(sides) != 2 and text.strip():
+                    cause = f"expected `source ||| target`, or a second file; found {text!r:.60}"
+                    raise self.error(cause, number)
+                yield sides[0], sides[-1]
+            return
+        n_left = n_right = 0
+        for left, right in zip_longest(lines, sentence_lines(target, self.encoding)):
+            n_left, n_right = n_left + bool(left), n_right + bool(right)
+            if left and right:
+                yield left[1], right[1]
+        if n_left != n_right:
+            name = source_name(self.source)
+            raise ValueError(f"{name} has {n_left} lines, but {target} has {n_right}")
+
+
+class Trees(DataFile[Parser]):
+    """Penn trees, a sentence a line, or such lines with unlabelled brackets.
+
+    "auto" tells the first two apart. Output is a tree a line, and ``()`` where there is no parse.
+    """
+
+    flags = ("decoder",)
+
+    def read(self) -> Examples:
+        items = [(number, item) for number, item in self._items() if item]
+        if not items:
+            raise ValueError(f"{source_name(self.source)} holds no trees or sentences")
+        X = [item for _, item in items]
+        if self.settings.format == "auto" and isinstance(X[0], list):
+            lines = (n for n, x in items if any(_BRACKETED_WORD.fullmatch(str(word)) for word in x))
+            if number := next(lines, 0):
+                cause = (
+                    "brackets are read as parts of words; for partial ones use --format brackets"
+                )
+                warn_at(self.source, number, cause)
+        self.settings.format = "auto"  # later files need not be of this kind
+        return Examples(X, X if isinstance(X[0], tree.Tree) else None, [[n] for n, _ in items])
+
+    def predictions(self, model: Parser) -> Iterator[str]:
+        for batch in batches(self._items(), 200):
+            with located(self.source, [[number] for number, _ in batch]):
+                parses = model.predict([x for _, x in batch], self.settings.decoder or "viterbi")
+            yield "".join(f"{parse or '()'}\n" for parse in parses)
+
+    def scores(self, model: Parser, examples: Examples) -> Scores:
+        parses = model.predict(examples.X, self.settings.decoder or "viterbi")
+        report, f1 = compare_trees(
+            examples.y, parses, model.state_.weighted.grammar.markov.stripping
+        )
+        return {
+            "parsed": 1 - parses.count(None) / len(parses),
+            **{f"bracket_{k}": report.micro[k] for k in ("precision", "recall")},
+            "bracket_f1": f1,
+            "evalb_f1": metrics.bracket_f1(examples.y, parses, evalb=True),
+            "brackets": report,
+        }
+
+    def _items(self) -> Iterator[tuple[int, tree.Tree | _Brackets]]:
+        lines, format, seen = self.lines(), self.settings.format, []
+        if format == "auto":
+            for number, text in lines:
+                seen.append((number, text))
+                if text.strip() and not tree.COMMENT.match(text):
+                    format = "trees" if _MAYBE_A_TREE.match(text) else format
+                    break
+        if format == "trees":
+            parsed = tree.parse(chain(seen, lines), partial(problem, self.source))
+            yield from ((number, item or []) for number, item in parsed)
+            return
+        for number, text in chain(seen, lines):
+            if format == "auto" and SURELY_A_TREE.match(text):
+                raise self.error("a tree follows plain text; remove that, or set --format", number)
+            yield (
+                number,
+                self._brackets(number, text) if format == "brackets" else [*tokens_of(text)],
+            )
+
+    def _brackets(self, number: int, text: str) -> _Brackets:
+        stack: list[_Brackets] = [[]]
+        for token in tokens_of(text.replace("(", " ( ").replace(")", " ) ")):
+            if token == "(":
+                stack[-1].append(opened := _Brackets())
+                stack.append(opened)
+            elif token != ")":
+                stack[-1].append(token)
+            else:
+                stack.pop()
+                if not stack:
+                    break
+        if len(stack) != 1:
+            raise self.error("the brackets are unbalanced", number)
+        return stack[0]
