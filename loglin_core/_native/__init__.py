@@ -27,7 +27,7 @@ VARIANTS = tuple(_LIBRARIES)
 ISA = os.environ.get("LOGLIN_ISA", "").strip().lower() or (VARIANTS or ("baseline",))[-1]
 if ISA not in _LIBRARIES:
     raise ImportError(
-        f"the CPU variant {ISA!r} is unknown, not built, or beyond this CPU; "
+        f"the CPU variant {ISA!r} is unknown, not built, or not supported by this CPU; "
         f"unset LOGLIN_ISA or set it to one of: {', '.join(VARIANTS)}"
     )
 engine.open_variant(_LIBRARIES[ISA])

@@ -200,31 +200,30 @@ def as_columns(
     A matrix stays a corpus if every column is numeric. Rows stay items if they already name the
     model's attributes, or if they mean the same as feature dicts, which are read faster.
     """
-    parts = list(as_collection(X, "DataFrames")) if options.nested else [X]
-    types, table = schema.types, None
+    nested, types = options.nested, schema.types
+    parts = list(as_collection(X, "DataFrames")) if nested else [X]
     if any(map(is_frame, parts)):
-        table = _join_frames(parts) if options.nested else Frame(X)
-    elif set(types.values()) == {"number"} and any(map(_is_matrix, parts)):
-        corpus = as_matrix(parts if options.nested else X, options.nested, len(types))[0]
+        table, starts = _join_frames(parts) if nested else (Frame(X), None)
+        return _typed_columns(table, starts, options, schema, texts)
+    if set(types.values()) == {"number"} and any(map(_is_matrix, parts)):
+        corpus = as_matrix(parts if nested else X, nested, len(types))[0]
         schema.check_names(None)
         return corpus
+    sequences = list(map(_as_rows, parts))
+    rows = list(chain.from_iterable(sequences)) if nested else sequences[0]
+    is_simple = set(types.values()) <= {"number", "category"}
+    if is_simple and match_columns(rows, list(types), [t == "number" for t in types.values()]):
+        return sequences
+    if all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+        keys = dict.fromkeys(chain.from_iterable(rows))
+        if any(key not in types and is_attribute(key) for key in keys):
+            return sequences
+        table = _table_of_dicts(rows, keys, schema, options.normalize)
+    elif _are_attribute_lists(rows, types, is_attribute):
+        return sequences
     else:
-        parts = list(map(_as_rows, parts))
-        rows = list(chain.from_iterable(parts)) if options.nested else parts[0]
-        numeric = [kind == "number" for kind in types.values()]
-        is_simple = types and set(types.values()) <= {"number", "category"}
-        if is_simple and match_columns(rows, list(types), numeric):
-            return parts
-        if all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
-            keys = dict.fromkeys(chain.from_iterable(rows))
-            if any(key not in types and is_attribute(key) for key in keys):
-                return parts
-            table = _table_of_dicts(rows, keys, schema, options.normalize)
-        elif _are_attribute_lists(rows, types, is_attribute):
-            return parts
-        else:
-            table = _table_of_rows(rows, schema)
-    starts = starts_of(list(map(len, parts))) if options.nested else None
+        table = _table_of_rows(rows, schema)
+    starts = starts_of(list(map(len, sequences))) if nested else None
     return _typed_columns(table, starts, options, schema, texts)
 
 
@@ -233,13 +232,13 @@ def column_name(key: Hashable, form: Form) -> str:
     return normalized(str(key), form)
 
 
-def _join_frames(parts: list[Any]) -> Table:
+def _join_frames(parts: list[Any]) -> tuple[Table, Offsets]:
     frames = {i: Frame(part) for i, part in enumerate(parts) if is_frame(part) and len(part)}
     first = next(iter(frames.values()), None) or Frame(next(filter(is_frame, parts)))
     for i, part in enumerate(parts):
         if len(part) and not (i in frames and set(frames[i].names) == set(first.names)):
             raise ValueError(f"sequence {i} is not a DataFrame with the columns of the first")
-    return Frame.concatenate(list(frames.values()) or [first])
+    return Frame.concatenate(list(frames.values()) or [first]), starts_of(list(map(len, parts)))
 
 
 def _is_matrix(X: object) -> bool:
@@ -253,7 +252,7 @@ def _as_rows(X: object) -> list[Any]:
 
 
 def _are_attribute_lists(
-    rows: list[Any], columns: Iterable[str], is_attribute: Callable[[object], bool]
+    rows: list[Iterable[object]], columns: Iterable[str], is_attribute: Callable[[object], bool]
 ) -> bool:
     """Tell whether rows list names such as `column:value`, as `NaiveBayes.sample` returns them."""
     prefixes = tuple(f"{name}:" for name in columns)
@@ -346,13 +345,20 @@ def as_texts(X: object) -> Iterable[str]:
     return as_collection(np.asarray(X)[:, 0] if is_column else X, "texts")
 
 
-def text_columns(frame: Frame, wanted: list[str] | None) -> list[Hashable]:
-    """Return the columns to read as text: the `wanted` ones, or else those with the most words."""
+def as_names(columns: object) -> list[str]:
+    """Return one column's name, or several, as a list of strings."""
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return [str(name) for name in columns]
+    return [str(columns)]
+
+
+def text_columns(frame: Frame, columns: object) -> list[Hashable]:
+    """Return the columns to read as text: those named in `columns`, or else the wordiest."""
     keys = {str(key): key for key in frame.names}
-    if wanted is not None:
-        if not wanted or not set(wanted) <= set(keys):
+    if columns is not None:
+        if not (wanted := as_names(columns)) or not set(wanted) <= set(keys):
             raise ValueError(
-                f"columns must name some of {list(keys)!r:.200}, found {wanted!r:.100}"
+                f"columns must name some of {list(keys)!r:.200}, found {columns!r:.100}"
             )
         return [keys[name] for name in wanted]
     n_words = {}

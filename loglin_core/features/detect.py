@@ -1,11 +1,11 @@
 """Chooses the encoder for a model's training data."""
 
-from loglin_core.features.adapter import column_name, detect
+from loglin_core.features.adapter import column_name, detect, text_columns
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.frames import FrameEncoder
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.matrices import MatrixEncoder
-from loglin_core.features.text import TextEncoder, TextFeatures, chosen_columns
+from loglin_core.features.text import TextEncoder, TextFeatures
 from loglin_core.support.arrays import is_frame
 from loglin_core.support.columns import Frame
 from loglin_core.support.normalization import normal_form
@@ -28,5 +28,5 @@ def encoder_for(
     settings = text.ngrams, text.tfidf, text.normalize
     if not is_frame(X):
         return TextEncoder(*settings), X
-    keys, form = chosen_columns(Frame(X), text.columns), normal_form(normalize)
+    keys, form = text_columns(Frame(X), text.columns), normal_form(normalize)
     return FrameEncoder(texts={column_name(key, form): TextEncoder(*settings) for key in keys}), X

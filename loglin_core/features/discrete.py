@@ -6,7 +6,7 @@ import numpy as np
 
 from loglin_core.features.labels import sorted_labels
 from loglin_core.support.arrays import Ids
-from loglin_core.support.columns import Frame, as_table
+from loglin_core.support.columns import Frame, Series, as_table
 from loglin_core.support.normalization import normalized
 from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
@@ -38,7 +38,7 @@ class Numbering:
 
 
 class DiscreteTable:
-    """Any table that `as_table` reads, with each column factorised into its distinct states.
+    """A table in any layout, with each column factorised into its distinct states.
 
     Columns without names take those of `variables`, or else their positions.
     """
@@ -56,10 +56,10 @@ class DiscreteTable:
             )
             if name in self._columns:
                 raise ValueError(f"two columns stand for the variable {name!r}")
-            values, codes = table[key].factorize()
+            values, codes = (column := table[key]).factorize()
             self.names.append(name)
             self._columns[name] = list(map(_as_state, values)), codes
-            if (categories := table[key].categories) is not None:
+            if isinstance(column, Series) and (categories := column.categories) is not None:
                 self._categories[name] = list(map(_as_state, categories))
 
     def states_of(self, name: Label, earlier: Sequence[Label] = ()) -> list[Label]:

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from loglin_core._native.features import StringTable
-from loglin_core.features.adapter import Columns, as_columns, column_name  # noqa: F401
+from loglin_core.features.adapter import Columns, as_columns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, ReadOptions, check_values
 from loglin_core.features.items import ItemEncoder

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Number
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from loglin_core.support.normalization import normalized
 from loglin_core.support.types import Label
 from loglin_core.support.values import check_storable, to_python
 
+_Label = TypeVar("_Label", bound=Label)
 ANY = -1
 MOST_FRACTIONS = 20  # more labels or symbols that are real numbers are taken for measurements
 
@@ -91,7 +92,7 @@ class LabelSequences:
     def against(self, labels: Sequence[Label], strict: bool = True) -> LabelSets:
         """Encode each label as its index in `labels`.
 
-        Any other label is refused, or if not `strict` matches nothing. One of a type that none of
+        Other labels are refused, or if not `strict` match nothing. One of a type that none of
         `labels` has is always refused.
         """
         numbers = {label: k for k, label in enumerate(labels)}
@@ -146,11 +147,11 @@ def _as_list(labels: object) -> object:
     return cells_of(labels)
 
 
-def sorted_labels(labels: Iterable[Any]) -> list[Any]:
+def sorted_labels(labels: Iterable[_Label]) -> list[_Label]:
     """Sort labels; those of different types are grouped by type."""
     labels = list(labels)
     try:
-        return sorted(labels)
+        return sorted(labels)  # type: ignore[type-var]
     except TypeError:
         return sorted(labels, key=lambda label: (type(label).__name__, repr(label)))
 
@@ -196,8 +197,8 @@ def type_of(label: object) -> type:
 
 
 def _text_of(label: object) -> str:
-    whole = isinstance(label, float) and label.is_integer()
-    return normalized(str(int(label) if whole else label), "NFC")
+    value = int(label) if isinstance(label, float) and label.is_integer() else label
+    return normalized(str(value), "NFC")
 
 
 def accuracy(predicted: Ids, gold: LabelSets, weights: Floats | None = None) -> float:

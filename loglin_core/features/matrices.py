@@ -10,9 +10,6 @@ from loglin_core.features.schema import Schema
 from loglin_core.support import checks
 from loglin_core.support.stored import Record
 
-__all__ = ["MOST_COLUMNS", "MatrixEncoder", "sparse_rows"]
-sparse_rows = Corpus.of_sparse
-
 
 class MatrixEncoder(Encoder, kind="matrix-encoder"):
     """Reads one matrix, or one for each sequence."""

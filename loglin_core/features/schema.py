@@ -7,7 +7,6 @@ it was meant, raises an InputWarning.
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import lru_cache
 from itertools import chain
 from numbers import Real
 from typing import Literal, Self, get_args
@@ -23,6 +22,11 @@ from loglin_core.support.stored import Record, expect
 
 # A "code" is a category that is written as a number. "other" is whatever else a dict may hold.
 ColumnType = Literal["number", "category", "code", "text", "other"]
+_USUAL_TYPES: dict[type, ColumnType] = {
+    str: "category",
+    **dict.fromkeys((float, int), "number"),
+    **dict.fromkeys((bool, dict, list), "other"),  # False often stands for "no such string"
+}
 FeatureDict = Mapping[object, object]
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 
@@ -135,8 +139,8 @@ class Schema:
         self, sample: Sequence[FeatureDict], n: int, form: Form, is_known: Callable[[str], bool]
     ) -> None:
         """Warn if a sample of n feature dicts shows a key renamed, left out or of another type."""
-        first_types = map(_column_type, map(type, map(sample[0].get, self.types)))
-        if list(first_types) == list(self.types.values()) and self.types.keys() <= sample[0].keys():
+        first_types = map(_USUAL_TYPES.get, map(type, map(sample[0].get, self.types)))
+        if list(first_types) == list(self.types.values()):
             return
         examples = {key: value for item in reversed(sample) for key, value in item.items()}
         names, new = {_name_of(key, form): value for key, value in examples.items()}, []
@@ -258,12 +262,11 @@ def _name_of(key: object, form: Form) -> str:
     return normalized(key.decode(errors="replace") if isinstance(key, bytes) else str(key), form)
 
 
-@lru_cache(64)
 def _column_type(kind: type) -> ColumnType:
-    """Classify a value of a feature dict. False often stands for "no such string"."""
-    if issubclass(kind, str):
-        return "category"
-    return "number" if issubclass(kind, Real) and kind is not bool else "other"
+    """Classify the type of a value in a feature dict."""
+    if kind in _USUAL_TYPES:
+        return _USUAL_TYPES[kind]
+    return "category" if issubclass(kind, str) else "number" if issubclass(kind, Real) else "other"
 
 
 def are_positions(names: Sequence[object]) -> bool:

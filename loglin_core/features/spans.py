@@ -1,4 +1,4 @@
-"""What a TreeCRF sees of a span besides its words; see src/kernels/chart/span_features.hpp."""
+"""The shape features of a TreeCRF's spans; see src/kernels/chart/span_features.hpp."""
 
 import unicodedata
 
@@ -14,7 +14,7 @@ SPAN_TYPES = (
     ),
 )
 _KINDS = (*_EDGES, "opening", "closing", "quote")
-_SPELT = {
+_KIND_OF_WORD = {
     **dict.fromkeys(("-LRB-", "-LSB-", "-LCB-", "``"), "opening"),
     **dict.fromkeys(("-RRB-", "-RSB-", "-RCB-", "''"), "closing"),
     **dict.fromkeys(",，、،", "comma"),
@@ -27,4 +27,4 @@ def kind_of(word: str) -> int:
     """Return a word's WordKind, from its first character."""
     category = unicodedata.category(word[:1] or " ")
     other = "lower" if any(map(str.isalpha, word)) else "mark"
-    return _KINDS.index(_SPELT.get(word) or _CATEGORIES.get(category, other))
+    return _KINDS.index(_KIND_OF_WORD.get(word) or _CATEGORIES.get(category, other))

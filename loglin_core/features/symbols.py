@@ -1,7 +1,7 @@
 """The vocabulary of a generative model: known symbols, and classes of unknown words."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice, repeat
+from itertools import filterfalse, repeat
 from numbers import Number
 from typing import Self
 
@@ -39,7 +39,7 @@ class SymbolSequences:
             if any(symbol != symbol for symbol in self.distinct):
                 raise ValueError("NaN is not a symbol")
             check_storable(self.distinct, "symbol")
-        if form and types != {int} and not (types == {str} and is_normalized(self.distinct, form)):
+        if form and types != {int} and not is_normalized(self.distinct, form):
             self._rename([normalized(symbol, form) for symbol in self.distinct])
 
     def _rename(self, names: list[Label]) -> None:
@@ -155,7 +155,7 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
 
     def _other_columns(self, symbols: list[Label]) -> tuple[int, str] | None:
         """Find a symbol with another number of columns than all that are known, and describe it."""
-        known = (_n_columns(name) for name in self.names if not is_class(name))
+        known = map(_n_columns, filterfalse(is_class, self.names))
         usual = next(known, None)
         odd = next((k for k, s in enumerate(symbols) if _n_columns(s) != usual), None)
         if usual is None or odd is None or any(n != usual for n in known):
@@ -171,13 +171,14 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         types = set(map(_type_of, symbols))
         if Number in types:  # a whole number suits a model of fractions, though not the reverse
             types.add(float)
-        if types and not any(_type_of(name) in types for name in self.names if not is_class(name)):
-            for example in islice((name for name in self.names if not is_class(name)), 1):
-                whole = " (whole numbers)" if _type_of(example) is Number else ""
-                raise ValueError(
-                    f"X holds symbols such as {symbols[0]!r:.60}, but the model's are of another "
-                    f"type{whole}, such as {example!r:.60}; convert X to that type"
-                )
+        if not types or any(_type_of(name) in types for name in filterfalse(is_class, self.names)):
+            return
+        for example in filterfalse(is_class, self.names):
+            whole = " (whole numbers)" if _type_of(example) is Number else ""
+            raise ValueError(
+                f"X holds symbols such as {symbols[0]!r:.60}, but the model's are of another "
+                f"type{whole}, such as {example!r:.60}; convert X to that type"
+            )
 
     def to_record(self) -> Record:
         return {"names": self.names, "hints": self.hints}
@@ -238,7 +239,7 @@ def classes_of(symbol: Label, hint: Label = None) -> list[str]:
     return names + [f"{stem} -{lower[-n:]}>" for n in lengths]
 
 
-def is_class(symbol: Label) -> bool:
+def is_class(symbol: object) -> bool:
     """Tell the name of a class from an ordinary symbol."""
     return isinstance(symbol, str) and (
         symbol == UNKNOWN or (symbol.startswith("<unk ") and symbol.endswith(">"))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.features import StringTable, count_terms
-from loglin_core.features.adapter import as_texts, text_columns
+from loglin_core.features.adapter import as_names, as_texts, text_columns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, ReadOptions
 from loglin_core.features.schema import check_known
@@ -91,17 +91,6 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         self.idf = array_field(record, "idf", np.float64, len(self.table))
         expect(((record["idf"] >= 1) & (record["idf"] < 100)).all(), "idf")
         return self
-
-
-def chosen_columns(frame: Frame, columns: object) -> list[Hashable]:
-    """Return the columns of a frame that the `columns` parameter of `TextFeatures` chooses."""
-    return text_columns(frame, None if columns is None else _as_names(columns))
-
-
-def _as_names(columns: object) -> list[str]:
-    if isinstance(columns, Iterable) and not isinstance(columns, str):
-        return [str(name) for name in columns]
-    return [str(columns)]
 
 
 @estimator
@@ -194,14 +183,8 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
     def to_record(self) -> Record:
         record = super().to_record()
         if not isinstance(self.columns, str | list | None):
-            record["parameters"]["columns"] = _as_names(self.columns)
+            record["parameters"]["columns"] = as_names(self.columns)
         return record
-
-    def _new_encoder(self) -> TextEncoder:
-        return TextEncoder(self.ngrams, self.tfidf, self.normalize)
-
-    def _text_columns(self, frame: Frame) -> list[Hashable]:
-        return chosen_columns(frame, self.columns)
 
     def _fit(self, X: object) -> "csr_matrix":
         encoder = TextEncoder(self.ngrams, self.tfidf, self.normalize)
@@ -213,7 +196,7 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         from scipy.sparse import csr_matrix
 
         if self.columns is not None and is_frame(X):
-            names = chosen_columns(frame := Frame(X), self.columns)
+            names = text_columns(frame := Frame(X), self.columns)
             X = frame[names[0]].cells("") if len(names) == 1 else X  # several are refused
         n_threads = checks.threads(self.n_threads)
         corpus = encoder.read(X, ReadOptions(False, not len(encoder), n_threads, "NFC", warns=True))

@@ -26,7 +26,7 @@ def as_floats(values: object, name: str) -> Floats:
     try:
         array = np.asarray(values)
         types = set(map(type, array.flat)) if array.dtype.kind == "O" else [array.dtype.type]
-        if any(issubclass(each, np.complexfloating) for each in types):
+        if any(issubclass(kind, np.complexfloating) for kind in types):
             raise ValueError("Complex data not supported")
         if array.dtype.kind in "US":
             raise TypeError("found strings")
@@ -34,8 +34,8 @@ def as_floats(values: object, name: str) -> Floats:
             raise TypeError("found dates, durations or records")
         return np.require(array, np.float64, ["C", "A"])
     except (TypeError, ValueError, OverflowError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{name} must be an array of real numbers: {error}") from None
+        raised = TypeError if isinstance(error, TypeError) else ValueError
+        raise raised(f"{name} must be an array of real numbers: {error}") from None
 
 
 def as_integers(values: object, name: str) -> Offsets:
@@ -58,7 +58,7 @@ def refuse_masked(values: object, name: str) -> None:
 
 
 def is_sparse(matrix: object) -> "TypeGuard[Sparse]":
-    """Tell a scipy sparse matrix, without the cost of importing scipy."""
+    """Tell whether this is a scipy sparse matrix, without the cost of importing scipy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(matrix))
 
@@ -80,19 +80,19 @@ def is_frame(table: object) -> TypeGuard[DataFrame]:
 
 
 def starts_of(lengths: Sequence[int] | NDArray[np.integer] | Flags) -> Offsets:
-    """Return the n + 1 boundaries of n stretches laid end to end."""
+    """Return the n + 1 boundaries of n consecutive segments."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:], dtype=np.int64)
     return starts
 
 
 def split(rows: _Array, starts: Offsets) -> list[_Array]:
-    """Cut rows into the stretches between boundaries."""
+    """Split rows into the segments between boundaries."""
     return [rows[first:end] for first, end in pairwise(starts.tolist())]  # type: ignore[misc]
 
 
 def position(row: int, starts: Offsets | None, noun: str = "sequence") -> str:
-    """Say where a row is, for an error message."""
+    """Describe where a row is, for an error message."""
     if starts is None:
         return f"item {row}"
     sequence = int(np.searchsorted(starts, row, "right")) - 1
@@ -125,7 +125,7 @@ def sums_by(groups: NDArray[np.integer], values: Floats, n: int = 0) -> Floats:
 
 @dataclass(frozen=True)
 class SparseCounts:
-    """A sum for each of some rising keys."""
+    """A sum for each of some sorted, distinct keys."""
 
     keys: Offsets
     sums: Floats

@@ -61,12 +61,10 @@ def as_collection(X: object, what: str) -> Iterable[Any]:
 
 
 class Column:
-    """A list of cells, in which `is_missing` tells the missing ones."""
+    """A list of cells, or a numpy array of numbers or dates. See `is_missing` for missing cells."""
 
-    categories: list[Hashable] | None = None  # those that the column's type declares, in order
-
-    def __init__(self, cells: Sequence[object], is_categorical: bool = False) -> None:
-        self._cells, self.is_categorical = list(cells), is_categorical
+    def __init__(self, cells: Sequence[object] | np.ndarray, is_categorical: bool = False) -> None:
+        self._cells, self.is_categorical = cells, is_categorical
 
     def __len__(self) -> int:
         return len(self._cells)
@@ -87,7 +85,7 @@ class Column:
     def cells(self, blank: object = None) -> list[Any]:
         """Return the cells as Python values, with `blank` for missing ones."""
         cells = self._cells
-        if blank is None and _NEVER_NAN.issuperset(map(type, cells)):
+        if blank is None and type(cells) is list and _NEVER_NAN.issuperset(map(type, cells)):
             return cells
         return [blank if type(cell) is not str and is_missing(cell) else cell for cell in cells]
 
@@ -101,64 +99,60 @@ class Column:
 
     def factorize(self) -> tuple[list[Hashable], Ids]:
         """Return the distinct values, and each cell's index among them or -1 if it is missing."""
+        if isinstance(self._cells, np.ndarray):
+            distinct = np.unique(self._cells)
+            distinct = distinct[distinct == distinct]  # NaN and NaT sort last
+            places = np.searchsorted(distinct, self._cells).astype(np.int32)
+            return list(distinct), np.where(places < len(distinct), places, -1)
         numbers: dict[Hashable, int] = {None: 0}
         codes = encode_symbols([self.cells()], numbers, "cell")[0]
         return list(numbers)[1:], codes - 1
 
 
-class ArrayColumn(Column):
-    """A numpy array of numbers or dates."""
-
-    is_categorical = False
-
-    def __init__(self, array: np.ndarray) -> None:
-        self._array = array
-
-    def __len__(self) -> int:
-        return len(self._array)
-
-    @cached_property
-    def _cells(self) -> list[object]:  # type: ignore[override]
-        return list(self._array)
-
-    def factorize(self) -> tuple[list[Hashable], Ids]:
-        distinct = np.unique(self._array)
-        distinct = distinct[distinct == distinct]  # NaN and NaT sort last
-        codes = np.searchsorted(distinct, self._array).astype(np.int32)
-        codes[codes == len(distinct)] = -1
-        return list(distinct), codes
-
-
 class Series(Column):
-    """A column of pandas, polars or pyarrow."""
+    """A column of pandas, polars or pyarrow.
+
+    Wrapping a short column in narwhals costs more than reading it, so that is done on demand.
+    """
 
     def __init__(self, values: object) -> None:
-        import narwhals as nw
-
-        self._series = nw.from_native(_as_series(values), series_only=True)
-        self._dtype = self._series.dtype
-        self.is_categorical = isinstance(self._dtype, nw.Categorical | nw.Enum)
-        # narwhals would turn pandas' categories into strings.
-        declared = getattr(getattr(self._series.to_native(), "dtype", None), "categories", None)
-        if declared is not None and hasattr(declared, "to_list"):
-            self.categories = list(declared.to_list())
+        self._native = _as_series(values)
 
     def __len__(self) -> int:
-        return len(self._series)
+        return len(self._native)
 
     @cached_property
-    def _cells(self) -> list[object]:  # type: ignore[override]
-        return list(self._series.to_list())
+    def _series(self) -> "nw.Series[Any]":
+        import narwhals as nw
+
+        return nw.from_native(self._native, series_only=True)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _cells(self) -> Sequence[object] | np.ndarray:  # type: ignore[override]
+        return self._series.to_list()
+
+    @property
+    def is_categorical(self) -> bool:  # type: ignore[override]
+        """Whether the column's type says that it holds categories."""
+        import narwhals as nw
+
+        return isinstance(self._series.dtype, nw.Categorical | nw.Enum)
+
+    @property
+    def categories(self) -> list[Hashable] | None:
+        """The categories that the column's type declares, in order, if it declares any."""
+        # narwhals would turn pandas' categories into strings.
+        declared = getattr(getattr(self._native, "dtype", None), "categories", None)
+        to_list = getattr(declared, "to_list", None)
+        return None if to_list is None else list(to_list())
 
     @property
     def is_numeric(self) -> bool:
         import narwhals as nw
 
-        dtype = self._dtype
+        dtype = self._series.dtype
         if not isinstance(dtype, nw.Object | nw.Unknown):
-            return bool(
-                dtype.is_numeric() or (dtype.is_boolean() and not self._series.null_count())
-            )
+            return dtype.is_numeric() or (dtype.is_boolean() and not self._series.null_count())
         if self.to_numpy().dtype.kind in "biuf":  # pandas' sparse types, or polars' Null
             return self.first() is not None
         return super().is_numeric
@@ -175,12 +169,12 @@ class Series(Column):
 
     def to_numpy(self) -> np.ndarray:
         """Return the cells as an array of the column's type, with NaN for missing numbers."""
-        return np.asarray(self._series.to_numpy())
+        return self._series.to_numpy()
 
     def factorize(self) -> tuple[list[Hashable], Ids]:
-        if not self._series.implementation.is_pandas_like():
+        if not is_instance(self._native, "pandas", "Series"):
             return super().factorize()
-        codes, values = self._series.to_native().factorize()  # several times faster than a list
+        codes, values = self._native.factorize()  # several times faster than a list
         return values.tolist(), codes.astype(np.int32)
 
 
@@ -220,11 +214,7 @@ class Table:
 
 
 class Frame(Table):
-    """A data frame of pandas, polars or pyarrow.
-
-    Wrapping a small pandas frame in narwhals costs more than reading it, so columns are wrapped on
-    demand, and pandas' numeric columns not at all.
-    """
+    """A data frame of pandas, polars or pyarrow. pandas' usual types are read without narwhals."""
 
     def __init__(self, frame: Any) -> None:
         if is_instance(frame, "pyarrow", "RecordBatch"):
@@ -244,45 +234,48 @@ class Frame(Table):
     def _frame(self) -> "nw.DataFrame[Any]":
         import narwhals as nw
 
-        frame: nw.DataFrame[Any] = nw.from_native(self._native, eager_only=True)
-        return frame
+        return nw.from_native(self._native, eager_only=True)  # type: ignore[no-any-return]
 
     def __getitem__(self, name: Hashable) -> Column:
         if name not in self._columns:
-            source = self._native if self._is_pandas else self._frame
-            self._columns[name] = Series(source[name])
+            native = self._native[name] if self._is_pandas else self._frame[str(name)].to_native()
+            self._columns[name] = Series(native)
         return self._columns[name]
 
     @cached_property
-    def _number_columns(self) -> set[Hashable]:
-        """The columns whose type is an integer or a float."""
-        if self._is_pandas:
-            pairs = zip(self.names, self._native.dtypes.tolist(), strict=True)
-            return {name for name, dtype in pairs if dtype.kind in "iuf"}
-        types = self._frame.schema.items()
-        return {name for name, dtype in types if dtype.is_integer() or dtype.is_float()}
+    def _is_number(self) -> dict[Hashable, bool]:
+        """For the columns whose type settles it, whether they hold integers or floats."""
+        if not self._is_pandas:
+            types = self._frame.schema.items()
+            return {name: True for name, dtype in types if dtype.is_integer() or dtype.is_float()}
+        return {
+            name: dtype.kind in "iuf"
+            for name, dtype in zip(self.names, self._native.dtypes.tolist(), strict=True)
+            if dtype.kind in "iuf" or dtype.name in ("str", "string", "category")
+        }
 
     def is_numeric(self, name: Hashable) -> bool:
-        return name in self._number_columns or self[name].is_numeric
+        return self._is_number[name] if name in self._is_number else self[name].is_numeric
 
     def floats(self, names: Sequence[Hashable]) -> Floats:
-        if not names or not self._number_columns.issuperset(names):
+        if not names or not all(map(self._is_number.get, names)):
             return super().floats(names)
-        chosen = self._native if self._is_pandas else self._frame
-        if names != self.names:
-            places = {name: j for j, name in enumerate(self.names)}
-            taken = [places[name] for name in names]
-            chosen = chosen.take(taken, axis=1) if self._is_pandas else chosen[:, taken]
+        places = {name: j for j, name in enumerate(self.names)}
+        taken = None if names == self.names else [places[name] for name in names]
         if self._is_pandas:
+            chosen = self._native.take(taken, axis=1) if taken else self._native
             return np.ascontiguousarray(chosen.to_numpy(np.float64, na_value=np.nan))
+        chosen = self._frame[:, taken] if taken else self._frame
         return np.ascontiguousarray(chosen.to_numpy(), np.float64)
 
-    def like(self, columns: Mapping[Any, Sequence[object]]) -> object:
+    def like(self, columns: Mapping[Hashable, Sequence[object]]) -> object:
         """Return a frame of the same library that holds these columns, with any pandas index."""
         import narwhals as nw
 
-        frame = nw.from_dict(columns, backend=self._frame.implementation).to_native()
-        return frame.set_axis(self._native.index) if self._is_pandas else frame
+        if self._is_pandas:
+            return sys.modules["pandas"].DataFrame(columns).set_axis(self._native.index)
+        named = {str(name): columns[name] for name in columns}
+        return nw.from_dict(named, backend=self._frame.implementation).to_native()
 
     @staticmethod
     def concatenate(frames: Sequence["Frame"]) -> Table:
@@ -324,7 +317,7 @@ def as_table(X: object, names: Sequence[Hashable] | None = None) -> Table:
         return Table(X, columns, len(columns[0]) if columns else 0)
     if isinstance(X, np.ndarray) and X.ndim == 2:
         is_typed = type(X) is np.ndarray and X.dtype.kind in "biufmM"
-        columns = [ArrayColumn(cells) if is_typed else Column(cells.tolist()) for cells in X.T]
+        columns = [Column(cells if is_typed else cells.tolist()) for cells in X.T]
         return _by_position(names, columns, len(X), "array")
     rows = list(as_collection(X, "rows"))
     if all(isinstance(row, Mapping) for row in rows):

@@ -1,11 +1,11 @@
-"""The package's own warnings and error."""
+"""The package's warnings and exception, and the error for a missing optional dependency."""
 
 import contextlib
+import inspect
 import os
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -15,29 +15,31 @@ class ConvergenceWarning(UserWarning):
 
 
 class InputWarning(UserWarning):
-    """The input has one reading, but is probably not what was meant."""
+    """The input can be read, but is probably not what was meant."""
 
 
 class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return not_fitted, self.args
 
 
 def not_fitted(message: str) -> NotFittedError:
     """Make the error; where scikit-learn is in use, it is that library's NotFittedError too."""
-    theirs = sys.modules.get("sklearn.exceptions")
-    if theirs is None:
+    sklearn = sys.modules.get("sklearn.exceptions")
+    if sklearn is None:
         return NotFittedError(message)
-    both: type[NotFittedError] = type("NotFittedError", (NotFittedError, theirs.NotFittedError), {})
+    both: type[NotFittedError] = type(
+        "NotFittedError", (NotFittedError, sklearn.NotFittedError), {}
+    )
     return both(message)
 
 
 def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
-    """Warn at the user's own line."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    """Warn, pointing at the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

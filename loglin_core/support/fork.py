@@ -1,4 +1,4 @@
-"""What a forked process must put right before it uses a model.
+"""Locks that stay usable in a forked process.
 
 Only the thread that forks lives on in the child, so a lock that another thread held is never
 released there.
@@ -60,7 +60,7 @@ def _renew_cache_locks() -> None:
     """Replace the one lock that a `cached_property` has for all instances before Python 3.12."""
     package = __name__.partition(".")[0] + "."
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(package)]
-    kinds = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
+    kinds = {cls for module in modules for cls in vars(module).values() if isinstance(cls, type)}
     for kind in kinds:
         for member in vars(kind).values():
             if isinstance(member, cached_property):

@@ -1,10 +1,11 @@
-"""Unicode normalisation, so that canonically equivalent spellings of a word are one word.
+"""Unicode normalisation, so that canonically equivalent forms of a word are one word.
 
 A model keeps its `normalize` parameter as it was given, and passes `normal_form` of it to whatever
 reads text. A saved record that lacks the parameter loads with None; see `Estimator.from_record`.
 """
 
 import unicodedata
+from collections.abc import Iterable
 from typing import Literal, TypeVar, cast
 
 from loglin_core._native.features import StringTable
@@ -33,17 +34,20 @@ def normalized(symbol: _Symbol, form: Form) -> _Symbol:
     if isinstance(symbol, str):
         return symbol if symbol.isascii() else cast(_Symbol, unicodedata.normalize(form, symbol))
     if isinstance(symbol, tuple):
-        return cast(_Symbol, tuple(normalized(each, form) for each in symbol))
+        return cast(_Symbol, tuple(normalized(part, form) for part in symbol))
     return symbol
 
 
-def is_normalized(texts: list[str], form: Literal["NFC"]) -> bool:
-    """Tell in one pass whether every string is in a normal form."""
-    return unicodedata.is_normalized(form, " ".join(texts))
+def is_normalized(symbols: Iterable[object], form: Literal["NFC"]) -> bool:
+    """Tell in one pass whether every symbol is a string in a normal form."""
+    try:
+        return unicodedata.is_normalized(form, " ".join(cast(Iterable[str], symbols)))
+    except TypeError:
+        return False
 
 
 def normalized_names(names: list[_Symbol]) -> tuple[list[_Symbol], Form]:
-    """Return the vocabulary of a model that the user spells out, and the model's `normalize`.
+    """Return the vocabulary of a model that the user writes by hand, and the model's `normalize`.
 
     That is None if the vocabulary tells equivalent strings apart.
     """

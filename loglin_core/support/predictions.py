@@ -1,13 +1,14 @@
 """The list in which a tagger returns the labels of each sequence."""
 
 import inspect
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
+from loglin_core.support.types import Label
 
-class Predictions(list[list[Any]]):
+
+class Predictions(list[list[Label]]):
     """A list that `numpy.concatenate` can join to others, though its items differ in length.
 
     That is how scikit-learn's ``cross_val_predict`` joins its folds. The result is an array of
@@ -17,8 +18,12 @@ class Predictions(list[list[Any]]):
     __slots__ = ()
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Collection[type], arguments: Any, options: Any
-    ) -> Any:
+        self,
+        function: Callable[..., object],
+        types: Collection[type],
+        arguments: Sequence[Sequence["Predictions"]],
+        options: Mapping[str, object],
+    ) -> object:
         if not all(issubclass(kind, Predictions | np.ndarray) for kind in types):
             return NotImplemented
         joins_folds = function is np.concatenate and len(arguments) == 1

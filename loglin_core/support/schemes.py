@@ -5,16 +5,17 @@ in PER-B. A plain label, such as PER, has the role I, so a run of it is one span
 """
 
 import re
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import TypeGuard
 
 from loglin_core.support import checks
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import normalized
+from loglin_core.support.types import Label
 
-Span = tuple[int, int, Any]
-Role = tuple[str, Any]  # with its type
+Span = tuple[int, int, Label]
+Role = tuple[str, Label]  # with its type
 SCHEMES = ("prefix", "suffix", "plain")
 OUTSIDE: Role = ("O", None)
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
@@ -27,7 +28,7 @@ _LIKE_ROLE = re.compile(
 )
 
 
-def parse(label: Any, scheme: str = "prefix") -> Role:
+def parse(label: Label, scheme: str = "prefix") -> Role:
     """Return a label's role and type. A label that has no role in this scheme is plain."""
     if label in ("O", "o"):
         return OUTSIDE
@@ -42,14 +43,14 @@ def parse(label: Any, scheme: str = "prefix") -> Role:
     return "I", label
 
 
-def has_role(label: Any, scheme: str = "prefix") -> bool:
+def has_role(label: Label, scheme: str = "prefix") -> TypeGuard[str]:
     """Tell a label such as B-PER from O and from a plain one."""
     role, kind = parse(label, scheme)
     return role != "O" and kind != label
 
 
-def scheme_of(labels: Collection[Any]) -> str:
-    """Return the scheme that gives the most labels a role, or "plain" if neither gives any."""
+def scheme_of(labels: Collection[Label]) -> str:
+    """Return the scheme in which the most labels have a role, or "plain" if none has one."""
     prefixed = [label for label in labels if has_role(label)]
     suffixed = [label for label in labels if has_role(label, "suffix")]
     # Without a B or an I, endings such as those of SIZE_S and SIZE_L are no roles.
@@ -59,18 +60,18 @@ def scheme_of(labels: Collection[Any]) -> str:
 
 
 def roles_of(
-    labels: Iterable[Any], scheme: str | None = None, outside: Any = None
-) -> dict[Any, Role]:
+    labels: Iterable[Label], scheme: str | None = None, outside: object = None
+) -> dict[Label, Role]:
     """Return each label's role and type. Without `scheme`, one scheme must explain them all."""
     if outside is None:
-        marks: list[Hashable] = ["O", "o"]
+        marks: list[object] = ["O", "o"]
     else:
         marks = list(outside) if isinstance(outside, list | tuple | set | frozenset) else [outside]
     distinct = dict.fromkeys(labels)
     others = [label for label in distinct if label not in marks]
     roles = dict.fromkeys(distinct, OUTSIDE)
     if scheme not in ("suffix", "plain") and _are_bare_roles(others):
-        return roles | {label: (_ROLES[label.upper()], "") for label in others}
+        return roles | {label: (_ROLES[str(label).upper()], "") for label in others}
     if scheme is None:
         scheme = scheme_of(others)
         _check_explained(others, scheme)
@@ -81,16 +82,16 @@ def roles_of(
                 InputWarning,
             )
     checks.choice(scheme, "scheme", SCHEMES)
-    spellings: dict[Any, Any] = {}  # the first of those that differ only in their Unicode form
+    first_forms: dict[Label, Label] = {}  # of types that differ only in their Unicode form
     for label in others:
         role, kind = parse(label, scheme)
         if role == "O":  # though `outside` names other labels
             role, kind = "I", label
-        roles[label] = role, spellings.setdefault(normalized(kind, "NFC"), kind)
+        roles[label] = role, first_forms.setdefault(normalized(kind, "NFC"), kind)
     return roles
 
 
-def mark_spans(labels: Collection[Any]) -> bool:
+def mark_spans(labels: Collection[Label]) -> bool:
     """Tell whether most labels but O have a role, unlike parts of speech."""
     others = [label for label in labels if label is not None and parse(label) != OUTSIDE]
     scheme = scheme_of(others)
@@ -102,7 +103,7 @@ def continues(before: Role, after: Role) -> bool:
     return before[0] in "BI" and after[0] in "IE" and before[1] == after[1]
 
 
-def spans(labels: Sequence[Any], roles: Mapping[Any, Role] | None = None) -> list[Span]:
+def spans(labels: Sequence[Label], roles: Mapping[Label, Role] | None = None) -> list[Span]:
     """Return (start, end, type) for each span, given the `roles_of` all the labels in use."""
     roles = roles_of(labels) if roles is None else roles
     found: list[Span] = []
@@ -117,13 +118,13 @@ def spans(labels: Sequence[Any], roles: Mapping[Any, Role] | None = None) -> lis
     return found
 
 
-def is_legal(before: Any, after: Any, constraints: str, scheme: str) -> bool:
+def is_legal(before: Label, after: Label, constraints: str, scheme: str) -> bool:
     """Tell whether "iob2" or "iobes" allows one label after another. None is either end."""
     before, after = ("O" if label is None else label for label in (before, after))
     first, second = parse(before, scheme), parse(after, scheme)
-    must_go_on = constraints == "iobes" and has_role(before, scheme) and first[0] in "BI"
-    must_follow = has_role(after, scheme) and second[0] in "IE"
-    return continues(first, second) or not (must_go_on or must_follow)
+    must_continue = constraints == "iobes" and has_role(before, scheme) and first[0] in "BI"
+    must_be_continuation = has_role(after, scheme) and second[0] in "IE"
+    return continues(first, second) or not (must_continue or must_be_continuation)
 
 
 def repair(sequences: Iterable[Sequence[str]]) -> list[list[str]]:
@@ -131,7 +132,7 @@ def repair(sequences: Iterable[Sequence[str]]) -> list[list[str]]:
     repaired = [list(labels) for labels in sequences]
     distinct = set(chain.from_iterable(repaired))
     scheme = scheme_of(distinct)
-    roles = {label: parse(label, scheme) for label in distinct}
+    roles: dict[Label, Role] = {label: parse(label, scheme) for label in distinct}
     marked = {label for label in distinct if has_role(label, scheme)}
     letters = {label[-1 if scheme == "suffix" else 0] for label in marked}
     capitals = {letter.upper() for letter in letters}
@@ -146,17 +147,18 @@ def repair(sequences: Iterable[Sequence[str]]) -> list[list[str]]:
     return repaired
 
 
-def _are_bare_roles(labels: list[Any]) -> bool:
+def _are_bare_roles(labels: list[Label]) -> bool:
     """Tell whether the labels are roles without a type, as in word segmentation."""
     letters = {label.upper() if isinstance(label, str) else None for label in labels}
     return "B" in letters and letters <= set(_ROLES)
 
 
-def _check_explained(labels: list[Any], scheme: str) -> None:
-    """Refuse any label that would become a type of span only for want of another reading."""
+def _check_explained(found: list[Label], scheme: str) -> None:
+    """Refuse any label that would become a type of span only because no scheme explains it."""
     advice = "pass it as `outside` if it marks no span, or set `scheme` to 'prefix', 'suffix' or "
     advice += "'plain' to make each run of it a span"
-    for label in labels:
+    labels = [label for label in found if isinstance(label, str)]
+    for label in found:
         if not isinstance(label, str):
             raise ValueError(
                 f"the label {label!r:.40} is not a string, so it shows no span's type or ends; "
@@ -165,7 +167,7 @@ def _check_explained(labels: list[Any], scheme: str) -> None:
     typed = [label for label in labels if has_role(label, scheme) and len(label) > 1]
     for label in labels if scheme != "plain" else ():
         if label not in typed and (typed or not has_role(label, scheme)):
-            example = next(each for each in (*typed, *labels) if has_role(each, scheme))
+            example = next(other for other in (*typed, *labels) if has_role(other, scheme))
             raise ValueError(
                 f"the label {label!r:.40} is neither 'O' nor of the same form as {example!r:.40}; "
                 f"{advice}"

@@ -23,7 +23,7 @@ class DataFrame(Protocol):
 Label: TypeAlias = Hashable  # a class, a tag, a symbol, a variable or one of its states
 Path: TypeAlias = str | os.PathLike[str]
 RandomState: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
-# Any of scipy's formats. This one stands for all, since they share no typed base class.
+# CSR stands for all of scipy's sparse formats, whose common base class has no typed methods.
 Sparse: TypeAlias = "sparse.csr_array"
 
 # X: a collection or generator of examples, an array, a sparse matrix or a data frame.

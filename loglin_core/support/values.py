@@ -1,4 +1,4 @@
-"""The labels, states and names beyond strings and numbers that a model file can hold.
+"""How a model file holds labels, states and names that are neither strings nor numbers.
 
 Each is stored as the name of its type and a list of simpler values. Reading one calls only the
 constructors in this module, so a file cannot make a program import or run anything.
@@ -19,13 +19,14 @@ STORABLE = (
     "strings, numbers, bytes, dates, times, durations, intervals, periods, UUIDs, paths, enum "
     "members, or tuples of those"
 )
+_Zone = str | dt.timedelta | None  # a name, or an offset from UTC
 
 
 class _Type(NamedTuple):
     module: str
     name: str
-    parts: Callable[[Any], list[Any]]
-    build: Callable[..., Any] | None = None  # from the class and the parts; by default, a call
+    parts: Callable[..., list[object]]
+    build: Callable[..., object] | None = None  # from the class and the parts; by default, a call
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Member:
         return f"<{self.enum_name.rpartition('.')[2]}.{self.name}>"
 
 
-def _member_parts(member: enum.Enum | Member) -> list[Any]:
+def _member_parts(member: enum.Enum | Member) -> list[object]:
     if isinstance(member, Member):
         return [member.enum_name, member.name, member.bits, None]
     bits = member.value if isinstance(member, enum.Flag) else None
@@ -56,28 +57,28 @@ def _member_parts(member: enum.Enum | Member) -> list[Any]:
     return [type(member).__qualname__, member.name, bits, mixed_in]
 
 
-def _member(enum_name: str, name: str | None, bits: int | None, mixed_in: Any) -> Any:
+def _member(enum_name: str, name: str | None, bits: int | None, mixed_in: object) -> object:
     """Return the member of the one class of that name that is defined, or something equal to it."""
 
     def classes(base: type[enum.Enum]) -> Iterator[type[enum.Enum]]:
-        for each in base.__subclasses__():
-            yield each
-            yield from classes(each)
+        for subclass in base.__subclasses__():
+            yield subclass
+            yield from classes(subclass)
 
-    found = {each for each in classes(enum.Enum) if each.__qualname__ == enum_name}
+    found = {cls for cls in classes(enum.Enum) if cls.__qualname__ == enum_name}
     member = found.pop().__members__.get(name or "") if len(found) == 1 else None
     if member is not None and _member_parts(member) == [enum_name, name, bits, mixed_in]:
         return member
     return Member(enum_name, name, bits) if mixed_in is None else mixed_in
 
 
-def _zone(moment: dt.datetime | dt.time) -> str | dt.timedelta | None:
+def _zone(moment: dt.datetime | dt.time) -> _Zone:
     """Return the name of a time's zone, or else its offset."""
     name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
     return name if isinstance(name, str) else moment.utcoffset()
 
 
-def _tzinfo(zone: str | dt.timedelta | None) -> dt.tzinfo | None:
+def _tzinfo(zone: _Zone) -> dt.tzinfo | None:
     if isinstance(zone, str):
         from zoneinfo import ZoneInfo
 
@@ -85,23 +86,23 @@ def _tzinfo(zone: str | dt.timedelta | None) -> dt.tzinfo | None:
     return None if zone is None else dt.timezone(zone)
 
 
-def _clock_parts(moment: dt.datetime | dt.time) -> list[Any]:
+def _clock_parts(moment: dt.datetime | dt.time) -> list[object]:
     return [moment.replace(tzinfo=None).isoformat(), _zone(moment), moment.fold]
 
 
-def _clock(kind: Any, text: str, zone: Any, fold: int) -> Any:
+def _clock(kind: type[dt.datetime | dt.time], text: str, zone: _Zone, fold: int) -> object:
     return kind.fromisoformat(text).replace(tzinfo=_tzinfo(zone), fold=fold)
 
 
-def _timestamp(kind: Any, utc: np.datetime64, zone: Any) -> Any:
+def _timestamp(kind: type, utc: np.datetime64, zone: _Zone) -> object:
     return kind(utc) if zone is None else kind(utc, tz="UTC").tz_convert(_tzinfo(zone))
 
 
-def _fraction(kind: Any, numerator: int, denominator: int) -> Any:
+def _fraction(kind: type, numerator: int, denominator: int) -> object:
     return kind(numerator, denominator)  # one argument could be a string with a huge exponent
 
 
-def _ticks(value: np.datetime64 | np.timedelta64) -> list[Any]:
+def _ticks(value: np.datetime64 | np.timedelta64) -> list[object]:
     return [int(value.astype(np.int64)), np.datetime_data(value.dtype)]
 
 
@@ -131,7 +132,7 @@ _TYPES = {
 }
 
 
-def parts_of(value: object) -> tuple[str, list[Any]] | None:
+def parts_of(value: object) -> tuple[str, list[object]] | None:
     """Return the name of a value's type and its parts, or None if it is of none of these types."""
     if isinstance(value, enum.Enum | Member):
         return "enum", _member_parts(value)
@@ -141,7 +142,7 @@ def parts_of(value: object) -> tuple[str, list[Any]] | None:
     return None
 
 
-def from_parts(key: str, parts: list[Any]) -> Any:
+def from_parts(key: str, parts: list[Any]) -> object:
     """Build the value that `parts_of` took apart."""
     if key == "enum":
         return _member(*parts)
@@ -153,7 +154,7 @@ def from_parts(key: str, parts: list[Any]) -> Any:
     return kind.build(cls, *parts) if kind.build else cls(*parts)
 
 
-def check_storable(values: Iterable[Any], noun: str) -> None:
+def check_storable(values: Iterable[object], noun: str) -> None:
     """Refuse labels, states or names that a model file could not hold."""
     for value in values:
         if not _is_storable(value):
@@ -173,8 +174,8 @@ def _is_storable(value: object) -> bool:
     return type(item) is not type(value) and _is_storable(item)
 
 
-def to_python(value: Any) -> Any:
-    """Turn a numpy scalar into Python's own, unless a date or duration would become a number."""
+def to_python(value: object) -> Any:
+    """Convert a numpy scalar to a Python value, unless a date or duration would become a number."""
     if not isinstance(value, np.generic):
         return value
     item = float(value) if isinstance(value, np.floating) else value.item()  # a long double too

@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core._native.features import StringTable
+from loglin_core.features.corpus import MOST_COLUMNS
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import sorted_labels
-from loglin_core.features.matrices import MOST_COLUMNS, MatrixEncoder
+from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.text import TextFeatures
 from loglin_core.models import linear_methods
 from loglin_core.models.choices import classifier
