@@ -27,22 +27,6 @@ class FeatureBlock:
     corpus: Corpus | None = None
 
 
-def split_blocks(index: FeatureIndex, corpus: Corpus, n_shared: int) -> tuple[FeatureBlock, ...]:
-    """Return the blocks of an index whose last `n_shared` rows, if any, are a shared block."""
-    if not n_shared:
-        return (FeatureBlock(index, corpus),)
-    n = index.n_attributes - n_shared
-    return FeatureBlock(_rows(index, 0, n), corpus), FeatureBlock(_rows(index, n, n + n_shared))
-
-
-def _rows(index: FeatureIndex, first: int, end: int) -> FeatureIndex:
-    n, low, high = end - first, index.first(first), index.first(end)
-    if index.offsets is None or index.labels is None or high - low == n * index.n_labels:
-        return FeatureIndex(n, index.n_labels)
-    offsets = index.offsets[first : end + 1] - low
-    return FeatureIndex(n, index.n_labels, offsets, index.labels[low:high])
-
-
 class WeightLayout(NamedTuple):
     """What a problem's weights are, without its examples. All its shards have the same layout.
 
@@ -101,7 +85,7 @@ class Problem:
 
     def with_attributes(self, corpus: Corpus, index: FeatureIndex | None = None) -> Self:
         """Replace the first block's corpus, and perhaps its index."""
-        first = FeatureBlock(index or self.blocks[0].index, corpus)
+        first = FeatureBlock(self.blocks[0].index if index is None else index, corpus)
         return replace(self, blocks=(first, *self.blocks[1:]))
 
     def with_hamming_cost(self, cost: float) -> Self:

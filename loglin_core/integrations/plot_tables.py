@@ -74,8 +74,8 @@ def transition_block(model: object) -> tuple[Floats, list[Label], bool]:
     if layers is not None and isinstance(model, layers.CRFLayer):
         return model.transition_scores(), model.classes, False
     if isinstance(model, JointTagger):
-        scores = model._scores()
-        block = scores.block.copy()
+        scores = model.state_.joint_scores
+        block = scores.transitions.copy()
         if not scores.ends:
             block[-1] = np.nan
         return block, model.classes_, scores.local

@@ -1,11 +1,10 @@
 """What rare words say about the labels of unseen ones.
 
 Each class of words (by shape, case variants and suffix) gets the label distribution of its rare
-words, drawn towards that of the next wider class, after Brants (2000).
+words, interpolated with that of the next wider class, after Brants (2000).
 """
 
 from collections import Counter, defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -14,21 +13,23 @@ from loglin_core.support.arrays import Floats
 
 # Chosen on the development set of the English Web Treebank.
 RARE = 10  # the most occurrences of a word that is taken to behave like unseen ones
-PULL = 8.0  # a class leans on its parent as much as on so many words of its own
-LEAST_WORDS = 2  # in a class that is kept
+BACKOFF = 8.0  # the weight of a class's parent, in words
+MIN_WORDS = 2  # in a class that is kept
 
 
 class UnknownWords:
-    """The classes of a vocabulary, given how often each symbol occurs."""
+    """The classes of a vocabulary. Making them adds them to the `encoder`, as symbols.
+
+    `totals` are the symbols' counts, and `labelled` their counts with each known label.
+    """
 
     def __init__(self, encoder: SymbolEncoder, totals: Floats, labelled: Floats | None) -> None:
-        """Add the classes to the encoder. `labelled` holds the counts with known labels."""
         words = [k for k, name in enumerate(encoder.names) if totals[k] and not is_class(name)]
         hints = {} if labelled is None else _hints(encoder, words, labelled)
         paths = {k: classes_of(encoder.names[k], hints.get(k)) for k in words}
         rare = [k for k in words if totals[k] <= RARE]
         sizes = Counter(name for k in rare for name in paths[k])
-        encoder.add([UNKNOWN, *(name for name, size in sizes.items() if size >= LEAST_WORDS)])
+        encoder.add([UNKNOWN, *(name for name, size in sizes.items() if size >= MIN_WORDS)])
 
         self._n = len(encoder)
         depth = max(map(len, paths.values()), default=1)
@@ -42,21 +43,21 @@ class UnknownWords:
         self.classes = np.array([k for k, name in enumerate(encoder.names) if is_class(name)])
 
     def prior(self, counts: Floats, alpha: float) -> Floats:
-        """Give pseudo-counts for all symbols, from the (symbols, states) counts of the known ones.
+        """Return pseudo-counts for all symbols, given the (symbols, states) counts of words.
 
         A word gets `alpha` occurrences, spread over the states as its class is. The classes get
         as many as there are words seen once, which estimates how often the next word is new.
         """
         n_states = counts.shape[1]
-        own = counts[self._words]
-        own = own / np.maximum(own.sum(axis=1, keepdims=True), 1) * self._rare[:, None]
+        rare = counts[self._words]
+        rare = rare / np.maximum(rare.sum(axis=1, keepdims=True), 1) * self._rare[:, None]
         shares = np.full((self._n, n_states), 1 / n_states)
         for depth, level in enumerate(self._paths.T):
             inside = level >= 0
             classes, firsts, members = np.unique(level[inside], True, True)
             sums = np.zeros((len(classes), n_states))
-            np.add.at(sums, members, own[inside])
-            sums += PULL * shares[self._paths[inside, depth - 1][firsts] if depth else classes]
+            np.add.at(sums, members, rare[inside])
+            sums += BACKOFF * shares[self._paths[inside, depth - 1][firsts] if depth else classes]
             shares[classes] = sums / sums.sum(axis=1, keepdims=True)
         prior: Floats = alpha * shares
         prior[self._words] = alpha * shares[self._narrowest]
@@ -65,8 +66,8 @@ class UnknownWords:
         return prior
 
 
-def _hints(encoder: SymbolEncoder, words: list[int], counts: Floats) -> dict[int, Any]:
-    """Note each lower-cased word's usual state. Give, for each word, that of its other cases."""
+def _hints(encoder: SymbolEncoder, words: list[int], counts: Floats) -> dict[int, int]:
+    """Note each lower-cased word's usual state. Return, for each word, that of its other cases."""
     cases = defaultdict(list)
     for k in words:
         if isinstance(encoder.names[k], str) and counts[k].any():

@@ -58,7 +58,7 @@ def test_a_tree_crf_stops_once_its_passes_gain_little(monkeypatch):
 
 def test_a_feature_hmm_stops_once_its_iterations_gain_little(monkeypatch):
     monkeypatch.setattr(feature_hmm, "MIN_WORK", 0)
-    monkeypatch.setattr(feature_hmm, "LEAST_ITERATIONS", 10)
+    monkeypatch.setattr(feature_hmm, "MIN_ITERATIONS", 10)
     words = helpers.sentences(60)[0]
     settled, best = (ll.FeatureHMM(4, tol=tol).fit(words) for tol in (1e-5, 1e-6))
     assert (settled.converged_, best.converged_) == (None, True)

@@ -2,35 +2,35 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
-from typing import Any, Self
+from typing import Self
 
-from loglin_core._native.features import StringTable
 from loglin_core.features.encoder import ReadOptions
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
-from loglin_core.features.labels import LabelSequences, accuracy
+from loglin_core.features.labels import accuracy
 from loglin_core.features.symbols import SymbolEncoder, read_symbols
 from loglin_core.models import linear_methods
+from loglin_core.models.chains import tagger
 from loglin_core.models.chains.feature_hmm_training import (
     DirectGradient,
     FeatureTables,
     attributes_of,
-    identity,
 )
-from loglin_core.models.chains.generative import JointScores, JointTagger
-from loglin_core.models.chains.hmm_data import Sequences
+from loglin_core.models.chains.generative import JointTagger
+from loglin_core.models.chains.hmm_data import HMMData
+from loglin_core.models.linear import Explanation
 from loglin_core.models.training import Loss, Options, check_validation, train
 from loglin_core.models.unknown_words import UnknownWords
-from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form
+from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
-# With hidden labels, training by default goes on for the longer of these, and then until an
-# iteration lowers the objective by less than a share LEAST_GAIN.
-LEAST_ITERATIONS, WORK, LEAST_GAIN = 500, 9e10, 1e-4
+# With hidden labels, training by default runs for MIN_ITERATIONS or for MIN_WORK multiply-adds,
+# whichever is longer, and then until an iteration lowers the objective by under a share MIN_GAIN.
+MIN_ITERATIONS, MIN_WORK, MIN_GAIN = 500, 9e10, 1e-4
 
 
 @estimator
@@ -41,7 +41,7 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
     length and its last one to three letters. It is trained by the gradient of the likelihood, with
     labels, without them, or with some.
 
-    With hidden labels, the objective creeps on long after the states settle. So if `tol` and
+    With hidden labels, the objective still falls long after the states settle. So if `tol` and
     `max_iter` have their defaults, training also stops once 500 iterations are done, or more on
     small data, and an iteration gains less than 0.01%. `converged_` is then None.
 
@@ -69,16 +69,23 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
     patience: int | None = None
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
 
+    weights_ = linear_methods.weights_
+    weight_names = linear_methods.weight_names
+    top_features = linear_methods.top_features
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
+    standard_errors = linear_methods.standard_errors
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        validation: tuple[Any, Any] | None = None,
+        X: Inputs,
+        y: "Targets | None" = None,
+        sample_weight: SampleWeight = None,
+        validation: tuple[Inputs, Targets] | None = None,
         callback: Callback | None = None,
     ) -> Self:
         """Train the model.
@@ -97,26 +104,13 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
         """
         options = Options(self, Loss.likelihood(self), check_validation(validation), callback)
         start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
-        score = None if validation is None else self._scoring(start, Part(*validation[:2]))
-        settle = max(LEAST_ITERATIONS, int(WORK / objective.traits.work)), LEAST_GAIN
-        result = train(
-            objective, start, options, score, settle=settle if objective.hides_labels else None
-        )
+        iterations = max(MIN_ITERATIONS, int(MIN_WORK / objective.traits.work))
+        settle = (iterations, MIN_GAIN) if objective.hides_labels else None
+        score = None if validation is None else self._validation_score(start, *validation[:2])
+        result = train(objective, start, options, score, settle=settle)
         return self.set_state(start.with_weights(result.weights), result)
 
-    weights_ = linear_methods.weights_
-    weight_names = linear_methods.weight_names
-    top_features = linear_methods.top_features
-    objective = linear_methods.objective
-    expectations = linear_methods.expectations
-    standard_errors = linear_methods.standard_errors
-
-    @property
-    def classes_(self) -> list[Any]:
-        """The states, in the order of the columns of marginals."""
-        return list(self.state_.labels)
-
-    def explain(self, x: Any, label: Any = None) -> list[tuple[Any, float, float, float]]:
+    def explain(self, x: Label, label: Label = None) -> Explanation:
         """Show how a symbol's attributes make up a state's score for it.
 
         Parameters
@@ -129,71 +123,49 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
         -------
         list of (attribute, value, weight, contribution)
         """
-        state = self.state_
-        text = read_symbols([[x]], normal_form(self.normalize))
+        state, text = self.state_, read_symbols([[x]], normal_form(self.normalize))
         if (row := int(state.symbols.rows(text)[0])) < 0:
             raise ValueError(f"the model cannot emit the symbol {x!r}")
         if label is None:
             label = state.labels[state.joint_scores.table[row].argmax()]
         return state.explain(state.corpus, row, label)
 
-    @classmethod
-    def _twin_of(
-        cls, scores: JointScores, states: list[Any], n_threads: int | None, normalize: str | None
-    ) -> Self:
-        encoder = ItemEncoder(StringTable(map(identity, scores.encoder.names)))
-        options = {"symbols": scores.encoder, "local": False, "ends": scores.ends}
-        tables = {"attributes": scores.table[: len(encoder)], "transitions": scores.block}
-        state = replace(FeatureTables.of_scores(encoder, states, **tables), **options)
-        twin = cls(len(states), "global", warm_start=True, n_threads=n_threads, normalize=normalize)
-        return twin.set_state(state, None)
-
-    def _scores(self) -> JointScores:
-        return self.state_.joint_scores
-
-    def _scoring(self, state: FeatureTables, data: Part) -> Callable[[FeatureTables], float]:
-        text, labelling = read_symbols(data.X, normal_form(self.normalize)), LabelSequences(data.y)
-        labelling.check_lengths(text.starts)
-        rows = state.symbols.rows(text, warns=True)
-        gold = labelling.against(state.labels, strict=False)
-        n_threads = checks.threads(self.n_threads)
-        return lambda trial: accuracy(
-            trial.joint_scores.chains(rows, text.starts, n_threads).best(), gold
-        )
-
     def _prepare(
         self, data: Part, earlier: FeatureTables | None, grow: bool
     ) -> tuple[FeatureTables, DirectGradient]:
-        known = earlier.labels if earlier else []
-        parts = shards_of(*data, needs_y=False)
-        read = Sequences(parts, self.n_hidden, known, normal_form(self.normalize))
-        if earlier is not None and not grow:
-            if read.states != known:
-                raise ValueError(f"the model has no label {read.states[len(known)]!r}")
-            state = earlier
-        else:
-            state = self._grown(read, earlier)
-        return state, DirectGradient(state, read, *Loss.likelihood(self)[1:], self.n_threads)
+        """Return a state and its objective. Without `grow`, the state is `earlier` itself."""
+        loss, known = Loss.likelihood(self), earlier.labels if earlier else []
+        sequences = HMMData(data, known, self.n_hidden, self.normalize)
+        state = self._initial_state(sequences, earlier) if grow or not earlier else earlier
+        if state.labels != sequences.states:
+            raise ValueError(f"the model has no label {sequences.states[len(known)]!r}")
+        return state, DirectGradient(state, sequences, loss.l1, loss.l2, self.n_threads)
 
-    def _grown(self, data: Sequences, earlier: FeatureTables | None) -> FeatureTables:
+    def _initial_state(self, data: HMMData, earlier: FeatureTables | None) -> FeatureTables:
         local = checks.choice(self.normalization, "normalization", ("local", "global")) == "local"
         symbols = earlier.symbols.copy() if earlier else SymbolEncoder()
         symbols.grow(data.symbols)
-        if earlier is None:
-            UnknownWords(symbols, data.totals(symbols), None)
-        encoder = earlier.encoder.copy() if earlier else ItemEncoder()
-        encoder.read(map(attributes_of, symbols.names), ReadOptions(False, True, 1))
-        states, n = data.states, len(data.states)
-        state = FeatureTables.zeros(
-            encoder,
-            states,
-            attributes=FeatureIndex(len(encoder), n),
-            transitions=FeatureIndex(n + 2, n),
-        )
+        if earlier is None:  # add the classes of unknown words to the symbols
+            UnknownWords(symbols, data.symbol_counts(symbols), None)
+        encoder, n = earlier.encoder.copy() if earlier else ItemEncoder(), len(data.states)
+        rows = map(attributes_of, symbols.names)
+        encoder.read(rows, ReadOptions(nested=False, grow=True, n_threads=1))
+        blocks = {
+            "attributes": FeatureIndex(len(encoder), n),
+            "transitions": FeatureIndex(n + 2, n),
+        }
+        state = FeatureTables.zeros(encoder, data.states, **blocks)
         state = replace(state, symbols=symbols, local=local, ends=local)
         if earlier is not None:
             return state.continuing(earlier)
         # States that no label tells apart would stay alike for ever without some noise.
-        unnamed = data.labelled == 0
         noise = checks.generator(self.random_state).normal(0, 0.1, (len(encoder) + n + 2, n))
-        return replace(state, weights=(noise * unnamed).ravel())
+        return state.with_weights((noise * (data.n_labelled == 0)).ravel())
+
+    def _validation_score(
+        self, start: FeatureTables, X: object, y: object
+    ) -> Callable[[FeatureTables], float]:
+        """Read validation data once, and return the function that scores any weights on it."""
+        chains, states = self._lattices(X, start.joint_scores)
+        gold = tagger.label_sets(y, chains.starts, states)
+        return lambda state: accuracy(state.joint_scores.rescored(chains).best(), gold)

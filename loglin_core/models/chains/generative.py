@@ -1,104 +1,192 @@
-"""What the joint models of symbols and labels share: HMM and FeatureHMM."""
+"""What HMM and FeatureHMM share: the distribution p(x, y) that a table of scores defines.
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+A table has a column for each state. Its rows are the emissions, one for each symbol, and then the
+transitions: one row for each previous state, one for the start and one for the end.
+"""
+
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from loglin_core._native import engine
 from loglin_core._native.features import decode_symbols
 from loglin_core.features.index import FeatureIndex
-from loglin_core.features.symbols import SymbolEncoder, corpus_of, read_symbols
+from loglin_core.features.symbols import SymbolEncoder, SymbolSequences, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
-from loglin_core.models.base import Model, State
+from loglin_core.models.base import Model
 from loglin_core.models.chains import tagger
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, log, starts_of
 from loglin_core.support.normalization import normal_form
+from loglin_core.support.types import Inputs, Label, RandomState, Targets
 
 LONGEST_SAMPLE = 100_000
+FLOOR = -1e300  # stands for log 0 where that is subtracted, so that -inf stays -inf
+
+
+def split_table(table: Floats) -> tuple[Floats, Floats]:
+    """Return views of a table's emissions and transitions."""
+    n_symbols = len(table) - table.shape[1] - 2
+    return table[:n_symbols], table[n_symbols:]
+
+
+def decision_totals(table: Floats, ends: bool) -> tuple[Floats, Floats]:
+    """Sum each decision's outcomes: each state's emissions, and for each transition its rivals."""
+    (emissions, transitions), n = split_table(table), table.shape[1]
+    leaving = transitions[:n].sum(axis=1) + ends * transitions[-1]
+    totals = np.vstack([np.tile(leaving[:, None], n), np.full(n, transitions[n].sum()), leaving])
+    return np.einsum("ij->j", emissions), totals
 
 
 @dataclass(frozen=True)
 class JointScores:
-    """Log scores: a row for each symbol, then a transition block."""
+    """A table of log scores, with the names of its symbols and states."""
 
-    encoder: SymbolEncoder
+    symbols: SymbolEncoder
+    states: list[Label]
     table: Floats
     ends: bool  # whether stopping is a decision, so that all lengths share one distribution
     local: bool  # whether each decision is normalised already
 
-    @property
-    def block(self) -> Floats:
-        """The transition block."""
-        return self.table[len(self.encoder) :]
-
     @cached_property
-    def any_symbol(self) -> Floats:
-        """Each label's score, summed over the symbols."""
-        return np.asarray(logsumexp(self.table[: len(self.encoder)], axis=0, n_threads=1))
+    def transitions(self) -> Floats:
+        """The last rows of the table."""
+        return split_table(self.table)[1]
+
+    def lattices(self, text: SymbolSequences, n_threads: int) -> tagger.Lattices:
+        """Score some sequences. A symbol that has no row, and no class with one, is impossible."""
+        rows, impossible = self.symbols.rows(text, warns=True), None
+        if (rows < 0).any():
+            impossible = np.zeros((len(rows), len(self.states)))
+            impossible[rows < 0] = -np.inf
+        starts, corpus = text.starts, corpus_of(rows, text.starts)
+        chains = ChainBatch(starts, self.transitions, n_threads, impossible, self._scorer, corpus)
+        return tagger.Lattices(chains, self.states)
+
+    def rescored(self, chains: ChainBatch) -> ChainBatch:
+        """Put this table in the chains that another one over the same symbols made."""
+        return replace(chains, transitions=self.transitions, scorer=self._scorer)
+
+    def log_partition(self, length: int | None) -> float:
+        """Return log Z for one length, or for None over all lengths."""
+        if length is None:
+            return float(logsumexp(self.transitions[-2] + self._any_symbol + log(self._backward)))
+        return float(self._summed_out([checks.count(length, "length")], 1).log_partition()[0])
+
+    def log_normalizers(self, chains: ChainBatch) -> Floats:
+        """Return the log Z that turns the score of each of some chains into a log probability."""
+        lengths = np.diff(chains.starts)
+        if self.ends:  # then the first decision is a state, and no sequence is empty
+            return np.where(lengths, 0.0 if self.local else self.log_partition(None), np.inf)
+        if self.local:
+            return np.zeros(len(lengths))
+        distinct, which = np.unique(lengths, return_inverse=True)
+        log_z = self._summed_out(distinct.tolist(), chains.n_threads).log_partition()
+        return np.asarray(np.maximum(log_z, FLOOR)[which])
+
+    def sample(
+        self, n: int, length: int | None, random: "np.random.Generator"
+    ) -> tuple[list[list[Label]], list[list[Label]]]:
+        """Draw n sequences of states, and then a symbol for each state."""
+        if length is None:
+            states, starts = self._walk(n, random)
+        else:
+            chains = self._summed_out([checks.count(length, "length")], 1)
+            states, starts = chains.sample(n, random)[0].ravel(), np.arange(n + 1) * length
+        emissions = np.exp(split_table(self.table)[0] - np.maximum(self._any_symbol, FLOOR))
+        symbols = _draw(emissions.T, states, random)
+        return (
+            decode_symbols(symbols, starts, self.symbols.names),
+            decode_symbols(states, starts, self.states),
+        )
 
     @cached_property
     def _scorer(self) -> engine.Scorer:
         return engine.Scorer(FeatureIndex(*self.table.shape), self.table)
 
-    def chains(self, rows: Ids, starts: Offsets, n_threads: int) -> ChainBatch:
-        """Return the chains of symbols' numbers, among which -1 is impossible."""
-        impossible = None
-        if (rows < 0).any():
-            impossible = np.zeros((len(rows), self.table.shape[1]))
-            impossible[rows < 0] = -np.inf
-        corpus = corpus_of(rows, starts)
-        return ChainBatch(starts, self.block, n_threads, impossible, self._scorer, corpus)
+    @cached_property
+    def _any_symbol(self) -> Floats:
+        """Each state's emission score, summed over the symbols."""
+        return np.asarray(logsumexp(split_table(self.table)[0], axis=0, n_threads=1))
 
-    def blank_chains(self, lengths: Any, n_threads: int) -> ChainBatch:
-        """Return chains of the given lengths whose symbols are summed out."""
-        starts, n = starts_of(lengths), self.table.shape[1]
-        checks.cells(int(starts[-1]) * n, "sequences of this length")
-        return ChainBatch(starts, self.block, n_threads, np.tile(self.any_symbol, (starts[-1], 1)))
+    def _summed_out(self, lengths: list[int], n_threads: int) -> ChainBatch:
+        """Return chains of some lengths whose symbols are summed out."""
+        checks.cells(sum(lengths) * len(self.states), "sequences of this length")
+        scores = np.tile(self._any_symbol, (sum(lengths), 1))
+        return ChainBatch(starts_of(lengths), self.transitions, n_threads, scores)
 
     @cached_property
-    def endings(self) -> Floats:
-        """For each label, the summed weight of all that can follow it: b = end + A b."""
-        onward, end = np.exp(self.block[:-2] + self.any_symbol), np.exp(self.block[-1])
-        live = end > 0  # labels from which the end can be reached
+    def _backward(self) -> Floats:
+        """For each state, the summed weight of all continuations of any length: b = end + A b."""
+        if not self.ends:
+            raise ValueError("this model is normalised for each length separately; pass `length`")
+        onward, end = np.exp(self.transitions[:-2] + self._any_symbol), np.exp(self.transitions[-1])
+        live = end > 0  # the states from which the end can be reached
         while not ((wider := live | (onward[:, live] > 0).any(axis=1)) == live).all():
             live = wider
         inner, sums = onward[np.ix_(live, live)], np.zeros(len(end))
         if not self.local and live.any() and np.abs(np.linalg.eigvals(inner)).max() >= 1:
-            raise ValueError("the weights of all lengths have no finite sum; give `length`")
+            raise ValueError("the weights of all lengths have no finite sum; pass `length`")
         sums[live] = np.linalg.solve(np.eye(live.sum()) - inner, end[live])
         return sums
 
+    def _walk(self, n: int, random: "np.random.Generator") -> tuple[Ids, Offsets]:
+        """Draw n sequences of states side by side, each until it stops."""
+        edge = len(self.states)  # the start as a row of `moves`, and the end as a column
+        moves = self._backward * np.exp(self.transitions[:-1] + self._any_symbol)
+        moves = np.column_stack([moves, np.append(np.exp(self.transitions[-1]), 0)])
+        if not moves[edge].any():
+            raise ValueError("no sequence of this model ever ends")
+        going, states = [np.arange(n)], [np.full(n, edge, np.int32)]  # for each step
+        while len(going[-1]):
+            if len(going) > LONGEST_SAMPLE:
+                raise ValueError(f"a sample grew past {LONGEST_SAMPLE:,} items; pass `length`")
+            following = _draw(moves, states[-1], random)
+            going.append(going[-1][following < edge])
+            states.append(following[following < edge])
+        sequence, state = np.concatenate(going)[n:], np.concatenate(states)[n:]
+        lengths = np.bincount(sequence, minlength=n)
+        return state[np.argsort(sequence, kind="stable")], starts_of(lengths)
 
-def condition_totals(table: Floats, ends: bool) -> tuple[Floats, Floats]:
-    """Return the sums over each decision: for the symbols' rows, and for the transition block."""
-    n = table.shape[1]
-    block = table[-n - 2 :]
-    leaving = block[:n].sum(axis=1) + ends * block[-1]
-    totals = np.vstack([np.tile(leaving[:, None], n), np.full(n, block[n].sum()), leaving])
-    return np.einsum("ij->j", table[: -n - 2]), totals
+
+def _draw(weights: Floats, rows: Ids, random: "np.random.Generator") -> Ids:
+    """Draw a column for each of `rows`, in proportion to that row's weights."""
+    drawn, uniform = np.empty(len(rows), np.int32), random.random(len(rows))
+    for row in np.unique(rows):
+        totals, members = np.cumsum(weights[row]), rows == row
+        drawn[members] = np.searchsorted(totals / totals[-1], uniform[members], "right")
+    return drawn
+
+
+class _HasJointScores(Protocol):
+    @property
+    def joint_scores(self) -> JointScores: ...
+
+
+State = TypeVar("State", bound=_HasJointScores)
 
 
 class JointTagger(Model[State]):
-    """A subclass gives its scores."""
+    """A generative model of symbols and their labels, whose state has `joint_scores`."""
+
+    normalize: str | None
 
     predict = tagger.predict
-    score = tagger.score
-    chain = tagger.chain
     predict_marginals = tagger.predict_marginals
     predict_top_k = tagger.predict_top_k
     predict_spans = tagger.predict_spans
+    score = tagger.score
+    chain = tagger.chain
 
     @property
-    def classes_(self) -> list[Any]:
+    def classes_(self) -> list[Label]:
         """The states, in the order of the columns of marginals."""
-        raise NotImplementedError
+        return list(self.state_.joint_scores.states)
 
-    def log_joint(self, X: Iterable[Any], y: Iterable[Any]) -> Floats:
+    def log_joint(self, X: Inputs, y: Targets) -> Floats:
         """Return log p(x, y) for each sequence.
 
         Without an end decision, it is the probability among sequences of that length. An unseen
@@ -112,11 +200,11 @@ class JointTagger(Model[State]):
         -------
         ndarray
         """
-        chains = self._chains(X)
-        gold = tagger.label_sets(y, chains.starts, self.classes_)
-        return chains.log_weights(gold)[0] - self._log_normalizers(chains)
+        chains, states = self._lattices(X, scores := self.state_.joint_scores)
+        gold = tagger.label_sets(y, chains.starts, states)
+        return chains.log_weights(gold)[0] - scores.log_normalizers(chains)
 
-    def log_probability(self, X: Iterable[Any], y: Iterable[Any] | None = None) -> Floats:
+    def log_probability(self, X: Inputs, y: "Targets | None" = None) -> Floats:
         """Return log p(x) for each sequence, or with `y` log p(y | x).
 
         Parameters
@@ -130,8 +218,8 @@ class JointTagger(Model[State]):
         """
         if y is not None:
             return tagger.log_probability(self, X, y)
-        chains = self._chains(X)
-        return chains.log_partition() - self._log_normalizers(chains)
+        chains = self._lattices(X, scores := self.state_.joint_scores).chains
+        return chains.log_partition() - scores.log_normalizers(chains)
 
     def log_partition(self, length: int | None = None) -> float:
         """Return the log of the summed weight of all sequences of a length.
@@ -145,15 +233,11 @@ class JointTagger(Model[State]):
         -------
         float
         """
-        if length is None:
-            scores = self._with_ends()
-            return float(logsumexp(scores.block[-2] + scores.any_symbol + log(scores.endings)))
-        chains = self._scores().blank_chains([checks.count(length, "length")], 1)
-        return float(chains.log_partition()[0])
+        return self.state_.joint_scores.log_partition(length)
 
     def sample(
-        self, n: int, random_state: Any = None, length: int | None = None
-    ) -> tuple[list[list[Any]], list[list[Any]]]:
+        self, n: int, random_state: RandomState = None, length: int | None = None
+    ) -> tuple[list[list[Label]], list[list[Label]]]:
         """Draw sequences with their labels. An unseen word appears as the name of its class.
 
         Parameters
@@ -167,72 +251,10 @@ class JointTagger(Model[State]):
         -------
         X, y : lists of n lists
         """
-        random, scores = checks.generator(random_state), self._scores()
-        n = checks.count(n, "n", 0, checks.MOST_CELLS)
-        if length is None:
-            labels, starts = _walk(self._with_ends(), n, random)
-        else:
-            chains = scores.blank_chains([checks.count(length, "length")], 1)
-            labels, starts = chains.sample(n, random)[0].ravel(), np.arange(n + 1) * length
-        emissions = scores.table[: len(scores.encoder)].T
-        drawn = _draw(
-            np.exp(emissions - np.maximum(scores.any_symbol, -1e300)[:, None]), labels, random
-        )
-        return (
-            decode_symbols(drawn, starts, scores.encoder.names),
-            decode_symbols(labels, starts, self.classes_),
-        )
+        random, scores = checks.generator(random_state), self.state_.joint_scores
+        return scores.sample(checks.count(n, "n", 0, checks.MOST_CELLS), length, random)
 
-    def _scores(self) -> JointScores:
-        raise NotImplementedError
-
-    def _with_ends(self) -> JointScores:
-        if not self._scores().ends:
-            raise ValueError("this model is normalised for each length apart, so give `length`")
-        return self._scores()
-
-    def _lattices(self, X: object) -> tagger.Lattices:
-        return tagger.Lattices(self._chains(X), self.classes_)
-
-    def _chains(self, X: Any) -> ChainBatch:
-        scores, text = self._scores(), read_symbols(X, normal_form(self.normalize))
-        rows = scores.encoder.rows(text, warns=True)
-        return scores.chains(rows, text.starts, checks.threads(self.n_threads))
-
-    def _log_normalizers(self, chains: ChainBatch) -> Floats:
-        scores, lengths = self._scores(), np.diff(chains.starts)
-        if scores.ends:  # then the first decision is a label, and no sequence is empty
-            return np.where(lengths, 0.0 if scores.local else self.log_partition(), np.inf)
-        if scores.local:
-            return np.zeros(len(lengths))
-        distinct, which = np.unique(lengths, return_inverse=True)
-        blank = scores.blank_chains(distinct, chains.n_threads)
-        return np.asarray(np.maximum(blank.log_partition(), -1e300)[which])
-
-
-def _draw(weights: Floats, rows: Any, random: "np.random.Generator") -> Ids:
-    """Draw a column for each of `rows`, in proportion to that row's weights."""
-    drawn, uniform = np.empty(len(rows), np.int32), random.random(len(rows))
-    for row in np.unique(rows):
-        totals, own = np.cumsum(weights[row]), rows == row
-        drawn[own] = np.searchsorted(totals / totals[-1], uniform[own], "right")
-    return drawn
-
-
-def _walk(scores: JointScores, n: int, random: "np.random.Generator") -> tuple[Ids, Offsets]:
-    """Draw n label sequences side by side, each until it stops."""
-    size = scores.table.shape[1]
-    # From each label and from the start: to each label, or to the end.
-    moves = np.exp(scores.block[:-1] + scores.any_symbol) * scores.endings
-    moves = np.column_stack([moves, np.append(np.exp(scores.block[-1]), 0)])
-    if not moves[size].any():
-        raise ValueError("no sequence of this model ever ends")
-    owners, labels = [np.arange(n)], [np.full(n, size, np.int32)]
-    while len(owners[-1]):
-        if len(owners) > LONGEST_SAMPLE:
-            raise ValueError(f"a sample grew past {LONGEST_SAMPLE:,} items; give `length`")
-        following = _draw(moves, labels[-1], random)
-        owners.append(owners[-1][following < size])
-        labels.append(following[following < size])
-    owner, label = np.concatenate(owners)[n:], np.concatenate(labels)[n:]
-    return label[np.argsort(owner, kind="stable")], starts_of(np.bincount(owner, minlength=n))
+    def _lattices(self, X: object, scores: JointScores | None = None) -> tagger.Lattices:
+        scores = scores or self.state_.joint_scores
+        text = read_symbols(X, normal_form(self.normalize))
+        return scores.lattices(text, checks.threads(self.n_threads))

@@ -1,6 +1,6 @@
-"""The training data of HMM and FeatureHMM, and the sums that they need of it."""
+"""The training data of HMM and FeatureHMM, and the E-step on it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,45 +14,95 @@ from loglin_core.features.symbols import (
     refuse_measurements,
 )
 from loglin_core.models.chains.constraints import steps
-from loglin_core.problems import ChainProblem, split_blocks
+from loglin_core.models.chains.generative import split_table
+from loglin_core.problems import ChainProblem, FeatureBlock
+from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, SparseCounts, sums_by
 from loglin_core.support.columns import as_collection
-from loglin_core.support.normalization import Form
+from loglin_core.support.normalization import Form, normal_form
+from loglin_core.support.types import Label
+
+
+class EStep:
+    """Computes the expected counts of some sequences under any table of scores."""
+
+    def __init__(
+        self,
+        rows: Ids,
+        starts: Offsets,
+        gold: LabelSets,
+        weights: Floats,
+        n_symbols: int,
+        n_threads: int | None,
+    ) -> None:
+        n = gold.sets.shape[1]
+        emissions = FeatureBlock(FeatureIndex(n_symbols, n), corpus_of(rows, starts))
+        problem = ChainProblem(
+            (emissions, FeatureBlock(FeatureIndex(n + 2, n))),
+            weights[np.diff(starts) > 0],
+            np.unique(starts),
+            gold=gold,
+            constraints=np.zeros((n + 2, n)),
+            normalization="none",
+        )
+        self._likelihood = Likelihood(problem, 0, 0, n_threads)
+        self._sequences = rows, starts, gold, weights
+        self.work = self._likelihood.traits.work
+
+    def loss(self, table: Floats) -> float:
+        """Return minus the log weight of the sequences."""
+        return self._likelihood.value_at(table.ravel())
+
+    def loss_and_counts(self, table: Floats) -> tuple[float, Floats]:
+        """Return the loss, and expected counts that are shaped like the table."""
+        loss, counts = self._likelihood.feature_sums(table.ravel(), 0, 1)
+        return loss, counts.reshape(table.shape)
+
+    def refuse_impossible(self, table: Floats) -> None:
+        """Raise an error that names the first sequence whose weight is zero."""
+        rows, starts, gold, weights = self._sequences
+        chains = ChainBatch(starts, split_table(table)[1], 1, table[rows])
+        for i in np.flatnonzero((chains.log_weights(gold)[0] == -np.inf) & (weights > 0))[:1]:
+            raise ValueError(f"sequence {i} is impossible under the starting tables; set alpha > 0")
 
 
 class _Shard(NamedTuple):
     text: SymbolSequences
-    labelling: LabelSequences | None
+    labels: LabelSequences | None
     weights: Floats  # one for each sequence
 
     @classmethod
-    def read(cls, part: Part, form: Form) -> "_Shard":
-        text = read_symbols(part.X, form)
+    def read(cls, part: Part, form: Form) -> Self:
+        text, labels = read_symbols(part.X, form), None
         refuse_measurements(text)
-        labelling = None if part.y is None else _labelling(part.y, text.starts)
+        lengths = np.diff(text.starts)
+        if part.y is not None:  # in which None may stand for a whole sequence
+            sizes = iter(lengths.tolist())
+            sized = ((y, next(sizes, 0)) for y in as_collection(part.y, "label sequences"))
+            labels = LabelSequences([None] * n if y is None else y for y, n in sized)
+            labels.check_lengths(text.starts)
         if not len(text.ids):
             raise ValueError(
-                f"there is nothing to train on: X has {len(text.starts) - 1} sequences, no items"
+                f"there is nothing to train on: X has {len(lengths)} sequences, no items"
             )
-        weights = checks.sample_weights(part.sample_weight, len(text.starts) - 1)
-        if not weights[np.diff(text.starts) > 0].any():
+        weights = checks.sample_weights(part.sample_weight, len(lengths))
+        if not weights[lengths > 0].any():
             raise ValueError("every sequence that has items has a sample_weight of zero")
-        return cls(text, labelling, weights)
+        return cls(text, labels, weights)
 
-    def names(self) -> tuple[dict[Any, None], set[Any]]:
-        labels = self.labelling.labels() if self.labelling else ()
-        return dict.fromkeys(self.text.distinct), set(labels)
+    def names(self) -> tuple[dict[Label, None], set[Label]]:
+        return dict.fromkeys(self.text.distinct), set(self.labels.labels() if self.labels else ())
 
-    def gold(self, states: list[Any]) -> LabelSets:
-        if self.labelling is None:
+    def gold(self, states: list[Label]) -> LabelSets:
+        if self.labels is None:
             return LabelSets.of_codes(np.full(len(self.text.ids), ANY), len(states))
-        return self.labelling.against(states)
+        return self.labels.against(states)
 
-    def census(self, states: list[Any]) -> tuple[Offsets, SparseCounts, int, int]:
+    def sizes(self, states: list[Label]) -> tuple[Offsets, SparseCounts, int, int]:
         codes, lengths = self.gold(states).codes, np.diff(self.text.starts)
         labelled = np.bincount(codes[codes >= 0], minlength=len(states))
         return labelled, SparseCounts.of(lengths, self.weights), len(codes), len(lengths)
@@ -66,106 +116,60 @@ class _Shard(NamedTuple):
     def token_weights(self) -> Floats:
         return np.repeat(self.weights, np.diff(self.text.starts))
 
-    def totals(self, encoder: SymbolEncoder) -> Floats:
+    def symbol_counts(self, encoder: SymbolEncoder) -> Floats:
         return sums_by(self.rows(encoder), self.token_weights(), len(encoder))
 
-    def known_counts(self, encoder: SymbolEncoder, states: list[Any]) -> Floats:
+    def labelled_counts(self, encoder: SymbolEncoder, states: list[Label]) -> Floats:
         codes, n, size = self.gold(states).codes, len(states), len(encoder)
-        rows, columns, places = steps(codes, self.text.starts, n)
+        rows, columns, positions = steps(codes, self.text.starts, n)
         known = np.flatnonzero(codes >= 0)
         emitted = self.rows(encoder)[known].astype(int) * n + codes[known]
-        cells, weights = np.append(emitted, (size + rows) * n + columns), self.token_weights()
-        return sums_by(cells, weights[np.append(known, places)], (size + n + 2) * n).reshape(-1, n)
+        cells = np.append(emitted, (size + rows) * n + columns)
+        weights = self.token_weights()[np.append(known, positions)]
+        return sums_by(cells, weights, (size + n + 2) * n).reshape(-1, n)
 
-    def expectation(self, encoder: SymbolEncoder, states: list[Any], n_threads: int) -> Any:
+    def e_step(self, encoder: SymbolEncoder, states: list[Label], n_threads: int) -> EStep:
         rows, gold = self.rows(encoder), self.gold(states)
-        return Expectation(rows, self.text.starts, gold, self.weights, len(encoder), n_threads)
+        return EStep(rows, self.text.starts, gold, self.weights, len(encoder), n_threads)
 
 
-class Sequences:
-    """Sequences of symbols. The states are their labels, then numbers up to `n_hidden` in all."""
+class HMMData:
+    """Sequences of symbols, with any labels, on one machine or a cluster.
 
-    def __init__(self, parts: Shards[Part], n_hidden: Any, earlier: list[Any], form: Form) -> None:
-        self._shards = parts.map(_Shard.read, form)
-        self.symbols, labels = self._shards.sum(_Shard.names)
-        states = joined_labels(earlier, labels)
-        if n_hidden is None and not states:
-            raise ValueError("without labels, set n_hidden to the number of states")
-        if n_hidden is not None and not earlier:
-            n = checks.count(
-                n_hidden, "with these labels, n_hidden", max(len(states), 1), MOST_LABELS
-            )
-            states += [k for k in range(n) if k not in states][: n - len(states)]
-        checks.count(len(states), "the number of states", 1, MOST_LABELS)
-        self.states = states
-        # Each state's labelled tokens, and the summed weight of the sequences of each length.
-        self.labelled, self.lengths, self.n_tokens, n = self._shards.sum(_Shard.census, states)
-        self.mean_length = self.n_tokens / n
-        self.hides_labels = self.labelled.sum() < self.n_tokens
-
-    def totals(self, encoder: SymbolEncoder) -> Floats:
-        """Return the weighted count of each symbol."""
-        return self._shards.sum(_Shard.totals, encoder)
-
-    def known_counts(self, encoder: SymbolEncoder) -> Floats:
-        """Count what the labels show: a row for each symbol, then a transition block."""
-        return self._shards.sum(_Shard.known_counts, encoder, self.states)
-
-    def expectations(self, encoder: SymbolEncoder, n_threads: Any) -> "Shards[Expectation]":
-        """Prepare the E-step."""
-        n_threads = self._shards.threads(n_threads)
-        return self._shards.map(_Shard.expectation, encoder, self.states, n_threads)
-
-
-def _labelling(y: Any, starts: Offsets) -> LabelSequences:
-    """Read labels, among which None may stand for a whole sequence."""
-    lengths = iter(np.diff(starts).tolist())
-    sized = ((labels, next(lengths, 0)) for labels in as_collection(y, "label sequences"))
-    labelling = LabelSequences([None] * n if labels is None else labels for labels, n in sized)
-    labelling.check_lengths(starts)
-    return labelling
-
-
-class Expectation:
-    """The expected counts of a table of scores on some sequences: the E-step."""
+    Attributes
+    ----------
+    states
+        The `known` ones, the labels, and then numbers up to `n_hidden` in all.
+    n_labelled
+        The number of tokens that are labelled with each state.
+    lengths
+        The summed weight of the sequences of each length.
+    """
 
     def __init__(
-        self,
-        rows: Ids,
-        starts: Offsets,
-        gold: LabelSets,
-        weights: Floats,
-        n_symbols: int,
-        n_threads: Any,
+        self, data: Part, known: list[Label], n_hidden: int | None, normalize: str | None
     ) -> None:
-        n = gold.sets.shape[1]
-        problem = ChainProblem(
-            split_blocks(FeatureIndex(n_symbols + n + 2, n), corpus_of(rows, starts), n + 2),
-            weights[np.diff(starts) > 0],
-            np.unique(starts),
-            gold=gold,
-            constraints=np.zeros((n + 2, n)),
-            normalization="none",
-        )
-        self._likelihood = Likelihood(problem, 0, 0, n_threads)
-        self._sequences = rows, starts, gold, weights
+        self._shards = shards_of(*data, needs_y=False).map(_Shard.read, normal_form(normalize))
+        self.symbols, labels = self._shards.sum(_Shard.names)
+        self.states = states = joined_labels(known, labels)
+        if n_hidden is None and not states:
+            raise ValueError("without labels, set n_hidden to the number of states")
+        if n_hidden is not None and not known:
+            n = checks.count(n_hidden, "with these labels, n_hidden", len(states) or 1, MOST_LABELS)
+            states += [k for k in range(n) if k not in states][: n - len(states)]
+        checks.count(len(states), "the number of states", 1, MOST_LABELS)
+        self.n_labelled, self.lengths, n_tokens, n = self._shards.sum(_Shard.sizes, states)
+        self.mean_length, self.hides_labels = n_tokens / n, self.n_labelled.sum() < n_tokens
 
-    def work(self) -> int:
-        """Return about the multiply-adds of one pass."""
-        return self._likelihood.traits.work
+    def symbol_counts(self, encoder: SymbolEncoder) -> Floats:
+        """Return the weighted count of each symbol."""
+        return self._shards.sum(_Shard.symbol_counts, encoder)
 
-    def value(self, table: Floats) -> float:
-        """Return minus the log weight of the sequences."""
-        return self._likelihood.value_at(table.ravel())
+    def labelled_counts(self, encoder: SymbolEncoder) -> Floats:
+        """Return the table of the emissions and transitions that the labels show."""
+        return self._shards.sum(_Shard.labelled_counts, encoder, self.states)
 
-    def refuse_impossible(self, table: Floats) -> None:
-        """Name the first sequence that has no weight."""
-        rows, starts, gold, weights = self._sequences
-        chains = ChainBatch(starts, table[-table.shape[1] - 2 :], 1, table[rows])
-        for i in np.flatnonzero((chains.log_weights(gold)[0] == -np.inf) & (weights > 0))[:1]:
-            raise ValueError(f"sequence {i} is impossible under the starting tables; set alpha > 0")
-
-    def counts(self, table: Floats) -> tuple[float, Floats]:
-        """Return `value`, and counts shaped like the table."""
-        value, counts = self._likelihood.feature_sums(table.ravel(), 0, 1)
-        return value, counts.reshape(table.shape)
+    def e_steps(self, encoder: SymbolEncoder, n_threads: int | None) -> Shards[EStep]:
+        """Prepare the E-step on each shard."""
+        n_threads = self._shards.threads(n_threads)
+        return self._shards.map(_Shard.e_step, encoder, self.states, n_threads)

@@ -13,7 +13,6 @@ from loglin_core.features.frames import FrameEncoder
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.text import TextEncoder, TextFeatures
 from loglin_core.models.base import Summary
-from loglin_core.models.checkpoint import watching
 from loglin_core.models.choices import classifier
 from loglin_core.models.choices.examples import check_classes, classes_of
 from loglin_core.models.choices.maxent import MaxEnt
@@ -21,13 +20,14 @@ from loglin_core.models.choices.naive_bayes_training import BayesCounts, BayesSt
 from loglin_core.models.choices.targets import ClassTargets
 from loglin_core.models.linear import Linear
 from loglin_core.models.mappings import Key, Names, TableView
+from loglin_core.models.training import train_em
 from loglin_core.sharding.inputs import shards_of
-from loglin_core.sharding.shards import Part, Shards
-from loglin_core.solvers.em import em
+from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 from loglin_core.support.estimator import estimator
+from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
 
 @estimator
@@ -57,12 +57,19 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
     n_init: int = 1
     warm_start: bool = False
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
 
+    predict_proba = classifier.predict_proba
+    predict_log_proba = classifier.predict_log_proba
+
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, callback: Callback | None = None
+        self,
+        X: Inputs,
+        y: "Targets | None" = None,
+        sample_weight: SampleWeight = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Count, and run EM if any label is hidden.
 
@@ -77,24 +84,17 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         -------
         self
         """
-        earlier = self._state if checks.flag(self.warm_start, "warm_start") else None
-        steps = self._steps(shards_of(X, y, sample_weight), (), earlier, adding=False)
-        if not steps.hidden:
-            return self._counted(steps)
-        callback = watching(callback, self, lambda counts: lambda: counts)
-        counts, value, converged, history = em(
-            steps,
-            n_init=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            random_state=self.random_state,
-            verbose=self.verbose,
-            callback=callback,
-        )
-        return self.set_state(counts, Summary(value, "em", converged, history))
+        steps = self._steps(Part(X, y, sample_weight), None, self._warm_state(), adds=False)
+        if steps.n_hidden:
+            return self.set_state(*train_em(self, steps, callback))
+        return self._set_counted(steps)
 
     def partial_fit(
-        self, X: Any, y: Any, classes: Iterable[Any] | None = None, sample_weight: Any = None
+        self,
+        X: Inputs,
+        y: Targets,
+        classes: Iterable[Label] | None = None,
+        sample_weight: SampleWeight = None,
     ) -> Self:
         """Add a labelled batch to the counts, with any new classes and attributes.
 
@@ -107,16 +107,12 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         -------
         self
         """
-        declared = () if classes is None else classes
-        steps = self._steps(shards_of(X, y, sample_weight), declared, self._state, adding=True)
-        if steps.hidden:
+        steps = self._steps(Part(X, y, sample_weight), classes, self._state, adds=True)
+        if steps.n_hidden:
             raise ValueError("partial_fit needs every label; fit runs EM over hidden ones")
-        return self._counted(steps)
+        return self._set_counted(steps)
 
-    predict_proba = classifier.predict_proba
-    predict_log_proba = classifier.predict_log_proba
-
-    def log_joint(self, X: Any, y: Any) -> Floats:
+    def log_joint(self, X: Inputs, y: Targets) -> Floats:
         """Return log p(x, y) for each row.
 
         A multinomial row is its words in one order, given their number.
@@ -129,10 +125,10 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         -------
         ndarray
         """
-        logs = self._scores(state := self._linear, X)
-        return ClassTargets(y, len(logs)).log_probability(logs, state.classes, self.n_threads)
+        scores = self._scores(state := self._linear, X)
+        return ClassTargets(y, len(scores)).log_probability(scores, state.classes, self.n_threads)
 
-    def log_probability(self, X: Any, y: Any = None) -> Floats:
+    def log_probability(self, X: Inputs, y: "Targets | None" = None) -> Floats:
         """Return log p(x) for each row, or with `y` log p(y | x).
 
         Parameters
@@ -150,8 +146,8 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         return np.asarray(kernels.logsumexp(scores, n_threads=self.n_threads))
 
     def sample(
-        self, n: int, random_state: Any = None, length: int | None = None
-    ) -> tuple[Any, Any]:
+        self, n: int, random_state: RandomState = None, length: int | None = None
+    ) -> tuple[Any, np.ndarray]:
         """Draw rows with their classes.
 
         Parameters
@@ -169,22 +165,23 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         state, random = self.state_, checks.generator(random_state)
         checks.cells(checks.count(n, "n", 0) * len(state.counts), "the samples")
         labels = random.choice(len(state.classes), n, p=state.probabilities[-1])
-        source, width = getattr(state.encoder, "source", state.encoder), len(state.encoder)
-        dense = isinstance(source, MatrixEncoder)
-        X: Any = np.zeros((n, width), np.int64) if dense else np.empty(n, object)
+        encoder, width = getattr(state.encoder, "source", state.encoder), len(state.encoder)
+        is_matrix = isinstance(encoder, MatrixEncoder)
+        X: np.ndarray = np.zeros((n, width), np.int64) if is_matrix else np.empty(n, object)
         for j in np.unique(labels):
-            own, members = state.probabilities[:-1, j], np.flatnonzero(labels == j)
+            p, members = state.probabilities[:-1, j], np.flatnonzero(labels == j)
             if not state.bernoulli:
                 mean = max(1, round(state.counts[:-1, j].sum() / (state.counts[-1, j] or 1)))
                 words = checks.count(mean if length is None else length, "length", 0, 2**31)
-            # Small blocks keep a wide vocabulary within memory, and let Ctrl-C be heard.
+            # Small blocks keep a wide vocabulary within memory, and let Ctrl-C interrupt.
             for block in np.array_split(members, 1 + len(members) * width // 2**21):
-                if state.bernoulli or not width:
-                    rows = random.random((len(block), width)) < own
-                else:
-                    rows = random.multinomial(words, own, len(block))  # type: ignore[assignment]
-                X[block] = rows if dense else _written(rows, source)
-        return X if dense else X.tolist(), self.classes_[labels]
+                rows = (
+                    random.random((len(block), width)) < p
+                    if state.bernoulli or not width
+                    else random.multinomial(words, p, len(block))
+                )
+                X[block] = rows if is_matrix else [_item_of(row, encoder) for row in rows]
+        return X if is_matrix else X.tolist(), state.linear.class_array[labels]
 
     @property
     def probabilities_(self) -> Mapping[Key, float]:
@@ -192,12 +189,12 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
 
         In the Bernoulli model the latter is the probability that the attribute is present.
         """
-        return self._view(self.state_.probabilities)
+        return _view(state := self.state_, state.probabilities)
 
     @property
     def counts_(self) -> Mapping[Key, float]:
         """The counts, expected where labels are hidden, keyed as `probabilities_` is."""
-        return self._view(self.state_.counts)
+        return _view(state := self.state_, state.counts)
 
     @property
     def n_iter_(self) -> int:
@@ -205,23 +202,18 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         return max(1, len(self.history_))
 
     def to_loglinear(self) -> MaxEnt:
-        """Give the `MaxEnt` with the same p(y | x), whose weights come from the log probabilities.
+        """Return the `MaxEnt` with the same p(y | x), whose weights come from log probabilities.
 
-        It has ``warm_start=True``, so `fit` goes on from there. Zero probabilities stay zero.
+        It has ``warm_start=True``, so `fit` continues from there. Zero probabilities stay zero.
 
         Returns
         -------
         MaxEnt
         """
-        twin = MaxEnt(
-            features=self.features,
-            warm_start=True,
-            n_threads=self.n_threads,
-            normalize=self.normalize,
-        )
-        return twin.set_state(self._linear, None)
+        model = MaxEnt(features=self.features, n_threads=self.n_threads, normalize=self.normalize)
+        return model.set_params(warm_start=True).set_state(self._linear)
 
-    def top_features(self, label: Any, n: int = 10) -> list[tuple[Any, float]]:
+    def top_features(self, label: Label, n: int = 10) -> list[tuple[Label, float]]:
         """Return a class's likeliest attributes, as `MaxEnt.top_features` does."""
         return self._linear.top_features(label, n)
 
@@ -235,7 +227,11 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
     def _linear(self) -> Linear:
         return self.state_.linear
 
-    def _read(self, encoder: Encoder, X: Any, grow: bool = False) -> Corpus:
+    def _new_encoder(self, X: object) -> tuple[Encoder, object]:
+        encoder, X = super()._new_encoder(X)
+        return PresenceEncoder(encoder) if self.kind == "bernoulli" else encoder, X
+
+    def _read(self, encoder: Encoder, X: object, grow: bool = False) -> Corpus:
         corpus = super()._read(encoder, X, grow)
         if min(corpus.entry_values().min(initial=0), corpus.dense.min(initial=0)) < 0:
             rows, columns = (corpus.to_scipy(len(encoder)) < 0).nonzero()
@@ -247,47 +243,41 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         return corpus
 
     def _steps(
-        self, parts: Shards[Part], declared: Any, earlier: BayesCounts | None, adding: bool
+        self, data: Part, declared: object, earlier: BayesCounts | None, adds: bool
     ) -> BayesSteps:
+        """Read training data. It `adds` to the earlier counts, or else EM starts from those."""
         bernoulli = checks.choice(self.kind, "kind", ("multinomial", "bernoulli")) == "bernoulli"
         alpha = checks.number(self.alpha, "alpha", positive=bernoulli)
         if earlier is not None and earlier.bernoulli != bernoulli:
             raise ValueError("a fitted model cannot go on as another kind; fit it afresh")
-        first = None if earlier is None else earlier.encoder.copy()
-        encoder, rows = self._read_shards(parts, first, grow=True)
+        parts = shards_of(*data)
+        encoder, rows = self._read_shards(parts, earlier.encoder.copy() if earlier else None, True)
         classes = classes_of(rows, earlier.classes if earlier else [], declared)
         check_classes(classes)
         checks.cells(len(encoder) * len(classes), "the counts")
-        counts = np.zeros((len(encoder) + 1, len(classes)))
-        carried = earlier and BayesCounts(
-            encoder, classes, earlier.aligned(encoder, classes), alpha
-        )
-        blank = carried if carried and adding else BayesCounts(encoder, classes, counts, alpha)
-        steps = BayesSteps(blank, rows, parts.threads(self.n_threads))
-        steps.warm = carried if earlier and earlier.classes == classes else None
-        return steps
+        base = BayesCounts(encoder, classes, np.zeros((len(encoder) + 1, len(classes))), alpha)
+        warm = None
+        if earlier is not None and adds:
+            base = base.plus(earlier)
+        elif earlier is not None and earlier.classes == classes:
+            warm = base.plus(earlier)
+        return BayesSteps(rows, base, warm, parts.threads(self.n_threads))
 
-    def _new_encoder(self, X: Any) -> tuple[Encoder, Any]:
-        encoder, X = super()._new_encoder(X)
-        return PresenceEncoder(encoder) if self.kind == "bernoulli" else encoder, X
-
-    def _counted(self, steps: BayesSteps) -> Self:
+    def _set_counted(self, steps: BayesSteps) -> Self:
         value, counts = steps.counted()
         return self.set_state(counts, Summary(value, "counting", True, []))
 
-    def _view(self, table: Floats) -> TableView:
-        classes, attributes = Names.of(self.state_.classes), Names.of(self.state_.encoder)
-        return TableView(
-            (Names.of([None]), classes, table[-1:]), (classes, attributes, table[:-1].T)
-        )
+
+def _view(state: BayesCounts, table: Floats) -> TableView:
+    classes, attributes = Names.of(state.classes), Names.of(state.encoder)
+    return TableView((Names.of([None]), classes, table[-1:]), (classes, attributes, table[:-1].T))
 
 
-def _written(rows: Any, encoder: Encoder) -> Any:
-    """Put counts of attributes into the texts or dicts that an encoder reads."""
-    items = [{encoder.name(int(k)): int(row[k]) for k in np.flatnonzero(row)} for row in rows]
+def _item_of(counts: np.ndarray, encoder: Encoder) -> object:
+    """Return the text or dict in which an encoder would find these counts of its attributes."""
+    item = {encoder.name(int(k)): int(counts[k]) for k in np.flatnonzero(counts)}
     if isinstance(encoder, TextEncoder):
-        return [" ".join(term for term in item for _ in range(item[term])) for item in items]
+        return " ".join(str(term) for term in item for _ in range(item[term]))
     if isinstance(encoder, FrameEncoder):
-        zeros = {name: 0 for name, kind in encoder.schema.types.items() if kind == "number"}
-        return [zeros | item for item in items]
-    return items
+        return {name: 0 for name, kind in encoder.schema.types.items() if kind == "number"} | item
+    return item

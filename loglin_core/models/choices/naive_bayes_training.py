@@ -1,8 +1,8 @@
-"""Naive Bayes's counts, the weights that follow from them, and the steps of EM."""
+"""Naive Bayes's fitted state, and how counting and EM estimate it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.em import Steps
 from loglin_core.support.arrays import Floats, log, sums_by
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
+from loglin_core.support.types import Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,51 +22,54 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
     """A row of counts for each attribute, and then one for the classes themselves."""
 
     encoder: Encoder
-    classes: list[Any]
+    classes: list[Label]
     counts: Floats
     alpha: float
 
     @property
     def bernoulli(self) -> bool:
-        """Whether each attribute is a decision of its own, rather than one word of many."""
+        """Whether each attribute is present or absent, rather than one word of many."""
         return isinstance(self.encoder, PresenceEncoder)
 
     @cached_property
     def probabilities(self) -> Floats:
         """The counts, smoothed and normalised. The class prior is not smoothed."""
         table, sizes = self.counts + self.alpha, self.counts[-1]
-        own = table[:-1]
+        attributes = table[:-1]
         if not self.alpha:
-            own[:, ~own.any(axis=0)] = 1
-        own /= sizes + 2 * self.alpha if self.bernoulli else np.einsum("ij->j", own)
+            attributes[:, ~attributes.any(axis=0)] = 1
+        attributes /= sizes + 2 * self.alpha if self.bernoulli else np.einsum("ij->j", attributes)
         table[-1] = sizes / sizes.sum()
         return table
 
     @cached_property
-    def log_absent(self) -> Floats:
-        """For the Bernoulli model, log p(the attribute is absent | class)."""
-        sizes = self.counts[-1]
-        return log(
-            (np.maximum(sizes - self.counts[:-1], 0) + self.alpha) / (sizes + 2 * self.alpha)
-        )
-
-    @cached_property
     def linear(self) -> Linear:
-        """Weights whose scores are log p(x, class)."""
+        """The weights whose scores are log p(x, class)."""
         table = log(self.probabilities)
         if self.bernoulli:
-            table[:-1] -= self.log_absent
-            table[-1] += self.log_absent.sum(axis=0)
-        return Linear.of_scores(
-            self.encoder, self.classes, attributes=table[:-1], intercepts=table[-1:]
-        )
+            table[:-1] -= self._log_absent
+            table[-1] += self._log_absent.sum(axis=0)
+        blocks = {"attributes": table[:-1], "intercepts": table[-1:]}
+        return Linear.of_scores(self.encoder, self.classes, **blocks)
 
-    def aligned(self, encoder: Encoder, classes: list[Any]) -> Floats:
-        """Return the counts within more attributes and classes."""
-        counts = np.zeros((len(encoder) + 1, len(classes)))
-        rows = np.append(np.arange(len(self.encoder)), -1)
-        counts[rows[:, None], [classes.index(label) for label in self.classes]] = self.counts
-        return counts
+    def objective(self, log_likelihood: float) -> float:
+        """Return minus the sum of a log-likelihood and the log prior that `alpha` stands for."""
+        log_prior = self.linear.weights_of("attributes").sum()
+        log_prior += 2 * self._log_absent.sum() if self.bernoulli else 0.0
+        return -float(log_likelihood + self.alpha * log_prior)
+
+    def plus(self, earlier: "BayesCounts") -> Self:
+        """Add the counts of a state whose attributes are the first of these."""
+        rows, counts = np.append(np.arange(len(earlier.encoder)), -1), self.counts.copy()
+        columns = [self.classes.index(label) for label in earlier.classes]
+        counts[rows[:, None], columns] += earlier.counts
+        return replace(self, counts=counts)
+
+    @cached_property
+    def _log_absent(self) -> Floats:
+        """For the Bernoulli model, log p(the attribute is absent | class)."""
+        sizes, alpha = self.counts[-1], self.alpha
+        return log((np.maximum(sizes - self.counts[:-1], 0) + alpha) / (sizes + 2 * alpha))
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -79,19 +83,21 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
 
 
 class _Shard:
-    """Rows with their shares of the classes. Tables travel as bare counts."""
+    """Rows with their shares of the classes. Only bare counts travel to and from a shard."""
 
-    def __init__(self, rows: Rows, classes: list[Any], alpha: float, n_threads: int) -> None:
-        self._blank = BayesCounts(rows.encoder, classes, np.empty(0), alpha)
+    def __init__(self, rows: Rows, classes: list[Label], alpha: float, n_threads: int) -> None:
+        self._state = BayesCounts(rows.encoder, classes, np.empty(0), alpha)
         self._corpus, self._weights, self._n_threads = rows.corpus, rows.weights, n_threads
         self._matrix = rows.corpus.to_scipy(len(rows.encoder))
         self._shares = rows.targets.table(classes)
         self._allowed = self._shares > 0
         self._known = self._allowed.sum(axis=1, keepdims=True) == 1
-        self._hidden = rows.targets.soft is None and not self._known.all()
+        self._is_soft = rows.targets.soft is not None
 
-    def census(self) -> tuple[int, int, int]:
-        return int(self._hidden), int(self._known.sum()), int(not self._known.all())
+    def sizes(self) -> tuple[int, int, int]:
+        """Count the rows with one class, the others, and those others that are hidden, not soft."""
+        n_other = int((~self._known).sum())
+        return len(self._known) - n_other, n_other, 0 if self._is_soft else n_other
 
     def count(self, shares: Floats | None = None) -> Floats:
         shares = (self._shares if shares is None else shares) * self._weights[:, None]
@@ -107,59 +113,64 @@ class _Shard:
         counts[-1] = shares.sum(axis=0)
         return counts
 
-    def guess(self, random: "np.random.Generator", weight: float) -> Floats:
+    def random_counts(self, random: "np.random.Generator", hidden_weight: float) -> Floats:
         guess = self._allowed * random.gamma(1, 1, self._allowed.shape)
-        return self.count(
-            guess / guess.sum(axis=1, keepdims=True) * np.where(self._known, 1, weight)
-        )
+        guess /= guess.sum(axis=1, keepdims=True)
+        return self.count(guess * np.where(self._known, 1, hidden_weight))
 
-    def expect(self, counts: Floats, counting: bool) -> tuple[float, Floats | None]:
-        scores = replace(self._blank, counts=counts).linear.scores(self._corpus, self._n_threads)
+    def log_likelihood(self, counts: Floats) -> float:
+        return float(self._weights @ self._scores(counts)[1])
+
+    def e_step(self, counts: Floats) -> tuple[float, Floats]:
+        scores, log_z = self._scores(counts)
+        return float(self._weights @ log_z), self.count(np.exp(scores - log_z[:, None]))
+
+    def _scores(self, counts: Floats) -> tuple[Floats, Floats]:
+        """Return log p(x, class) for each row's allowed classes, and the log of their sum."""
+        scores = replace(self._state, counts=counts).linear.scores(self._corpus, self._n_threads)
         scores[~self._allowed] = -np.inf
         scores[self._weights == 0] = 0
-        log_z = kernels.logsumexp(scores, n_threads=self._n_threads)
+        log_z = np.asarray(kernels.logsumexp(scores, n_threads=self._n_threads))
         for row in np.flatnonzero(log_z == -np.inf)[:1]:
             raise ValueError(f"item {row} is impossible under the starting counts; set alpha > 0")
-        expected = self.count(np.exp(scores - log_z[:, None])) if counting else None
-        return float(self._weights @ log_z), expected
+        return scores, log_z
 
 
 class BayesSteps(Steps[BayesCounts]):
-    """Counting, and EM over rows that allow several classes. `blank` holds earlier counts."""
+    """Counting, and EM over rows that allow several classes.
 
-    def __init__(self, blank: BayesCounts, rows: Shards[Rows], n_threads: int) -> None:
-        self._blank, self._shards = blank, rows.map(_Shard, blank.classes, blank.alpha, n_threads)
-        self.hidden, self._n_known, self._shared = self._shards.sum(_Shard.census)
-        self.warm: BayesCounts | None = None
+    The rows' counts are added to those of `base`. EM starts from `warm`, if that is given.
+    """
+
+    def __init__(
+        self, rows: Shards[Rows], base: BayesCounts, warm: BayesCounts | None, n_threads: int
+    ) -> None:
+        self._base, self._warm = base, warm
+        self._shards = rows.map(_Shard, base.classes, base.alpha, n_threads)
+        self._n_known, self._n_other, self.n_hidden = self._shards.sum(_Shard.sizes)
 
     def counted(self) -> tuple[float, BayesCounts]:
         """Count each row into the classes by its labels. Return the objective too."""
-        counts = self._shards.sum(_Shard.count)
-        tables = self._with(counts)
-        if self._shared:
-            return self.value(tables), tables
-        return _objective(tables, np.einsum("i,i", counts.ravel(), tables.linear.weights)), tables
+        state = self._m_step(counts := self._shards.sum(_Shard.count))
+        if self._n_other:
+            return self.value(state), state
+        return state.objective(np.einsum("i,i", counts.ravel(), state.linear.weights)), state
 
     def start(self, random: "np.random.Generator", attempt: int) -> BayesCounts:
-        if self.warm is not None and attempt == 0:
-            return self.warm
+        if self._warm is not None and attempt == 0:
+            return self._warm
         # The labelled rows lead. The others only keep everything possible, or break the symmetry.
         weight = 1e-6 if attempt == 0 and self._n_known else 1
-        own = random.spawn(1)[0] if self._shards.remote else random
-        return self._with(self._shards.sum(_Shard.guess, own, weight))
+        if self._shards.remote:  # workers get copies, so this generator would never advance
+            random = random.spawn(1)[0]
+        return self._m_step(self._shards.sum(_Shard.random_counts, random, weight))
 
     def step(self, tables: BayesCounts) -> tuple[float, BayesCounts]:
-        likelihood, counts = self._shards.sum(_Shard.expect, tables.counts, True)
-        return _objective(tables, likelihood), self._with(counts)
+        log_likelihood, counts = self._shards.sum(_Shard.e_step, tables.counts)
+        return tables.objective(log_likelihood), self._m_step(counts)
 
     def value(self, tables: BayesCounts) -> float:
-        return _objective(tables, self._shards.sum(_Shard.expect, tables.counts, False)[0])
+        return tables.objective(self._shards.sum(_Shard.log_likelihood, tables.counts))
 
-    def _with(self, counts: Any) -> BayesCounts:
-        return replace(self._blank, counts=counts + self._blank.counts)
-
-
-def _objective(tables: BayesCounts, likelihood: float) -> float:
-    prior = tables.linear.weights[: -len(tables.classes)].sum()
-    prior += 2 * tables.log_absent.sum() if tables.bernoulli else 0.0
-    return -float(likelihood + tables.alpha * prior)
+    def _m_step(self, counts: Floats) -> BayesCounts:
+        return replace(self._base, counts=counts + self._base.counts)

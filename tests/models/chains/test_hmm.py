@@ -105,22 +105,22 @@ def test_unlabelled_sentences_teach_new_words():
 
 
 @pytest.mark.parametrize("alpha", [0, 0.1])
-def test_twins(alpha, tmp_path):
+def test_equivalent_log_linear_models(alpha, tmp_path):
     hmm = ll.HMM(alpha=alpha).fit(WORDS, TAGS)
     X = WORDS + [["Zed", "BARKS", "loudly"]] * bool(alpha)
     for joint in (False, True):
-        hmm.to_loglinear(joint).save(tmp_path / "twin")
-        twin = ll.load(tmp_path / "twin")
-        assert type(twin) is (ll.FeatureHMM if joint else ll.CRF)
+        hmm.to_loglinear(joint).save(tmp_path / "loglinear")
+        loglinear = ll.load(tmp_path / "loglinear")
+        assert type(loglinear) is (ll.FeatureHMM if joint else ll.CRF)
         assert_allclose(
-            np.vstack(twin.predict_marginals(X)), np.vstack(hmm.predict_marginals(X)), 0, 1e-12
+            np.vstack(loglinear.predict_marginals(X)), np.vstack(hmm.predict_marginals(X)), 0, 1e-12
         )
         if joint:
-            assert twin.log_partition() == pytest.approx(0, abs=1e-9)
-            assert_allclose(twin.log_probability(X), hmm.log_probability(X))
-        before = twin.objective(WORDS, TAGS).value_and_gradient(twin.weights_)[0]
-        assert twin.fit(WORDS, TAGS).objective_ < before
-        impossible = twin.log_probability([["The", "dog"]], [["D", "V"]])[0] == -np.inf
+            assert loglinear.log_partition() == pytest.approx(0, abs=1e-9)
+            assert_allclose(loglinear.log_probability(X), hmm.log_probability(X))
+        before = loglinear.objective(WORDS, TAGS).value_and_gradient(loglinear.weights_)[0]
+        assert loglinear.fit(WORDS, TAGS).objective_ < before
+        impossible = loglinear.log_probability([["The", "dog"]], [["D", "V"]])[0] == -np.inf
         assert impossible == (alpha == 0)
 
 
@@ -137,7 +137,7 @@ def test_lengths_and_samples():
         assert_allclose([count / 40_000 for _, count in seen], expected, 0, 0.008)
     endless = ll.HMM.from_tables(*tables())
     assert endless.log_partition(5) == pytest.approx(0, abs=1e-12)
-    with pytest.raises(ValueError, match="give `length`"):
+    with pytest.raises(ValueError, match="pass `length`"):
         endless.sample(1)
 
 

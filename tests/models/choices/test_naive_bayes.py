@@ -49,13 +49,13 @@ def test_a_feature_first_seen_at_prediction():
     assert_allclose(model.predict_proba([["a", "new"]]), [[2 / 3, 1 / 3]])
 
 
-def test_zero_probabilities_stay_zero_in_the_twin():
+def test_zero_probabilities_stay_zero_in_the_equivalent_maxent():
     X, y = [["a", "c"], ["b", "c"], ["c"]], ["x", "y", "y"]
-    twin = ll.NaiveBayes(alpha=0).fit(X, y).to_loglinear().fit(X, y)
-    assert twin.predict_proba([["a"]]).tolist() == [[1, 0]]
-    assert {name for name, _ in twin.top_features("x")} == {"a", "c"}
+    loglinear = ll.NaiveBayes(alpha=0).fit(X, y).to_loglinear().fit(X, y)
+    assert loglinear.predict_proba([["a"]]).tolist() == [[1, 0]]
+    assert {name for name, _ in loglinear.top_features("x")} == {"a", "c"}
     with pytest.raises(ValueError, match="impossible in every class"):
-        twin.predict([["a", "b"]])
+        loglinear.predict([["a", "b"]])
 
 
 def test_samples_follow_the_model():
