@@ -1,4 +1,4 @@
-"""`loglin convert`: between the model file and outside formats."""
+"""`loglin convert`: between the model file and other programs' formats."""
 
 import os
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import click
 
 import loglin_core as ll
 from loglin_core.cli.data_files import located
+from loglin_core.formats import text_models
 from loglin_core.formats.model_file import is_model_file
 from loglin_core.support.lines import check_writable, numbered_lines, write_lines
 
@@ -32,31 +33,39 @@ def _read_crfsuite(path: str, encoding: str) -> ll.CRF:
     return model
 
 
-class _Outside(NamedTuple):
+class _Format(NamedTuple):
     kind: type
     read: Callable[[str, str], Any]
     write: Callable[[Any, str], None]
 
 
+# These have no customary suffix, and cannot be written.
+_TEXT_MODELS: dict[str | None, Callable[[str, str], ll.CRF | ll.MEMM]] = {
+    "CRF++": ll.CRF.from_crfpp,
+    "Wapiti": ll.CRF.from_wapiti,
+    "Wapiti MEMM": ll.MEMM.from_wapiti,
+}
 _FORMATS = {
-    "bif": _Outside(ll.BayesianNetwork, ll.BayesianNetwork.from_bif, ll.BayesianNetwork.to_bif),
-    "uai": _Outside(ll.MarkovNetwork, ll.MarkovNetwork.from_uai, ll.MarkovNetwork.to_uai),
-    "arpa": _Outside(ll.NGram, ll.NGram.from_arpa, ll.NGram.to_arpa),
-    "crfsuite": _Outside(ll.CRF, _read_crfsuite, ll.CRF.to_crfsuite),
-    "pcfg": _Outside(
+    "bif": _Format(ll.BayesianNetwork, ll.BayesianNetwork.from_bif, ll.BayesianNetwork.to_bif),
+    "uai": _Format(ll.MarkovNetwork, ll.MarkovNetwork.from_uai, ll.MarkovNetwork.to_uai),
+    "arpa": _Format(ll.NGram, ll.NGram.from_arpa, ll.NGram.to_arpa),
+    "crfsuite": _Format(ll.CRF, _read_crfsuite, ll.CRF.to_crfsuite),
+    "pcfg": _Format(
         ll.PCFG, read_grammar, lambda model, path: write_lines(path, [model.to_string()])
     ),
 }
 
 
-def _format_of(path: str) -> _Outside | None:
+def _format_of(path: str) -> _Format | None:
     return _FORMATS.get(os.path.splitext(path.lower().removesuffix(".gz"))[1][1:])
 
 
 def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
-    """Open a model file, or an outside format that its name shows."""
-    outside = _format_of(path)
-    return outside.read(path, encoding) if outside and not is_model_file(path) else ll.load(path)
+    """Open a model file, a model of CRF++ or Wapiti, or another format that its name shows."""
+    if read := _TEXT_MODELS.get(text_models.kind_of(path)):
+        return read(path, encoding)
+    foreign = _format_of(path)
+    return foreign.read(path, encoding) if foreign and not is_model_file(path) else ll.load(path)
 
 
 @click.command()
@@ -64,10 +73,13 @@ def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
 @click.argument("target")
 @click.option("--encoding", default="utf-8-sig", show_default=True, help="Of the source.")
 def convert(source: str, target: str, encoding: str) -> None:
-    """Convert a model file to or from .arpa, .bif, .crfsuite, .pcfg or .uai, going by the names."""
+    """Convert a model file to or from .arpa, .bif, .crfsuite, .pcfg or .uai, going by the names.
+
+    SOURCE may also be a text model of CRF++ or Wapiti, under any name.
+    """
     check_output(target, source)
-    given, wanted = _format_of(source), _format_of(target)
-    if not given and not wanted:
+    wanted = _format_of(target)
+    if not (wanted or _format_of(source) or text_models.kind_of(source)):
         raise ValueError(f"one of the two names must end in .{' or .'.join(_FORMATS)}")
     model = open_model(source, encoding)
     if wanted and wanted.kind is ll.MarkovNetwork and isinstance(model, ll.BayesianNetwork):

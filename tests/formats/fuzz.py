@@ -23,9 +23,11 @@ from random import Random
 
 import loglin_core as ll
 from loglin_core import formats
+from loglin_core.cli.convert import open_model
 from tests.formats import mutations, samples
 from tests.models.examples import ALL, load, outputs
 
+TEXT_MODELS = Path(__file__).parent / "text_models"
 SAVED = Path(__file__).parents[1] / "models" / "saved"
 PATIENCE = 10  # seconds of CPU time for one file
 refusals = partial(contextlib.suppress, ValueError, OSError)
@@ -91,6 +93,8 @@ TOKENS = [[("a", "X"), ("b", "Y"), ("É", "X")], []]
 PARSERS = {
     "model": model_file,
     "crfsuite": using(ll.CRF.from_crfsuite, [[["x"], ["y", "z"]]], [["a", "b"]]),
+    "wapiti-model": using(lambda path: open_model(str(path)), TOKENS[:1], [["A", "Z", "A"]]),
+    "crfpp-model": using(ll.CRF.from_crfpp, TOKENS[:1], [["A", "Z", "A"]]),
     "arpa": using(ll.NGram.from_arpa, [["a", "b", "c"], []]),
     "bif": using(ll.BayesianNetwork.from_bif),
     "uai": using(ll.MarkovNetwork.from_uai),
@@ -117,6 +121,10 @@ def originals(parser):
         return {path.stem: path.read_bytes() for path in paths}, mutations.of_model
     if parser == "crfsuite":
         return crfsuite_model(), mutations.of_bytes
+    if parser.endswith("-model"):
+        paths = sorted(TEXT_MODELS.glob(f"*.{parser.removesuffix('-model')}"))
+        sound = {path.stem: path.read_bytes() for path in paths}
+        return sound, mutations.of_text
     return dict(enumerate(text.encode() for text in samples.TEXTS[parser])), mutations.of_text
 
 

@@ -38,7 +38,7 @@ def of_bytes(data, random):
 
 
 def of_text(data, random):
-    text = data.decode()
+    text = data.decode(errors="surrogateescape")
     for _ in range(random.choice([1, 1, 2, 3, 8])):
         parts = re.findall(random.choice([r"\w+|\W", r"\S+|\s", r".*\n|.+", r"\d+|\D+"]), text)
         at, other = random.randrange(len(parts) + 1), random.choice(parts or [""])
@@ -47,7 +47,8 @@ def of_text(data, random):
             new *= 20_000 // (len(new) + 1)
         parts[at : at + random.choice([0, 1, 1, 1, 1, 2, 5])] = [new]
         text = "".join(parts[: at + 1] if random.random() < 0.03 else parts)
-    return of_bytes(text.encode(), random) if random.random() < 0.03 else text.encode()
+    data = text.encode(errors="surrogateescape")
+    return of_bytes(data, random) if random.random() < 0.03 else data
 
 
 def opened(data):

@@ -9,7 +9,7 @@ from loglin_core._native.features import SequenceTagger, Weights
 from loglin_core.compat.pycrfsuite._dumpparser import ParsedDump, describe, text_of
 from loglin_core.formats import crfsuite_binary
 from loglin_core.formats.crfsuite_binary import Contents, Header
-from loglin_core.models.chains.crfsuite import state_of
+from loglin_core.models.chains.foreign import from_crfsuite
 from loglin_core.support.lines import write_lines
 from loglin_core.support.types import Path
 
@@ -82,7 +82,7 @@ class Tagger(SequenceTagger):
 
     def _open(self, data: bytes, name: str) -> contextlib.closing[Self]:
         contents = crfsuite_binary.decode(data, name)
-        state = state_of(contents)
+        state = from_crfsuite(contents)
         self._use(Weights(contents.attributes, state.scorer, state.transitions, state.labels))
         self._model = Header.of(data), contents
         return contextlib.closing(self)

@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY
 from typing import Self
 
 from loglin_core.features.templates import Templates
-from loglin_core.formats import crfsuite_binary
+from loglin_core.formats import crfsuite_binary, text_models
 from loglin_core.models import linear_methods
-from loglin_core.models.chains import crfsuite, tagger
+from loglin_core.models.chains import foreign, tagger
 from loglin_core.models.chains.conditional import LinearTagger
 from loglin_core.models.chains.constraints import Constraints
 from loglin_core.models.training import Loss
@@ -119,8 +119,65 @@ class CRF(LinearTagger, kind="crf"):
             If the file is damaged.
         """
         data = crfsuite_binary.read_bytes(path)
-        state = crfsuite.state_of(crfsuite_binary.decode(data, os.fspath(path), encoding))
+        state = foreign.from_crfsuite(crfsuite_binary.decode(data, os.fspath(path), encoding))
         return cls(transition_pairs="observed", boundaries=False, normalize=None).set_state(state)
+
+    @classmethod
+    def from_wapiti(cls, path: Path, encoding: str = "utf-8") -> Self:
+        """Open a model of Wapiti's type "crf" or "maxent".
+
+        It takes tokens with the columns of Wapiti's data or, if the model has no patterns, lists of
+        attributes. `classes_` keeps the file's order, so that ties fall as in Wapiti.
+
+        Parameters
+        ----------
+        path : path
+            It may be gzipped.
+        encoding : str
+            Of the training data.
+
+        Returns
+        -------
+        CRF
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged, or is of the type that `MEMM.from_wapiti` opens.
+        """
+        if (model := text_models.read_wapiti(path, encoding)).is_memm:
+            raise ValueError(f"{path} is of Wapiti's type memm; open it with MEMM.from_wapiti")
+        state = foreign.from_text_model(model)
+        return cls(model.templates, boundaries=False, normalize=None).set_state(state)
+
+    @classmethod
+    def from_crfpp(cls, path: Path, encoding: str = "utf-8", cost_factor: float = 1.0) -> Self:
+        """Open the text model that CRF++ writes with ``crf_learn -t``.
+
+        It takes tokens with the columns of CRF++'s data.
+
+        Parameters
+        ----------
+        path : path
+            It may be gzipped.
+        encoding : str
+            Of the training data.
+        cost_factor : float
+            Multiplies the weights, as ``crf_test -c`` does. Like that program, this ignores the
+            factor that the file states.
+
+        Returns
+        -------
+        CRF
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged, or is a binary model.
+        """
+        model = text_models.read_crfpp(path, encoding, cost_factor)
+        state = foreign.from_text_model(model)
+        return cls(model.templates, boundaries=False, normalize=None).set_state(state)
 
     def to_crfsuite(self, path: Path) -> None:
         """Write the weights that are not zero as a CRFsuite model.
@@ -140,7 +197,7 @@ class CRF(LinearTagger, kind="crf"):
             If the model has start or end weights (train with ``boundaries=False``), constraints,
             transitions that depend on the input, a label that is not a string, or a NUL in a name.
         """
-        write_lines(path, [crfsuite_binary.encode(crfsuite.contents_of(self.state_))])
+        write_lines(path, [crfsuite_binary.encode(foreign.to_crfsuite(self.state_))])
 
 
 @estimator
@@ -182,3 +239,21 @@ class MEMM(LinearTagger, kind="memm"):
 
     def _loss(self) -> Loss:
         return Loss.likelihood(self)
+
+    @classmethod
+    def from_wapiti(cls, path: Path, encoding: str = "utf-8") -> Self:
+        """Open a model of Wapiti's type "memm".
+
+        Parameters
+        ----------
+        path, encoding
+            As for `CRF.from_wapiti`.
+
+        Returns
+        -------
+        MEMM
+        """
+        if not (model := text_models.read_wapiti(path, encoding)).is_memm:
+            raise ValueError(f"{path} is not of Wapiti's type memm; open it with CRF.from_wapiti")
+        state = foreign.from_text_model(model)
+        return cls(model.templates, boundaries=False, normalize=None).set_state(state)

@@ -1,4 +1,7 @@
-"""A chain model's state to and from what a CRFsuite file holds."""
+"""A tagger's state from the models of CRFsuite, CRF++ and Wapiti, and to CRFsuite's.
+
+Labels keep a file's order, so that ties fall as they do in the other program.
+"""
 
 import numpy as np
 
@@ -8,13 +11,30 @@ from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.templates import TemplateEncoder
 from loglin_core.formats.crfsuite_binary import Contents
-from loglin_core.models.linear import Linear
+from loglin_core.formats.text_models import TextModel
+from loglin_core.models.linear import MOST_EDGE_LABELS, Linear
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
 
 
-def state_of(contents: Contents) -> Linear:
-    """Make a state whose labels keep the file's order, which decides ties."""
+def from_text_model(model: TextModel) -> Linear:
+    """Return the state of a model of CRF++ or Wapiti."""
+    labels, templates, names, states, transitions, edges, _ = model
+    most = MOST_EDGE_LABELS if len(edges.keys) else MOST_LABELS
+    n = checks.count(len(labels), "the number of labels", 1, most)
+    indexes = {
+        "attributes": FeatureIndex.of_keys(states.keys, len(names), n),
+        "transitions": FeatureIndex.of_keys(transitions.keys, n + 2, n),
+    }
+    if len(edges.keys):
+        indexes["edges"] = FeatureIndex.of_keys(edges.keys, len(names), n * n)
+    encoder = TemplateEncoder.of_names(templates, names) if templates else ItemEncoder(names)
+    weights = np.concatenate([states.sums, transitions.sums, edges.sums])
+    return Linear.zeros(encoder, labels, **indexes).with_weights(weights).ready()
+
+
+def from_crfsuite(contents: Contents) -> Linear:
+    """Return the state of a CRFsuite model."""
     labels = list(contents.labels)
     n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
     size, encoder = len(contents.attributes), ItemEncoder(contents.attributes)
@@ -25,7 +45,7 @@ def state_of(contents: Contents) -> Linear:
     return state.with_weights(contents.weights)
 
 
-def contents_of(state: Linear) -> Contents:
+def to_crfsuite(state: Linear) -> Contents:
     """Return the weights that are not zero, or refuse a model that would then answer otherwise."""
     for label in state.labels:
         if not isinstance(label, str):
