@@ -17,7 +17,8 @@ from loglin_core.support.arrays import Floats, Ids, as_floats, as_integers
 from loglin_core.support.types import RandomState
 
 Evidence = Mapping[int, int] | None
-Key, Value = TypeVar("Key"), TypeVar("Value")
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 _ONE = np.ones(1)
 
 

@@ -68,7 +68,9 @@ class Factors(StoredFields, kind="factors"):
         return cls(np.array(sizes, np.int32), starts, flat, tables)
 
     @classmethod
-    def ising(cls, fields: Floats, first: Offsets, second: Offsets, couplings: Floats) -> Self:
+    def ising(
+        cls, fields: Floats, first: np.ndarray, second: np.ndarray, couplings: Floats
+    ) -> Self:
         """Make the graph of spins, -1 or 1, with a field each and a coupling for some pairs."""
         n = len(fields)
         scopes = np.append(np.arange(n), np.column_stack([first, second])).astype(np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from loglin_core.structures.estimates import Diagnostics, Estimate
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Ids, log
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, log
 from loglin_core.support.errors import warn
 
 IMPOSSIBLE = "the evidence is impossible: no state that agrees with it has any probability"
@@ -244,7 +244,8 @@ def importance_estimate(log_weights: Floats, method: str) -> Estimate:
     return Estimate(value, method, float(weights.std(ddof=1) / np.sqrt(n)))
 
 
-def stratified_resample(p: Floats, n: int, random: "np.random.Generator") -> np.ndarray:
+def stratified_resample(p: Floats, n: int, random: "np.random.Generator") -> Offsets:
     """Draw n indices by their probabilities, in order, with one from each stratum."""
     totals = np.cumsum(p)
-    return np.searchsorted(totals, totals[-1] * (np.arange(n) + 1 - random.random(n)) / n)
+    points = totals[-1] * (np.arange(n) + 1 - random.random(n)) / n
+    return np.asarray(np.searchsorted(totals, points))

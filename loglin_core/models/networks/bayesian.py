@@ -9,15 +9,14 @@ import numpy as np
 from loglin_core.features.discrete import column_names
 from loglin_core.formats import bif
 from loglin_core.models.base import Summary
-from loglin_core.models.checkpoint import watching
 from loglin_core.models.networks import bayesian_training as training
 from loglin_core.models.networks.bayesian_tables import BayesianTables, Parents, checked_parents
 from loglin_core.models.networks.likelihood import WeightedRows
 from loglin_core.models.networks.markov import MarkovNetwork, MarkovTables
 from loglin_core.models.networks.network import ByVariable, Network, checked_states, table_states
+from loglin_core.models.training import train_em
 from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part, Shards
-from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factor_graph import FactorGraph
@@ -137,10 +136,7 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
         if not steps.n_partial:
             state = steps.maximize()
             return self.set_state(state, Summary(steps.value(state), "counting", True, []))
-        names = "n_init", "max_iter", "tol", "random_state", "verbose"
-        callback = watching(callback, self, lambda state: lambda: state)
-        fit = em(steps, callback=callback, **{name: getattr(self, name) for name in names})
-        return self.set_state(fit.tables, Summary(fit.objective, "em", fit.converged, fit.history))
+        return self.set_state(*train_em(self, steps, callback))
 
     @property
     def parents_(self) -> Parents:

@@ -129,10 +129,8 @@ def _count(data: WeightedRows, factors: Factors, n_threads: int) -> tuple[Floats
         raise ValueError(
             "the hidden cells of a row are too many, and too closely tied, for exact EM"
         )
-    complete, observed = (
-        factors.counts(d.rows, d.weights, n_threads) for d in (data.complete, data)
-    )
-    return complete, observed, len(data.partial.rows)
+    complete = factors.counts(data.complete.rows, data.complete.weights, n_threads)
+    return complete, factors.counts(data.rows, data.weights, n_threads), len(data.partial.rows)
 
 
 def _expect(data: WeightedRows, factors: Factors, n_threads: int) -> tuple[float, Floats]:

@@ -12,6 +12,7 @@ from loglin_core.models.networks.graph_likelihoods import TrainableGraph
 from loglin_core.models.networks.joint_model import JointModel
 from loglin_core.models.networks.likelihood import RowLikelihood, WeightedRows
 from loglin_core.models.networks.mode_balancing import minimize_and_balance
+from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factor_graph import FactorGraph
@@ -173,21 +174,22 @@ class BinaryModel(JointModel[Units, Ids, RowLikelihood]):
         return FactorGraph(state.factors.sizes, state.factors, self.n_threads)
 
     def _log_probability(self, state: Units, rows: Ids) -> Floats:
-        return self._inference(state).log_probability(state.padded(rows))
+        return np.asarray(self._inference(state).log_probability(state.padded(rows)))
 
     def _read(self, state: Units, X: object) -> Ids:
         return _binary_rows(X, state.variables, self._allows_missing)[1]
 
     def _prepare(
-        self, X: object, sample_weight: object, earlier: Units | None, grow: bool
+        self, data: Part, earlier: Units | None, grow: bool
     ) -> tuple[Units, RowLikelihood]:
         if earlier and earlier.layers != self._layers():
             raise ValueError("the hidden layers have changed; fit anew, without warm_start")
-        names, rows = _binary_rows(X, earlier.variables if earlier else None, self._allows_missing)
+        variables = earlier.variables if earlier else None
+        names, rows = _binary_rows(data.X, variables, self._allows_missing)
         if not len(rows):
             raise ValueError("there is nothing to train on")
         state = earlier or Units.initial(names, self._layers(), self._wiring, self.random_state)
-        objective = self._likelihood(state, WeightedRows.of(state.padded(rows), sample_weight))
+        objective = self._likelihood(state, WeightedRows.of(state.padded(rows), data.sample_weight))
         return replace(state, method=objective.method), objective
 
     def _solve(

@@ -8,9 +8,11 @@ from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core.features.discrete import valid_names
 from loglin_core.kernels import logsumexp, softmax
+from loglin_core.models import linear_methods
 from loglin_core.models.networks import maxent_state
 from loglin_core.models.networks.joint_model import JointModel
 from loglin_core.models.networks.maxent_likelihood import MaxEntLikelihood, match_moments, minimize
@@ -23,7 +25,9 @@ from loglin_core.models.networks.maxent_state import (
     effective_size,
     tail_share,
 )
+from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Monitor, Result
+from loglin_core.solvers.objective import Objective
 from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, as_floats
@@ -117,15 +121,25 @@ class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kin
             name, known = list(targets)[columns.index(-1)], valid_names(state.names())
             raise ValueError(f"there is no feature {name!r}; the features are {known}")
         if result is None:
-            over = (
-                "the space" if state.space else f"{state.features.shape[0]:,} samples of the base"
-            )
+            n = state.features.shape[0]
+            over = "the space" if state.space else f"{n:,} samples of the base"
             raise ValueError(
                 f"the targets are infeasible: no distribution over {over} has those means"
             )
         state = state.with_weights(result.weights)
         converged = bool(state.space) or self._trusts_samples(state.log_weights)
         return self.set_state(state, replace(result, converged=converged))
+
+    def _set_weights(self, values: ArrayLike) -> None:
+        """Score the space or the samples again, which needs their features."""
+
+        def change(state: MaxEntWeights) -> MaxEntWeights:
+            weights = Objective(len(state.weights)).checked(values, "weights_").copy()
+            return self._initial_state(state, [], grow=False).with_weights(weights)
+
+        self._change_state(change)
+
+    weights_ = linear_methods.weights_.setter(_set_weights)
 
     @property
     def probabilities_(self) -> Mapping[Hashable, float]:
@@ -146,8 +160,9 @@ class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kin
 
     def log_partition(self) -> Estimate:
         """Return log Z, with its ``method`` and ``standard_error``."""
-        log_z = (state := self.state_).centred_log_z
-        return Estimate(log_z + state.centres @ state.weights, log_z.method, log_z.standard_error)
+        state = self.state_
+        log_z, shift = state.centred_log_z, float(state.centres @ state.weights)
+        return Estimate(log_z + shift, log_z.method, log_z.standard_error)
 
     def sample(self, n: int, random_state: RandomState = None) -> list[Any]:
         """Draw outcomes: exactly from a space, or by weight from fresh samples of the base.
@@ -215,21 +230,16 @@ class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kin
         inside, scores = _in_space(state, rows), np.full(len(rows), -np.inf)
         if kept := list(compress(rows, inside)):
             scores[inside] = state.scores(self.feature_function, kept) - float(state.centred_log_z)
-        return (
-            np.asarray(scores + self.base.log_probability(rows))
-            if kept and not state.space
-            else scores
-        )
-
-    def _with_weights(self, state: MaxEntWeights, weights: Floats) -> MaxEntWeights:
-        return self._initial_state(state, [], grow=False).with_weights(weights)
+        if kept and state.space is None:
+            scores += self.base.log_probability(rows)
+        return scores
 
     def _prepare(
-        self, X: object, sample_weight: object, earlier: MaxEntWeights | None, grow: bool
+        self, data: Part, earlier: MaxEntWeights | None, grow: bool
     ) -> tuple[MaxEntWeights, MaxEntLikelihood]:
-        if not (outcomes := list(as_collection(X, "outcomes"))):
+        if not (outcomes := list(as_collection(data.X, "outcomes"))):
             raise ValueError("there is nothing to train on")
-        weights = checks.sample_weights(sample_weight, len(outcomes))
+        weights = checks.sample_weights(data.sample_weight, len(outcomes))
         state = self._initial_state(earlier, outcomes if self.space is None else [], grow)
         for i in np.flatnonzero(~_in_space(state, outcomes))[:1]:
             raise ValueError(f"item {i}: {outcomes[i]!r:.60} is not in the space")

@@ -5,41 +5,35 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic, Protocol, Self, TypeVar
 
-from numpy.typing import ArrayLike
-
+from loglin_core.models import linear_methods
 from loglin_core.models.base import Model
-from loglin_core.models.checkpoint import watching
+from loglin_core.models.training import Loss, Options, Weighted, train
 from loglin_core.sharding.inputs import refuse_distributed
+from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Callback, Monitor, Result
 from loglin_core.solvers.objective import LogLinearObjective, Objective
-from loglin_core.solvers.solve import SOLVERS
 from loglin_core.solvers.uncertainty import standard_errors
-from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, read_only
+from loglin_core.support.arrays import Floats
 from loglin_core.support.errors import warn
 from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight
 
 
-class Weighted(Protocol):
+class JointState(Weighted, Protocol):
     """The fitted state of a joint model."""
-
-    @property
-    def weights(self) -> Floats: ...
 
     @property
     def method(self) -> str | None: ...
 
     def names(self) -> Iterable[Label]: ...
 
-    def with_weights(self, weights: Floats) -> Self: ...
 
-
-State, Examples = TypeVar("State", bound=Weighted), TypeVar("Examples")
+State = TypeVar("State", bound=JointState)
+Examples = TypeVar("Examples")
 Likelihood = TypeVar("Likelihood", bound=LogLinearObjective)
 
 
 class JointModel(Model[State], Generic[State, Examples, Likelihood]):
-    """A subclass defines the four private methods at the end: how to read, score, and train."""
+    """A distribution over examples. A subclass defines the four private methods at the end."""
 
     l1: float
     l2: float
@@ -55,7 +49,7 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
         X: Inputs,
         y: object = None,
         sample_weight: SampleWeight = None,
-        validation: "Inputs | None" = None,
+        validation: object = None,
         callback: Callback | None = None,
     ) -> Self:
         """Train the model.
@@ -78,39 +72,25 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
         self
         """
         refuse_distributed(X, type(self).__name__)
-        checks.choice(self.solver, "solver", SOLVERS)
-        callback = watching(callback, self, lambda w: partial(state.with_weights, w.copy()))
-        check = None if validation is None else lambda w: score(state.with_weights(w))
-        monitor = Monitor(self.tol, self.max_iter, callback, self.verbose, check, self.patience)
-        state, objective = self._prepare(X, sample_weight, self._warm_state(), grow=True)
+        options = Options(self, Loss.likelihood(self), validation, callback)
+        state, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
         if isinstance(validation, tuple) and len(validation) == 2 and validation[1] is None:
             validation = validation[0]
-        held_out = None if validation is None else self._read(state, validation)
+        score = None
+        if validation is not None:
+            score = partial(self._mean_log_probability, rows=self._read(state, validation))
 
-        def score(state: State) -> float:
-            assert held_out is not None
-            return mean_score(self._log_probability(state, held_out))
+        def solve(_: Objective, start: Floats, monitor: Monitor) -> Result:
+            nonlocal state
+            state, result = self._solve(state, objective, monitor)
+            return result if monitor.stopped else _unless_separable(result, objective)
 
-        state, result = self._solve(state, objective, monitor)
-        result = result if monitor.stopped else _unless_separable(result, objective)
+        result = train(objective, state, options, score, solve=solve)
         return self.set_state(state.with_weights(result.weights), result)
 
-    @property
-    def weights_(self) -> Floats:
-        """Every parameter, in the order of `weight_names`.
-
-        Assign a whole array to change them. That clears `objective_`, `converged_` and the other
-        records of training.
-        """
-        return read_only(self.state_.weights)
-
-    @weights_.setter
-    def weights_(self, values: ArrayLike) -> None:
-        def assign(state: State) -> State:
-            weights = Objective(len(state.weights)).checked(values, "weights_").copy()
-            return self._with_weights(state, weights)
-
-        self._change_state(assign)
+    weights_ = linear_methods.weights_
+    objective = linear_methods.objective
+    expectations = linear_methods.expectations
 
     @property
     def method_(self) -> str | None:
@@ -122,44 +102,11 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
         """Name each of `weights_`."""
         return list(self.state_.names())
 
-    def objective(self, X: Inputs, y: None = None, sample_weight: SampleWeight = None) -> Objective:
-        """Return the training objective on some data, by the model's `method`.
-
-        A sampled one also has ``sampled_gradient(w)``, which returns standard errors too.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As for `fit`.
-
-        Returns
-        -------
-        Objective
-        """
-        return self._prepare(X, sample_weight, state := self._state, grow=state is None)[1]
-
-    def expectations(
-        self, X: Inputs, y: None = None, sample_weight: SampleWeight = None
-    ) -> tuple[Floats, Floats]:
-        """Return each feature's observed count, and its expected count by the model's `method`.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As for `fit`. Where something is hidden, the observed counts are expectations too.
-
-        Returns
-        -------
-        observed, expected : ndarray, aligned with `weights_`
-        """
-        state, objective = self._prepare(X, sample_weight, self.state_, grow=False)
-        return objective.loss_and_counts(state.weights)[1:]
-
     def standard_errors(
         self, X: Inputs, y: None = None, sample_weight: SampleWeight = None
     ) -> Floats:
         """Return the roots of the inverse Hessian's diagonal, as `CRF.standard_errors` does."""
-        state, objective = self._prepare(X, sample_weight, self.state_, grow=False)
+        state, objective = self._prepare(Part(X, y, sample_weight), self.state_, grow=False)
         if state.method != "exact":
             raise ValueError(f"standard errors need the exact likelihood, not {state.method!r}")
         return standard_errors(objective, state.weights)
@@ -173,8 +120,8 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
         """Return the mean of `log_probability`. `y` is for pipelines."""
         return mean_score(self.log_probability(X))
 
-    def _with_weights(self, state: State, weights: Floats) -> State:
-        return state.with_weights(weights)
+    def _mean_log_probability(self, state: State, rows: Examples) -> float:
+        return mean_score(self._log_probability(state, rows))
 
     def _read(self, state: State, X: object) -> Examples:
         raise NotImplementedError
@@ -182,9 +129,7 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
     def _log_probability(self, state: State, rows: Examples) -> Floats:
         raise NotImplementedError
 
-    def _prepare(
-        self, X: object, sample_weight: object, earlier: State | None, grow: bool
-    ) -> tuple[State, Likelihood]:
+    def _prepare(self, data: Part, earlier: State | None, grow: bool) -> tuple[State, Likelihood]:
         """Return a starting state and its objective. Unless `grow`, `earlier` keeps its weights."""
         raise NotImplementedError
 
@@ -202,13 +147,9 @@ def mean_score(log_probabilities: Floats) -> float:
 
 def _unless_separable(result: Result, objective: Objective) -> Result:
     """Withdraw a claim of convergence, with a warning, if the weights could grow for ever."""
-    w, slack = result.weights, 1e-6 * max(abs(result.objective), 1)
-    is_free = result.history and result.converged and not (objective.l1 or objective.l2)
-    if (
-        is_free
-        and abs(w).max(initial=0) > 3
-        and objective.value_at(64 * w) <= result.objective + slack
-    ):
+    w, bound = result.weights, result.objective + 1e-6 * max(abs(result.objective), 1)
+    is_unchecked = result.history and result.converged and not (objective.l1 or objective.l2)
+    if is_unchecked and abs(w).max(initial=0) > 3 and objective.value_at(64 * w) <= bound:
         warn("the data is separable, so without a penalty the weights grow for ever; set l2 > 0")
         return replace(result, converged=False)
     return result

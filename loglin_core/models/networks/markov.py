@@ -25,6 +25,7 @@ from loglin_core.models.networks.network import (
     number_of,
     table_states,
 )
+from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.structures.factor_graph import checked_factors, factor_pairs
 from loglin_core.structures.factors import MAX_STATES, Factors
@@ -164,7 +165,7 @@ class MarkovNetwork(
         J = (checked_sparse if is_sparse(couplings) else as_floats)(couplings, "couplings")
         if h.ndim != 1 or not len(h) or J.shape != 2 * h.shape:
             raise ValueError(f"expected the shapes (n,) and (n, n), found {h.shape} and {J.shape}")
-        (matrix := csr_array(J, dtype=float, copy=True)).sum_duplicates()
+        (matrix := csr_array(J).astype(np.float64)).sum_duplicates()
         if not (np.abs(np.append(h, matrix.data)) <= 1e100).all():
             raise ValueError("fields and couplings must be finite")
         if abs(matrix - matrix.T).max() > 1e-12 * abs(matrix).max() or matrix.diagonal().any():
@@ -206,19 +207,16 @@ class MarkovNetwork(
                 setattr(self, name, list(getattr(self, name)))
         if self.factors is None:
             return None
-        states, scopes, tables = checked_states(self.states), [], []
-        for variables, table in factor_pairs(self.factors):
-            scopes.append(
-                scope := variables if isinstance(variables, tuple | list) else [variables]
-            )
-            tables.append(table)
-            for name, size in zip(scope, table.shape, strict=False) if self.states is None else ():
-                states.setdefault(name, list(range(size)))
+        states, pairs = checked_states(self.states), list(factor_pairs(self.factors))
+        scopes = [scope if isinstance(scope, tuple | list) else [scope] for scope, _ in pairs]
+        tables = [table for _, table in pairs]
+        for scope, table in zip(scopes, tables, strict=True) if self.states is None else ():
+            for variable, size in zip(scope, table.shape, strict=False):
+                states.setdefault(variable, list(range(size)))
         check_storable(states, "variable name")
-        pairs = zip(_numbered(scopes, states), tables, strict=True)
-        return MarkovTables(
-            states, checked_factors([*map(len, states.values())], pairs), given=True
-        )
+        numbered = zip(_numbered(scopes, states), tables, strict=True)
+        factors = checked_factors([*map(len, states.values())], numbered)
+        return MarkovTables(states, factors, given=True)
 
     def _trains_from_given(self) -> bool:
         return True  # without `warm_start`, from its factors with scores of 0
@@ -235,18 +233,19 @@ class MarkovNetwork(
         return state.read(X)
 
     def _prepare(
-        self, X: object, sample_weight: object, earlier: MarkovTables | None, grow: bool
+        self, data: Part, earlier: MarkovTables | None, grow: bool
     ) -> tuple[MarkovTables, RowLikelihood]:
         state = earlier or self._from_parameters()
-        state, rows = (
-            (state, state.read(X)) if state and (state.given or not grow) else self._build(X, state)
-        )
+        if state and (state.given or not grow):
+            rows = state.read(data.X)
+        else:
+            state, rows = self._build(data.X, state)
         if grow and (rows < 0).all(axis=0).any() and not state.weights.any():
             # At zero, the states of a variable that is never observed would stay alike for ever.
             noise = checks.generator(self.random_state).normal(0, 0.3, len(state.weights))
             state = state.with_weights(noise)
-        data = WeightedRows.of(rows, sample_weight, state.factors)
-        objective = graph_likelihood(state.trainable, data, self)
+        weighted = WeightedRows.of(rows, data.sample_weight, state.factors)
+        objective = graph_likelihood(state.trainable, weighted, self)
         return replace(state, method=objective.method), objective
 
     def _solve(
@@ -269,9 +268,8 @@ class MarkovNetwork(
             checks.count(sum(sizes), 'with edges="all", the number of states', 1, limit)
             scopes += combinations(range(len(sizes)), 2)
         else:
-            scopes += {
-                frozenset(e): e for e in _numbered(self.edges, states) if len(e) > 1
-            }.values()
+            edges = {frozenset(edge): edge for edge in _numbered(self.edges, states)}
+            scopes += [edge for edge in edges.values() if len(edge) > 1]
         state = MarkovTables(states, Factors.of_scopes(sizes, scopes))
         return state.with_weights_of(earlier) if earlier else state, table.rows(states)
 

@@ -138,10 +138,8 @@ def _solve_whitened(
         whitened = _Whitened(objective, w, real, np.ones(len(w), bool), np.zeros(len(w)))
         nested = NestedMonitor(monitor, whitened.weights)
         inner = solve(whitened, np.zeros(whitened.n_weights), solver, nested, warns=False)
-        w, name = (
-            whitened.weights(z := inner.weights),
-            name if inner.solver == "none" else inner.solver,
-        )
+        z, name = inner.weights, name if inner.solver == "none" else inner.solver
+        w = whitened.weights(z)
         before, value = value, objective.value_at(w)
         # Weights of nearly equal features can be too large for float64 to hold their difference.
         rounding, tolerance = abs(value - inner.objective), monitor.tolerance(value)

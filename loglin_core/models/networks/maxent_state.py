@@ -54,7 +54,7 @@ class MaxEntWeights(StoredFields, kind="joint-weights"):
     def centred_log_z(self) -> Estimate:
         """The log of the total weight of the scores."""
         if self.space is not None:
-            return Estimate(logsumexp(self.log_weights))
+            return Estimate(float(logsumexp(self.log_weights)))
         if tail_share(self.log_weights) > WARNED_TAIL:
             warn(f"log Z may be too low by more than its standard error, or infinite: {HEAVY_TAIL}")
         return importance_estimate(self.log_weights, self.method)
@@ -69,10 +69,11 @@ class MaxEntWeights(StoredFields, kind="joint-weights"):
 
     def with_samples(self, function: FeatureFunction, samples: list[object], grow: bool) -> Self:
         """Return the state with more rows in its matrix, and if `grow` their new features."""
-        from scipy.sparse import vstack
+        from scipy.sparse import csr_array, vstack
 
         encoder, rows = feature_matrix(function, samples, self.encoder, grow)
-        (matrix := self.features.copy()).resize(self.features.shape[0], len(encoder))
+        old, shape = self.features, (self.features.shape[0], len(encoder))
+        matrix = csr_array((old.data, old.indices, old.indptr), shape)
         padding = 0, len(encoder) - len(self.weights)
         weights, centres = np.pad(self.weights, padding), np.pad(self.centres, padding)
         matrix = vstack([matrix, centred(rows, centres)], "csr")
@@ -145,7 +146,7 @@ def centred(matrix: "Sparse", centres: Floats) -> "Sparse":
 
     if not centres.any():
         return matrix
-    return matrix - csr_array(np.ones((matrix.shape[0], 1))) @ csr_array(centres[None])
+    return csr_array(matrix - csr_array(np.ones((matrix.shape[0], 1))) @ csr_array(centres[None]))
 
 
 def effective_size(scores: Floats) -> float:

@@ -109,17 +109,15 @@ class Balancer:
     def finish(self, result: Result) -> tuple[Result, Ids | None]:
         """Return a solver's result with its modes balanced, and a state in each of them."""
         objective, w = self._objective, result.weights
-        keeps_weights = objective.settings.method == "pseudo"  # the user asked for that optimum
+        is_fixed = objective.settings.method == "pseudo"  # the user asked for that optimum
         # The penalties alone explain an error of about this size.
         bias = (objective.l1 + 2 * objective.l2 * np.abs(w).max(initial=0)) / objective.data.total
-        w, modes, error = self._balance(w, 0 if keeps_weights else MAX_STEPS)
-        is_refinable = not keeps_weights and not isinstance(objective, SampledLikelihood)
+        w, modes, error = self._balance(w, 0 if is_fixed else MAX_STEPS)
+        is_refinable = not is_fixed and not isinstance(objective, SampledLikelihood)
         if is_refinable and error - bias > REFINED_ERROR:
             w, modes, error = self._balance(self._refine(w), MAX_STEPS)
         if error - bias > WARNED_ERROR:
-            advice = (
-                "method='auto'" if keeps_weights else "a larger l2, more rows, or a directed model"
-            )
+            advice = "method='auto'" if is_fixed else "a larger l2, more rows, or a directed model"
             warn(
                 "after training, the probability of some state or cluster of states is "
                 f"{error - bias:.2f} from its frequency in the data; try {advice}"

@@ -76,7 +76,8 @@ class NamedGraph(StoredFields):
     def from_record(cls, record: Record) -> Self:
         states, sizes = _stored_states(record["states"]), field(record, "factors", Factors).sizes
         expect([*map(len, states.values())] == sizes.tolist() != [], "states")
-        return cls(**record | {"states": states})
+        record["states"] = states
+        return cls(**record)
 
 
 Graph = TypeVar("Graph", bound=NamedGraph)
@@ -258,7 +259,7 @@ class Network(Model[Graph]):
         return self._inference(graph).sample(n, seed, evidence)
 
     def _log_probability(self, state: Graph, rows: Ids) -> Floats:
-        return self._inference(state).log_probability(rows)
+        return np.asarray(self._inference(state).log_probability(rows))
 
 
 def number_of(name: Label, states: States) -> int:

@@ -1,6 +1,5 @@
 """The restricted Boltzmann machine."""
 
-from collections.abc import Iterable, Sized
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -20,6 +19,7 @@ from loglin_core.models.networks.likelihood import (
 from loglin_core.structures.factors import BUDGET, TooWideError
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_sparse
+from loglin_core.support.columns import as_collection
 from loglin_core.support.estimator import Transformer, estimator
 from loglin_core.support.types import Inputs, RandomState
 
@@ -70,10 +70,7 @@ class RBM(Transformer, BinaryModel, kind="rbm"):
 
     def fit_transform(self, X: Inputs, y: object = None, **options: Any) -> Any:
         """Fit, and transform the same rows. `options` go to `fit`, and `y` is not used."""
-        is_spent_by_fit = isinstance(X, Iterable) and not (
-            isinstance(X, Sized) or hasattr(X, "shape")
-        )
-        rows = list(X) if is_spent_by_fit else X
+        rows = X if hasattr(X, "__len__") or hasattr(X, "shape") else list(as_collection(X, "rows"))
         return self.fit(rows, **options).transform(rows)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
@@ -131,12 +128,13 @@ class _ExactLikelihood(RowLikelihood):
             states = self._low_bits + (first >> np.arange(n) & 1)
             if n == len(visible):
                 scores, means = _sum_out(states, hidden, visible, couplings)
+                above, below = means, states
             else:
                 scores, means = _sum_out(states, visible, hidden, couplings.T)
-            before, log_z = log_z, np.logaddexp(log_z, logsumexp(scores, n_threads=1))
-            layers = (means, states) if n == len(visible) else (states, means)
+                above, below = states, means
+            before, log_z = log_z, float(np.logaddexp(log_z, logsumexp(scores, n_threads=1)))
             expected *= np.exp(before - log_z)
-            expected += _features(*layers, np.exp(scores - log_z))
+            expected += _features(above, below, np.exp(scores - log_z))
         scores, means = _sum_out(self._visible, hidden, visible, couplings)
         weights, total = self.data.weights, self.data.total
         observed = _features(means, self._visible, weights)

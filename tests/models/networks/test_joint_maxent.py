@@ -100,7 +100,7 @@ def test_a_whole_sentence_model_matches_its_means(tmp_path):
     )
     with pytest.raises(ValueError, match="needs its function again"):
         ll.load(tmp_path / "model")
-    with pytest.raises(ValueError, match="does not give the features"):
+    with pytest.raises(ValueError, match="does not return the features"):
         ll.load(tmp_path / "model", lambda words: {"size": len(words)})
 
 
