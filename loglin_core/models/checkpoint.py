@@ -54,10 +54,13 @@ class Checkpoint:
 
 
 def watching(
-    callback: Callback | None, model: Model[State], freeze: Freeze[Point, State]
+    callback: Callback | None, model: object, freeze: Freeze[Point, State]
 ) -> Callback | None:
     """Connect a Checkpoint to the model that it saves; return any other callback as it is."""
-    return _Saver(callback, model, freeze) if isinstance(callback, Checkpoint) else callback
+    if not isinstance(callback, Checkpoint):
+        return callback
+    assert isinstance(model, Model)
+    return _Saver(callback, model, freeze)
 
 
 class _Saver(CheckpointCallback, Generic[Point, State]):

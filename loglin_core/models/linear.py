@@ -20,7 +20,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,11 +35,12 @@ from loglin_core.support.stored import Record, StoredFields, array_field, expect
 from loglin_core.support.types import Label
 
 MOST_EDGE_LABELS = 2000  # with edges, each token takes a matrix of scores
-WeightName = tuple[str, Label, Label]  # kind, source, label
-Explanation = list[tuple[Label, float, float, float]]  # attribute, value, weight, contribution
+WeightName = tuple[str, Any, Any]  # kind, source, label
+Explanation = list[tuple[Any, float, float, float]]  # attribute, value, weight, contribution
 
 
-class Block(NamedTuple):
+@dataclass(frozen=True)
+class Block(StoredFields, kind="block"):
     """Which cells of a table have a weight."""
 
     index: FeatureIndex
@@ -52,9 +53,28 @@ class Block(NamedTuple):
         forbidden = FeatureIndex.of_table(impossible) if impossible.any() else None
         return cls(FeatureIndex(*table.shape), forbidden)
 
-    def forbids(self, row: int, column: int) -> bool:
-        """Tell whether a cell is forbidden."""
-        return self.forbidden is not None and self.forbidden.index(row, column) >= 0
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows, and of columns."""
+        return self.index.n_attributes, self.index.n_labels
+
+    def rows(self, first: int, end: int) -> "Block":
+        """Return the block of rows `first` to `end`."""
+
+        def cut(index: FeatureIndex) -> FeatureIndex:
+            keys = index.keys(first, end) - first * index.n_labels
+            return FeatureIndex.of_keys(keys, end - first, index.n_labels)
+
+        forbidden = self.forbidden and cut(self.forbidden)
+        return Block(cut(self.index), forbidden if forbidden and forbidden.size else None)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        self = cls(
+            field(record, "index", FeatureIndex), field(record, "forbidden", FeatureIndex | None)
+        )
+        expect(self.forbidden is None or Block(self.forbidden).shape == self.shape, "blocks")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +82,7 @@ class Linear(StoredFields, kind="linear"):
     """An encoder, labels and weights. Two classes may share one column, which is the second's."""
 
     encoder: Encoder
-    classes: list[Label]
+    classes: list[Any]
     blocks: dict[str, Block]
     weights: Floats
     _: KW_ONLY
@@ -70,13 +90,13 @@ class Linear(StoredFields, kind="linear"):
     seen: float = 0.0  # examples trained on, which sets the steps of `partial_fit`
 
     @classmethod
-    def zeros(cls, encoder: Encoder, classes: list[Label], **indexes: FeatureIndex) -> Self:
+    def zeros(cls, encoder: Encoder, classes: list[Any], **indexes: FeatureIndex) -> Self:
         """Return the state whose blocks have these indexes, and whose weights are all 0."""
         size = checks.cells(sum(index.size for index in indexes.values()), "the weights")
         return cls(encoder, classes, {k: Block(v) for k, v in indexes.items()}, np.zeros(size))
 
     @classmethod
-    def of_scores(cls, encoder: Encoder, classes: list[Label], **tables: Floats) -> Self:
+    def of_scores(cls, encoder: Encoder, classes: list[Any], **tables: Floats) -> Self:
         """Return the state with a table of scores for each block; -inf forbids a cell."""
         weights = np.concatenate([table.ravel() for table in tables.values()])
         weights[weights == -np.inf] = 0
@@ -87,7 +107,7 @@ class Linear(StoredFields, kind="linear"):
         return replace(self, weights=weights, seen=self.seen if seen is None else seen)
 
     @cached_property
-    def labels(self) -> list[Label]:
+    def labels(self) -> list[Any]:
         """The label of each column of scores."""
         return self.classes[-self.blocks["attributes"].index.n_labels :]
 
@@ -107,9 +127,12 @@ class Linear(StoredFields, kind="linear"):
 
     def weights_of(self, name: str) -> Floats:
         """Return a view of one block's weights."""
-        starts = starts_of([block.index.size for block in self.blocks.values()])
-        k = list(self.blocks).index(name)
-        return self.weights[starts[k] : starts[k + 1]]
+        return self.weights[self._slices[name]]
+
+    @cached_property
+    def _slices(self) -> dict[str, slice]:
+        starts = starts_of([block.index.size for block in self.blocks.values()]).tolist()
+        return {name: slice(*starts[k : k + 2]) for k, name in enumerate(self.blocks)}
 
     def table(self, name: str) -> Floats:
         """Return one block's weights as rows, with 0 in the cells that have none."""
@@ -118,9 +141,8 @@ class Linear(StoredFields, kind="linear"):
 
     def mask(self, name: str) -> Floats:
         """Return a block's table of fixed scores: -inf where a cell is ruled out, and else 0."""
-        index, forbidden = self.blocks[name]
-        mask = np.zeros((index.n_attributes, index.n_labels))
-        if forbidden is not None:
+        mask = np.zeros(self.blocks[name].shape)
+        if (forbidden := self.blocks[name].forbidden) is not None:
             mask.ravel()[forbidden.keys()] = -np.inf
         if name == "transitions" and self.constraints is not None:
             mask += self.constraints
@@ -190,8 +212,8 @@ class Linear(StoredFields, kind="linear"):
     def names(self) -> list[WeightName]:
         """Return (kind, source, label) for each weight."""
         names: list[WeightName] = []
-        for name, (index, _) in self.blocks.items():
-            rows, columns = self._axes(name)
+        for name, block in self.blocks.items():
+            index, (rows, columns) = block.index, self._axes(name)
             if rows is None:
                 kind = name.removesuffix("s")
                 rows = [(kind, self.encoder.name(k)) for k in range(index.n_attributes)]
@@ -201,13 +223,17 @@ class Linear(StoredFields, kind="linear"):
 
     def top_features(self, label: Label, n: int) -> list[tuple[Label, float]]:
         """Return the n attributes with the highest weights for a label."""
-        (index, forbidden), (column, sign) = self.blocks["attributes"], self._column(label)
-        keys, weights = index.keys(), sign * self.weights_of("attributes")
-        found = np.flatnonzero(keys % index.n_labels == column)
-        if forbidden is not None:
-            found = found[~np.isin(keys[found], forbidden.keys())]
+        block, width, (column, sign) = (
+            self.blocks["attributes"],
+            len(self.labels),
+            self._column(label),
+        )
+        keys, weights = block.index.keys(), sign * self.weights_of("attributes")
+        found = np.flatnonzero(keys % width == column)
+        if block.forbidden is not None:
+            found = found[~np.isin(keys[found], block.forbidden.keys())]
         top = found[np.argsort(-weights[found], kind="stable")[: checks.count(n, "n", 0)]]
-        return [(self.encoder.name(int(keys[k]) // index.n_labels), float(weights[k])) for k in top]
+        return [(self.encoder.name(int(keys[k]) // width), float(weights[k])) for k in top]
 
     def explain(
         self, corpus: Corpus, row: int, label: Label, previous: int | None = None
@@ -233,9 +259,10 @@ class Linear(StoredFields, kind="linear"):
 
     def weight(self, name: str, row: int, column: int) -> float | None:
         """Return the weight in a block's cell: -inf if it is forbidden, and None if it has none."""
-        if self.blocks[name].forbids(row, column):
+        block = self.blocks[name]
+        if block.forbidden is not None and block.forbidden.index(row, column) >= 0:
             return -np.inf
-        k = self.blocks[name].index.index(row, column)
+        k = block.index.index(row, column)
         return None if k < 0 else float(self.weights_of(name)[k])
 
     def continuing(self, earlier: "Linear | None") -> Self:
@@ -243,11 +270,11 @@ class Linear(StoredFields, kind="linear"):
         if earlier is None:
             return self
         blocks, weights = dict(self.blocks), []
-        for name, (index, _) in self.blocks.items():
+        for name, block in self.blocks.items():
             if name not in earlier.blocks:
                 weights.append(self.weights_of(name))
                 continue
-            before, shape = earlier.blocks[name], (index.n_attributes, index.n_labels)
+            before, index, shape = earlier.blocks[name], block.index, block.shape
             places = self._renumbered(name, earlier, before.index)
             if index.offsets is not None:
                 keys = np.union1d(index.keys(), places)
@@ -299,32 +326,24 @@ class Linear(StoredFields, kind="linear"):
     @classmethod
     def from_record(cls, record: Record) -> Self:
         record = _in_blocks(record) if "pairs" in record else record
-        blocks = {name: Block(*parts) for name, parts in field(record, "blocks", dict).items()}
-        self = cls(**record | {"blocks": blocks})
+        self, blocks = cls(**record), field(record, "blocks", dict)
+        expect(all(isinstance(block, Block) for block in blocks.values()), "blocks")
         field(record, "encoder", Encoder)
         expect(0 <= field(record, "seen", float | int) < np.inf, "seen")
         n = len(field(record, "classes", list))
         expect(n and len(set(self.classes)) == n, "labels")
         expect(list(blocks)[:1] == ["attributes"], "blocks")
-        for index, forbidden in blocks.values():
-            expect(
-                isinstance(index, FeatureIndex) and isinstance(forbidden, FeatureIndex | None),
-                "blocks",
-            )
-            expect(forbidden is None or _shape(forbidden) == _shape(index), "blocks")
         expect(len(self.labels) == n or (n, len(self.labels)) == (2, 1), "labels")
         if "edges" in blocks:  # before their columns are listed, which could fill the memory
             expect(blocks["edges"].index.n_labels == n * n <= MOST_EDGE_LABELS**2, "blocks")
         for name in blocks.keys() & {"attributes", "transitions", "edges", "intercepts"}:
             rows, columns = self._axes(name)
-            expect(
-                _shape(blocks[name].index) == (len(rows or self.encoder), len(columns)), "blocks"
-            )
+            expect(blocks[name].shape == (len(rows or self.encoder), len(columns)), "blocks")
         size = sum(block.index.size for block in blocks.values())
         weights = array_field(record, "weights", np.float64, size)
         expect(-1e150 <= weights.min(initial=0) <= weights.max(initial=0) <= 1e150, "weights")
         if self.constraints is not None:
-            array_field(record, "constraints", np.float64, *_shape(blocks["transitions"].index))
+            array_field(record, "constraints", np.float64, *blocks["transitions"].shape)
             expect(np.isin(self.constraints, (0, -np.inf)).all(), "constraints")
         return self.ready()
 
@@ -334,26 +353,16 @@ def _positions(names: Sequence[Label], among: Sequence[Label]) -> Offsets:
     return np.array([numbers[name] for name in names], np.int64)
 
 
-def _shape(index: FeatureIndex) -> tuple[int, int]:
-    return index.n_attributes, index.n_labels
-
-
 def _in_blocks(record: Record) -> Record:
     """Migrate a record of version 1, in which one index covers the rows of both blocks."""
     record, n = dict(record), len(field(record, "encoder", Encoder))
     second = {"chain": "transitions", "intercept": "intercepts", "grammar": "rules", "none": None}
-    name, index, forbidden = second[record.pop("own")], record.pop("pairs"), record.pop("forbidden")
-    expect(record.pop("labels") == record["classes"][-index.n_labels :], "labels")
-    expect(forbidden is None or _shape(forbidden) == _shape(index), "blocks")
-    expect(n <= index.n_attributes if name else n == index.n_attributes, "blocks")
-
-    def block(first: int, end: int) -> Block:
-        shape, skipped = (end - first, index.n_labels), first * index.n_labels
-        parts = [
-            part and FeatureIndex.of_keys(part.keys(first, end) - skipped, *shape)
-            for part in (index, forbidden)
-        ]
-        return Block(parts[0], parts[1] if parts[1] and parts[1].size else None)
-
-    rest = {name: block(n, index.n_attributes)} if name else {}
-    return record | {"blocks": {"attributes": block(0, n), **rest}}
+    name = second[record.pop("own")]
+    both = Block.from_record({"index": record.pop("pairs"), "forbidden": record.pop("forbidden")})
+    end, n_labels = both.shape
+    expect(record.pop("labels") == record["classes"][-n_labels:], "labels")
+    expect(n <= end if name else n == end, "blocks")
+    # Nothing else bounds a full index, whose keys are about to be listed.
+    array_field(record, "weights", np.float64, both.index.size)
+    rest = {name: both.rows(n, end)} if name else {}
+    return record | {"blocks": {"attributes": both.rows(0, n), **rest}}

@@ -3,7 +3,7 @@
 A class lists those that it offers in its body, as in ``objective = linear_methods.objective``.
 """
 
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -53,7 +53,7 @@ def weight_names(self: Model[LinearState]) -> list[WeightName]:
 
 def top_features(
     self: Model[LinearState], label: Label = None, n: int = 10
-) -> list[tuple[Label, float]]:
+) -> list[tuple[Any, float]]:
     """Return the attributes with the highest weights for a label.
 
     Parameters

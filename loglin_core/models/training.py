@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from loglin_core.models.base import Summary
-from loglin_core.models.checkpoint import Freeze, watching
+from loglin_core.models.checkpoint import Checkpoint, Freeze, watching
 from loglin_core.solvers import Objective, Result
 from loglin_core.solvers.em import Steps, Tables, em
 from loglin_core.solvers.monitor import Callback, Monitor
@@ -15,6 +15,7 @@ from loglin_core.solvers.solve import SOLVERS
 from loglin_core.solvers.solve import solve as run_solver
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.lines import check_writable
 from loglin_core.support.types import RandomState
 
 
@@ -98,17 +99,17 @@ class Options:
     ) -> None:
         self.model, self.callback, self.partial = model, callback, partial
         self.solver = "sgd" if partial and loss.is_likelihood else loss.solver
-        self.monitor(lambda weights: weights, None if validation is None else lambda _: 0.0)
+        self.monitor(callback, None if validation is None else lambda _: 0.0)  # which checks them
+        if isinstance(callback, Checkpoint):
+            check_writable(callback.path)
 
     def monitor(
-        self, state_at: Callable[[Floats], State], score: Callable[[State], float] | None
+        self, callback: Callback | None, validate: Callable[[Floats], float] | None
     ) -> Monitor:
-        """Return a monitor that scores the state at each iterate, and lets a Checkpoint save it."""
+        """Return the monitor that decides when training stops."""
         model = self.model
         if self.partial:
             return Monitor(tol=0, max_iter=1)
-        callback = watching(self.callback, model, lambda w: partial(state_at, w.copy()))
-        validate = None if score is None else lambda w: score(state_at(w))
         return Monitor(model.tol, model.max_iter, callback, model.verbose, validate, model.patience)
 
 
@@ -136,25 +137,29 @@ def train(
     solve
         Replaces the solver, for an objective that needs another method.
     """
-    monitor, random_state = options.monitor(start.with_weights, score), options.model.random_state
+
+    def freeze(weights: Floats) -> Callable[[], State]:
+        return partial(start.with_weights, weights.copy())
+
+    validate = None if score is None else lambda weights: score(start.with_weights(weights))
+    monitor = options.monitor(watching(options.callback, options.model, freeze), validate)
     if settle is not None:
         monitor.settle_after(*settle)
     if solve is not None:
         return solve(objective, start.weights, monitor)
+    solver, random_state = options.solver, options.model.random_state
     if options.partial:
-        return run_solver(
-            objective, start.weights, options.solver, monitor, random_state, seen=seen
-        )
+        return run_solver(objective, start.weights, solver, monitor, random_state, seen=seen)
     # The hinge loss is minimised in the dual, which cannot start from given weights.
-    weights = np.zeros_like(start.weights) if options.solver == "margin" else start.weights
-    return run_solver(objective, weights, options.solver, monitor, random_state)
+    weights = np.zeros_like(start.weights) if solver == "margin" else start.weights
+    return run_solver(objective, weights, solver, monitor, random_state)
 
 
 def train_em(
     model: TrainableByEM,
     steps: Steps[Tables],
     callback: Callback | None,
-    freeze: Freeze = lambda tables: lambda: tables,
+    freeze: Freeze[Tables, object] = lambda tables: lambda: tables,
     default_iter: int | None = None,
 ) -> tuple[Tables, Summary]:
     """Run `em` with a model's parameters. `freeze` makes a Checkpoint's state from the tables."""

@@ -30,6 +30,7 @@ class Estimator:
     """
 
     normalize: str | None  # a parameter of the estimators that read text
+    _requires_y = False  # for scikit-learn's tags
     # Each is (method, argument, request): plain values, so that a pickle needs no scikit-learn.
     _requests: tuple[tuple[str, str, Request], ...] = ()
 
@@ -124,7 +125,7 @@ class Estimator:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags
 
-        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+        return Tags(estimator_type=None, target_tags=TargetTags(required=self._requires_y))
 
     def to_record(self) -> Record:
         """Return what a model file holds of the estimator."""

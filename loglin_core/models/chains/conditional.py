@@ -38,6 +38,7 @@ PAIRS = ("observed", "all")
 class LinearTagger(Model[Linear]):
     """A chain whose scores are linear in the items' attributes. A subclass chooses the loss."""
 
+    _requires_y = True
     _normalization: ClassVar[str] = "global"
     templates: Templates | str | None
     pairs: str
@@ -112,7 +113,7 @@ class LinearTagger(Model[Linear]):
     top_features = linear_methods.top_features
 
     @property
-    def classes_(self) -> list[Label]:
+    def classes_(self) -> list[Any]:
         """The labels, in the order of the columns of scores and marginals. `fit` sorts them."""
         return list(self.state_.labels)
 
@@ -173,11 +174,6 @@ class LinearTagger(Model[Linear]):
         state = self.state_
         expect(list(state.blocks)[1:] in (["transitions"], ["transitions", "edges"]), "blocks")
         expect(state.labels == state.classes, "labels")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     # Prediction.
 

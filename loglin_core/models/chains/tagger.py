@@ -5,7 +5,7 @@ The first three need only scores. The others need chains that are distributions 
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Tagger(Protocol):
         """Score some sequences, reading the fitted state once."""
 
 
-def predict(self: Tagger, X: Inputs, allowed: Iterable[object] | None = None) -> list[list[Label]]:
+def predict(self: Tagger, X: Inputs, allowed: Iterable[object] | None = None) -> list[list[Any]]:
     """Return the best labels for each sequence.
 
     Parameters
@@ -122,7 +122,7 @@ def predict_marginals(
 
 def predict_top_k(
     self: Tagger, X: Inputs, k: int, allowed: Iterable[object] | None = None
-) -> list[list[tuple[list[Label], float]]]:
+) -> list[list[tuple[list[Any], float]]]:
     """Return the k best labellings of each sequence.
 
     Parameters
@@ -148,7 +148,7 @@ def predict_spans(
     allowed: Iterable[object] | None = None,
     scheme: str | None = None,
     outside: Label = None,
-) -> list[list[tuple[int, int, Label, float]]]:
+) -> list[list[tuple[int, int, Any, float]]]:
     """Return the spans of the best labelling, as `metrics.span_f1` reads spans.
 
     Parameters

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,6 +46,8 @@ class Ranker(Model[Linear], kind="ranker"):
     >>> Ranker().fit(trips, [0, 1]).predict([[{"price": 9}, {"price": 7}]]).tolist()
     [1]
     """
+
+    _requires_y = True
 
     _: KW_ONLY
     l1: float = 0.0
@@ -258,11 +260,6 @@ class Ranker(Model[Linear], kind="ranker"):
         state = self.state_
         expect(state.classes == [None] and len(state.blocks) == 1, "blocks")
         expect(len(state.weights) == len(state.encoder), "weights")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     def _scored(self, state: Linear, X: object, offset: object) -> tuple[Cases, Floats]:
         cases = Cases.read(state.encoder, X, offset, self._reading(nested=True))
