@@ -16,7 +16,7 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Offsets, is_frame
 from loglin_core.support.columns import Frame
 from loglin_core.support.errors import not_fitted
-from loglin_core.support.estimator import Estimator, Transformer, estimator
+from loglin_core.support.estimator import Estimator, as_output, estimator, set_output
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, array_field, expect, field
 from loglin_core.support.types import Inputs
@@ -94,7 +94,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
 
 
 @estimator
-class TextFeatures(Transformer, Estimator, kind="text-features"):
+class TextFeatures(Estimator, kind="text-features"):
     """Turns texts into rows of word n-grams.
 
     Texts are lower-cased, and a word is two or more letters, digits or underscores, with their
@@ -142,7 +142,8 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         -------
         scipy.sparse.csr_matrix
         """
-        return self._as_output(self._fit(X), X)
+        encoder, matrix = self._fit(X)
+        return as_output(self, matrix, X, encoder.table)
 
     def transform(self, X: Inputs) -> Any:
         """Return a row for each text, leaving out terms that `fit` did not see.
@@ -151,7 +152,10 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
         -------
         scipy.sparse.csr_matrix
         """
-        return self._as_output(self._read(self._fitted_encoder(), X), X)
+        encoder = self._fitted_encoder()
+        return as_output(self, self._read(encoder, X), X, encoder.table)
+
+    set_output = set_output
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """Return the term of each column.
@@ -186,11 +190,11 @@ class TextFeatures(Transformer, Estimator, kind="text-features"):
             record["parameters"]["columns"] = as_names(self.columns)
         return record
 
-    def _fit(self, X: object) -> "csr_matrix":
+    def _fit(self, X: object) -> tuple[TextEncoder, "csr_matrix"]:
         encoder = TextEncoder(self.ngrams, self.tfidf, self.normalize)
         matrix = self._read(encoder, X)
         self._encoder = encoder
-        return matrix
+        return encoder, matrix
 
     def _read(self, encoder: TextEncoder, X: object) -> "csr_matrix":
         from scipy.sparse import csr_matrix

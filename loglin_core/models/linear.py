@@ -169,7 +169,7 @@ class Linear(StoredFields, kind="linear"):
     def edge_scorer(self) -> engine.Scorer | None:
         """The same for the edges, if transitions depend on the input."""
         edges = self.blocks.get("edges")
-        return edges and engine.Scorer(edges.index, self.weights_of("edges"))
+        return None if edges is None else engine.Scorer(edges.index, self.weights_of("edges"))
 
     own_scores = property(lambda self: self.transitions)
 

@@ -2,10 +2,12 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
+
+import numpy as np
 
 from loglin_core.support import checks
 from loglin_core.support.arguments import named_parameters, unknown_parameter, with_suggestions
@@ -31,6 +33,7 @@ class Estimator:
 
     normalize: str | None  # a parameter of the estimators that read text
     _requires_y = False  # for scikit-learn's tags
+    _output: str | None = None  # what a transformer's `set_output` chose
     # Each is (method, argument, request): plain values, so that a pickle needs no scikit-learn.
     _requests: tuple[tuple[str, str, Request], ...] = ()
 
@@ -123,9 +126,12 @@ class Estimator:
         return other
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags
+        from sklearn.utils import Tags, TargetTags, TransformerTags
 
-        return Tags(estimator_type=None, target_tags=TargetTags(required=self._requires_y))
+        tags = Tags(estimator_type=None, target_tags=TargetTags(required=self._requires_y))
+        if hasattr(self, "set_output"):
+            tags.transformer_tags = TransformerTags()
+        return tags
 
     def to_record(self) -> Record:
         """Return what a model file holds of the estimator."""
@@ -146,6 +152,7 @@ class Estimator:
 
 
 Declared = TypeVar("Declared", bound=type[Estimator])
+Transformer = TypeVar("Transformer", bound=Estimator)
 
 
 @dataclass_transform(eq_default=False)
@@ -204,50 +211,35 @@ def _request_setter(method: str) -> Callable[..., Estimator]:
     return set_request
 
 
-class Transformer:
-    """An estimator whose `transform` can return a DataFrame."""
+def set_output(self: Transformer, *, transform: str | None = None) -> Transformer:
+    """Choose what `transform` and `fit_transform` return, as in scikit-learn.
 
-    _output: str | None = None
+    Parameters
+    ----------
+    transform : {"default", "pandas", "polars"}, optional
+        A DataFrame is dense, and one of pandas has the index of the input. None changes
+        nothing. Until this is set, dense output follows scikit-learn's ``transform_output``.
 
-    def set_output(self, *, transform: str | None = None) -> Self:
-        """Choose what `transform` and `fit_transform` return, as in scikit-learn.
+    Returns
+    -------
+    self
+    """
+    if transform is not None:
+        self._output = checks.choice(transform, "transform", ("default", "pandas", "polars"))
+    return self
 
-        Parameters
-        ----------
-        transform : {"default", "pandas", "polars"}, optional
-            A DataFrame is dense, and one of pandas has the index of the input. None changes
-            nothing. Until this is set, dense output follows scikit-learn's ``transform_output``.
 
-        Returns
-        -------
-        self
-        """
-        if transform is not None:
-            self._output = checks.choice(transform, "transform", ("default", "pandas", "polars"))
-        return self
-
-    def get_feature_names_out(self, input_features: object = None) -> Any:
-        """Name the columns that `transform` returns."""
-        raise NotImplementedError
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import TransformerTags
-
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.transformer_tags = TransformerTags()
-        return tags
-
-    def _as_output(self, matrix: Any, X: Any) -> Any:
-        output = self._output
-        # A setting for the whole program does not make a matrix of terms dense.
-        if output is None and not is_sparse(matrix) and (sklearn := sys.modules.get("sklearn")):
-            output = sklearn.get_config()["transform_output"]
-        if output is None or output == "default":
-            return matrix
-        library, names = import_module(output), self.get_feature_names_out()
-        checks.cells(matrix.shape[0] * matrix.shape[1], "a dense DataFrame")
-        dense = matrix.toarray() if is_sparse(matrix) else matrix
-        if output == "polars":
-            return library.DataFrame(dense, schema=names.tolist(), orient="row")
-        index = X.index if isinstance(X, library.Series | library.DataFrame) else None
-        return library.DataFrame(dense, index, names, copy=False)
+def as_output(transformer: Estimator, matrix: Any, X: object, names: Iterable[str]) -> Any:
+    """Return what `transform` made of X in the form that `set_output` chose."""
+    output = transformer._output
+    # A setting for the whole program does not make a matrix of terms dense.
+    if output is None and not is_sparse(matrix) and (sklearn := sys.modules.get("sklearn")):
+        output = sklearn.get_config()["transform_output"]
+    if output is None or output == "default":
+        return matrix
+    checks.cells(matrix.shape[0] * matrix.shape[1], "a dense DataFrame")
+    library, dense = import_module(output), matrix.toarray() if is_sparse(matrix) else matrix
+    if output == "polars":
+        return library.DataFrame(dense, schema=list(names), orient="row")
+    index = X.index if isinstance(X, library.Series | library.DataFrame) else None
+    return library.DataFrame(dense, index, np.array(list(names), object), copy=False)

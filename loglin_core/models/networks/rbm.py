@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -20,14 +21,14 @@ from loglin_core.structures.factors import BUDGET, TooWideError
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_sparse
 from loglin_core.support.columns import as_collection
-from loglin_core.support.estimator import Transformer, estimator
+from loglin_core.support.estimator import as_output, estimator, set_output
 from loglin_core.support.types import Inputs, RandomState
 
 _CHUNK = 4096  # states at a time, which stay in the cache
 
 
 @estimator
-class RBM(Transformer, BinaryModel, kind="rbm"):
+class RBM(BinaryModel, kind="rbm"):
     """A layer of hidden binary units, coupled to the visible ones but not to each other.
 
     Parameters
@@ -66,7 +67,9 @@ class RBM(Transformer, BinaryModel, kind="rbm"):
         rows = self._read(state, X)
         if isinstance(X, np.ndarray) or is_sparse(X):
             Schema(types=dict.fromkeys(map(str, state.variables), "number")).check_names(None)
-        return self._as_output(sigmoid(rows @ couplings.T + hidden), X)
+        return as_output(self, sigmoid(rows @ couplings.T + hidden), X, _column_names(state))
+
+    set_output = set_output
 
     def fit_transform(self, X: Inputs, y: object = None, **options: Any) -> Any:
         """Fit, and transform the same rows. `options` go to `fit`, and `y` is not used."""
@@ -75,7 +78,7 @@ class RBM(Transformer, BinaryModel, kind="rbm"):
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Name the columns of `transform`: ``rbm0``, ``rbm1``, and so on."""
-        return np.array([f"rbm{k}" for k in range(self.state_.n_hidden)], dtype=object)
+        return np.array(list(_column_names(self.state_)), dtype=object)
 
     def _layers(self) -> list[int]:
         return [checks.count(self.n_hidden, "n_hidden")]
@@ -91,6 +94,10 @@ class RBM(Transformer, BinaryModel, kind="rbm"):
             raise TooWideError
         is_exact = method == "exact" or (method == "auto" and work <= EXACT_WORK / 16)
         return (_ExactLikelihood if is_exact else _ContrastiveDivergence)(state, data, self)
+
+
+def _column_names(state: Units) -> Iterable[str]:
+    return (f"rbm{k}" for k in range(state.n_hidden))
 
 
 def _split(state: Units, w: Floats) -> tuple[Floats, Floats, Floats]:
