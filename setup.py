@@ -29,15 +29,17 @@ class BuildWithNinja(build_ext):
         if not set(variants) <= set(tools.variants()):
             sys.exit(f"error: LOGLIN_VARIANTS must be all, native, or some of {tools.variants()}")
         wanted = [f"{PACKAGE}.{name}" for name in MODULES + [f"variant_{v}" for v in variants]]
-        self.extensions = [each for each in self.extensions if each.name in wanted]
+        self.extensions = [extension for extension in self.extensions if extension.name in wanted]
 
         # Not pip's temporary folder, so that the next install finds the objects again.
         platform = self.get_ext_filename("module").split(".")[1]
         folder = Path(os.environ.get("LOGLIN_BUILD") or f"build/{platform}")
         plan = Plan(folder, tools, self.python_libraries() if tools.windows else [])
         built = {
-            Path(self.get_ext_fullpath(each.name)): plan.library(each.name.rpartition(".")[2])
-            for each in self.extensions
+            Path(self.get_ext_fullpath(extension.name)): plan.library(
+                extension.name.rpartition(".")[2]
+            )
+            for extension in self.extensions
         }
         jobs = [f"-j{self.parallel}"] if self.parallel else []
         if subprocess.call([sys.executable, "-m", "ninja", "-f", plan.write(), *jobs]):
@@ -54,10 +56,10 @@ class BuildWithNinja(build_ext):
             compileall.compile_dir("loglin_core", quiet=1)
 
     def python_libraries(self):
-        own = f"python{sys.version_info[0]}{sys.version_info[1]}"
-        own += "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
-        names = self.libraries or [own]
-        return [*(f"-L{each}" for each in self.library_dirs), *(f"-l{name}" for name in names)]
+        default = f"python{sys.version_info[0]}{sys.version_info[1]}"
+        default += "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+        names = self.libraries or [default]
+        return [*(f"-L{folder}" for folder in self.library_dirs), *(f"-l{name}" for name in names)]
 
 
 libraries = MODULES + [f"variant_{name}" for name in ("baseline", *X86_VARIANTS)]

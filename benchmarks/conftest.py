@@ -1,4 +1,4 @@
-"""Runs us beside a peer, and prints the tables at the end. They are kept in .benchmarks/ too."""
+"""Times this package against its peers, prints the tables, and saves them in .benchmarks/."""
 
 import time
 from collections import defaultdict
@@ -34,10 +34,10 @@ def note(row):
 
 @pytest.fixture
 def race(benchmark, row):
-    """Time the call that `prepare` gives, on one core and on two, against a peer's Run.
+    """Time the call that `prepare` returns, on one core and on two, against a peer's Run.
 
     The ratio is for `cores`. `judge` checks each of our results, and may describe its quality.
-    `part` gives the seconds to count from a Run, if they are not the whole call's.
+    `part` extracts the seconds to count from a Run, if they are not the whole call's.
     """
 
     def race(job, peer, prepare, target, judge, cores=2, rounds=3, part=None, clock=None):
@@ -55,7 +55,7 @@ def race(benchmark, row):
         name, theirs = peer
         runs = {(cores, variant): run(cores, variant) for variant in VARIANTS}
         runs[3 - cores, VARIANTS[0]] = run(3 - cores, VARIANTS[0])
-        ours, qualities = runs[cores, VARIANTS[0]], [judge(each.result) for each in runs.values()]
+        ours, qualities = runs[cores, VARIANTS[0]], [judge(done.result) for done in runs.values()]
         ratios = {variant: theirs.seconds / runs[cores, variant].seconds for variant in VARIANTS}
         benchmark.extra_info.update(peer_seconds=theirs.seconds, ratios=ratios)
         cells = {"Job": job + ", on one thread" * (cores == 1), "Peer": name}
@@ -73,7 +73,7 @@ def race(benchmark, row):
 def pytest_terminal_summary(terminalreporter):
     text = f"{ll.info()}\n"
     for title, rows in _tables.items():
-        lines = [list(rows[0]), ["---"] * len(rows[0]), *(each.values() for each in rows)]
+        lines = [list(rows[0]), ["---"] * len(rows[0]), *(cells.values() for cells in rows)]
         text += f"\n## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
     terminalreporter.write(text)
     Path(".benchmarks").mkdir(exist_ok=True)

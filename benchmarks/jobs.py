@@ -17,7 +17,9 @@ _CHUNKING = [
     *([(0, i), (0, i + 1)] for i in (-1, 0)),
     *([(1, i + k) for k in range(size)] for size in (1, 2, 3) for i in range(-2, 4 - size)),
 ]
-_NAMES = ["|".join(f"{'wp'[column]}[{i}]" for column, i in each) + "=" for each in _CHUNKING]
+_NAMES = [
+    "|".join(f"{'wp'[column]}[{i}]" for column, i in template) + "=" for template in _CHUNKING
+]
 
 
 @cache
@@ -49,7 +51,7 @@ def word_attributes(words):
         )
         for word in words
     )
-    shapes, lower = [re.sub(r"(.)\1+", r"\1", each) for each in kinds], [w.lower() for w in words]
+    shapes, lower = [re.sub(r"(.)\1+", r"\1", kind) for kind in kinds], [w.lower() for w in words]
     return [
         [
             "bias",
@@ -60,9 +62,9 @@ def word_attributes(words):
                 for name, column in (("w", lower), ("s", shapes))
             ),
             *(
-                each
+                affix
                 for k in range(1, min(4, len(word)) + 1)
-                for each in (f"prefix={word[:k]}", f"suffix={word[-k:]}")
+                for affix in (f"prefix={word[:k]}", f"suffix={word[-k:]}")
             ),
         ]
         for t, word in enumerate(lower)

@@ -1,4 +1,4 @@
-"""Times a call and weighs its memory, on chosen cores and CPU variants. It needs Linux."""
+"""Times a call and measures its peak memory, on chosen cores and CPU variants. It needs Linux."""
 
 import ctypes
 import gc
@@ -46,10 +46,10 @@ def timed(call, rounds=1, clock=time.perf_counter):
 
 
 def measured(call, rounds=1, clock=time.perf_counter):
-    """Return a Run. The first round is weighed, and is timed only if it is the only one."""
+    """Return a Run. The first round measures memory, and is timed only if it is the only one."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # starts the peak again
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
     seconds, result = timed(call, 1, clock)
     megabytes = _megabytes("VmHWM") - before

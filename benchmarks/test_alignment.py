@@ -41,7 +41,7 @@ def test_diagonal(race, tmp_path):
         options = dict.fromkeys(("favor_diagonal", "optimize_tension", "variational_bayes"), True)
         peer.generate_alignment_probabilities(*paths, **options)
         test = ([line.split() for line in side[-N_TEST:]] for side in hansards())
-        return [each["alignments"] for each in peer.Aligner(*paths[1:]).align_batch(*test)]
+        return [pair["alignments"] for pair in peer.Aligner(*paths[1:]).align_batch(*test)]
 
     run, call = measured(theirs, 1, cpu_seconds), partial(ours, "diagonal", "grow-diag-final-and")
     job, judge = "Aligning by `diagonal`, in CPU time", within(0.155, run.result)

@@ -45,9 +45,9 @@ def fastest(X, y, C, solvers, goal, rounds):
             if objective_of(peer, X, y) <= goal:
                 runs[f"scikit-learn's fastest, `{solver}`"] = run
                 break
-            if runs and run.seconds > min(each.seconds for each in runs.values()):
+            if runs and run.seconds > min(other.seconds for other in runs.values()):
                 break
-    return min(runs.items(), key=lambda each: each[1].seconds)
+    return min(runs.items(), key=lambda item: item[1].seconds)
 
 
 def reaches(goal, peer, X, y):
@@ -112,10 +112,10 @@ def test_a9a_with_l1(race):
 
 def head_words(longest):
     X, y = jobs.ppattach()
-    groups = [each for n in range(longest) for each in combinations(X[0], n + 1)]
+    groups = [group for n in range(longest) for group in combinations(X[0], n + 1)]
     rows = [{" ".join(group): " ".join(map(x.get, group)) for group in groups} for x in X]
     matrix = DictVectorizer().fit_transform(rows)
-    places = (each.astype(np.int32) for each in (matrix.indices, matrix.indptr))
+    places = (part.astype(np.int32) for part in (matrix.indices, matrix.indptr))
     return scipy.sparse.csr_array((matrix.data, *places)), np.array(y)
 
 
@@ -154,7 +154,7 @@ def test_iterative_scaling(race, monkeypatch, solver):
     monkeypatch.setattr(
         maxent.CutoffChecker,
         "check",
-        lambda *each: ends.append(time.perf_counter()) or check(*each),
+        lambda *given: ends.append(time.perf_counter()) or check(*given),
     )
     pairs = list(zip(X, y, strict=True))
     run = measured(partial(maxent.MaxentClassifier.train, pairs, solver, trace=0, max_iter=7))

@@ -1,4 +1,4 @@
-"""Two Dask workers against one, and what an evaluation costs beyond its arithmetic."""
+"""Two Dask workers against one, and the communication cost of an evaluation."""
 
 import os
 import signal

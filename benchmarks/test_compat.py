@@ -24,7 +24,7 @@ def name():
 
 
 def attribute_strings():
-    """Return three tokens of an address, each with only its own few attributes."""
+    """Return three tokens of an address, without the attributes of their neighbours."""
     path, items = address()
     rows = pycrfsuite.ItemSequence(items[:3]).items()
     return path, [[k for k in row if row[k] and not k.startswith(("next", "prev"))] for row in rows]

@@ -34,7 +34,9 @@ def crfsuite(X, y, path="", **parameters):
 def an_iteration(X, y, n, **parameters):
     """Return CRFsuite's Run with the seconds of one. Those that evaluate twice are left out."""
     run = measured(partial(crfsuite, X, y, max_iterations=n, **parameters))
-    times = [each["time"] for each in run.result.iterations[1:] if each["linesearch_trials"] == 1]
+    times = [
+        record["time"] for record in run.result.iterations[1:] if record["linesearch_trials"] == 1
+    ]
     return run._replace(seconds=np.median(times))
 
 
@@ -51,7 +53,7 @@ def as_close_as(log):
 def from_the_raw_file():
     with gzip.open(folder() / "conll2000" / "train.txt.gz", "rt") as file:
         text = file.read().strip()
-    rows = [[line.split() for line in each.splitlines()] for each in text.split("\n\n")]
+    rows = [[line.split() for line in block.splitlines()] for block in text.split("\n\n")]
     return list(map(jobs.chunking_attributes, rows)), [[row[-1] for row in x] for x in rows]
 
 
@@ -119,7 +121,7 @@ def test_tagging(race, peer, raw):
 def many_labels():
     """Return 1,500 sentences with the commonest pairs of a chunk and a part of speech as labels."""
     X, y = jobs.chunking()
-    pairs = [[f"{a} {b[1]}" for a, b in zip(*each, strict=True)] for each in zip(y, X, strict=True)]
+    pairs = [[f"{a} {b[1]}" for a, b in zip(*both, strict=True)] for both in zip(y, X, strict=True)]
     common = dict(Counter(label for labels in pairs[:1500] for label in labels).most_common(199))
     y = [[label if label in common else "other" for label in labels] for labels in pairs[:1500]]
     assert len({label for labels in y for label in labels}) == 200
@@ -153,7 +155,7 @@ def test_a_pass_on_two_threads(note, precision):
     """Passes follow each other as in training, since a core that has slept is slow to wake."""
     w = CRF().fit(*attribute_lists()).weights_
     objectives = [CRF(n_threads=n).objective(*attribute_lists()) for n in (1, 2)]
-    calls = [partial(each.value_and_gradient, w, precision) for each in objectives]
+    calls = [partial(objective.value_and_gradient, w, precision) for objective in objectives]
     assert calls[0]()[0] == pytest.approx(calls[1]()[0], 1e-9)
     one, two = np.median([[timed(call, 15)[0] for call in calls] for _ in range(9)], axis=0)
     note(f"A {precision}-precision pass, two threads against one", f"{one / two:.2f}x (target 1.7)")
@@ -161,11 +163,11 @@ def test_a_pass_on_two_threads(note, precision):
 
 def test_dense_values(race):
     """Each word of the first 1,000 sentences has 300 random values, of both signs."""
-    sentences, y = (each[:1000] for each in jobs.chunking())
+    sentences, y = (part[:1000] for part in jobs.chunking())
     vector = cache(lambda word: np.random.default_rng(list(word.encode())).normal(size=300))
     X = [np.array([vector(word) for word, _ in x]) for x in sentences]
     dicts = [[dict(zip(map(str, range(300)), row, strict=True)) for row in x.tolist()] for x in X]
-    # CRFsuite drops features whose values sum to less than `minfreq`, so this gives it our model.
+    # CRFsuite drops features whose values sum to less than `minfreq`, but our model keeps them.
     run = an_iteration(dicts, y, 10, **{"feature.minfreq": -1e30})
 
     def judge(crf):
@@ -199,7 +201,7 @@ def parts_of_speech(part):
     ],
 )
 def test_other_taggers(race, job, data, n, l2):
-    words, y = (each[:n] for each in data("train"))
+    words, y = (part[:n] for part in data("train"))
     X, rounds = list(map(jobs.word_attributes, words)), 21 if n == 10 else 1
     run = measured(partial(crfsuite, X, y, c2=l2, **{"feature.possible_transitions": True}), rounds)
     fit = partial(CRF(l2=l2, transition_pairs="all").fit, X, y)

@@ -41,7 +41,7 @@ def builds():
 def run(build, job=""):
     """Return the seconds and the result of a job, or of the last job again."""
     print(job, file=build.stdin, flush=True)
-    return [float(each) for each in build.stdout.readline().split()]
+    return [float(word) for word in build.stdout.readline().split()]
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -58,7 +58,9 @@ def test_it_is_no_slower(benchmark, row, builds, job):
 
     rounds = benchmark.pedantic(take_turns)
     ratio = statistics.median(now / before for before, now in rounds)
-    before, now = (f"{1000 * statistics.median(each):.1f} ms" for each in zip(*rounds, strict=True))
+    before, now = (
+        f"{1000 * statistics.median(times):.1f} ms" for times in zip(*rounds, strict=True)
+    )
     row(
         "Beside an earlier build", {"Job": job, "Then": before, "Now": now, "Ratio": f"{ratio:.3f}"}
     )

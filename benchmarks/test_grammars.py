@@ -61,7 +61,7 @@ def test_dense_inside_and_counts(race):
     roots = torch.tensor([[0.0] + [-1e5] * 29])
 
     def theirs():  # a sentence at a time, in single precision, which is its fastest
-        parts = [each.clone().requires_grad_() for each in (words, rules, roots)]
+        parts = [part.clone().requires_grad_() for part in (words, rules, roots)]
         log_z = [torch_struct.CKY().sum((one[None], *parts[1:])) for one in parts[0]]
         sum(log_z).backward()
         return torch.cat(log_z).detach().numpy(), parts[1].grad.numpy().ravel()

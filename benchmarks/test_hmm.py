@@ -74,7 +74,7 @@ def test_quality_without_labels(note):
         runs = [timed(partial(kind(17, random_state=seed).fit, X)) for seed in range(5)]
         scores = [ll.metrics.many_to_one(y, model.predict(X)) for _, model in runs]
         means.append(np.mean(scores))
-        seconds = np.mean([each for each, _ in runs])
+        seconds = np.mean([took for took, _ in runs])
         note(
             f"{kind.__name__}(17), many-to-one",
             f"{means[-1]:.4f} of {np.round(scores, 3)}, {seconds:.0f} s each",

@@ -28,8 +28,8 @@ def machine(tmp_path_factory):
     return lambda variant: np.array(subprocess.check_output([built / variant]).split(), float)
 
 
-# Each gives a call, the multiply-adds that it needs, and the bytes that it must read or write. An
-# operation on 32 bits counts as half.
+# Each returns a call, the multiply-adds that it needs, and the bytes that it must read or write.
+# An operation on 32 bits counts as half.
 
 
 def sparse_dot():

@@ -28,7 +28,7 @@ def run(objective, solver, optimum, budget):
         return record["seconds"] > budget or record["objective"] < optimum * (1 + 1e-5)
 
     history = minimize(objective, solver=solver, tol=0, callback=done, max_iter=10**6).history
-    return np.array([(each["seconds"], each["objective"] / optimum - 1) for each in history]).T
+    return np.array([(step["seconds"], step["objective"] / optimum - 1) for step in history]).T
 
 
 def reached(seconds, distance, within):

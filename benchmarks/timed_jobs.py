@@ -1,7 +1,7 @@
 """Our side of the kernels', CRF's and HMM's benchmarks, for comparing two builds.
 
 Run as a program, it times one call for each line of its input, which names a job or is empty for
-the last job again. It answers with the seconds and a number that sums up the result.
+the last job again. It answers with the seconds and a checksum of the result.
 """
 
 import sys
@@ -18,11 +18,11 @@ from benchmarks.test_crf import CRF, attribute_lists
 
 
 def fit(model, data, n=None):
-    return partial(model.fit, *(each[:n] for each in data()))
+    return partial(model.fit, *(part[:n] for part in data()))
 
 
 def words(data, n=None, l2=1):
-    X, y = (each[:n] for each in data("train"))
+    X, y = (part[:n] for part in data("train"))
     return partial(CRF(l2=l2, transition_pairs="all").fit, list(map(jobs.word_attributes, X)), y)
 
 
@@ -48,10 +48,10 @@ def dense_values():
     return partial(CRF(solver="lbfgs", max_iter=20).fit, X, y)
 
 
-def hmm(n, verb):
+def hmm(n, method):
     X, tables = test_hmm.start(n)[:2]
     options = {"warm_start": True, "max_iter": 8, "tol": 0, "n_threads": 1}
-    if verb == "fit":
+    if method == "fit":
         return lambda: ll.HMM.from_tables(*tables).set_params(**options).fit(X)
     return partial(ll.HMM.from_tables(*tables).set_params(**options).predict, X)
 
@@ -88,7 +88,7 @@ JOBS = {
 }
 
 
-def summed_up(result):
+def checksum(result):
     if hasattr(result, "objective_"):
         return result.objective_
     if isinstance(result, list):  # of labels
@@ -104,5 +104,5 @@ if __name__ == "__main__":
         began = time.perf_counter()
         result = call()
         seconds = iteration_seconds(result) if per_iteration else time.perf_counter() - began
-        print(seconds, summed_up(result), flush=True)
+        print(seconds, checksum(result), flush=True)
         del result

@@ -38,7 +38,7 @@ def run(capsys, tmp_path, monkeypatch):
 
     def run(*arguments, stdin="", status=0):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        code, printed = main([str(each) for each in arguments]), capsys.readouterr()
+        code, printed = main([str(word) for word in arguments]), capsys.readouterr()
         assert code == status, printed.err
         return printed.err if status else printed.out
 

@@ -21,7 +21,7 @@ P -> 'in' [0.5] | 'with' [0.5]
 
 
 def random_rules(seed, spread=1.0):
-    """Rules of up to four children, with words among them, and unary rules that lead down."""
+    """Rules of up to four children, with words among them, and unary rules without cycles."""
     random, names = np.random.default_rng(seed), ["S", "A", "B", "T"]
     rules = {(name, ("'a'",)) for name in names[seed % 2 :]} | {("T", ("'b'",)), ("S", ("A", "T"))}
     for k, name in enumerate(names[:-1]):
@@ -37,7 +37,7 @@ def text_of(rules):
 
 
 def enumerate_trees(rules, words, span_scores=None):
-    """Return (tree, score, Counter of (start, end, label) and of rules) for subtree parse."""
+    """Return (tree, score, Counter of (start, end, label) and of rules) for each parse."""
 
     @cache
     def below(name, start, end):

@@ -9,7 +9,7 @@ CRFSUITE_MODEL = {"transition_pairs": "observed", "boundaries": False}
 
 
 def enumerate_paths(scores, transitions, start=0.0, end=0.0):
-    """Give every path of a chain, and its score."""
+    """Return every path of a chain, and its score."""
     length, n = scores.shape
     paths = np.array(list(itertools.product(range(n), repeat=length)))
     totals = scores[np.arange(length), paths].sum(axis=1)

@@ -1,4 +1,4 @@
-"""Every call that takes an array reads it rightly or refuses it, however it lies in memory."""
+"""Every call that takes an array reads it correctly or refuses it, whatever its memory layout."""
 
 from functools import cache
 
@@ -86,7 +86,7 @@ for name, new in NETWORKS.items():
         f"{name}.fit": (lambda a, new=new: new().fit(a).log_probability(X), X),
         f"{name}.predict": (lambda a, name=name: fitted(name).log_probability(a), X),
     }
-CALLS = {name: each for name, each in MATRIX_CALLS.items() if name != "sparse_dot"} | {
+CALLS = {name: case for name, case in MATRIX_CALLS.items() if name != "sparse_dot"} | {
     "sparse_dot W": (lambda a: ll.kernels.sparse_dot(sparse.csr_array(X), a), SQUARE),
     "logsumexp": (ll.kernels.logsumexp, X),
     "softmax": (lambda a: ll.kernels.softmax(a, 0), X),
@@ -159,7 +159,7 @@ NOT_NUMBERS = {
     "dates": lambda a: a.astype(int).astype("M8[D]"),
     "records": lambda a: np.zeros(a.shape, "f8,f8"),
     "masked": lambda a: np.ma.masked_equal(a, 1),
-    "beyond floats": lambda a: a.astype(int).astype(object) * 10**400,
+    "too large for floats": lambda a: a.astype(int).astype(object) * 10**400,
 }
 TAKE_LABELS = {"label_report", "many_to_one", "span_f1", "error rate", "y", "tags", *NETWORKS}
 TAKE_LABELS |= {"HMM", "FeatureHMM"}
@@ -172,7 +172,7 @@ def numbers(result):
     if isinstance(result, dict):
         return numbers(list(result.values()))
     if isinstance(result, list | tuple):
-        return [number for each in result for number in numbers(each)]
+        return [number for part in result for number in numbers(part)]
     return [] if isinstance(result, str) else np.ravel(result).tolist()
 
 
@@ -228,7 +228,7 @@ def changed(matrix, **changes):
 
 
 def halved_and_reversed(a):
-    """Give each entry twice at half its value, with the columns of a row falling."""
+    """Store each entry twice at half its value, with the columns of a row in descending order."""
     rows = sparse.csr_array(a[:, ::-1])
     arrays = np.repeat(rows.data / 2, 2), np.repeat(a.shape[1] - 1 - rows.indices, 2)
     return sparse.csr_array((*arrays, 2 * rows.indptr), a.shape)

@@ -14,7 +14,7 @@ GCC = "__GNUC__ 12"
 
 @pytest.fixture
 def toolchain(tmp_path, monkeypatch):
-    """Make the Toolchain of a pretended compiler that predefines some macros."""
+    """Make the Toolchain of a fake compiler that predefines some macros."""
     monkeypatch.syspath_prepend(ROOT / "src")
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("ARCHFLAGS", " ")

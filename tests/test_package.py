@@ -17,15 +17,15 @@ import pytest
 
 import loglin_core as ll
 from loglin_core import _native
-from tests.watching import assert_kernel_hears_ctrl_c, unsanitized
+from tests.watching import assert_kernel_is_interruptible, unsanitized
 
 ROOT = Path(__file__).parents[1]
 MODULES = (ll, ll.kernels, ll.formats, ll.metrics, ll.solvers, ll.compat)
 PUBLIC = [
-    each
+    member
     for module in MODULES
     for name in module.__all__
-    if not inspect.ismodule(each := getattr(module, name))
+    if not inspect.ismodule(member := getattr(module, name))
 ]
 
 
@@ -105,8 +105,8 @@ LONG_CALLS = {
 
 @pytest.mark.parametrize("name", LONG_CALLS)
 @unsanitized
-def test_ctrl_c_is_heard_within_a_long_call(name):
-    assert_kernel_hears_ctrl_c(LONG_CALLS[name]())
+def test_ctrl_c_interrupts_a_long_call(name):
+    assert_kernel_is_interruptible(LONG_CALLS[name]())
 
 
 def test_fork_after_threads_have_run():
@@ -122,7 +122,7 @@ else:
     assert python("-c", code).stdout == "0\n"
 
 
-@pytest.mark.parametrize("thing", PUBLIC, ids=lambda each: each.__name__)
+@pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: thing.__name__)
 def test_public_names_have_docstrings_whose_examples_run(thing):
     assert thing.__doc__
     for test in doctest.DocTestFinder().find(thing, globs={thing.__name__: thing}):
@@ -131,10 +131,10 @@ def test_public_names_have_docstrings_whose_examples_run(thing):
 
 def test_every_public_method_has_a_docstring_or_inherits_one():
     pytest.importorskip("torch")
-    names = [each.name for each in pkgutil.walk_packages(ll.__path__, "loglin_core.")]
+    names = [found.name for found in pkgutil.walk_packages(ll.__path__, "loglin_core.")]
     modules = [import_module(name) for name in names if "._" not in name]
     classes = {
-        each for module in modules for _, each in inspect.getmembers(module, inspect.isclass)
+        kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)
     }
     missing = [
         f"{kind.__name__}.{name}"

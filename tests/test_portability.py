@@ -41,7 +41,7 @@ def test_an_error_crosses_from_the_engine_to_python():
         ll.Chart("S -> A [1] | 'a' [1]\nA -> S [2]", ["a"]).log_partition()
 
 
-def test_a_kernel_hears_ctrl_c():
+def test_ctrl_c_interrupts_a_kernel():
     chains = ll.Chain(np.zeros((8_000, 1500)), np.zeros((1500, 1500)), [4_000] * 2, n_threads=2)
     main, before = threading.get_ident(), signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -59,7 +59,7 @@ def test_a_kernel_hears_ctrl_c():
             chains.marginals()
     finally:
         signal.signal(signal.SIGINT, before)
-    # After a kernel that did not listen, Python would raise it from a frame of its own.
+    # After a kernel that ignored it, the interrupt would come from a Python frame.
     assert traceback.extract_tb(caught.tb)[-1].filename.endswith((".pyx", ".pxi"))
 
 
@@ -69,7 +69,7 @@ def test_kernels_leave_subnormal_numbers_to_the_caller():
     assert sys.float_info.min / 4 > 0
 
 
-def test_numbers_beyond_32_bits_are_kept():
+def test_numbers_wider_than_32_bits_are_kept():
     chain = ll.Chain(np.zeros((40, 3)), np.zeros((3, 3)))
     assert (chain.sample(1, 5) != chain.sample(1, 5 + 2**32)).any()
     labels = [2**40, -(2**33)]
@@ -102,7 +102,7 @@ def test_a_file_that_stays_open_is_kept_and_named(tmp_path):
     (path := tmp_path / "model").write_bytes(b"earlier")
     with path.open("rb"), pytest.raises(PermissionError, match=r"is open.*model"):
         ll.CRF("words").fit(WORDS, LABELS).save(path)
-    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"earlier"]
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
 
 
 def test_the_command_writes_utf_8_whatever_the_console(write, tmp_path):
@@ -129,7 +129,7 @@ def test_input_that_another_thread_changes_cannot_crash_a_call(templates):
 
     def change():
         while not done.wait(1e-5):
-            changing[:] = [each[:1] + each[1:] for each in original * 50]
+            changing[:] = [text[:1] + text[1:] for text in original * 50]
             del changing[1:]
 
     def predict(_):

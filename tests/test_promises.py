@@ -16,8 +16,8 @@ from tests.watching import on_threads, repeated
 WITHOUT_THREADS = ("rbm", "sigmoid-belief-net", "joint-maxent")  # numpy scores their rows
 
 
-def having(verb):
-    return [name for name, make in ALL.items() if hasattr(type(make()[0]), verb)]
+def having(method):
+    return [name for name, make in ALL.items() if hasattr(type(make()[0]), method)]
 
 
 def fitted(name, **parameters):
@@ -34,7 +34,7 @@ def test_the_solver_parameters_have_the_same_defaults(name):
     assert {key: given[key].default for key in shared} == shared
 
 
-@pytest.mark.parametrize("name", [each for each in having("weight_names") if each != "hopfield"])
+@pytest.mark.parametrize("name", [name for name in having("weight_names") if name != "hopfield"])
 def test_fitted_attributes_callbacks_and_validation(name):
     model, X, *y = ALL[name]()
     seen = []
@@ -52,7 +52,7 @@ def test_objectives_and_expectations_align_with_the_weights(name):
     model, X, y = fitted(name)
     objective, w = model.objective(X, *y), model.weights_
     found = [objective.value_and_gradient(w)[1], objective.hessian_vector(w, w)]
-    assert {each.shape for each in (*found, *model.expectations(X, *y))} == {w.shape}
+    assert {vector.shape for vector in (*found, *model.expectations(X, *y))} == {w.shape}
     assert ALL[name]()[0].objective(X, *y).n_weights == len(w)
 
 
@@ -82,19 +82,19 @@ def test_counts_and_probabilities_are_read_only_mappings(name):
 
 
 @pytest.mark.parametrize("name", having("to_loglinear"))
-def test_a_twin_gives_the_same_probabilities_and_trains_on(name):
+def test_the_equivalent_log_linear_model_agrees_and_trains_further(name):
     model, X, y = fitted(name)
-    twin = model.to_loglinear()
-    assert_allclose(twin.log_probability(X, *y), model.log_probability(X, *y), 0, 1e-9)
-    start = twin.objective(X, *y).value_and_gradient(twin.weights_)[0]
-    assert twin.set_params(warm_start=True).fit(X, *y).objective_ < start
+    loglinear = model.to_loglinear()
+    assert_allclose(loglinear.log_probability(X, *y), model.log_probability(X, *y), 0, 1e-9)
+    start = loglinear.objective(X, *y).value_and_gradient(loglinear.weights_)[0]
+    assert loglinear.set_params(warm_start=True).fit(X, *y).objective_ < start
 
 
 @pytest.mark.parametrize("name", [*having("chain"), *having("chart"), "ngram", "aligner-ibm3"])
 def test_a_bare_string_is_not_a_list_of_tokens(name):
     model, _, y = fitted(name)
     calls = [lambda: outputs(model, ["a0 b1"]), lambda: outputs(model, "a0 b1")]
-    calls.append(lambda: model.fit(["a0 b1"], *(each[:1] for each in y)))
+    calls.append(lambda: model.fit(["a0 b1"], *(part[:1] for part in y)))
     for call in calls:
         with pytest.raises(TypeError):
             call()
@@ -108,11 +108,13 @@ def test_the_number_of_threads_changes_no_answer(name):
         model.set_params(n_threads=n_threads)
         if isinstance(model, ll.Aligner):
             return model.predict(X, *y)
-        verbs = [("predict", ()), ("log_probability", y)]
-        return [getattr(model, verb)(X, *rest) for verb, rest in verbs if hasattr(model, verb)]
+        methods = [("predict", ()), ("log_probability", y)]
+        return [
+            getattr(model, method)(X, *rest) for method, rest in methods if hasattr(model, method)
+        ]
 
     for times in (100, 3000):  # until the input is too large to run inline
-        data = [repeated(each, times) for each in (X, *y)]
+        data = [repeated(part, times) for part in (X, *y)]
         found, threaded = on_threads(partial(answers, 3, *data))
         if threaded or name in WITHOUT_THREADS:
             break

@@ -46,7 +46,7 @@ def test_free_text_is_not_silently_a_category(tmp_path, monkeypatch, capsys):
 
 
 def test_the_model_that_the_architecture_page_adds(tmp_path):
-    # In a process of its own, because it registers new kinds.
+    # In a separate process, because it registers new kinds.
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     code = re.search(r"(?s)```python\n(.*?)```", page)[1]
     subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=tmp_path, check=True)
@@ -54,7 +54,7 @@ def test_the_model_that_the_architecture_page_adds(tmp_path):
 
 def places(page):
     headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8").lower())
-    return ["", *(re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings)]
+    return ["", *(re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)]
 
 
 def test_links_lead_somewhere():

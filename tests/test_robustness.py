@@ -1,6 +1,6 @@
 """Every model under Ctrl-C, fork, a failing disk and long use.
 
-With LOGLIN_SOAK=1, each model makes 100,000 predictions instead of 1,000, and each meets the disk.
+With LOGLIN_SOAK=1, every model makes 100,000 predictions instead of 1,000, and meets a full disk.
 """
 
 import errno
@@ -23,7 +23,7 @@ import loglin_core as ll
 from loglin_core.cli.compare import _draw
 from loglin_core.models.linear import Linear
 from tests.models.examples import ALL, outputs, words
-from tests.watching import assert_kernel_hears_ctrl_c, ctrl_c_after, repeated, unsanitized
+from tests.watching import assert_kernel_is_interruptible, ctrl_c_after, repeated, unsanitized
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 SOAK = bool(os.environ.get("LOGLIN_SOAK"))
@@ -43,7 +43,7 @@ def cold(name):
 
 
 def in_child(job):
-    """Give the status of a forked process that runs a job: 0, 1 if it raised, or minus a signal."""
+    """Run a job in a forked process. Return 0, 1 if it raised, or minus a fatal signal."""
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     try:
@@ -59,7 +59,7 @@ MANY_LABELS = [np.ones((8000, 1))], [np.arange(8000) % 1000]
 # A model, its parameters, and data on which one pass spends several seconds in one kernel.
 LONG_FITS = {
     "evaluation": ("crf", {"templates": None, "solver": "lbfgs"}, MANY_LABELS),
-    "dual": ("crf", {"templates": None, "solver": "dual"}, MANY_LABELS),
+    "sdca": ("crf", {"templates": None, "solver": "dual"}, MANY_LABELS),
     "perceptron": ("structured-perceptron", {}, MANY_LABELS),
     "baum-welch": ("hmm", {"n_hidden": 1000}, [[[0, 1] * 4000]]),
     "inside-outside": ("pcfg", {"n_hidden": 40}, [[["a"] * 250] * 4]),
@@ -73,7 +73,7 @@ def test_ctrl_c_stops_a_fit_within_one_long_pass(case):
     name, parameters, data = LONG_FITS[case]
     model, X, _ = cold(name)
     before = outputs(model, X[:4]), model.history_
-    assert_kernel_hears_ctrl_c(partial(model.set_params(**parameters).fit, *data), 0.3)
+    assert_kernel_is_interruptible(partial(model.set_params(**parameters).fit, *data), 0.3)
     assert_equal((outputs(model, X[:4]), model.history_), before)
 
 
@@ -81,7 +81,7 @@ def test_ctrl_c_stops_a_fit_within_one_long_pass(case):
 @unsanitized
 def test_ctrl_c_stops_the_prediction_for_one_long_sentence(name):
     model, X, _ = cold(name)
-    assert_kernel_hears_ctrl_c(partial(model.predict, [X[0] * 400]))
+    assert_kernel_is_interruptible(partial(model.predict, [X[0] * 400]))
     assert_equal(outputs(model, X[:4]), outputs(cold(name)[0], X[:4]))
 
 
@@ -90,7 +90,7 @@ def test_ctrl_c_stops_the_prediction_for_one_long_sentence(name):
 def test_an_interrupted_fit_leaves_the_earlier_one_whole(name):
     model, X, y = cold(name)
     before = outputs(model, X[:4]), model.history_
-    data = [repeated(each, 100_000 if name == "ngram" else 20_000) for each in (X, *y)]
+    data = [repeated(part, 100_000 if name == "ngram" else 20_000) for part in (X, *y)]
     for seconds in (0.001, 0.005):
         with ctrl_c_after(seconds):
             model.fit(*data)
@@ -101,11 +101,11 @@ def test_an_interrupted_fit_leaves_the_earlier_one_whole(name):
 @unsanitized
 def test_interrupted_predictions_leave_the_model_whole(name):
     model, X, y = cold(name)
-    data = [repeated(each, 1000) for each in (X, *y)]
-    verb = getattr(model, "predict", None) or model.log_probability
+    data = [repeated(part, 1000) for part in (X, *y)]
+    method = getattr(model, "predict", None) or model.log_probability
     with ctrl_c_after(0.002):
         while True:
-            verb(*data[: 1 + isinstance(model, ll.Aligner)])
+            method(*data[: 1 + isinstance(model, ll.Aligner)])
     assert_equal(outputs(model, X[:4]), outputs(cold(name)[0], X[:4]))
 
 
@@ -115,8 +115,8 @@ def test_fork_while_another_thread_uses_the_model(name):
     expected, done = outputs(model, X[:4]), threading.Event()
 
     def use():
-        for each in (model, cold(name)[0]):
-            assert_equal(outputs(each, X[:4]), expected)
+        for copy in (model, cold(name)[0]):
+            assert_equal(outputs(copy, X[:4]), expected)
 
     def keep_using():
         while not done.is_set():
@@ -140,9 +140,9 @@ def test_fork_while_another_thread_fills_a_cache(monkeypatch):
         return fill(state)
 
     model, X, _ = cold("crf")
-    for each in vars(Linear).values():
-        if isinstance(each, cached_property):
-            monkeypatch.setattr(each, "func", partial(slowly, each.func))
+    for member in vars(Linear).values():
+        if isinstance(member, cached_property):
+            monkeypatch.setattr(member, "func", partial(slowly, member.func))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(model.predict, X)
         assert inside.wait(20)
@@ -151,17 +151,17 @@ def test_fork_while_another_thread_fills_a_cache(monkeypatch):
     assert status == 0
 
 
-def writer(name, verb):
-    if verb == "plot":
+def writer(name, method):
+    if method == "plot":
         pytest.importorskip("matplotlib.pyplot")
         return lambda path: _draw(str(path), "accuracy", [1, 2], {"maxent": [0.5, 0.6]})
-    if verb == "to_crfsuite":
+    if method == "to_crfsuite":
         return ll.CRF("words", boundaries=False).fit(*words()).to_crfsuite
-    return getattr(cold(name)[0], verb)
+    return getattr(cold(name)[0], method)
 
 
 @pytest.mark.parametrize(
-    ("name", "verb", "file"),
+    ("name", "method", "file"),
     [
         *((name, "save", "model.loglin") for name in (ALL if SOAK else ["crf"])),
         ("ngram", "to_arpa", "model.arpa"),
@@ -172,8 +172,8 @@ def writer(name, verb):
         ("compare", "plot", "curves.svg"),
     ],
 )
-def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(name, verb, file, write):
-    save, path = writer(name, verb), write("old", file)
+def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(name, method, file, write):
+    save, path = writer(name, method), write("old", file)
 
     def overflow(reaction):
         sys.dont_write_bytecode = True  # an import would leave a cut file of bytecode behind
@@ -212,18 +212,18 @@ def quick_collections():
 @unsanitized
 def test_predictions_bring_no_growth_in_memory(name):
     model, X, y = cold(name)
-    verb = getattr(model, "predict", None) or model.log_probability
-    data = pickle.dumps([each[:10] for each in (X, *y)][: 1 + isinstance(model, ll.Aligner)])
+    method = getattr(model, "predict", None) or model.log_probability
+    data = pickle.dumps([part[:10] for part in (X, *y)][: 1 + isinstance(model, ll.Aligner)])
     calls = 10_000 if SOAK else 100
 
     def grown(calls):
         before = memory()
         for _ in range(calls):
-            verb(*pickle.loads(data))  # fresh objects, so that holding on to input shows too
+            method(*pickle.loads(data))  # fresh objects, so that holding on to input shows too
         return memory() - before
 
     grown(20)
-    # Free lists and allocators fill up once; a leak shows in every stretch.
+    # Free lists and allocators fill up once; a leak shows in every interval.
     blocks, size = np.min([grown(calls // 2) for _ in range(2)], axis=0)
     assert blocks < calls // 2
     assert size < 2**18

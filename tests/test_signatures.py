@@ -41,7 +41,7 @@ def is_ours(thing):
 
 def parameters(function):
     given = inspect.signature(function).parameters.values()
-    bare = [each.replace(annotation=each.empty) for each in given if each.name != "self"]
+    bare = [p.replace(annotation=p.empty) for p in given if p.name != "self"]
     return str(inspect.Signature(bare))
 
 
@@ -51,8 +51,8 @@ def class_lines(name, kind):
     if issubclass(kind, BaseException):
         yield f"{name}: a kind of {', '.join(base.__name__ for base in kind.__bases__)}"
     else:
-        spelt = inspect.isfunction(kind.__init__) and is_ours(owners["__init__"])
-        yield name + (parameters(kind) if spelt else "")
+        has_constructor = inspect.isfunction(kind.__init__) and is_ours(owners["__init__"])
+        yield name + (parameters(kind) if has_constructor else "")
     for key in sorted(
         set(owners) - set(getattr(kind, "__dataclass_fields__", ()) if is_estimator else ())
     ):
@@ -85,11 +85,11 @@ def module_lines(part):
 
 
 def command_lines(name, command):
-    places = [each for each in command.params if isinstance(each, click.Argument)]
-    words = [each.name.upper() + "..." * (each.nargs < 0) for each in places]
-    shown = (w if each.required else f"[{w}]" for w, each in zip(words, places, strict=True))
+    places = [p for p in command.params if isinstance(p, click.Argument)]
+    words = [p.name.upper() + "..." * (p.nargs < 0) for p in places]
+    shown = (w if p.required else f"[{w}]" for w, p in zip(words, places, strict=True))
     yield " ".join([name, *shown])
-    yield from sorted(f"{name} {flag(each)}" for each in command.params if each not in places)
+    yield from sorted(f"{name} {flag(p)}" for p in command.params if p not in places)
     if isinstance(command, click.Group):
         context = click.Context(command)
         for key in command.list_commands(context):
@@ -114,7 +114,7 @@ def lines_of(part):
 def test_the_public_surface_is_as_listed(part):
     if PARTS[part]:
         pytest.importorskip(PARTS[part])
-    sections = (each.splitlines() for each in LISTING.read_text().split("\n\n"))
+    sections = (part_text.splitlines() for part_text in LISTING.read_text().split("\n\n"))
     listed = next(set(lines) for title, *lines in sections if title == f"# {part}")
     found = set(lines_of(part))
     assert sorted(listed - found) == [], "gone or changed: released calls must keep working"

@@ -1,4 +1,4 @@
-"""Evidence that a call really ran on several threads, or really heard Ctrl-C in compiled code."""
+"""Checks that a call really ran on several threads, or was interrupted in compiled code."""
 
 import os
 import signal
@@ -32,7 +32,7 @@ def on_threads(call):
 
 @contextmanager
 def ctrl_c_after(seconds):
-    """Interrupt the block, which must end within a second. Both times are the processor's."""
+    """Interrupt the block, which must end within a second. Both are CPU times."""
     before = signal.signal(signal.SIGPROF, signal.default_int_handler)
     report = sys.unraisablehook
 
@@ -56,10 +56,10 @@ def ctrl_c_after(seconds):
     assert time.thread_time() - began < seconds + 1
 
 
-def assert_kernel_hears_ctrl_c(call, seconds=0.2):
+def assert_kernel_is_interruptible(call, seconds=0.2):
     """Interrupt a call that is by then in a kernel, and would stay there for seconds.
 
-    Python raises the interrupt when a deaf kernel returns too, but then from a frame of its own.
+    A kernel that ignores Ctrl-C raises it too, but on returning, and so from a Python frame.
     """
     with ctrl_c_after(seconds) as caught:
         call()

@@ -20,7 +20,7 @@ SOURCE = Path("src")
 PACKAGE = "loglin_core._native"
 VECTORS = SOURCE / "support/simd.hpp"
 ENGINE_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-Wall", "-Wextra"]
-# GCC 12 warns of the undefined lanes in its own AVX-512 headers.
+# GCC 12 warns of the undefined lanes in its AVX-512 headers.
 GCC_AVX512_FLAGS = ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
 BINDING_FLAGS = ["-O2", "-ftree-vectorize"]
 CYTHON_FLAGS = [
@@ -43,7 +43,7 @@ class Plan:
         """Add the steps for a Cython module or for ``variant_<name>``, and return its file."""
         if name.startswith("variant_"):
             variant, libraries = name.removeprefix("variant_"), []
-            # The linker keeps the first copy of an inline function, so the variant's own lead.
+            # The linker keeps the first copy of an inline function, so vector units come first.
             units = sorted(SOURCE.rglob("*.cpp"), key=lambda unit: (not uses_vectors(unit), unit))
             objects = [self._engine_object(unit, variant) for unit in units]
         else:
@@ -70,7 +70,7 @@ class Plan:
                 variables = {"line": ninja_syntax.escape(join(command)), "title": title}
                 if "-MF" in command:  # the compiler lists the headers that it has read
                     variables |= {"deps": "gcc", "depfile": f"{output.as_posix()}.d"}
-                sources = [each.as_posix() for each in inputs]
+                sources = [source.as_posix() for source in inputs]
                 writer.build(output.as_posix(), "run", sources, variables=variables)
         return path
 
@@ -94,8 +94,8 @@ class Plan:
         staging = self.folder / "cython"
         package = staging.joinpath(*PACKAGE.split("."))
         package.mkdir(parents=True, exist_ok=True)
-        for each in (package, package.parent):
-            _write_if_changed(each / "__init__.pxd", b"")
+        for folder in (package, package.parent):
+            _write_if_changed(folder / "__init__.pxd", b"")
         for path in SOURCE.glob("bindings/*.p[xy][dix]"):
             _write_if_changed(package / path.name, path.read_bytes())
         version = _write_if_changed(staging / "version", Cython.__version__.encode())
@@ -125,7 +125,7 @@ class Plan:
     def _step(
         self, output: Path, inputs: list[Path], command: list[str | Path], title: str
     ) -> Path:
-        words = [each.as_posix() if isinstance(each, Path) else each for each in command]
+        words = [word.as_posix() if isinstance(word, Path) else word for word in command]
         self._steps[output] = inputs, words, title
         return output
 

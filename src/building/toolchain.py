@@ -27,13 +27,13 @@ HOW_TO_INSTALL = {
 
 
 class Toolchain:
-    """The compiler that CXX names, or else Python's own, or else the first that is installed."""
+    """The compiler that CXX names, or else Python's, or else the first that is installed."""
 
     def __init__(self, include_dirs: list[str]) -> None:
         self.command = _find_compiler()
         self.architectures = _apple_architectures()
         self.flags = ["-std=c++17", "-DNDEBUG", "-fwrapv", "-fsigned-char"]
-        self.flags += [f"-I{each}" for each in include_dirs]
+        self.flags += [f"-I{folder}" for folder in include_dirs]
         self._macros = self._predefined()
         self.windows, self.clang = "_WIN32" in self._macros, "__clang__" in self._macros
         self.link_flags = ["-shared"]
@@ -63,12 +63,12 @@ class Toolchain:
         return [
             name
             for name in self.variants()
-            if all(f"__{each.upper()}__" in macros for each in X86_VARIANTS.get(name, ()))
+            if all(f"__{feature.upper()}__" in macros for feature in X86_VARIANTS.get(name, ()))
         ][-1]
 
     def target_flags(self, variant: str) -> list[str]:
         """Return the flags, for compiling and for linking, that choose a variant's instructions."""
-        flags = [f"-m{each}" for each in X86_VARIANTS.get(variant, ())]
+        flags = [f"-m{feature}" for feature in X86_VARIANTS.get(variant, ())]
         if flags and self.windows and not self.clang:
             # GCC spills wide vectors to a stack that it has not aligned for them (its bug 54412).
             flags += ["-Wa,-muse-unaligned-vector-move"]
@@ -112,11 +112,11 @@ def _words(text: str) -> list[str]:
 
 def _find_compiler() -> list[str]:
     usual = [sysconfig.get_config_var("CXX") or "c++", "g++", "clang++"]
-    candidates = [user_flags("CXX")] if user_flags("CXX") else [_words(each) for each in usual]
+    candidates = [user_flags("CXX")] if user_flags("CXX") else [_words(name) for name in usual]
     for command in candidates:
         if shutil.which(command[0]):
             return command
-    raise _refusal(f"found no {' or '.join(dict.fromkeys(each[0] for each in candidates))}")
+    raise _refusal(f"found no {' or '.join(dict.fromkeys(command[0] for command in candidates))}")
 
 
 def _apple_architectures() -> list[str]:

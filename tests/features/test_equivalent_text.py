@@ -1,4 +1,4 @@
-"""Canonically equivalent spellings are one word, for every model that reads words."""
+"""Canonically equivalent strings are one word, for every model that reads words."""
 
 import unicodedata
 
@@ -20,7 +20,7 @@ def nfd(value):
     if isinstance(value, str):
         return unicodedata.normalize("NFD", value)
     if isinstance(value, dict):
-        return {nfd(key): nfd(each) for key, each in value.items()}
+        return {nfd(key): nfd(item) for key, item in value.items()}
     if isinstance(value, pd.DataFrame):
         return pd.DataFrame(nfd(value.to_dict("list")))
     return type(value)(map(nfd, value)) if isinstance(value, list | tuple) else value
@@ -54,7 +54,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_either_form_gives_the_same_scores(name, tmp_path):
+def test_either_form_has_the_same_scores(name, tmp_path):
     make, X, y = EXAMPLES[name]
     expected = scores(model := make().fit(X, y), X)
     assert_array_equal(scores(model, nfd(X)), expected)
@@ -109,12 +109,12 @@ def test_labels_come_back_as_written_and_match_either_form():
     assert model.partial_fit(WORDS, y).classes_ == nfd(["D", "N", "P", "é"])
 
 
-def test_twins_and_given_tables_keep_the_setting():
+def test_log_linear_equivalents_and_given_tables_keep_the_setting():
     for form in ("NFC", None):
         hmm = ll.HMM(normalize=form).fit(WORDS, TAGS)
         bayes = ll.NaiveBayes(normalize=form).fit(WORDS, CLASSES)
-        twins = hmm.to_loglinear(), hmm.to_loglinear(joint=True), bayes.to_loglinear()
-        assert [twin.normalize for twin in twins] == [form] * 3
+        models = hmm.to_loglinear(), hmm.to_loglinear(joint=True), bayes.to_loglinear()
+        assert [model.normalize for model in models] == [form] * 3
     hmm = ll.HMM.from_tables([1], [[1]], [[0.2, 0.8]], symbols=[nfd("é"), "a"])
     assert np.exp(hmm.log_probability([["é"], [nfd("é")]])) == pytest.approx([0.2, 0.2])
     hmm = ll.HMM.from_tables([1], [[1]], [[0.2, 0.8]], symbols=[nfd("é"), "é"])

@@ -154,7 +154,7 @@ def test_bad_tokens():
 @pytest.mark.parametrize("ngrams", [1, 3])
 @pytest.mark.parametrize("tfidf", [True, False])
 @pytest.mark.parametrize("n_threads", [1, 3])
-def test_text_features_give_scikit_learns_matrix(ngrams, tfidf, n_threads):
+def test_text_features_match_scikit_learns_matrix(ngrams, tfidf, n_threads):
     random = np.random.default_rng(0)
     letters = [*"abAB_1   .-'\n", *"éÉİßΣ中²\u0301\u00a0😀"]
     texts = [
@@ -164,7 +164,7 @@ def test_text_features_give_scikit_learns_matrix(ngrams, tfidf, n_threads):
     peer.set_params(
         ngram_range=(1, ngrams),
         preprocessor=lambda text: unicodedata.normalize("NFC", text).lower(),
-        token_pattern=r"\w[\w\u0301\u0307]+",  # its own, and the marks that these texts hold
+        token_pattern=r"\w[\w\u0301\u0307]+",  # its default, and the marks that these texts hold
     )
     ours = ll.TextFeatures(ngrams, tfidf, n_threads)
     assert_allclose(

@@ -1,4 +1,4 @@
-"""pandas, polars and pyarrow give every model the same data."""
+"""pandas, polars and pyarrow are read alike by every model."""
 
 from datetime import date
 from itertools import permutations
@@ -91,12 +91,12 @@ def test_a_date_is_the_same_category_in_every_library():
         assert ll.MaxEnt().fit(X, [0, 1]).predict(other).tolist() == [0, 1]
 
 
-def test_a_column_of_gaps_suits_any_category():
+def test_a_column_of_missing_cells_suits_any_category():
     model = ll.MaxEnt().fit(pd.DataFrame({"c": ["a", "b"]}), [0, 1])
     assert_allclose(model.predict_proba([{"c": None}]), 0.5)
-    for each in (model, ll.MaxEnt().fit([{"c": "a"}, {"c": "b"}], [0, 1])):
+    for fitted in (model, ll.MaxEnt().fit([{"c": "a"}, {"c": "b"}], [0, 1])):
         for X in (pd.DataFrame({"c": [np.nan]}), pl.DataFrame({"c": [None]})):
-            assert_allclose(each.predict_proba(X), 0.5)
+            assert_allclose(fitted.predict_proba(X), 0.5)
 
 
 def test_a_version_1_encoder_keeps_its_float_categories():
@@ -117,7 +117,7 @@ def test_a_frame_for_each_sequence_or_case(make):
         [{"word": "a", "size": 1}, {"word": "b", "size": 2}],
         [{"word": "b", "size": 0.5, "tag": "p"}, {"word": "c", "size": 3, "tag": "q"}],
     ]
-    X, y = [make(each) for each in parts], [["N", "V"], ["V", "N"]]
+    X, y = [make(part) for part in parts], [["N", "V"], ["V", "N"]]
     from_rows = ll.Ranker().fit(rows, [0, 1])
     expected = from_rows.predict_proba(rows)
     assert_allclose(ll.Ranker().fit(X, [0, 1]).predict_proba(X), expected, atol=1e-4)
@@ -127,7 +127,7 @@ def test_a_frame_for_each_sequence_or_case(make):
 
 
 def test_numbered_categories_stay_categories_when_frames_are_joined():
-    X = [pd.DataFrame({"c": pd.Categorical(each)}) for each in ([1, 2], [2, 3])]
+    X = [pd.DataFrame({"c": pd.Categorical(codes)}) for codes in ([1, 2], [2, 3])]
     assert [name for _, name, _ in ll.Ranker().fit(X, [0, 0]).weight_names()] == [
         "c:1",
         "c:2",
@@ -201,7 +201,7 @@ def test_lists_of_attributes_need_not_start_with_a_known_one():
 
 
 @frames
-def test_a_gap_among_truth_values_is_a_missing_number(make):
+def test_a_missing_boolean_is_a_missing_number(make):
     model = ll.MaxEnt().fit(make({"b": [True, False]}), [0, 1])
     with pytest.raises(ValueError, match="item 1: feature 'b' is NaN"):
         model.predict(make({"b": [True, None]}))

@@ -241,14 +241,14 @@ def test_labels_of_another_type_are_refused(kind):
     shape = list if kind in CLASSIFIERS else lambda items: [items]
     X = [["a", "b"]] if kind in (ll.HMM, ll.FeatureHMM) else shape(X)
     numbers, strings = shape([0, 1]), shape(["0", "1"])
-    for own, other in [(numbers, strings), (strings, numbers)]:
-        model = kind(warm_start=True).fit(X, own)
+    for trained, other in [(numbers, strings), (strings, numbers)]:
+        model = kind(warm_start=True).fit(X, trained)
         for call in (model.score, model.fit):
             with pytest.raises(ValueError, match="another type than the model's"):
                 call(X, other)
         if kind not in (ll.NaiveBayes, ll.HMM):
             with pytest.raises(ValueError, match="another type than the model's"):
-                kind().fit(X, own, validation=(X, other))
+                kind().fit(X, trained, validation=(X, other))
     assert model.score(X, shape(["new", "other"])) == 0
 
 
