@@ -5,15 +5,11 @@
 #include "kernels/chart/parser.hpp"
 #include "kernels/graph/graph.hpp"
 #include "kernels/rows.hpp"
-#include "problems/weight_table.hpp"
+#include "problems/linear_scorer.hpp"
 #include "solvers/solvers.hpp"
 
 namespace loglin {
 namespace {
-
-Scorer* new_scorer(const FeatureIndex& pairs, const double* weights) {
-  return new WeightTable(pairs, weights);
-}
 
 template <class Data>
 Likelihood* new_likelihood(const Data& data, Penalty penalty, Threads threads) {

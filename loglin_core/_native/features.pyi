@@ -1,11 +1,12 @@
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loglin_core._native.engine import Scorer
-from loglin_core.support.arrays import Floats, Ids, Offsets
+from loglin_core.features.patterns import Pattern, View
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 
 _Symbol = TypeVar("_Symbol")
 
@@ -53,8 +54,9 @@ def word_shape(word: str) -> str: ...
 class TokenColumn:
     values: StringTable
     ids: Ids
-    def __init__(self, values: StringTable, ids: Ids) -> None: ...
-    def view(self, function: str, size: int) -> TokenColumn: ...
+    def transformed(self, function: str, size: int) -> TokenColumn: ...
+    def mapped(self, function: Callable[[str], str]) -> TokenColumn: ...
+    def padded(self, before: Iterable[str], after: Iterable[str]) -> TokenColumn: ...
 
 def read_columns(
     sequences: Iterable[Any],
@@ -66,26 +68,20 @@ class Lexicon:
     def __init__(self, phrases: Iterable[Iterable[str]]) -> None: ...
     def tag(self, column: TokenColumn, starts: Offsets) -> TokenColumn: ...
 
-class TokenScorer(Scorer):
-    built: bool
+class KeyTable:
     def __init__(
-        self,
-        patterns: Sequence[object],
-        views: list[Any],
-        table: StringTable,
-        pairs: object,
-        weights: Floats,
+        self, patterns: Iterable[Pattern], stored: tuple[object, ...] | None = None
     ) -> None: ...
-    def rows(self, columns: Mapping[Any, TokenColumn], starts: Offsets) -> tuple[Offsets, Ids]: ...
+    def __len__(self) -> int: ...
+    def expand(
+        self, columns: Mapping[View, TokenColumn], starts: Offsets, grow: bool, n_threads: int
+    ) -> tuple[Offsets, Ids]: ...
+    def numbers(self, names: Iterable[str], grow: bool) -> Ids: ...
+    def names(self) -> StringTable: ...
+    def pattern_numbers(self) -> Offsets: ...
+    def absorb(self, other: KeyTable, kept: Flags | None = None) -> None: ...
+    def to_stored(self) -> tuple[StringTable, Ids, Offsets]: ...
 
-def expand_templates(
-    patterns: Sequence[object],
-    columns: Mapping[Any, TokenColumn],
-    starts: Offsets,
-    table: StringTable,
-    grow: bool,
-    n_threads: int,
-) -> tuple[Offsets, Ids]: ...
 def count_terms(
     texts: Iterable[str],
     order: int,

@@ -198,14 +198,6 @@ class Templates(Stored, kind="templates"):
     def __reduce__(self) -> tuple[Callable[[Record], Self], tuple[Record]]:
         return self.from_record, (self.to_record(),)
 
-    @staticmethod
-    def _resolve(templates: object) -> "Templates":
-        return as_templates(templates)
-
-    @property
-    def _transitions(self) -> bool:
-        return self.has_transitions
-
     def _use(self, patterns: Iterable[Pattern]) -> None:
         """Take the parsed templates. Those that read vectors are kept apart, as dense columns."""
         patterns = list(patterns)
@@ -286,6 +278,7 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         self.templates = templates
         self._keys = KeyTable(templates.patterns) if keys is None else keys
         self._names = StringTable()
+        self._form: Form = None  # in which training read its tokens
 
     @classmethod
     def of_names(cls, templates: Templates, names: StringTable) -> Self:
@@ -329,7 +322,7 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
             other = self.copy()
         else:
             other = self.of_names(templates, self.names)
-        other.templates, other.schema = templates, self.schema
+        other.templates, other.schema, other._form = templates, self.schema, self._form
         return other
 
     def absorb(self, other: Self) -> None:
@@ -339,7 +332,7 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
     def pruned(self, kept: Flags) -> Self:
         other = type(self)(self.templates)
         other._keys.absorb(self._keys, kept)
-        other.schema = self.schema
+        other.schema, other._form = self.schema, self._form
         return other
 
     def read(self, X: object, options: ReadOptions) -> Corpus:
@@ -351,6 +344,8 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         columns = templates.columns[: templates.n_columns]
         tokens = Tokens(X, columns, templates._word_lists(form), form)
         self._check_columns(tokens, columns, options)
+        if options.grow:
+            self._form = form
         return tokens
 
     def expand(self, tokens: Tokens, options: ReadOptions) -> Corpus:
@@ -386,7 +381,8 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
                     schema.check_categories(name, column.values.__getitem__, column.ids, known[:-1])
 
     def to_record(self) -> Record:
-        return {"templates": self.templates, "keys": self._keys.to_stored()} | self.schema.entry()
+        keys = {"keys": self._keys.to_stored(), "normalize": self._form}
+        return {"templates": self.templates} | keys | self.schema.entry()
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -395,7 +391,8 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
             self = cls(templates, KeyTable(templates.patterns, field(record, "keys", tuple)))
         else:  # version 1 holds names
             self = cls.of_names(templates, field(record, "table", StringTable))
-        self.schema = Schema.of_entry(record)
+        self.schema, self._form = Schema.of_entry(record), normal_form(record.get("normalize"))
+        templates._word_lists(self._form)  # or the first prediction would have to build them
         return self
 
 

@@ -25,7 +25,7 @@ Problem::Problem(const Examples& given, Index stride) : examples(given) {
     const Index n = block.index.n_labels, step = n == examples.n_labels() ? stride : padded(n);
     std::get<0>(arranged_).layouts.push_back(block.is_shared()
                                                  ? WeightLayout::of_matrix(block.index, step)
-                                                 : WeightLayout(block.index, step, &block.corpus));
+                                                 : WeightLayout(block.index, step, block.corpus));
   }
 }
 

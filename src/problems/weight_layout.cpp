@@ -34,34 +34,31 @@ std::vector<std::int32_t> order_by_use(const Corpus& corpus, std::vector<std::ui
 
 }  // namespace
 
-WeightLayout::WeightLayout(const FeatureIndex& index, Index stride, const Corpus* corpus)
+WeightLayout::WeightLayout(const FeatureIndex& index, Index stride, const Corpus& corpus)
     : WeightLayout(index, stride) {
-  std::vector<std::uint32_t> uses(index.n_attributes, corpus ? 0 : kAssumedUses);
-  std::vector<std::int32_t> order(corpus ? 0 : index.n_attributes);
-  std::iota(order.begin(), order.end(), 0);
-  if (corpus) order = order_by_use(*corpus, uses);
-
+  std::vector<std::uint32_t> uses(index.n_attributes);
+  const std::vector<std::int32_t> order = order_by_use(corpus, uses);
   constexpr std::int32_t kUnplaced = INT32_MIN;
   std::fill(places_.begin(), places_.end(), kUnplaced);
-  for (Index j = 0; corpus && j < corpus->n_dense; ++j) places_[corpus->dense_ids[j]] = n_rows++;
-  Index n_listed = 0;
+  for (Index j = 0; j < corpus.n_dense; ++j) append(corpus.dense_ids[j], corpus.n_rows, true);
   double work = 0, n_entries = 0;
   for (const Index a : order) {
-    const Index count = index.count(a);
-    if (places_[a] == kUnplaced) {
-      // Below 4 labels a list is faster, and a rare attribute's list is far smaller than its row.
-      const bool gets_row = !index.offsets || (count >= 4 && 2 * count * uses[a] >= stride);
-      places_[a] = static_cast<std::int32_t>(gets_row ? n_rows++ : ~n_listed);
-      if (!gets_row && (n_listed += count) >= INT32_MAX)
-        throw std::invalid_argument("more than 2**31 weights of rare attributes");
-    }
-    work += static_cast<double>(uses[a]) * (places_[a] >= 0 ? stride + 3 : 4 * count);
+    if (places_[a] == kUnplaced) append(a, uses[a], false);
+    work += static_cast<double>(uses[a]) * (places_[a] >= 0 ? stride + 3 : 4 * index.count(a));
     n_entries += uses[a];
   }
-  ++n_rows;  // the spare row
-  rows_start = (n_listed + 15) / 16 * 16;
+  close();
   work_per_entry = work / std::max(n_entries, 1.0);
   find_positions();
+}
+
+WeightLayout WeightLayout::for_prediction(const FeatureIndex& index, Index stride) {
+  WeightLayout layout(index, stride);
+  // Any attribute that has every label may turn out to be a dense column.
+  for (Index a = 0; a < index.n_attributes; ++a)
+    layout.append(a, kAssumedUses, index.count(a) == index.n_labels);
+  layout.close();
+  return layout;
 }
 
 WeightLayout WeightLayout::of_matrix(const FeatureIndex& index, Index stride) {
@@ -77,6 +74,24 @@ WeightLayout WeightLayout::with_stride(Index new_stride) const {
   layout.stride = new_stride;
   if (new_stride != stride) layout.find_positions();
   return layout;
+}
+
+void WeightLayout::append(Index attribute, Index n_uses, bool is_dense) {
+  // Below 4 labels a list is faster, and a rare attribute's list is far smaller than its row.
+  const Index count = index.count(attribute);
+  if (is_dense || !index.offsets || (count >= 4 && 2 * count * n_uses >= stride)) {
+    places_[attribute] = static_cast<std::int32_t>(n_rows++);
+    return;
+  }
+  places_[attribute] = static_cast<std::int32_t>(~rows_start);
+  if ((rows_start += count) > INT32_MAX - 16)
+    throw std::invalid_argument("more than 2**31 weights of rare attributes");
+}
+
+// Adds the spare row, and makes the rows start on a cache line.
+void WeightLayout::close() {
+  ++n_rows;
+  rows_start = (rows_start + 15) / 16 * 16;
 }
 
 void WeightLayout::find_positions() {

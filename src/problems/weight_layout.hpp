@@ -17,9 +17,12 @@ namespace loglin {
 
 class WeightLayout {
  public:
-  // Rows are `stride` apart. The corpus tells how often each attribute is used; without one, the
-  // attributes keep their order.
-  WeightLayout(const FeatureIndex& index, Index stride, const Corpus* corpus);
+  // Rows are `stride` apart. The training corpus tells how often each attribute is used.
+  WeightLayout(const FeatureIndex& index, Index stride, const Corpus& corpus);
+
+  // The same rule for corpora that are not known yet. The attributes keep their order, and
+  // `for_weights` is not available.
+  static WeightLayout for_prediction(const FeatureIndex& index, Index stride);
 
   // Gives every attribute a row, in order, and has no spare row: the weights are a padded matrix.
   static WeightLayout of_matrix(const FeatureIndex& index, Index stride);
@@ -74,6 +77,9 @@ class WeightLayout {
   WeightLayout(const FeatureIndex& index, Index stride)
       : index(index), stride(stride), places_(index.n_attributes) {}
 
+  // Gives an attribute the next row or the next list.
+  void append(Index attribute, Index n_uses, bool is_dense);
+  void close();
   void find_positions();
 
   std::vector<std::int32_t> places_;  // by attribute

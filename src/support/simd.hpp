@@ -289,25 +289,6 @@ LOGLIN_INLINE std::uint64_t equal_lanes(Vec a, Vec b) {
 #endif
 }
 
-// Keeps the lanes whose bit is set, and zeroes the others.
-LOGLIN_INLINE Vec keep_lanes(Vec v, std::uint8_t bits) {
-#if defined(__AVX512F__)
-  return _mm512_maskz_mov_pd(bits, v);
-#else
-  struct Table {
-    alignas(64) std::uint64_t lanes[1 << kLanes][kLanes];
-    constexpr Table() : lanes{} {
-      for (int i = 0; i < 1 << kLanes; ++i)
-        for (int lane = 0; lane < kLanes; ++lane) lanes[i][lane] = i >> lane & 1 ? ~0ull : 0;
-    }
-  };
-  static constexpr Table kTable;
-  Bits keep;
-  std::memcpy(&keep, kTable.lanes[bits], sizeof keep);
-  return (Vec)((Bits)v & keep);
-#endif
-}
-
 using FourFloats = float __attribute__((vector_size(16)));
 
 // Transposes a matrix of four rows.

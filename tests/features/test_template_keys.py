@@ -50,7 +50,7 @@ def names_of(patterns, X):
     for x in X:
         for t in range(len(x)):
             rows.append([])
-            for texts, references, where in patterns:
+            for texts, references, where, *_ in patterns:
                 values = [value_of(reference, x, t) for reference in references]
                 if None not in values and t == {"first": 0, "last": len(x) - 1}.get(where, t):
                     rows[-1].append("".join(map(str.__add__, texts, [*values, ""])))

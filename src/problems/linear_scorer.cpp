@@ -1,0 +1,182 @@
+// Prediction's product of a corpus and the weights, which are packed as in training: padded rows
+// for attributes with several labels, and lists for the others (see weight_layout.hpp).
+//
+// Training prepares its corpus once for many passes. Here a corpus is seen only once, so entries
+// are sorted into rows and lists as they come, and a listed weight has its label beside it. Weights
+// that are exactly zero are left out, so a model trained with l1 is smaller and faster.
+#include "problems/linear_scorer.hpp"
+
+#include "kernels/dense.hpp"
+#include "kernels/sparse.hpp"
+#include "problems/weight_layout.hpp"
+
+namespace loglin {
+namespace {
+
+class LinearScorer : public Scorer {
+ public:
+  LinearScorer(const FeatureIndex& index, const double* weights)
+      : n_labels_(index.n_labels), stride_(padded(n_labels_)) {
+    const WeightLayout layout = WeightLayout::for_prediction(index, stride_);
+    places_.reserve(index.n_attributes);
+    rows_.assign(layout.n_rows * stride_, 0.0);
+    lists_.reserve(layout.rows_start);
+    for (Index a = 0; a < index.n_attributes; ++a) {
+      const Index first = index.first(a), count = index.count(a), place = layout.place(a);
+      places_[a] = count ? static_cast<std::int32_t>(place) : kNoWeights;
+      for (Index j = 0; j < count; ++j) {
+        const auto label = static_cast<std::int32_t>(index.offsets ? index.labels[first + j] : j);
+        if (place >= 0) {
+          rows_[place * stride_ + label] = weights[first + j];
+        } else {
+          lists_[~place + j] = {weights[first + j], label, j + 1 < count};
+        }
+      }
+    }
+  }
+
+  void score(const Corpus& x, Index first, Index n, double* out) const override {
+    std::fill_n(out, n * stride_, 0.0);
+    // A stretch is whole rows, or a part of one long row that is cut at fixed places. So the order
+    // of a row's sum, and with it the last bit, does not depend on the other rows of the call.
+    const Index* offsets = x.offsets + first;
+    for (Index r = 0, end; r < n; r = end) {
+      end = r + 1;
+      while (end < n && offsets[end + 1] - offsets[r] <= kStretch) ++end;
+      for (Index k = offsets[r]; k < offsets[end]; k += kStretch) {
+        const Index size = std::min(kStretch, offsets[end] - k);
+        x.values ? add_entries<true>(x, first + r, k, size, out + r * stride_)
+                 : add_entries<false>(x, first + r, k, size, out + r * stride_);
+      }
+    }
+    if (x.n_dense) add_dense(x, first, n, out);
+  }
+
+  void score_all(const Corpus& x, double* out, Threads threads) const override {
+    constexpr Index kBlock = 64;
+    const double work = (x.offsets[x.n_rows] + x.n_rows * (x.n_dense + 1.0)) * (stride_ + 8);
+    parallel(threads.for_work(work), [&](Worker& worker) {
+      Buffer<double> block;
+      const auto [first, last] = worker.share(x.n_rows);
+      for (Index r = first; r < last; r += kBlock) {
+        const Index n = std::min(kBlock, last - r);
+        score(x, r, n, block.reserve(n * stride_));
+        for (Index i = 0; i < n; ++i)
+          std::copy_n(&block[i * stride_], n_labels_, out + (r + i) * n_labels_);
+        worker.tick((x.offsets[r + n] - x.offsets[r] + n * (x.n_dense + 1)) * stride_);
+      }
+    });
+  }
+
+ private:
+  static constexpr Index kStretch = 512;
+  static constexpr std::int32_t kNoWeights = INT32_MIN;
+  struct Listed {
+    double weight;
+    std::int32_t label, has_next;
+  };
+
+  // Adds the n entries from `base` on, which begin in row r. Every step misses the cache, so each
+  // is taken for all of them before the next, and without a branch on what it finds.
+  template <bool Valued>
+  void add_entries(const Corpus& x, Index r, Index base, Index n, double* out) const {
+    std::int32_t places[kStretch];
+    for (Index j = 0; j < n; ++j) places[j] = places_[x.ids[base + j]];
+
+    // Sort the entries into those with a row and those with a list.
+    struct Pending {
+      std::int32_t position, entry;
+    } lists[kStretch + 1];
+    std::int32_t rows[kStretch + 1], rows_before[kStretch + 1];
+    double row_values[kStretch + 1];
+    const double* values = Valued ? x.values + base : nullptr;
+    Index n_rows = 0, n_lists = 0;
+    for (Index j = 0; j < n; ++j) {
+      const std::int32_t place = places[j];
+      rows_before[j] = n_rows;
+      rows[n_rows] = place;
+      if (Valued) row_values[n_rows] = values[j];
+      lists[n_lists] = {~place, static_cast<std::int32_t>(j)};
+      n_rows += place >= 0;
+      n_lists += static_cast<std::uint32_t>(place) > static_cast<std::uint32_t>(kNoWeights);
+    }
+    rows_before[n] = n_rows;
+    for (Index u = 0; u < n_lists; ++u) __builtin_prefetch(&lists_[lists[u].position]);
+
+    double* targets[kStretch + 8];  // each entry's row of scores
+    for (Index j = 0; j < n; ++r, out += stride_) {
+      const Index end = std::min(n, x.offsets[r + 1] - base), from = rows_before[j];
+      for (; j < end; j += 8) std::fill_n(targets + j, 8, out);
+      j = end;
+      const SparseRow row{rows + from, Valued ? row_values + from : nullptr,
+                          rows_before[end] - from, n_rows - from};
+      for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
+        gather<width>(
+            row, rows_.data(), stride_, column,
+            [](const double* from, Index, bool) LOGLIN_LAMBDA { return load(from); },
+            [&](Index at, Vec sum) LOGLIN_LAMBDA { add_to(out + at, sum); });
+      });
+    }
+
+    // The first weight of every list, then the second of those that have one, and so on.
+    while (n_lists) {
+      const auto listed = [&](Index u) -> const Listed& { return lists_[lists[u].position]; };
+      add_each(
+          n_lists, [&](Index u) { return targets[lists[u].entry] + listed(u).label; },
+          [&](Index u) {
+            return Valued ? values[lists[u].entry] * listed(u).weight : listed(u).weight;
+          });
+      for (Index u = 0; u < n_lists; ++u) places[u] = listed(u).has_next;
+      Index n_longer = 0;
+      for (Index u = 0; u < n_lists; n_longer += places[u++])
+        lists[n_longer] = {lists[u].position + 1, lists[u].entry};
+      n_lists = n_longer;
+    }
+  }
+
+  // Columns whose rows follow each other are multiplied together.
+  void add_dense(const Corpus& x, Index first, Index n, double* out) const {
+    const double* block = x.dense + first * x.n_dense;
+    for (Index j = 0, end; j < x.n_dense; j = end) {
+      const Index place = places_[x.dense_ids[j]];
+      end = j + 1;
+      if (place >= 0) {
+        while (end < x.n_dense && places_[x.dense_ids[end]] == place + end - j) ++end;
+        multiply_add({block + j, x.n_dense, 1}, &rows_[place * stride_], n, end - j, stride_, out);
+      } else if (place != kNoWeights) {
+        const Listed* listed = &lists_[~place];
+        do {
+          for (Index r = 0; r < n; ++r)
+            out[r * stride_ + listed->label] += block[r * x.n_dense + j] * listed->weight;
+        } while (listed++->has_next);
+      }
+    }
+  }
+
+  const Index n_labels_, stride_;
+  Buffer<std::int32_t> places_;  // by attribute: its place in the layout, or `kNoWeights`
+  Buffer<double> rows_;
+  Buffer<Listed> lists_;
+};
+
+}  // namespace
+
+Scorer* new_scorer(const FeatureIndex& index, const double* weights) {
+  const Index n_zeros = std::count(weights, weights + index.size(), 0.0);
+  if (8 * n_zeros <= index.size()) return new LinearScorer(index, weights);  // too few to matter
+  std::vector<Index> offsets{0};
+  std::vector<std::int32_t> labels;
+  std::vector<double> nonzero;
+  for (Index a = 0; a < index.n_attributes; ++a) {
+    for (Index first = index.first(a), j = 0; j < index.count(a); ++j) {
+      if (weights[first + j] == 0) continue;
+      labels.push_back(static_cast<std::int32_t>(index.offsets ? index.labels[first + j] : j));
+      nonzero.push_back(weights[first + j]);
+    }
+    offsets.push_back(labels.size());
+  }
+  return new LinearScorer({index.n_attributes, index.n_labels, offsets.data(), labels.data()},
+                          nonzero.data());
+}
+
+}  // namespace loglin
