@@ -11,6 +11,7 @@ from loglin_core.cli.data_files import Examples, Options, located
 from loglin_core.cli.file_formats import AnyFile
 from loglin_core.cli.network_files import name_in
 from loglin_core.cli.tagger_files import Conll, Crfsuite
+from loglin_core.features.template_files import language_of
 from loglin_core.features.templates import PRESETS
 from loglin_core.models.chains.generative import JointTagger
 from loglin_core.support.estimator import parameter_defaults
@@ -19,7 +20,7 @@ from loglin_core.support.types import Label
 
 _WITHOUT_FLAGS = ("states", "tables", "factors", "warm_start", "verbose")
 _AS_TEXT = {
-    "templates": "words, chunking, or a file of templates, ours or CRF++'s.  [default: words]",
+    "templates": "words, chunking, or a file: ours, CRF++'s or Wapiti's.  [default: words]",
     "prune": "Drop n-grams that occur at most so often, or by order, as in 0,0,1.",
     "edges": "all, or groups of columns such as a:b,b:c.",
     "parents": "Arcs from parent to child, such as rain:wet,hose:wet.  [default: a Chow-Liu tree]",
@@ -101,22 +102,25 @@ def whole_numbers(text: str, flag: str) -> list[int]:
 
 
 def _templates(text: str, data: AnyFile) -> ll.Templates | str:
-    """Read a preset's name, or a file: CRF++'s, or ours with a line such as `columns: word pos`."""
+    """Read a preset's name, or a template file in any of the three languages."""
     if text.lower() in PRESETS:
         return text.lower()
     if not os.path.exists(text):
         raise ValueError(f"--templates must be {', '.join(PRESETS)} or a file; {text!r} is neither")
     lines = [line.strip() for _, line in numbered_lines(text, data.encoding)]
     lines = [line for line in lines if line and not line.startswith("#")]
-    if any("%x[" in line.lower() for line in lines):
+    if language := language_of(lines):
         if isinstance(data, Conll):
             data.by_position = True
-        return ll.Templates.from_crfpp(text, data.encoding)
+        read = ll.Templates.from_wapiti if language == "wapiti" else ll.Templates.from_crfpp
+        return read(text, data.encoding)
     columns = ["word"]
     if lines and lines[0].lower().startswith("columns:"):
         columns = lines.pop(0)[len("columns:") :].replace(",", " ").split()
+    marked = {line for line in lines if line.lower().startswith("transitions:")}
+    transitions = [line.partition(":")[2].strip() for line in lines if line in marked]
     with located(text):
-        return ll.Templates(lines, columns)
+        return ll.Templates([k for k in lines if k not in marked], columns, transitions=transitions)
 
 
 def _groups(text: str, columns: Iterable[Label], flag: str) -> list[list[Label]]:

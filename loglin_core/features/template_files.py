@@ -5,6 +5,7 @@ attribute scores labels (U), pairs of labels (B) or, in Wapiti, both (*).
 """
 
 import re
+from collections.abc import Iterable
 
 from loglin_core._native.features import WapitiMacro
 from loglin_core.features.patterns import Pattern, Reference, Step, checked_offset
@@ -19,6 +20,7 @@ from loglin_core.support.lines import (
 
 LANGUAGES = ("crfpp", "wapiti")
 _CRFPP_MACRO = re.compile(r"%([xX])\[\s*([+-]?[0-9]{1,9})\s*,\s*([0-9]{1,3})\s*\]")
+_CRFPP_COMMENT = re.compile(r"(?:^|\s)#")  # any other # is part of the attribute
 _ONLY_IN_WAPITI = re.compile(r"^\*|%[tTmM]\[|%[xX]\[@")
 _WAPITI_MACRO = re.compile(
     r"%([xXtTmM])\[(@?)\s*([+-]?(?:0[xX][0-9a-fA-F]{1,8}|0[0-7]{0,9}|[1-9][0-9]{0,8})),"
@@ -70,14 +72,22 @@ def parse_line(template: str, language: str, encoding: str) -> Pattern:
     return parse_wapiti(template, encoding) if language == "wapiti" else parse_crfpp(template)
 
 
+def language_of(lines: Iterable[str]) -> str | None:
+    """Return the language of a file's lines; None if it is neither. What fits both is CRF++'s."""
+    templates = [_CRFPP_COMMENT.split(line, 1)[0].strip() for line in lines]
+    if not any(re.search(r"%[xXtTmM]\[", template) for template in templates):
+        return None
+    return "wapiti" if any(map(_ONLY_IN_WAPITI.search, templates)) else "crfpp"
+
+
 def read_templates(path: Source, language: str, encoding: str) -> list[str]:
     """Return a file's templates without their comments. One that cannot be read names its line."""
     templates, patterns = [], []
     for number, line in numbered_lines(path, encoding):
         if language == "wapiti":
             text = line.partition("#")[0].strip(BLANKS)
-        else:  # a # is part of the attribute, unless it begins the line or follows a space
-            text = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip()
+        else:
+            text = _CRFPP_COMMENT.split(line, 1)[0].strip()
         if text:
             templates.append(text)
             try:

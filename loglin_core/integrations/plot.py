@@ -5,6 +5,7 @@ Each draws on `ax`, or else on a new figure of a fitting size, and returns the A
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame
 from loglin_core.support.columns import Frame, as_collection, cells_of
-from loglin_core.support.types import Inputs, Label
+from loglin_core.support.types import Label
 
 __all__ = [
     "alignment",
@@ -116,6 +117,8 @@ def transitions(
 ) -> Axes:
     """Draw the weight, or in a locally normalised HMM the probability, of each label after each.
 
+    Where transitions depend on the input, this is the part that all positions share.
+
     Parameters
     ----------
     model : tagger or CRFLayer
@@ -141,7 +144,7 @@ def transitions(
 
 def marginals(
     model: object,
-    x: Inputs,
+    x: Any,
     ax: Axes | None = None,
     *,
     words: Iterable[Label] | None = None,
@@ -168,10 +171,9 @@ def marginals(
     -------
     Axes
     """
-    if not (isinstance(model, Parser) or hasattr(model, "predict_marginals")):
-        raise tables.wrong_model(
-            "marginals", "a grammar, or a tagger that has probabilities", model
-        )
+    if not isinstance(model, Parser | ll.CRF | ll.MEMM | ll.HMM | ll.FeatureHMM):
+        wanted = "a grammar, or a tagger that has probabilities"
+        raise tables.wrong_model("marginals", wanted, model)
     x = x if hasattr(x, "shape") else list(as_collection(x, "tokens"))
     if not (length := x.shape[0] if hasattr(x, "shape") else len(x)):
         raise ValueError("the sentence is empty")
@@ -187,11 +189,8 @@ def marginals(
         ax.set(xlabel="last word", ylabel="first word")
         return draw.heatmap(ax, spans, names, names, "expected phrases", True)
     chain, classes = model.chain(x), model.classes_
-    table, best, kept = (
-        chain.marginals().T,
-        chain.best(),
-        tables.indices_of(labels, classes, "labels"),
-    )
+    table, best = chain.marginals().T, chain.best()
+    kept = tables.indices_of(labels, classes, "labels")
     if labels is None:
         kept = np.union1d(np.flatnonzero(table.max(axis=1) >= _VISIBLE), best).tolist()
     ax = draw.grid_axes(ax, len(kept), length)

@@ -8,8 +8,9 @@ import numpy as np
 
 import loglin_core as ll
 from loglin_core.features.discrete import valid_names
+from loglin_core.models.chains.conditional import LinearTagger
 from loglin_core.models.chains.generative import JointTagger
-from loglin_core.models.chains.tagger import Tagger
+from loglin_core.models.choices.conditional import LinearClassifier
 from loglin_core.models.networks.binary_units import MAX_UNITS, BinaryModel
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
@@ -17,7 +18,7 @@ from loglin_core.support.columns import as_collection
 from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
 
-Ranking = list[tuple[object, float]]
+Ranking = Sequence[tuple[object, float]]
 
 
 def wrong_model(picture: str, wanted: str, model: object) -> TypeError:
@@ -47,25 +48,26 @@ def top_ranking(model: object, label: Label, n: int) -> tuple[Ranking, str]:
         return sorted(weights, key=lambda pair: -abs(pair[1]))[:n], "weight"
     if isinstance(model, ll.PCFG):
         return _rules(model, label, n)
-    counted = isinstance(model, ll.HMM | ll.NaiveBayes)
-    if not counted and not hasattr(type(model), "top_features"):
-        raise wrong_model(
-            "top_features", "a classifier, ranker, tagger, grammar or JointMaxEnt", model
-        )
-    weighted = model.to_loglinear() if counted else model
+    if isinstance(model, ll.Ranker):
+        return model.top_features(label, n), "weight"
+    if not isinstance(
+        model, LinearClassifier | LinearTagger | ll.FeatureHMM | ll.TreeCRF | ll.HMM | ll.NaiveBayes
+    ):
+        wanted = "a classifier, ranker, tagger, grammar or JointMaxEnt"
+        raise wrong_model("top_features", wanted, model)
+    weighted = model.to_loglinear() if isinstance(model, ll.HMM | ll.NaiveBayes) else model
 
     def top(of: Label) -> Ranking:
-        found: Ranking = weighted.top_features(of, n)
+        found = weighted.top_features(of, n)  # type: ignore[arg-type]
         if isinstance(model, ll.NaiveBayes):
             return [(name, model.probabilities_[of, name]) for name, _ in found]
-        return [(name, float(np.exp(value))) for name, value in found] if counted else found
+        return found if weighted is model else [(name, float(np.exp(w))) for name, w in found]
 
-    meaning = "probability, given the label" if counted else "weight"
-    if label is not None or isinstance(model, ll.Ranker):
+    meaning = "weight" if weighted is model else "probability, given the label"
+    if label is not None:
         return top(label), meaning
     classes = map(to_python, model.classes_)
-    every = [(f"{name} → {of}", value) for of in classes for name, value in top(of)]
-    return _highest(every, n), meaning
+    return _highest([(f"{name} → {of}", w) for of in classes for name, w in top(of)], n), meaning
 
 
 def transition_block(model: object) -> tuple[Floats, list[Label], bool]:
@@ -79,9 +81,9 @@ def transition_block(model: object) -> tuple[Floats, list[Label], bool]:
         if not scores.ends:
             block[-1] = np.nan
         return block, model.classes_, scores.local
-    if not isinstance(model, Tagger):
+    if not isinstance(model, LinearTagger):
         raise wrong_model("transitions", "a tagger or a CRFLayer", model)
-    return model.state_.own_scores, model.classes_, False  # type: ignore[attr-defined]
+    return model.state_.transitions, model.classes_, False
 
 
 def coupling_table(
@@ -97,9 +99,8 @@ def coupling_table(
         table = table[np.ix_(rows, columns)]
         return table, [names[k] for k in rows], [names[k] for k in columns], "coupling"
     if not isinstance(model, ll.MarkovNetwork | ll.BayesianNetwork):
-        raise wrong_model(
-            "couplings", "a Markov or Bayesian network, or one of binary units", model
-        )
+        wanted = "a Markov or Bayesian network, or one of binary units"
+        raise wrong_model("couplings", wanted, model)
     every = model.variables_
     names = [every[k] for k in indices_of(variables, every, "variables")]
     checks.count(len(names), "the number of variables to draw (choose `variables`)", 1, MAX_UNITS)

@@ -23,6 +23,11 @@ def templates():
     )
 
 
+def edge_templates():
+    lines = ["*", "u:%x[0,0]", '*:%m[0,0,"^."]', 'b:%t[-1,0,"0"]']
+    return ll.Templates.from_lines(lines, "wapiti")
+
+
 def texts():
     X, y = helpers.sentences(12)
     return [" ".join(words) for words in X], [labels[-1] for labels in y]
@@ -62,6 +67,7 @@ def load(path, model):
 EXAMPLES = {
     "crf": lambda: (ll.CRF(templates()), *words()),
     "crf-l1": lambda: (ll.CRF("words", l1=0.5, max_iter=500), *words()),
+    "crf-edges": lambda: (ll.CRF(edge_templates()), *words()),
     "memm": lambda: (ll.MEMM(), *helpers.sequences(12)),
     "structured-perceptron": lambda: (ll.StructuredPerceptron(), *helpers.sequences(12, real=True)),
     "structured-svm": lambda: (ll.StructuredSVM(), *helpers.sequences(12)),

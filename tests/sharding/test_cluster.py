@@ -64,6 +64,11 @@ CASES = {
         ll.CRF("words", min_count=2, transition_pairs="observed", l1=0.1),
         *helpers.sentences(30),
     ),
+    "crf edges": lambda: (ll.CRF(examples.edge_templates(), min_count=2), *helpers.sentences(30)),
+    "crf all edges": lambda: (
+        ll.CRF(examples.edge_templates(), pairs="all"),
+        *helpers.sentences(30),
+    ),
     "crf hidden": lambda: (ll.CRF(), (d := helpers.sequences(20))[0], helpers.hide(d[1], 0.3)),
     "memm": lambda: (ll.MEMM(), *helpers.sequences(20, real=True)),
     "maxent": lambda: (ll.MaxEnt(pairs="observed", class_weight="balanced"), *examples.items()),

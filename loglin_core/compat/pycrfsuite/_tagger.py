@@ -83,7 +83,7 @@ class Tagger(SequenceTagger):
     def _open(self, data: bytes, name: str) -> contextlib.closing[Self]:
         contents = crfsuite_binary.decode(data, name)
         state = from_crfsuite(contents)
-        self._use(Weights(contents.attributes, state.scorer, state.transitions, state.labels))
+        self._use(Weights(contents.attributes, state.scorer, state.transitions, contents.labels))
         self._model = Header.of(data), contents
         return contextlib.closing(self)
 

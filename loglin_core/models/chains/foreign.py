@@ -15,6 +15,7 @@ from loglin_core.formats.text_models import TextModel
 from loglin_core.models.linear import MOST_EDGE_LABELS, Linear
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
+from loglin_core.support.types import Label
 
 
 def from_text_model(model: TextModel) -> Linear:
@@ -30,12 +31,12 @@ def from_text_model(model: TextModel) -> Linear:
         indexes["edges"] = FeatureIndex.of_keys(edges.keys, len(names), n * n)
     encoder = TemplateEncoder.of_names(templates, names) if templates else ItemEncoder(names)
     weights = np.concatenate([states.sums, transitions.sums, edges.sums])
-    return Linear.zeros(encoder, labels, **indexes).with_weights(weights).ready()
+    return Linear.zeros(encoder, list(labels), **indexes).with_weights(weights).ready()
 
 
 def from_crfsuite(contents: Contents) -> Linear:
     """Return the state of a CRFsuite model."""
-    labels = list(contents.labels)
+    labels: list[Label] = list(contents.labels)
     n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
     size, encoder = len(contents.attributes), ItemEncoder(contents.attributes)
     first, second = np.split(contents.keys, [np.searchsorted(contents.keys, size * n)])
@@ -83,4 +84,4 @@ def to_crfsuite(state: Linear) -> Contents:
     else:
         attributes = StringTable(str(encoder.name(k)) for k in range(len(encoder)))
     keys, weights = index.keys()[:end], state.weights[:end]
-    return Contents(StringTable(state.labels), attributes, keys, weights).without_zeros()
+    return Contents(StringTable(map(str, state.labels)), attributes, keys, weights).without_zeros()

@@ -181,3 +181,17 @@ def test_what_cannot_be_done_is_refused(tmp_path):
         ll.Templates(["bias"], vectors={"v": (["a"], [[1]])}, transitions=["word[0].vector(v)"])
     with pytest.raises(TypeError, match="list"):
         ll.Templates(["bias"], transitions="word[0]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "columns: word tag\nword[0]\ntransitions: tag[0]\n",
+        "U:%x[0,0]\nB:%x[0,1]\n",
+        '*:%m[0,1,"."]\n',
+    ],
+)
+def test_the_command_reads_them_from_each_kind_of_template_file(run, write, text):
+    data = write("a N p\nb V q\nc V p\n\nb V q\na N q\n", "data.txt")
+    run("train", "crf", data, "-o", "model", "--templates", write(text))
+    assert len(ll.load("model").edge_weights_) == 3
