@@ -67,6 +67,11 @@ class PseudoLikelihood(RowLikelihood):
     def __init__(self, graph: TrainableGraph, data: WeightedRows, settings: Settings) -> None:
         super().__init__(len(graph.cells), data, settings)
         self._graph, self._counts = graph, graph.counts(data.rows, data.weights, self.n_threads)
+        # A row costs about a multiply-add for each weight, which limits the check of the optimum.
+        # Counting more rows would only move "auto" to scipy's L-BFGS, which gains nothing here.
+        self.traits = self.traits._replace(
+            work=min(max(len(data.rows), 100), 900) * len(graph.cells)
+        )
 
     def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         factors = self._graph.at(w)
