@@ -117,6 +117,7 @@ class Series(Column):
 
     def __init__(self, values: object) -> None:
         self._native = _as_series(values)
+        self._is_pandas = is_instance(self._native, "pandas", "Series")
 
     def __len__(self) -> int:
         return len(self._native)
@@ -129,7 +130,7 @@ class Series(Column):
 
     @cached_property
     def _cells(self) -> Sequence[object] | np.ndarray:  # type: ignore[override]
-        return self._series.to_list()
+        return list((self._native if self._is_pandas else self._series).to_list())
 
     @property
     def is_categorical(self) -> bool:  # type: ignore[override]
@@ -172,9 +173,10 @@ class Series(Column):
         return self._series.to_numpy()
 
     def factorize(self) -> tuple[list[Hashable], Ids]:
-        if not is_instance(self._native, "pandas", "Series"):
+        # pandas is faster per cell but slow to start. It has more marks for a missing object.
+        if not self._is_pandas or (len(self) < 500 and self._native.dtype != object):
             return super().factorize()
-        codes, values = self._native.factorize()  # several times faster than a list
+        codes, values = self._native.factorize()
         return values.tolist(), codes.astype(np.int32)
 
 

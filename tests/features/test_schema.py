@@ -288,3 +288,30 @@ def test_an_unseen_whole_number_suits_symbols_that_are_fractions():
 def test_measurements_are_not_labels(model):
     with pytest.raises(ValueError, match="y holds 50 different real numbers"):
         model.fit([["a", "b"] * 25], [np.random.default_rng(0).normal(size=50)])
+
+
+def test_a_generator_may_refill_one_dict():
+    def refilled(keys):
+        item = {}
+        for k in range(60):
+            item.update(dict.fromkeys(keys, "ab"[k % 2]))
+            yield item
+        item.clear()
+
+    model = ll.MaxEnt().fit(refilled(["w", "p"]), [0, 1] * 30)
+    with warns(r"keys \['p'\].* has \['pos'\]"):
+        model.predict(refilled(["w", "pos"]))
+
+
+@pytest.mark.parametrize(
+    "last",
+    [{"n": 2, "c": "q"}, {"c": "q", "n": np.int8(2)}, {"c": None, "n": True}, {"c": "q"}],
+    ids=["reordered", "numpy", "missing", "left out"],
+)
+def test_dicts_mean_the_rows_of_a_frame_wherever_they_differ(last):
+    model = ll.MaxEnt().fit(pd.DataFrame({"c": ["p", "q"], "n": [0.5, 2]}), [0, 1])
+    rows = [{"c": "p", "n": 1.5}] * 100 + [last]
+    frame = pd.DataFrame({"c": [r["c"] for r in rows], "n": [float(r.get("n", 0)) for r in rows]})
+    np.testing.assert_allclose(model.predict_proba(rows), model.predict_proba(frame))
+    with pytest.raises(ValueError, match="'n' held numbers in training"):
+        model.predict([*rows, {"c": "p", "n": "1.5"}])

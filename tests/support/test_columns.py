@@ -1,4 +1,4 @@
-"""The adapter that reads pandas, polars and pyarrow alike."""
+"""Tables of every library and layout are read alike."""
 
 import numpy as np
 import pandas as pd
@@ -7,13 +7,13 @@ import pyarrow as pa
 import pytest
 
 from loglin_core.support.arrays import is_frame
-from loglin_core.support.columns import Frame, Series, is_series
+from loglin_core.support.columns import Frame, Series, as_table, is_series
 
 COLUMNS = {"word": ["b", None, "a", "b"], "count": [1, None, 2, 1], "size": [0.5, np.nan, None, 2]}
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, lambda c: pl.DataFrame(c, strict=False), pa.table])
-def test_every_library_gives_the_same_cells(make):
+def test_every_library_has_the_same_cells(make):
     table = make(COLUMNS)
     assert is_frame(table) and is_series(table["word"]) and not is_frame(table["word"])
     frame = Frame(table)
@@ -38,3 +38,28 @@ def test_declared_categories_keep_their_order_and_type():
 def test_a_new_frame_keeps_the_index():
     frame = Frame(pd.DataFrame({0: [1, 2]}, index=["x", "y"]))
     assert frame.like({0: [3, 4]})[0].to_dict() == {"x": 3, "y": 4}
+
+
+@pytest.mark.parametrize("copies", [1, 200])
+@pytest.mark.parametrize("dtype", [object, "str", "string", "category"])
+def test_short_and_long_pandas_columns_factorize_alike(dtype, copies):
+    values, codes = Series(pd.Series(COLUMNS["word"] * copies, dtype=dtype)).factorize()
+    assert values == ["b", "a"] and codes.tolist() == [0, -1, 1, 0] * copies
+
+
+@pytest.mark.parametrize(
+    ("X", "layout"),
+    [
+        ({"a": [1, 2], "b": pl.Series([None, 3])}, "columns"),
+        ([{"a": 1}, {"b": 3, "a": 2}], "dicts"),
+        ([(1, None), iter([2, 3])], "rows"),
+        (np.array([[1, np.nan], [2, 3]]), "array"),
+        (np.ma.masked_equal([[1, 0], [2, 3]], 0), "array"),
+    ],
+)
+def test_every_layout_has_the_same_columns(X, layout):
+    table = as_table(X, ["a", "b"])
+    assert (table.layout, table.names, len(table)) == (layout, ["a", "b"], 2)
+    values, codes = table["b"].factorize()
+    assert values == [3] and codes.tolist() == [-1, 0]
+    np.testing.assert_array_equal(table.floats(["a", "b"]), [[1, np.nan], [2, 3]])
