@@ -93,5 +93,9 @@ def test_units_without_vectors_are_compiled_once(toolchain, tmp_path):
         plan.library(f"variant_{variant}")
     steps = plan.write().read_text(encoding="utf-8")
     assert steps.count("-c src/kernels/chain.cpp") == 3
-    for unit in ("kernels/graph/junction_tree", "kernels/chart/grammar", "problems/groups"):
+    for unit in (
+        "kernels/graph/junction_tree",
+        "kernels/chart/grammar",
+        "problems/attribute_groups",
+    ):
         assert steps.count(f"-c src/{unit}.cpp") == 1
