@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 
@@ -31,15 +31,18 @@ def run_chains(
     k: int = 0,
 ) -> Floats: ...
 
-_Forest = tuple[Ids, list[int], list[float]]
+_Tree = TypeVar("_Tree")
+MAX_DEPTH: int
 
-class Parser:
-    def __init__(self, rules: Any) -> None: ...
+def walk(root: _Tree, kind: type[_Tree]) -> list[_Tree | str | None]: ...
+
+class Parser(Generic[_Tree]):
+    def __init__(self, weighted: object, tree_type: type[_Tree]) -> None: ...
     def chart_bytes(self, n: int) -> float: ...
     def has_cycles(self) -> bool: ...
     def run(
         self,
-        batch: Any,
+        batch: object,
         *,
         log_z: Floats | None = ...,
         entropy: Floats | None = ...,
@@ -55,8 +58,8 @@ class Parser:
         seed: int = ...,
         given: tuple[Offsets, Ids] | None = ...,
         given_scores: Floats | None = ...,
-    ) -> list[_Forest]: ...
-    def generate(self, n: int, longest: int, seed: int) -> tuple[_Forest, Ids, list[int]]: ...
+    ) -> list[tuple[list[_Tree], list[float]]]: ...
+    def generate(self, n: int, longest: int, seed: int) -> tuple[list[list[str]], list[_Tree]]: ...
 
 class Graph:
     def __init__(

@@ -1,5 +1,6 @@
 """Metrics of parse trees."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
@@ -76,14 +77,14 @@ def compare_trees(
     trees, parses = as_trees(gold), as_parses(predicted)
     if len(trees) != len(parses):
         raise ValueError(f"there are {len(trees)} gold trees, but {len(parses)} predicted")
-    true, found = list[Span](), list[Span]()
+    true, found = set[Span](), set[Span]()
     for i, (tree, parse) in enumerate(zip(trees, parses, strict=True)):
         words = (tree := stripped(tree, stripping)).leaves()
         positions = _evalb_positions(tree, len(words)) if evalb else None
-        true += _brackets(i, tree, positions)
+        true.update(_numbered(i, _brackets(tree, positions)))
         if parse is not None:
             _check_words(i, words, (parse := stripped(parse, stripping)).leaves())
-            found += _brackets(i, parse, positions)
+            found.update(_numbered(i, _brackets(parse, positions)))
     report = compare_spans(true, found)
     return report, report.micro["f1"] if report else float(bool(parses) and None not in parses)
 
@@ -93,7 +94,7 @@ def _stripping(evalb: bool, strip_function_tags: bool) -> Stripping:
     return usual if checks.flag(strip_function_tags, "strip_function_tags") else "none"
 
 
-def _brackets(i: int, tree: Tree, evalb_positions: Sequence[int] | None) -> Iterator[Span]:
+def _brackets(tree: Tree, evalb_positions: Sequence[int] | None) -> Iterator[Span]:
     """Yield the span of each node, except for the tags and the wrappers at the top."""
     n_wrappers, top = 0, list[Tree | str]([tree])
     while len(top) == 1 and isinstance(top[0], Tree) and top[0].label.upper() in WRAPPERS:
@@ -102,11 +103,16 @@ def _brackets(i: int, tree: Tree, evalb_positions: Sequence[int] | None) -> Iter
         if len(ancestors) < n_wrappers or is_tag(node):
             continue
         if evalb_positions is None:
-            yield i, bounds[0], bounds[-1], node.label
+            yield bounds[0], bounds[-1], node.label
             continue
         start, end = evalb_positions[bounds[0]], evalb_positions[bounds[-1]]
         if start < end and node.label not in _DELETED:
-            yield i, start, end, _EQUIVALENT.get(node.label, node.label)
+            yield start, end, _EQUIVALENT.get(node.label, node.label)
+
+
+def _numbered(i: int, brackets: Iterator[Span]) -> list[Span]:
+    """Make a sentence's brackets distinct, since a unary chain can repeat one."""
+    return [(i, k, *bracket) for bracket, n in Counter(brackets).items() for k in range(n)]
 
 
 def _evalb_positions(gold: Tree, n_words: int) -> list[int]:

@@ -90,7 +90,7 @@ def span_report(
     labels = chain.from_iterable(chain.from_iterable(zip(*sides, strict=True)))
     roles = schemes.roles_of(labels, scheme, outside)
     true, found = (
-        [(i, *span) for i, sequence in enumerate(side) for span in schemes.spans(sequence, roles)]
+        {(i, *span) for i, sequence in enumerate(side) for span in schemes.spans(sequence, roles)}
         for side in sides
     )
     return compare_spans(true, found)

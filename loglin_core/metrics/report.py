@@ -1,7 +1,8 @@
 """Precision, recall and F1, by label and over all."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 from loglin_core.features.labels import sorted_labels
@@ -10,7 +11,7 @@ from loglin_core.support.text import printable
 from loglin_core.support.types import Label
 
 Scores = dict[str, float]
-Span = tuple[int, int, int, Label]  # the number of a sentence, a start, an end and a label
+Span = tuple[Label, ...]  # numbers that locate it, and last its label
 
 
 class Report(Mapping[Label, Scores]):
@@ -55,17 +56,18 @@ class Report(Mapping[Label, Scores]):
         return "\n".join([head, *(line.format(name, width, **row) for name, row in rows)])
 
 
-def compare_spans(gold: Iterable[Span], predicted: Iterable[Span]) -> Report:
-    """Score spans by their labels. A span may occur more than once."""
-    true, found = Counter(gold), Counter(predicted)
-    return Report(*(Counter(span[3] for span in x.elements()) for x in (true, found, true & found)))
+def compare_spans(gold: set[Span], predicted: set[Span]) -> Report:
+    """Score spans by their labels."""
+    return Report(*(Counter(map(itemgetter(-1), x)) for x in (gold, predicted, gold & predicted)))
 
 
 def listed(values: object, what: str) -> list[Any]:
     """Return the items of a collection, array, tensor or frame's column as Python values."""
     items = as_collection(values, what)
     # Iterating over a tensor yields tensors, which are equal but hash differently.
-    return list(items.tolist() if hasattr(items, "tolist") and getattr(items, "ndim", 0) else items)
+    return list(
+        items.tolist() if hasattr(items, "tolist") and getattr(items, "ndim", None) else items
+    )
 
 
 def _scores(gold: int, predicted: int, right: int) -> Scores:

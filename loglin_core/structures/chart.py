@@ -173,9 +173,9 @@ class Chart:
         """
         checks.cells(50 * checks.count(n, "n", 0) * self._n, "the samples")
         seed, log_z = checks.seed(random_state), np.empty(1)
-        trees = self._batch.run(log_z=log_z, decoding="sample", n_trees=n, seed=seed)[0]
+        trees = self._batch.run(log_z=log_z, decoding="sample", n_trees=n, seed=seed)[0][0]
         self._require_parse(log_z)
-        return [tree for tree, _ in trees]
+        return trees
 
     def log_probability(self, tree: Tree) -> float:
         """Return the log probability of a tree of this sentence.

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,77 +11,42 @@ from loglin_core._native import engine
 from loglin_core.features import spans
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, ReadOptions
-from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolSequences
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets
 from loglin_core.support.normalization import Form
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar
-from loglin_core.trees.tree import BRACKET_ESCAPES, Tree, from_spans
+from loglin_core.trees.tree import BRACKET_ESCAPES, Tree
 from loglin_core.trees.treebank import normalized_words
 
 MAX_CHART_BYTES = 2**32  # on each thread
 MAX_WORDS = 5000  # a chart's time grows with the cube of the length
 MAX_TREES = 10**7
-_DECODINGS = {"viterbi": "best", "brackets": "brackets"}
 
 
-class NodeColumns(NamedTuple):
-    """The record of that name in src/grammar_records.hpp."""
-
-    n_tags: int
-    n_phrases: int
-    tags: Ids
-    phrases: Ids
-    type_scores: Floats
-
-
-class Rules(NamedTuple):
-    """The record of that name in src/grammar_records.hpp."""
-
-    rules: Ids
-    scores: Floats
-    lexicon: FeatureIndex
-    word_scores: Floats
-    labels: Ids
-    n_labels: int
-    columns: NodeColumns | None
-
-
-class WordFeatures(Protocol):
-    """The attributes of words and their weights, with which a TreeCRF scores nodes."""
+class NodeFeatures(Protocol):
+    """How a TreeCRF scores nodes. The bindings also read `scorer`, `columns` and `type_scores`."""
 
     @property
     def encoder(self) -> Encoder: ...
 
-    @property
-    def scorer(self) -> engine.Scorer: ...
-
 
 @dataclass(frozen=True, eq=False)
 class WeightedGrammar:
-    """A grammar with a flat vector of log weights. A TreeCRF's also has features of nodes."""
+    """A grammar with a flat vector of log weights."""
 
     grammar: Grammar
     scores: Floats
-    columns: NodeColumns | None = None
-    features: WordFeatures | None = None
+    features: NodeFeatures | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "parser"}
 
-    @property
-    def rules(self) -> Rules:
-        """The record that the kernel takes."""
-        grammar, (scores, lexical) = self.grammar, np.split(self.scores, [len(self.grammar.rules)])
-        labels = grammar.label_ids, len(grammar.labels)
-        return Rules(grammar.rules, scores, grammar.lexicon, lexical, *labels, self.columns)
-
     @cached_property
-    def parser(self) -> engine.Parser:
+    def parser(self) -> "engine.Parser[Tree]":
         """The grammar, arranged for the kernel."""
-        return engine.Parser(self.rules)
+        return engine.Parser(self, Tree)
 
 
 def escaped(sentences: list[list[str]]) -> list[list[str]]:
@@ -108,20 +72,16 @@ class ChartBatch:
         self.items: Sequence[int] = range(len(sentences))  # their indices, for error messages
         self._form = form  # in which words are looked up; trees show them as they were given
         text = SymbolSequences(sentences, form)
-        text.distinct = list(map(weighted.grammar.escaped, text.distinct))
+        distinct = [weighted.grammar.escaped(str(word)) for word in text.distinct]
+        text.distinct[:] = distinct
         self.starts = text.starts
         self.words = weighted.grammar.words.rows(text, warns=weighted.features is None)
         if weighted.features is not None:
-            self.kinds = np.array(list(map(spans.kind_of, text.distinct)), np.int32)[text.ids]
-
-    @property
-    def scorer(self) -> engine.Scorer | None:
-        """The weights of the words' attributes."""
-        return None if self.weighted.features is None else self.weighted.features.scorer
+            self.kinds = np.array(list(map(spans.kind_of, distinct)), np.int32)[text.ids]
 
     @cached_property
     def corpus(self) -> Corpus:
-        """The words' attributes, if there is a `scorer`."""
+        """The words' attributes, if the grammar has features."""
         assert self.weighted.features is not None
         options = ReadOptions(True, False, self.n_threads, self._form, warns=True)
         return self.weighted.features.encoder.read(escaped(self.sentences), options)
@@ -138,17 +98,10 @@ class ChartBatch:
                 f"{MAX_CHART_BYTES >> 30} GiB and {MAX_WORDS:,} words, so split it"
             )
 
-    def run(self, **outputs: Any) -> list[list[tuple[Tree, float]]]:
-        """Fill the named ChartOutputs. With a `decoding`, return the trees and their scores."""
+    def run(self, **outputs: Any) -> list[tuple[list[Tree], list[float]]]:
+        """Fill the named ChartOutputs. With a `decoding`, return the trees and any scores."""
         self.check_size()
-        labels, forests = self.weighted.grammar.labels, self.weighted.parser.run(self, **outputs)
-        return [
-            [
-                (from_spans(nodes[start:end].tolist(), labels, words), scores[k] if scores else 0.0)
-                for k, (start, end) in enumerate(pairwise([0, *ends]))
-            ]
-            for (nodes, ends, scores), words in zip(forests, self.sentences, strict=False)
-        ]
+        return self.weighted.parser.run(self, **outputs)
 
     def log_partition(self, **outputs: Floats) -> Floats:
         """Return each sentence's log Z, and fill any other outputs on the way."""
@@ -162,18 +115,17 @@ class ChartBatch:
 
     def best(self, decoder: str = "viterbi") -> list[Tree | None]:
         """Return each sentence's best tree, or None if it has no parse."""
-        decoding = _DECODINGS[checks.choice(decoder, "decoder", _DECODINGS)]
-        log_z = None if decoder == "viterbi" else np.empty(len(self.sentences))
-        return [
-            trees[0][0] if trees else None for trees in self.run(log_z=log_z, decoding=decoding)
-        ]
+        forests = self.run(decoding=checks.choice(decoder, "decoder", ("viterbi", "brackets")))
+        return [trees[0] if trees else None for trees, _ in forests]
 
     def top_k(self, k: int) -> list[list[tuple[Tree, float]]]:
         """Return each sentence's best trees with their log probabilities."""
-        log_z = np.empty(len(self.sentences))
-        forests = self.run(log_z=log_z, decoding="best", n_trees=checks.count(k, "k", 1, MAX_TREES))
-        pairs = zip(forests, log_z.tolist(), strict=True)
-        return [[(tree, min(score - z, 0.0)) for tree, score in trees] for trees, z in pairs]
+        log_z, k = np.empty(len(self.sentences)), checks.count(k, "k", 1, MAX_TREES)
+        forests = self.run(log_z=log_z, decoding="viterbi", n_trees=k)
+        return [
+            [(tree, min(score - z, 0.0)) for tree, score in zip(*forest, strict=True)]
+            for forest, z in zip(forests, log_z.tolist(), strict=True)
+        ]
 
     def scores(self, trees: list[Tree]) -> Floats:
         """Return the score of a tree for each sentence; -inf if the grammar cannot derive it."""

@@ -109,7 +109,7 @@ class Grammar(StoredFields, kind="grammar"):
             if k >= len(rules):
                 word, parent = divmod(int(keys[k - len(rules)]), len(symbols))
                 if symbols[parent].role != "word":
-                    yield k, (symbols[parent], self.words.name(word))
+                    yield k, (symbols[parent], str(self.words.name(word)))
             elif rules[k][0] not in tails:
                 parent, *children = rules[k]
                 while children[-1] in tails and len(children) <= len(rules):

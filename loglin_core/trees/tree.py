@@ -1,21 +1,20 @@
 """Trees, their traversals and their bracket notation. Nothing recurses, so any depth will do."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from loglin_core._native.engine import MAX_DEPTH, walk
 from loglin_core.trees import drawing
 from loglin_core.trees.drawing import Event
 
-MAX_DEPTH = 1_000_000
 ROOT = "ROOT"  # the label of an unlabelled outer bracket
 WRAPPERS = (ROOT, "TOP", "VROOT", "S1", "")  # what treebanks and parsers put above a sentence
 COMMENT = re.compile(r"\s*(#|\*x\*|%%|;;)")
 BRACKET_ESCAPES = {"(": "-LRB-", ")": "-RRB-"}
 ESCAPES = str.maketrans(BRACKET_ESCAPES | dict.fromkeys(" \t\r\n\f\v", "_"))
 _TOKEN = re.compile(r"[()]|[^() \t\r\n\f\v]+")
-_TOO_DEEP = f"a tree may be nested at most {MAX_DEPTH:,} deep"
-Node = TypeVar("Node", bound="Tree | list[object]")  # NLTK's trees are lists
+Node = TypeVar("Node")  # a Tree, or a list as NLTK's trees are
 
 
 class Tree:
@@ -110,27 +109,6 @@ class Tree:
         return from_events, (self._events(),)
 
 
-def walk(root: Node, kind: type[Node]) -> Iterator[Node | str | None]:
-    """Yield each node as it opens, each word, and None as a node closes. Nodes are of `kind`."""
-    stack: list[Iterator[object]] = [iter([root])]
-    while stack:
-        for child in stack[-1]:
-            if isinstance(child, str):
-                yield child
-                continue
-            if not isinstance(child, kind):
-                raise TypeError(f"a tree's leaves must be words, found {child!r:.60}")
-            if len(stack) > MAX_DEPTH:
-                raise ValueError(_TOO_DEEP)
-            yield child
-            stack.append(iter(child.children if isinstance(child, Tree) else child))
-            break
-        else:
-            stack.pop()
-            if stack:
-                yield None
-
-
 def postorder(root: Node, kind: type[Node]) -> Iterator[tuple[Node, list[Node], list[int]]]:
     """Yield each node after its children, with its ancestors and its children's word boundaries."""
     path, bounds = list[Node](), [[0]]
@@ -185,7 +163,7 @@ def parse(
                     cause = f"a bracket on line {number} has no label; is one above it unclosed?"
                     raise problem(opened, cause)
                 if len(stack) >= MAX_DEPTH:
-                    raise problem(number, _TOO_DEEP)
+                    raise problem(number, f"a tree may be nested at most {MAX_DEPTH:,} deep")
                 opened = opened if stack else number
                 stack.append(Tree(ROOT, ()))
                 unlabelled = True
@@ -216,23 +194,3 @@ def _is_no_parse(tokens: list[str]) -> bool:
         return False
     within = tokens[1 + (tokens[1].upper() in WRAPPERS) : -1]
     return within in ([], ["(", ")"])
-
-
-def from_spans(nodes: list[int], labels: Sequence[str], words: Sequence[str]) -> Tree:
-    """Build a tree from the label, start and end of each node, parents first."""
-    top = Tree(ROOT, ())
-    stack, done, numbers = [(top.children, len(words))], 0, iter(nodes)
-    for label, start, end in zip(numbers, numbers, numbers, strict=True):
-        while stack[-1][1] <= start:
-            children, last = stack.pop()
-            children += words[done:last]
-            done = last
-        node = Tree(labels[label], ())
-        stack[-1][0].extend((*words[done:start], node))
-        stack.append((node.children, end))
-        done = start
-    for children, last in reversed(stack):
-        children += words[done:last]
-        done = last
-    only = top.children[0]
-    return only if len(top.children) == 1 and isinstance(only, Tree) else top

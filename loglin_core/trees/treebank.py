@@ -8,10 +8,11 @@ from typing import Literal
 
 import numpy as np
 
+from loglin_core._native.engine import walk
 from loglin_core.support.arrays import is_frame
 from loglin_core.support.columns import as_collection
 from loglin_core.support.normalization import Form, is_normalized, normalized
-from loglin_core.trees.tree import ROOT, Tree, from_events, walk
+from loglin_core.trees.tree import ROOT, Tree, from_events
 
 EMPTY = "-NONE-"
 # What is cut from a label: its function tags and indices, all from its first - or =, or nothing.

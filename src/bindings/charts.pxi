@@ -1,33 +1,61 @@
-# The chart kernel. src/grammar_records.hpp describes the records that are checked here.
+# Trees, and the chart kernel. src/grammar_records.hpp describes the records that are checked here.
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .glue cimport Index, copy_to_array, ids_within, offsets_data, out_reals, reals, threads_of
+from .glue cimport Index, ids_within, offsets_data, out_reals, reals, threads_of
 
-DECODINGS = ("best", "sample", "brackets")
+DECODINGS = ("viterbi", "sample", "brackets")
+MAX_DEPTH = 1_000_000
 
 
-cdef c.Rules rules_of(object rules) except *:
+def walk(root, kind):
+    """List each node as it opens, each word, and None as a node closes, without recursion."""
+    cdef list items = [], stack = []
+    cdef Py_ssize_t most = MAX_DEPTH
+    cdef bint has_children = not issubclass(kind, list)
+    siblings = iter((root,))
+    while True:
+        child = next(siblings, stack)
+        if child is stack:  # there are no more
+            if not stack:
+                return items
+            child, siblings = None, stack.pop()
+        elif not isinstance(child, str):
+            if not isinstance(child, kind):
+                raise TypeError(f"a tree's leaves must be words, found {child!r:.60}")
+            if len(stack) >= most:
+                raise ValueError(f"a tree may be nested at most {MAX_DEPTH:,} deep")
+            PyErr_CheckSignals()
+            stack.append(siblings)
+            siblings = iter(child.children if has_children else child)
+        items.append(child)
+
+
+cdef c.Rules rules_of(object weighted) except *:
     cdef c.Rules r
+    grammar, features = weighted.grammar, weighted.features
     memset(&r, 0, sizeof(r))
-    r.n_symbols, r.n_rules, r.n_labels = len(rules.labels), len(rules.rules), rules.n_labels
-    r.rules = ids_within(rules.rules, 3 * r.n_rules, -1, r.n_symbols)
-    r.scores = reals(rules.scores, r.n_rules)
-    r.lexicon = feature_index_of(rules.lexicon)
-    r.word_scores = reals(rules.word_scores, rules.lexicon.size)
-    r.labels = ids_within(rules.labels, r.n_symbols, -1, r.n_labels)
-    if r.n_symbols < 1 or r.lexicon.n_labels != r.n_symbols or (rules.rules[:, :2] < 0).any():
+    r.n_symbols, r.n_rules = len(grammar.symbols), len(grammar.rules)
+    r.n_labels = len(grammar.labels)
+    r.rules = ids_within(grammar.rules, 3 * r.n_rules, -1, r.n_symbols)
+    r.lexicon = feature_index_of(grammar.lexicon)
+    r.scores = reals(weighted.scores, r.n_rules + grammar.lexicon.size)
+    r.word_scores = r.scores + r.n_rules
+    r.labels = ids_within(grammar.label_ids, r.n_symbols, -1, r.n_labels)
+    if r.n_symbols < 1 or r.lexicon.n_labels != r.n_symbols or (grammar.rules[:, :2] < 0).any():
         raise ValueError("the rules do not match the symbols")
-    if rules.columns is not None:
-        r.columns.n_tags, r.columns.n_phrases, tags, phrases, type_scores = rules.columns
-        r.columns.tags = ids_within(tags, r.n_symbols, -1, r.columns.n_tags)
-        r.columns.phrases = ids_within(phrases, r.n_symbols, -1, r.columns.n_phrases)
-        r.columns.type_scores = reals(type_scores, c.kSpanTypes * r.columns.n_phrases)
+    if features is not None:
+        columns = features.columns
+        r.columns.n_tags, r.columns.n_phrases = len(columns.tag_names), len(columns.phrase_names)
+        r.columns.tags = ids_within(columns.tags, r.n_symbols, -1, r.columns.n_tags)
+        r.columns.phrases = ids_within(columns.phrases, r.n_symbols, -1, r.columns.n_phrases)
+        r.columns.type_scores = reals(features.type_scores, c.kSpanTypes * r.columns.n_phrases)
     return r
 
 
@@ -55,18 +83,15 @@ cdef c.Derivations derivations_of(starts, nodes, word_starts, const c.Rules& rul
     return d
 
 
-cdef object unpack(const c.Forest& forest):
-    nodes = copy_to_array(forest.nodes.const_data(), forest.nodes.size(), "int32")
-    return nodes, forest.ends, forest.scores
-
-
 cdef class Parser:
     cdef c.Parser* native
     cdef c.Rules rules
-    cdef object source  # owns the arrays that `native` reads
+    cdef object grammar, scores, features  # these own the arrays that `native` reads
+    cdef object tree_type
 
-    def __cinit__(self, rules):
-        self.source, self.rules = rules, rules_of(rules)
+    def __cinit__(self, weighted, tree_type):
+        self.grammar, self.scores = weighted.grammar, weighted.scores
+        self.features, self.rules, self.tree_type = weighted.features, rules_of(weighted), tree_type
         with nogil:
             self.native = engine().new_parser(self.rules)
 
@@ -79,9 +104,36 @@ cdef class Parser:
     def has_cycles(self):
         return self.native.has_cycles()
 
+    cdef object tree_of(self, const c.Forest& forest, Index index, object words):
+        """Build one tree of a forest. Unless it has a single top node, it gets the label ROOT."""
+        cdef Index k = forest.ends[index - 1] if index else 0, done = 0, start
+        cdef vector[Index] ends = [len(words)]
+        cdef list top = [], stack = [top], children  # the children of each open node
+        labels, new = self.grammar.labels, self.tree_type.__new__
+        while True:
+            start = forest.nodes[k + 1] if k < forest.ends[index] else ends[0]
+            while ends.size() and ends.back() <= start:
+                children = stack.pop()
+                if done < ends.back():
+                    children.extend(words[done:ends.back()])
+                done = ends.back()
+                ends.pop_back()
+            if not stack:
+                is_single = len(top) == 1 and not isinstance(top[0], str)
+                return top[0] if is_single else self.tree_type("ROOT", top)
+            children, node = stack[len(stack) - 1], new(self.tree_type)
+            if done < start:
+                children.extend(words[done:start])
+            children.append(node)
+            node.label = labels[forest.nodes[k]]
+            node.children = children = []
+            stack.append(children)
+            ends.push_back(forest.nodes[k + 2])
+            k, done = k + 3, start
+
     cdef c.NodeScores scores_of(self, batch, Index n_spans) except *:
         cdef c.NodeScores scores
-        cdef Scorer scorer = batch.scorer
+        cdef Scorer scorer = None if self.features is None else self.features.scorer
         cdef c.NodeColumns columns = self.rules.columns
         memset(&scores, 0, sizeof(scores))
         scores.spans = reals(batch.span_scores, n_spans * self.rules.n_labels)
@@ -106,17 +158,19 @@ cdef class Parser:
         uint64_t seed=0, given=None, given_scores=None
     ):
         cdef c.Sentences sentences = sentences_of(batch, self.rules)
-        cdef Index n = sentences.size, n_words = len(batch.words), i
+        cdef Index n = sentences.size, n_words = len(batch.words), i, k
         cdef Index n_spans = (n_words + 1) * (n_words + 1) if n == 1 else -1
         cdef c.NodeScores scores = self.scores_of(batch, n_spans)
         cdef c.ChartOutputs out
         cdef vector[c.Forest] forests
         cdef int n_threads = batch.n_threads
         memset(&out, 0, sizeof(out))
+        if log_z is None and decoding in DECODINGS[1:]:  # these decoders follow the inside pass
+            log_z = np.empty(n)
         out.log_z, out.entropy = out_reals(log_z, n), out_reals(entropy, n)
         if weights is not None:
             out.weights = reals(weights, n)
-            out.counts = out_reals(counts, self.rules.n_rules + self.source.lexicon.size)
+            out.counts = out_reals(counts, self.rules.n_rules + self.grammar.lexicon.size)
         out.marginals = out_reals(marginals, n_spans * self.rules.n_labels)
         out.inside = out_reals(inside, n_spans * self.rules.n_symbols)
         out.outside = out_reals(outside, n_spans * self.rules.n_symbols)
@@ -132,12 +186,28 @@ cdef class Parser:
             out.n_trees, out.seed = max(n_trees, 0), seed
         with nogil:
             self.native.run(sentences, scores, out, threads_of(n_threads))
-        return [unpack(forests[i]) for i in range(<Index>forests.size())]
+        results = []
+        for i in range(<Index>forests.size()):
+            words, trees = batch.sentences[i], []
+            if len(words) != sentences.starts[i + 1] - sentences.starts[i]:
+                raise ValueError("the words do not match their ids")
+            for k in range(<Index>forests[i].ends.size()):
+                PyErr_CheckSignals()
+                trees.append(self.tree_of(forests[i], k, words))
+            results.append((trees, forests[i].scores))
+        return results
 
     def generate(self, Index n, Index longest, uint64_t seed):
         cdef c.Forest trees
         cdef vector[int32_t] words
         cdef vector[Index] ends
+        cdef Index i, k
         with nogil:
             self.native.generate(n, longest, seed, trees, words, ends, threads_of(1))
-        return unpack(trees), copy_to_array(words.data(), words.size(), "int32"), ends
+        names, sentences, parses = self.grammar.words.names, [], []
+        for i in range(n):
+            PyErr_CheckSignals()
+            sentence = [names[words[k]] for k in range(ends[i - 1] if i else 0, ends[i])]
+            sentences.append(sentence)
+            parses.append(self.tree_of(trees, i, sentence))
+        return sentences, parses

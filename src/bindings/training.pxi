@@ -104,16 +104,16 @@ cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty) except NULL
 cdef c.Likelihood* new_tree_likelihood(problem, c.Penalty penalty) except NULL:
     cdef c.TreeData data
     cdef Index n = problem.blocks[0].index.n_labels
-    rules, sentences = problem.rules, problem.sentences
+    sentences = problem.sentences
     check_later_blocks(problem, [[(problem.blocks[-1].index.n_attributes, n)]])
     read_examples(&data.examples, problem, n)
-    data.rules = rules_of(rules)
+    data.rules = rules_of(problem.rules)
     data.sentences = sentences_of(sentences, data.rules)
     data.gold = derivations_of(problem.node_starts, problem.nodes, sentences.starts, data.rules)
     if not (
         np.array_equal(problem.starts, sentences.starts)
         and data.rules.columns.tags != NULL
-        and rules.columns.n_tags + 2 * rules.columns.n_phrases == n
+        and data.rules.columns.n_tags + 2 * data.rules.columns.n_phrases == n
     ):
         raise ValueError("the trees do not match the grammar")
     with nogil:

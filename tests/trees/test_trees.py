@@ -51,6 +51,15 @@ def test_a_tree_nested_5000_deep(write):
     assert deep.draw().count("A") == deep._repr_svg_().count(">A<") == 5000
 
 
+def test_a_tree_that_contains_itself_or_a_number_is_refused():
+    loop = tree("(S a)")
+    loop.children.append(loop)
+    with pytest.raises(ValueError, match="nested at most 1,000,000 deep"):
+        loop.leaves()
+    with pytest.raises(TypeError, match="leaves must be words, found 3"):
+        str(ll.Tree("S", ["a", ll.Tree("N", [3])]))
+
+
 def test_pictures_keep_text_as_text():
     odd = ll.Tree("LONG-LABEL", [ll.Tree("<b>", ["犬\x1b"]), "a&b"])
     texts = [each.text for each in ElementTree.fromstring(odd._repr_svg_()) if each.text]

@@ -57,8 +57,8 @@ def warm_started(uniform: Direction, earlier: Direction) -> Direction:
     earlier = with_words(earlier, len(uniform.floors), len(uniform.offsets) - 1)
     places = find_sorted(earlier.keys(), uniform.keys())
     values = np.append(earlier.probabilities, 1e-3 * uniform.probabilities[0])[places]
-    kept = {"model": earlier.model, "parameters": earlier.parameters, "shapes": earlier.shapes}
-    return replace(uniform, probabilities=values, **kept)
+    tables = replace(uniform, model=earlier.model, probabilities=values)
+    return replace(tables, parameters=earlier.parameters, shapes=earlier.shapes)
 
 
 def update_translations(tables: Direction, alpha: float) -> tuple[Direction, float]:

@@ -130,7 +130,9 @@ class NGramView(View):
                     yield tuple(map(name, context)), name(word)
 
     def _find(self, first: object, second: object) -> float | None:
-        if not isinstance(first, tuple) or not all(isinstance(w, str) for w in (*first, second)):
+        if not isinstance(first, tuple) or not isinstance(second, str):
+            return None
+        if not all(isinstance(word, str) for word in first):
             return None
         words = self._state.vocabulary.find([*first, second])
         found = self._state.table.find(words) if words.min() >= 0 else None

@@ -26,7 +26,7 @@ from loglin_core.support.normalization import Form, normal_form
 from loglin_core.support.types import Inputs, RandomState, SampleWeight
 from loglin_core.trees.binarization import Markovization
 from loglin_core.trees.grammar import RuleName
-from loglin_core.trees.tree import Tree, from_spans
+from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import as_sentences, as_trees
 
 SUM_TOLERANCE = 0.01  # how far written probabilities may sum from 1, as in NLTK
@@ -137,7 +137,7 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         """
         text = SymbolSequences(as_sentences([list(as_collection(vocabulary, "words"))]), "NFC")
         checks.count(len(text.distinct), "the size of the vocabulary")
-        grammar = dense_grammar(n_hidden, n_tags, SymbolEncoder(sorted(text.distinct)))
+        grammar = dense_grammar(n_hidden, n_tags, SymbolEncoder(sorted(text.distinct, key=str)))
         uniform = PCFGTables(grammar, np.ones(len(grammar.parents)))
         model = cls._starting_from(uniform.randomized(checks.generator(random_state)), "NFC")
         return model.set_params(n_hidden=n_hidden, random_state=random_state)
@@ -283,11 +283,7 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         weighted = self.state_.renormalized()
         checks.cells(50 * checks.count(n, "n", 0), "the samples")
         longest, seed = checks.count(max_length, "max_length", 1, 10**6), checks.seed(random_state)
-        (nodes, ends, _), ids, word_ends = weighted.parser.generate(n, longest, seed)
-        labels, words = weighted.grammar.labels, np.array(weighted.grammar.words.names, object)
-        X = [sentence.tolist() for sentence in np.split(words[ids], word_ends)[:-1]]
-        pairs = zip(np.split(nodes, ends), X, strict=False)
-        return X, [from_spans(spans.tolist(), labels, sentence) for spans, sentence in pairs]
+        return weighted.parser.generate(n, longest, seed)
 
     def to_loglinear(self) -> TreeCRF:
         """Return the `TreeCRF` with the same p(tree | words), whose weights are log probabilities.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loglin_core._native.engine import walk
 from loglin_core.features.symbols import SymbolEncoder, SymbolSequences
 from loglin_core.models.grammars.pcfg_tables import PCFGTables, dense_grammar
 from loglin_core.models.unknown_words import UnknownWords
@@ -14,10 +15,11 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, starts_of, sums_by
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import Form
+from loglin_core.support.types import Label
 from loglin_core.trees.binarization import START, Markovization, Rule
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar
-from loglin_core.trees.tree import Tree, postorder, walk
+from loglin_core.trees.tree import Tree, postorder
 from loglin_core.trees.treebank import as_list, as_tree, normalized_words, with_trees
 
 MIN_SHARE = 0.003  # of a word's largest pseudo-count; smaller ones only slow the parser
@@ -58,7 +60,7 @@ class Examples:
 
     def count(
         self, markov: Markovization, required: WeightedGrammar | None
-    ) -> tuple[dict[Rule, float], dict[str, float]]:
+    ) -> tuple[dict[Rule, float], dict[Label, float]]:
         """Count the trees' rules, which a `required` grammar must allow, and all the words."""
         gold = Derivations(self.trees.items(), markov, self._form)
         if required is not None:
@@ -104,7 +106,7 @@ class InsideOutside:
         self.n_sentences = data.sum(lambda shard: len(shard.sentences))
         earlier = earlier if self.n_sentences else None  # counting has no use for a start
         markov = earlier.grammar.markov if earlier else markov
-        rules, words = data.sum(Examples.count, markov, earlier and earlier.weighted)
+        rules, words = data.sum(Examples.count, markov, earlier.weighted if earlier else None)
         if earlier:
             first = replace(earlier, prior=earlier.prior if alpha else None)
         elif rules:
@@ -143,7 +145,7 @@ class InsideOutside:
         return -tables.log_likelihood(self._observed) - found.likelihood, found.counts
 
 
-def _dense_tables(totals: dict[str, float], n_hidden: int, alpha: float) -> PCFGTables:
+def _dense_tables(totals: dict[Label, float], n_hidden: int, alpha: float) -> PCFGTables:
     """Return the grammar with every rule over the given words, and its pseudo-counts."""
     words, prior = _word_prior(totals, np.zeros((len(totals), 1)), alpha)
     grammar = dense_grammar(n_hidden, 0, words)
@@ -152,7 +154,7 @@ def _dense_tables(totals: dict[str, float], n_hidden: int, alpha: float) -> PCFG
 
 
 def _treebank_tables(
-    rules: dict[Rule, float], totals: dict[str, float], markov: Markovization, alpha: float
+    rules: dict[Rule, float], totals: dict[Label, float], markov: Markovization, alpha: float
 ) -> PCFGTables:
     """Return the grammar of the trees, with the further tags that smoothing allows each word."""
     roots = [below[0] for parent, below in rules if parent == START and isinstance(below, tuple)]
@@ -181,7 +183,7 @@ def _treebank_tables(
 
 
 def _word_prior(
-    totals: dict[str, float], counts: Floats, alpha: float
+    totals: dict[Label, float], counts: Floats, alpha: float
 ) -> tuple[SymbolEncoder, Floats]:
     """Return the words and the classes of unknown words, with pseudo-counts for each tag."""
     words = SymbolEncoder(totals)

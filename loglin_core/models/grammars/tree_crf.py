@@ -26,7 +26,7 @@ from loglin_core.support.types import Inputs, RandomState, SampleWeight
 from loglin_core.trees.binarization import Markovization
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.tree import Tree
-from loglin_core.trees.treebank import as_trees, with_trees
+from loglin_core.trees.treebank import as_tree, as_trees, with_trees
 
 # By default, "auto" runs for at least this many epochs and this many operations, and then until an
 # epoch lowers the objective by less than this share.
@@ -233,7 +233,7 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
             state.feature_blocks(attributes=corpus),
             sample_weights,
             batch.starts,
-            rules=fixed.rules,
+            rules=fixed,
             sentences=batch,
             node_starts=node_starts,
             nodes=nodes,
@@ -245,10 +245,9 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
         self, start: TreeWeights, validation: Iterable[object]
     ) -> Callable[[TreeWeights], float]:
         """Read trees, or a pair (X, y), and return the function that scores a state on them."""
-        X, y = validation, None
-        if isinstance(X, tuple) and len(X) == 2 and not isinstance(X[0], Tree):
-            X, y = X
-        gold = as_trees(with_trees(X, y))
+        if isinstance(validation, tuple) and len(validation) == 2 and not as_tree(validation[0]):
+            validation = with_trees(*validation)
+        gold = as_trees(validation)
         batch = self._batch(start, gold)
         batch.check_size()
 

@@ -13,7 +13,7 @@ from loglin_core.features.index import FeatureIndex
 from loglin_core.features.spans import SPAN_TYPES
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
 from loglin_core.models.linear import Block, Linear, WeightName
-from loglin_core.structures.chart_batch import NodeColumns, WeightedGrammar
+from loglin_core.structures.chart_batch import WeightedGrammar
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 from loglin_core.support.stored import Record, array_field, expect, field
 from loglin_core.trees.binarization import START, Markovization, Symbol
@@ -99,15 +99,17 @@ class TreeWeights(Linear, kind="tree-weights"):
         """Which columns score each symbol."""
         return Columns(self.grammar)
 
+    @property
+    def type_scores(self) -> Floats:
+        """The weight of each type of span for each phrase."""
+        return self.weights_of("rules")[len(self.grammar.rules) :]
+
     @cached_property
     def weighted(self) -> WeightedGrammar:
         """The grammar with these weights."""
-        rules, types = np.split(self.weights_of("rules"), [len(self.grammar.rules)])
-        scores, columns = np.where(self.possible, 0, -np.inf), self.columns
-        scores[: len(rules)] += rules
-        sizes = len(columns.tag_names), len(columns.phrase_names)
-        record = NodeColumns(*sizes, columns.tags, columns.phrases, types)
-        return WeightedGrammar(self.grammar, scores, record, self)
+        scores, n_rules = np.where(self.possible, 0, -np.inf), len(self.grammar.rules)
+        scores[:n_rules] += self.weights_of("rules")[:n_rules]
+        return WeightedGrammar(self.grammar, scores, self)
 
     def names(self, places: Offsets | None = None) -> list[WeightName]:
         """Return (kind, source, label) for each weight, or for those at some indices."""

@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import digamma, gammaln
 
 import loglin_core as ll
 from loglin_core._native import alignment as native
 from loglin_core.formats import read_alignments
 from loglin_core.metrics import alignment_error_rate
+from loglin_core.models.alignment.estimation import update_translations
 from tests.helpers import objectives
 
 SOURCE = [x.split() for x in ("a b a", "b c", "c a d b", "d", "a b", "c c d", "b d a")]
@@ -168,6 +170,28 @@ def test_the_other_models_agree_with_enumeration(name):
         assert_allclose(parameter_counts[at : at + 6], [fertilities[k] for k in range(6)], 0, 1e-12)
     model.set_params(warm_start=True).fit(SOURCE, TARGET)
     assert dict(model.counts_) == pytest.approx(dict(counts), abs=1e-12)
+
+
+@pytest.mark.parametrize("alpha", [0.005, 0.7, 300])
+def test_variational_bayes_agrees_with_scipy(alpha):
+    model = ll.Aligner("diagonal", alpha=alpha).fit(*toy(40)[:2])
+    tables = model.state_.forward.copy()
+    counts, n_words = tables.counts, len(model.state_.target_words) - 2
+    totals = np.bincount(tables.sources, counts, len(tables.floors)) + alpha * n_words
+    logs = digamma(counts + alpha) - digamma(totals)[tables.sources]
+    assert_allclose(tables.probabilities, np.exp(logs), 1e-12)
+    divergence = (gammaln(totals) - gammaln(alpha * n_words)).sum()
+    divergence += (counts * logs - gammaln(counts + alpha) + gammaln(alpha)).sum()
+    assert update_translations(tables, alpha)[1] == pytest.approx(divergence, 1e-9, 1e-8)
+
+
+def test_a_large_table_is_pruned_of_pairs_that_are_never_linked():
+    words = np.random.default_rng(0).integers(2000, size=(400, 20))
+    source, target = (np.char.add(side, words.astype(str)).tolist() for side in "st")
+    first, last = (ll.Aligner("ibm1", max_iter=n).fit(source, target) for n in (1, 12))
+    assert len(last.counts_) < 0.9 * len(first.counts_)
+    assert last.state_.forward.counts.sum() == pytest.approx(words.size, 1e-3)
+    assert last.predict(source[:1], target[:1]) == [[(k, k) for k in range(20)]]
 
 
 @pytest.mark.parametrize("alpha", [0, 0.05])
