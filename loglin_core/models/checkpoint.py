@@ -23,7 +23,7 @@ class Checkpoint:
     """A `callback` for `fit` that saves the best model so far, and does so on Ctrl-C too.
 
     The best has the highest validation score, or without validation the lowest objective. To
-    resume, ``load(path).set_params(warm_start=True)`` and `fit` again. A save that fails gives a
+    resume, ``load(path).set_params(warm_start=True)`` and `fit` again. A save that fails causes a
     warning; training goes on, and the save is tried again after `seconds`.
 
     Parameters

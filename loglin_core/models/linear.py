@@ -171,8 +171,6 @@ class Linear(StoredFields, kind="linear"):
         edges = self.blocks.get("edges")
         return None if edges is None else engine.Scorer(edges.index, self.weights_of("edges"))
 
-    own_scores = property(lambda self: self.transitions)
-
     def ready(self) -> Self:
         """Arrange the weights for prediction now, so that the first call is no slower."""
         _ = self.scorer, self.edge_scorer

@@ -73,7 +73,8 @@ class LikelihoodModel(Protocol[State]):
     """A model that is trained by likelihood, as the methods below need it."""
 
     @property
-    def state_(self) -> State: ...
+    def state_(self) -> State:
+        """The fitted state."""
 
     @property
     def _state(self) -> State | None: ...

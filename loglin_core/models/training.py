@@ -23,9 +23,11 @@ class Weighted(Protocol):
     """A fitted state that is a function of a flat vector of weights."""
 
     @property
-    def weights(self) -> Floats: ...
+    def weights(self) -> Floats:
+        """The weights, which must not be changed."""
 
-    def with_weights(self, weights: Floats, /) -> Self: ...
+    def with_weights(self, weights: Floats, /) -> Self:
+        """Return the state with other weights."""
 
 
 State = TypeVar("State", bound=Weighted)

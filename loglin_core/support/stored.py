@@ -13,10 +13,12 @@ LAZY_MODULES: list[str] = []  # modules with more kinds, which may not be import
 class Storable(Protocol):
     """What a model file needs of a registered class: a `Stored` object or an estimator."""
 
-    def to_record(self) -> Record: ...
+    def to_record(self) -> Record:
+        """Return what a model file holds of the object."""
 
     @classmethod
-    def from_record(cls, record: Record) -> Self: ...
+    def from_record(cls, record: Record) -> Self:
+        """Build the object, and check it."""
 
 
 _CLASSES: dict[str, type[Storable]] = {}  # by kind

@@ -84,7 +84,7 @@ EXAMPLES = {
 }
 
 
-# Models that do not learn y from X. Each gives the arguments of its `fit`.
+# Models that do not learn y from X. Each returns the arguments of its `fit`.
 OTHERS = {
     "ngram": lambda: (ll.NGram(3, "witten-bell"), words()[0]),
     "aligner-ibm3": lambda: (ll.Aligner("ibm3"), *words()),

@@ -60,6 +60,16 @@ def test_bad_training_data_leaves_the_earlier_fit_whole(example):
     assert_equal(outputs(model, X), before)
 
 
+@pytest.mark.parametrize("name", ["crf", "maxent", "ranker"])
+@pytest.mark.parametrize("bad", [{"tol": -1}, {"solver": "margin"}, {"patience": 2}, {"l2": -1}])
+def test_a_bad_parameter_is_refused_before_the_data_is_read(name, bad):
+    model, X, y = EXAMPLES[name]()
+    unread = iter(X)
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        model.set_params(**bad).fit(unread, y)
+    assert len(list(unread)) == len(X)
+
+
 def test_save_pickle_and_clone(any_example, tmp_path):
     model, X, *y = any_example
     expected = outputs(model.fit(X, *y), X)

@@ -23,7 +23,7 @@ FOLDS = KFold(2)
 
 
 def score(model, X, y=None):
-    """An aligner's own score needs gold links, which here join equal positions."""
+    """An aligner's score needs gold links, which here join equal positions."""
     model = (
         model[-1] if isinstance(model, Pipeline) and isinstance(model[-1], ll.Aligner) else model
     )
@@ -39,8 +39,8 @@ def take(items, chosen):
 def fold_scores(model, *data):
     return [
         score(
-            clone(model).fit(*(take(own, train) for own in data)),
-            *(take(own, test) for own in data),
+            clone(model).fit(*(take(part, train) for part in data)),
+            *(take(part, test) for part in data),
         )
         for train, test in FOLDS.split(data[0])
     ]
@@ -222,7 +222,7 @@ def test_an_rbm_as_a_step():
 def test_a_frame_for_each_sequence(kind):
     X, y = words()
     items = [[{"word": word, "first": word[0], "place": k} for k, word in enumerate(x)] for x in X]
-    frames = [shuffled(pd.DataFrame(own).astype({"first": "category"})) for own in items]
+    frames = [shuffled(pd.DataFrame(rows).astype({"first": "category"})) for rows in items]
     expected = cross_val_score(kind(), items, y, cv=FOLDS)
     assert_equal(cross_val_score(kind(), frames, shuffled(y), cv=FOLDS), expected)
     model = kind(ll.Templates(["word[0]", "first[-1]"], ["word", "first"]))
