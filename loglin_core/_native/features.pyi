@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,7 +59,7 @@ class TokenColumn:
     def padded(self, before: Iterable[str], after: Iterable[str]) -> TokenColumn: ...
 
 def read_columns(
-    sequences: Iterable[Any],
+    sequences: Iterable[object],
     n_columns: int,
     normalize: Callable[[StringTable], tuple[StringTable, Ids] | None],
 ) -> tuple[Offsets, list[TokenColumn], tuple[int, int]]: ...

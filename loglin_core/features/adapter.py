@@ -22,7 +22,12 @@ import numpy as np
 from loglin_core._native.features import match_columns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import ReadOptions
-from loglin_core.features.schema import ColumnType, Schema
+from loglin_core.features.schema import (
+    ColumnType,
+    Schema,
+    warn_of_ignored_names,
+    warn_of_missing_names,
+)
 from loglin_core.support.arrays import (
     Floats,
     Offsets,
@@ -136,7 +141,7 @@ def as_matrix(X: object, nested: bool, width: int | None) -> tuple[Corpus, int |
 
 def _one_matrix(X: object, name: str) -> "Floats | Sparse":
     if is_frame(X):
-        Schema().check_names((frame := Frame(X)).names)
+        warn_of_ignored_names((frame := Frame(X)).names)
         X = frame.floats(frame.names) if all(map(frame.is_numeric, frame.names)) else X
     elif not is_sparse(X) and (is_series(X) or not hasattr(X, "__array__") or _holds_vectors(X)):
         X = rows = list(as_collection(X, "rows"))
@@ -207,7 +212,7 @@ def as_columns(
         return _typed_columns(table, starts, options, schema, texts)
     if set(types.values()) == {"number"} and any(map(_is_matrix, parts)):
         corpus = as_matrix(parts if nested else X, nested, len(types))[0]
-        schema.check_names(None)
+        warn_of_missing_names(list(types))
         return corpus
     sequences = list(map(_as_rows, parts))
     rows = list(chain.from_iterable(sequences)) if nested else sequences[0]
@@ -286,7 +291,7 @@ def _table_of_rows(rows: list[object], schema: Schema) -> Table:
         return Table(names, [Column(rows)], len(rows))
     if not all(isinstance(r, list | tuple | np.ndarray) and len(r) == len(names) for r in rows):
         raise TypeError(f"expected a DataFrame or dicts with the columns {names!r:.200}")
-    schema.check_names(None)
+    warn_of_missing_names(names)
     return as_table(rows, names)
 
 

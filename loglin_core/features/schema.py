@@ -1,7 +1,7 @@
 """What training saw of a model's input, and the checks of later input against it.
 
 Input that cannot be interpreted is refused. Input that the model can read, though probably not as
-it was meant, raises an InputWarning.
+it was meant, gets an InputWarning.
 """
 
 import re
@@ -99,21 +99,6 @@ class Schema:
                 f"but now has {length}"
             )
 
-    def check_names(self, names: Sequence[object] | None) -> None:
-        """Warn if columns are matched by position, though one side names them."""
-        if names is None and not are_positions(list(self.types)):
-            _warn(
-                f"the model was fitted on a DataFrame with the columns {list(self.types)!r:.200}, "
-                "but X has no column names, so its columns are taken to be those, in that order; "
-                "pass a DataFrame"
-            )
-        elif names is not None and not are_positions(names):
-            _warn(
-                f"X has the columns {names!r:.200}, but the model was fitted on a matrix without "
-                "names, so they are read by position; fit on a DataFrame to match them by name, "
-                "or pass X.to_numpy()"
-            )
-
     def check_columns(self, found: Mapping[str, ColumnType | None]) -> None:
         """Refuse a frame that lacks a column or holds another type in it. None fits any."""
         for name, trained in self.types.items():
@@ -142,24 +127,29 @@ class Schema:
         first_types = map(_USUAL_TYPES.get, map(type, map(sample[0].get, self.types)))
         if list(first_types) == list(self.types.values()):
             return
-        examples = {key: value for item in reversed(sample) for key, value in item.items()}
-        names, new = {_name_of(key, form): value for key, value in examples.items()}, []
-        for name, value in names.items():
-            trained, kind = self.types.get(name), _column_type(type(value))
-            if is_known(f"{name}:{normalized(value, form)}" if kind == "category" else name):
-                continue
-            if {trained, kind} == {"number", "category"} and value:
+        items = sample[:1] if self.optional is None else sample  # bags of words have many keys
+        merged = {key: value for item in reversed(items) for key, value in item.items()}
+        examples = {_name_of(key, form): value for key, value in merged.items()}
+
+        def has_weights(name: str) -> bool:
+            value = examples[name]
+            return is_known(f"{name}:{normalized(value, form)}" if isinstance(value, str) else name)
+
+        for name, trained in self.types.items():
+            kinds = {trained, _column_type(type(value := examples.get(name)))}
+            if kinds == {"number", "category"} and value and not has_weights(name):
                 _warn(
                     f"feature {name!r} held {'numbers' if trained == 'number' else 'strings'} in "
                     f"training, but is now {value!r:.60}, which the model has no weight for; "
                     "convert it to the type that it had"
                 )
                 return
-            if trained is None and name not in (self.optional or ()):
-                new.append(name)
-        absent = [name for name in self.types if name not in names]
-        # A few items may all leave out a 0 or a missing value.
-        if absent and self.optional is not None and (new or n >= FEW_ITEMS):
+        absent = [name for name in self.types if name not in examples]
+        if not absent or self.optional is None:
+            return
+        seen = {*self.types, *self.optional}
+        new = [name for name in examples if name not in seen and not has_weights(name)]
+        if new or n >= FEW_ITEMS:  # a few items may all leave out a 0 or a missing value
             instead = f" and has {new!r:.200}, which it has no weights for" if new else ""
             _warn(
                 f"the model was fitted on dicts with the keys {absent!r:.200}, but X lacks "
@@ -176,7 +166,7 @@ class Schema:
                 "training; if X is one sentence, pass [X]"
             )
         for width in widths or ():
-            # A bare word can only be the word.
+            # Bare words are fine if the templates read only the word.
             if self.width not in (None, width) and not width == n_read == 1:
                 _warn(
                     f"the model was fitted on tokens of {self.width} column(s), but X has tokens "
@@ -200,7 +190,7 @@ class Schema:
                 )
 
     def entry(self) -> Record:
-        """Return what goes into an encoder's record."""
+        """Return the schema's entry in an encoder's record."""
         return {"schema": asdict(self)}
 
     @classmethod
@@ -221,8 +211,27 @@ class Schema:
         return self
 
 
+def warn_of_missing_names(trained: Sequence[object]) -> None:
+    """Warn that X has no column names, if the model was fitted on named columns."""
+    if not are_positions(trained):
+        _warn(
+            f"the model was fitted on a DataFrame with the columns {trained!r:.200}, but X has no "
+            "column names, so its columns are taken to be those, in that order; pass a DataFrame"
+        )
+
+
+def warn_of_ignored_names(names: Sequence[object]) -> None:
+    """Warn that the column names of X are ignored, since the model was fitted on a matrix."""
+    if not are_positions(names):
+        _warn(
+            f"X has the columns {names!r:.200}, but the model was fitted on a matrix without "
+            "names, so they are read by position; fit on a DataFrame to match them by name, "
+            "or pass X.to_numpy()"
+        )
+
+
 def check_known(corpus: Corpus, n_unknown: int) -> None:
-    """Warn if hardly an item of a batch has an attribute that the model knows, but for a bias."""
+    """Warn if almost no item of a batch has a known attribute, other than a bias."""
     n, ids = corpus.n_rows, corpus.ids
     if n_unknown < n or len(ids) > n or len(corpus.dense_ids):
         return
@@ -238,7 +247,7 @@ def check_known(corpus: Corpus, n_unknown: int) -> None:
 
 
 def check_known_words(n_unknown: int, n_words: int, n_sentences: int) -> None:
-    """Warn if hardly a word of some sentences is in the model's vocabulary."""
+    """Warn if almost no word of some sentences is in the model's vocabulary."""
     is_large = n_sentences >= FEW_EXAMPLES or n_words >= FEW_ITEMS
     if is_large and 20 * (n_words - n_unknown) < n_words:
         _warn(

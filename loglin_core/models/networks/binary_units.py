@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from loglin_core.features.discrete import DiscreteTable
-from loglin_core.features.schema import Schema, are_positions
+from loglin_core.features.schema import are_positions, warn_of_ignored_names
 from loglin_core.models.networks.graph_likelihoods import TrainableGraph
 from loglin_core.models.networks.joint_model import JointModel
 from loglin_core.models.networks.likelihood import RowLikelihood, WeightedRows
@@ -208,7 +208,7 @@ def _binary_rows(
     if variables and is_frame(X) and are_positions(variables):
         frame = Frame(X)
         if not set(frame.names) & set(variables) and len(frame.names) == len(variables):
-            Schema().check_names(frame.names)
+            warn_of_ignored_names(frame.names)
             X = {v: frame[name].cells() for v, name in zip(variables, frame.names, strict=True)}
     table = DiscreteTable(X, variables)
     check_storable(table.names, "column name")

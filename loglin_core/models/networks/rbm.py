@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_core.features.schema import Schema
+from loglin_core.features.schema import warn_of_missing_names
 from loglin_core.kernels import logsumexp
 from loglin_core.models.networks.binary_units import BinaryModel, Units, sigmoid, softplus_sums
 from loglin_core.models.networks.likelihood import (
@@ -66,7 +66,7 @@ class RBM(BinaryModel, kind="rbm"):
         hidden, _, couplings = _split(state := self.state_, state.weights)
         rows = self._read(state, X)
         if isinstance(X, np.ndarray) or is_sparse(X):
-            Schema(types=dict.fromkeys(map(str, state.variables), "number")).check_names(None)
+            warn_of_missing_names(state.variables)
         return as_output(self, sigmoid(rows @ couplings.T + hidden), X, _column_names(state))
 
     set_output = set_output
