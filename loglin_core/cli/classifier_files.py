@@ -3,33 +3,27 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby, pairwise
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from loglin_core.cli.data_files import (
-    DataFile,
-    Examples,
-    Scores,
-    batches,
-    column_key,
-    label_scores,
-    located,
-)
+from loglin_core import LinearSVM, MaxEnt, NaiveBayes, Perceptron, Ranker
+from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
 from loglin_core.formats import libsvm
 from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.delimited import line_text
-from loglin_core.formats.grid import Key
+from loglin_core.formats.grid import Key, parse_key
 from loglin_core.formats.tables import Table
 from loglin_core.formats.weights import given_weights
-from loglin_core.models.choices.classifier import Classifier
-from loglin_core.models.choices.ranker import Ranker
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import source_name
-from loglin_core.support.types import Sparse
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 _BATCH = 5000  # rows classified at a time
-_Model = TypeVar("_Model", Classifier, Ranker)
+_Classifier = MaxEnt | Perceptron | LinearSVM | NaiveBayes
+_Model = TypeVar("_Model", _Classifier, Ranker)
 
 
 def _output(predicted: Iterable[object]) -> str:
@@ -38,8 +32,8 @@ def _output(predicted: Iterable[object]) -> str:
     return "".join(map(lines.__getitem__, labels))
 
 
-class _ClassifierFile(DataFile[Classifier]):
-    def scores(self, model: Classifier, examples: Examples) -> Scores:
+class _ClassifierFile(DataFile[_Classifier]):
+    def scores(self, model: _Classifier, examples: Examples) -> Scores:
         return label_scores(model.classes_, examples.y, model.predict(examples.X))
 
 
@@ -50,7 +44,7 @@ class _SparseRows(DataFile[_Model]):
         if self.settings.width is None:
             self.settings.width = len(model.state_.encoder)
 
-    def _labelled(self, rows: list[libsvm.Row]) -> tuple["Sparse", np.ndarray]:
+    def _labelled(self, rows: list[libsvm.Row]) -> tuple["csr_matrix", np.ndarray]:
         y = libsvm.labels_of(self.source, rows)
         if self.settings.base is None:
             self.settings.base = libsvm.first_index(rows)
@@ -58,12 +52,12 @@ class _SparseRows(DataFile[_Model]):
         self.settings.width = X.shape[1]
         return X, y
 
-    def _matrix(self, rows: list[libsvm.Row]) -> "Sparse":
+    def _matrix(self, rows: list[libsvm.Row]) -> "csr_matrix":
         base = 1 if self.settings.base is None else self.settings.base
         return libsvm.matrix_of(self.source, rows, base, self.settings.width)
 
 
-class Libsvm(_SparseRows[Classifier], _ClassifierFile):
+class Libsvm(_SparseRows[_Classifier], _ClassifierFile):
     """LIBSVM rows, each an example."""
 
     def read(self) -> Examples:
@@ -71,7 +65,7 @@ class Libsvm(_SparseRows[Classifier], _ClassifierFile):
         weights = given_weights([row.weight for row in rows])
         return Examples(*self._labelled(rows), [[row.number] for row in rows], weights)
 
-    def predictions(self, model: Classifier) -> Iterator[str]:
+    def predictions(self, model: _Classifier) -> Iterator[str]:
         for rows in batches(libsvm.rows(self.source, self.encoding), _BATCH):
             with located(self.source, [[row.number] for row in rows]):
                 yield _output(model.predict(self._matrix(rows)))
@@ -128,7 +122,7 @@ class Csv(_ClassifierFile):
     flags = ("label", "text", "header", "decimal")
     _attributes: Sequence[str] = ()  # those of the fitted model, such as colour:red
 
-    def adapt_to(self, model: Classifier) -> None:
+    def adapt_to(self, model: _Classifier) -> None:
         if getattr(model, "features", None) is None:
             encoder = model.state_.encoder
             self._attributes = [str(encoder.name(k)) for k in range(len(encoder))]
@@ -157,7 +151,7 @@ class Csv(_ClassifierFile):
         X = self._features(table) if text is None else table.column(text)
         return Examples(X, table.labels(label), table.line_numbers)
 
-    def predictions(self, model: Classifier) -> Iterator[str]:
+    def predictions(self, model: _Classifier) -> Iterator[str]:
         settings = self.settings
         text = settings.text_name or self._key(settings.text, None)
         header = settings.header is not False
@@ -182,19 +176,13 @@ class Csv(_ClassifierFile):
         """Return a flagged column. Under a header, its name in training outranks its number."""
         if flag is None:
             return None
-        return name if name and self.settings.header else column_key(flag)
+        return name if name and self.settings.header else parse_key(flag)
 
     def _features(self, table: Table) -> Sequence[Mapping[str, object]]:
         """Return the rows as feature dicts, with categories written as the model knows them."""
         numeric = self.settings.kinds or table.numeric_columns(without=None)
         from_python = self.settings.names is None
-        known = {
-            column: [
-                name.removeprefix(prefix) for name in self._attributes if name.startswith(prefix)
-            ]
-            for column, prefix in ((column, f"{column}:") for column in numeric)
-            if from_python or not numeric[column]
-        }
+        known = {k: self._categories(k) for k in numeric if from_python or not numeric[k]}
         if from_python:  # whose categories may look like numbers
             coded = {column for column, names in known.items() if set(names) - {"missing"}}
             numeric = numeric | dict.fromkeys(coded.difference(self._attributes), False)
@@ -208,6 +196,10 @@ class Csv(_ClassifierFile):
                     f"that training had, such as {known[column][0]!r:.40}"
                 )
         return rows
+
+    def _categories(self, column: str) -> list[str]:
+        prefix = f"{column}:"
+        return [name[len(prefix) :] for name in self._attributes if name.startswith(prefix)]
 
     def _warn(self, cause: str) -> None:
         warn(f"{source_name(self.source)}: {cause}", InputWarning)
@@ -226,6 +218,6 @@ class Texts(_ClassifierFile):
     def read(self) -> Examples:
         raise self.error("plain text has no labels; use a CSV or TSV file")
 
-    def predictions(self, model: Classifier) -> Iterator[str]:
+    def predictions(self, model: _Classifier) -> Iterator[str]:
         for lines in batches(self.lines(), _BATCH // 10):
             yield _output(model.predict([text for _, text in lines]))

@@ -12,14 +12,7 @@ import numpy as np
 import loglin_core as ll
 from loglin_core.cli.convert import check_output
 from loglin_core.cli.data_files import Examples, Options, located, write
-from loglin_core.cli.file_formats import (
-    AnyFile,
-    family_for,
-    json_flag,
-    open_data,
-    reading_flags,
-    take_reading_flags,
-)
+from loglin_core.cli.file_formats import AnyFile, family_for, json_flag, open_data, reading_flags
 from loglin_core.cli.parameters import parse_features, whole_numbers
 from loglin_core.cli.tagger_files import Crfsuite, can_score_spans
 from loglin_core.cli.train import MODELS
@@ -72,7 +65,7 @@ def compare(
     **options: object,
 ) -> None:
     """Train rival models on growing parts of a labelled file, and score them."""
-    flags, generator = take_reading_flags(options), checks.generator(random_state)
+    generator = checks.generator(random_state)
     if test is not None and held_out is not None:
         raise ValueError("--held-out and --test cannot both be given")
     if test == file == "-":
@@ -81,9 +74,9 @@ def compare(
         raise ValueError(f"--held-out must be a share between 0 and 1, found {share}")
     if plot is not None:
         _check_picture(plot, [file, test or file])
-    kinds = _RIVALS[family_for(file, flags)] if models is None else _named(models)
+    kinds = _RIVALS[family_for(file, options)] if models is None else _named(models)
     family = next(family for family in _RIVALS if issubclass(kinds[0], family))
-    data = test_data = open_data(family, file, flags)
+    data = test_data = open_data(family, file, options)
     if isinstance(data, Crfsuite) and models is None:
         kinds = [kind for kind in kinds if not issubclass(kind, JointTagger)]
     rivals = _rivals(kinds, data, {k: v for k, v in options.items() if v is not None})
@@ -228,9 +221,7 @@ def _check_picture(path: str, inputs: list[str]) -> None:
     for file in inputs:
         check_output(path, file)
     if os.path.splitext(path)[1][1:].lower() not in Figure().canvas.get_supported_filetypes():
-        raise ValueError(
-            f"--plot must end in a picture format, as .png and .svg do; found {path!r}"
-        )
+        raise ValueError(f"--plot must end in a picture format, such as .png; found {path!r}")
 
 
 def _draw(path: str, title: str, sizes: list[int], curves: _Curves) -> None:

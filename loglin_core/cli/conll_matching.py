@@ -1,11 +1,11 @@
 """Finds the columns of a CoNLL file from the flags, or by matching them with those of training."""
 
-from loglin_core.cli.data_files import Settings, column_key
+from loglin_core.cli.data_files import Settings
 from loglin_core.formats.cells import folded_name
 from loglin_core.formats.conll_cells import NUMBERING
 from loglin_core.formats.conll_columns import Columns, find_columns
 from loglin_core.formats.conll_layout import Layout
-from loglin_core.formats.grid import Key
+from loglin_core.formats.grid import Key, parse_key
 from loglin_core.support.stored import expect
 
 
@@ -42,14 +42,14 @@ def columns_for(layout: Layout, settings: Settings, labelled: bool) -> Columns:
 def _flagged(settings: Settings) -> tuple[Key | None, list[Key] | None, Key | None]:
     label, columns, sentence = settings.label, settings.columns, settings.sentence
     return (
-        None if label is None else column_key(label),
-        None if columns is None else list(map(column_key, columns.split(","))),
-        None if sentence is None else column_key(sentence),
+        None if label is None else parse_key(label),
+        None if columns is None else list(map(parse_key, columns.split(","))),
+        None if sentence is None else parse_key(sentence),
     )
 
 
 def _training_columns(settings: Settings) -> Columns:
-    width, label = settings.width or 0, column_key(settings.label or "-1")
+    width, label = settings.width or 0, parse_key(settings.label or "-1")
     expect(0 < width < 2**20, "settings in the model file")
     if settings.positions is None and isinstance(label, int):  # version 1: all but the label
         return Columns([k for k in range(width) if k != label % width], label % width, [], [])

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, 
 
 from loglin_core import metrics
 from loglin_core.formats.cells import NameMatcher
+from loglin_core.formats.grid import LineNumbers
 from loglin_core.metrics.report import Report
 from loglin_core.support.lines import Line, Source, numbered_lines, problem, source_name
 from loglin_core.support.stored import expect
@@ -74,7 +75,7 @@ class Examples(NamedTuple):
 
     X: Any
     y: Any
-    lines: Sequence[Sequence[int]]
+    lines: LineNumbers
     weights: list[float] | None = None
 
     @property
@@ -131,11 +132,6 @@ def source_of(path: str) -> Source:
     return sys.stdin.buffer if path == "-" else path
 
 
-def column_key(text: str) -> int | str:
-    """Parse a flag that names a column or numbers it."""
-    return int(text) if text.strip().removeprefix("-").isdecimal() else text.strip()
-
-
 def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
     """Group items as they come."""
     rest = iter(items)
@@ -144,7 +140,7 @@ def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
 
 
 @contextlib.contextmanager
-def located(source: Source, lines: Sequence[Sequence[int]] = ()) -> Iterator[None]:
+def located(source: Source, lines: LineNumbers = ()) -> Iterator[None]:
     """Reword a model's error about an example as one about a line of the file."""
     try:
         yield

@@ -107,7 +107,7 @@ def demo() -> None:
     click.echo(f"Tagging: {rate:,.0f} pieces a second ({info['isa']}, {info['threads']} threads)\n")
     lines = [_PIECE.findall(line) for line in _SNIPPET.splitlines(keepends=True)]
     for pieces, kinds in zip(lines, crf.predict(lines), strict=True):
-        _show(pieces[:-1], kinds[:-1])
+        _show(pieces[:-1], list(map(str, kinds[:-1])))
     click.echo(
         "\n" + "  ".join(click.style(f"{_MARKS.get(k, k[0])}={k}", c) for k, c in _COLOURS.items())
     )

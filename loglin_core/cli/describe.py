@@ -76,9 +76,8 @@ def _describe(model: Any, top: int) -> _Description:
 def _(model: ll.PCFG, top: int) -> _Description:
     rules = defaultdict(list)
     for (parent, right), probability in model.probabilities_.items():
-        rules[parent].append(
-            (repr(right) if isinstance(right, str) else " ".join(right), probability)
-        )
+        shown = repr(right) if isinstance(right, str) else " ".join(right)
+        rules[parent].append((shown, probability))
     sizes = {"labels": model.classes_, "symbols": len(rules), "rules": len(model.probabilities_)}
     return sizes, {parent: _likeliest(choices, top) for parent, choices in rules.items()}
 

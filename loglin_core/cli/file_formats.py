@@ -2,21 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import click
 
+import loglin_core as ll
 from loglin_core.cli.classifier_files import Csv, Libsvm, Queries, Texts
 from loglin_core.cli.data_files import DataFile, Options, Settings, source_of
 from loglin_core.cli.network_files import BitTable, StateTable
 from loglin_core.cli.tagger_files import Conll, Conllu, Crfsuite, Sentences
 from loglin_core.cli.text_files import SURELY_A_TREE, ParallelText, PlainText, Trees
 from loglin_core.formats.other_formats import refuse_other_formats
-from loglin_core.models.alignment.aligner import Aligner
 from loglin_core.models.chains.generative import JointTagger
-from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
@@ -27,16 +26,24 @@ from loglin_core.support.lines import numbered_lines
 AnyFile = DataFile[Any]
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
-# The formats of each family, with its default first. A model is of the first family that it fits.
+# The formats that each family of models reads, with its default first.
 _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
     Tagger: {"conll": Conll, "conllu": Conllu, "crfsuite": Crfsuite, "text": Sentences},
     Classifier: {"csv": Csv, "libsvm": Libsvm, "text": Texts},
     Parser: dict.fromkeys(["auto", "trees", "text", "brackets"], Trees),
     Network: {"csv": StateTable},
     BinaryModel: {"csv": BitTable},
-    NGram: {"text": PlainText},
-    Aligner: {"pairs": ParallelText},
-    object: {"libsvm": Queries},
+    ll.NGram: {"text": PlainText},
+    ll.Aligner: {"pairs": ParallelText},
+    ll.Ranker: {"libsvm": Queries},
+}
+_LABELLED: dict[str, type] = {"conll": Tagger, "conllu": Tagger, "crfsuite": Tagger}
+_LABELLED |= {
+    "csv": Classifier,
+    "libsvm": Classifier,
+    "trees": Parser,
+    "mrg": Parser,
+    "ptb": Parser,
 }
 _SUFFIXES = {"tsv": "csv", "svm": "libsvm", "svmlight": "libsvm"}
 _FLAGS = {
@@ -67,12 +74,13 @@ encoding_flag = click.option("--encoding", default="utf-8-sig", show_default=Tru
 json_flag = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 
 
-def _formats_of(kind: type) -> dict[str, type[AnyFile]]:
-    return next(formats for family, formats in _FORMATS.items() if issubclass(kind, family))
+def formats_of(kind: type) -> dict[str, type[AnyFile]]:
+    """Return the formats that a kind of model reads, by name."""
+    return next((formats for family, formats in _FORMATS.items() if issubclass(kind, family)), {})
 
 
 def _flags_of(kinds: Iterable[type]) -> set[str]:
-    return {flag for kind in kinds for file in _formats_of(kind).values() for flag in file.flags}
+    return {flag for kind in kinds for file in formats_of(kind).values() for flag in file.flags}
 
 
 def reading_flags(*kinds: type) -> Callable[[_Command], _Command]:
@@ -92,27 +100,26 @@ def reading_flags(*kinds: type) -> Callable[[_Command], _Command]:
     return decorate
 
 
-def take_reading_flags(options: Options) -> Options:
-    """Remove the reading flags from a command's options, and return those that were set."""
-    taken = {name: options.pop(name, None) for name in ("format", "encoding", *_flags_of(_FORMATS))}
-    return {name: value for name, value in taken.items() if value is not None}
-
-
 def open_data(
-    kind: type, path: str, flags: Options, record: Mapping[str, object] | None = None
+    kind: type, path: str, options: Options, record: Mapping[str, object] | None = None
 ) -> AnyFile:
     """Return a data file for a kind of model, whose training left its settings in `record`.
 
-    The format comes from the flag, else the file's name, else training, else the first lines.
+    This takes the reading flags out of the command's `options`. The format comes from the flag,
+    else from the file's name, else from training, else from the first lines.
     """
-    formats, flags, trained = _formats_of(kind), dict(flags), Settings.checked(record or {})
-    encoding, name = flags.pop("encoding"), flags.pop("format", None)
+    if not (formats := formats_of(kind)):
+        raise ValueError(f"the command reads no data for a {kind.__name__}; use it from Python")
+    encoding, name = options.pop("encoding"), options.pop("format", None)
+    flags = {k: v for k in _flags_of(_FORMATS) if (v := options.pop(k, None)) is not None}
+    trained = Settings.checked(record or {})
     if name is None:
-        if issubclass(kind, NGram | Parser):
+        if issubclass(kind, ll.NGram | Parser):
             _refuse_records(kind, path, encoding)
         name = _named_format(path)
         if name not in formats or name == "text":
-            name = trained.get("format") or _guess_format(path, encoding, formats, flags)
+            guesses = chain(_apparent_formats(path, encoding, flags), formats)
+            name = trained.get("format") or next(filter(formats.__contains__, guesses))
     if (name := name.lower()) not in formats:
         raise ValueError(f"{kind.__name__} reads {', '.join(formats)} files, not {name!r}")
     if extra := flags.keys() - formats[name].flags:
@@ -131,37 +138,19 @@ def open_data(
     return formats[name](source_of(path), encoding, Settings(**values))
 
 
-def family_for(path: str, flags: Options) -> type:
+def family_for(path: str, options: Options) -> type:
     """Tell whether a labelled file is for taggers, classifiers or parsers."""
-    name = flags.get("format", "").lower()
-    name = _SUFFIXES.get(name, name) or _named_format(path)
-    if name in ("trees", "mrg", "ptb"):
-        return Parser
-    for family in (Tagger, Classifier):
-        if name != "text" and name in _FORMATS[family]:
-            return family
-    if "format" in flags:
-        raise ValueError(
-            f"compare reads conll, conllu, crfsuite, csv, libsvm or trees, not {name!r}"
-        )
-    if flags.keys() & {"text", "header", "decimal"}:
-        return Classifier
-    first, second, *_ = *_first_lines(path, flags["encoding"]), "", ""
-    if SURELY_A_TREE.match(f"{first.strip()} {second.strip()}"):
-        return Parser
-    is_table = "label" in flags and "," in first and "," in second
-    return Classifier if is_table or re.match(r"\s*\S+\s+\d+:[-+.\d]", first) else Tagger
+    flags = {name: value for name, value in options.items() if value is not None}
+    if (name := flags.get("format", "").lower()) and name not in _LABELLED:
+        known = "conll, conllu, crfsuite, csv, libsvm or trees"
+        raise ValueError(f"compare reads {known}, not {name!r}")
+    names = chain([name, _named_format(path)], _apparent_formats(path, flags["encoding"], flags))
+    return next((_LABELLED[name] for name in names if name in _LABELLED), Tagger)
 
 
 def _named_format(path: str) -> str:
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1][1:]
     return _SUFFIXES.get(suffix, suffix)
-
-
-def _first_lines(path: str, encoding: str) -> list[str]:
-    """Return the first lines of data, or none from a pipe, which can be read only once."""
-    lines = numbered_lines(path, encoding) if os.path.isfile(path) else ()
-    return list(islice((text for _, text in lines if text.strip() and text[0] != "#"), 20))
 
 
 def _refuse_records(kind: type, path: str, encoding: str) -> None:
@@ -174,16 +163,23 @@ def _refuse_records(kind: type, path: str, encoding: str) -> None:
         refuse_other_formats(path, islice(numbered_lines(path, encoding), 5), expected)
 
 
-def _guess_format(path: str, encoding: str, formats: Collection[str], flags: Options) -> str:
-    texts = _first_lines(path, encoding)
-    if texts and not flags.keys() & {"sentence", "separator"}:
-        if "libsvm" in formats and "label" not in flags and _LIBSVM_LINE.match(texts[0]):
-            return "libsvm"
-        if "conllu" in formats and texts[0].count("\t") == 9 and re.match(r"1(-\d+)?\t", texts[0]):
-            return "conllu"
-        if "crfsuite" in formats and _is_crfsuite(texts):
-            return "crfsuite"
-    return next(iter(formats))
+def _apparent_formats(path: str, encoding: str, flags: Options) -> Iterator[str]:
+    """Yield the formats that the flags and the first lines suggest, the likeliest first."""
+    if flags.keys() & {"sentence", "separator"}:
+        yield "conll"
+    if flags.keys() & {"text", "header", "decimal"}:
+        yield "csv"
+    lines = numbered_lines(path, encoding) if os.path.isfile(path) else ()  # a pipe is read once
+    texts = list(islice((text for _, text in lines if text.strip() and text[0] != "#"), 20))
+    first, second, *_ = *texts, "", ""
+    looks = {
+        "trees": SURELY_A_TREE.match(f"{first.strip()} {second.strip()}"),
+        "libsvm": "label" not in flags and _LIBSVM_LINE.match(first),
+        "conllu": first.count("\t") == 9 and re.match(r"1(-\d+)?\t", first),
+        "crfsuite": texts and _is_crfsuite(texts),
+        "csv": "label" in flags and "," in first and "," in second,
+    }
+    yield from (name for name, fits in looks.items() if fits)
 
 
 def _is_crfsuite(texts: list[str]) -> bool:

@@ -14,13 +14,13 @@ from loglin_core.cli.file_formats import encoding_flag, json_flag
 from loglin_core.cli.network_files import csv_lines, name_in, states_of
 from loglin_core.cli.text_files import SURELY_A_TREE
 from loglin_core.formats.conll_cells import conll_text
-from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.networks.binary_units import BinaryModel
-from loglin_core.models.networks.network import Network
+from loglin_core.models.networks.network import NamedGraph, Network
 from loglin_core.support.lines import problem, sentence_lines, tokens_of
 from loglin_core.support.text import escaped
 from loglin_core.support.types import Label
 
+_SentenceModel = ll.NGram | ll.PCFG | ll.HMM | ll.FeatureHMM
 _given_flag = click.option(
     "--given", "-g", multiple=True, metavar="VARIABLE=STATE", help="Evidence; may be repeated."
 )
@@ -66,8 +66,10 @@ def sample(
     if given and not isinstance(loaded, Network):
         raise ValueError("--given is for Markov and Bayesian networks")
     if isinstance(loaded, Network | BinaryModel):
-        evidence = [_evidence(loaded, given)] if isinstance(loaded, Network) else []
-        rows = loaded.sample(n, *evidence, random_state=random_state)
+        if isinstance(loaded, Network):
+            rows = loaded.sample(n, _evidence(loaded, given), random_state)
+        else:
+            rows = loaded.sample(n, random_state)
         write("".join(csv_lines(states_of(loaded), rows.tolist())))
     elif isinstance(loaded := _sentence_model(loaded, model), ll.NGram):
         join = "".join if loaded.state_.characters else _joined
@@ -106,9 +108,8 @@ def query(
 ) -> None:
     """Write the distributions of a network's variables, by default of all."""
     if not isinstance(network := open_model(model), Network):
-        raise ValueError(
-            f"the {type(network).__name__} in {model} is no Markov or Bayesian network"
-        )
+        kind = type(network).__name__
+        raise ValueError(f"the {kind} in {model} is no Markov or Bayesian network")
     from_file = ll.formats.read_uai_evidence(evidence_file) if evidence_file else {}
     states, evidence = network.states_, from_file | _evidence(network, given)
     wanted = [name_in(name, states) for name in variables] or list(states)
@@ -131,17 +132,15 @@ def query(
     if as_json:
         write(json.dumps(facts | {"marginals": marginals}) + "\n")
         return
-    shown = (
-        f"{k.replace('_', ' ')}: {v:{'' if k == 'method' else '.4g'}}" for k, v in facts.items()
-    )
-    click.echo(", ".join(shown), err=True)
+    figures = (f"{k.replace('_', ' ')}: {v:.4g}" for k, v in facts.items() if k != "method")
+    click.echo(", ".join([f"method: {found.method}", *figures]), err=True)
     for variable, marginal in marginals.items():
         for state, probability in marginal.items():
             write(f"{escaped(variable)}\t{escaped(state)}\t{probability:.6f}\n")
 
 
-def _sentence_model(model: object, path: str) -> ll.NGram | ll.PCFG | JointTagger:
-    if not isinstance(model, ll.NGram | ll.PCFG | JointTagger):
+def _sentence_model(model: object, path: str) -> _SentenceModel:
+    if not isinstance(model, _SentenceModel):
         raise ValueError(f"the {type(model).__name__} in {path} is no model of sentences")
     return model
 
@@ -151,7 +150,7 @@ def _joined(words: Iterable[object]) -> str:
     return " ".join("_".join(tokens_of(str(word))) or "_" for word in words)
 
 
-def _evidence(network: Network, flags: Iterable[str]) -> dict[Label, Label]:
+def _evidence(network: Network[NamedGraph], flags: Iterable[str]) -> dict[Label, Label]:
     """Parse the --given flags."""
     evidence, states = dict[Label, Label](), network.states_
     for text in flags:

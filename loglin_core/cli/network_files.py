@@ -10,11 +10,12 @@ from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.delimited import cell_text
 from loglin_core.formats.tables import Table
 from loglin_core.models.networks.binary_units import BinaryModel
-from loglin_core.models.networks.network import Network
+from loglin_core.models.networks.network import NamedGraph, Network
 from loglin_core.support.text import unescaped
 from loglin_core.support.types import Label
 
 States = Mapping[Label, Sequence[Label]]
+_Model = Network[NamedGraph] | BinaryModel
 _HIDDEN = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 # Numbers that must stay as written: codes with leading zeros, long ones, and those with a unit.
 _KEPT_AS_TEXT = re.compile(r"^[-+]?(0[0-9]|[0-9]{16})|[$€£¥%(]")
@@ -23,14 +24,14 @@ _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 
 
 @dataclass
-class StateTable(DataFile[Network | BinaryModel]):
+class StateTable(DataFile[_Model]):
     """A column for each variable. Output is the table with its hidden cells filled."""
 
     flags = ("header", "decimal")
     needs_labels = False
     states: States = field(default_factory=dict)  # those of the fitted model
 
-    def adapt_to(self, model: Network | BinaryModel) -> None:
+    def adapt_to(self, model: _Model) -> None:
         self.states = states_of(model)
 
     def read(self) -> Examples:
@@ -52,7 +53,7 @@ class StateTable(DataFile[Network | BinaryModel]):
         self.states = self.states or dict.fromkeys(names, ())  # a validation file may lack a header
         return Examples(X, None, table.line_numbers)
 
-    def predictions(self, model: Network | BinaryModel) -> Iterator[str]:
+    def predictions(self, model: _Model) -> Iterator[str]:
         fill = getattr(model, "impute", None) or getattr(model, "recall", None)
         if fill is None:
             return super().predictions(model)
@@ -62,7 +63,7 @@ class StateTable(DataFile[Network | BinaryModel]):
         rows = zip(*filled.values(), strict=True) if isinstance(filled, dict) else filled.tolist()
         return csv_lines(self.states, rows)
 
-    def scores(self, model: Network | BinaryModel, examples: Examples) -> Scores:
+    def scores(self, model: _Model, examples: Examples) -> Scores:
         error = model.log_partition().standard_error
         return {"mean_log_likelihood": model.score(examples.X), "standard_error_of_log_z": error}
 
@@ -71,10 +72,13 @@ class StateTable(DataFile[Network | BinaryModel]):
         column, known = table.column(k), self._known(name)
         texts = set(map(str, known.values()))  # "NA" may be one of the model's states
         filled = [c for c in dict.fromkeys(column) if c in texts or c.lower() not in _HIDDEN]
-        states = (
-            _matched_states(table, k, filled, known) if known else _new_states(table, k, filled)
-        )
-        return list(map(states.get, column))
+        if not known:
+            return list(map(_new_states(table, k, filled).get, column))
+        matcher = NameMatcher(known)
+        numbers = _numbers(table, k, [cell for cell in filled if matcher.get(cell, None) is None])
+        names = {cell: matcher.get(str(numbers.get(cell, cell)), cell) for cell in filled}
+        states = {cell: known.get(name, name) for cell, name in names.items()}
+        return list(map(states.get, column))  # the model will refuse a state that it lacks
 
     def _known(self, name: Label) -> Mapping[Label, Label]:
         """Map each way to write one of a variable's states to that state."""
@@ -86,16 +90,6 @@ class BitTable(StateTable):
 
     def _known(self, name: Label) -> Mapping[Label, Label]:
         return {0: 0, 1: 1, "no": 0, "yes": 1, "false": 0, "true": 1}
-
-
-def _matched_states(
-    table: Table, k: int, filled: list[str], known: Mapping[Label, Label]
-) -> Mapping[str, Label]:
-    """Return the known state of each cell, or else the cell itself, for the model to refuse."""
-    matcher = NameMatcher(known)
-    numbers = _numbers(table, k, [cell for cell in filled if matcher.get(cell, None) is None])
-    names = {cell: matcher.get(str(numbers.get(cell, cell)), cell) for cell in filled}
-    return {cell: known.get(name, name) for cell, name in names.items()}
 
 
 def _new_states(table: Table, k: int, filled: list[str]) -> Mapping[str, Label]:
@@ -125,7 +119,7 @@ def _numbers(table: Table, k: int, filled: list[str]) -> Mapping[str, float]:
     return {c: int(v) if v.is_integer() and abs(v) < 1e15 else v for c, v in values.items()}
 
 
-def states_of(model: Network | BinaryModel) -> States:
+def states_of(model: _Model) -> States:
     """Return the states of each variable."""
     return model.states_ if isinstance(model, Network) else dict.fromkeys(model.variables_, (0, 1))
 

@@ -66,7 +66,8 @@ def parse_features(kind: type, data: AnyFile, options: Options) -> None:
     """Parse the flags that say how to make features, before the file is read."""
     text = {k: v for k in ("ngrams", "tfidf") if (v := options.pop(k, None)) is not None}
     if data.settings.text is not None:
-        options["features"] = ll.TextFeatures(**{"tfidf": kind is not ll.NaiveBayes} | text)
+        text.setdefault("tfidf", kind is not ll.NaiveBayes)
+        options["features"] = ll.TextFeatures(**text)
     elif text:
         raise ValueError(f"--{min(text)} needs --text, the column of text")
     if isinstance(data, Crfsuite):

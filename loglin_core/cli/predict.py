@@ -5,8 +5,8 @@ import json
 import click
 
 from loglin_core.cli.convert import open_model
-from loglin_core.cli.data_files import located, write
-from loglin_core.cli.file_formats import json_flag, open_data, reading_flags, take_reading_flags
+from loglin_core.cli.data_files import Options, located, write
+from loglin_core.cli.file_formats import AnyFile, json_flag, open_data, reading_flags
 from loglin_core.metrics.report import Report
 
 _decoder_flag = click.option("--decoder", help="For a grammar: viterbi (the default) or brackets.")
@@ -14,6 +14,13 @@ _symmetrize_flag = click.option(
     "--symmetrize",
     help="For an aligner: grow-diag-final-and (default), intersection, union, forward or reverse.",
 )
+
+
+def _open(path: str, file: str, flags: Options) -> tuple[object, AnyFile]:
+    model = open_model(path)
+    data = open_data(type(model), file, flags, model.reader_settings)
+    data.adapt_to(model)
+    return model, data
 
 
 @click.command()
@@ -24,9 +31,7 @@ _symmetrize_flag = click.option(
 @reading_flags()
 def predict(model: str, file: str, **options: object) -> None:
     """Write the predictions for a file, which need not have labels."""
-    loaded = open_model(model)
-    data = open_data(type(loaded), file, take_reading_flags(options), loaded.reader_settings)
-    data.adapt_to(loaded)
+    loaded, data = _open(model, file, options)
     for text in data.predictions(loaded):
         write(text)
 
@@ -42,9 +47,7 @@ def predict(model: str, file: str, **options: object) -> None:
 @reading_flags()
 def evaluate(model: str, file: str, as_json: bool, **options: object) -> None:
     """Score a model on a labelled file."""
-    loaded = open_model(model)
-    data = open_data(type(loaded), file, take_reading_flags(options), loaded.reader_settings)
-    data.adapt_to(loaded)
+    loaded, data = _open(model, file, options)
     examples = data.read()
     if examples.y is None and data.needs_labels:
         raise data.error("there are no labels to score against")

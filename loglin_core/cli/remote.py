@@ -26,9 +26,7 @@ def connect(address: str) -> Client:
 def read(client: Client, data: AnyFile) -> tuple[list[Future], Examples]:
     """Return a partition for each worker, and an outline: column names, labels and lines."""
     if not isinstance(data.source, str):
-        raise ValueError(
-            "with --scheduler, a worker reads the file, so it cannot be standard input"
-        )
+        raise ValueError("with --scheduler a worker reads the file, so it cannot be standard input")
     data.settings.target = data.settings.target and os.path.abspath(data.settings.target)
     whole = client.submit(_read, replace(data, source=os.path.abspath(data.source)), pure=False)
     try:

@@ -1,20 +1,18 @@
 """Files of sequences, for the taggers."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
 
-from loglin_core import metrics
+import loglin_core as ll
 from loglin_core.cli.conll_matching import columns_for, header_names
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
 from loglin_core.features.labels import sorted_labels
 from loglin_core.formats import conll, conllu, crfsuite_text
 from loglin_core.formats.conll_cells import conll_text
 from loglin_core.formats.conll_columns import Columns
-from loglin_core.formats.grid import Row
+from loglin_core.formats.grid import LineNumbers, Row
 from loglin_core.formats.weights import given_weights
-from loglin_core.models.chains.generative import JointTagger
-from loglin_core.models.chains.tagger import Tagger
 from loglin_core.support import schemes
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import source_name
@@ -22,6 +20,7 @@ from loglin_core.support.text import escaped
 from loglin_core.support.types import Label
 
 _BATCH = 500  # sequences tagged at a time
+_Tagger = ll.CRF | ll.MEMM | ll.StructuredPerceptron | ll.StructuredSVM | ll.HMM | ll.FeatureHMM
 _Sentence = list[tuple[str, ...]]
 
 
@@ -38,25 +37,20 @@ def can_score_spans(labels: Collection[Label]) -> bool:
     return True
 
 
-class _TaggerFile(DataFile[Tagger]):
-    def scores(self, model: Tagger, examples: Examples) -> Scores:
+class _TaggerFile(DataFile[_Tagger]):
+    def scores(self, model: _Tagger, examples: Examples) -> Scores:
         y, predicted, classes = examples.y, model.predict(examples.X), model.classes_
-        if isinstance(model, JointTagger) and not any(isinstance(k, str) for k in classes):
-            return {"many_to_one": metrics.many_to_one(y, predicted)}  # its states have no names
+        if self.settings.words and not any(isinstance(label, str) for label in classes):
+            return {"many_to_one": ll.metrics.many_to_one(y, predicted)}  # its states have no names
         gold = list(chain.from_iterable(y))
         scores = label_scores(classes, gold, chain.from_iterable(predicted))
         if can_score_spans({*map(str, classes), *gold}):
-            spans = metrics.span_report(y, predicted)
+            spans = ll.metrics.span_report(y, predicted)
             scores |= {f"span_{k}": spans.micro[k] for k in ("precision", "recall", "f1")}
             scores["spans"] = spans
         return scores
 
-    def _examples(
-        self,
-        X: Sequence[object],
-        y: Sequence[Sequence[Label]] | None,
-        lines: Sequence[Sequence[int]],
-    ) -> Examples:
+    def _examples(self, X: Sized, y: list[list[str]] | None, lines: LineNumbers) -> Examples:
         """Apply the flags that concern labels."""
         if not X:
             raise ValueError(f"{source_name(self.source)} holds no tokens")
@@ -65,7 +59,7 @@ class _TaggerFile(DataFile[Tagger]):
         if self.settings.repair:
             y = schemes.repair(y)
         if (hidden := self.settings.hidden) is not None:
-            y = [[None if label == hidden else label for label in labels] for labels in y]
+            return Examples(X, [[None if k == hidden else k for k in row] for row in y], lines)
         return Examples(X, y, lines)
 
     def _inputs(self, X: list[_Sentence]) -> list[_Sentence] | list[list[str]]:
@@ -80,8 +74,8 @@ class Conll(_TaggerFile):
     token_width: int | None = None  # the number of columns that the fitted model reads
     by_position: bool = False  # whether templates refer to columns by their numbers in the file
 
-    def adapt_to(self, model: Tagger) -> None:
-        if not isinstance(model, JointTagger):
+    def adapt_to(self, model: _Tagger) -> None:
+        if not isinstance(model, ll.HMM | ll.FeatureHMM):
             self.token_width = model.state_.encoder.schema.width
 
     def read(self) -> Examples:
@@ -101,7 +95,7 @@ class Conll(_TaggerFile):
         X = list(map(columns.tokens, sentences))
         return self._examples(self._inputs(X), None, list(map(_line_numbers, sentences)))
 
-    def predictions(self, model: Tagger) -> Iterator[str]:
+    def predictions(self, model: _Tagger) -> Iterator[str]:
         try:
             file, columns = self._open(labelled=False)
         except conll.EmptyFileError:
@@ -136,7 +130,7 @@ class Conllu(_TaggerFile):
             raise self.error(f"no word has a value for {name}; set --label")
         return self._examples(self._inputs(X), y, lines)
 
-    def predictions(self, model: Tagger) -> Iterator[str]:
+    def predictions(self, model: _Tagger) -> Iterator[str]:
         columns, label = self._fields()
         for batch in batches(conllu.sentences(self.source, self.encoding), _BATCH):
             with located(self.source, [list(sentence.words) for sentence in batch]):
@@ -158,7 +152,7 @@ class Crfsuite(_TaggerFile):
         X, y, lines, weights = crfsuite_text.read_all(self.source, self.encoding)
         return self._examples(X, y, lines)._replace(weights=given_weights(weights))
 
-    def predictions(self, model: Tagger) -> Iterator[str]:
+    def predictions(self, model: _Tagger) -> Iterator[str]:
         for batch in batches(crfsuite_text.sequences(self.source, self.encoding), _BATCH):
             with located(self.source, [sequence.lines for sequence in batch]):
                 predicted = model.predict([sequence.items for sequence in batch])
@@ -173,7 +167,7 @@ class Sentences(_TaggerFile):
         sentences = list(self._sentences())
         return self._examples([x for _, x in sentences], None, [[n] for n, _ in sentences])
 
-    def predictions(self, model: Tagger) -> Iterator[str]:
+    def predictions(self, model: _Tagger) -> Iterator[str]:
         for batch in batches(self._sentences(), _BATCH):
             with located(self.source, [[number] for number, _ in batch]):
                 predicted = model.predict([words for _, words in batch])

@@ -7,15 +7,13 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from loglin_core import metrics
+from loglin_core import Aligner, NGram, metrics
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, located
 from loglin_core.formats.alignments import pharaoh, read_alignments
 from loglin_core.formats.sentences import Lines
 from loglin_core.metrics.brackets import compare_trees
 from loglin_core.metrics.links import check_inside
-from loglin_core.models.alignment.aligner import Aligner
-from loglin_core.models.chains.ngram import NGram
-from loglin_core.models.grammars.parser import Parser
+from loglin_core.models.grammars.parser import GrammarState, Parser
 from loglin_core.support.lines import problem, sentence_lines, source_name, tokens_of, warn_at
 from loglin_core.trees import tree
 
@@ -59,9 +57,8 @@ class ParallelText(DataFile[Aligner]):
         if self.settings.links is None:
             raise ValueError("name the file of gold links with --links")
         lengths = np.array([[len(tokens_of(line)) for line in side] for side in examples[:2]])
-        sure, possible = read_alignments(
-            self.settings.links, self.encoding, lengths.shape[1], self.settings.links_base
-        )
+        n_pairs, base = lengths.shape[1], self.settings.links_base
+        sure, possible = read_alignments(self.settings.links, self.encoding, n_pairs, base)
         check_inside(possible, lengths)
         predicted = model.predict(examples.X, examples.y, self._symmetrize)
         return {"alignment_error_rate": metrics.alignment_error_rate(sure, predicted, possible)}
@@ -90,7 +87,7 @@ class ParallelText(DataFile[Aligner]):
             raise ValueError(f"{name} has {n_left} lines, but {target} has {n_right}")
 
 
-class Trees(DataFile[Parser]):
+class Trees(DataFile[Parser[GrammarState]]):
     """Penn trees, a sentence a line, or such lines with unlabelled brackets.
 
     "auto" tells the first two apart. Output is a tree a line, and ``()`` where there is no parse.
@@ -103,27 +100,24 @@ class Trees(DataFile[Parser]):
         if not items:
             raise ValueError(f"{source_name(self.source)} holds no trees or sentences")
         X = [item for _, item in items]
-        if self.settings.format == "auto" and isinstance(X[0], list):
-            lines = (n for n, x in items if any(_BRACKETED_WORD.fullmatch(str(word)) for word in x))
-            if number := next(lines, 0):
-                cause = (
-                    "brackets are read as parts of words; for partial ones use --format brackets"
-                )
-                warn_at(self.source, number, cause)
+        for number, words in items if self.settings.format == "auto" else ():
+            if isinstance(words, list) and any(map(_BRACKETED_WORD.fullmatch, map(str, words))):
+                cause = "brackets are read as parts of words"
+                warn_at(self.source, number, f"{cause}; for partial brackets use --format brackets")
+                break
         self.settings.format = "auto"  # later files need not be of this kind
         return Examples(X, X if isinstance(X[0], tree.Tree) else None, [[n] for n, _ in items])
 
-    def predictions(self, model: Parser) -> Iterator[str]:
+    def predictions(self, model: Parser[GrammarState]) -> Iterator[str]:
         for batch in batches(self._items(), 200):
             with located(self.source, [[number] for number, _ in batch]):
                 parses = model.predict([x for _, x in batch], self.settings.decoder or "viterbi")
             yield "".join(f"{parse or '()'}\n" for parse in parses)
 
-    def scores(self, model: Parser, examples: Examples) -> Scores:
+    def scores(self, model: Parser[GrammarState], examples: Examples) -> Scores:
         parses = model.predict(examples.X, self.settings.decoder or "viterbi")
-        report, f1 = compare_trees(
-            examples.y, parses, model.state_.weighted.grammar.markov.stripping
-        )
+        stripping = model.state_.weighted.grammar.markov.stripping  # of labels, as in training
+        report, f1 = compare_trees(examples.y, parses, stripping)
         return {
             "parsed": 1 - parses.count(None) / len(parses),
             **{f"bracket_{k}": report.micro[k] for k in ("precision", "recall")},
@@ -147,10 +141,8 @@ class Trees(DataFile[Parser]):
         for number, text in chain(seen, lines):
             if format == "auto" and SURELY_A_TREE.match(text):
                 raise self.error("a tree follows plain text; remove that, or set --format", number)
-            yield (
-                number,
-                self._brackets(number, text) if format == "brackets" else [*tokens_of(text)],
-            )
+            words = _Brackets(tokens_of(text))
+            yield number, self._brackets(number, text) if format == "brackets" else words
 
     def _brackets(self, number: int, text: str) -> _Brackets:
         stack: list[_Brackets] = [[]]

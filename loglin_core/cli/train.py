@@ -14,23 +14,20 @@ import loglin_core as ll
 from loglin_core.cli import parameters
 from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.data_files import Examples, Options, located
-from loglin_core.cli.file_formats import AnyFile, open_data, reading_flags, take_reading_flags
-from loglin_core.models.base import Model
+from loglin_core.cli.file_formats import AnyFile, formats_of, open_data, reading_flags
 from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import source_name
 
 MODELS: dict[str, Any] = {
     name.lower(): kind
     for name in ll.__all__
-    if isinstance(kind := getattr(ll, name), type)
-    and issubclass(kind, Model)
-    and kind not in (Model, ll.JointMaxEnt)
+    if isinstance(kind := getattr(ll, name), type) and formats_of(kind)
 }
 _ON_CLUSTERS = (
     *(ll.CRF, ll.MEMM, ll.MaxEnt, ll.LogisticRegression, ll.HMM, ll.FeatureHMM),
     *(ll.NaiveBayes, ll.PCFG, ll.Aligner, ll.BayesianNetwork),
 )
-_CHECKPOINT = "Save the best model so far to the output this often. Ctrl-C always does."
+_SAVE = "Save the best model so far to the output this often. Ctrl-C always does."
 _RESUME = "Go on from a saved model, with its parameters unless flags set others."
 _SCHEDULER = "Train on this Dask scheduler's workers, which must be able to read the file."
 
@@ -69,9 +66,7 @@ def _command(name: str) -> click.Command:
     if "validation" in signature(kind.fit).parameters:
         flags.append(click.Option(["--validation"], help="A file to score after each iteration."))
     if "warm_start" in defaults:
-        flags.append(
-            click.Option(["--checkpoint"], type=float, metavar="SECONDS", help=_CHECKPOINT)
-        )
+        flags.append(click.Option(["--checkpoint"], type=float, metavar="SECONDS", help=_SAVE))
         flags.append(click.Option(["--resume"], metavar="MODEL", help=_RESUME))
     if issubclass(kind, _ON_CLUSTERS):
         flags.append(click.Option(["--scheduler"], metavar="ADDRESS", help=_SCHEDULER))
@@ -85,15 +80,16 @@ def _train(
     kind: type, file: str, output: str, quiet: bool, options: Options, stack: contextlib.ExitStack
 ) -> None:
     """Read the file, fit and save. What is left of `options` at the end are the parameters."""
-    for path in (file, *map(options.get, ("target", "validation", "templates", "grammar"))):
-        check_output(output, path or file)
+    others = map(options.get, ("target", "validation", "templates", "grammar"))
+    for path in (file, *filter(None, others)):
+        check_output(output, path)
     resume, address, validation, seconds = (
         options.pop(name, None) for name in ("resume", "scheduler", "validation", "checkpoint")
     )
     resumed = None if resume is None else ll.load(resume)
     if resumed is not None and type(resumed) is not kind:
         raise ValueError(f"{resume} holds a {type(resumed).__name__}, not a {kind.__name__}")
-    data = open_data(kind, file, take_reading_flags(options), resumed and resumed.reader_settings)
+    data = open_data(kind, file, options, getattr(resumed, "reader_settings", None))
     parameters.parse_features(kind, data, options)
 
     if address:

@@ -13,7 +13,7 @@ from loglin_core.formats.cells import look_alikes, tidied
 from loglin_core.formats.conll_cells import SAMPLE, count_in, is_span_label, needed_quotes
 from loglin_core.formats.conll_columns import Columns, find_columns, n_changes
 from loglin_core.formats.conll_layout import Layout, is_data
-from loglin_core.formats.grid import Row
+from loglin_core.formats.grid import LineNumbers, Row
 from loglin_core.support import schemes
 from loglin_core.support.arrays import Offsets
 from loglin_core.support.lines import (
@@ -28,7 +28,7 @@ from loglin_core.support.lines import (
 from loglin_core.support.regex import deferred
 
 # The tokens and the labels of each sentence, and the line of each token.
-Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], Sequence[Sequence[int]]]
+Labelled = tuple[list[list[tuple[str, ...]]], list[list[str]], LineNumbers]
 _LINE = deferred("^.*", re.MULTILINE)
 _LATER_HASH = deferred("\n(#.*)")
 _QUOTED = deferred('"[^\t\n]+"')

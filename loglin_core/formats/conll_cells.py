@@ -81,11 +81,9 @@ def separators_of(texts: Sequence[str]) -> list[str]:
         is_numbered = " " in (first := "".join(rows[0][:1])) and NUMBERING.fullmatch(first)
         if is_numbered or not _is_regular(words):  # "Sentence: 1" is one cell
             return [separator]
-        return (
-            _tab_or_space(rows, words)
-            if separator == "\t"
-            else _mark_or_space(separator, rows, words)
-        )
+        if separator == "\t":
+            return _tab_or_space(rows, words)
+        return _mark_or_space(separator, rows, words)
     return [" "]
 
 

@@ -67,9 +67,8 @@ def find_columns(
     for k in others:
         name, leads = (None, not token) if word is None else (names[k], k < word)
         # Before the words, tweet_id numbers something; after them, pos_id is more likely a feature.
-        is_id = name is not None and bool(
-            _ID_NAME.fullmatch(name) or (leads and name[-3:] == " id")
-        )
+        is_id = name is not None and bool(_ID_NAME.fullmatch(name))
+        is_id |= leads and (name or "").endswith(" id")
         if k in stated:
             token.append(k)
         elif name and SENTENCE_NAME.fullmatch(name):

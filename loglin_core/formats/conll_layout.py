@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 
 from loglin_core.formats.cells import folded_name
 from loglin_core.formats.conll_cells import (
@@ -43,7 +43,8 @@ _METADATA = deferred(r"#(?: ?[\w. -]+ = | [\w. -]*\w: | new(?:doc|par)$)")
 _STATED_SEPARATOR = deferred(r'"?sep=([\t,;|])"?', re.IGNORECASE)
 _WORD_OR_PATH = deferred(r"[\w.:/()-]+")
 _WORD_OR_DATE = deferred(r"\(?(?:[^\W\d_]+|v?[0-9][0-9.:/-]*)[.:)]?")
-_MOST_TITLES, _MOST_ABOVE_HEADER = 5, 20
+_MOST_TITLES = 5
+_HEADER_LINES = 20  # in which a header is looked for
 
 
 def is_data(text: str) -> bool:
@@ -100,9 +101,8 @@ class Layout(Grid):
 
     def steps(self, k: int) -> list[tuple[str, str]]:
         """Return a column's cells in each pair of the first tokens that are on adjacent lines."""
-        return [
-            (a[k].strip(), b[k].strip()) for (_, a), (_, b) in pairwise(self._sample) if a and b
-        ]
+        pairs = pairwise(cells for _, cells in self._sample)
+        return [(a[k].strip(), b[k].strip()) for a, b in pairs if a and b]
 
     def split(self, lines: Iterable[Line]) -> Iterator[Row]:
         """Yield the cells of each line that holds a token, and no cells where a sentence ends."""
@@ -136,10 +136,10 @@ class Layout(Grid):
         """Tell a comment from a token that starts with #. `inside` says if a token precedes it."""
         values, split = self._values, self._cells(text)
         if not (cells := split if len(split) == self.width else self._refitted(text, split)):
+            if len(split) != self.width - 1:
+                return True
             # A token that only lacks its label must be refused, not dropped.
-            return len(split) != self.width - 1 or not (
-                text[1:2].isalnum() if len(split) == 1 else split[-1] in values.columns[-2]
-            )
+            return not (text[1:2].isalnum() if len(split) == 1 else split[-1] in values.columns[-2])
         if not inside and _METADATA.match(text):
             return True
         if self.width == 1:
@@ -175,9 +175,8 @@ class Layout(Grid):
         opens_span = label and len(label[0]) > 2 and is_span_label(label[0])
         if opens_span and label[0] not in labels and not any(map(is_span_label, label[1:])):
             readings.append([*words[: width - 1], " ".join(label)])
-        return next(
-            (row for row in readings if len(row) == width > 1 and row[-1].strip(BLANKS)), []
-        )
+        fitting = (row for row in readings if len(row) == width > 1 and row[-1].strip(BLANKS))
+        return next(fitting, [])
 
     def _find_width(self, texts: Sequence[str]) -> None:
         """Settle how lines are split, and into how many cells."""
@@ -255,54 +254,37 @@ class _Values:
     def may_be_title(self, cells: list[str]) -> bool:
         """Tell a line of words whose label is the only one that does not recur."""
         labels, label = self.columns[-1], cells[-1]
-        return (
-            len(cells) > 1
-            and labels.total() > 4
-            and [other for other, count in labels.items() if count == 1] == [label]
-            and all(
-                seen[cell] == 1 for cell, seen in zip(cells[1:], self.columns[1:], strict=False)
-            )
-            and (
-                cells[0][:1].isupper()
-                and len(label) > 2
-                and label.isalpha()
-                and not label.isupper()
-            )
-        )
+        rare = [other for other, count in labels.items() if count == 1]
+        if len(cells) < 2 or labels.total() < 5 or rare != [label]:
+            return False
+        is_word = len(label) > 2 and label.isalpha() and not label.isupper()
+        later = zip(cells[1:], self.columns[1:], strict=False)
+        return cells[0][:1].isupper() and is_word and all(seen[cell] == 1 for cell, seen in later)
 
 
 def _find_header(
     data: Sequence[Line], separator: str | None, names: Collection[str]
 ) -> tuple[int, list[str], str | None] | None:
     """Return the header's line and cells, and the separator if the lines below bear it out."""
-    for k, (number, text) in enumerate(data[:_MOST_ABOVE_HEADER]):
-        for mark in separator or SEPARATORS:
-            split = tokens_of if mark == " " else partial(at_each, mark)
-            cells = list(map(unquoted, split(text.lstrip("# "))))
-            if not _are_names(cells, names):
-                continue
-            above, below = (
-                [split(other) for _, other in part if other != text] or [[""]]
-                for part in (data[:k], data[k + 1 :])
-            )
-            # A title or a comment may speak of words and tags, and tokens may be such words.
-            widths = {len(below[0]), *(len(at_tabs(other)) for _, other in data[k + 1 : k + 2])}
-            is_prose = (
-                (mark == " " or text[0] == "#") and len(data) > 1 and len(cells) not in widths
-            )
-            n_tokens = sum(
-                len(row) == len(cells) and all(row) and row[0][0] != "#" for row in above
-            )
-            labels = {row[-1] for row in below} - {""}
-            if (
-                not is_prose
-                and n_tokens < 2
-                and labels.isdisjoint(row[-1] for row in (cells, *above))
-            ):
-                while not cells[-1].strip(BLANKS):
-                    cells.pop()
-                # A header that was typed by hand need not be separated as the lines are.
-                return number, cells, mark if mark != " " and len(below[0]) >= len(cells) else None
+    lines = enumerate(data[:_HEADER_LINES])
+    for (k, (number, text)), mark in product(lines, separator or SEPARATORS):
+        split = tokens_of if mark == " " else partial(at_each, mark)
+        cells = list(map(unquoted, split(text.lstrip("# "))))
+        if not _are_names(cells, names):
+            continue
+        above = [split(line) for _, line in data[:k] if line != text] or [[""]]
+        below = [split(line) for _, line in data[k + 1 :] if line != text] or [[""]]
+        widths = {len(below[0]), *(len(at_tabs(line)) for _, line in data[k + 1 : k + 2])}
+        if (mark == " " or text[0] == "#") and len(data) > 1 and len(cells) not in widths:
+            continue  # a title or a comment that speaks of words and tags
+        n_tokens = sum(len(row) == len(cells) and all(row) and row[0][0] != "#" for row in above)
+        labels = {row[-1] for row in below} - {""}
+        if n_tokens > 1 or any(row[-1] in labels for row in (cells, *above)):
+            continue  # a token that happens to be such a word
+        while not cells[-1].strip(BLANKS):
+            cells.pop()
+        # A header that was typed by hand need not be separated as the lines are.
+        return number, cells, mark if mark != " " and len(below[0]) >= len(cells) else None
     return None
 
 

@@ -78,9 +78,8 @@ class Sentence(NamedTuple):
         """Return some fields of each word, joined by bars. Empty ones at the end are left out."""
         if len(fields) == 1:
             return list(map(fields[0].of, self.words.values()))
-        return [
-            sys.intern(re.sub(r"(\|_)+$", "", "|".join(parts))) for parts in self.tokens(fields)
-        ]
+        joined = map("|".join, self.tokens(fields))
+        return [sys.intern(re.sub(r"(\|_)+$", "", label)) for label in joined]
 
     def relabelled(self, fields: list[Field], labels: Iterable[object]) -> str:
         """Return the lines with these labels in those fields, and a blank line."""
@@ -163,9 +162,7 @@ def write_conllu(
             if isinstance(given, str):
                 raise TypeError(f"expected a list of labels for each sentence, found {given!r:.60}")
             if len(listed := [] if given is None else list(given)) != len(sentence.words):
-                found = (
-                    "no more labels are left" if given is None else f"it has {len(listed)} labels"
-                )
+                found = "no more labels remain" if given is None else f"it has {len(listed)} labels"
                 cause = f"this sentence has {len(sentence.words)} words, but {found}"
                 raise problem(source, min(sentence.lines), cause)
             yield sentence.relabelled(fields, listed)

@@ -87,7 +87,7 @@ def _parse(lines: list[Line], delimiter: str, quoted: bool) -> tuple[list[Row], 
         for row in reader:
             last = lines[reader.line_num - 1][1]
             if spans_lines := reader.line_num > number:
-                # Within a cell, the file's line end is a line feed. Any other is as it was.
+                # Within a cell, the file's line end is a line feed. Others stay as they are.
                 ended = last if last[-1] in "\r\n" else lines[max(number - 2, 0)][1]
                 end = ended[len(ended.rstrip("\r\n")) :]
                 row = [cell.replace(end, "\n") for cell in row]

@@ -9,6 +9,12 @@ from loglin_core.support.lines import Source, problem
 
 Key = int | str  # a column's name, or its number: from 0, or from the end if negative
 Row = tuple[int, list[str]]  # a line's number and its cells
+LineNumbers = Sequence[Sequence[int]]  # of each item of each example
+
+
+def parse_key(text: str) -> Key:
+    """Parse a column's name or number, as a flag has it."""
+    return int(text) if text.strip().removeprefix("-").isdecimal() else text.strip()
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:

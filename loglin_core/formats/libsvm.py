@@ -4,14 +4,16 @@ import math
 import re
 from array import array
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from loglin_core.formats.weights import with_weights
 from loglin_core.support import checks
 from loglin_core.support.lines import Source, numbered_lines, problem, source_name
-from loglin_core.support.types import Sparse
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 MOST_COLUMNS = 2**30
 _SEVERAL_LABELS = re.compile(r"\s*([-+]?\d++(?:(?:, *| +)[-+]?\d++)+)(?:\s+\d+:|\s*$)")
@@ -111,7 +113,7 @@ def first_index(read: Iterable[Row]) -> int:
     return int(not any(row.zero_based for row in read))
 
 
-def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) -> "Sparse":
+def matrix_of(path: Source, read: list[Row], base: int, n_features: int | None) -> "csr_matrix":
     """Build the matrix. Columns past `n_features` are dropped."""
     from scipy.sparse import csr_matrix
 

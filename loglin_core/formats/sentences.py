@@ -3,7 +3,6 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from loglin_core._native.features import Batch
 from loglin_core.support.columns import as_collection
@@ -29,22 +28,20 @@ class Lines:
     """
 
     def __init__(self, source: Source | Iterable[str], encoding: str = "utf-8-sig") -> None:
-        self._source: Any = source
-        self._encoding = encoding
+        self._source, self._encoding = source, encoding
 
     def __iter__(self) -> Iterator[str]:
         if isinstance(self._source, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
-            return (line for _, line in sentence_lines(self._source, self._encoding))  # type: ignore[arg-type]
+            return (line for _, line in sentence_lines(self._source, self._encoding))
         if isinstance(self._source, io.TextIOBase):
             return (line.rstrip("\r\n").lstrip("\ufeff") for line in self._source)
-        strings: Iterable[str] = self._source
-        return iter(as_collection(strings, "lines"))
+        return iter(as_collection(self._source, "lines"))
 
 
-def text_batches(X: Any, form: Form, characters: bool = False) -> Iterator[Batch]:
+def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Batch]:
     """Read sentences once, a few megabytes at a time."""
     if isinstance(X, str):
-        raise TypeError(f"expected a list of sentences, found {X!r:.60}; give a file as a Path")
+        raise TypeError(f"expected a list of sentences, found {X!r:.60}; pass a file as a Path")
     if isinstance(X, os.PathLike | io.IOBase):
         X = Lines(X)  # type: ignore[arg-type]
     rest, number = iter(as_collection(X, "sentences")), 0
@@ -52,7 +49,7 @@ def text_batches(X: Any, form: Form, characters: bool = False) -> Iterator[Batch
         if number == 0 and batch.n_long > len(batch):
             warn(
                 "this is a model of characters, but the sentences are lists of longer strings, "
-                "each of which counts as one character; give each sentence as one string",
+                "each of which counts as one character; pass each sentence as one string",
                 InputWarning,
             )
         yield batch

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 from loglin_core.formats.cells import are_numbers, is_failed_calculation, is_missing, number_values
@@ -41,19 +42,18 @@ def check_rows(table: Grid, used: list[int], has_header: bool) -> None:
             return warn_at(path, number, cause)
 
 
+@dataclass
 class _Suspect:
-    """A row, compared with the others. `counts` tallies the cells of a column, this row's too."""
+    """A row, compared with the others."""
 
-    def __init__(
-        self,
-        cells: list[str],
-        used: list[int],
-        counts: Callable[[int], Counter[str]],
-        n_others: int,
-    ) -> None:
-        self.cells, self.used, self.counts, self.n_others = cells, used, counts, n_others
-        self.filled = [k for k in used if not is_missing(cells[k])]
-        self.is_full = len(self.filled) == len(used)
+    cells: list[str]
+    used: list[int]
+    counts: Callable[[int], Counter[str]]  # of a column's cells, this row's too
+    n_others: int
+
+    def __post_init__(self) -> None:
+        self.filled = [k for k in self.used if not is_missing(self.cells[k])]
+        self.is_full = len(self.filled) == len(self.used)
 
     def is_new(self, k: int) -> bool:
         return self.counts(k)[self.cells[k]] == 1
@@ -67,12 +67,11 @@ class _Suspect:
         words = [k for k, cell in enumerate(cells) if not (is_missing(cell) or number_values(cell))]
         if not words or words[0] > min(self.filled, default=0):
             return False  # a word after the numbers is their label, as in "5,average"
-        numbers = set(self.filled) - set(words)
-        return all(_TOTAL.fullmatch(cells[k]) and self.is_new(k) for k in words) and (
-            words[0] not in self.used
-            or not numbers
-            or any(map(self.is_new, set(self.used) - {*words}))
-        )
+        if not all(_TOTAL.fullmatch(cells[k]) and self.is_new(k) for k in words):
+            return False
+        # It may be a class of that name, if it stands among the data beside usual values.
+        is_alone = words[0] not in self.used or set(words) >= set(self.filled)
+        return is_alone or any(self.is_new(k) for k in self.used if k not in words)
 
     def holds_sums(self) -> bool:
         """Tell a row whose numbers are the sums of their columns, with at most one new word."""

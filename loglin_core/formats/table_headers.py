@@ -99,9 +99,8 @@ def _heads_variables(path: Source, rows: list[Row], top: int, variables: Sequenc
             raise problem(path, below[0][0], cause)
         return True
     if top or (differ and n_recurring < len(named)):
-        raise problem(
-            path, number, "this may be a header, or lie below a title; set `header` to say"
-        )
+        cause = "this may be a header, or lie below a title; set `header` to say"
+        raise problem(path, number, cause)
     return False
 
 
