@@ -129,8 +129,8 @@ def _count(data: WeightedRows, factors: Factors, n_threads: int) -> tuple[Floats
         raise ValueError(
             "the hidden cells of a row are too many, and too closely tied, for exact EM"
         )
-    complete = factors.counts(data.complete.rows, data.complete.weights, n_threads)
-    return complete, factors.counts(data.rows, data.weights, n_threads), len(data.partial.rows)
+    counts = [factors.counts(part.rows, part.weights, n_threads) for part in (data.complete, data)]
+    return counts[0], counts[1], len(data.partial.rows)
 
 
 def _expect(data: WeightedRows, factors: Factors, n_threads: int) -> tuple[float, Floats]:

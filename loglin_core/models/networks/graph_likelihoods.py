@@ -89,8 +89,8 @@ class ExactLikelihood(RowLikelihood):
 
     def __init__(self, graph: TrainableGraph, data: WeightedRows, settings: Settings) -> None:
         super().__init__(len(graph.cells), data, settings)
-        self._graph = graph
-        self._counts = graph.counts(data.complete.rows, data.complete.weights, self.n_threads)
+        self._graph, complete = graph, data.complete
+        self._counts = graph.counts(complete.rows, complete.weights, self.n_threads)
 
     def loss_and_counts(self, w: Floats) -> tuple[float, Floats, Floats]:
         factors, cells, partial = self._graph.at(w), self._graph.cells, self.data.partial

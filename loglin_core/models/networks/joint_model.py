@@ -76,9 +76,8 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
         state, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
         if isinstance(validation, tuple) and len(validation) == 2 and validation[1] is None:
             validation = validation[0]
-        score = None
-        if validation is not None:
-            score = partial(self._mean_log_probability, rows=self._read(state, validation))
+        held_out = None if validation is None else self._read(state, validation)
+        score = None if held_out is None else partial(self._mean_log_probability, rows=held_out)
 
         def solve(_: Objective, start: Floats, monitor: Monitor) -> Result:
             nonlocal state

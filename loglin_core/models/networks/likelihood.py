@@ -50,7 +50,7 @@ class WeightedRows:
         """The sum of the weights."""
         return float(self.weights.sum())
 
-    @cached_property
+    @property
     def complete(self) -> "WeightedRows":
         """The rows with no hidden cell."""
         chosen = (self.rows >= 0).all(axis=1)

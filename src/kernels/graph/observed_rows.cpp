@@ -2,6 +2,8 @@
 // pseudo-likelihood (Besag, 1975),
 //
 //   loss = -sum over rows and variables v of weight * log p(row[v] | the rest of the row).
+#include <type_traits>
+
 #include "kernels/graph/graph.hpp"
 #include "support/sums.hpp"
 #include "support/vector_math.hpp"
@@ -150,36 +152,61 @@ double softmax_loss(const Factors& factors, const std::int32_t* row, const char*
   return weight * (loss + normalizers.value());
 }
 
+constexpr Index kBlock = 32;  // rows that `score_rows` takes together
+
+// Scores and counts one row. `score` and `counts` may be null.
+void score_row(const Factors& factors, const std::int32_t* row, double weight, double* score,
+               double* counts) {
+  double total = 0;
+  for (Index f = 0; f < factors.size; ++f) {
+    const Index cell = factors.cell(f, row);
+    if (cell >= 0 && score) total += factors.tables[cell];
+    if (cell >= 0 && counts) counts[cell] += weight;
+  }
+  if (score) *score = total;
+}
+
+// The same for a block of complete rows. `columns` is the block transposed, so that a factor finds
+// its cell in all the rows at once.
+void score_block(const Factors& factors, const std::int32_t* columns, const double* weights,
+                 double* scores, double* counts) {
+  double totals[kBlock] = {};
+  for (Index f = 0; f < factors.size; ++f) {
+    std::int32_t cells[kBlock] = {};
+    factors.for_scope(f, [&](Index v, std::int32_t stride) {
+      for (Index r = 0; r < kBlock; ++r) cells[r] += stride * columns[v * kBlock + r];
+    });
+    const Index first = factors.table_starts[f];
+    for (Index r = 0; scores && r < kBlock; ++r) totals[r] += factors.tables[first + cells[r]];
+    for (Index r = 0; counts && r < kBlock; ++r) counts[first + cells[r]] += weights[r];
+  }
+  if (scores) std::copy_n(totals, kBlock, scores);
+}
+
 }  // namespace
 
 void score_rows(const Factors& factors, const Rows& rows, double* scores, double* counts,
                 Threads threads) {
-  // A block of rows is transposed, so that a factor finds its cell in all of them at once.
-  constexpr Index kBlock = 64;
   const Index n = factors.n_variables;
   const auto job = [&](Worker& worker, double* sums) {
-    const auto [begin, end] = worker.share(rows.size);
-    const Index width = std::min<Index>(kBlock, end - begin);
-    std::vector<std::int32_t> columns(n * width);
-    for (Index first = begin; first < end; first += kBlock) {
-      const Index m = std::min<Index>(kBlock, end - first);
-      for (Index r = 0; r < m; ++r)
-        for (Index v = 0; v < n; ++v) columns[v * width + r] = rows.states[(first + r) * n + v];
-      if (scores) std::fill_n(scores + first, m, 0.0);
-      for (Index f = 0; f < factors.size; ++f, worker.tick(4 * m)) {
-        std::int32_t cells[kBlock], hidden[kBlock];  // `hidden` is negative where any state is
-        std::fill_n(cells, kBlock, 0), std::fill_n(hidden, kBlock, 0);
-        factors.for_scope(f, [&](Index v, std::int32_t step) {
-          const std::int32_t* states = &columns[v * width];
-          for (Index r = 0; r < m; ++r) cells[r] += step * states[r], hidden[r] |= states[r];
-        });
-        const Index table = factors.table_starts[f];
-        for (Index r = 0; scores && r < m; ++r)
-          if (hidden[r] >= 0) scores[first + r] += factors.tables[table + cells[r]];
-        for (Index r = 0; sums && r < m; ++r)
-          if (hidden[r] >= 0) sums[table + cells[r]] += rows.weights[first + r];
+    Buffer<std::int32_t> buffer;
+    for (auto [r, last] = worker.share(rows.size); r < last;) {
+      const std::int32_t* row = rows.states + r * n;
+      const bool is_block =
+          r + kBlock <= last && std::none_of(row, row + kBlock * n, [](Index s) { return s < 0; });
+      const Index end = std::min<Index>(r + kBlock, last);
+      if (is_block) {
+        std::int32_t* columns = buffer.reserve(kBlock * n);
+        for (Index k = 0; k < kBlock; ++k)
+          for (Index v = 0; v < n; ++v) columns[v * kBlock + k] = row[k * n + v];
+        score_block(factors, columns, sums ? rows.weights + r : nullptr,
+                    scores ? scores + r : nullptr, sums);
       }
-      worker.tick(m * n);
+      for (Index k = r; !is_block && k < end; ++k)
+        score_row(factors, rows.states + k * n, sums ? rows.weights[k] : 0,
+                  scores ? scores + k : nullptr, sums);
+      worker.tick((end - r) * (4 * factors.size + n));
+      r = end;
     }
     return 0.0;
   };
