@@ -245,9 +245,8 @@ class FactorGraph:
         is_shaped = rows.ndim in (1, 2) and rows.shape[-1] == len(sizes)
         if not is_shaped or ((rows < -1) | (rows >= sizes)).any():
             raise ValueError(f"states must have a state for each of the {len(sizes)} variables")
-        _require_possible(np.array([log_z := self.log_partition()]))
         table = np.atleast_2d(rows).astype(np.int32)
-        values = log_partitions(self._factors, table, self._threads) - log_z
+        values = log_probabilities(self._factors, table, self.log_partition(), self._threads)
         return values if rows.ndim == 2 else float(values[0])
 
     def _row(self, evidence: Evidence) -> Ids:
@@ -266,9 +265,11 @@ class FactorGraph:
         return log_z[0], counts
 
 
-def log_partitions(factors: Factors, rows: Ids, n_threads: int) -> Floats:
-    """Return each row's log Z over its hidden variables, estimated if the graph is too wide."""
-    values, partial = factors.scores(rows, n_threads), (rows < 0).any(axis=1)
+def log_probabilities(factors: Factors, rows: Ids, log_partition: float, n_threads: int) -> Floats:
+    """Return the log probability of each row's observed cells, estimated if need be."""
+    if log_partition == -np.inf:
+        raise ValueError(gibbs.IMPOSSIBLE)
+    values, partial = factors.scores(rows, n_threads) - float(log_partition), (rows < 0).any(axis=1)
     if not partial.any():
         return values
     distinct, inverse = distinct_rows(rows[partial])
@@ -282,7 +283,7 @@ def log_partitions(factors: Factors, rows: Ids, n_threads: int) -> Floats:
             sampler = Sampler(factors, distinct[i], random, n_threads)
             if mixture := known_mixture(sampler, 1 / len(distinct)):
                 log_z[i] = mixture.log_z
-    values[partial] = log_z[inverse]
+    values[partial] = log_z[inverse] - float(log_partition)
     return values
 
 

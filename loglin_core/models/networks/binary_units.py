@@ -15,7 +15,7 @@ from loglin_core.models.networks.mode_balancing import minimize_and_balance
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.structures.estimates import Estimate
-from loglin_core.structures.factor_graph import FactorGraph
+from loglin_core.structures.factor_graph import FactorGraph, log_probabilities
 from loglin_core.structures.factors import Factors, check_modes
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, is_frame, read_only
@@ -174,7 +174,8 @@ class BinaryModel(JointModel[Units, Ids, RowLikelihood]):
         return FactorGraph(state.factors.sizes, state.factors, self.n_threads)
 
     def _log_probability(self, state: Units, rows: Ids) -> Floats:
-        return np.asarray(self._inference(state).log_probability(state.padded(rows)))
+        log_z, n_threads = self._inference(state).log_partition(), checks.threads(self.n_threads)
+        return log_probabilities(state.factors, state.padded(rows), log_z, n_threads)
 
     def _read(self, state: Units, X: object) -> Ids:
         return _binary_rows(X, state.variables, self._allows_missing)[1]

@@ -259,7 +259,8 @@ class Network(Model[Graph]):
         return self._inference(graph).sample(n, seed, evidence)
 
     def _log_probability(self, state: Graph, rows: Ids) -> Floats:
-        return np.asarray(self._inference(state).log_probability(rows))
+        log_z, n_threads = self._inference(state).log_partition(), checks.threads(self.n_threads)
+        return factor_graph.log_probabilities(state.factors, rows, log_z, n_threads)
 
 
 def number_of(name: Label, states: States) -> int:
