@@ -12,7 +12,8 @@ from benchmarks import jobs
 from benchmarks.measuring import Run, iteration_seconds
 from tests import peers
 
-ITERATIONS = 6
+# Ours are many enough for the median to come after the history has been allocated.
+THEIR_ITERATIONS, OUR_ITERATIONS = 6, 20
 
 
 @pytest.fixture(scope="module")
@@ -25,35 +26,36 @@ def peer(tmp_path_factory, patterns):
     """Return Wapiti's model file and its log. Its rho2 is twice our l2."""
     folder = tmp_path_factory.mktemp("wapiti")
     data, model = peers.write_columns(folder / "train", *jobs.chunking()), folder / "model"
-    options = ["--nthread", 1, "--rho1", 0, "--rho2", 2, "--maxiter", ITERATIONS]
+    options = ["--nthread", 1, "--rho1", 0, "--rho2", 2, "--maxiter", THEIR_ITERATIONS]
     # A short development set keeps the tagging after each iteration out of its time.
     X, y = jobs.chunking()
     options += ["--devel", peers.write_columns(folder / "devel", X[:1], y[:1])]
     return model, peers.run("wapiti", "train", *options, "--pattern", patterns, data, model)[1]
 
 
-def test_an_iteration(race, peer, patterns):
+@pytest.mark.parametrize("solver", ["lbfgs", "owlqn"])  # without l1, both are L-BFGS
+def test_an_iteration(race, peer, patterns, solver):
     model, log = peer
     X, y = jobs.chunking()
     imported = ll.CRF.from_wapiti(model)
     objective = imported.weights_ @ imported.weights_ - imported.log_probability(X, y).sum()
     assert objective == pytest.approx(float(re.findall(r"obj=(\S+)", log)[-1]), 1e-6, 0.01)
     templates = ll.Templates.from_wapiti(patterns)
-    crf = partial(ll.CRF, templates, pairs="all", boundaries=False, solver="lbfgs")
+    crf = partial(ll.CRF, templates, pairs="all", boundaries=False, solver=solver)
 
     def fit():
         with warnings.catch_warnings(action="ignore", category=ll.ConvergenceWarning):
-            return crf(max_iter=ITERATIONS).fit(X, y)
+            return crf(max_iter=OUR_ITERATIONS).fit(X, y)
 
     def judge(ours):
         assert len(ours.weights_) == int(re.search(r"nb features: +(\d+)", log)[1])
         same = ours.weights_ @ ours.weights_ - ours.log_probability(X, y).sum()
         assert ours.objective_ == pytest.approx(same, 1e-5)
-        return f"objective after {ITERATIONS}: {objective:.0f}; {ours.objective_:.0f}"
+        return "the same objective function"
 
     seconds = statistics.median(map(float, re.findall(r"time=([\d.]+)s", log)[1:]))
     race(
-        "Chunking with chpattern.txt, an L-BFGS iteration",
+        f"Chunking with chpattern.txt, an iteration of `{solver}`",
         ("Wapiti", Run(seconds, float("nan"), None)),
         lambda: fit,
         10,
