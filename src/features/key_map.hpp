@@ -71,13 +71,23 @@ class KeyMap {
   }
 
  private:
+  // Calls f(0) to f(arity - 1). It is written out, since GCC at -O2 leaves a loop of three a loop.
+  template <class F>
+  static void for_each_value(Index arity, F&& f) {
+    if (arity > 0) f(0);
+    if (arity > 1) f(1);
+    if (arity > 2) f(2);
+    for (Index j = 3; j < arity; ++j) f(j);
+  }
+
   // The number of the slot at which the search for value(0), value(1), ... starts.
   template <class Value>
   std::uint32_t home(Index arity, Value&& value) const {
     std::uint64_t hash = 0;
-    for (Index j = 0; j < arity; ++j)
+    for_each_value(arity, [&](Index j) {
       hash =
           ((hash << 32 | hash >> 32) ^ static_cast<std::uint32_t>(value(j))) * 0x9e3779b97f4a7c15;
+    });
     return static_cast<std::uint32_t>(hash >> shift_);
   }
 
@@ -88,7 +98,7 @@ class KeyMap {
     for (;; slot = (slot + 1) & mask_) {
       const Index first = slot * (arity + 1);
       std::int32_t difference = 0;
-      for (Index j = 0; j < arity; ++j) difference |= cells_[first + j] ^ value(j);
+      for_each_value(arity, [&](Index j) { difference |= cells_[first + j] ^ value(j); });
       if (!(difference & ~(cells_[first + arity] >> 31))) return first;
     }
   }
@@ -98,16 +108,19 @@ class KeyMap {
     return probe(arity_, home(arity_, value), value);
   }
 
-  // All the slots are prefetched before the first is read. An Arity of 0 stands for any.
+  // Each slot is prefetched some keys before it is read. An Arity of 0 stands for any.
   template <int Arity>
   void find_block(const std::int32_t* const* columns, Index n, std::int32_t* __restrict out) const {
+    constexpr Index kAhead = 24;
     const Index arity = Arity ? Arity : arity_;
-    for (Index t = 0; t < n; ++t) {
-      out[t] = home(arity, [=](Index j) { return columns[j][t]; });
-      __builtin_prefetch(&cells_[out[t] * (arity + 1)]);
+    const auto key = [=](Index t) { return [=](Index j) { return columns[j][t]; }; };
+    for (Index t = -kAhead; t < n; ++t) {
+      if (const Index next = t + kAhead; next < n) {
+        out[next] = home(arity, key(next));
+        __builtin_prefetch(&cells_[out[next] * (arity + 1)]);
+      }
+      if (t >= 0) out[t] = cells_[probe(arity, out[t], key(t)) + arity];
     }
-    for (Index t = 0; t < n; ++t)
-      out[t] = cells_[probe(arity, out[t], [=](Index j) { return columns[j][t]; }) + arity];
   }
 
   void fill(std::int32_t* slot, const std::int32_t* key, std::int32_t attribute) const {

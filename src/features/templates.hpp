@@ -66,7 +66,7 @@ class Expansion {
   }
 
  private:
-  static constexpr Index kBlock = 128;
+  static constexpr Index kBlock = 240;
   static constexpr std::int32_t kByName = -2;  // stands for a value that holds a separator
   using Ids = std::array<std::int32_t, kBlock>;
 

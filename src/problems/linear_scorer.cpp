@@ -16,7 +16,7 @@ namespace {
 class LinearScorer : public Scorer {
  public:
   LinearScorer(const FeatureIndex& index, const double* weights)
-      : n_labels_(index.n_labels), stride_(padded(n_labels_)) {
+      : n_labels_(index.n_labels), stride_(padded(n_labels_)), is_matrix_(!index.offsets) {
     const WeightLayout layout = WeightLayout::for_prediction(index, stride_);
     places_.reserve(index.n_attributes);
     rows_.assign(layout.n_rows * stride_, 0.0);
@@ -37,18 +37,7 @@ class LinearScorer : public Scorer {
 
   void score(const Corpus& x, Index first, Index n, double* out) const override {
     std::fill_n(out, n * stride_, 0.0);
-    // A stretch is whole rows, or a part of one long row that is cut at fixed places. So the order
-    // of a row's sum, and with it the last bit, does not depend on the other rows of the call.
-    const Index* offsets = x.offsets + first;
-    for (Index r = 0, end; r < n; r = end) {
-      end = r + 1;
-      while (end < n && offsets[end + 1] - offsets[r] <= kStretch) ++end;
-      for (Index k = offsets[r]; k < offsets[end]; k += kStretch) {
-        const Index size = std::min(kStretch, offsets[end] - k);
-        x.values ? add_entries<true>(x, first + r, k, size, out + r * stride_)
-                 : add_entries<false>(x, first + r, k, size, out + r * stride_);
-      }
-    }
+    is_matrix_ ? add_matrix_rows(x, first, n, out) : add_stretches(x, first, n, out);
     if (x.n_dense) add_dense(x, first, n, out);
   }
 
@@ -76,6 +65,38 @@ class LinearScorer : public Scorer {
     std::int32_t label, has_next;
   };
 
+  // Adds to one row of scores the rows of weights that `entries` names.
+  LOGLIN_INLINE void add_rows(SparseRow entries, double* out) const {
+    for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
+      gather<width>(
+          entries, rows_.data(), stride_, column,
+          [](const double* from, Index, bool) LOGLIN_LAMBDA { return load(from); },
+          [&](Index at, Vec sum) LOGLIN_LAMBDA { add_to(out + at, sum); });
+    });
+  }
+
+  void add_matrix_rows(const Corpus& x, Index first, Index n, double* out) const {
+    for (Index r = first; r < first + n; ++r, out += stride_) {
+      const Index k = x.offsets[r], size = x.offsets[r + 1] - k;
+      add_rows({x.ids + k, x.values ? x.values + k : nullptr, size, x.offsets[x.n_rows] - k}, out);
+    }
+  }
+
+  // A stretch is whole rows, or a part of one long row that is cut at fixed places. So the order of
+  // a row's sum, and with it the last bit, does not depend on the other rows of the call.
+  void add_stretches(const Corpus& x, Index first, Index n, double* out) const {
+    const Index* offsets = x.offsets + first;
+    for (Index r = 0, end; r < n; r = end) {
+      end = r + 1;
+      while (end < n && offsets[end + 1] - offsets[r] <= kStretch) ++end;
+      for (Index k = offsets[r]; k < offsets[end]; k += kStretch) {
+        const Index size = std::min(kStretch, offsets[end] - k);
+        x.values ? add_entries<true>(x, first + r, k, size, out + r * stride_)
+                 : add_entries<false>(x, first + r, k, size, out + r * stride_);
+      }
+    }
+  }
+
   // Adds the n entries from `base` on, which begin in row r. Every step misses the cache, so each
   // is taken for all of them before the next, and without a branch on what it finds.
   template <bool Valued>
@@ -83,25 +104,30 @@ class LinearScorer : public Scorer {
     std::int32_t places[kStretch];
     for (Index j = 0; j < n; ++j) places[j] = places_[x.ids[base + j]];
 
-    // Sort the entries into those with a row and those with a list.
+    // Sort the entries into those with a row and those with a list. This loop would leave memory
+    // idle, so it prefetches the lists, and the places of the next stretch.
     struct Pending {
       std::int32_t position, entry;
     } lists[kStretch + 1];
     std::int32_t rows[kStretch + 1], rows_before[kStretch + 1];
     double row_values[kStretch + 1];
     const double* values = Valued ? x.values + base : nullptr;
+    const std::int32_t* next_ids = x.ids + std::min(base + n, x.offsets[x.n_rows] - n);
     Index n_rows = 0, n_lists = 0;
     for (Index j = 0; j < n; ++j) {
       const std::int32_t place = places[j];
+      const bool has_list =
+          static_cast<std::uint32_t>(place) > 0x80000000;  // negative, with weights
+      __builtin_prefetch(&places_[next_ids[j]]);
+      __builtin_prefetch(&lists_[~place & -int{has_list}]);
       rows_before[j] = n_rows;
       rows[n_rows] = place;
       if (Valued) row_values[n_rows] = values[j];
       lists[n_lists] = {~place, static_cast<std::int32_t>(j)};
       n_rows += place >= 0;
-      n_lists += static_cast<std::uint32_t>(place) > static_cast<std::uint32_t>(kNoWeights);
+      n_lists += has_list;
     }
     rows_before[n] = n_rows;
-    for (Index u = 0; u < n_lists; ++u) __builtin_prefetch(&lists_[lists[u].position]);
 
     double* targets[kStretch + 8];  // each entry's row of scores
     for (Index j = 0; j < n; ++r, out += stride_) {
@@ -110,12 +136,7 @@ class LinearScorer : public Scorer {
       j = end;
       const SparseRow row{rows + from, Valued ? row_values + from : nullptr,
                           rows_before[end] - from, n_rows - from};
-      for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
-        gather<width>(
-            row, rows_.data(), stride_, column,
-            [](const double* from, Index, bool) LOGLIN_LAMBDA { return load(from); },
-            [&](Index at, Vec sum) LOGLIN_LAMBDA { add_to(out + at, sum); });
-      });
+      add_rows(row, out);
     }
 
     // The first weight of every list, then the second of those that have one, and so on.
@@ -154,6 +175,7 @@ class LinearScorer : public Scorer {
   }
 
   const Index n_labels_, stride_;
+  const bool is_matrix_;         // whether every attribute has a row, which is then its own number
   Buffer<std::int32_t> places_;  // by attribute: its place in the layout, or `kNoWeights`
   Buffer<double> rows_;
   Buffer<Listed> lists_;
