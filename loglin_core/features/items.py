@@ -31,6 +31,10 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
         if options.grow or (options.warns and self.schema.types):
             reader.sample = []
         for items in sequences:
+            # A wrong key or type is seldom in one item alone, so a usual first item ends the check.
+            is_first = reader.sample == [] and not options.grow and type(items) is list and items
+            if is_first and self.schema.is_usual(next(iter(items))):
+                reader.sample = None
             try:
                 reader.read(items)
             except (TypeError, ValueError, OverflowError) as error:

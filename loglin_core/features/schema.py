@@ -120,12 +120,18 @@ class Schema:
         if absent := [k for k, kind in self.types.items() if kind == "number" and k not in keys]:
             _warn(f"no row has the numeric columns {absent!r:.200}, so they are taken to be 0")
 
+    def is_usual(self, item: object) -> bool:
+        """Tell quickly whether an item is a dict with the usual keys and types."""
+        if not isinstance(item, dict):
+            return False
+        types = map(_USUAL_TYPES.get, map(type, map(item.get, self.types)))
+        return list(types) == list(self.types.values())
+
     def check_dicts(
         self, sample: Sequence[FeatureDict], n: int, form: Form, is_known: Callable[[str], bool]
     ) -> None:
         """Warn if a sample of n feature dicts shows a key renamed, left out or of another type."""
-        first_types = map(_USUAL_TYPES.get, map(type, map(sample[0].get, self.types)))
-        if list(first_types) == list(self.types.values()):
+        if self.is_usual(sample[0]):
             return
         items = sample[:1] if self.optional is None else sample  # bags of words have many keys
         merged = {key: value for item in reversed(items) for key, value in item.items()}
