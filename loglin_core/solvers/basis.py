@@ -10,6 +10,8 @@ from loglin_core.solvers.columns import ORDINARY, ColumnMoments, weight_position
 from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.support.arrays import Flags, Floats, Offsets
 
+OUTLYING = 100  # spreads from the median
+
 
 class ColumnAnalysis:
     """Whether an objective's columns need whitening. They are factorised only if that is asked.
@@ -74,6 +76,8 @@ class Basis:
         Where the weights of Q are among those of the loss.
     is_needed
         False if the columns turn out to be independent and of moderate size.
+    has_outliers, outlier_digits
+        Whether a few rows dominate any column, and by at most how many powers of ten.
     independent
         The positions for the columns that were found to need only scaling.
     centred, centred_means
@@ -90,9 +94,12 @@ class Basis:
         is_moderate = len(ids) <= limit and (moments.squares <= 1e6 * moments.weight).all()
         ids = np.sort(ids[: int(limit)])
         medians, spreads, factor = columns.factorize(objective.problems, ids, moments.weight)
-        spiky = (np.linalg.norm(factor[:, 1:], axis=0) > 100 * spreads) & (spreads > 0)
+        deviations = np.linalg.norm(factor[:, 1:], axis=0)
+        spiky = (deviations > OUTLYING * spreads) & (spreads > 0)
         self._spiky = ids[spiky], medians[spiky], spreads[spiky]
         self.has_outliers = bool(spiky.any())
+        excess = (deviations[spiky] / spreads[spiky]).max(initial=1) / OUTLYING
+        self.outlier_digits = int(np.ceil(np.log10(excess * np.sqrt(moments.n_rows))))
 
         mixed = np.ones(len(ids), bool)
         if objective.l1 or moments.is_wide_and_sparse:
@@ -141,11 +148,11 @@ class Basis:
         """Return what centring the `centred` columns took from each label's scores."""
         return self.centred_means @ (w[self.centred] * (self.centred >= 0))
 
-    def clip_outliers(self, n_spreads: float) -> ExampleSum:
-        """Return the objective with outliers brought within so many spreads of their medians."""
+    def shrink_outliers(self, share: float) -> ExampleSum:
+        """Return the objective in which outliers keep only a `share` of their excess."""
         objective, (ids, medians, spreads) = self.objective, self._spiky
-        low, high = medians - n_spreads * spreads, medians + n_spreads * spreads
-        problems = objective.problems.map(columns.clipped, ids, low, high)
+        low, high = medians - OUTLYING * spreads, medians + OUTLYING * spreads
+        problems = objective.problems.map(columns.shrunk, ids, low, high, share)
         return objective.with_problems(problems, objective.l1, objective.l2)
 
 

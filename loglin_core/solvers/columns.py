@@ -127,10 +127,11 @@ def differenced(problem: Problem, ids: Offsets) -> Problem:
     return problem.with_attributes(rest.with_dense(ids.astype(np.int32), matrix))
 
 
-def clipped(problem: Problem, ids: Offsets, low: Floats, high: Floats) -> Problem:
-    """Clip the values of some columns."""
+def shrunk(problem: Problem, ids: Offsets, low: Floats, high: Floats, share: float) -> Problem:
+    """Clip the values of some columns, and then restore a `share` of what that took off."""
     rest, matrix = _effective_columns(problem, ids)
-    return problem.with_attributes(rest.with_dense(ids.astype(np.int32), matrix.clip(low, high)))
+    matrix = share * matrix + (1 - share) * matrix.clip(low, high)
+    return problem.with_attributes(rest.with_dense(ids.astype(np.int32), matrix))
 
 
 def recombined(

@@ -101,14 +101,18 @@ def _whitened_check(analysis: ColumnAnalysis, tol: float) -> Check:
 def _check_without_outliers(
     run: Run, analysis: ColumnAnalysis, solver: str, found: Solution
 ) -> Solution:
-    """Solve again by way of the optima with outliers clipped, and see whether that ends lower.
+    """Solve again by way of the optima with smaller outliers, and see whether that ends lower.
 
     An outlier's loss vanishes as a weight grows, but until then its curvature hides that of all
     other rows, and with it the decrease that they offer.
     """
-    monitor, other = run.monitor, Solution(np.zeros_like(found.weights))
-    for objective in (*map(analysis.basis.clip_outliers, (1e2, 1e4)), analysis.objective):
-        quiet = Monitor(monitor.tol, None)
+    monitor, basis, quiet = run.monitor, analysis.basis, Monitor(run.monitor.tol, None)
+    # Each optimum is a good start only for slightly larger outliers, so they grow back about
+    # tenfold at a time.
+    shares = np.logspace(-basis.outlier_digits, 0, min(basis.outlier_digits, 16) + 1)
+    other = Solution(np.zeros_like(found.weights))
+    for share in (0.0, *shares[1:]):
+        objective = analysis.objective if share == 1 else basis.shrink_outliers(share)
         other = solve(objective, other.weights, "auto", quiet, run.seed, checks_outliers=False)[0]
     if not other.value < found.value - monitor.tolerance(found.value):
         return found

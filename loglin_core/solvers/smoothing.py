@@ -28,7 +28,7 @@ def minimize_whitened(basis: Basis, start: Floats, solver: str, monitor: Monitor
     """Minimise a likelihood. With l1, lower its barrier until the duality gap is small."""
     objective, zero = basis.objective, np.zeros(len(start))
     loss, first = basis.loss(objective), objective.value_at(start)
-    if start.any() and not first <= objective.value_at(zero):  # as in a warm start on new units
+    if start.any() and not first <= 2 * objective.value_at(zero):  # a warm start on new units
         start, first = zero, objective.value_at(zero)
 
     def solve(whitened: Whitened, roughness: float = 0.0) -> Solution:

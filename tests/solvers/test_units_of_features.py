@@ -138,6 +138,18 @@ def test_an_svm_converges_on_raw_measurements(name, optimum):
     assert model.objective_ == pytest.approx(optimum, 1e-3)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_crf_reaches_the_optimum_among_many_outliers(seed):
+    random = np.random.default_rng(seed)
+    plain = random.normal(size=(30, 5, 4))
+    y = (plain @ random.normal(size=(4, 3)) + random.normal(size=(30, 5, 3))).argmax(axis=2)
+    missing = random.random(plain.shape) < 0.01
+    # The optimum hardly depends on the outliers' size once they are large.
+    near, far = (ll.CRF().fit(list(np.where(missing, v, plain)), y.tolist()) for v in (1e6, 1e9))
+    assert far.converged_
+    assert far.objective_ == pytest.approx(near.objective_, 5e-5)
+
+
 def test_an_outlier_does_not_hide_the_other_rows():
     X, y = helpers.rows(60, n_classes=2)
     without = ll.MaxEnt().fit(X, y)
