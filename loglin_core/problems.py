@@ -96,7 +96,8 @@ class Problem:
 
     def _mistakes(self) -> Floats:
         assert self.gold is not None
-        return 1.0 * (self.gold.codes[:, None] != np.arange(self.blocks[0].index.n_labels))
+        labels = np.arange(self.blocks[0].index.n_labels)
+        return np.asarray(self.gold.codes[:, None] != labels, np.float64)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

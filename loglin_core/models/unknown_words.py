@@ -70,8 +70,8 @@ def _hints(encoder: SymbolEncoder, words: list[int], counts: Floats) -> dict[int
     """Note each lower-cased word's usual state. Return, for each word, that of its other cases."""
     cases = defaultdict(list)
     for k in words:
-        if isinstance(encoder.names[k], str) and counts[k].any():
-            cases[encoder.names[k].lower()].append(k)
+        if isinstance(word := encoder.names[k], str) and counts[k].any():
+            cases[word.lower()].append(k)
     hints, usual = {}, counts.argmax(axis=1).tolist()
     for lower, group in cases.items():
         encoder.hints[lower] = usual[group[0]]

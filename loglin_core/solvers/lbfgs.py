@@ -90,7 +90,7 @@ def lbfgs(
         if halted:
             raise StopIteration
 
-    # Stopping is ours, so scipy's own tests are off.
+    # Stopping is ours, so scipy's tests are off.
     history = HISTORY if len(start) < MANY_WEIGHTS else SHORT_HISTORY
     options = {"maxcor": history, "ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30}
     with _scipy_blas.held():

@@ -1,7 +1,6 @@
 """The objective of a `Problem`: a sum over its examples, which the compiled engine computes."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from loglin_core.support.arrays import Floats
 class ExampleSum(LogLinearObjective):
     """The penalised negative log-likelihood of some weighted examples, wherever they are held.
 
-    Beyond an `Objective`, it offers sums of features, and its `problems` for a preconditioner to
+    It also offers sums of features, and its `problems` for a preconditioner to
     measure and rewrite.
     """
 
@@ -97,16 +96,10 @@ class ExampleSum(LogLinearObjective):
         return squares, np.divide(squares, sums, out=np.ones(len(zero)), where=squares > 1e-200)
 
 
-class _Totals(NamedTuple):
-    n_examples: int
-    weight: float
-    n_real_valued: int  # of the shards
-
-
-def _totals(problem: Problem) -> _Totals:
+def _totals(problem: Problem) -> tuple[int, float, int]:
     weights, corpus = problem.sample_weights, problem.corpus
     is_real_valued = corpus.values is not None or len(corpus.dense_ids) > 0
-    return _Totals(len(weights), float(weights.sum()), int(is_real_valued))
+    return len(weights), float(weights.sum()), int(is_real_valued)
 
 
 class Likelihood(ExampleSum):

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
@@ -85,7 +85,7 @@ class Monitor:
         self._settling: tuple[int, float] | None = None
         self._callback, self._validate, self._verbose = callback, validate, verbose
         self._checkpoint = callback if isinstance(callback, CheckpointCallback) else None
-        self._bar: tqdm[None] | None = None
+        self._bar: tqdm[NoReturn] | None = None
         self._began = time.perf_counter()
 
     def __enter__(self) -> Self:

@@ -20,7 +20,7 @@ class Traits(NamedTuple):
     hessian_cost: float | None = None  # in evaluations; None if it is built column by column
     convex: bool = False
     lower_bound: float = -math.inf
-    can_be_infinite: bool = False  # at finite weights, where scipy's line search gives up
+    can_be_infinite: bool = False  # at finite weights, where scipy's line search fails
     whitened: bool = False  # it stands for an objective on ill-conditioned columns
     has_outliers: bool = False  # a few rows dominate one of those columns
     remote: bool = False  # a cluster computes it
@@ -130,7 +130,7 @@ class Objective:
         loss, slopes = self.loss_and_gradient(w)
         gradient = np.array(slopes, np.float64)
         if np.isnan(loss) or gradient.shape != w.shape:
-            raise ValueError("loss_and_gradient gave NaN, or a gradient of the wrong shape")
+            raise ValueError("loss_and_gradient returned NaN, or a gradient of the wrong shape")
         gradient[: self.n_penalized] += 2 * self.l2 * w[: self.n_penalized]
         return float(loss) + self.penalty_at(w), gradient
 

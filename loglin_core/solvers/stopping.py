@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.monitor import Monitor
 from loglin_core.solvers.objective import Objective, Precision
 from loglin_core.support.arrays import Floats
@@ -89,12 +90,13 @@ def check_optimum(
     On features of ordinary size, a large problem spends only a few percent of its `n_iterations`
     here. If that settles nothing, the size of the gradient decides.
     """
-    value, slope = objective.evaluate(w, precision)
+    value, gradient = objective.evaluate(w, precision)
     traits, n, l1, l2 = objective.traits, objective.n_penalized, objective.l1, objective.l2
     if value - traits.lower_bound < tolerance:
         return True, 0
-    free, damping = np.ones(len(w), bool), np.zeros(len(w))
+    slope, free, damping = gradient, np.ones(len(w), bool), np.zeros(len(w))
     if l1:
+        slope = gradient.copy()
         slope[:n] += l1 * np.sign(w[:n])
         slope[:n] -= np.clip(slope[:n], -l1, l1) * (w[:n] == 0)
         free[:n] = (w[:n] != 0) | (slope[:n] != 0)
@@ -110,6 +112,13 @@ def check_optimum(
         if not n_products:
             return True, 0
 
+    def apply_hessian(v: Floats) -> Floats:
+        if precision == "single" or not _is_well_conditioned(objective):
+            return objective.apply_hessian(w, v)
+        # A forward difference is accurate enough here, and costs a third or less.
+        step = 1e-6 / max(float(np.abs(v).max()), 1e-300)
+        return (objective.evaluate(w + step * v)[1] - gradient) / step
+
     min_curvatures = objective.min_curvatures() + damping
     preconditioner = free / (objective.step_scales() ** -2 + damping)
     decrease, residual, search, size = 0.0, -slope, np.zeros(len(w)), math.inf
@@ -118,7 +127,7 @@ def check_optimum(
             return True, k
         before, size = size, float(residual @ (preconditioner * residual))
         search = preconditioner * residual + size / before * search
-        product = free * objective.apply_hessian(w, search) + damping * search
+        product = free * apply_hessian(search) + damping * search
         curvature = float(search @ product)
         if not curvature > 0:  # a saddle, as hidden labels can cause; NaN where Z diverges
             return math.isnan(curvature) or size < 1e-6 * tolerance, k
@@ -127,3 +136,13 @@ def check_optimum(
             return False, k
         residual = residual - size / curvature * product
     return not traits.whitened, n_products
+
+
+def _is_well_conditioned(objective: Objective) -> bool:
+    if not isinstance(objective, ExampleSum) or objective.traits.can_be_infinite:
+        return False
+    return (
+        objective.is_binary
+        and objective.traits.convex
+        and objective.l2 > 0.01 * objective.mean_weight
+    )

@@ -223,3 +223,22 @@ def test_a_plateau_is_not_taken_for_the_optimum():
     X, y = np.split(X + 2000 * np.eye(5)[0], 30), np.split(y, 30)
     best = ll.CRF(tol=1e-12).fit(X, y).objective_
     assert ll.CRF(solver="owlqn").fit(X, y).objective_ == pytest.approx(best, 3e-3)
+
+
+def test_solvers_use_the_members_that_an_objective_overrides():
+    curvatures = np.array([1e-6, 1.0, 1e6])
+
+    class Bowl(Objective):
+        def loss_and_gradient(self, w):
+            return curvatures @ (w - 1) ** 2 / 2, curvatures * (w - 1)
+
+        def hessian_matrix(self, w):
+            points.append(w)
+            return np.diag(curvatures)
+
+    bowl, points = Bowl(3), []
+    bowl.traits = bowl.traits._replace(convex=True)
+    result = minimize(bowl)
+    assert points
+    assert (result.solver, result.converged) == ("newton", True)
+    assert_allclose(result.weights, 1, 1e-6)

@@ -155,9 +155,11 @@ class BaumWelch(Steps[Estimate]):
             self._e_steps.sum(EStep.refuse_impossible, scores)
         if self._prior is None:
             return loss
-        (emissions, transitions), (on_emissions, prior) = map(split_table, (scores, self._prior))
-        emitted = np.einsum("ij,ij", on_emissions, emissions)
-        return loss - float(emitted + prior[prior > 0] @ transitions[prior > 0])
+        emissions, transitions = split_table(scores)
+        emission_prior, transition_prior = split_table(self._prior)
+        smoothed = transition_prior > 0  # elsewhere a score may be -inf
+        log_prior = transition_prior[smoothed] @ transitions[smoothed]
+        return loss - float(np.einsum("ij,ij", emission_prior, emissions) + log_prior)
 
     def _extended(self, earlier: HMMTables) -> Floats:
         """Return the earlier probabilities, with a little mass for new symbols and states."""
@@ -166,7 +168,7 @@ class BaumWelch(Steps[Estimate]):
         table, n = np.empty(self._labelled.shape), len(earlier.states)
         emissions, transitions = split_table(table)
         old_emissions, old_transitions = split_table(earlier.probabilities)
-        emissions[:], transitions[:] = 1e-2 / len(emissions), 1e-2 / table.shape[1]
+        emissions[:], transitions[:] = 1e-2 / len(emissions), 1e-2 / len(self._data.states)
         emissions[: len(old_emissions), :n] = old_emissions
         transitions[:n, :n], transitions[-2:, :n] = old_transitions[:n], old_transitions[-2:]
         if self._prior is not None:  # under which a probability of 0 makes the objective infinite
