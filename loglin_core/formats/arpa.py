@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import compress
 
 from loglin_core._native.features import StringTable
 from loglin_core._native.ngrams import Counts, Listing, Table
-from loglin_core.support.errors import InputWarning, warn
-from loglin_core.support.lines import BLANKS, Source, numbered_lines, problem
+from loglin_core.support.lines import BLANKS, Source, numbered_lines, problem, warn_at
 
 MAX_ORDER = 1000
 _CHUNK = 50_000
@@ -38,28 +37,26 @@ def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
         with open(source, "rb") as file:  # a binary format would fail as text first
             _refuse_other_formats(source, 1, file.read(8).decode("latin-1"))
     number, comments, warnings = 1, set[str](), dict[str, int]()
-    lines = numbered_lines(source, encoding)
+
+    def nonblank_lines() -> Iterator[str]:
+        nonlocal number
+        for number, line in numbered_lines(source, encoding):  # noqa: B007
+            if line.strip(BLANKS):
+                yield line
 
     def next_line(missing: str = "\\end\\, so it is cut short") -> str:
-        nonlocal number
-        for number, line in lines:  # noqa: B007
-            if line.strip(BLANKS):
-                return line
-        raise problem(source, number, f"the file has no {missing}")
+        if (line := next(lines, None)) is None:
+            raise problem(source, number, f"the file has no {missing}")
+        return line.strip(BLANKS)
 
-    def located(action: Callable[..., object], *arguments: object) -> object:
-        try:
-            return action(*arguments)
-        except ValueError as error:
-            raise problem(source, number, str(error)) from None
-
-    while (text := next_line("\\data\\, so it is not ARPA").strip(BLANKS)).lower() != "\\data\\":
+    lines = nonblank_lines()
+    while (text := next_line("\\data\\, so it is not ARPA")).lower() != "\\data\\":
         if len(text.split()) == 1:
             _refuse_other_formats(source, number, text)
         comments |= {text} & {_CHARACTERS, _ZEROS}
 
     sizes: list[int] = []
-    while match := _SIZE.fullmatch((line := next_line()).strip(BLANKS)):
+    while match := _SIZE.fullmatch(line := next_line()):
         if int(match[1]) != len(sizes) + 1 or len(sizes) == MAX_ORDER:
             raise problem(source, number, f"orders must go up from 1, to at most {MAX_ORDER:,}")
         sizes.append(int(match[2]))
@@ -69,24 +66,30 @@ def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
     counts = Counts(len(sizes), _ZEROS in comments)
     for order, size in enumerate([*sizes, 0], 1):
         heading = "\\end\\" if order > len(sizes) else f"\\{order}-grams:"
-        if not sizes or line.strip(BLANKS).lower() != heading:
+        if not sizes or line.lower() != heading:
             wanted = f"{heading}, by the header's counts" if sizes else "ngram 1=COUNT"
-            raise problem(source, number, f"expected {wanted}; found {line.strip(BLANKS)!r:.60}")
-        if order == 2:
-            located(counts.check_marks)
-        for left in range(size, 0, -1):
-            if (line := next_line()).lstrip(BLANKS)[0] == "\\":
-                cause = f"the header promises {left:,} more {order}-grams than there are"
-                raise problem(source, number, cause)
-            if not located(counts.add_entry, line, order - 1):
-                warnings.setdefault(_REPEATED, number)
+            raise problem(source, number, f"expected {wanted}; found {line!r:.60}")
+        try:
+            if order == 2:  # the 1-grams are complete
+                counts.check_marks()
+        except ValueError as error:
+            raise problem(source, number, str(error)) from None
+        for left, line in zip(range(size, 0, -1), lines, strict=False):
+            try:
+                if line.lstrip(BLANKS)[0] == "\\":
+                    cause = f"the header promises {left:,} more {order}-grams than there are"
+                    raise ValueError(cause)
+                if not counts.add_entry(line, order - 1):
+                    warnings.setdefault(_REPEATED, number)
+            except ValueError as error:
+                raise problem(source, number, str(error)) from None
         line = next_line() if order <= len(sizes) else ""
-    for number, line in lines:  # to the very end, which is where gzip compares its checksum
+    for line in lines:  # to the very end, which is where gzip compares its checksum
         if line.strip(BLANKS).lower() == "\\data\\":
             raise problem(source, number, "a second model begins; a file may hold only one")
 
     for cause, first in warnings.items():
-        warn(str(problem(source, first, cause)), InputWarning)
+        warn_at(source, first, cause)
     blanks = {name: blank for blank, name in _BLANK_NAMES.items()}
     return _renamed(counts.vocabulary, blanks), counts.finish(), _CHARACTERS in comments
 

@@ -1,7 +1,7 @@
 """Metrics of parse trees."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from itertools import accumulate
 
 from loglin_core.metrics.report import Report, Span, compare_spans
@@ -77,15 +77,16 @@ def compare_trees(
     trees, parses = as_trees(gold), as_parses(predicted)
     if len(trees) != len(parses):
         raise ValueError(f"there are {len(trees)} gold trees, but {len(parses)} predicted")
-    true, found = set[Span](), set[Span]()
-    for i, (tree, parse) in enumerate(zip(trees, parses, strict=True)):
+
+    def brackets(i: int, tree: Tree, parse: Tree | None) -> tuple[set[Span], set[Span]]:
         words = (tree := stripped(tree, stripping)).leaves()
         positions = _evalb_positions(tree, len(words)) if evalb else None
-        true.update(_numbered(i, _brackets(tree, positions)))
-        if parse is not None:
-            _check_words(i, words, (parse := stripped(parse, stripping)).leaves())
-            found.update(_numbered(i, _brackets(parse, positions)))
-    report = compare_spans(true, found)
+        if parse is None:
+            return _brackets(tree, positions), set()
+        _check_words(i, words, (parse := stripped(parse, stripping)).leaves())
+        return _brackets(tree, positions), _brackets(parse, positions)
+
+    report = compare_spans(map(brackets, range(len(trees)), trees, parses))
     return report, report.micro["f1"] if report else float(bool(parses) and None not in parses)
 
 
@@ -94,25 +95,24 @@ def _stripping(evalb: bool, strip_function_tags: bool) -> Stripping:
     return usual if checks.flag(strip_function_tags, "strip_function_tags") else "none"
 
 
-def _brackets(tree: Tree, evalb_positions: Sequence[int] | None) -> Iterator[Span]:
-    """Yield the span of each node, except for the tags and the wrappers at the top."""
+def _brackets(tree: Tree, evalb_positions: list[int] | None) -> set[Span]:
+    """Return the span of each node, except for the tags and the wrappers at the top."""
     n_wrappers, top = 0, list[Tree | str]([tree])
     while len(top) == 1 and isinstance(top[0], Tree) and top[0].label.upper() in WRAPPERS:
         n_wrappers, top = n_wrappers + 1, top[0].children
-    for node, ancestors, bounds in postorder(tree, Tree):
-        if len(ancestors) < n_wrappers or is_tag(node):
-            continue
-        if evalb_positions is None:
-            yield bounds[0], bounds[-1], node.label
-            continue
-        start, end = evalb_positions[bounds[0]], evalb_positions[bounds[-1]]
-        if start < end and node.label not in _DELETED:
-            yield start, end, _EQUIVALENT.get(node.label, node.label)
-
-
-def _numbered(i: int, brackets: Iterator[Span]) -> list[Span]:
-    """Make a sentence's brackets distinct, since a unary chain can repeat one."""
-    return [(i, k, *bracket) for bracket, n in Counter(brackets).items() for k in range(n)]
+    brackets = [
+        (bounds[0], bounds[-1], node.label)
+        for node, ancestors, bounds in postorder(tree, Tree)
+        if len(ancestors) >= n_wrappers and not is_tag(node)
+    ]
+    if (moved := evalb_positions) is not None:
+        brackets = [
+            (moved[start], moved[end], _EQUIVALENT.get(label, label))
+            for start, end, label in brackets
+            if moved[start] < moved[end] and label not in _DELETED
+        ]
+    # A unary chain can repeat a bracket, so the copies are numbered.
+    return {(k, *bracket) for bracket, n in Counter(brackets).items() for k in range(n)}
 
 
 def _evalb_positions(gold: Tree, n_words: int) -> list[int]:

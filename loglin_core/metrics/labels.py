@@ -7,8 +7,8 @@ from itertools import chain
 
 from loglin_core.features.labels import type_of
 from loglin_core.metrics.report import Report, compare_spans, listed
-from loglin_core.support import schemes
 from loglin_core.support.normalization import normalized
+from loglin_core.support.schemes import roles_of, spans
 from loglin_core.support.types import Label, Targets
 from loglin_core.support.values import to_python
 
@@ -62,12 +62,9 @@ def many_to_one(gold: Targets, predicted: Targets) -> float:
 
 
 def span_report(
-    gold: Targets,
-    predicted: Targets,
-    scheme: str | None = None,
-    outside: Label | list[Label] = None,
+    gold: Targets, predicted: Targets, scheme: str | None = None, outside: object = None
 ) -> Report:
-    """Score spans by type. A span is right if its type and both of its ends are.
+    """Score spans by type. A span is correct if its type and both of its ends are.
 
     Labels may be IOB1, IOB2, IOBES or BILOU. As in the CoNLL evaluation, an ``I-`` label that
     continues no span opens one.
@@ -86,21 +83,13 @@ def span_report(
     -------
     Report
     """
-    sides = _sequences(gold, predicted)
-    labels = chain.from_iterable(chain.from_iterable(zip(*sides, strict=True)))
-    roles = schemes.roles_of(labels, scheme, outside)
-    true, found = (
-        {(i, *span) for i, sequence in enumerate(side) for span in schemes.spans(sequence, roles)}
-        for side in sides
-    )
-    return compare_spans(true, found)
+    pairs = list(zip(*_sequences(gold, predicted), strict=True))
+    roles = roles_of(chain.from_iterable(chain.from_iterable(pairs)), scheme, outside)
+    return compare_spans((set(spans(a, roles)), set(spans(b, roles))) for a, b in pairs)
 
 
 def span_f1(
-    gold: Targets,
-    predicted: Targets,
-    scheme: str | None = None,
-    outside: Label | list[Label] = None,
+    gold: Targets, predicted: Targets, scheme: str | None = None, outside: object = None
 ) -> float:
     """Return the F1 of all spans together, as `span_report` counts them.
 

@@ -1,8 +1,7 @@
 """Precision, recall and F1, by label and over all."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from loglin_core.features.labels import sorted_labels
@@ -56,9 +55,13 @@ class Report(Mapping[Label, Scores]):
         return "\n".join([head, *(line.format(name, width, **row) for name, row in rows)])
 
 
-def compare_spans(gold: set[Span], predicted: set[Span]) -> Report:
-    """Score spans by their labels."""
-    return Report(*(Counter(map(itemgetter(-1), x)) for x in (gold, predicted, gold & predicted)))
+def compare_spans(sentences: Iterable[tuple[Set[Span], Set[Span]]]) -> Report:
+    """Score each sentence's gold and predicted spans by their labels."""
+    labels: list[list[Label]] = [[], [], []]
+    for gold, predicted in sentences:
+        for found, spans in zip(labels, (gold, predicted, gold & predicted), strict=True):
+            found += [span[-1] for span in spans]
+    return Report(*map(Counter, labels))
 
 
 def listed(values: object, what: str) -> list[Any]:

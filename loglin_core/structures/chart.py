@@ -39,7 +39,7 @@ class Chart:
     Attributes
     ----------
     labels : list of str
-        The labels that trees show, sorted.
+        The labels that appear in trees, sorted.
 
     Examples
     --------

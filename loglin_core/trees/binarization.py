@@ -5,6 +5,7 @@ intermediate symbols, so trees come out in the shape that went in.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from loglin_core.support import checks
@@ -43,6 +44,7 @@ class Symbol(NamedTuple):
 
 
 START = Symbol("", "start")
+_symbol = lru_cache(2**14)(Symbol)  # a treebank repeats few symbols, and a look-up is faster
 Rule = tuple[Symbol, tuple[Symbol, ...] | str]  # a parent with its children, or a tag with its word
 
 
@@ -81,7 +83,7 @@ def binarized(parent: Symbol, children: Sequence[Symbol], horizontal: int | None
         )
         for k in range(1, len(children) - 1):
             siblings = names[k : None if horizontal is None else k + horizontal]
-            rest = Symbol(parent.label, "rest", parent.ancestors, siblings)
+            rest = _symbol(parent.label, "rest", parent.ancestors, siblings)
             yield parent, (children[k - 1], rest)
             parent = rest
     yield parent, tuple(children[-2:])
@@ -96,7 +98,7 @@ def derivation(
         if not node.children:
             raise ValueError(f"the node {node.label!r:.40} has no word below it")
         if is_tag(node):
-            done.append(Symbol(node.label))
+            done.append(_symbol(node.label))
             yield (done[-1], words[bounds[0]]), bounds[0], bounds[1]
             continue
         children = [
@@ -105,7 +107,7 @@ def derivation(
         ][::-1]
         level = markov.layered and (1 if len(children) > 1 else max(children[0].level, 1) + 1)
         ancestors = tuple([ancestor.label for ancestor in path[: -markov.vertical : -1]])
-        done.append(Symbol(node.label, "node", ancestors, (), int(level)))
+        done.append(_symbol(node.label, "node", ancestors, (), int(level)))
         for k, child in enumerate(children):
             if child.role == "word":
                 yield (child, child.label), bounds[k], bounds[k + 1]

@@ -171,8 +171,8 @@ cdef class Sampler:
 def sweep(list samplers, int stage, bint keep, int n_threads):
     cdef vector[GibbsSampler*] natives
     cdef double value
-    for each in samplers:
-        natives.push_back((<Sampler?>each).native)
+    for sampler in samplers:
+        natives.push_back((<Sampler?>sampler).native)
     with nogil:
         value = sweep_all(natives, stage, keep, threads_of(n_threads))
     return value

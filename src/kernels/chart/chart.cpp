@@ -186,7 +186,7 @@ void Chart<Ring>::rescale(Index width, double top, double floor) {
   }
   if (width > 1) scale(hooks_.data(), grammar.n_hooks() * inside_.stride(1), step);
   scale(leaf_values.data(), leaf_values.size(), step);
-  for (double& each : log_scales) each -= std::log(step);
+  for (double& log_scale : log_scales) log_scale -= std::log(step);
 }
 
 // The outside pass is backpropagation through the inside pass: each product passes its parent's

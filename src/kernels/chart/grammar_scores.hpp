@@ -41,11 +41,11 @@ inline void GrammarScores::set(const Grammar& grammar, const double* scores) {
   logs.by_rule.resize(padded(n));
   exps.by_rule.resize(padded(n));
   in_range = exponentiate(logs.by_rule.data(), padded(n), exps.by_rule.data());
-  for (RuleWeights* each : {&logs, &exps}) {
-    grammar.pairs_up.arrange(each->by_rule.data(), each->pairs_up);
-    grammar.pairs_down.arrange(each->by_rule.data(), each->pairs_down);
-    grammar.hooks_up.arrange(each->by_rule.data(), each->hooks_up);
-    grammar.hooks_down.arrange(each->by_rule.data(), each->hooks_down);
+  for (RuleWeights* weights : {&logs, &exps}) {
+    grammar.pairs_up.arrange(weights->by_rule.data(), weights->pairs_up);
+    grammar.pairs_down.arrange(weights->by_rule.data(), weights->pairs_down);
+    grammar.hooks_up.arrange(weights->by_rule.data(), weights->hooks_up);
+    grammar.hooks_down.arrange(weights->by_rule.data(), weights->hooks_down);
   }
 }
 
