@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from loglin_core import LinearSVM, MaxEnt, NaiveBayes, Perceptron, Ranker
+import loglin_core as ll
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
 from loglin_core.formats import libsvm
 from loglin_core.formats.cells import NameMatcher
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 _BATCH = 5000  # rows classified at a time
-_Classifier = MaxEnt | Perceptron | LinearSVM | NaiveBayes
-_Model = TypeVar("_Model", _Classifier, Ranker)
+_Classifier = ll.MaxEnt | ll.Perceptron | ll.LinearSVM | ll.NaiveBayes
+_Model = TypeVar("_Model", _Classifier, ll.Ranker)
 
 
 def _output(predicted: Iterable[object]) -> str:
@@ -71,7 +71,7 @@ class Libsvm(_SparseRows[_Classifier], _ClassifierFile):
                 yield _output(model.predict(self._matrix(rows)))
 
 
-class Queries(_SparseRows[Ranker]):
+class Queries(_SparseRows[ll.Ranker]):
     """LIBSVM rows with `qid`. Those of one query are candidates, and the top labels are chosen."""
 
     def read(self) -> Examples:
@@ -88,12 +88,12 @@ class Queries(_SparseRows[Ranker]):
             given_weights([rows[0].weight for rows in queries]),
         )
 
-    def predictions(self, model: Ranker) -> Iterator[str]:
+    def predictions(self, model: ll.Ranker) -> Iterator[str]:
         for queries in batches(self._queries(), _BATCH // 10):
             X = self._matrix([row for rows in queries for row in rows])
             yield _output(model.predict([X[part] for part in _slices(queries)]))
 
-    def scores(self, model: Ranker, examples: Examples) -> Scores:
+    def scores(self, model: ll.Ranker, examples: Examples) -> Scores:
         # Where all candidates have the same label, as when none is relevant, no choice is wrong.
         X, y, _, _ = examples
         kept = [k for k, chosen in enumerate(y) if len(chosen) < X[k].shape[0]]
@@ -137,7 +137,7 @@ class Csv(_ClassifierFile):
         keys = [label] if text is None else [label, text]
         table = Table(self.source, self.encoding, keys, settings.header, settings.decimal)
         settings.header, settings.names = table.has_header, settings.names or table.names
-        settings.label_name = settings.label_name or table.name(label)
+        settings.label_name, y = settings.label_name or table.name(label), table.labels(label)
         if text is not None:
             settings.text_name = settings.text_name or table.name(text)
         elif settings.kinds is None:
@@ -149,7 +149,7 @@ class Csv(_ClassifierFile):
                         f"category; to use its words, pass --text {name!r}"
                     )
         X = self._features(table) if text is None else table.column(text)
-        return Examples(X, table.labels(label), table.line_numbers)
+        return Examples(X, y, table.line_numbers)
 
     def predictions(self, model: _Classifier) -> Iterator[str]:
         settings = self.settings

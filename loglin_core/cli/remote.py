@@ -1,11 +1,11 @@
 """Reads a training file on a Dask cluster, so that the command never holds it."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from loglin_core.cli.data_files import Examples, Settings
 from loglin_core.cli.file_formats import AnyFile
+from loglin_core.formats.grid import LazyLineNumbers
 from loglin_core.formats.sentences import Lines
 from loglin_core.sharding.shards import Part
 from loglin_core.support.errors import needs
@@ -35,22 +35,8 @@ def read(client: Client, data: AnyFile) -> tuple[list[Future], Examples]:
         raise OSError(f"{error.filename}: the workers must be able to read this file") from None
     n_workers = max(len(client.nthreads()), 1)
     partitions = [client.submit(_partition, whole, k, n_workers) for k in range(n_workers)]
-    return partitions, Examples(names, labels, _RemoteLines(client, whole, n_lines))
-
-
-@dataclass
-class _RemoteLines(Sequence[Sequence[int]]):
-    """The lines of the examples, fetched only if an error needs them."""
-
-    client: Client
-    whole: Future
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-    def __getitem__(self, i: int) -> Sequence[int]:  # type: ignore[override]
-        return list(self.client.submit(lambda whole: whole[0].lines[i], self.whole).result())
+    lines = LazyLineNumbers(n_lines, lambda i: client.submit(_lines, whole, i).result())
+    return partitions, Examples(names, labels, lines)
 
 
 def _read(data: AnyFile) -> tuple[Examples, Settings]:
@@ -63,6 +49,10 @@ def _outline(whole: tuple[Examples, Settings]) -> tuple[object, object, Settings
     (X, y, lines, _), settings = whole
     labels = {label for label in ([] if y is None else y) if isinstance(label, str | int | float)}
     return list(X) if isinstance(X, dict) else [], labels, settings, len(lines)
+
+
+def _lines(whole: tuple[Examples, Settings], i: int) -> list[int]:
+    return list(whole[0].lines[i])
 
 
 def _partition(whole: tuple[Examples, Settings], k: int, n: int) -> Part:

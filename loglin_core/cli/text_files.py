@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from loglin_core import Aligner, NGram, metrics
+import loglin_core as ll
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, located
 from loglin_core.formats.alignments import pharaoh, read_alignments
 from loglin_core.formats.sentences import Lines
@@ -23,7 +23,7 @@ _BRACKETED_WORD = re.compile(r"\(\w+")
 _Brackets = list["str | _Brackets"]
 
 
-class PlainText(DataFile[NGram]):
+class PlainText(DataFile[ll.NGram]):
     """A sentence a line, which the model streams."""
 
     needs_labels = False
@@ -31,37 +31,39 @@ class PlainText(DataFile[NGram]):
     def read(self) -> Examples:
         return Examples(Lines(self.source, self.encoding), None, [])
 
-    def scores(self, model: NGram, examples: Examples) -> Scores:
+    def scores(self, model: ll.NGram, examples: Examples) -> Scores:
         # Unknown words may be probable, so a perplexity means little without their share.
         scores = model.state_.score(examples.X, model.normalize, model.n_threads)
         return {"perplexity": scores.perplexity(), "unknown_share": scores.unknown_share()}
 
 
-class ParallelText(DataFile[Aligner]):
+class ParallelText(DataFile[ll.Aligner]):
     """Two parallel files, or lines of ``source ||| target``. Output is a line of links for each."""
 
     flags = ("target", "links", "links_base", "symmetrize")
 
     def read(self) -> Examples:
-        """Return the source sentences as X, and the target sentences as y."""
-        pairs = list(self._pairs())
-        return Examples(Lines([pair[0] for pair in pairs]), Lines([pair[1] for pair in pairs]), [])
+        """Return the two sides as X and y; with gold links, both sides and the links."""
+        pairs, links = list(self._pairs()), self.settings.links
+        sides = [Lines([pair[k] for pair in pairs]) for k in (0, 1)]
+        if links is None:
+            return Examples(sides[0], sides[1], [])
+        gold = read_alignments(links, self.encoding, len(pairs), self.settings.links_base)
+        return Examples(sides, gold, [])
 
-    def predictions(self, model: Aligner) -> Iterator[str]:
+    def predictions(self, model: ll.Aligner) -> Iterator[str]:
         for batch in batches(self._pairs(), 20_000):
             sources, targets = map(Lines, zip(*batch, strict=True))
             aligned = model.predict(sources, targets, self._symmetrize)
             yield "".join(pharaoh(links) + "\n" for links in aligned)
 
-    def scores(self, model: Aligner, examples: Examples) -> Scores:
+    def scores(self, model: ll.Aligner, examples: Examples) -> Scores:
         if self.settings.links is None:
             raise ValueError("name the file of gold links with --links")
-        lengths = np.array([[len(tokens_of(line)) for line in side] for side in examples[:2]])
-        n_pairs, base = lengths.shape[1], self.settings.links_base
-        sure, possible = read_alignments(self.settings.links, self.encoding, n_pairs, base)
-        check_inside(possible, lengths)
-        predicted = model.predict(examples.X, examples.y, self._symmetrize)
-        return {"alignment_error_rate": metrics.alignment_error_rate(sure, predicted, possible)}
+        sides, (sure, possible) = examples.X, examples.y
+        check_inside(possible, np.array([[len(tokens_of(x)) for x in side] for side in sides]))
+        predicted = model.predict(sides[0], sides[1], self._symmetrize)
+        return {"alignment_error_rate": ll.metrics.alignment_error_rate(sure, predicted, possible)}
 
     @property
     def _symmetrize(self) -> str:
@@ -122,7 +124,7 @@ class Trees(DataFile[Parser[GrammarState]]):
             "parsed": 1 - parses.count(None) / len(parses),
             **{f"bracket_{k}": report.micro[k] for k in ("precision", "recall")},
             "bracket_f1": f1,
-            "evalb_f1": metrics.bracket_f1(examples.y, parses, evalb=True),
+            "evalb_f1": ll.metrics.bracket_f1(examples.y, parses, evalb=True),
             "brackets": report,
         }
 

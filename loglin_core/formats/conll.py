@@ -3,8 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
 
@@ -13,9 +12,8 @@ from loglin_core.formats.cells import look_alikes, tidied
 from loglin_core.formats.conll_cells import SAMPLE, count_in, is_span_label, needed_quotes
 from loglin_core.formats.conll_columns import Columns, find_columns, n_changes
 from loglin_core.formats.conll_layout import Layout, is_data
-from loglin_core.formats.grid import LineNumbers, Row
+from loglin_core.formats.grid import LazyLineNumbers, LineNumbers, Row
 from loglin_core.support import schemes
-from loglin_core.support.arrays import Offsets
 from loglin_core.support.lines import (
     Line,
     Source,
@@ -143,8 +141,9 @@ class ConllFile:
         if (text := self._plain_text()) and not (columns.sentence_ids or columns.counters):
             tabs = layout.separator == "\t"
             if split := split_columns(text.encode(), tabs, layout.width, columns.token, label):
-                X, y, first_lines, labels = split
-                return _with_checked_labels(layout.path, (X, y, _Runs(first_lines, X)), labels)
+                X, y, firsts, labels = split
+                runs = LazyLineNumbers(len(y), lambda i: range(firsts[i], firsts[i] + len(y[i])))
+                return _with_checked_labels(layout.path, (X, y, runs), labels)
         X, y, lines = [], [], []
         for rows in self.sentences(columns):
             X.append(columns.tokens(rows))
@@ -167,20 +166,6 @@ class ConllFile:
             cause = f"{row[1][k]!r:.40} stands in a column that numbers the tokens; set `columns`"
             raise problem(self.layout.path, row[0], cause)
         return count
-
-
-@dataclass
-class _Runs(Sequence[range]):
-    """The consecutive lines of each sentence, worked out only if a message needs them."""
-
-    first_lines: Offsets
-    sentences: Sequence[Sized]
-
-    def __len__(self) -> int:
-        return len(self.sentences)
-
-    def __getitem__(self, i: int) -> range:  # type: ignore[override]
-        return range(first := int(self.first_lines[i]), first + len(self.sentences[i]))
 
 
 def _with_checked_labels(path: Source, read: Labelled, labels: Collection[str]) -> Labelled:

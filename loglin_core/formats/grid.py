@@ -1,7 +1,8 @@
 """Rows of cells whose columns are found by name or by number, as CoNLL files and tables have."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from loglin_core.formats.cells import folded_name
 from loglin_core.support import checks
@@ -10,6 +11,20 @@ from loglin_core.support.lines import Source, problem
 Key = int | str  # a column's name, or its number: from 0, or from the end if negative
 Row = tuple[int, list[str]]  # a line's number and its cells
 LineNumbers = Sequence[Sequence[int]]  # of each item of each example
+
+
+@dataclass
+class LazyLineNumbers(LineNumbers):
+    """Line numbers that are worked out only if a message needs them."""
+
+    n_examples: int
+    of_example: Callable[[int], Sequence[int]]
+
+    def __len__(self) -> int:
+        return self.n_examples
+
+    def __getitem__(self, i: int) -> Sequence[int]:  # type: ignore[override]
+        return self.of_example(i)
 
 
 def parse_key(text: str) -> Key:

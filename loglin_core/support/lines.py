@@ -6,16 +6,16 @@ import gzip
 import io
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO
 
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.system import copy_access, replace_file
-from loglin_core.support.unpacking import ExpansionError, gunzipped
+from loglin_core.support.types import Path
+from loglin_core.support.unpacking import GzipError, gunzipped
 
-Source = str | os.PathLike[str] | IO[bytes]
+Source = Path | IO[bytes]
 Line = tuple[int, str]
 LONGEST_LINE = LONGEST_TEXT = 2**27
 _PIECE = 2**20
@@ -69,9 +69,7 @@ def numbered_lines(
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
         cause = f"this is not {encoding} text; set `encoding` to the right one, such as 'cp1252'"
         raise _not_text(source, number + 1 + before.count(b"\n"), cause) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{source_name(source)}: the gzip data is damaged ({error})") from None
-    except ExpansionError as error:
+    except GzipError as error:
         raise ValueError(f"{source_name(source)}: {error}") from None
 
 
@@ -93,7 +91,7 @@ def whole_text(source: Source, encoding: str) -> str | None:
             # In pieces, since a read allocates all that it asks for.
             pieces = iter(lambda: file.read(_PIECE), "")
             text = "".join(islice(pieces, LONGEST_TEXT // _PIECE))
-    except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile, ExpansionError):
+    except (UnicodeError, GzipError):
         return None
     if len(text) >= LONGEST_TEXT:
         return None
@@ -138,19 +136,16 @@ def codec_name(encoding: str) -> str:
 
 
 @contextlib.contextmanager
-def open_bytes(path: str | os.PathLike[str], what: str) -> Iterator[IO[bytes]]:
+def open_bytes(path: Path, what: str) -> Iterator[IO[bytes]]:
     """Open a file, and unzip it if it begins as gzip data does. `what` it holds is for errors."""
     try:
         with open(path, "rb") as raw:
             yield gunzipped(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        cause = f"the gzip data is damaged ({error})"
-        raise ValueError(f"{os.fspath(path)} is not a usable {what}: {cause}") from None
-    except ExpansionError as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
+    except GzipError as error:
+        raise ValueError(f"{os.fspath(path)} is not a usable {what}: {error}") from None
 
 
-def write_lines(path: str | os.PathLike[str], parts: Iterable[str | bytes]) -> None:
+def write_lines(path: Path, parts: Iterable[str | bytes]) -> None:
     """Write text in UTF-8, gzipped if the name ends in `.gz`."""
     is_gzipped = os.fspath(path).lower().endswith(".gz")
     with replacing(path) as raw, contextlib.ExitStack() as stack:
@@ -158,7 +153,7 @@ def write_lines(path: str | os.PathLike[str], parts: Iterable[str | bytes]) -> N
         file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
+def check_writable(path: Path) -> None:
     """Refuse now a path to which saving would fail only after the work."""
     target = os.path.realpath(path)
     folder, is_other = os.path.dirname(target), os.path.exists(path) and not os.path.isfile(path)
@@ -167,7 +162,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a new file beside `path`, which takes that name only once it is whole."""
     target = os.path.realpath(path)
     if os.path.exists(path) and not os.path.isfile(path):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import zlib
 from typing import IO, TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,8 +13,8 @@ MOST_EXPANSION = 250
 _ALWAYS_ALLOWED = 2**23
 
 
-class ExpansionError(ValueError):
-    """Packed data expands further than any real corpus does."""
+class GzipError(ValueError):
+    """Gzip data is damaged, or expands further than any real corpus does."""
 
 
 def gunzipped(packed: IO[bytes]) -> IO[bytes]:
@@ -42,10 +43,13 @@ class _Unpacked(io.RawIOBase):
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        n = self._file.readinto(buffer)
+        try:
+            n = self._file.readinto(buffer)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise GzipError(f"the gzip data is damaged ({error})") from None
         self._n_bytes += n
         if self._n_bytes > max(_ALWAYS_ALLOWED, MOST_EXPANSION * self._packed.n_bytes):
-            raise ExpansionError(
+            raise GzipError(
                 f"the gzip data expands more than {MOST_EXPANSION} times, which is the limit; "
                 "if the file is sound, unpack it first"
             )

@@ -362,3 +362,47 @@ def test_the_command_takes_numbers_as_words(run, write):
     run("train", "hmm", write("1 odd\n2 even\n2 even\n1 odd\n1 odd\n" * 9), "-o", "model")
     assert run("predict", "model", stdin="1 x\n2 x\n") == "1\tx\todd\n2\tx\teven\n\n"
     assert run("predict", "model", stdin="2\n1\n") == "2\teven\n1\todd\n\n"
+
+
+TAGGED = "dogs NNS NP\nbark VBP VP\n" * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "n_tokens", "last"),
+    [
+        (f"{TAGGED}#win NN rare-tag\n", 7, ("#win", "NN", "rare-tag")),
+        (f"{TAGGED}# end here\n", 6, ("bark", "VBP", "VP")),
+        ("1 dogs NNS\n2 bark VBP\n\n# TEXT B\n1 rain NN\n", 3, ("rain", "NN")),
+        ('"1" "a" "O"\n2 "b" "O"\n', 2, ("b", "O")),
+        ("a\tNN\nb\tVB\n" * 3 + "c NN\n", 7, ("c", "NN")),
+        ("a\tO\n" * 6 + "c B-new\n", 7, ("c", "B-new")),
+        ("word,tag\na\tO\nb\tB-X\n", 2, ("b", "B-X")),
+        ("Export,,\nMarch,,\nword,pos,tag\na,DT,O\n", 1, ("a", "DT", "O")),
+        ("sentence,word,ne_class\n1,a,O\n", 1, ("a", "O")),
+        ("word\tpos\ttag\na\t\tO\nb\t\tO\n", 2, ("b", "", "O")),
+        ("a\t\tO\nlonger\tO\n", 2, ("longer", "O")),
+        ("word class\nthe other\nnoun class\n", 3, ("noun", "class")),
+        ("dogs|dog NNS\nbark|bark VB\n", 2, ("bark|bark", "VB")),
+    ],
+)
+def test_each_rule_of_the_layout_spares_ordinary_files(write, text, n_tokens, last):
+    X, y = read_conll(write(text))
+    assert (sum(map(len, X)), (*X[-1][-1], y[-1][-1])) == (n_tokens, last)
+
+
+def test_a_first_token_is_not_taken_for_a_title(write):
+    assert read_conll(write(f"Cats NNS subject\n{TAGGED}"))[1][0][0] == "subject"
+    with pytest.raises(ValueError, match="line 1: found 2 columns"):
+        read_conll(write(f"Ann NNP\n{PLAIN}"))
+
+
+def test_comments_among_bare_words(run, write):
+    run("train", "crf", write(PLAIN), "-o", "model")
+    tagged = run("predict", "model", stdin="# a note\n#win\nRain\n")
+    assert [line.partition("\t")[0] for line in tagged.splitlines()] == ["#win", "Rain", ""]
+
+
+def test_a_validation_file_has_the_separator_of_training(run, write):
+    path = write("dog,common noun\nbarks,main verb\n")
+    run("train", "crf", path, "-o", "model", "--separator", ",", "--validation", path)
+    assert ll.load("model").history_[-1]["validation"] == 1

@@ -138,6 +138,7 @@ def test_numbers_never_turn_into_categories_in_silence(write):
     [
         ("x,y\n1,a\n2,#REF!\n", "line 3: '#REF!'"),
         ("x,x,y\n1,2,a\n", "more than one column"),
+        ("x,y\nx,y\n", "no rows below its header"),
         ("% notes\n@relation r\n@attribute x real\n@data\n1,a\n", "ARFF"),
     ],
 )
