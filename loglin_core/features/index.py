@@ -144,10 +144,15 @@ class FeatureIndex(Stored, kind="pairs"):
         shape = self.n_attributes, self.n_labels
         return {"shape": shape, "offsets": self.offsets, "labels": self.labels}
 
+    def to_compact_record(self) -> Record:
+        """Return a record with counts, which deflate far better than offsets."""
+        counts = None if self.offsets is None else self.counts()
+        return self.to_record() | {"offsets": None, "counts": counts}
+
     @classmethod
     def from_record(cls, record: Record) -> Self:
         n, n_labels = (checks.count(size, "shape", 0, 2**31 - 1) for size in record["shape"])
-        if record.get("counts") is not None:  # version 1 holds each attribute's number of pairs
+        if record.get("counts") is not None:  # a compact file, or version 1
             offsets = starts_of(array_field(record, "counts", np.int64, n))
         elif record.get("offsets") is not None:
             offsets = array_field(record, "offsets", np.int64, n + 1)

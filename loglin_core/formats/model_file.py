@@ -36,7 +36,8 @@ def write(path: Path, model: Storable, compact: bool) -> None:
     """Write a model. A failure leaves an earlier file whole.
 
     Arrays are stored as they lie in memory, so that the file can be mapped. A `compact` file gives
-    that up: it narrows and deflates its arrays, and leaves out the slots of string tables.
+    that up: it narrows and deflates its arrays, leaves out hash tables, and calls a part's
+    `to_compact_record` if it has one.
     """
     writer = _Writer(compact)
     entry = {"checksum": "0" * 8, "version": VERSION, **writer.record(model)}
@@ -137,7 +138,8 @@ class _Writer:
         self.tensors: list[np.ndarray] = []
 
     def record(self, value: Storable) -> Record:
-        return {"kind": kind_of(value), "record": self.encode(value.to_record())}
+        shorter = getattr(value, "to_compact_record", None) if self.compact else None
+        return {"kind": kind_of(value), "record": self.encode((shorter or value.to_record)())}
 
     def encode(self, value: object) -> object:
         if isinstance(value, np.generic) and value.dtype.kind not in "mM":

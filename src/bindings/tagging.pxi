@@ -1,4 +1,4 @@
-# Tags one sequence at a time, for callers whose calls are too short to repay making arrays.
+# Tags one sequence at a time, without the NumPy arrays that would dominate a short call.
 
 import threading
 
@@ -13,9 +13,9 @@ from .engine cimport Scorer, engine
 from .glue cimport Index, reals, threads_of
 
 
-# Past so many items times pairs of labels the set-up is negligible, and `run` can release the GIL.
+# Up to this many items times label pairs, Viterbi reuses a decoder and keeps the GIL.
 cdef Index SHORT_SEARCH = 6000
-# Taking the interpreter's lock back can cost far more than a chain of so many multiply-adds.
+# Up to this many multiply-adds, taking the GIL back could cost more than the work.
 cdef double SHORT_WORK = 1e5
 
 
@@ -93,7 +93,7 @@ cdef class Current:
     cdef Weights weights
     cdef ItemReader reader
     cdef vector[int32_t] path
-    cdef vector[double] marginals  # (items, labels), or empty until they are asked for
+    cdef vector[double] marginals  # (items, labels), or empty until they are needed
     cdef c.ChainDecoder* decoder  # made when first needed
     cdef bint busy  # a generator of items or a signal handler may call the tagger again
 
@@ -130,7 +130,7 @@ cdef class Current:
         return 0
 
     cdef double run(self, c.ChainOutputs& out) except? -1:
-        """Fill the outputs, and return what the kernel makes of `log_z`."""
+        """Fill the outputs, and return log Z, or the best score if only `best` is wanted."""
         cdef c.LinearChains chains
         cdef Index[2] starts = [0, self.length()]
         cdef double log_z = 0, n = self.weights.scorer.n_labels

@@ -4,13 +4,13 @@ import numpy as np
 
 cimport cython
 from libc.stdint cimport int32_t, uint8_t
-from libc.string cimport memcpy
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from .glue cimport (
     Index,
     Threads,
+    copy_to_array,
     flags,
     ids_within,
     offsets_data,
@@ -23,22 +23,25 @@ from .strings cimport NativeTable, Strings, push
 
 
 cdef extern from "features/templates.hpp" namespace "loglin" nogil:
+    void copy_table(const NativeTable&, NativeTable&) except +raise_in_python
+
     cdef cppclass KeyMap:
-        const vector[int32_t]& cells()
+        void append_cells(vector[int32_t]&) except +raise_in_python
 
     cdef cppclass NativeKeys "loglin::KeyTable":
         NativeKeys(vector[vector[string]]) except +raise_in_python
         NativeTable values
         Index size()
         Index n_formats()
-        const KeyMap& map(Index)
+        KeyMap& map(Index)
         Index number_of(const vector[string]&)
         void number_all(const Strings&, bint, int32_t*, Threads) except +raise_in_python
         void absorb(const NativeKeys&, const uint8_t*) except +raise_in_python
         void write_names(Strings&) except +raise_in_python
         void write_formats(int32_t*) except +raise_in_python
-        void copy_values(NativeTable&) except +raise_in_python
-        void restore(const NativeTable&, const int32_t*, const Index*) except +raise_in_python
+        void write_list(vector[int32_t]&) except +raise_in_python
+        void add_list(const int32_t*, Index) except +raise_in_python
+        void restore(const int32_t*, const Index*) except +raise_in_python
 
     cdef enum Anchor "loglin::Reference::Anchor":
         pass
@@ -103,8 +106,8 @@ cdef class KeyTable:
         for k in range(len(patterns)):
             self.compiled.templates[k].format = self.native.number_of(formats[k])
         if stored is not None:
-            values, slots, starts = stored
-            self.restore(values, slots, starts)
+            values, cells, starts = stored
+            self.restore(values, cells, starts)
 
     def __dealloc__(self):
         del self.native
@@ -171,23 +174,31 @@ cdef class KeyTable:
         """Add the attributes of a table of the same patterns, or only those that are `kept`."""
         self.native.absorb(other.native[0], flags(kept, len(other)))
 
-    def to_stored(self):
-        """Return the values, the slots of all formats end to end, and where each format's begin."""
-        cdef StringTable values = StringTable()
-        cdef vector[Index] starts = [0]
-        cdef Index f, n = self.native.n_formats()
-        self.native.copy_values(values.table)
-        for f in range(n):
-            starts.push_back(starts[f] + self.native.map(f).cells().size())
-        slots = np.empty(starts[n], np.int32)
-        cdef int32_t* out = out_ids(slots, starts[n])
-        for f in range(n):
-            cells = &self.native.map(f).cells()
-            memcpy(out + starts[f], cells.const_data(), cells.size() * sizeof(int32_t))
-        return values, slots, np.array(starts, np.int64)
+    def to_stored(self, bint compact=False):
+        """Return the values, the slots of all formats end to end, and where each format's begin.
 
-    cdef restore(self, StringTable values, slots, starts):
-        if values is None or starts is None:
-            raise ValueError("the keys are incomplete")
-        cdef const Index* bounds = offsets_data(starts, self.native.n_formats(), len(slots), 0)
-        self.native.restore(values.table, ids_within(slots, len(slots), -1, 2**30), bounds)
+        If `compact`, return the values, a list of the keys, and None.
+        """
+        cdef StringTable values = StringTable()
+        cdef vector[int32_t] cells
+        copy_table(self.native.values, values.table)
+        starts = [0]
+        if compact:
+            self.native.write_list(cells)
+        else:
+            for f in range(self.native.n_formats()):
+                self.native.map(f).append_cells(cells)
+                starts.append(cells.size())
+        array = copy_to_array(cells.data(), cells.size(), "int32")
+        return values, array, None if compact else np.array(starts, np.int64)
+
+    cdef restore(self, values, cells, starts):
+        cdef Index n = len(cells)
+        cdef const int32_t* checked = ids_within(cells, n, -1, 2**30)
+        if not isinstance(values, StringTable):
+            raise ValueError("the keys have no table of values")
+        copy_table((<StringTable>values).table, self.native.values)
+        if starts is None:
+            self.native.add_list(checked, n)
+        else:
+            self.native.restore(checked, offsets_data(starts, self.native.n_formats(), n, 0))

@@ -20,7 +20,9 @@ class KeyMap {
   }
 
   // Slot after slot: the value ids, then the attribute. An empty slot has the attribute -1.
-  const std::vector<std::int32_t>& cells() const { return cells_; }
+  void append_cells(std::vector<std::int32_t>& out) const {
+    out.insert(out.end(), cells_.begin(), cells_.end());
+  }
 
   // Takes the cells of a stored map whose ids are below `n_values`, and returns how many keys it
   // has.

@@ -6,7 +6,7 @@
 // its *name* is the filled format. Training, prediction and the model file use only the keys.
 //
 // As in CRF++, equal names are one attribute. Templates with the same format therefore share their
-// keys. Different keys can spell the same name too, if a value holds a separator ("a/b", "c" and
+// keys. Different keys can have the same name too, if a value holds a separator ("a/b", "c" and
 // "a", "b/c") or if one format begins as another does. So the table holds only a name's *canonical*
 // key: the first format that matches it, split at the leftmost separators. A key is certain to be
 // canonical unless `is_ambiguous` or `holds_separator` says otherwise, and only those rare keys
@@ -128,12 +128,30 @@ class KeyTable {
     for (const Entry& entry : entries()) *out++ = static_cast<std::int32_t>(entry.format);
   }
 
-  void copy_values(StringTable& copy) const { copy = values; }
+  // Appends each attribute's format and then the ids of its values. This list deflates far better
+  // than the maps do.
+  void write_list(std::vector<std::int32_t>& out) const {
+    for (const auto [f, key] : entries()) {
+      out.push_back(static_cast<std::int32_t>(f));
+      out.insert(out.end(), key, key + formats_[f].size() - 1);
+    }
+  }
+
+  // Adds the keys of such a list, which must all be new, and hold only ids of `values`.
+  void add_list(const std::int32_t* list, Index size) {
+    const auto is_value = [&](Index id) { return 0 <= id && id < values.size(); };
+    for (Index k = 0, end; k < size; k = end) {
+      const Index f = list[k], attribute = size_;
+      end = 0 <= f && f < n_formats() ? k + formats_[f].size() : size + 1;
+      if (end > size || !std::all_of(list + k + 1, list + end, is_value) ||
+          add(f, list + k + 1) != attribute)
+        throw std::invalid_argument("a list of keys is damaged");
+    }
+  }
 
   // Takes stored maps, of which the f-th is cells[starts[f]] to cells[starts[f + 1]]. They must
-  // number the attributes 0, 1, ... once each, and hold only ids of the stored values.
-  void restore(const StringTable& stored_values, const std::int32_t* cells, const Index* starts) {
-    values = stored_values;
+  // number the attributes 0, 1, ... once each, and hold only ids of `values`.
+  void restore(const std::int32_t* cells, const Index* starts) {
     Index n = 0;
     for (Index f = 0; f < n_formats(); ++f)
       n += maps_[f].restore(cells + starts[f], starts[f + 1] - starts[f], values.size());

@@ -181,7 +181,7 @@ class Expansion {
     return n_ids;
   }
 
-  // Writes the attribute that template k gives each token of the block, or -1.
+  // Writes the attribute that template k makes of each token of the block, or -1.
   void find_attributes(const KeyTable& table, Index k, Block& block, std::int32_t* out) const {
     const Template& each = set_.templates[k];
     if (each.references.empty()) {

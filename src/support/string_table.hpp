@@ -40,7 +40,7 @@ inline __attribute__((always_inline)) void for_pieces(std::size_t n, F&& f) {
   }
 }
 
-inline bool same_bytes(std::string_view a, std::string_view b) {
+inline __attribute__((always_inline)) bool same_bytes(std::string_view a, std::string_view b) {
   if (a.size() != b.size()) return false;
   std::uint64_t difference = 0;
   for_pieces(a.size(), [&](std::size_t i, auto piece) {
@@ -152,7 +152,7 @@ class StringTable {
     std::int32_t id = -1;
   };
 
-  static std::uint32_t hash(std::string_view text) {
+  __attribute__((always_inline)) static std::uint32_t hash(std::string_view text) {
     std::uint64_t h = (text.size() + 1) * 0xbf58476d1ce4e5b9;
     for_pieces(text.size(), [&](std::size_t i, auto piece) {
       h = fold(h ^ read_bytes<decltype(piece)>(text.data() + i), 0x9e3779b97f4a7c15);
@@ -207,5 +207,8 @@ class StringTable {
   Strings strings_;
   std::vector<Slot> slots_ = std::vector<Slot>(16);  // open addressing, at most half full
 };
+
+// Cython cannot catch the exceptions of an assignment, but can those of a call.
+inline void copy_table(const StringTable& from, StringTable& to) { to = from; }
 
 }  // namespace loglin

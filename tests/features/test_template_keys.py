@@ -100,7 +100,8 @@ def test_equal_names_are_one_attribute_however_the_table_was_filled(seed):
     expanded(halves, train[:30], True), expanded(second, train[30:], True)
     halves.absorb(second)
     expected = [[name for name in row if name in known] for row in names_of(patterns, test)]
-    for other in (table, imported, halves, KeyTable(patterns, table.to_stored())):
+    restored = (KeyTable(patterns, table.to_stored(compact)) for compact in (False, True))
+    for other in (table, imported, halves, *restored):
         assert expanded(other, test, False) == expected
         assert len(other) == len(known)
 
@@ -197,3 +198,12 @@ def test_damaged_slots_are_refused(damage):
         KeyTable(patterns, (values, damage(slots), starts))
     with pytest.raises(ValueError, match="damaged"):
         KeyTable(patterns, (StringTable("abc"), slots, starts))
+
+
+@pytest.mark.parametrize("cells", [[0, 0], [0, 0, 2], [0, -1, 0], [2, 0], [-1], [1, 0, 1, 0]])
+def test_a_damaged_list_of_keys_is_refused(cells):
+    patterns, values = ll.Templates(["word[0] word[1]"]).patterns, StringTable("ab")
+    whole = KeyTable(patterns, (values, np.array([0, 1, 0, 1, 0], np.int32), None))
+    assert list(whole.names()) == ["word[0] word[1]=b a", "a"]
+    with pytest.raises(ValueError, match="list of keys is damaged"):
+        KeyTable(patterns, (values, np.array(cells, np.int32), None))

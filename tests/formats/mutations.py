@@ -112,8 +112,13 @@ def _change_tensor(described, tensors, random):
         wide = described["dtype"] == "float64" and not len(inflated) % 8
         array = np.frombuffer(inflated, np.float64 if wide else np.uint8)
     array = np.array(array, np.float64 if array.dtype.kind == "f" else np.int64, ndmin=1)
-    if array.size and random.random() < 0.7:
-        at = random.choice([0, -1, slice(None), *random.choices(range(array.size), k=4)])
+    if (array == -1).any() and random.random() < 0.2:  # a hash table: move keys, or fill it
+        array = random.choice([np.roll(array, random.randint(1, 12)), np.maximum(array, 0)])
+    elif array.size and random.random() < 0.7:
+        used = np.flatnonzero(array != -1).tolist() or [0]  # most slots of a hash table are empty
+        at = random.choice(
+            [0, -1, slice(None), random.randrange(array.size), *random.choices(used, k=3)]
+        )
         near = array.flat[random.randrange(array.size)]
         extremes = REALS if array.dtype.kind == "f" else WHOLES
         array.flat[at] = random.choice([near, near + 1, near - 1, *random.sample(extremes, 3)])
