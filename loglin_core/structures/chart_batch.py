@@ -29,7 +29,8 @@ class NodeFeatures(Protocol):
     """How a TreeCRF scores nodes. The bindings also read `scorer`, `columns` and `type_scores`."""
 
     @property
-    def encoder(self) -> Encoder: ...
+    def encoder(self) -> Encoder:
+        """The encoder of the words' attributes."""
 
 
 @dataclass(frozen=True, eq=False)

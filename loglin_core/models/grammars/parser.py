@@ -18,7 +18,8 @@ class GrammarState(Protocol):
     """The fitted state of a parser."""
 
     @property
-    def weighted(self) -> WeightedGrammar: ...
+    def weighted(self) -> WeightedGrammar:
+        """The grammar with its log weights."""
 
 
 State = TypeVar("State", bound=GrammarState)
