@@ -63,7 +63,11 @@ def _format_of(path: str) -> _Format | None:
 def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
     """Open a model file, a model of CRF++ or Wapiti, or another format that its name shows."""
     if read := _TEXT_MODELS.get(text_models.kind_of(path)):
-        return read(path, encoding)
+        model = read(path, encoding)
+        if isinstance(model.templates, ll.Templates):  # they read a file's columns by position
+            columns = ",".join(model.templates.columns)
+            model.reader_settings = {"format": "conll", "columns": columns}
+        return model
     foreign = _format_of(path)
     return foreign.read(path, encoding) if foreign and not is_model_file(path) else ll.load(path)
 

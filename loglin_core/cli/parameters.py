@@ -11,8 +11,8 @@ from loglin_core.cli.data_files import Examples, Options, located
 from loglin_core.cli.file_formats import AnyFile
 from loglin_core.cli.network_files import name_in
 from loglin_core.cli.tagger_files import Conll, Crfsuite
+from loglin_core.features.patterns import PRESETS
 from loglin_core.features.template_files import language_of
-from loglin_core.features.templates import PRESETS
 from loglin_core.models.chains.generative import JointTagger
 from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import numbered_lines

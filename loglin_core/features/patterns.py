@@ -1,4 +1,4 @@
-"""Parsed templates, and the parser of this package's template language."""
+"""Parsed templates, and this package's template language: its parser and its presets."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -11,6 +11,33 @@ Step = tuple[str, int | str | Padding | Callable[[str], str]]
 # A column's number, and the functions that are applied to it in turn.
 View = tuple[int, tuple[Step, ...]]
 
+_WINDOW = range(-2, 3)
+PRESETS = {
+    "words": (
+        ["word"],
+        [
+            "bias",
+            *(f"word[{i}].{function}" for function in ("lower", "shape") for i in _WINDOW),
+            *(f"word[0].lower.{end}{n}" for end in ("prefix", "suffix") for n in range(1, 5)),
+            "word[0]",
+            *(f"word[{i}].lower word[{i + 1}].lower" for i in (-1, 0)),
+            *(f"word[{i}].lower.suffix3" for i in (-1, 1)),
+            "word[-1].shape word[0].shape word[1].shape",
+        ],
+    ),
+    "chunking": (
+        ["word", "pos"],
+        [
+            *(f"word[{i}]" for i in _WINDOW),
+            *(f"word[{i}] word[{i + 1}]" for i in (-1, 0)),
+            *(f"pos[{i}]" for i in _WINDOW),
+            *(f"pos[{i}] pos[{i + 1}]" for i in range(-2, 2)),
+            *(f"pos[{i}] pos[{i + 1}] pos[{i + 2}]" for i in range(-2, 1)),
+            "first",
+            "last",
+        ],
+    ),
+}
 FARTHEST = 10_000
 _MARKERS = {"bias": "everywhere", "first": "first", "last": "last"}
 _REFERENCE = re.compile(r"([^\s\[\]]+)\[([+-]?[0-9]{1,9})\]((?:\.\w+(?:\([^\s()]+\))?){0,16})")

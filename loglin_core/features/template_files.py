@@ -6,9 +6,10 @@ attribute scores labels (U), pairs of labels (B) or, in Wapiti, both (*).
 
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from loglin_core._native.features import WapitiMacro
-from loglin_core.features.patterns import Pattern, Reference, Step, checked_offset
+from loglin_core.features.patterns import Padding, Pattern, Reference, Step, checked_offset
 from loglin_core.support.lines import (
     BLANKS,
     Source,
@@ -43,8 +44,7 @@ def parse_crfpp(template: str) -> Pattern:
     references = []
     for letter, row, column in _CRFPP_MACRO.findall(template):
         offset = checked_offset(int(row), template)
-        reach = range(1, max(abs(offset), 4) + 1)  # near references then share one view
-        padding = tuple(f"_B-{k}" for k in reach), tuple(f"_B+{k}" for k in reach)
+        padding = _crfpp_padding(max(abs(offset) - 1, 3).bit_length())
         lower: list[Step] = [("lower", 0)] if letter == "X" else []
         references.append(Reference((int(column), (*lower, ("pad", padding))), offset))
     return _pattern(pieces[::4], references)
@@ -97,6 +97,13 @@ def read_templates(path: Source, language: str, encoding: str) -> list[str]:
     if not any(pattern.unigram or pattern.references for pattern in patterns):
         raise ValueError(f"{source_name(path)} has no unigram template such as 'U00:%x[0,0]'")
     return templates
+
+
+@cache
+def _crfpp_padding(bits: int) -> Padding:
+    """Return what stands up to 2**bits places past the ends. Near references then share a view."""
+    reach = range(1, 2**bits + 1)
+    return tuple(f"_B-{k}" for k in reach), tuple(f"_B+{k}" for k in reach)
 
 
 def _pattern(texts: list[str], references: list[Reference]) -> Pattern:

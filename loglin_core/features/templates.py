@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from loglin_core._native.features import KeyTable, Lexicon, StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, ReadOptions, check_values
-from loglin_core.features.patterns import Pattern, parse
+from loglin_core.features.patterns import PRESETS, Pattern, parse
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
 from loglin_core.features.template_files import LANGUAGES, parse_line, read_templates
 from loglin_core.features.tokens import Tokens, WordLists
@@ -21,34 +21,6 @@ from loglin_core.support.normalization import Form, normal_form, normalized, nor
 from loglin_core.support.stored import Record, Stored, field
 from loglin_core.support.types import Inputs
 
-_WINDOW = range(-2, 3)
-PRESETS = {
-    "words": (
-        ["word"],
-        [
-            "bias",
-            *(f"word[{i}].{function}" for function in ("lower", "shape") for i in _WINDOW),
-            *(f"word[0].lower.{end}{n}" for end in ("prefix", "suffix") for n in range(1, 5)),
-            "word[0]",
-            *(f"word[{i}].lower word[{i + 1}].lower" for i in (-1, 0)),
-            *(f"word[{i}].lower.suffix3" for i in (-1, 1)),
-            "word[-1].shape word[0].shape word[1].shape",
-        ],
-    ),
-    "chunking": (
-        ["word", "pos"],
-        [
-            *(f"word[{i}]" for i in _WINDOW),
-            *(f"word[{i}] word[{i + 1}]" for i in (-1, 0)),
-            *(f"pos[{i}]" for i in _WINDOW),
-            *(f"pos[{i}] pos[{i + 1}]" for i in range(-2, 2)),
-            *(f"pos[{i}] pos[{i + 1}] pos[{i + 2}]" for i in range(-2, 1)),
-            "first",
-            "last",
-        ],
-    ),
-}
-
 
 class Templates(Stored, kind="templates"):
     """Rules that make a token's attributes from the tokens around it.
@@ -59,7 +31,7 @@ class Templates(Stored, kind="templates"):
         Each is ``column[offset]`` followed by any functions, or several of those with spaces
         between, for their conjunction. The functions are ``.lower``, ``.shape``, ``.prefixN``,
         ``.suffixN``, ``.in(lexicon)`` and ``.vector(name)``. ``bias`` holds for every token, and
-        ``first`` and ``last`` at the ends. A template that reaches past an end gives nothing.
+        ``first`` and ``last`` at the ends. A template that reaches past an end makes nothing.
     columns : list of str
         Names for a token's first columns. A token that is a string has one column.
     lexicons : dict, optional
@@ -208,7 +180,7 @@ class Templates(Stored, kind="templates"):
         self._views = {reference.view for pattern in patterns for reference in pattern.references}
         self.n_columns = 1 + max((column for column, _ in self._views), default=0)
         self._by_form: dict[Form, WordLists] = {}
-        # These templates give every token an attribute, whether or not the model knows it.
+        # These templates make an attribute for every token, whether or not the model knows it.
         self._n_certain = sum(
             pattern.where == "everywhere"
             and not _uses(pattern, "in")

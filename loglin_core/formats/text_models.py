@@ -57,9 +57,7 @@ def read_wapiti(path: Path, encoding: str) -> TextModel:
         kind, n_weights = _header(scanner, f"#mdl#(?:([012])#)?{_NUMBER}", "#mdl#2#100")
         n, _, maxent = _header(scanner, f"#rdr#{_NUMBER}/{_NUMBER}(?:/([01]))?", "#rdr#5/1/0")
         if maxent and n:
-            raise ValueError(
-                "a model in maxent mode (--me) that also has patterns is not supported"
-            )
+            raise ValueError("maxent mode (--me) together with patterns is not supported")
         table, ids = scanner.netstrings(n)
         templates = [table[k] for k in ids]
         prefixes = [_cut_prefix(template, encoding, data) for template in templates]
@@ -140,9 +138,8 @@ class _Layout:
 def _program(head: bytes) -> str | None:
     if head.startswith(_CRFPP_BINARY):
         return "CRF++"
-    return next(
-        (k for k, magic in _MAGIC.items() if head.removeprefix(_BOM).startswith(magic)), None
-    )
+    head = head.removeprefix(_BOM)
+    return next((program for program, magic in _MAGIC.items() if head.startswith(magic)), None)
 
 
 def _read(path: Path, program: str) -> bytes:

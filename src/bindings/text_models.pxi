@@ -21,7 +21,7 @@ cdef inline int digit_value(char character) noexcept:
 
 @cython.final
 cdef class ModelScanner:
-    """Reads a text model from the top. Lines end in LF, after any number of CRs.
+    """Reads a text model from the top. Spaces, tabs and CRs before a line's LF are skipped.
 
     Memory grows with what has been read, never with a count that the file states. The NUL that ends
     every bytes object stops each loop over digits.
@@ -114,7 +114,7 @@ cdef class ModelScanner:
         return PyErr_CheckSignals() if self.line_number % 65536 == 0 else 0
 
     cdef int end_line(self, str expected) except -1:
-        while self.at[0] == c"\r":
+        while self.at[0] in b" \t\r":
             self.at += 1
         if self.at[0] != c"\n":
             raise self.unexpected(expected)
@@ -128,13 +128,13 @@ cdef class ModelScanner:
         if last == NULL:
             raise ValueError("the file is cut short")
         self.at = last + 1
-        while last > first and last[-1] == c"\r":
+        while last > first and last[-1] in b" \t\r":
             last -= 1
         return last - first
 
     cdef object unexpected(self, str expected):
         if self.at == self.end:
-            return ValueError("the file is cut short")
+            return ValueError("the file is cut short, or its last line has no end")
         found = self.at[:min(self.end - self.at, 40)].partition(b"\n")[0]
         return ValueError(f"expected {expected}, found {found.decode(errors='replace')!r}")
 

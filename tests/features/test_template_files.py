@@ -57,6 +57,11 @@ def test_wapitis_macros(write, macro, word, value):
     assert names(pickle.loads(pickle.dumps(templates)), [word]) == [[f"u:{value}"]]
 
 
+def test_crfpps_padding_counts_any_distance():
+    templates = ll.Templates.from_lines([f"U%x[{k},0]" for k in (-4, 5, -8, 9, -10000)], "crfpp")
+    assert names(templates, ["a"]) == [["U_B-4", "U_B+5", "U_B-8", "U_B+9", "U_B-10000"]]
+
+
 def test_no_expression_takes_exponential_time(write):
     templates = ll.Templates.from_wapiti(write(f'u%t[0,0,"{"a?" * 60}{".*" * 60}b"]\n'))
     assert names(templates, ["a" * 5000]) == [["ufalse"]]

@@ -100,7 +100,7 @@ def test_old_headers_and_decimal_weights(write):
 def test_files_as_people_save_them(write, program):
     read, data = FILES[program]
     expected = read(write(data))
-    changes = [data.replace(b"\n", end) for end in (b"\r\n", b"\r\r\n")]
+    changes = [data.replace(b"\n", end) for end in (b"\r\n", b"\r\r\n", b" \t\n")]
     for changed in (*changes, b"\xef\xbb\xbf" + data, data + b"\n\n", gzip.compress(data)):
         found = read(write(changed))
         assert found.weight_names() == expected.weight_names()
@@ -166,6 +166,13 @@ def test_the_command_knows_a_model_by_its_contents(run, write, tmp_path, name):
     read = {"crf.wapiti": ll.CRF.from_wapiti, "memm.wapiti": ll.MEMM.from_wapiti}
     assert labels == read.get(name, ll.CRF.from_crfpp)(source).predict(X)
     printed = run("predict", source, peers.write_columns(tmp_path / "test.txt", X))
+    assert [line.split()[-1] for line in printed.splitlines() if line] == [*chain(*labels)]
+
+
+def test_the_command_does_not_take_a_column_of_numbers_for_a_counter(run, write):
+    X = [[("1", "N", "x"), ("2", "V", "x"), ("3", "D", "x")], [("1", "V", "x"), ("2", "V", "x")]]
+    printed = run("predict", RECORDED / "crf.crfpp", peers.write_columns(write(""), X))
+    labels = ll.CRF.from_crfpp(RECORDED / "crf.crfpp").predict(X)
     assert [line.split()[-1] for line in printed.splitlines() if line] == [*chain(*labels)]
 
 
