@@ -6,13 +6,10 @@ Choices follow counted work and progress, never the clock, so that runs repeat.
 import math
 from itertools import count
 
-import numpy as np
-
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.run import Run, Solution, why_unsuitable
 from loglin_core.solvers.stopping import Iterate
-from loglin_core.support.arrays import Floats
 
 SDCA_BYTES = 2**31  # the most that SDCA's dual variables may take
 NEWTON_WEIGHTS = 1500  # the most that Newton's method takes
@@ -70,7 +67,7 @@ def descend(run: Run, solver: str, start: Solution) -> Solution:
     if (cost := newton_cost(objective)) < math.inf:
         if not _newton_is_cheap(objective):  # take cheap steps until they cost four of Newton's
             steps, budget = count(1), int(4 * cost)
-            found = run.solve("owlqn", found, None, lambda _: next(steps) >= budget, False)
+            found = run.solve("owlqn", found, give_up=lambda _: next(steps) >= budget, single=False)
         if not found.converged:
             found = run.solve("newton", found, 50 if objective.l1 and traits.whitened else 200)
             if traits.has_outliers and not (found.stalled or objective.l1):
@@ -81,9 +78,3 @@ def descend(run: Run, solver: str, start: Solution) -> Solution:
     # On a cluster, all workers would wait for that.
     is_light = 1000 * objective.n_weights > traits.work + CALL_WORK
     return run.solve("owlqn" if objective.l1 or is_light or traits.remote else "lbfgs", found)
-
-
-def descend_from(run: Run, solver: str, weights: Floats) -> Solution:
-    """Run `descend`, and return a solution whose value is known even if no step was taken."""
-    found = descend(run, solver, Solution(weights))
-    return found._replace(value=run.objective.value_at(weights)) if np.isnan(found.value) else found

@@ -20,6 +20,7 @@ from loglin_core.support.arrays import Floats
 SINGLE_WORK = 5e7  # the multiply-adds of an evaluation from which float32 repays its set-up
 SCALING = ("gis", "iis")
 STOCHASTIC = ("sgd", "dual", "margin")  # "dual" is SDCA, and "margin" the SVM's dual solver
+_IN_SINGLE = ("lbfgs", "owlqn", "dual")
 _IN_PYTHON: dict[str, Callable[[Objective, Floats], Iterator[Iterate]]] = {
     "gd": partial(descent.first_order, conjugate=False),
     "cg": partial(descent.first_order, conjugate=True),
@@ -35,6 +36,11 @@ class Solution(NamedTuple):
     value: float = math.nan
     converged: bool = False
     stalled: bool = False
+
+    def evaluated(self, objective: Objective) -> "Solution":
+        """Fill in the value, if no solver has taken a step."""
+        is_known = not math.isnan(self.value)
+        return self if is_known else self._replace(value=objective.value_at(self.weights))
 
 
 def why_unsuitable(solver: str, objective: Objective) -> str:
@@ -73,12 +79,12 @@ class Run:
         start: Solution,
         limit: int | None = None,
         give_up: Callable[[Iterate], bool] | None = None,
-        may_use_single: bool = True,
+        single: bool = True,
     ) -> Solution:
         """Run a solver: in float32 as far as that pays and is safe, and from there in float64.
 
         It runs for at most `limit` iterations if the monitor has no `max_iter`, and until
-        `give_up` returns True.
+        `give_up` returns True. ``single=False`` rules float32 out.
         """
         objective, monitor, traits = self.objective, self.monitor, self.objective.traits
         if limit is None:  # small problems may take many cheap iterations
@@ -89,14 +95,14 @@ class Run:
         too_large = objective.n_weights > lbfgs.MAX_WEIGHTS
         if solver == "lbfgs" and (too_large or traits.can_be_infinite):
             solver = "owlqn"  # the compiled L-BFGS, when l1 is 0
-        may_use_single &= traits.supports_single and solver in ("lbfgs", "owlqn", "dual")
-        if not (may_use_single and traits.work > SINGLE_WORK and monitor.tol >= 1e-6):
+        pays = traits.work > SINGLE_WORK and monitor.tol >= 1e-6
+        if not (single and pays and traits.supports_single and solver in _IN_SINGLE):
             return self._solve_in("double", solver, start.weights, limit, give_up)
         found = self._solve_in("single", solver, start.weights, limit, give_up)
         value = objective.value_at(found.weights)
         is_doubtful = abs(found.value - value) > 0.03 * monitor.tolerance(value)
         if found.stalled or (found.converged and is_doubtful):
-            return self.solve(solver, Solution(found.weights, value), limit, give_up, False)
+            return self.solve(solver, Solution(found.weights, value), limit, give_up, single=False)
         return found._replace(value=value)
 
     def _solve_in(

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from loglin_core.problems import Problem
-from loglin_core.solvers.auto import descend_from, newton_cost
+from loglin_core.solvers.auto import descend, newton_cost
 from loglin_core.solvers.basis import Basis, ColumnAnalysis
 from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.monitor import Monitor, NestedMonitor
@@ -34,7 +34,7 @@ def minimize_whitened(basis: Basis, start: Floats, solver: str, monitor: Monitor
     def solve(whitened: Whitened, roughness: float = 0.0) -> Solution:
         value, share = (whitened.unsmoothed, 0.5) if objective.l1 else (None, 1.0)
         nested = NestedMonitor(monitor, whitened.weights, value, max(share, roughness))
-        found = descend_from(Run(whitened, nested, is_rough=roughness > 0), solver, whitened.start)
+        found = _descend(whitened, solver, nested, is_rough=roughness > 0)
         w = whitened.weights(found.weights)
         return Solution(w, whitened.unsmoothed(found.value, w), found.converged)
 
@@ -105,7 +105,7 @@ def _anneal_hinge(basis: Basis, monitor: Monitor) -> Solution:
         whitened = Whitened(soft, basis, basis.loss(soft), start / temperature)
         weights = partial(_scaled_weights, whitened, temperature)
         nested = NestedMonitor(monitor, weights, lambda _, w: hinge(w), 0.1, temperature)
-        found = descend_from(Run(whitened, nested), "auto", whitened.start)
+        found = _descend(whitened, "auto", nested)
         w, value = weights(found.weights), temperature * found.value
         best = min(best, Solution(w, hinge(w)), key=lambda solution: solution.value)
         lower_bound = max(0.0, value - (before - value) / 3) if found.converged else 0.0
@@ -116,6 +116,11 @@ def _anneal_hinge(basis: Basis, monitor: Monitor) -> Solution:
         start = w if before == np.inf else w + (w - earlier) / 4  # the path is nearly straight
         earlier, before, temperature = w, value, temperature / 4
     return best
+
+
+def _descend(whitened: Whitened, solver: str, monitor: Monitor, is_rough: bool = False) -> Solution:
+    found = descend(Run(whitened, monitor, is_rough=is_rough), solver, Solution(whitened.start))
+    return found.evaluated(whitened)
 
 
 def _scaled_weights(whitened: Whitened, temperature: float, z: Floats) -> Floats:

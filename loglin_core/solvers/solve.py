@@ -124,8 +124,7 @@ def _is_separable(objective: Objective, found: Solution) -> bool:
 
 
 def _result(run: Run, found: Solution, converged: bool | None) -> Result:
-    value = run.objective.value_at(found.weights) if math.isnan(found.value) else found.value
-    result = run.monitor.result(found.weights, value, converged)
+    result = run.monitor.result(found.weights, found.evaluated(run.objective).value, converged)
     if not (np.abs(result.weights) <= 1e150).all():
         raise ValueError("the weights overflowed; scale the features or strengthen the penalty")
     return result

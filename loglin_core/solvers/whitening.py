@@ -53,7 +53,8 @@ class Whitened(Objective):
         self._in_loss = self._ordinary + (new.stop - new.start) * (self._ordinary >= new.start)
         self._centred = np.searchsorted(self._ordinary, basis.centred[basis.centred >= 0])
         self.smoothed = np.flatnonzero(~ordinary[: objective.n_penalized])
-        self._ridge: Floats = 2.0 * objective.l2 * (np.arange(len(anchor)) < objective.n_penalized)
+        self._ridge = np.full(len(anchor), 2 * objective.l2)
+        self._ridge[objective.n_penalized :] = 0
         self._root = np.sqrt(CURVATURE * basis.moments.weight)
         self._groups = list(self._factorize(anchor, pinned))
         n = self._groups[-1].variables.stop
