@@ -6,18 +6,18 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loglin_core._native.features import KeyTable, Lexicon, StringTable
+from loglin_core._native.features import KeyTable, StringTable
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Encoder, ReadOptions, check_values
+from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.patterns import PRESETS, Pattern, parse
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
 from loglin_core.features.template_files import LANGUAGES, parse_line, read_templates
-from loglin_core.features.tokens import Tokens, WordLists
+from loglin_core.features.tokens import Tokens
+from loglin_core.features.word_lists import WordLists, as_strings
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, as_floats, split
-from loglin_core.support.columns import as_collection
+from loglin_core.support.arrays import Flags, split
 from loglin_core.support.lines import Source, codec_name
-from loglin_core.support.normalization import Form, normal_form, normalized, normalized_table
+from loglin_core.support.normalization import Form, normal_form
 from loglin_core.support.stored import Record, Stored, field
 from loglin_core.support.types import Inputs
 
@@ -57,14 +57,14 @@ class Templates(Stored, kind="templates"):
         vectors: Mapping[str, tuple[Iterable[str], ArrayLike]] | None = None,
         transitions: Iterable[str] = (),
     ) -> None:
-        self.templates = tuple(dict.fromkeys(_strings(templates, "templates")))
-        self.columns = tuple(_strings(columns, "column names"))
-        self._phrases = {name: _phrases(name, given) for name, given in (lexicons or {}).items()}
-        self._vectors = {name: _vectors(name, given) for name, given in (vectors or {}).items()}
-        self.transitions = tuple(dict.fromkeys(_strings(transitions, "templates of transitions")))
+        self.templates = tuple(dict.fromkeys(as_strings(templates, "templates")))
+        self.columns = tuple(as_strings(columns, "column names"))
+        lexicons, vectors = lexicons or {}, vectors or {}
+        self._word_lists = WordLists(lexicons, vectors)
+        self.transitions = tuple(dict.fromkeys(as_strings(transitions, "templates of transitions")))
         self._language, self._encoding, self.has_transitions = "loglin", "utf-8", True
         unigrams, bigrams = (
-            [parse(line, self.columns, self._phrases, self._vectors) for line in lines]
+            [parse(line, self.columns, lexicons, vectors) for line in lines]
             for lines in (self.templates, self.transitions)
         )
         if any(_uses(pattern, "vector") for pattern in bigrams):
@@ -127,7 +127,7 @@ class Templates(Stored, kind="templates"):
         Templates
         """
         self = cls(["bias"])
-        self.templates, self._encoding = tuple(_strings(lines, "templates")), codec_name(encoding)
+        self.templates, self._encoding = tuple(as_strings(lines, "templates")), codec_name(encoding)
         self._language = checks.choice(language, "language", LANGUAGES)
         parsed = [parse_line(line, language, self._encoding) for line in self.templates]
         # A bigram template without macros stands for the transitions that all positions share.
@@ -179,7 +179,6 @@ class Templates(Stored, kind="templates"):
         self._dense = [pattern for pattern in dict.fromkeys(patterns) if _uses(pattern, "vector")]
         self._views = {reference.view for pattern in patterns for reference in pattern.references}
         self.n_columns = 1 + max((column for column, _ in self._views), default=0)
-        self._by_form: dict[Form, WordLists] = {}
         # These templates make an attribute for every token, whether or not the model knows it.
         self._n_certain = sum(
             pattern.where == "everywhere"
@@ -188,23 +187,6 @@ class Templates(Stored, kind="templates"):
             for pattern in self.patterns
         )
 
-    def _word_lists(self, form: Form) -> WordLists:
-        """Return the lexicons and the vectors, with their words in the tokens' normal form."""
-        if form not in self._by_form:
-            lexicons = {
-                steps[: k + 1]: self._lexicon(str(name), ("lower", 0) in steps[:k], form)
-                for _, steps in self._views
-                for k, (function, name) in enumerate(steps)
-                if function == "in"
-            }
-            vectors = {name: _normalized(*pair, form) for name, pair in self._vectors.items()}
-            self._by_form[form] = WordLists(lexicons, vectors)
-        return self._by_form[form]
-
-    def _lexicon(self, name: str, lower: bool, form: Form) -> Lexicon:
-        phrases = [[normalized(word, form) for word in phrase] for phrase in self._phrases[name]]
-        return Lexicon([map(str.lower, phrase) for phrase in phrases] if lower else phrases)
-
     def to_record(self) -> Record:
         return {
             "templates": self.templates,
@@ -212,15 +194,14 @@ class Templates(Stored, kind="templates"):
             "language": self._language,
             "encoding": self._encoding,
             "columns": self.columns,
-            "lexicons": {k: StringTable(map("\0".join, v)) for k, v in self._phrases.items()},
-            "vectors": self._vectors,
+            **self._word_lists.entries(),
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         if "language" not in record:  # version 1, in which %X was the same as %x
             if record["crfpp"]:
-                lines = _strings(record["templates"], "templates")
+                lines = as_strings(record["templates"], "templates")
                 return cls.from_lines([line.replace("%X", "%x") for line in lines], "crfpp")
         elif (language := record["language"]) != "loglin":
             return cls.from_lines(record["templates"], language, field(record, "encoding", str))
@@ -286,7 +267,7 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         return unigram, bigram
 
     def copy(self) -> Self:
-        return self.pruned(np.ones(len(self), bool))
+        return self.from_record(self.to_record())
 
     def with_templates(self, templates: Templates) -> Self:
         """Return a copy that reads through other templates, and keeps the attributes it has."""
@@ -308,21 +289,10 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         return other
 
     def read(self, X: object, options: ReadOptions) -> Corpus:
-        return self.expand(self.read_tokens(X, options), options)
-
-    def read_tokens(self, X: object, options: ReadOptions) -> Tokens:
-        """Read the columns that the templates use. Several encoders can expand the result."""
-        templates, form = self.templates, options.normalize
-        columns = templates.columns[: templates.n_columns]
-        tokens = Tokens(X, columns, templates._word_lists(form), form)
-        self._check_columns(tokens, columns, options)
-        if options.grow:
-            self._form = form
-        return tokens
-
-    def expand(self, tokens: Tokens, options: ReadOptions) -> Corpus:
-        """Apply the templates to tokens that have been read."""
         templates, keys = self.templates, self._keys
+        columns = templates.columns[: templates.n_columns]
+        tokens = Tokens(X, columns, templates._word_lists, options.normalize)
+        self._check_columns(tokens, columns, options)
         rows = keys.expand(tokens, tokens.starts, options.grow, options.n_threads)
         corpus = Corpus(*rows, starts=tokens.starts)
         for (prefix, _), ((view, offset, _),), *_ in templates._dense:
@@ -343,7 +313,10 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
             for k in range(1, len(names)):  # the first holds the words, and new words are ordinary
                 column = tokens[k, ()]
                 found = found.with_categories(names[k], column.values.__getitem__, column.ids)
-            self.schema = schema.joined(found) if len(self) else found
+            self.schema, self._form = (
+                schema.joined(found) if len(self) else found,
+                options.normalize,
+            )
         elif options.warns and tokens.starts[-1] >= FEW_ITEMS:
             for k, name in enumerate(names):
                 if name in schema.categories:
@@ -352,9 +325,13 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
                     known[column.values.find(schema.categories[name])] = True
                     schema.check_categories(name, column.values.__getitem__, column.ids, known[:-1])
 
-    def to_record(self) -> Record:
-        keys = {"keys": self._keys.to_stored(), "normalize": self._form}
+    def to_record(self, compact: bool = False) -> Record:
+        keys = {"keys": self._keys.to_stored(compact), "normalize": self._form}
         return {"templates": self.templates} | keys | self.schema.entry()
+
+    def to_compact_record(self) -> Record:
+        """Return a record that lists the keys, instead of holding their hash tables."""
+        return self.to_record(compact=True)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -364,45 +341,9 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         else:  # version 1 holds names
             self = cls.of_names(templates, field(record, "table", StringTable))
         self.schema, self._form = Schema.of_entry(record), normal_form(record.get("normalize"))
-        templates._word_lists(self._form)  # or the first prediction would have to build them
+        templates._word_lists.compile(templates._views, self._form)  # not in the first prediction
         return self
 
 
 def _uses(pattern: Pattern, function: str) -> bool:
     return any(name == function for (_, steps), _, _ in pattern.references for name, _ in steps)
-
-
-def _strings(values: object, what: str) -> list[str]:
-    listed = list(as_collection(values, what))
-    for value in listed:
-        if not isinstance(value, str):
-            raise TypeError(f"{what} must be strings, found {value!r:.60}")
-    return listed
-
-
-def _phrases(name: str, phrases: object) -> list[list[str]]:
-    what = f"phrases in lexicon {name!r}"
-    return sorted(
-        phrase.split() if isinstance(phrase, str) else _strings(phrase, f"the words of {what}")
-        for phrase in as_collection(phrases, what)
-    )
-
-
-def _vectors(name: str, pair: object) -> tuple[StringTable, Floats]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise TypeError(f"vectors[{name!r}] must be a pair (words, matrix)")
-    words, matrix = _strings(pair[0], "words"), as_floats(pair[1], f"vectors[{name!r}]")
-    if matrix.ndim != 2 or len(matrix) != len(words):
-        raise ValueError(f"vectors[{name!r}] has {len(words)} words, but shape {matrix.shape}")
-    check_values(Corpus.of_dense(matrix), lambda column: f"{name}:{column}")
-    table = StringTable()
-    _, firsts = np.unique(table.add(words), return_index=True)  # a repeated word keeps its first
-    return table, matrix[firsts]
-
-
-def _normalized(words: StringTable, matrix: Floats, form: Form) -> tuple[StringTable, Floats]:
-    """Normalise the words of vectors. Where two become one, the first keeps its vector."""
-    if (merged := normalized_table(words, form)) is None:
-        return words, matrix
-    table, numbers = merged
-    return table, matrix if len(table) == len(words) else matrix[np.unique(numbers, True)[1]]

@@ -1,22 +1,15 @@
 """Reads sequences of raw tokens into columns, and applies the functions of templates to those."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from loglin_core._native.features import Lexicon, StringTable, TokenColumn, read_columns
-from loglin_core.features.patterns import Step, View
+from loglin_core._native.features import TokenColumn, read_columns
+from loglin_core.features.patterns import View
+from loglin_core.features.word_lists import WordLists
 from loglin_core.support.arrays import Floats, is_frame
 from loglin_core.support.columns import Frame, as_collection, cells_of
 from loglin_core.support.normalization import Form, normalized_table
-
-
-class WordLists(NamedTuple):
-    """The lexicons and word vectors of some templates, in one Unicode normal form."""
-
-    lexicons: dict[tuple[Step, ...], Lexicon]  # by the steps that end in each
-    vectors: dict[str, tuple[StringTable, Floats]]
 
 
 class Tokens(dict[View, TokenColumn]):
@@ -27,6 +20,7 @@ class Tokens(dict[View, TokenColumn]):
 
     def __init__(self, X: object, names: Sequence[str], word_lists: WordLists, form: Form) -> None:
         self._word_lists, self._names, self._by_name = word_lists, list(names), False
+        self._form: Form = form
         self._tuple_lengths: list[int] = []
         self.starts, columns, widths = read_columns(
             (x if type(x) is list else self._listed(x) for x in as_collection(X, "sequences")),
@@ -44,7 +38,7 @@ class Tokens(dict[View, TokenColumn]):
         if isinstance(argument, int):  # "lower", "shape", "prefix" or "suffix"
             column = source.transformed(function, argument)
         elif isinstance(argument, str):  # "in"
-            column = self._word_lists.lexicons[steps].tag(source, self.starts)
+            column = self._word_lists.lexicon(steps, self._form).tag(source, self.starts)
         elif isinstance(argument, tuple):  # "pad"; later steps apply to the padding too
             column = source.padded(*argument)
         else:  # "map"
@@ -58,7 +52,7 @@ class Tokens(dict[View, TokenColumn]):
         """
         (number, steps), starts = view, self.starts
         column, lengths = self[number, steps[:-1]], np.diff(starts)
-        words, matrix = self._word_lists.vectors[str(steps[-1][1])]
+        words, matrix = self._word_lists.vectors(steps, self._form)
         at = np.arange(starts[-1]) + offset
         inside = (at >= np.repeat(starts[:-1], lengths)) & (at < np.repeat(starts[1:], lengths))
         rows = np.full(len(at), -1)

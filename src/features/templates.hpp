@@ -107,19 +107,19 @@ class Expansion {
   void look_up_single_values(const KeyTable& table) {
     std::string name;
     std::vector<std::int32_t> key;
-    for (const Template& each : set_.templates) {
+    for (const Template& pattern : set_.templates) {
       std::vector<std::int32_t>& attributes = by_value_.emplace_back();
-      if (each.references.size() != 1) continue;
-      const Index column = set_.references[each.references[0]].column;
+      if (pattern.references.size() != 1) continue;
+      const Index column = set_.references[pattern.references[0]].column;
       const std::vector<std::int32_t>& ids = model_ids_[column];
       const Index n = ids.size();
       attributes.resize(n);
       for (Index v = 0; v < n; v += kBlock) {
         const std::int32_t* keys = &ids[v];
-        table.map(each.format).find_all(&keys, std::min(kBlock, n - v), &attributes[v]);
+        table.map(pattern.format).find_all(&keys, std::min(kBlock, n - v), &attributes[v]);
       }
-      const Format& format = table.format(each.format);
-      const bool ambiguous = table.is_ambiguous(each.format);
+      const Format& format = table.format(pattern.format);
+      const bool ambiguous = table.is_ambiguous(pattern.format);
       for (Index v = 1; v < n; ++v) {
         if (!ambiguous && ids[v] != kByName) continue;
         name.assign(format[0]).append((*columns_[column]->values)[v - 1]).append(format[1]);
@@ -132,22 +132,22 @@ class Expansion {
   void add_attributes(KeyTable& table, Worker& worker) const {
     Block block(set_);
     Ids found;
-    for (const Template& each : set_.templates) {
-      const bool ambiguous = table.is_ambiguous(each.format);
+    for (const Template& pattern : set_.templates) {
+      const bool ambiguous = table.is_ambiguous(pattern.format);
       for (Index first = 0; first < n_tokens_; first += kBlock, worker.tick(50 * kBlock)) {
         move_to(first, n_tokens_, block);
-        for (const Index reference : each.references) read(reference, block);
-        probe(table, each, block, found.data());
-        for_tokens(each, block, [&](Index t) {
+        for (const Index reference : pattern.references) read(reference, block);
+        probe(table, pattern, block, found.data());
+        for_tokens(pattern, block, [&](Index t) {
           if (found[t] >= 0 && !ambiguous) return;
-          if (ambiguous || needs_name(each, block, t)) {
-            if (build_name(table, each, block, t)) table.add(block.name, block.key);
+          if (ambiguous || needs_name(pattern, block, t)) {
+            if (build_name(table, pattern, block, t)) table.add(block.name, block.key);
             return;
           }
           block.key.clear();
           for (const std::int32_t* ids : block.key_columns) block.key.push_back(ids[t]);
           if (!std::count(block.key.begin(), block.key.end(), -1))
-            table.add(each.format, block.key.data());
+            table.add(pattern.format, block.key.data());
         });
       }
     }
@@ -183,46 +183,47 @@ class Expansion {
 
   // Writes the attribute that template k makes of each token of the block, or -1.
   void find_attributes(const KeyTable& table, Index k, Block& block, std::int32_t* out) const {
-    const Template& each = set_.templates[k];
-    if (each.references.empty()) {
-      const std::int32_t attribute = table.map(each.format).find(nullptr);
+    const Template& pattern = set_.templates[k];
+    if (pattern.references.empty()) {
+      const std::int32_t attribute = table.map(pattern.format).find(nullptr);
       std::fill_n(out, block.size, -1);
-      for_tokens(each, block, [&](Index t) { out[t] = attribute; });
-    } else if (each.references.size() == 1) {
-      gather(by_value_[k].data() + 1, block.operands[each.references[0]].column_ids, block.size,
+      for_tokens(pattern, block, [&](Index t) { out[t] = attribute; });
+    } else if (pattern.references.size() == 1) {
+      gather(by_value_[k].data() + 1, block.operands[pattern.references[0]].column_ids, block.size,
              out);
     } else {
-      const bool by_name = probe(table, each, block, out);
-      const bool ambiguous = table.is_ambiguous(each.format);
+      const bool by_name = probe(table, pattern, block, out);
+      const bool ambiguous = table.is_ambiguous(pattern.format);
       for (Index t = 0; (ambiguous || by_name) && t < block.size; ++t)
-        if (ambiguous || needs_name(each, block, t))
-          out[t] = build_name(table, each, block, t) ? table.find(block.name, block.key) : -1;
+        if (ambiguous || needs_name(pattern, block, t))
+          out[t] = build_name(table, pattern, block, t) ? table.find(block.name, block.key) : -1;
     }
   }
 
   // Looks up the block's keys as they stand, and returns whether some token `needs_name`.
-  static bool probe(const KeyTable& table, const Template& each, Block& block, std::int32_t* out) {
+  static bool probe(const KeyTable& table, const Template& pattern, Block& block,
+                    std::int32_t* out) {
     bool by_name = false;
     block.key_columns.clear();
-    for (const Index reference : each.references) {
+    for (const Index reference : pattern.references) {
       block.key_columns.push_back(block.operands[reference].model_ids.data());
       by_name |= block.operands[reference].by_name;
     }
-    table.map(each.format).find_all(block.key_columns.data(), block.size, out);
+    table.map(pattern.format).find_all(block.key_columns.data(), block.size, out);
     return by_name;
   }
 
-  static bool needs_name(const Template& each, const Block& block, Index t) {
-    return std::any_of(each.references.begin(), each.references.end(), [&](Index reference) {
+  static bool needs_name(const Template& pattern, const Block& block, Index t) {
+    return std::any_of(pattern.references.begin(), pattern.references.end(), [&](Index reference) {
       return block.operands[reference].model_ids[t] == kByName;
     });
   }
 
   // Returns false if a value is missing, and with it the attribute.
-  bool build_name(const KeyTable& table, const Template& each, Block& block, Index t) const {
-    const std::string* text = table.format(each.format).data();
+  bool build_name(const KeyTable& table, const Template& pattern, Block& block, Index t) const {
+    const std::string* text = table.format(pattern.format).data();
     block.name = *text;
-    for (const Index reference : each.references) {
+    for (const Index reference : pattern.references) {
       const std::int32_t id = block.operands[reference].column_ids[t];
       if (id == TokenColumn::kNone) return false;
       block.name.append((*columns_[set_.references[reference].column]->values)[id]).append(*++text);
@@ -232,10 +233,10 @@ class Expansion {
 
   // Calls visit(t) for each token of the block at which the template applies.
   template <class Visit>
-  static void for_tokens(const Template& each, const Block& block, Visit&& visit) {
+  static void for_tokens(const Template& pattern, const Block& block, Visit&& visit) {
     for (auto [first, last, start, end] : block.segments) {
-      if (each.where == Template::kFirst) last = std::min(last, start + 1);
-      if (each.where == Template::kLast) first = std::max(first, end - 1);
+      if (pattern.where == Template::kFirst) last = std::min(last, start + 1);
+      if (pattern.where == Template::kLast) first = std::max(first, end - 1);
       for (Index token = first; token < last; ++token) visit(token - block.first);
     }
   }

@@ -12,7 +12,8 @@ from loglin_core._native.features import KeyTable, StringTable
 from loglin_core.features.encoder import ReadOptions
 from loglin_core.features.patterns import Pattern, Reference
 from loglin_core.features.templates import TemplateEncoder, as_templates
-from loglin_core.features.tokens import Tokens, WordLists
+from loglin_core.features.tokens import Tokens
+from loglin_core.features.word_lists import WordLists
 
 pytestmark = pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
 
