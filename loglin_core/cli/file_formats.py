@@ -37,14 +37,9 @@ _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
     ll.Aligner: {"pairs": ParallelText},
     ll.Ranker: {"libsvm": Queries},
 }
-_LABELLED: dict[str, type] = {"conll": Tagger, "conllu": Tagger, "crfsuite": Tagger}
-_LABELLED |= {
-    "csv": Classifier,
-    "libsvm": Classifier,
-    "trees": Parser,
-    "mrg": Parser,
-    "ptb": Parser,
-}
+_LABELLED: dict[str, type] = dict.fromkeys(["conll", "conllu", "crfsuite"], Tagger)
+_LABELLED |= dict.fromkeys(["csv", "libsvm"], Classifier)
+_LABELLED |= dict.fromkeys(["trees", "mrg", "ptb"], Parser)
 _SUFFIXES = {"tsv": "csv", "svm": "libsvm", "svmlight": "libsvm"}
 _FLAGS = {
     "label": "The label's column: a name or a number from 0. In CoNLL-U, fields such as "

@@ -1,6 +1,5 @@
 """`loglin train MODEL`: a command for each model, with its parameters as flags."""
 
-import contextlib
 import math
 import re
 import sys
@@ -59,8 +58,7 @@ def _command(name: str) -> click.Command:
     @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
     @reading_flags(kind)
     def command(file: str, output: str, quiet: bool, **options: object) -> None:
-        with contextlib.ExitStack() as stack:
-            _train(kind, file, output, quiet, options, stack)
+        _train(kind, file, output, quiet, options)
 
     flags, defaults = command.params, parameter_defaults(kind)
     if "validation" in signature(kind.fit).parameters:
@@ -76,10 +74,8 @@ def _command(name: str) -> click.Command:
     return command
 
 
-def _train(
-    kind: type, file: str, output: str, quiet: bool, options: Options, stack: contextlib.ExitStack
-) -> None:
-    """Read the file, fit and save. What is left of `options` at the end are the parameters."""
+def _train(kind: type, file: str, output: str, quiet: bool, options: Options) -> None:
+    """Read the file, fit and save. Each step takes its flags out of `options`."""
     others = map(options.get, ("target", "validation", "templates", "grammar"))
     for path in (file, *filter(None, others)):
         check_output(output, path)
@@ -95,7 +91,8 @@ def _train(
     if address:
         from loglin_core.cli import remote
 
-        partitions, examples = remote.read(stack.enter_context(remote.connect(address)), data)
+        client = click.get_current_context().with_resource(remote.connect(address))
+        partitions, examples = remote.read(client, data)
         arguments: tuple[object, ...] = (partitions,)
     else:
         examples = data.read()

@@ -66,21 +66,21 @@ def find_columns(
     token, ids, counters = list[int](), list[int](), list[int]()
     for k in others:
         name, leads = (None, not token) if word is None else (names[k], k < word)
+        before_words = leads and any(_has_letters(layout, j) for j in others if j > k)
         # Before the words, tweet_id numbers something; after them, pos_id is more likely a feature.
         is_id = name is not None and bool(_ID_NAME.fullmatch(name))
         is_id |= leads and (name or "").endswith(" id")
-        if k in stated:
-            token.append(k)
-        elif name and SENTENCE_NAME.fullmatch(name):
+        if name and SENTENCE_NAME.fullmatch(name) and k not in stated:
             ids.append(k)
-        elif not (is_id or (leads and any(_has_letters(layout, j) for j in others if j > k))):
+        elif k in stated or not (is_id or before_words):
             token.append(k)
-        # Numbers that say no more than the blank lines are not followed, which is faster.
         elif _numbers_sentences(layout, k, is_id):
-            ids += [k] if n_changes(layout, k) or not layout.n_breaks else []
+            # Numbers that say no more than the blank lines are not followed, which is faster.
+            if n_changes(layout, k) or not layout.n_breaks:
+                ids.append(k)
         elif _counts_tokens(layout, k):
-            restarts = any(after <= before for before, after in _counter_steps(layout, k))
-            counters = [k] if restarts or not layout.n_breaks else counters
+            if any(b <= a for a, b in _counter_steps(layout, k)) or not layout.n_breaks:
+                counters = [k]
         elif not (is_id or _names_documents(layout, k)):
             token.append(k)
     token.sort(key=lambda k: k != word)  # templates and HMMs take the first column for the word
