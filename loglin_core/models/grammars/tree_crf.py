@@ -213,7 +213,10 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
         if earlier is None:
             markov = Markovization.checked(self.vertical, self.horizontal, self.strip_function_tags)
             markov = markov._replace(layered=True)
-            encoder: Encoder = TemplateEncoder(as_templates(self.templates))
+            templates = as_templates(self.templates)
+            if any(pattern.bigram for pattern in templates.patterns):
+                raise ValueError("a tree has no transitions; leave out the bigram templates")
+            encoder: Encoder = TemplateEncoder(templates)
         else:
             markov = earlier.grammar.markov
             grow = grow and markov.layered  # a model made from a PCFG keeps its rules and words

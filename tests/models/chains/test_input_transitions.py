@@ -10,6 +10,7 @@ from scipy.special import log_softmax, logsumexp
 
 import loglin_core as ll
 from tests.helpers import check_derivatives, hide
+from tests.models import examples
 from tests.peers import toy_data
 
 TEMPLATES = ll.Templates(["word[0]"], ["word", "tag"], transitions=["tag[0]", "tag[-1] tag[0]"])
@@ -179,6 +180,8 @@ def test_what_cannot_be_done_is_refused(tmp_path):
         ll.CRF(TEMPLATES, boundaries=False).fit(X, y).to_crfsuite(tmp_path / "model")
     with pytest.raises(ValueError, match="vector"):
         ll.Templates(["bias"], vectors={"v": (["a"], [[1]])}, transitions=["word[0].vector(v)"])
+    with pytest.raises(ValueError, match="a tree has no transitions"):
+        ll.TreeCRF(templates=ll.Templates([], transitions=["word[0]"])).fit(*examples.trees())
     with pytest.raises(TypeError, match="list"):
         ll.Templates(["bias"], transitions="word[0]")
 
