@@ -160,9 +160,10 @@ class _Writer:
             return {"bytes": value.hex()}
         if isinstance(value, StringTable):
             data, offsets = value.to_arrays()
-            parts = {"offsets": offsets, "slots": value.slots()}
-            parts = {"lengths": np.diff(offsets)} if self.compact else parts
-            return {name: self._array(part) for name, part in ({"strings": data} | parts).items()}
+            if self.compact:
+                return {"strings": self._array(data), "lengths": self._array(np.diff(offsets))}
+            parts: Record = {"strings": data, "offsets": offsets, "slots": value.slots()}
+            return {name: self._array(part) for name, part in parts.items()}
         if isinstance(value, np.ndarray):
             if value.dtype.name in _NUMERIC:
                 return self._array(value)
