@@ -6,6 +6,8 @@
 // overlap.
 #pragma once
 
+#include <numeric>
+
 #include "features/key_table.hpp"
 #include "features/token_column.hpp"
 
@@ -47,7 +49,9 @@ class Expansion {
   void run(KeyTable& table, bool grow, Index* offsets, std::int32_t* ids, Threads threads) {
     look_up_values(table, grow);
     if (grow) serial(threads, [&](Worker& worker) { add_attributes(table, worker); });
-    look_up_single_values(table);
+    Block block(set_);
+    for (const Template& pattern : set_.templates)
+      tabulated_.push_back(tabulate(table, pattern, block));
 
     // Each thread writes where its rows would begin if all earlier rows were full.
     const Index n_templates = set_.templates.size();
@@ -78,7 +82,8 @@ class Expansion {
   // What a reference reads in a block: ids in the column's table, and in the model's.
   struct Operand {
     Ids column_ids, model_ids;
-    bool by_name;  // whether any of the latter is kByName
+    bool is_translated;  // whether the latter have been found
+    bool by_name;        // whether any of them is kByName
   };
 
   // One thread's workspace.
@@ -103,29 +108,36 @@ class Expansion {
     }
   }
 
-  // A template with one value needs a probe for each distinct value, not for each token.
-  void look_up_single_values(const KeyTable& table) {
-    std::string name;
-    std::vector<std::int32_t> key;
-    for (const Template& pattern : set_.templates) {
-      std::vector<std::int32_t>& attributes = by_value_.emplace_back();
-      if (pattern.references.size() != 1) continue;
-      const Index column = set_.references[pattern.references[0]].column;
-      const std::vector<std::int32_t>& ids = model_ids_[column];
-      const Index n = ids.size();
-      attributes.resize(n);
-      for (Index v = 0; v < n; v += kBlock) {
-        const std::int32_t* keys = &ids[v];
-        table.map(pattern.format).find_all(&keys, std::min(kBlock, n - v), &attributes[v]);
+  // Returns the attribute for every combination of a template's values, if that takes fewer probes
+  // than the tokens would, as it mostly does for one word or a pair of tags.
+  std::vector<std::int32_t> tabulate(const KeyTable& table, const Template& pattern,
+                                     Block& block) const {
+    double size = 1;
+    for (const Index reference : pattern.references) size *= radix(reference);
+    if (pattern.references.empty() || 2 * size > std::min<Index>(n_tokens_, INT32_MAX)) return {};
+    std::vector<std::int32_t> attributes(static_cast<Index>(size));
+    for (Index first = 0; first < size; first += kBlock) {
+      block.size = std::min(kBlock, static_cast<Index>(size) - first);
+      Ids rest;
+      std::iota(rest.begin(), rest.end(), first);
+      for (Index j = pattern.references.size() - 1; j >= 0; --j) {
+        const Index reference = pattern.references[j];
+        const std::int32_t base = radix(reference);
+        Ids& ids = block.operands[reference].column_ids;
+        for (Index t = 0; t < block.size; ++t) {
+          ids[t] = (j ? rest[t] % base : rest[t]) - 1;
+          if (j) rest[t] /= base;
+        }
+        block.operands[reference].is_translated = false;
       }
-      const Format& format = table.format(pattern.format);
-      const bool ambiguous = table.is_ambiguous(pattern.format);
-      for (Index v = 1; v < n; ++v) {
-        if (!ambiguous && ids[v] != kByName) continue;
-        name.assign(format[0]).append((*columns_[column]->values)[v - 1]).append(format[1]);
-        attributes[v] = table.find(name, key);
-      }
+      look_up(table, pattern, block, &attributes[first]);
     }
+    return attributes;
+  }
+
+  // The number of values that a reference can read, and one more for none.
+  std::int32_t radix(Index reference) const {
+    return static_cast<std::int32_t>(model_ids_[set_.references[reference].column].size());
   }
 
   // Numbers new attributes template by template, in the order in which they occur.
@@ -188,24 +200,44 @@ class Expansion {
       const std::int32_t attribute = table.map(pattern.format).find(nullptr);
       std::fill_n(out, block.size, -1);
       for_tokens(pattern, block, [&](Index t) { out[t] = attribute; });
-    } else if (pattern.references.size() == 1) {
-      gather(by_value_[k].data() + 1, block.operands[pattern.references[0]].column_ids, block.size,
-             out);
+    } else if (tabulated_[k].empty()) {
+      look_up(table, pattern, block, out);
     } else {
-      const bool by_name = probe(table, pattern, block, out);
-      const bool ambiguous = table.is_ambiguous(pattern.format);
-      for (Index t = 0; (ambiguous || by_name) && t < block.size; ++t)
-        if (ambiguous || needs_name(pattern, block, t))
-          out[t] = build_name(table, pattern, block, t) ? table.find(block.name, block.key) : -1;
+      // The table is indexed by the ids plus 1, as the digits of a number.
+      const Index n = block.size;
+      const std::int32_t* attributes = tabulated_[k].data() + 1;
+      if (pattern.references.size() == 1) {
+        const Ids& ids = block.operands[pattern.references[0]].column_ids;
+        for (Index t = 0; t < n; ++t) out[t] = attributes[ids[t]];
+        return;
+      }
+      std::fill_n(out, n, -1);
+      for (const Index reference : pattern.references) {
+        const std::int32_t base = radix(reference);
+        const Ids& ids = block.operands[reference].column_ids;
+        for (Index t = 0; t < n; ++t) out[t] = (out[t] + 1) * base + ids[t];
+      }
+      for (Index t = 0; t < n; ++t) out[t] = attributes[out[t]];
     }
   }
 
+  // Writes the attributes of the block's keys. Those that may not be canonical go by name.
+  void look_up(const KeyTable& table, const Template& pattern, Block& block,
+               std::int32_t* out) const {
+    const bool by_name = probe(table, pattern, block, out);
+    const bool ambiguous = table.is_ambiguous(pattern.format);
+    for (Index t = 0; (ambiguous || by_name) && t < block.size; ++t)
+      if (ambiguous || needs_name(pattern, block, t))
+        out[t] = build_name(table, pattern, block, t) ? table.find(block.name, block.key) : -1;
+  }
+
   // Looks up the block's keys as they stand, and returns whether some token `needs_name`.
-  static bool probe(const KeyTable& table, const Template& pattern, Block& block,
-                    std::int32_t* out) {
+  bool probe(const KeyTable& table, const Template& pattern, Block& block,
+             std::int32_t* out) const {
     bool by_name = false;
     block.key_columns.clear();
     for (const Index reference : pattern.references) {
+      translate(reference, block);
       block.key_columns.push_back(block.operands[reference].model_ids.data());
       by_name |= block.operands[reference].by_name;
     }
@@ -273,24 +305,28 @@ class Expansion {
       for (Index token = outside_from; token < outside_to; ++token)
         *out(token) = column.at(token + offset, start, end);
     }
-    gather(model_ids_[number].data() + 1, operand.column_ids, block.size, operand.model_ids.data());
-    std::int32_t any = 0;
-    for (Index t = 0; t < block.size; ++t) any |= operand.model_ids[t] == kByName;
-    operand.by_name = any;
+    operand.is_translated = false;
   }
 
-  static void gather(const std::int32_t* table, const Ids& ids, Index n,
-                     std::int32_t* __restrict out) {
-    for (Index t = 0; t < n; ++t) out[t] = table[ids[t]];
+  // Finds an operand's ids in the model from its ids in the column.
+  void translate(Index reference, Block& block) const {
+    const std::int32_t* model_ids = model_ids_[set_.references[reference].column].data() + 1;
+    Operand& operand = block.operands[reference];
+    if (std::exchange(operand.is_translated, true)) return;
+    const Index n = block.size;
+    for (Index t = 0; t < n; ++t) operand.model_ids[t] = model_ids[operand.column_ids[t]];
+    std::int32_t any = 0;
+    for (Index t = 0; t < n; ++t) any |= operand.model_ids[t] == kByName;
+    operand.by_name = any;
   }
 
   const TemplateSet& set_;
   const std::vector<const TokenColumn*> columns_;
   const Index* starts_;
   const Index n_sequences_, n_tokens_;
-  // Both are indexed by a value's id in its column, plus 1.
-  std::vector<std::vector<std::int32_t>> model_ids_;  // by column: the model's id, -1 or kByName
-  std::vector<std::vector<std::int32_t>> by_value_;   // by template with one value: the attribute
+  // By column, and by a value's id there plus 1: its id in the model, -1 or kByName.
+  std::vector<std::vector<std::int32_t>> model_ids_;
+  std::vector<std::vector<std::int32_t>> tabulated_;  // by template: what `tabulate` returned
 };
 
 }  // namespace loglin

@@ -44,15 +44,19 @@ inline void push_affix(const Strings& texts, Index i, Index n, bool suffix, Stri
 // Appends the lower case or the shape of the i-th text, and returns true, if it is ASCII. Other
 // text needs Python's Unicode tables.
 inline bool push_ascii_case(const Strings& texts, Index i, bool shape, Strings& out) {
-  char previous = 0;
-  for (const char c : texts[i]) {
-    if (c & 0x80) return out.abandon(), false;
-    const bool upper = 'A' <= c && c <= 'Z', lower = 'a' <= c && c <= 'z';
-    const char kind = upper ? 'X' : lower ? 'x' : '0' <= c && c <= '9' ? 'd' : c;
-    const char result = shape ? kind : upper ? static_cast<char>(c - 'A' + 'a') : c;
-    if (!shape || kind != previous) out.extend(&result, 1);
+  const std::string_view text = texts[i];
+  if (std::any_of(text.begin(), text.end(), [](char c) { return c & 0x80; })) return false;
+  out.extend(text);  // makes room
+  char *to = out.bytes.data() + out.end - text.size(), previous = 0;
+  for (const char c : text) {
+    const bool upper = static_cast<unsigned>(c - 'A') < 26,
+               lower = static_cast<unsigned>(c - 'a') < 26;
+    const char kind = upper ? 'X' : lower ? 'x' : static_cast<unsigned>(c - '0') < 10 ? 'd' : c;
+    *to = shape ? kind : static_cast<char>(c + upper * ('a' - 'A'));
+    to += !shape | (kind != previous);
     previous = kind;
   }
+  out.end = to - out.bytes.data();
   out.close();
   return true;
 }

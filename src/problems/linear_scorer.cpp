@@ -6,12 +6,28 @@
 // that are exactly zero are left out, so a model trained with l1 is smaller and faster.
 #include "problems/linear_scorer.hpp"
 
+#include <cstring>
+
 #include "kernels/dense.hpp"
 #include "kernels/sparse.hpp"
 #include "problems/weight_layout.hpp"
 
 namespace loglin {
 namespace {
+
+// Returns a bit for each of n <= 64 values, which is set if the value passes the test.
+template <class Test>
+LOGLIN_INLINE std::uint64_t mask_of(const std::int32_t* values, Index n, Test test) {
+  std::uint8_t flags[64] = {};
+  for (Index j = 0; j < n; ++j) flags[j] = test(values[j]);
+  std::uint64_t mask = 0;
+  for (int k = 0; k < 64; k += 8) {
+    std::uint64_t eight;
+    std::memcpy(&eight, flags + k, 8);
+    mask |= eight * 0x0102040810204080 >> 56 << k;  // gathers the bytes' low bits in the top byte
+  }
+  return mask;
+}
 
 class LinearScorer : public Scorer {
  public:
@@ -104,39 +120,48 @@ class LinearScorer : public Scorer {
     std::int32_t places[kStretch];
     for (Index j = 0; j < n; ++j) places[j] = places_[x.ids[base + j]];
 
-    // Sort the entries into those with a row and those with a list. This loop would leave memory
-    // idle, so it prefetches the lists, and the places of the next stretch.
+    // Sort the entries into those with a row and those with a list, 64 at a time by masks. These
+    // loops would leave memory idle, so they prefetch the lists and the next stretch's places.
     struct Pending {
       std::int32_t position, entry;
-    } lists[kStretch + 1];
-    std::int32_t rows[kStretch + 1], rows_before[kStretch + 1];
-    double row_values[kStretch + 1];
+    } lists[kStretch];
+    std::int32_t rows[kStretch];
+    double row_values[kStretch];
+    std::uint64_t row_masks[kStretch / 64 + 1];
+    Index rows_before[kStretch / 64 + 1], n_rows = 0, n_lists = 0;
     const double* values = Valued ? x.values + base : nullptr;
     const std::int32_t* next_ids = x.ids + std::min(base + n, x.offsets[x.n_rows] - n);
-    Index n_rows = 0, n_lists = 0;
-    for (Index j = 0; j < n; ++j) {
-      const std::int32_t place = places[j];
-      const bool has_list =
-          static_cast<std::uint32_t>(place) > 0x80000000;  // negative, with weights
-      __builtin_prefetch(&places_[next_ids[j]]);
-      __builtin_prefetch(&lists_[~place & -int{has_list}]);
-      rows_before[j] = n_rows;
-      rows[n_rows] = place;
-      if (Valued) row_values[n_rows] = values[j];
-      lists[n_lists] = {~place, static_cast<std::int32_t>(j)};
-      n_rows += place >= 0;
-      n_lists += has_list;
+    for (Index k = 0; k <= n; k += 64) {
+      const auto select = [&](auto test, auto take) LOGLIN_LAMBDA {
+        const std::uint64_t mask = mask_of(places + k, std::min<Index>(64, n - k), test);
+        for (std::uint64_t rest = mask; rest; rest &= rest - 1) {
+          const Index j = k + __builtin_ctzll(rest);
+          __builtin_prefetch(&places_[next_ids[j]]);
+          take(j);
+        }
+        return mask;
+      };
+      select([](std::int32_t place) { return (place < 0) & (place != kNoWeights); },
+             [&](Index j) LOGLIN_LAMBDA {
+               __builtin_prefetch(&lists_[~places[j]]);
+               lists[n_lists++] = {~places[j], static_cast<std::int32_t>(j)};
+             });
+      rows_before[k / 64] = n_rows;
+      row_masks[k / 64] = select([](std::int32_t place) { return place >= 0; },
+                                 [&](Index j) LOGLIN_LAMBDA {
+                                   if (Valued) row_values[n_rows] = values[j];
+                                   rows[n_rows++] = places[j];
+                                 });
     }
-    rows_before[n] = n_rows;
 
     double* targets[kStretch + 8];  // each entry's row of scores
-    for (Index j = 0; j < n; ++r, out += stride_) {
-      const Index end = std::min(n, x.offsets[r + 1] - base), from = rows_before[j];
+    for (Index j = 0, from = 0; j < n; ++r, out += stride_) {
+      const Index end = std::min(n, x.offsets[r + 1] - base);
+      const Index to =
+          rows_before[end / 64] + __builtin_popcountll(row_masks[end / 64] & ~(~0ull << end % 64));
       for (; j < end; j += 8) std::fill_n(targets + j, 8, out);
-      j = end;
-      const SparseRow row{rows + from, Valued ? row_values + from : nullptr,
-                          rows_before[end] - from, n_rows - from};
-      add_rows(row, out);
+      add_rows({rows + from, Valued ? row_values + from : nullptr, to - from, n_rows - from}, out);
+      j = end, from = to;
     }
 
     // The first weight of every list, then the second of those that have one, and so on.

@@ -40,7 +40,7 @@ inline __attribute__((always_inline)) void for_pieces(std::size_t n, F&& f) {
   }
 }
 
-inline __attribute__((always_inline)) bool same_bytes(std::string_view a, std::string_view b) {
+inline bool same_bytes(std::string_view a, std::string_view b) {
   if (a.size() != b.size()) return false;
   std::uint64_t difference = 0;
   for_pieces(a.size(), [&](std::size_t i, auto piece) {
@@ -98,15 +98,15 @@ class StringTable {
 
   std::int32_t add(std::string_view text) { return add(text, hash(text)); }
 
-  void find_all(const Strings& texts, std::int32_t* ids) const {
+  __attribute__((flatten)) void find_all(const Strings& texts, std::int32_t* ids) const {
     pipeline(texts, [&](Index i, std::uint32_t h) { ids[i] = slots_[probe(texts[i], h)].id; });
   }
 
-  void add_all(const Strings& texts, std::int32_t* ids) {
+  __attribute__((flatten)) void add_all(const Strings& texts, std::int32_t* ids) {
     pipeline(texts, [&](Index i, std::uint32_t h) { ids[i] = add(texts[i], h); });
   }
 
-  void reserve(Index n) {
+  __attribute__((noinline)) void reserve(Index n) {
     std::size_t n_slots = slots_.size();
     while (n_slots < 2 * static_cast<std::size_t>(n)) n_slots *= 2;
     if (n_slots == slots_.size()) return;
@@ -152,7 +152,7 @@ class StringTable {
     std::int32_t id = -1;
   };
 
-  __attribute__((always_inline)) static std::uint32_t hash(std::string_view text) {
+  static std::uint32_t hash(std::string_view text) {
     std::uint64_t h = (text.size() + 1) * 0xbf58476d1ce4e5b9;
     for_pieces(text.size(), [&](std::size_t i, auto piece) {
       h = fold(h ^ read_bytes<decltype(piece)>(text.data() + i), 0x9e3779b97f4a7c15);

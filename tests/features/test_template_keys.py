@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import loglin_core as ll
-from loglin_core._native.features import KeyTable, StringTable
+from loglin_core._native.features import KeyTable, StringTable, word_shape
 from loglin_core.features.encoder import ReadOptions
 from loglin_core.features.patterns import Pattern, Reference
 from loglin_core.features.templates import TemplateEncoder, as_templates
@@ -107,7 +107,27 @@ def test_equal_names_are_one_attribute_however_the_table_was_filled(seed):
         assert len(other) == len(known)
 
 
-def test_threads_give_the_same_rows():
+@pytest.mark.parametrize("seed", range(20))
+def test_a_call_with_few_distinct_values_tabulates_the_same_attributes(seed):
+    random = np.random.default_rng(seed)
+    patterns, words = random_patterns(random), ["a", "b/", "a/b", ""]
+    X = [[(words[k], words[k // 2]) for k in random.integers(4, size=9)] for _ in range(200)]
+    table = KeyTable(patterns)
+    known = {name for row in expanded(table, X[:3], True) for name in row}
+    assert expanded(table, X, False) == [
+        [name for name in row if name in known] for row in names_of(patterns, X)
+    ]
+
+
+def test_ascii_words_have_the_case_and_shape_of_the_general_code():
+    words = ["", "\0\0a", "aa-B2", *(f"Q{chr(code)}{chr(code)}" for code in range(130))]
+    tokens = Tokens([words], ["word"], WordLists({}, {}), None)
+    for function, oracle in (("lower", str.lower), ("shape", word_shape)):
+        column = tokens[0, ((function, 0),)]
+        assert [column.values[k] for k in column.ids] == list(map(oracle, words))
+
+
+def test_threads_make_the_same_rows():
     patterns, X = as_templates("chunking").patterns, corpus(2000, 500, 2, 0)[0]
     table = KeyTable(patterns)
     assert expanded(table, X[:500], True, 3) == names_of(patterns, X[:500])
