@@ -1,6 +1,6 @@
 """The model file: safetensors, with one metadata entry that describes the tensors.
 
-docs/formats.md gives the layout. Nothing in a file is ever executed.
+docs/formats.md describes the layout. Nothing in a file is ever executed.
 """
 
 import json
@@ -24,7 +24,7 @@ from loglin_core.support.unpacking import MOST_EXPANSION
 VERSION = 2
 MOST_HEADER = 100_000_000  # safetensors reads no more
 ALIGNMENT = 64  # a cache line; every tensor of at least this many bytes starts on one
-CHECKSUM_MARK = b'{\\"checksum\\": \\"'  # how the entry begins, within the header's own JSON
+CHECKSUM_MARK = b'{\\"checksum\\": \\"'  # how the entry begins, within the JSON of the header
 _ALWAYS_INFLATED = 2**30  # a wide model whose weights are nearly all zero deflates a thousandfold
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _NUMERIC = {np.dtype(code).name for code in "?bBhHiIqQefd"}
@@ -35,8 +35,8 @@ _BAD_RECORD = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErr
 def write(path: Path, model: Storable, compact: bool) -> None:
     """Write a model. A failure leaves an earlier file whole.
 
-    Arrays are stored as they lie in memory, so that the file can be mapped. A `compact` file gives
-    that up: it narrows and deflates its arrays, leaves out hash tables, and calls a part's
+    Arrays are stored as they lie in memory, so that the file can be mapped. A `compact` file trades
+    that for size: it narrows and deflates its arrays, leaves out hash tables, and calls a part's
     `to_compact_record` if it has one.
     """
     writer = _Writer(compact)

@@ -48,10 +48,12 @@ class Expansion {
   // template. Attributes that the table lacks are added if `grow`, and dropped otherwise.
   void run(KeyTable& table, bool grow, Index* offsets, std::int32_t* ids, Threads threads) {
     look_up_values(table, grow);
-    if (grow) serial(threads, [&](Worker& worker) { add_attributes(table, worker); });
-    Block block(set_);
-    for (const Template& pattern : set_.templates)
-      tabulated_.push_back(tabulate(table, pattern, block));
+    serial(threads, [&](Worker& worker) {
+      if (grow) add_attributes(table, worker);
+      Block block(set_);
+      for (const Template& pattern : set_.templates)
+        tabulated_.push_back(tabulate(table, pattern, block, worker));
+    });
 
     // Each thread writes where its rows would begin if all earlier rows were full.
     const Index n_templates = set_.templates.size();
@@ -110,13 +112,13 @@ class Expansion {
 
   // Returns the attribute for every combination of a template's values, if that takes fewer probes
   // than the tokens would, as it mostly does for one word or a pair of tags.
-  std::vector<std::int32_t> tabulate(const KeyTable& table, const Template& pattern,
-                                     Block& block) const {
+  std::vector<std::int32_t> tabulate(const KeyTable& table, const Template& pattern, Block& block,
+                                     Worker& worker) const {
     double size = 1;
     for (const Index reference : pattern.references) size *= radix(reference);
     if (pattern.references.empty() || 2 * size > std::min<Index>(n_tokens_, INT32_MAX)) return {};
     std::vector<std::int32_t> attributes(static_cast<Index>(size));
-    for (Index first = 0; first < size; first += kBlock) {
+    for (Index first = 0; first < size; first += kBlock, worker.tick(50 * kBlock)) {
       block.size = std::min(kBlock, static_cast<Index>(size) - first);
       Ids rest;
       std::iota(rest.begin(), rest.end(), first);
