@@ -8,15 +8,21 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
 
 from loglin_core import _native
+from loglin_core.support.system import usable_cores
 
 # Where a wider variant is the default, the targets must hold for AVX2 too.
 VARIANTS = [_native.ISA, "avx2"] if _native.ISA == "avx512" else [_native.ISA]
+# Under `taskset` with one core, the figures for two threads are left out.
+THREADS = (1, 2)[: len(os.sched_getaffinity(0))]
 
 
 class Run(NamedTuple):
@@ -45,17 +51,58 @@ def timed(call, rounds=1, clock=time.perf_counter):
     return statistics.median(seconds), result
 
 
-def measured(call, rounds=1, clock=time.perf_counter):
-    """Return a Run. The first round measures memory, and is timed only if it is the only one."""
+def first_calls(prepare, rounds=1, clock=time.perf_counter):
+    """Return a Run with the median seconds of the calls that `prepare` returns, one in each round.
+
+    `prepare` is not timed. Where it makes a new model and new input, every call is a first call.
+    No round is left out as a warm-up, and the first one also measures memory.
+    """
+    call = prepare()
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
-    seconds, result = timed(call, 1, clock)
+    took, result = timed(call, 1, clock)
     megabytes = _megabytes("VmHWM") - before
-    if rounds > 1:
-        seconds, result = timed(call, rounds, clock)
-    return Run(seconds, megabytes, result)
+    seconds = [took]
+    for _ in range(rounds - 1):
+        del call, result  # so that freeing them is not timed
+        call = prepare()
+        took, result = timed(call, 1, clock)
+        seconds.append(took)
+    return Run(statistics.median(seconds), megabytes, result)
+
+
+def measured(call, rounds=1, clock=time.perf_counter):
+    """Return the Run of one call that is repeated."""
+    return first_calls(lambda: call, rounds, clock)
+
+
+def on_one_and_two(measure):
+    """Return what `measure` does with one thread and with two, for a peer on BLAS or OpenMP."""
+    results = []
+    for n in THREADS:
+        with running_on(n), threadpool_limits(n):
+            results.append(measure())
+    return results
+
+
+def fresh(value):
+    """Copy nested lists, tuples and dicts, with a new object for every string.
+
+    Text from a file or a request is like that. A string that has been used before carries its hash,
+    and equal strings that share one object stay in the cache.
+    """
+    if isinstance(value, str):
+        return value.encode().decode()
+    if isinstance(value, dict):
+        return {fresh(key): fresh(item) for key, item in value.items()}
+    return type(value)(map(fresh, value)) if isinstance(value, list | tuple) else value
+
+
+def on_fresh(function, *arguments):
+    """Return the call of a function on fresh copies of its arguments."""
+    return partial(function, *fresh(arguments))
 
 
 def iteration_seconds(model):
@@ -69,14 +116,21 @@ def peak_megabytes(code):
     return int(done.stdout.split()[-1]) * 1024 / 1e6
 
 
+def _use_cores(cores):
+    os.sched_setaffinity(0, cores)
+    usable_cores()  # renews the number that the package remembers for a moment
+
+
 @contextmanager
 def running_on(n_cores, variant=_native.ISA):
     """Objects keep the variant that they were made with, so make them within."""
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cores)[:n_cores])
+    if len(cores) < n_cores:
+        pytest.skip(f"needs {n_cores} cores")
+    _use_cores(sorted(cores)[:n_cores])
     _native.engine.open_variant(_native._LIBRARIES[variant])
     try:
         yield
     finally:
-        os.sched_setaffinity(0, cores)
+        _use_cores(cores)
         _native.engine.open_variant(_native._LIBRARIES[_native.ISA])
