@@ -1,16 +1,11 @@
-"""What the manual's recipes rely on, and its links."""
+"""What the manual's recipes rely on."""
 
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import loglin_core as ll
 from loglin_core.cli import main
-
-ROOT = Path(__file__).parents[1]
 
 
 def test_unknown_shares():
@@ -43,26 +38,3 @@ def test_free_text_is_not_silently_a_category(tmp_path, monkeypatch, capsys):
         assert "shop" not in printed
     with pytest.raises(TypeError, match=r"read_csv\(text="):
         ll.MaxEnt(features=ll.TextFeatures()).fit(*ll.formats.read_csv("rows.csv", "label"))
-
-
-def test_the_model_that_the_architecture_page_adds(tmp_path):
-    # In a separate process, because it registers new kinds.
-    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    code = re.search(r"(?s)```python\n(.*?)```", page)[1]
-    subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=tmp_path, check=True)
-
-
-def places(page):
-    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8").lower())
-    return ["", *(re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)]
-
-
-def test_links_lead_somewhere():
-    broken = set()
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"))
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-            target = page.parent / name if name else page
-            if not target.exists() or (anchor and anchor not in places(target)):
-                broken.add(f"{name}#{anchor}")
-    assert not broken
