@@ -68,6 +68,8 @@ class FeatureIndex(Stored, kind="pairs"):
         among: Flags | None = None,
     ) -> Self:
         """Choose by their counts among the pairs of n attributes, or of those in `among`."""
+        if counts is None and among is None:
+            return cls(n, n_labels)  # before any array of n is made, since n may be too large
         rows = np.ones(n, bool) if among is None else among
         if counts is not None:
             keys = counts.keys[counts.sums >= min_count]

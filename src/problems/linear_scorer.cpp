@@ -166,16 +166,14 @@ class LinearScorer : public Scorer {
 
     // The first weight of every list, then the second of those that have one, and so on.
     while (n_lists) {
-      const auto listed = [&](Index u) -> const Listed& { return lists_[lists[u].position]; };
-      add_each(
-          n_lists, [&](Index u) { return targets[lists[u].entry] + listed(u).label; },
-          [&](Index u) {
-            return Valued ? values[lists[u].entry] * listed(u).weight : listed(u).weight;
-          });
-      for (Index u = 0; u < n_lists; ++u) places[u] = listed(u).has_next;
       Index n_longer = 0;
-      for (Index u = 0; u < n_lists; n_longer += places[u++])
-        lists[n_longer] = {lists[u].position + 1, lists[u].entry};
+      for (Index u = 0; u < n_lists; ++u) {
+        const auto [position, entry] = lists[u];
+        const Listed listed = lists_[position];
+        targets[entry][listed.label] += Valued ? values[entry] * listed.weight : listed.weight;
+        lists[n_longer] = {position + 1, entry};
+        n_longer += listed.has_next;
+      }
       n_lists = n_longer;
     }
   }
