@@ -55,9 +55,10 @@ def load_deflated(shape, copies=1):
     load_with({"x": zeros}, [described] * copies)
 
 
-def save_with_little_memory():
+def save_with_little_memory(step):
+    """An array is written from where it lies, unless a step makes it need a copy."""
     model = ll.Ranker().fit([np.eye(2)], [0])
-    model.reader_settings = {"ballast": np.zeros(MEGABYTES * 2**17 * 3 // 5)}
+    model.reader_settings = {"ballast": np.zeros(MEGABYTES * 2**17 * 3 // 5)[::step]}
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
 
@@ -163,9 +164,10 @@ ACCEPTED = {
     "long comment": lambda: formats.read_conll(file("#" + " a" * N + "\na O\nb O\n")),
     "guessing a format": lambda: guess_format("\t" + "a=" * N),
     "many CRF++ templates": lambda: ll.Templates.from_crfpp(file(joined("U{}:%x[0,0]\n", 3000))),
+    "saving in place": lambda: save_with_little_memory(1),
 }
 OUT_OF_MEMORY = {
-    "saving": save_with_little_memory,
+    "saving": lambda: save_with_little_memory(-1),
     "BIF": lambda: bif(star(26)),
     "native chart": lambda: cycle(20).log_probability([["a"] * 3000]),
     "native threads": lambda: cycle(20).set_params(n_threads=4).predict([["a"] * 3000] * 4),
