@@ -76,7 +76,7 @@ class Templates(Stored, kind="templates"):
     def from_crfpp(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
         """Read a CRF++ template file. The attributes have the names that CRF++ uses.
 
-        A plain ``B`` asks for transition weights, and without one the model has none. A ``B`` with
+        A plain ``B`` turns on transition weights, and without one the model has none. A ``B`` with
         macros makes transitions depend on the input. As in Wapiti, ``%X`` is ``%x`` in lower case,
         and a comment may follow a template.
 
@@ -95,7 +95,7 @@ class Templates(Stored, kind="templates"):
     def from_wapiti(cls, path: Source, encoding: str = "utf-8-sig") -> Self:
         """Read a Wapiti pattern file. The attributes have the names that Wapiti uses.
 
-        A plain ``b`` or ``*`` asks for transition weights, and without one the model has none.
+        A plain ``b`` or ``*`` turns on transition weights, and without one the model has none.
         With macros, those lines make transitions depend on the input.
 
         Parameters

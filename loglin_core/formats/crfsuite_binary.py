@@ -82,7 +82,7 @@ def read_bytes(path: Path) -> bytes:
         parts = [file.read(_HEADER.size)]
         with _reporting(os.fspath(path)):
             left = Header.of(parts[0]).size - _HEADER.size
-        # In pieces, since a damaged header may ask for gigabytes.
+        # In pieces, since a damaged header may state a size of gigabytes.
         while left > 0 and (part := file.read(min(left, 1 << 24))):
             parts.append(part)
             left -= len(part)

@@ -88,7 +88,7 @@ class Loss(NamedTuple):
 class Options:
     """The settings of one run of training. Make them first: bad ones are refused at once.
 
-    `validation` and `callback` are those of `fit`. `partial` asks for one stochastic pass.
+    `validation` and `callback` are those of `fit`. `partial` selects one stochastic pass.
     """
 
     def __init__(

@@ -28,14 +28,14 @@ class Chain:
     """A distribution over label sequences, or a batch of them.
 
     A path's score is the sum of its label, transition, start and end scores. ``-inf`` means
-    impossible. If no path is possible, `log_partition` gives ``-inf`` and the other methods raise.
+    impossible. If no path is possible, `log_partition` is ``-inf`` and the other methods raise.
 
     Parameters
     ----------
     scores : array
         Shape (T, L) for one sequence. A batch is (sum of T, L), or (B, T, L) with any padding.
     transitions : array
-        With shape (L, L), ``transitions[i, j]`` scores label i followed by label j. Or give one
+        With shape (L, L), ``transitions[i, j]`` scores label i followed by label j. Or pass one
         matrix for each step to the next position: (T - 1, L, L) for one sequence, and for a batch
         (B, T - 1, L, L) or the sequences' matrices end to end, as `scores` has it.
     lengths : array of int, optional

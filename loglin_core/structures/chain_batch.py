@@ -20,7 +20,7 @@ class ChainBatch:
     """Sequences whose positions lie end to end, with the scores of their labels and transitions.
 
     Label scores are `scores` plus what `scorer` makes of `corpus`; either may be missing. The
-    `edge_` fields optionally add to the transitions in the same way. They give a row of L * L for
+    `edge_` fields optionally add to the transitions in the same way. They hold a row of L * L for
     the step into each position, which is ignored at a sequence's first position.
     """
 
@@ -50,7 +50,7 @@ class ChainBatch:
 
     @property
     def has_edges(self) -> bool:
-        """Whether each position has a transition matrix of its log_ps."""
+        """Whether each position has a separate transition matrix."""
         return self.edge_scores is not None or self.edge_scorer is not None
 
     def log_partition(self) -> Floats:

@@ -88,7 +88,7 @@ def whole_text(source: Source, encoding: str) -> str | None:
         return None  # it can be read only once
     try:
         with _opened(source, encoding, "") as file:
-            # In pieces, since a read allocates all that it asks for.
+            # In pieces, since a read allocates the whole size that it is passed.
             pieces = iter(lambda: file.read(_PIECE), "")
             text = "".join(islice(pieces, LONGEST_TEXT // _PIECE))
     except (UnicodeError, GzipError):

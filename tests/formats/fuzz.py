@@ -77,7 +77,7 @@ def text_of(path):
     return path.read_bytes().decode(errors="replace")
 
 
-def own_templates(path):
+def listed_templates(path):
     lexicons, vectors = {"known": ["a b"]}, {"tiny": (["a"], [[1, 2]])}
     return ll.Templates(text_of(path).splitlines(), ["word", "pos"], lexicons, vectors)
 
@@ -101,7 +101,7 @@ PARSERS = {
     "evidence": reading(formats.read_uai_evidence),
     "trees": reading(lambda path: [str(tree) for tree in formats.read_trees(path)]),
     "grammar": using(lambda path: ll.PCFG.from_string(text_of(path)), [["dogs", "bark"]]),
-    "templates": reading(lambda path: own_templates(path).attributes(TOKENS)),
+    "templates": reading(lambda path: listed_templates(path).attributes(TOKENS)),
     "crfpp": reading(lambda path: ll.Templates.from_crfpp(path).attributes(TOKENS)),
     "wapiti": reading(lambda path: ll.Templates.from_wapiti(path).attributes(TOKENS)),
     "conll": reading(formats.read_conll, partial(formats.read_conll, label=0, repair=True)),

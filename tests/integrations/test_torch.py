@@ -236,12 +236,12 @@ def test_marginals_under_autocast_and_without_tokens():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("verb", ["loss", "marginals"])
-def test_derivatives_that_would_be_zero_are_refused(verb):
+@pytest.mark.parametrize("method", ["loss", "marginals"])
+def test_derivatives_that_would_be_zero_are_refused(method):
     layer, scores, labels = example()
 
     def value(scores):
-        return layer(scores, labels) if verb == "loss" else layer.marginals(scores)[0, 0, 0]
+        return layer(scores, labels) if method == "loss" else layer.marginals(scores)[0, 0, 0]
 
     with pytest.raises(RuntimeError, match="first derivatives only"):
         torch.autograd.grad(value(scores), scores, create_graph=True)

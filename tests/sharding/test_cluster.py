@@ -1,4 +1,4 @@
-"""Training on a LocalCluster of worker processes gives what one machine gives."""
+"""Training on a LocalCluster of worker processes has the same results as on one machine."""
 
 import json
 import os
