@@ -4,42 +4,51 @@
 // steepest slope there, and stops each weight at zero rather than let it change sign. Weights that
 // stay at zero are left out of the curvature pairs, so the model is that of the weights that can
 // move.
+//
+// With many weights the time goes to reading those pairs. The direction is a linear combination of
+// them and the slope, so the two-loop recursion runs on their inner products alone. An iteration
+// then makes two passes over memory: one for the combination, and one for the new products.
+#include <array>
 #include <cmath>
-#include <deque>
 
 #include "solvers/solvers.hpp"
 
 namespace loglin {
 namespace {
 
-constexpr std::size_t kHistory = 8;
+constexpr int kHistory = 8;
+constexpr Index kBlock = 1024;       // a pass reads all vectors for so many weights at a time
+constexpr Index kStep = 2 * kLanes;  // vectors of weights are padded with zeros to a multiple
 
+// The pairs are stored as Real: floats are enough where the gradients are computed in floats. They
+// are in units of each weight's scale, in which the first guess at the Hessian is a multiple of I.
+template <class Real>
 class Owlqn : public Solver {
  public:
   Owlqn(Objective& objective, Start start)
       : objective_(objective),
         n_(objective.n_weights),
+        size_((n_ + kStep - 1) / kStep * kStep),
         l1_(objective.penalty.l1),
         precision_(start.precision) {
-    for (Buffer<double>* each : {&w_, &gradient_, &trial_, &trial_gradient_, &direction_})
-      each->reserve(n_);
+    for (Buffer<double>* each : {&w_, &gradient_, &trial_, &trial_gradient_, &scales_})
+      std::fill_n(each->reserve(size_) + n_, size_ - n_, 0.0);
     std::copy_n(start.weights, n_, w_.data());
-    metric_.reserve(n_);
-    for (Index k = 0; k < n_; ++k) metric_[k] = start.scales[k] * start.scales[k];
+    std::copy_n(start.scales, n_, scales_.data());
   }
 
   Progress step(Threads threads) override {
-    threads_ = threads.for_work(2.0 * n_);
+    threads_ = threads.for_work(8.0 * n_);
     if (value_ != value_)
       value_ = objective_.evaluate(w_.data(), gradient_.data(), precision_, threads);
     double promised = 0;
-    for (bool fresh = false; !fresh; history_.clear()) {
-      fresh = history_.empty();
-      const double slope = find_direction();
+    for (bool fresh = false; !fresh; n_pairs_ = 0) {
+      fresh = !n_pairs_;
+      auto [slope, change] = find_direction();
       if (!(slope < 0)) continue;
       double length = fresh ? std::min(1.0, 1 / std::sqrt(-slope)) : 1;
       for (int attempt = 0; attempt < 60; ++attempt) {
-        const double change = move(length);
+        if (length != 1) change = move(length);
         // Below this, the comparison would be one of rounding errors.
         if (-change <= 4e-16 * std::fabs(value_)) break;
         const double value =
@@ -60,104 +69,173 @@ class Owlqn : public Solver {
 
  private:
   struct Pair {
-    Buffer<double> s, y;  // the change in the weights, and in the gradient
-    double sy = 0, alpha = 0;
+    Buffer<Real> s, y;        // the change in the weights, and in the gradient
+    double s_slope, y_slope;  // their products with the steepest slope
+    // Their products with the y of this pair, of the next newer one, and so on.
+    double s_y[kHistory], y_y[kHistory];
   };
 
-  // Sums f(at, count) over vectors of weights, on threads. `at` reads such a vector from an array.
-  template <class F>
-  double sweep(F&& f) const {
-    return parallel_sum(threads_, [&](Worker& worker) {
-      const auto [first, last] = worker.share(padded(n_) / kLanes);
-      Vec sum{};
-      Index k = first * kLanes;
-      for (const Index end = std::min(last, n_ / kLanes) * kLanes; k < end; k += kLanes)
-        sum += f(k, [k](const Buffer<double>& from) LOGLIN_LAMBDA { return load(&from[k]); });
-      if (k < last * kLanes)
-        sum += f(k, [&](const Buffer<double>& from) { return load_first(&from[k], n_ - k, 0); });
-      return sum_lanes(sum);
+  // The pairs form a ring, with the oldest at 0. The direction is kept in the s of the one that the
+  // next step will fill.
+  Pair& pair(int i) { return pairs_[(oldest_ + i) % kHistory]; }
+
+  // Calls f(first, last, sums) for each block of weights, on threads, and returns the N sums.
+  template <int N, class F>
+  std::array<double, N> sweep(F&& f) const {
+    std::vector<std::array<double, N>> sums(threads_.count);
+    parallel(threads_, [&](Worker& worker) {
+      const auto [from, to] = worker.share(size_ / kStep);
+      std::array<double, N> own{};
+      for (Index first = from * kStep; first < to * kStep; first += kBlock) {
+        f(first, std::min(first + kBlock, to * kStep), own.data());
+        worker.tick(100 * kBlock);
+      }
+      sums[worker.index] = own;
     });
+    for (int t = 1; t < threads_.count; ++t)
+      for (int k = 0; k < N; ++k) sums[0][k] += sums[t][k];
+    return sums[0];
+  }
+
+  // Calls f(k) for every kStep weights of a block, and meanwhile asks for what is read after pair
+  // i. The processor's own prefetching is too slow to start on such short runs.
+  template <class F>
+  LOGLIN_INLINE void read_pair(int i, Index first, Index last, F&& f) {
+    const bool wraps = i + 1 == n_pairs_;
+    const Pair& next = pair(wraps ? 0 : i + 1);
+    const Index ahead = wraps ? std::min(kBlock, size_ - last) : 0;
+    const Real *s = next.s.data() + ahead, *y = next.y.data() + ahead;
+    for (Index k = first; k < last; k += kStep) {
+      prefetch(s + k), prefetch(y + k);
+      f(k);
+    }
   }
 
   Vec l1_at(Index k) const { return first_lanes(objective_.n_penalized - k) ? splat(l1_) : Vec{}; }
 
+  // Which of the weights from k on have an l1 penalty.
+  Mask has_l1(Index k) const { return l1_ == 0 ? Mask{} : l1_at(k) > 0; }
+
   // The slope of the whole objective in the direction in which it falls, or 0 if there is none.
-  template <class At>
-  LOGLIN_INLINE Vec steepest(Index k, At at) const {
-    if (l1_ == 0) return at(gradient_);
-    const Vec w = at(w_), g = at(gradient_), l1 = l1_at(k);
-    return w > 0 ? g + l1 : w < 0 ? g - l1 : shrink(g, l1);
+  LOGLIN_INLINE Vec steepest(Index k, Vec w, Vec gradient) const {
+    if (l1_ == 0) return gradient;
+    const Vec l1 = l1_at(k);
+    return w > 0 ? gradient + l1 : w < 0 ? gradient - l1 : shrink(gradient, l1);
   }
 
-  // The two-loop recursion, with each update fused to the next product. Returns the slope. Stores
-  // may run past the last weight, into the spare end of a Buffer.
-  double find_direction() {
-    const Index m = history_.size();
-    const Buffer<double>* next = m ? &history_.back().s : &metric_;
-    double product = sweep([&](Index k, auto at) {
-      const Vec d = -steepest(k, at);
-      store(&direction_[k], d);
-      return d * at(*next);
-    });
-    const auto update = [&](double scale, const Buffer<double>& by, const Buffer<double>& with) {
-      product = sweep([&](Index k, auto at) {
-        const Vec d = at(direction_) + scale * at(by);
-        store(&direction_[k], d);
-        return d * at(with);
-      });
-    };
-    for (Index i = m - 1; i >= 0; --i) {
-      history_[i].alpha = product / history_[i].sy;
-      update(-history_[i].alpha, history_[i].y, history_[i ? i - 1 : 0].s);
+  // The two-loop recursion. It writes each pair's coefficients in the direction, where that of the
+  // slope is -gamma.
+  void find_coefficients(double gamma, double* of_s, double* of_y) {
+    double alpha[kHistory];
+    for (int i = n_pairs_ - 1; i >= 0; --i) {
+      double product = -pair(i).s_slope;
+      for (int j = i + 1; j < n_pairs_; ++j) product -= alpha[j] * pair(i).s_y[j - i];
+      alpha[i] = product / pair(i).s_y[0];
+      of_y[i] = -gamma * alpha[i];
     }
-    next = m ? &history_.front().y : &metric_;
-    const double gamma = m ? gamma_ : 1;
-    product = sweep([&](Index k, auto at) {
-      const Vec d = gamma * at(metric_) * at(direction_);
-      store(&direction_[k], d);
-      return d * at(*next);
+    for (int i = 0; i < n_pairs_; ++i) {
+      double product = -gamma * pair(i).y_slope;
+      for (int j = 0; j < n_pairs_; ++j)
+        product += of_y[j] * pair(std::min(i, j)).y_y[std::abs(i - j)];
+      for (int j = 0; j < i; ++j) product += of_s[j] * pair(j).s_y[i - j];
+      of_s[i] = alpha[i] - product / pair(i).s_y[0];
+    }
+  }
+
+  // Returns the slope along the direction, and the result of moving a whole step.
+  std::array<double, 2> find_direction() {
+    const double gamma = n_pairs_ ? gamma_ : 1;
+    double of_s[kHistory], of_y[kHistory];
+    find_coefficients(gamma, of_s, of_y);
+    Real* direction = pair(n_pairs_).s.reserve(size_);
+    return sweep<2>([&](Index first, Index last, double* sums) {
+      alignas(64) double combined[kBlock];
+      std::fill_n(combined, last - first, 0.0);
+      for (int i = 0; i < n_pairs_; ++i) {
+        const Real *s = pair(i).s.data(), *y = pair(i).y.data();
+        const double a = of_s[i], b = of_y[i];
+        read_pair(i, first, last, [&](Index at) LOGLIN_LAMBDA {
+          for (const Index k : {at, at + kLanes})
+            add_to(combined + (k - first), a * load_widened(s + k) + b * load_widened(y + k));
+        });
+      }
+      Vec along{}, change{};
+      for (Index k = first; k < last; k += kLanes) {
+        const Vec w = load(&w_[k]), slope = steepest(k, w, load(&gradient_[k]));
+        const Vec scaled = slope * load(&scales_[k]);
+        const Vec d = load(combined + (k - first)) - gamma * scaled;
+        // A weight at zero may leave it only downhill.
+        const Vec kept = (has_l1(k) & (w == 0) & (d * scaled >= 0)) ? Vec{} : d;
+        store_narrowed(direction + k, kept);
+        along += kept * scaled;
+        change += move_by(k, w, kept) * slope;
+      }
+      sums[0] += sum_lanes(along), sums[1] += sum_lanes(change);
     });
-    for (Index i = 0; i < m; ++i)
-      update(history_[i].alpha - product / history_[i].sy, history_[i].s,
-             history_[std::min(i + 1, m - 1)].y);
-    // A weight at zero may leave it only downhill.
-    return sweep([&](Index k, auto at) {
-      const Vec slope = steepest(k, at), d = at(direction_);
-      const Vec kept = ((l1_at(k) > 0) & (at(w_) == 0) & (d * slope >= 0)) ? Vec{} : d;
-      store(&direction_[k], kept);
-      return kept * slope;
-    });
+  }
+
+  // Writes the trial point from k on, and returns how far that is from w.
+  LOGLIN_INLINE Vec move_by(Index k, Vec w, Vec step) {
+    const Vec free = w + step * load(&scales_[k]);
+    const Vec moved = (has_l1(k) & (free * w < 0)) ? Vec{} : free;
+    store(&trial_[k], moved);
+    return moved - w;
   }
 
   // Fills the trial point, and returns the change that the slopes predict there.
   double move(double length) {
-    return sweep([&](Index k, auto at) {
-      const Vec w = at(w_), free = w + length * at(direction_);
-      const Vec moved = ((l1_at(k) > 0) & (free * w < 0)) ? Vec{} : free;
-      store(&trial_[k], moved);
-      return (moved - w) * steepest(k, at);
-    });
+    const Real* direction = pair(n_pairs_).s.data();
+    return sweep<1>([&](Index first, Index last, double* sums) {
+      Vec change{};
+      for (Index k = first; k < last; k += kLanes) {
+        const Vec w = load(&w_[k]), slope = steepest(k, w, load(&gradient_[k]));
+        change += move_by(k, w, length * load_widened(direction + k)) * slope;
+      }
+      sums[0] += sum_lanes(change);
+    })[0];
   }
 
+  // Moves to the trial point. Adds that step's pair, and brings all products up to date.
   void accept(double value) {
-    Pair pair;
-    if (history_.size() == kHistory) {
-      pair = std::move(history_.front());
-      history_.pop_front();
-    }
-    pair.s.reserve(n_);
-    pair.y.reserve(n_);
-    pair.sy = sweep([&](Index k, auto at) {
-      const Vec s = at(trial_) - at(w_);
-      const Vec y = ((l1_at(k) > 0) & (s == 0)) ? Vec{} : at(trial_gradient_) - at(gradient_);
-      store(&pair.s[k], s);
-      store(&pair.y[k], y);
-      return s * y;
+    if (n_pairs_ == kHistory) oldest_ = (oldest_ + 1) % kHistory, --n_pairs_;
+    Pair& newest = pair(n_pairs_++);
+    Real *new_s = newest.s.data(), *new_y = newest.y.reserve(size_);
+    const auto products = sweep<4 * kHistory>([&](Index first, Index last, double* sums) {
+      alignas(64) double slopes[kBlock];
+      for (Index k = first; k < last; k += kLanes) {
+        const Vec w = load(&trial_[k]), gradient = load(&trial_gradient_[k]);
+        const Vec scale = load(&scales_[k]), s = w - load(&w_[k]);
+        const Vec y = (has_l1(k) & (s == 0)) ? Vec{} : gradient - load(&gradient_[k]);
+        store_narrowed(new_s + k, s == 0 ? s : s / scale);
+        store_narrowed(new_y + k, y * scale);
+        store(slopes + (k - first), steepest(k, w, gradient) * scale);
+      }
+      for (int i = 0; i < n_pairs_; ++i) {
+        const Real *old_s = pair(i).s.data(), *old_y = pair(i).y.data();
+        Vec sum[2][4] = {};
+        read_pair(i, first, last, [&](Index at) LOGLIN_LAMBDA {
+          LOGLIN_UNROLL
+          for (int half = 0; half < 2; ++half) {
+            const Index k = at + half * kLanes;
+            const Vec s = load_widened(old_s + k), y = load_widened(old_y + k);
+            const Vec slope = load(slopes + (k - first)), latest = load_widened(new_y + k);
+            sum[half][0] += s * slope, sum[half][1] += y * slope;
+            sum[half][2] += s * latest, sum[half][3] += y * latest;
+          }
+        });
+        LOGLIN_UNROLL
+        for (int k = 0; k < 4; ++k) sums[4 * i + k] += sum_lanes(sum[0][k] + sum[1][k]);
+      }
     });
-    const double yy = sweep([&](Index, auto at) { return at(pair.y) * at(pair.y) * at(metric_); });
-    if (pair.sy > 0 && yy > 0) {
-      gamma_ = pair.sy / yy;
-      history_.push_back(std::move(pair));
+    for (int i = 0; i < n_pairs_; ++i) {
+      pair(i).s_slope = products[4 * i], pair(i).y_slope = products[4 * i + 1];
+      pair(i).s_y[n_pairs_ - 1 - i] = products[4 * i + 2];
+      pair(i).y_y[n_pairs_ - 1 - i] = products[4 * i + 3];
+    }
+    if (newest.s_y[0] > 0 && newest.y_y[0] > 0) {
+      gamma_ = newest.s_y[0] / newest.y_y[0];
+    } else {
+      --n_pairs_;
     }
     std::swap(w_, trial_);
     std::swap(gradient_, trial_gradient_);
@@ -165,20 +243,23 @@ class Owlqn : public Solver {
   }
 
   Objective& objective_;
-  const Index n_;
+  const Index n_, size_;  // the number of weights, without and with padding
   const double l1_;
   const Precision precision_;
   Threads threads_{};
-  Buffer<double> w_, gradient_, trial_, trial_gradient_, direction_;
-  Buffer<double> metric_;  // times gamma_, the first guess at the inverse Hessian
-  std::deque<Pair> history_;
-  double value_ = kUnknown, gamma_ = 1;
+  Buffer<double> w_, gradient_, trial_, trial_gradient_, scales_;
+  Pair pairs_[kHistory];
+  int oldest_ = 0, n_pairs_ = 0;
+  double value_ = kUnknown;
+  double gamma_ = 1;  // the first guess at the inverse Hessian
 };
 
 }  // namespace
 
 std::unique_ptr<Solver> make_owlqn(Objective& objective, Start start) {
-  return std::make_unique<Owlqn>(objective, start);
+  if (start.precision == Precision::kSingle)
+    return std::make_unique<Owlqn<float>>(objective, start);
+  return std::make_unique<Owlqn<double>>(objective, start);
 }
 
 }  // namespace loglin
