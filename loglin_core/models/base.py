@@ -49,8 +49,6 @@ class Model(Estimator, Generic[State]):
     n_threads: int | None
     _state_type: ClassVar[type] = object  # T, in a subclass of Model[T]; `load` checks it
     _fitted: Fitted[State] | None = None
-    _n_changes = 0  # to the parameters
-    _built: tuple[int, State | None] = (-1, None)  # `_from_parameters`, after so many changes
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__(kind)
@@ -84,8 +82,6 @@ class Model(Estimator, Generic[State]):
     @property
     def state_(self) -> State:
         """The fitted state, which never changes. Read it once in each method."""
-        if (fitted := self._fitted) is not None:
-            return fitted.state
         return self._require_fitted().state
 
     def check_state(self) -> None:
@@ -159,10 +155,6 @@ class Model(Estimator, Generic[State]):
         given = state if before.given is before.state else before.given
         self._fitted = before._replace(state=state, summary=None, given=given)
 
-    def _from_parameters(self) -> State | None:
-        """Return the state that the parameters define without any training, if they do."""
-        return None
-
     def _trains_from_given(self) -> bool:
         """Tell whether `fit` depends on the state that the model was made from."""
         return bool(getattr(self, "warm_start", False))
@@ -172,13 +164,9 @@ class Model(Estimator, Generic[State]):
         return fitted.given if fitted is not None and self._trains_from_given() else None
 
     def _require_fitted(self) -> Fitted[State]:
-        if (fitted := self._fitted) is not None:
-            return fitted
-        if self._built[0] != (n_changes := self._n_changes):
-            self._built = n_changes, self._from_parameters()
-        if (state := self._built[1]) is None:
+        if (fitted := self._fitted) is None:
             raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
-        return Fitted(state, None, None)
+        return fitted
 
     @property
     def _summary(self) -> Summary:
@@ -188,13 +176,8 @@ class Model(Estimator, Generic[State]):
             )
         return summary
 
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)
-        if not name.startswith("_"):
-            self._n_changes += 1
-
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None or self._from_parameters() is not None
+        return self._fitted is not None
 
     def __sklearn_clone__(self) -> Self:
         # What was given, not learned, is part of the model's definition.

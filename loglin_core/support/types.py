@@ -15,7 +15,8 @@ class DataFrame(Protocol):
     """A data frame of pandas, polars or pyarrow."""
 
     @property
-    def columns(self) -> object: ...
+    def columns(self) -> object:
+        """The columns or their names, as the library has them."""
 
     def __len__(self) -> int: ...
 

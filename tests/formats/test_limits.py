@@ -42,10 +42,10 @@ def bomb(byte, megabytes):
 
 def load_with(tensors, extra):
     """Open a sound model whose record also has some tensors."""
-    own, entry = mutations.opened((fuzz.SAVED / "1" / "hmm.loglin").read_bytes())
+    sound, entry = mutations.opened((fuzz.SAVED / "1" / "hmm.loglin").read_bytes())
     entry["record"]["dict"].append(["extra", extra])
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "model")).write_bytes(mutations.forged(own | tensors, entry))
+        (path := Path(folder, "model")).write_bytes(mutations.forged(sound | tensors, entry))
         ll.load(path)
 
 

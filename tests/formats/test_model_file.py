@@ -137,6 +137,8 @@ def test_bad_tensors_under_a_valid_checksum_never_reach_a_kernel(name, tmp_path)
         ("hmm", '"float64"', f'"{"9" * 5000}f8,"', "tensor type"),
         ("rbm", r'(?<="n_threads", )null', "0.5", "n_threads"),
         ("markov-network", r'(?<="states", )null', "0.5", "inconsistent states"),
+        ("markov-network", r'(?<="factors", )null', "true", "cannot be read"),
+        ("bayesian-network", r'(?<="tables", )null', "-1", "tables must be a dict"),
         ("bayesian-network", r"\[0, \[0, 1\]\]", "[0, 100000000]", "inconsistent states"),
         ("joint-maxent", r'(?<="space", )\[\{.*?\}\]', "null", "inconsistent space"),
         ("joint-maxent", r"\[0, 0, 0, 0\]", "[]", "fails on the model's outcomes"),

@@ -22,9 +22,11 @@ class JointState(Weighted, Protocol):
     """The fitted state of a joint model."""
 
     @property
-    def method(self) -> str | None: ...
+    def method(self) -> str | None:
+        """How training dealt with Z."""
 
-    def names(self) -> Iterable[Label]: ...
+    def names(self) -> Iterable[Label]:
+        """Name each weight."""
 
 
 State = TypeVar("State", bound=JointState)

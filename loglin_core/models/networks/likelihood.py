@@ -1,7 +1,7 @@
 """The likelihood of weighted rows, and its minimisation where expectations must be sampled."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
 
@@ -185,9 +185,8 @@ class SampledLikelihood(RowLikelihood):
                     monitor.record(self.method, self.value_at(w), w.copy)
                 if monitor.stopped:
                     break
-        (k, w), history = monitor.best or (-1, w), monitor.history
-        value = history[k]["objective"] if history else self.value_at(w)
-        return Result(w, value, self.method, None, history)
+        value = monitor.history[-1]["objective"] if monitor.history else self.value_at(w)
+        return replace(monitor.result(w, value, None), solver=self.method)
 
     def _independent_counts(self, w: Floats, n: int) -> Floats:
         """Return n estimates of the observed counts, and n of the expected."""

@@ -131,15 +131,14 @@ def _solve_whitened(
     objective: MaxEntLikelihood, w: Floats, real: Flags, monitor: Monitor, solver: str
 ) -> Result:
     """Solve in whitened variables, and whiten again, until the objective stops falling."""
-    value, name, converged = objective.value_at(w), "none", False
+    value, converged = objective.value_at(w), False
     for _ in range(MAX_ROUNDS):
         if monitor.iterations_left() <= 0:
             break
         whitened = _Whitened(objective, w, real, np.ones(len(w), bool), np.zeros(len(w)))
         nested = NestedMonitor(monitor, whitened.weights)
         inner = solve(whitened, np.zeros(whitened.n_weights), solver, nested, warns=False)
-        z, name = inner.weights, name if inner.solver == "none" else inner.solver
-        w = whitened.weights(z)
+        w = whitened.weights(z := inner.weights)
         before, value = value, objective.value_at(w)
         # Weights of nearly equal features can be too large for float64 to hold their difference.
         rounding, tolerance = abs(value - inner.objective), monitor.tolerance(value)
@@ -148,9 +147,7 @@ def _solve_whitened(
         is_flatter = z @ whitened.apply_hessian(z, z) < z @ whitened.apply_hessian(0 * z, z) / 2
         if not before - value > max(0 if is_flatter else tolerance, 1e-13 * abs(value)):
             break
-    if monitor.best is not None:
-        w, value = monitor.best[1], monitor.history[monitor.best[0]]["objective"]
-    return Result(w, value, name, converged, monitor.history)
+    return monitor.result(w, value, converged)
 
 
 def _feature_sign_search(

@@ -9,7 +9,7 @@ import numpy as np
 
 from loglin_core.features.discrete import DiscreteTable, Numbering, valid_names
 from loglin_core.features.labels import MOST_FRACTIONS, warn_of_lookalikes
-from loglin_core.models.base import Model
+from loglin_core.models.base import Fitted, Model
 from loglin_core.models.networks.joint_model import mean_score
 from loglin_core.structures import factor_graph
 from loglin_core.structures.estimates import Estimate, Marginals
@@ -91,6 +91,8 @@ class Network(Model[Graph]):
     """
 
     states: ByVariable[Iterable[Label] | int] | None
+    _n_changes = 0  # to the parameters
+    _built: tuple[int, Graph | None] = (-1, None)  # `_from_parameters`, after so many changes
 
     @property
     def variables_(self) -> list[Label]:
@@ -242,15 +244,36 @@ class Network(Model[Graph]):
         return graph.named(self._inference(graph).gibbs(n_sweeps, n_chains, numbered, random_state))
 
     def check_state(self) -> None:
-        """Refuse a loaded `states` parameter that is not a dict of lists."""
+        """Refuse loaded parameters that `save` would not have written."""
         if self.states is not None:
             _stored_states(self.states)
+        self.to_record()
 
     def to_record(self) -> Record:
         record = super().to_record()
         if self.states is not None:  # as lists, whatever held them
             record["parameters"]["states"] = checked_states(self.states)
         return record
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if not name.startswith("_"):
+            self._n_changes += 1
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None or self._from_parameters() is not None
+
+    def _from_parameters(self) -> Graph | None:
+        """Return the graph that the parameters define without any training, if they do."""
+        raise NotImplementedError
+
+    def _require_fitted(self) -> Fitted[Graph]:
+        if (fitted := self._fitted) is not None:
+            return fitted
+        if self._built[0] != (n_changes := self._n_changes):
+            self._built = n_changes, self._from_parameters()
+        graph = self._built[1]
+        return super()._require_fitted() if graph is None else Fitted(graph, None, None)
 
     def _inference(self, graph: Graph) -> FactorGraph:
         return FactorGraph(graph.factors.sizes, graph.factors, self.n_threads)
