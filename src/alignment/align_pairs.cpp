@@ -32,12 +32,11 @@ double align_range(const AlignmentTask& task, const AlignmentOutputs& out,
     }
     double* cells = block + starts[*s];
     std::int32_t* links = out.links ? out.links + task.text.target_starts[*s] : spare.data();
-    chain->read(cells, J);
-    if (!hmm || out.links || (counts && !counts_jumps)) chain->best(links);
+    if (!hmm || out.links || (counts && !counts_jumps)) chain->best(cells, J, links);
     if (task.model == AlignmentModel::kGibbs) {
       decoder.run(*s, cells, links);
     } else if (hmm && (!counts || counts_jumps)) {
-      if (!out.links) likelihood += chain->infer(cells);
+      if (!out.links) likelihood += chain->infer(cells, J, counts || out.posteriors);
     } else {  // from the HMM, Model 3 is counted on the best links alone
       search.start(*s, cells, links);
       if (!hmm) likelihood += search.hill_climb();
@@ -55,6 +54,7 @@ double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threa
   const std::vector<std::int32_t> order = pairs_by_shape(text);
   std::vector<Index> starts = cell_starts(text);
   threads = threads.for_work(200.0 * starts.back());
+  const bool hmm = task.model == AlignmentModel::kHmm;
   Buffer<double> buffer;
   double likelihood = 0;
   for (Index first = 0, last; first < text.size; first = last) {
@@ -64,7 +64,7 @@ double align_pairs(const AlignmentTask& task, const AlignmentOutputs& out, Threa
       const Index s = order[last];
       if (!out.posteriors) starts[s] = size;
       size += text.n_cells(s);
-      work.push_back(work.back() + text.n_cells(s) * (text.source_length(s) + 20));
+      work.push_back(work.back() + text.n_cells(s) * (hmm ? 1 : text.source_length(s) + 20));
     }
     double* block = out.posteriors ? out.posteriors : buffer.reserve(size);
     const Occurrences occurrences(text, &order[first], last - first);
