@@ -7,7 +7,36 @@ from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .glue cimport Index, flags, ids_within, offsets_data, out_ids, out_reals, reals, threads_of
+from .glue cimport (
+    Index,
+    Threads,
+    copy_to_array,
+    flags,
+    ids_within,
+    indices_within,
+    offsets_data,
+    out_ids,
+    out_reals,
+    raise_in_python,
+    reals,
+    threads_of,
+)
+
+
+cdef extern from "kernels/graph/counting.hpp" namespace "loglin" nogil:
+    cdef cppclass PairCounts:
+        vector[Index] keys
+        vector[double] sums
+
+    vector[PairCounts] count_state_pairs(
+        const c.Factors&, const c.Rows&, Index, Index, Threads
+    ) except +raise_in_python
+    void mutual_information(
+        const c.Factors&, const Index*, const double*, Index, double*
+    ) except +raise_in_python
+    void normalize_tables(
+        const c.Factors&, double, double*, double*, Threads
+    ) except +raise_in_python
 
 
 cdef class Graph:
@@ -117,6 +146,39 @@ cdef class Graph:
         with nogil:
             loss = engine().pseudo_likelihood(f, checked, out, threads_of(n_threads))
         return loss, gradient
+
+    def count_pairs(self, rows, weights not None, Index first, Index last, int n_threads):
+        cdef c.Rows checked = self.rows_of(rows, weights)
+        cdef vector[PairCounts] found
+        if not 0 <= first <= last <= self.factors.n_variables:
+            raise ValueError("a variable is out of range")
+        with nogil:
+            found = count_state_pairs(self.factors, checked, first, last, threads_of(n_threads))
+        counts = []
+        for k in range(last - first):
+            keys = copy_to_array(found[k].keys.data(), found[k].keys.size(), "int64")
+            counts.append((keys, copy_to_array(found[k].sums.data(), len(keys), "float64")))
+        return counts
+
+    def information(self, keys not None, sums not None):
+        cdef Index n = len(keys), n_variables = self.factors.n_variables
+        cdef Index n_states = min(self.factors.state_starts[n_variables], 2**31)
+        cdef const Index* pairs = indices_within(keys, n, 0, n_states * n_states)
+        cdef const double* counts = reals(sums, n)
+        result = np.empty(n_variables)
+        cdef double* out = out_reals(result, n_variables)
+        with nogil:
+            mutual_information(self.factors, pairs, counts, n, out)
+        return result
+
+    def normalize(self, weights not None, double alpha, int n_threads):
+        cdef c.Factors f = self.with_tables(weights)
+        probabilities, logs = np.empty(len(weights)), np.empty(len(weights))
+        cdef double* out = out_reals(probabilities, len(weights))
+        cdef double* out_logs = out_reals(logs, len(weights))
+        with nogil:
+            normalize_tables(f, alpha, out, out_logs, threads_of(n_threads))
+        return probabilities, logs
 
 
 def sample_belief_net(

@@ -83,8 +83,8 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
         """
         parents, states, tables = bif.read(path, encoding)
         try:
-            uniform = BayesianTables.uniform(checked_states(states), checked_parents(parents))
-            return cls(parents, states).set_state(uniform.with_tables(tables))
+            empty = BayesianTables.empty(checked_states(states), checked_parents(parents))
+            return cls(parents, states).set_state(empty.with_tables(tables))
         except ValueError as error:
             raise ValueError(f"{source_name(path)}: {error}") from None
 
@@ -201,8 +201,8 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
                 row = next(iter(table.values()), ()) if isinstance(table, Mapping) else table
                 size = np.atleast_1d(as_floats(row, f"the table of {name!r}")).shape[-1]
                 states[name] = list(range(max(size, 1)))
-        uniform = BayesianTables.uniform(states, checked_parents(self.parents or {}))
-        return uniform.with_tables(tables)
+        empty = BayesianTables.empty(states, checked_parents(self.parents or {}))
+        return empty.with_tables(tables)
 
     def _learn_structure(self, parts: Shards[Part]) -> tuple[BayesianTables, Shards[WeightedRows]]:
         """Find the states, and any parents, that are not given. Also return the numbered rows."""
@@ -215,5 +215,6 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
         tables = parts.map(training.read_table, column_names(order or variables), order is not None)
         states = table_states(training.all_values(tables), known, named)
         data = tables.map(training.numbered, states, None)
-        parents = training.chow_liu(states, data) if self.parents is None else parents
-        return BayesianTables.uniform(states, parents), data
+        if self.parents is None:
+            parents = training.chow_liu(states, data, parts.threads(self.n_threads))
+        return BayesianTables.empty(states, parents), data

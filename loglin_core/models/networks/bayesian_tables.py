@@ -16,7 +16,7 @@ from loglin_core.formats.tokens import ROUNDING
 from loglin_core.models.networks.network import ByVariable, NamedGraph, States, column_states
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, as_floats, is_frame, log, read_only, starts_of
+from loglin_core.support.arrays import Floats, Ids, as_floats, is_frame, read_only
 from loglin_core.support.columns import Frame, as_collection
 from loglin_core.support.stored import Record, array_field, expect
 from loglin_core.support.types import Label
@@ -32,8 +32,8 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
     counts: Floats | None = None
 
     @classmethod
-    def uniform(cls, states: States, parents: Parents) -> Self:
-        """Return uniform tables on a structure, which must have no cycle."""
+    def empty(cls, states: States, parents: Parents) -> Self:
+        """Return a structure, which must have no cycle, with zeros in place of probabilities."""
         for name in (name for child in parents for name in (child, *parents[child])):
             if name not in states:
                 raise ValueError(
@@ -43,7 +43,7 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         numbers = {name: k for k, name in enumerate(states)}
         scopes = [[numbers[v] for v in (*parents.get(name, ()), name)] for name in states]
         factors = Factors.of_scopes([*map(len, states.values())], scopes)
-        return cls(states, factors, factors.tables).normalized(np.ones(len(factors.tables)))
+        return cls(states, factors, factors.tables)
 
     @cached_property
     def parents(self) -> Parents:
@@ -75,14 +75,12 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         keys = ((row, state) for row in rows for state in self.states[row[0]])
         return MappingProxyType(dict(zip(keys, values.tolist(), strict=True)))
 
-    def normalized(self, weights: Floats, counts: Floats | None = None) -> Self:
-        """Return the tables in proportion to some weights. A row with no weight is uniform."""
-        sizes = self.factors.sizes.astype(np.int64)
-        lengths = np.repeat(sizes, np.diff(self.factors.table_starts) // sizes)
-        totals = np.repeat(np.add.reduceat(weights, starts_of(lengths)[:-1]), lengths)
-        p = np.divide(weights, totals, out=np.repeat(1 / lengths, lengths), where=totals > 0)
-        factors = self.factors.with_tables(log(p))
-        return replace(self, factors=factors, probabilities=p, counts=counts)
+    def normalized(
+        self, weights: Floats, counts: Floats | None = None, alpha: float = 0.0, n_threads: int = 1
+    ) -> Self:
+        """Return the tables in proportion to weights + alpha. A row with no weight is uniform."""
+        p, logs = self.factors.native.normalize(weights, alpha, n_threads)
+        return replace(self, factors=self.factors.with_tables(logs), probabilities=p, counts=counts)
 
     def with_new_states(self, data: DiscreteTable, fixed: Container[Label]) -> Self:
         """Add the states that are new in the data, to all variables but the fixed.
@@ -92,7 +90,8 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
         states = {v: s if v in fixed else column_states(data, v, s) for v, s in self.states.items()}
         if states == self.states:
             return self
-        uniform = self.uniform(states, self.parents)
+        empty = self.empty(states, self.parents)
+        uniform = empty.normalized(empty.probabilities)
         tables = uniform.tables(flat := uniform.probabilities.copy())
         for name, old in self.tables().items():
             tables[name][tuple(map(slice, old.shape))] = old.shape[-1] / len(states[name]) * old

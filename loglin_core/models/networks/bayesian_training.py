@@ -9,13 +9,15 @@ from loglin_core.models.networks.bayesian_tables import BayesianTables, Parents
 from loglin_core.models.networks.likelihood import WeightedRows
 from loglin_core.models.networks.network import States
 from loglin_core.sharding.shards import Part, Shards
-from loglin_core.structures.factors import Factors, one_hot
+from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Offsets, starts_of
+from loglin_core.support.arrays import Floats, Offsets, SparseCounts
 from loglin_core.support.types import Label
 
-MAX_TREE_STATES = 10_000  # of all variables together
+MAX_TREE_VARIABLES = 10_000
+PAIRS_AT_ONCE = 2**23  # the counts of pairs of states that are held together
 Table = tuple[DiscreteTable, object]  # with its sample weights
+Pairs = list[tuple[Offsets, Floats]]  # for each of some variables, its pairs' keys and counts
 
 
 def read_table(part: Part, variables: list[Label] | None, is_ordered: bool = True) -> Table:
@@ -44,26 +46,19 @@ def numbered(table: Table, states: States, factors: Factors | None) -> WeightedR
     return WeightedRows.of(table[0].rows(states), table[1], factors)
 
 
-def chow_liu(states: States, data: Shards[WeightedRows]) -> Parents:
+def chow_liu(states: States, data: Shards[WeightedRows], n_threads: int) -> Parents:
     """Return the tree with the most mutual information (Chow and Liu, 1968).
 
     Its root is the first variable. A pair's information is measured on the rows that observe both.
     """
-    starts = starts_of([*map(len, states.values())])
-    checks.count(int(starts[-1]), "for a Chow-Liu tree, the number of states", 1, MAX_TREE_STATES)
-    joint = data.sum(_pair_counts, starts)
-
-    def by_variable(table: Floats, *axes: int) -> Floats:
-        for axis in axes:
-            table = np.add.reduceat(table, starts[:-1], axis=axis)
-        return table
-
-    def x_log_x(table: Floats) -> Floats:
-        return np.asarray(table * np.log(np.maximum(table, 1e-300)))
-
-    totals, margins = by_variable(joint, 0, 1), by_variable(x_log_x(by_variable(joint, 1)), 0)
-    information = by_variable(x_log_x(joint), 0, 1) - margins - margins.T + x_log_x(totals)
-    information /= np.maximum(totals, 1e-300)
+    n = checks.count(len(states), "for a Chow-Liu tree, the variables", 1, MAX_TREE_VARIABLES)
+    graph, information = Factors.of_scopes([*map(len, states.values())], []), np.zeros((n, n))
+    n_cells = data.sum(lambda shard: shard.rows.size)
+    most_pairs = min(n_cells, int(graph.sizes.max()) * int(graph.state_starts[-1]))  # of a variable
+    for first in range(0, n, step := max(PAIRS_AT_ONCE // most_pairs, 1)):
+        pairs = data.reduce(_merged, _count_pairs, graph, first, min(first + step, n), n_threads)
+        for u, counts in enumerate(pairs, first):
+            information[u, u:] = information[u:, u] = graph.native.information(*counts)[u:]
     names, best, nearest = list(states), information[0].copy(), np.zeros(len(states), int)
     parents: Parents = {names[0]: []}
     outside = np.arange(len(names)) > 0
@@ -75,11 +70,13 @@ def chow_liu(states: States, data: Shards[WeightedRows]) -> Parents:
     return parents
 
 
-def _pair_counts(data: WeightedRows, starts: Offsets) -> Floats:
-    joint = np.zeros((starts[-1], starts[-1]))
-    for block, indicators in one_hot(data.rows, starts):
-        joint += indicators.T @ (indicators * data.weights[block, None])
-    return joint
+def _count_pairs(data: WeightedRows, graph: Factors, first: int, end: int, threads: int) -> Pairs:
+    return graph.native.count_pairs(data.rows, data.weights, first, end, threads)
+
+
+def _merged(first: Pairs, second: Pairs) -> Pairs:
+    totals = (SparseCounts(*a) + SparseCounts(*b) for a, b in zip(first, second, strict=True))
+    return [(total.keys, total.sums) for total in totals]
 
 
 class Steps:
@@ -95,7 +92,7 @@ class Steps:
     ) -> None:
         self._first, self._warm, self._alpha, self._threads = first, warm, alpha, n_threads
         self._complete, self._observed, self.n_partial = data.sum(_count, first.factors, n_threads)
-        self._data = data
+        self._data, self._seen = data, np.flatnonzero(self._complete > 0)
 
     def start(self, random: "np.random.Generator", attempt: int) -> BayesianTables:
         """Return the first tables. Noise breaks the symmetry of a variable that is never seen."""
@@ -104,10 +101,10 @@ class Steps:
         noise = random.uniform(0.2, 1, len(self._observed))
         return self._first.normalized(noise if attempt else self._observed + noise)
 
-    def maximize(self, expected: Floats | float = 0.0) -> BayesianTables:
+    def maximize(self, expected: Floats | None = None) -> BayesianTables:
         """Return the tables of the complete rows' counts, and the expected counts of the others."""
-        counts = self._complete + expected
-        return self._first.normalized(counts + self._alpha, counts)
+        counts = self._complete if expected is None else self._complete + expected
+        return self._first.normalized(counts, counts, self._alpha, self._threads)
 
     def step(self, tables: BayesianTables) -> tuple[float, BayesianTables]:
         """Return the objective of some tables, and the next tables."""
@@ -119,8 +116,9 @@ class Steps:
         return self._objective(tables, self._data.sum(_score, tables.factors, self._threads))
 
     def _objective(self, tables: BayesianTables, of_partial_rows: float) -> float:
-        counts = self._complete + self._alpha
-        return -float(counts[counts > 0] @ tables.factors.tables[counts > 0] + of_partial_rows)
+        logs = tables.factors.tables
+        log_prior = self._alpha * logs.sum() if self._alpha else 0.0
+        return -float(self._complete[self._seen] @ logs[self._seen] + log_prior + of_partial_rows)
 
 
 def _count(data: WeightedRows, factors: Factors, n_threads: int) -> tuple[Floats, Floats, int]:
@@ -129,8 +127,10 @@ def _count(data: WeightedRows, factors: Factors, n_threads: int) -> tuple[Floats
         raise ValueError(
             "the hidden cells of a row are too many, and too closely tied, for exact EM"
         )
-    counts = [factors.counts(part.rows, part.weights, n_threads) for part in (data.complete, data)]
-    return counts[0], counts[1], len(data.partial.rows)
+    counts = complete = factors.counts(data.rows, data.weights, n_threads)
+    if len(data.partial.rows):
+        complete = factors.counts(data.complete.rows, data.complete.weights, n_threads)
+    return complete, counts, len(data.partial.rows)
 
 
 def _expect(data: WeightedRows, factors: Factors, n_threads: int) -> tuple[float, Floats]:
