@@ -49,6 +49,7 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   run_chains,
                                   new_chain_decoder,
                                   new_scorer,
+                                  best_labels,
                                   new_likelihood<ChainData>,
                                   new_likelihood<ChoiceData>,
                                   new_parser,

@@ -21,6 +21,8 @@ struct Engine {
   void (*run_chains)(const LinearChains& chains, const ChainOutputs& outputs, Threads threads);
   ChainDecoder* (*new_chain_decoder)(const double* transitions, Index n_labels, Threads threads);
   Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights);
+  void (*best_labels)(const Scorer& scorer, const Corpus& corpus, const double* intercepts,
+                      const ScoreSource& forbidden, std::int32_t* out, Threads threads);
   Likelihood* (*new_chain_likelihood)(const ChainData& data, Penalty penalty, Threads threads);
   Likelihood* (*new_choice_likelihood)(const ChoiceData& data, Penalty penalty, Threads threads);
   Parser* (*new_parser)(const Rules& rules);

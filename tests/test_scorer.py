@@ -34,7 +34,7 @@ def corpus(random, valued):
 
 @pytest.mark.parametrize("valued", [False, True])
 @pytest.mark.parametrize("kind", ["all", "observed", "zeros"])
-@pytest.mark.parametrize("n_labels", [1, 3, 22, 200])
+@pytest.mark.parametrize("n_labels", [1, 3, 22, 200, 1024, 1027])
 def test_scores_are_the_product_wherever_a_row_stands(n_labels, kind, valued):
     random = np.random.default_rng(n_labels)
     (index, weights, table), x = model(random, n_labels, kind), corpus(random, valued)
@@ -46,3 +46,25 @@ def test_scores_are_the_product_wherever_a_row_stands(n_labels, kind, valued):
     values = x.values[skipped:] if valued else None
     rest = replace(x, offsets=x.offsets[5:] - skipped, ids=x.ids[skipped:], values=values)
     assert_array_equal(scorer.scores(replace(rest, dense=x.dense[5:]), 1), scores[5:])
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("kind", ["all", "observed"])
+@pytest.mark.parametrize("n_labels", [3, 22, 1024, 1027])
+def test_the_best_label_is_the_first_with_the_highest_score(n_labels, kind, dense):
+    random = np.random.default_rng(n_labels)
+    (index, weights, table), x = model(random, n_labels, kind), corpus(random, True)
+    x = x if dense else Corpus(x.offsets, x.ids, x.values)
+    scorer, intercepts = engine.Scorer(index, weights), random.choice([0, 1, -np.inf], n_labels)
+    intercepts[-1] = 1  # rows without entries are ties
+    scores = x.to_scipy(N_ATTRIBUTES) @ table + intercepts
+    for n_threads in (1, 3):
+        assert_array_equal(scorer.best(x, intercepts, n_threads), scores.argmax(axis=1))
+    assert (scorer.best(x, np.full(n_labels, -np.inf), 1) == -1).all()
+
+    ruled_out = random.random(table.shape) < 0.2
+    forbidden = engine.Scorer(FeatureIndex.of_table(ruled_out), np.ones(ruled_out.sum()))
+    present = Corpus(x.offsets, x.ids, None)
+    scores[present.to_scipy(N_ATTRIBUTES) @ ruled_out > 0] = -np.inf
+    expected = np.where(scores.max(axis=1) > -np.inf, scores.argmax(axis=1), -1)
+    assert_array_equal(scorer.best(x, intercepts, 1, forbidden, present), expected)

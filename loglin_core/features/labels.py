@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from numbers import Number
 from typing import TypeVar
 
@@ -96,13 +97,16 @@ class LabelSequences:
         `labels` has is always refused.
         """
         numbers = {label: k for k, label in enumerate(labels)}
-        codes, sets = np.empty(len(self.distinct), np.int32), list[Floats]()
+        codes = np.empty(len(self.distinct), np.int32)
+        normal_forms = cache(lambda: _by_normal_form(labels))
+        set_numbers: dict[frozenset[int], int] = {}
         for k, label in enumerate(self.distinct):
             members = label if isinstance(label, frozenset) else [label]
             for member in members:
-                is_new = member not in numbers and member is not None
-                if is_new and (number := self._match(member, k, labels)) is not None:
-                    numbers[member] = number
+                if member not in numbers and member is not None:
+                    self._check_type(member, k, labels)
+                    if (number := normal_forms().get(normalized(member, "NFC"))) is not None:
+                        numbers[member] = number
             known = [numbers[member] for member in members if member in numbers]
             if label is None:
                 codes[k] = ANY
@@ -115,29 +119,33 @@ class LabelSequences:
             elif len(known) == 1:
                 codes[k] = known[0]
             else:
-                codes[k] = -2 - len(sets)
-                sets.append(np.full(len(labels), -np.inf))
-                sets[-1][known] = 0
-        if len(sets) == len(codes) > 1 and np.isinf(sets).all() and len(self.ids) >= FEW_EXAMPLES:
+                codes[k] = -2 - set_numbers.setdefault(frozenset(known), len(set_numbers))
+        sets = np.full((len(set_numbers), len(labels)), -np.inf)
+        for row, chosen in zip(sets, set_numbers, strict=True):
+            row[list(chosen)] = 0
+        is_foreign = len(codes) > 1 and (codes < ANY).all() and np.isinf(sets).all()
+        if is_foreign and len(self.ids) >= FEW_EXAMPLES:
             warn(
                 f"none of the labels in {self.name}, which are {self.distinct!r:.200}, is one of "
                 f"the model's, which are {labels!r:.200}",
                 InputWarning,
             )
-        return LabelSets(codes[self.ids], np.array(sets).reshape(len(sets), len(labels)))
+        return LabelSets(codes[self.ids], sets)
 
-    def _match(self, label: Label, k: int, labels: Sequence[Label]) -> int | None:
-        """Return the number of any label that differs from this one only in its Unicode form."""
+    def _check_type(self, label: Label, k: int, labels: Sequence[Label]) -> None:
         if labels and type_of(label) not in map(type_of, labels):
             raise ValueError(
                 f"{self._where(k)}: the label {label!r:.60} in {self.name} is of another type than "
                 f"the model's, which are {labels!r:.200}; convert {self.name} to that type"
             )
-        normal = normalized(label, "NFC")
-        return next((j for j, old in enumerate(labels) if normalized(old, "NFC") == normal), None)
 
     def _where(self, k: int) -> str:
         return position(int(np.argmax(self.ids == k)), self.starts if self.nested else None)
+
+
+def _by_normal_form(labels: Sequence[Label]) -> dict[Label, int]:
+    """Number labels by their NFC forms, to match those that differ only in their Unicode form."""
+    return {normalized(label, "NFC"): k for k, label in reversed(list(enumerate(labels)))}
 
 
 def _as_list(labels: object) -> object:

@@ -30,7 +30,7 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.problems import FeatureBlock
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Offsets, starts_of
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.support.types import Label
 
@@ -185,9 +185,13 @@ class Linear(StoredFields, kind="linear"):
         """Return 0 or -inf for each row and label, or None if no attribute rules a label out."""
         if (scorer := self._forbidden_scorer) is None:
             return None
-        values = None if corpus.values is None else np.abs(corpus.values)
-        present = replace(corpus, values=values, dense=np.abs(corpus.dense))
-        return np.where(scorer.scores(present, 1) > 0, -np.inf, 0.0)
+        return np.where(scorer.scores(_magnitudes(corpus), 1) > 0, -np.inf, 0.0)
+
+    def best(self, corpus: Corpus, n_threads: int) -> Ids:
+        """Return each row's first best column of `scores`, or -1 if all are ruled out."""
+        if (forbidden := self._forbidden_scorer) is None:
+            return self.scorer.best(corpus, self.intercepts, n_threads)
+        return self.scorer.best(corpus, self.intercepts, n_threads, forbidden, _magnitudes(corpus))
 
     def scores(self, corpus: Corpus, n_threads: int) -> Floats:
         """Return the (rows, labels) scores, with any intercepts."""
@@ -364,3 +368,8 @@ def _in_blocks(record: Record) -> Record:
     array_field(record, "weights", np.float64, both.index.size)
     rest = {name: both.rows(n, end)} if name else {}
     return record | {"blocks": {"attributes": both.rows(0, n), **rest}}
+
+
+def _magnitudes(corpus: Corpus) -> Corpus:
+    values = None if corpus.values is None else np.abs(corpus.values)
+    return replace(corpus, values=values, dense=np.abs(corpus.dense))

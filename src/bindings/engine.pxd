@@ -12,3 +12,4 @@ cdef c.Normalization normalization_of(str name) except *
 cdef class Scorer:
     cdef c.Scorer* scorer
     cdef Index n_attributes, n_labels
+    cdef object weights  # which the scorer may read in place

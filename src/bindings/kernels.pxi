@@ -110,7 +110,7 @@ cdef class Scorer:
             raise TypeError("a Scorer is made only once")
         cdef c.FeatureIndex p = feature_index_of(pairs)
         cdef const double* w = reals(weights, pairs.size)
-        self.n_attributes, self.n_labels = p.n_attributes, p.n_labels
+        self.n_attributes, self.n_labels, self.weights = p.n_attributes, p.n_labels, weights
         with nogil:
             self.scorer = _engine.new_scorer(p, w)
 
@@ -123,6 +123,16 @@ cdef class Scorer:
         cdef double* out = out_reals(result, x.n_rows * self.n_labels)
         with nogil:
             self.scorer.score_all(x, out, threads_of(n_threads))
+        return result
+
+    def best(self, corpus, intercepts not None, int n_threads, Scorer forbidden=None, present=None):
+        cdef c.Corpus x = corpus_of(corpus, self.n_attributes)
+        cdef c.ScoreSource mask = score_source_of(None, forbidden, present, x.n_rows, self.n_labels)
+        cdef const double* shared = reals(intercepts, self.n_labels)
+        result = np.empty(x.n_rows, np.int32)
+        cdef int32_t* out = out_ids(result, x.n_rows)
+        with nogil:
+            _engine.best_labels(self.scorer[0], x, shared, mask, out, threads_of(n_threads))
         return result
 
 

@@ -329,6 +329,9 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void run_chains(const LinearChains&, const ChainOutputs&, Threads) except +raise_in_python
         ChainDecoder* new_chain_decoder(const double*, Index, Threads) except +raise_in_python
         Scorer* new_scorer(const FeatureIndex&, const double*) except +raise_in_python
+        void best_labels(
+            const Scorer&, const Corpus&, const double*, const ScoreSource&, int32_t*, Threads
+        ) except +raise_in_python
         Likelihood* new_chain_likelihood(const ChainData&, Penalty, Threads) except +raise_in_python
         Likelihood* new_choice_likelihood(
             const ChoiceData&, Penalty, Threads

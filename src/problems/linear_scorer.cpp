@@ -4,11 +4,14 @@
 // Training prepares its corpus once for many passes. Here a corpus is seen only once, so entries
 // are sorted into rows and lists as they come, and a listed weight has its label beside it. Weights
 // that are exactly zero are left out, so a model trained with l1 is smaller and faster.
+//
+// A full matrix with very many labels may fill much of the memory, so it is read where it is.
 #include "problems/linear_scorer.hpp"
 
 #include <cstring>
 
 #include "kernels/dense.hpp"
+#include "kernels/softmax.hpp"
 #include "kernels/sparse.hpp"
 #include "problems/weight_layout.hpp"
 
@@ -29,10 +32,18 @@ LOGLIN_INLINE std::uint64_t mask_of(const std::int32_t* values, Index n, Test te
   return mask;
 }
 
+bool is_read_in_place(const FeatureIndex& index) {
+  return !index.offsets && index.n_labels >= 1024;
+}
+
 class LinearScorer : public Scorer {
  public:
   LinearScorer(const FeatureIndex& index, const double* weights)
       : n_labels_(index.n_labels), stride_(padded(n_labels_)), is_matrix_(!index.offsets) {
+    if (is_read_in_place(index)) {
+      in_place_ = weights, n_attributes_ = index.n_attributes;
+      return;
+    }
     const WeightLayout layout = WeightLayout::for_prediction(index, stride_);
     places_.reserve(index.n_attributes);
     rows_.assign(layout.n_rows * stride_, 0.0);
@@ -53,33 +64,127 @@ class LinearScorer : public Scorer {
 
   void score(const Corpus& x, Index first, Index n, double* out) const override {
     std::fill_n(out, n * stride_, 0.0);
+    if (in_place_) return score_in_place(x, first, n, out);
     is_matrix_ ? add_matrix_rows(x, first, n, out) : add_stretches(x, first, n, out);
     if (x.n_dense) add_dense(x, first, n, out);
   }
 
   void score_all(const Corpus& x, double* out, Threads threads) const override {
-    constexpr Index kBlock = 64;
-    const double work = (x.offsets[x.n_rows] + x.n_rows * (x.n_dense + 1.0)) * (stride_ + 8);
-    parallel(threads.for_work(work), [&](Worker& worker) {
-      Buffer<double> block;
-      const auto [first, last] = worker.share(x.n_rows);
-      for (Index r = first; r < last; r += kBlock) {
-        const Index n = std::min(kBlock, last - r);
-        score(x, r, n, block.reserve(n * stride_));
+    parallel(threads_for(x, threads), [&](Worker& worker) {
+      for_blocks(x, worker, [&](Index first, Index n, const double* scores) {
         for (Index i = 0; i < n; ++i)
-          std::copy_n(&block[i * stride_], n_labels_, out + (r + i) * n_labels_);
-        worker.tick((x.offsets[r + n] - x.offsets[r] + n * (x.n_dense + 1)) * stride_);
-      }
+          std::copy_n(scores + i * stride_, n_labels_, out + (first + i) * n_labels_);
+      });
+    });
+  }
+
+  void best(const Corpus& x, const double* intercepts, const ScoreSource& forbidden,
+            std::int32_t* out, Threads threads) const {
+    // Panels pay once the rows of weights are each used a few times.
+    const bool by_panels =
+        in_place_ && !x.n_dense && !forbidden.scorer && x.offsets[x.n_rows] > 2 * n_attributes_;
+    parallel(threads_for(x, threads), [&](Worker& worker) {
+      if (by_panels) return best_by_panels(x, intercepts, out, worker);
+      Buffer<double> marks;
+      for_blocks(x, worker, [&](Index first, Index n, double* scores) {
+        if (forbidden.scorer) {
+          forbidden.scorer->score(forbidden.corpus, first, n, marks.reserve(n * stride_));
+          for (Index k = 0; k < n * stride_; ++k) scores[k] = marks[k] > 0 ? -kInfinity : scores[k];
+        }
+        for (Index r = first; r < first + n; ++r, scores += stride_) {
+          add_scaled(1, intercepts, n_labels_, scores);
+          const Index label = first_largest(scores, n_labels_);
+          out[r] = static_cast<std::int32_t>(scores[label] == -kInfinity ? -1 : label);
+        }
+      });
     });
   }
 
  private:
+  static constexpr Index kBlock = 64;
   static constexpr Index kStretch = 512;
   static constexpr std::int32_t kNoWeights = INT32_MIN;
   struct Listed {
     double weight;
     std::int32_t label, has_next;
   };
+
+  Threads threads_for(const Corpus& x, Threads threads) const {
+    return threads.for_work((x.offsets[x.n_rows] + x.n_rows * (x.n_dense + 1.0)) * (stride_ + 8));
+  }
+
+  // Calls f(first, n, their padded scores) for blocks of this worker's rows.
+  template <class F>
+  void for_blocks(const Corpus& x, Worker& worker, F&& f) const {
+    Buffer<double> block;
+    const auto [first, last] = worker.share(x.n_rows);
+    for (Index r = first; r < last; r += kBlock) {
+      const Index n = std::min(kBlock, last - r);
+      score(x, r, n, block.reserve(n * stride_));
+      f(r, n, block.data());
+      worker.tick((x.offsets[r + n] - x.offsets[r] + n * (x.n_dense + 1)) * stride_);
+    }
+  }
+
+  static SparseRow entries_of(const Corpus& x, Index r) {
+    const Index k = x.offsets[r], size = x.offsets[r + 1] - k;
+    return {x.ids + k, x.values ? x.values + k : nullptr, size, x.offsets[x.n_rows] - k};
+  }
+
+  // Calls take(column, scores) for Width vectors of one row's scores. The weights have no padding.
+  template <int Width, class Take>
+  LOGLIN_INLINE void gather_in_place(SparseRow entries, Index column, Take&& take) const {
+    const auto read = [n = n_labels_](const double* from, Index at, bool is_last) LOGLIN_LAMBDA {
+      return is_last && at + kLanes > n ? load_first(from, n - at, 0) : load(from);
+    };
+    gather<Width>(entries, in_place_, n_labels_, column, read, take);
+  }
+
+  void score_in_place(const Corpus& x, Index first, Index n, double* out) const {
+    for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
+      for (Index r = 0; r < n; ++r)
+        gather_in_place<width>(entries_of(x, first + r), column,
+                               [&](Index at, Vec sum) { add_to(out + r * stride_ + at, sum); });
+    });
+    Buffer<double> padded_rows;
+    for (Index j = 0; j < x.n_dense; j += kBlock) {
+      const Index depth = std::min(kBlock, x.n_dense - j);
+      double* rows = padded_rows.reserve(depth * stride_);
+      for (Index k = 0; k < depth; ++k) {
+        store(rows + (k + 1) * stride_ - kLanes, Vec{});
+        std::copy_n(in_place_ + x.dense_ids[j + k] * n_labels_, n_labels_, rows + k * stride_);
+      }
+      multiply_add({x.dense + first * x.n_dense + j, x.n_dense, 1}, rows, n, depth, stride_, out);
+    }
+  }
+
+  // Takes a few labels at a time through all of this worker's rows, so that the weights of those
+  // labels stay in the cache, and only each row's best score so far is kept.
+  void best_by_panels(const Corpus& x, const double* intercepts, std::int32_t* out,
+                      Worker& worker) const {
+    const auto rows = worker.share(x.n_rows);
+    const Index first = rows.first, last = rows.second;
+    Buffer<double> tops(last - first, -kInfinity), shared(stride_, -kInfinity);
+    std::copy_n(intercepts, n_labels_, shared.data());
+    std::fill(out + first, out + last, -1);
+    for_tiles<kSparseTile>(stride_, [&](auto width, Index column) LOGLIN_LAMBDA {
+      double scores[width * kLanes];
+      for (Index r = first; r < last; ++r) {
+        const SparseRow entries = entries_of(x, r);
+        Vec top = splat(-kInfinity);
+        gather_in_place<width>(entries, column, [&](Index at, Vec sum) LOGLIN_LAMBDA {
+          sum += load(&shared[at]);
+          store(scores + (at - column), sum), top = max(top, sum);
+        });
+        if (any(top > tops[r - first])) {
+          const Index k = first_largest(scores, width * kLanes);
+          tops[r - first] = scores[k];
+          out[r] = static_cast<std::int32_t>(std::min(column + k, n_labels_ - 1));
+        }
+        worker.tick((entries.size + 1) * width * kLanes);
+      }
+    });
+  }
 
   // Adds to one row of scores the rows of weights that `entries` names.
   LOGLIN_INLINE void add_rows(SparseRow entries, double* out) const {
@@ -92,10 +197,7 @@ class LinearScorer : public Scorer {
   }
 
   void add_matrix_rows(const Corpus& x, Index first, Index n, double* out) const {
-    for (Index r = first; r < first + n; ++r, out += stride_) {
-      const Index k = x.offsets[r], size = x.offsets[r + 1] - k;
-      add_rows({x.ids + k, x.values ? x.values + k : nullptr, size, x.offsets[x.n_rows] - k}, out);
-    }
+    for (Index r = first; r < first + n; ++r, out += stride_) add_rows(entries_of(x, r), out);
   }
 
   // A stretch is whole rows, or a part of one long row that is cut at fixed places. So the order of
@@ -202,13 +304,17 @@ class LinearScorer : public Scorer {
   Buffer<std::int32_t> places_;  // by attribute: its place in the layout, or `kNoWeights`
   Buffer<double> rows_;
   Buffer<Listed> lists_;
+  const double* in_place_ = nullptr;  // the caller's matrix, which then replaces those three
+  Index n_attributes_ = 0;            // its rows
 };
 
 }  // namespace
 
 Scorer* new_scorer(const FeatureIndex& index, const double* weights) {
   const Index n_zeros = std::count(weights, weights + index.size(), 0.0);
-  if (8 * n_zeros <= index.size()) return new LinearScorer(index, weights);  // too few to matter
+  // A few zeros do not matter, and a copy of a matrix that could be read in place must be small.
+  if (16 * n_zeros <= (is_read_in_place(index) ? 15 : 2) * index.size())
+    return new LinearScorer(index, weights);
   std::vector<Index> offsets{0};
   std::vector<std::int32_t> labels;
   std::vector<double> nonzero;
@@ -222,6 +328,11 @@ Scorer* new_scorer(const FeatureIndex& index, const double* weights) {
   }
   return new LinearScorer({index.n_attributes, index.n_labels, offsets.data(), labels.data()},
                           nonzero.data());
+}
+
+void best_labels(const Scorer& scorer, const Corpus& corpus, const double* intercepts,
+                 const ScoreSource& forbidden, std::int32_t* out, Threads threads) {
+  static_cast<const LinearScorer&>(scorer).best(corpus, intercepts, forbidden, out, threads);
 }
 
 }  // namespace loglin

@@ -5,7 +5,13 @@
 
 namespace loglin {
 
-// The scorer copies what it needs of the index and the flat weights.
+// The scorer copies what it needs of the index. It may go on reading the flat weights.
 Scorer* new_scorer(const FeatureIndex& index, const double* weights);
+
+// Writes each row's first label with the highest score + intercept, or -1 if all are impossible.
+// Unless `forbidden.scorer` is null, its scores above 0 rule labels out. Scorers are
+// `new_scorer`'s.
+void best_labels(const Scorer& scorer, const Corpus& corpus, const double* intercepts,
+                 const ScoreSource& forbidden, std::int32_t* out, Threads threads);
 
 }  // namespace loglin

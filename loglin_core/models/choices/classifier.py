@@ -22,6 +22,8 @@ from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance, is_sp
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
 
+_IMPOSSIBLE = "item {}: this is impossible in every class; smooth with alpha > 0"
+
 
 class Classifier(Model[State]):
     """A choice among classes by linear scores. A subclass provides the weights, as `_linear`."""
@@ -56,7 +58,8 @@ class Classifier(Model[State]):
         ndarray
         """
         state = self._linear
-        return state.class_array.take(best(self._scores(state, X)))
+        corpus = self._read(state.encoder, X)
+        return state.class_array.take(best(state, corpus, checks.threads(self.n_threads)))
 
     def score(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> float:
         """Return the share of rows that are classified right.
@@ -70,9 +73,10 @@ class Classifier(Model[State]):
         -------
         float
         """
-        scores = self._scores(state := self._linear, X)
-        gold = ClassTargets(y, len(scores)).sets(state.classes, strict=False)
-        return accuracy(best(scores), gold, checks.sample_weights(sample_weight, len(scores)))
+        corpus = self._read((state := self._linear).encoder, X)
+        gold = ClassTargets(y, corpus.n_rows).sets(state.classes, strict=False)
+        weights = checks.sample_weights(sample_weight, corpus.n_rows)
+        return accuracy(best(state, corpus, checks.threads(self.n_threads)), gold, weights)
 
     def explain(self, x: Inputs, label: Label = None) -> Explanation:
         """Show how one row's attributes vote for a class.
@@ -94,7 +98,7 @@ class Classifier(Model[State]):
         if corpus.n_rows != 1:
             raise ValueError(f"explain takes one row, found {corpus.n_rows}")
         if label is None:
-            label = state.classes[best(class_scores(state, corpus, 1))[0]]
+            label = state.classes[best(state, corpus, 1)[0]]
         return state.explain(corpus, 0, label)
 
     @property
@@ -139,7 +143,9 @@ class Classifier(Model[State]):
         raise NotImplementedError
 
     def _scores(self, state: Linear, X: object) -> Floats:
-        return class_scores(state, self._read(state.encoder, X), checks.threads(self.n_threads))
+        scores = state.scores(self._read(state.encoder, X), checks.threads(self.n_threads))
+        shares_a_column = scores.shape[1] < len(state.classes)
+        return np.hstack([np.zeros_like(scores), scores]) if shares_a_column else scores
 
     def _read(self, encoder: Encoder, X: object, grow: bool = False) -> Corpus:
         try:
@@ -210,16 +216,14 @@ def log_probability(self: Classifier[State], X: Inputs, y: Targets) -> Floats:
     return ClassTargets(y, len(logs)).log_probability(logs, state.classes, self.n_threads)
 
 
-def class_scores(state: Linear, corpus: Corpus, n_threads: int) -> Floats:
-    """Return a column of scores for each class."""
-    scores = state.scores(corpus, n_threads)
-    shares_a_column = scores.shape[1] < len(state.classes)
-    return np.hstack([np.zeros_like(scores), scores]) if shares_a_column else scores
-
-
-def best(scores: Floats) -> Ids:
-    """Return the first best class of each row."""
-    return np.asarray(_possible(scores).argmax(axis=1), np.int32)
+def best(state: Linear, corpus: Corpus, n_threads: int) -> Ids:
+    """Return the first best class of each row, without holding a score for every class."""
+    if len(state.labels) < len(state.classes):
+        return (state.scores(corpus, n_threads)[:, 0] > 0).astype(np.int32)
+    found = state.best(corpus, n_threads)
+    if len(found) and found[row := found.argmin()] < 0:
+        raise ValueError(_IMPOSSIBLE.format(row))
+    return found
 
 
 def _log_softmax(scores: Floats, n_threads: int | None) -> Floats:
@@ -230,9 +234,7 @@ def _log_softmax(scores: Floats, n_threads: int | None) -> Floats:
 def _possible(scores: Floats) -> Floats:
     if scores.min(initial=0) == -np.inf:
         for row in np.flatnonzero(scores.max(axis=1) == -np.inf)[:1]:
-            raise ValueError(
-                f"item {row}: this is impossible in every class; smooth with alpha > 0"
-            )
+            raise ValueError(_IMPOSSIBLE.format(row))
     return scores
 
 

@@ -7,7 +7,7 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import accuracy
 from loglin_core.models import linear_methods
-from loglin_core.models.choices.classifier import Classifier, best, class_scores
+from loglin_core.models.choices.classifier import Classifier, best
 from loglin_core.models.choices.examples import Examples, classes_of
 from loglin_core.models.choices.targets import ClassTargets, ClassWeight, class_weights
 from loglin_core.models.linear import Linear
@@ -62,7 +62,7 @@ class LinearClassifier(Classifier[Linear]):
         start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
         score = None if validation is None else self._scoring(start, *validation[:2])
         result = train(objective, start, options, score)
-        state = start.with_weights(result.weights.copy(), objective.n_examples)
+        state = start.with_weights(result.weights, objective.n_examples)
         return self.set_state(_centred(state, loss), result)
 
     def partial_fit(
@@ -90,7 +90,7 @@ class LinearClassifier(Classifier[Linear]):
         options = Options(self, loss := self._loss(), partial=True)
         start, objective = self._prepare(Part(X, y, sample_weight), self._state, True, classes)
         result = train(objective, start, options, seen=start.seen)
-        state = start.with_weights(result.weights.copy(), start.seen + objective.n_examples)
+        state = start.with_weights(result.weights, start.seen + objective.n_examples)
         return self.set_state(_centred(state, loss), result)
 
     weights_ = linear_methods.weights_
@@ -111,7 +111,7 @@ class LinearClassifier(Classifier[Linear]):
         """Read validation data once, and return the function that scores a state on it."""
         corpus, n_threads = self._read(start.encoder, X), checks.threads(self.n_threads)
         gold = ClassTargets(y, corpus.n_rows).sets(start.classes, strict=False)
-        return lambda state: accuracy(best(class_scores(state, corpus, n_threads)), gold)
+        return lambda state: accuracy(best(state, corpus, n_threads), gold)
 
     def _prepare(
         self, data: Part, earlier: Linear | None, grow: bool, declared: object = None

@@ -9,12 +9,14 @@ import numpy as np
 from loglin_core import kernels
 from loglin_core.features.encoder import Encoder, PresenceEncoder
 from loglin_core.models.choices.examples import Rows
-from loglin_core.models.linear import Linear
+from loglin_core.models.linear import Block, Linear
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.em import Steps
-from loglin_core.support.arrays import Floats, log, sums_by
+from loglin_core.support.arrays import Flags, Floats, log, sums_by
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.support.types import Label
+
+_CELLS_AT_ONCE = 2**16  # a table may fill much of the memory, so temporary arrays are kept small
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,27 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
     @cached_property
     def probabilities(self) -> Floats:
         """The counts, smoothed and normalised. The class prior is not smoothed."""
+        return self._normalized()
+
+    @property
+    def linear(self) -> Linear:
+        """The weights whose scores are log p(x, class)."""
+        return self._weights[0]
+
+    def objective(self, log_likelihood: float) -> float:
+        """Return minus the sum of a log-likelihood and the log prior that `alpha` stands for."""
+        log_prior = self.linear.weights_of("attributes").sum() + 2 * self._weights[1]
+        return -float(log_likelihood + self.alpha * log_prior)
+
+    def plus(self, earlier: "BayesCounts") -> Self:
+        """Add the counts of a state whose attributes are the first of these."""
+        rows, counts = np.append(np.arange(len(earlier.encoder)), -1), self.counts.copy()
+        numbers = {label: k for k, label in enumerate(self.classes)}
+        columns = [numbers[label] for label in earlier.classes]
+        counts[rows[:, None], columns] += earlier.counts
+        return replace(self, counts=counts)
+
+    def _normalized(self) -> Floats:
         table, sizes = self.counts + self.alpha, self.counts[-1]
         attributes = table[:-1]
         if not self.alpha:
@@ -43,33 +66,21 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
         return table
 
     @cached_property
-    def linear(self) -> Linear:
-        """The weights whose scores are log p(x, class)."""
-        table = log(self.probabilities)
-        if self.bernoulli:
-            table[:-1] -= self._log_absent
-            table[-1] += self._log_absent.sum(axis=0)
-        blocks = {"attributes": table[:-1], "intercepts": table[-1:]}
-        return Linear.of_scores(self.encoder, self.classes, **blocks)
-
-    def objective(self, log_likelihood: float) -> float:
-        """Return minus the sum of a log-likelihood and the log prior that `alpha` stands for."""
-        log_prior = self.linear.weights_of("attributes").sum()
-        log_prior += 2 * self._log_absent.sum() if self.bernoulli else 0.0
-        return -float(log_likelihood + self.alpha * log_prior)
-
-    def plus(self, earlier: "BayesCounts") -> Self:
-        """Add the counts of a state whose attributes are the first of these."""
-        rows, counts = np.append(np.arange(len(earlier.encoder)), -1), self.counts.copy()
-        columns = [self.classes.index(label) for label in earlier.classes]
-        counts[rows[:, None], columns] += earlier.counts
-        return replace(self, counts=counts)
-
-    @cached_property
-    def _log_absent(self) -> Floats:
-        """For the Bernoulli model, log p(the attribute is absent | class)."""
-        sizes, alpha = self.counts[-1], self.alpha
-        return log((np.maximum(sizes - self.counts[:-1], 0) + alpha) / (sizes + 2 * alpha))
+    def _weights(self) -> tuple[Linear, float]:
+        """The linear model, and for the Bernoulli model the sum of all log p(absent | class)."""
+        table, sizes, alpha = self._normalized(), self.counts[-1], self.alpha
+        weights, absent = table[:-1], np.zeros(len(sizes))
+        for first in range(0, len(weights), step := _CELLS_AT_ONCE // len(sizes) + 1):
+            rows = slice(first, first + step)
+            weights[rows] = log(weights[rows])
+            if self.bernoulli:
+                others = np.maximum(sizes - self.counts[:-1][rows], 0)
+                weights[rows] -= (logs := log((others + alpha) / (sizes + 2 * alpha)))
+                absent += logs.sum(axis=0)
+        table[-1] = log(table[-1]) + absent
+        blocks = {"attributes": Block.of_scores(weights), "intercepts": Block.of_scores(table[-1:])}
+        table[table == -np.inf] = 0
+        return Linear(self.encoder, self.classes, blocks, table.ravel()), float(absent.sum())
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -89,10 +100,23 @@ class _Shard:
         self._state = BayesCounts(rows.encoder, classes, np.empty(0), alpha)
         self._corpus, self._weights, self._n_threads = rows.corpus, rows.weights, n_threads
         self._matrix = rows.corpus.to_scipy(len(rows.encoder))
-        self._shares = rows.targets.table(classes)
-        self._allowed = self._shares > 0
-        self._known = self._allowed.sum(axis=1, keepdims=True) == 1
+        self._targets, self._gold = rows.targets, rows.targets.sets(classes)
         self._is_soft = rows.targets.soft is not None
+        self._is_plain = not self._is_soft and (self._gold.codes >= 0).all()  # one label a row
+
+    @cached_property
+    def _shares(self) -> Floats:
+        return self._targets.table(self._state.classes)
+
+    @cached_property
+    def _allowed(self) -> Flags:
+        return self._shares > 0
+
+    @cached_property
+    def _known(self) -> Flags:
+        if self._is_plain:
+            return np.ones((len(self._weights), 1), bool)
+        return np.asarray(self._allowed.sum(axis=1, keepdims=True) == 1)
 
     def sizes(self) -> tuple[int, int, int]:
         """Count the rows with one class, the others, and those others that are hidden, not soft."""
@@ -100,17 +124,17 @@ class _Shard:
         return len(self._known) - n_other, n_other, 0 if self._is_soft else n_other
 
     def count(self, shares: Floats | None = None) -> Floats:
-        shares = (self._shares if shares is None else shares) * self._weights[:, None]
-        if not self._known.all():
+        if not self._is_plain:
+            shares = (self._shares if shares is None else shares) * self._weights[:, None]
             return np.vstack([self._matrix.T @ shares, shares.sum(axis=0)])
-        # Each value of a row then adds to one cell.
-        matrix, n, sizes = self._matrix, shares.shape[1], np.diff(self._matrix.indptr)
+        # Each value of a row adds to one cell.
+        matrix, n, sizes = self._matrix, len(self._state.classes), np.diff(self._matrix.indptr)
         cells = matrix.indices * np.intp(n)
-        cells += np.repeat(self._allowed.argmax(axis=1), sizes)
-        terms = np.repeat(shares.sum(axis=1), sizes)
+        cells += np.repeat(self._gold.codes, sizes)
+        terms = np.repeat(self._weights, sizes)
         terms *= matrix.data
         counts = sums_by(cells, terms, (matrix.shape[1] + 1) * n).reshape(-1, n)
-        counts[-1] = shares.sum(axis=0)
+        counts[-1] = sums_by(self._gold.codes, self._weights, n)
         return counts
 
     def random_counts(self, random: "np.random.Generator", hidden_weight: float) -> Floats:
@@ -173,4 +197,5 @@ class BayesSteps(Steps[BayesCounts]):
         return tables.objective(self._shards.sum(_Shard.log_likelihood, tables.counts))
 
     def _m_step(self, counts: Floats) -> BayesCounts:
-        return replace(self._base, counts=counts + self._base.counts)
+        earlier = self._base.counts
+        return replace(self._base, counts=counts + earlier if earlier[-1].any() else counts)
