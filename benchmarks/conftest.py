@@ -94,13 +94,13 @@ def compare(row):
         ):
             cells[heading] = cells[ratio_heading] = ""
             if n < len(ours):
-                ratio = theirs[: n + 1][-1].seconds / ours[n].seconds
+                ratio = float(theirs[: n + 1][-1].seconds / ours[n].seconds)
                 short = n + 1 == cores and ratio < (target or 0)
                 cells[heading] = duration(ours[n].seconds)
                 cells[ratio_heading], missed = times(ratio) + MISSED * short, missed or short
         results = [quality] if quality else []
         if narrow:
-            ratio = rival.seconds / narrow.seconds
+            ratio = float(rival.seconds / narrow.seconds)
             short = ratio < (target or 0)
             results.append(f"ratio {times(ratio)}{MISSED * short} with AVX2")
             missed = missed or short

@@ -2,7 +2,7 @@
 
 import gzip
 import re
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,16 +10,18 @@ from scipy.sparse import coo_array
 import loglin_core as ll
 from loglin_core.formats import Lines, read_conll, read_conllu, read_csv, read_libsvm
 from loglin_core.trees.treebank import stripped
+from tests.helpers import CRFSUITE_MODEL
 from tests.real_data import folder
 
-_CHUNKING = [
+CRF = partial(ll.CRF, **CRFSUITE_MODEL)
+TREEBANKS = {"ud-ewt": "en_ewt", "ud-turkish": "tr_imst"}
+# The templates of the "chunking" preset, as (column, offset) pairs.
+CHUNKING = [
     *([(0, i)] for i in range(-2, 3)),
     *([(0, i), (0, i + 1)] for i in (-1, 0)),
     *([(1, i + k) for k in range(size)] for size in (1, 2, 3) for i in range(-2, 4 - size)),
 ]
-_NAMES = [
-    "|".join(f"{'wp'[column]}[{i}]" for column, i in template) + "=" for template in _CHUNKING
-]
+_NAMES = ["|".join(f"{'wp'[column]}[{i}]" for column, i in template) + "=" for template in CHUNKING]
 
 
 @cache
@@ -33,7 +35,7 @@ def chunking_attributes(sentence):
     items = [
         [
             name + "|".join([sentence[t + i][column] for column, i in template])
-            for name, template in zip(_NAMES, _CHUNKING, strict=True)
+            for name, template in zip(_NAMES, CHUNKING, strict=True)
             if t + template[0][1] >= 0 and t + template[-1][1] < n
         ]
         for t in range(n)
@@ -41,6 +43,12 @@ def chunking_attributes(sentence):
     items[0].append("first")
     items[-1].append("last")
     return items
+
+
+@cache
+def attribute_lists(part="train"):
+    X, y = chunking(part)
+    return [chunking_attributes(x) for x in X], y
 
 
 def word_attributes(words):
@@ -71,10 +79,23 @@ def word_attributes(words):
     ]
 
 
+def treebank(name, part):
+    return folder() / name / f"{TREEBANKS[name]}-ud-{part}.conllu.gz"
+
+
+def morphology(name, part, label=("upos", "feats")):
+    X, y = read_conllu(treebank(name, part), label=label)
+    return [[word for (word,) in x] for x in X], y
+
+
 @cache
 def english(part="train"):
-    X, y = read_conllu(folder() / "ud-ewt" / f"en_ewt-ud-{part}.conllu.gz")
-    return [[word for (word,) in x] for x in X], y
+    return morphology("ud-ewt", part, "upos")
+
+
+@cache
+def citations():
+    return read_conll(folder() / "citations" / "train.txt.gz")
 
 
 @cache

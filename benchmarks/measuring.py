@@ -2,12 +2,13 @@
 
 import ctypes
 import gc
+import math
 import os
 import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,8 +37,9 @@ def cpu_seconds():
     return time.process_time() + sum(os.times()[2:4])
 
 
-def _megabytes(key):
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+def _megabytes(key, process="self"):
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    status = dict(line.split(":", 1) for line in lines)
     return int(status[key].split()[0]) * 1024 / 1e6
 
 
@@ -76,6 +78,43 @@ def first_calls(prepare, rounds=1, clock=time.perf_counter):
 def measured(call, rounds=1, clock=time.perf_counter):
     """Return the Run of one call that is repeated."""
     return first_calls(lambda: call, rounds, clock)
+
+
+def measured_on(n_cores, call):
+    with running_on(n_cores):
+        return measured(call)
+
+
+def in_turns(sides, rounds, enough=math.inf):
+    """Let functions that return a Run take turns, so that a slow spell of the machine hits all.
+
+    Return each one's Runs. No further round begins after `enough` seconds.
+    """
+    turns, began = [], time.perf_counter()
+    while len(turns) < rounds and time.perf_counter() - began < enough:
+        turns.append([side() for side in sides])
+    return list(zip(*turns, strict=True))
+
+
+def median_run(runs):
+    return runs[0]._replace(seconds=statistics.median(run.seconds for run in runs))
+
+
+def program(command, patience=math.inf):
+    """Return a program's CPU seconds, its peak memory, and whether it ended within `patience`."""
+    before, began, peak = sum(os.times()[2:4]), time.perf_counter(), 0
+    with subprocess.Popen(list(map(str, command))) as child:
+        try:
+            while child.poll() is None and time.perf_counter() - began < patience:
+                with suppress(KeyError):  # it has just ended
+                    peak = _megabytes("VmHWM", child.pid)  # getrusage would count our own memory
+                time.sleep(0.02)
+            ended = child.poll() is not None
+        finally:
+            child.kill()
+    if ended and child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, command)
+    return Run(sum(os.times()[2:4]) - before, peak, ended)
 
 
 def on_one_and_two(measure):

@@ -10,6 +10,7 @@ from pathlib import Path
 import loglin_core as ll
 
 MISSED = " ▾"
+EARLIER_BUILD = "Beside an earlier build"  # a kind of row that the docs do not hold
 _CORES = len(os.sched_getaffinity(0))  # before any benchmark narrows them
 
 

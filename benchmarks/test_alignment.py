@@ -43,7 +43,8 @@ def test_diagonal(race, tmp_path):
         test = ([line.split() for line in side[-N_TEST:]] for side in hansards())
         return [pair["alignments"] for pair in peer.Aligner(*paths[1:]).align_batch(*test)]
 
-    run, call = measured(theirs, 1, cpu_seconds), partial(ours, "diagonal", "grow-diag-final-and")
+    run = measured(theirs, 1, cpu_seconds)
+    call = partial(ours, "diagonal", "grow-diag-final-and")
     job, judge = "Aligning by `diagonal`, in CPU time", within(0.155, run.result)
     race(job, ("fast_align", run), lambda: call, 10, judge, rounds=1, clock=cpu_seconds)
 
@@ -68,8 +69,8 @@ def test_gibbs(race, tmp_path):
 @pytest.mark.parametrize("model", ["hmm", "ibm4"])
 def test_quality(note, model):
     seconds, links = timed(partial(ours, model, "intersection"), 1, cpu_seconds)
-    note(model, f"error {error_rate(links):.4f} in {seconds:.0f} s")
-    assert error_rate(links) <= 0.12
+    error = error_rate(links)
+    note(f"Error rate of `{model}`", f"{error:.4f} in {seconds:.0f} CPU s", error, at_most=0.12)
 
 
 @pytest.mark.parametrize("model", ["diagonal", "gibbs", "hmm", "ibm4"])
@@ -80,8 +81,5 @@ from benchmarks.jobs import hansards
 sides = [[line.split() for line in side] for side in hansards()]
 ll.Aligner({model!r}).fit(*sides).predict(*(side[-447:] for side in sides))
 """
-    note(
-        f"{model}, peak memory with the text as lists of words",
-        f"{(peak := peak_megabytes(code)):.0f} MB",
-    )
-    assert peak < 900
+    peak = peak_megabytes(code)
+    note(f"Peak memory of `{model}`", f"{peak:.0f} MB", peak, at_most=900, unit="MB")

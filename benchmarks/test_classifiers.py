@@ -13,20 +13,20 @@ from sklearn.linear_model import LogisticRegression, Perceptron
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.preprocessing import scale
 from sklearn.svm import LinearSVC
-from threadpoolctl import threadpool_limits
 
 import loglin_core as ll
 from benchmarks import jobs
-from benchmarks.measuring import iteration_seconds, measured, peak_megabytes
+from benchmarks.measuring import (
+    first_calls,
+    iteration_seconds,
+    measured,
+    on_fresh,
+    on_one_and_two,
+    peak_megabytes,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 SMALL = ["newton-cholesky", "newton-cg", "lbfgs", "liblinear"]
-
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    with threadpool_limits(2):
-        yield
 
 
 def objective_of(peer, X, y):
@@ -36,18 +36,26 @@ def objective_of(peer, X, y):
 
 
 def fastest(X, y, C, solvers, goal, rounds):
-    """Return the name and Run of the solver that reaches the goal soonest, at any `tol`."""
-    runs = {}
-    for solver in solvers:
-        for tol in (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7):
-            peer = LogisticRegression(C=C, solver=solver, tol=tol, max_iter=1000, random_state=0)
-            run = measured(partial(peer.fit, X, y), rounds)
-            if objective_of(peer, X, y) <= goal:
-                runs[f"scikit-learn's fastest, `{solver}`"] = run
-                break
-            if runs and run.seconds > min(other.seconds for other in runs.values()):
-                break
-    return min(runs.items(), key=lambda item: item[1].seconds)
+    """Return a name, and the Runs of the solvers that reach the goal soonest, at any `tol`."""
+
+    def search():
+        runs = {}
+        for solver in solvers:
+            for tol in (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7):
+                peer = LogisticRegression(
+                    C=C, solver=solver, tol=tol, max_iter=1000, random_state=0
+                )
+                run = measured(partial(peer.fit, X, y), rounds)
+                if objective_of(peer, X, y) <= goal:
+                    runs[solver] = run
+                    break
+                if runs and run.seconds > min(other.seconds for other in runs.values()):
+                    break
+        return min(runs.values(), key=lambda run: run.seconds)
+
+    runs = on_one_and_two(search)
+    names = "; ".join(dict.fromkeys(f"`{run.result.solver}`" for run in runs))
+    return f"scikit-learn's fastest, {names}", *runs
 
 
 def reaches(goal, peer, X, y):
@@ -72,10 +80,11 @@ def test_newsgroups(race, against):
     if against == "fastest":
         peer, target = fastest(X, y, 10, ["sag", "saga", "newton-cg"], 3916.5, 1), 8
     else:
-        run = measured(partial(LogisticRegression(C=10, max_iter=1000).fit, X, y))
-        peer, target = ("scikit-learn's `lbfgs`", run), 10
+        theirs = partial(LogisticRegression(C=10, max_iter=1000).fit, X, y)
+        peer, target = ("scikit-learn's `lbfgs`", *on_one_and_two(partial(measured, theirs))), 10
     fit = partial(ll.MaxEnt(l2=0.05).fit, X, y)
-    race("Newsgroups", peer, lambda: fit, target, reaches(3916.5, peer, X, y), rounds=5)
+    job = "Newsgroups" + ", beside the default solver" * (against == "lbfgs")
+    race(job, peer, lambda: fit, target, reaches(3916.5, peer, X, y), rounds=5)
 
 
 def test_newsgroups_memory(note, tmp_path):
@@ -92,8 +101,9 @@ X, y = scipy.sparse.load_npz("{tmp_path}/X.npz"), numpy.load("{tmp_path}/y.npy")
         "sag": peer.format("sag", 1e-2),
     }
     peaks = {name: peak_megabytes(f"{load}{code}.fit(X, y)") for name, code in models.items()}
-    note("Newsgroups, a process's peak", ", ".join(f"{k} {v:.0f} MB" for k, v in peaks.items()))
-    assert peaks["ours"] <= peaks["sag"]
+    ours, sag = map(round, peaks.values())
+    job = "The peak memory of a process that loads newsgroups and trains"
+    note(job, f"{ours} MB, against {sag} MB with `sag`", ours, at_most=sag, unit="MB")
 
 
 def test_a9a(race):
@@ -200,10 +210,12 @@ def test_naive_bayes(race):
 
 def test_text_features(race):
     texts = jobs.posts()[0]
-    run = measured(partial(TfidfVectorizer(sublinear_tf=True).fit_transform, texts), 3)
+    run = first_calls(lambda: on_fresh(TfidfVectorizer(sublinear_tf=True).fit_transform, texts), 3)
 
     def judge(matrix):
         assert abs(matrix - run.result).max() < 1e-14
 
-    call = partial(ll.TextFeatures().fit_transform, texts)
-    race("Newsgroups, `TextFeatures`", ("scikit-learn", run), lambda: call, 8, judge, rounds=9)
+    def prepare():
+        return on_fresh(ll.TextFeatures().fit_transform, texts)
+
+    race("Newsgroups, `TextFeatures`", ("scikit-learn", run), prepare, 8, judge, rounds=9)

@@ -1,4 +1,4 @@
-"""Two Dask workers against one, and the communication cost of an evaluation."""
+"""Two Dask workers against two threads and against one worker, and the cost of the messages."""
 
 import os
 import signal
@@ -12,12 +12,13 @@ import psutil
 import pytest
 
 import loglin_core as ll
-from benchmarks import jobs
-from benchmarks.measuring import iteration_seconds, timed
+from benchmarks import jobs, test_chain_cliffs
+from benchmarks.measuring import iteration_seconds, running_on, timed
+from benchmarks.results import duration
 from tests.helpers import CRFSUITE_MODEL
 from tests.real_data import folder
 
-COPIES = 10
+COPIES, KILL_AT = 10, 8
 
 
 def workers(n):
@@ -39,19 +40,34 @@ def crf(**parameters):
     return ll.CRF("chunking", **CRFSUITE_MODEL, **parameters)
 
 
+def test_two_workers_against_two_threads(cliff):
+    """Both start with the tokens in memory, and the cluster is running."""
+    threads = test_chain_cliffs.ten_copies()
+    with running_on(2), workers(2) as client:
+        distributed.wait(shards := client.persist(copies(COPIES)))
+        seconds, model = timed(lambda: crf().fit(shards))
+    assert model.converged_
+    assert model.objective_ == pytest.approx(threads.result.objective_, 2e-5)
+    steps = f"{model.n_iter_} iterations against {threads.result.n_iter_}"
+    job = "Ten copies of chunking, two workers against two threads"
+    cliff(job, seconds, threads.seconds, 1.5, steps)
+
+
 def test_two_workers_against_one(note):
     runs, before = {}, psutil.Process().memory_info().rss
     for n in (1, 2):
         with workers(n):
             runs[n] = timed(lambda: crf().fit(copies(COPIES)))
     grown = (psutil.Process().memory_info().rss - before) / 1e6
-    note(
-        "ten copies of chunking, one worker; two",
-        f"{runs[1][0]:.1f} s; {runs[2][0]:.1f} s, {runs[1][0] / runs[2][0]:.2f}x (target 1.6)",
-    )
+    (one, _), (two, _) = runs.values()
     steps = [iteration_seconds(model) for _, model in runs.values()]
-    note("  an iteration", f"{steps[0]:.3f} s; {steps[1]:.3f} s, {steps[0] / steps[1]:.2f}x")
-    note("  result", f"{[m.n_iter_ for _, m in runs.values()]} steps; client grew {grown:.0f} MB")
+    note(
+        "Ten copies of chunking, two workers against one",
+        f"{one / two:.2f} times as fast: {duration(two)} against {duration(one)}; "
+        f"{steps[0] / steps[1]:.2f} for an iteration; the client grows by {grown:.0f} MB",
+        one / two,
+        at_least=1.6,
+    )
     alone = crf(tol=1e-6).fit(*jobs.chunking(), sample_weight=COPIES).objective_
     assert [model.objective_ for _, model in runs.values()] == pytest.approx([alone] * 2, rel=1e-5)
 
@@ -62,12 +78,13 @@ def test_a_worker_is_killed_midway(note):
 
         def kill(record):
             seen.append(record)
-            if len(seen) == 50:
+            if len(seen) == KILL_AT:
                 os.kill(victim, signal.SIGKILL)
 
         model = crf().fit(copies(2), callback=kill)
     pause = np.diff([record["seconds"] for record in seen]).max()
-    note("a worker is killed", f"{pause:.1f} s lost, objective {model.objective_:.2f}")
+    assert len(seen) > KILL_AT
+    note("Two copies of chunking, with a worker killed midway", f"{pause:.1f} s lost")
     alone = crf(tol=1e-6).fit(*jobs.chunking(), sample_weight=2).objective_
     assert model.objective_ == pytest.approx(alone, rel=1e-5)
 
@@ -84,6 +101,6 @@ def test_the_cost_of_an_evaluation(note, n_workers):
                 began = time.perf_counter()
                 value, _ = objective.value_and_gradient(w)
                 seconds.append(time.perf_counter() - began)
-            job = f"an evaluation of {size:,} weights on {n_workers} workers"
+            job = f"An evaluation of {size:,} weights on {n_workers} workers"
             note(job, f"{1000 * statistics.median(seconds):.0f} ms")
             assert value == pytest.approx(2 * n_workers * np.log(2))

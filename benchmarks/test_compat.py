@@ -6,7 +6,7 @@ import pytest
 import usaddress
 
 from benchmarks import jobs
-from benchmarks.measuring import measured
+from benchmarks.measuring import first_calls, measured, on_fresh
 from loglin_core.compat import pycrfsuite as stand_in
 from tests.crfsuite import opened, train
 
@@ -36,12 +36,12 @@ def test_one_short_tag(job, race):
 
     def calls(package):
         tag = opened(package, path).tag
-        return lambda: [tag(x) for _ in range(CALLS)][-1]
+        return on_fresh(lambda X: list(map(tag, X))[-1], [x] * CALLS)
 
     def judge(labels):
         assert labels == run.result
 
-    run = measured(calls(pycrfsuite), 7)
+    run = first_calls(lambda: calls(pycrfsuite), 7)
     title = f"{CALLS:,} calls of `Tagger.tag`, {job.__name__.replace('_', ' ')}"
     race(title, ("python-crfsuite", run), lambda: calls(stand_in), 2, judge, cores=1, rounds=7)
 
@@ -50,11 +50,11 @@ def test_training(race, tmp_path):
     X, y = (part[:2000] for part in jobs.chunking())
     X = [jobs.chunking_attributes(x) for x in X]
 
-    def loss(package):
+    def loss(package, X, y):
         return train(package, tmp_path / "model", X, y).logparser.last_iteration["loss"]
 
     def judge(ours):
         assert ours == pytest.approx(run.result, rel=1e-4)
 
-    run, job = measured(lambda: loss(pycrfsuite)), "`Trainer`, 2,000 chunking sentences"
-    race(job, ("python-crfsuite", run), lambda: lambda: loss(stand_in), 1, judge)
+    run, job = measured(on_fresh(loss, pycrfsuite, X, y)), "`Trainer`, 2,000 chunking sentences"
+    race(job, ("python-crfsuite", run), lambda: on_fresh(loss, stand_in, X, y), 1, judge)

@@ -1,4 +1,3 @@
-import gzip
 from collections import Counter
 from functools import cache, partial
 
@@ -7,27 +6,28 @@ import pycrfsuite
 import pytest
 
 import loglin_core as ll
-from benchmarks import jobs
-from benchmarks.measuring import iteration_seconds, measured, peak_megabytes, running_on, timed
-from loglin_core.metrics import label_report, span_f1
-from tests.helpers import CRFSUITE_MODEL, hide
+from benchmarks import jobs, peers
+from benchmarks.jobs import CRF, attribute_lists
+from benchmarks.measuring import (
+    first_calls,
+    iteration_seconds,
+    measured,
+    on_fresh,
+    peak_megabytes,
+    running_on,
+    timed,
+)
+from loglin_core.metrics import span_f1
+from tests.helpers import hide
 from tests.real_data import folder
 
-CRF = partial(ll.CRF, **CRFSUITE_MODEL)
 
-
-@cache
-def attribute_lists(part="train"):
-    X, y = jobs.chunking(part)
-    return [jobs.chunking_attributes(x) for x in X], y
-
-
-def crfsuite(X, y, path="", **parameters):
+def crfsuite(X, y, **parameters):
     """Append and train; return the log."""
     trainer = pycrfsuite.Trainer(verbose=False, params=parameters)
     for pair in zip(X, y, strict=True):
         trainer.append(*pair)
-    trainer.train(str(path))
+    trainer.train("")
     return trainer.logparser
 
 
@@ -50,72 +50,26 @@ def as_close_as(log):
     return judge
 
 
-def from_the_raw_file():
-    with gzip.open(folder() / "conll2000" / "train.txt.gz", "rt") as file:
-        text = file.read().strip()
-    rows = [[line.split() for line in block.splitlines()] for block in text.split("\n\n")]
-    return list(map(jobs.chunking_attributes, rows)), [[row[-1] for row in x] for x in rows]
+@pytest.mark.parametrize(
+    ("solver", "target", "rounds"), [("auto", 30, 3), ("lbfgs", 12, 1)], ids=["auto", "lbfgs"]
+)
+def test_training(race, solver, target, rounds):
+    def prepare():
+        return on_fresh(CRF(solver=solver).fit, *attribute_lists())
 
-
-@pytest.fixture(scope="module")
-def peer(tmp_path_factory):
-    """Return the Runs of making the features and of training, and the tagger."""
-    path, tagger = str(tmp_path_factory.mktemp("peer") / "model"), pycrfsuite.Tagger()
-    features = measured(from_the_raw_file)
-    training = measured(partial(crfsuite, *features.result, path))
-    tagger.open(path)
-    return features._replace(result=None), training, tagger
-
-
-def test_training_from_the_raw_file(race, peer):
-    features, training, _ = peer
-    both = training._replace(
-        seconds=features.seconds + training.seconds,
-        megabytes=features.megabytes + training.megabytes,
-    )
-
-    def ours():
-        return CRF("chunking").fit(*ll.formats.read_conll(folder() / "conll2000" / "train.txt.gz"))
-
-    job, judge = "Chunking, from the raw file", as_close_as(training.result)
-    crf = race(job, ("Python and CRFsuite", both), lambda: ours, 60, judge).result
-    X, y = jobs.chunking("test")
-    assert crf.objective_ <= training.result.last_iteration["loss"]
-    assert span_f1(y, crf.predict(X)) >= 0.935
-
-
-@pytest.mark.parametrize(("solver", "target"), [("auto", 30), ("lbfgs", 12)])
-def test_training(race, peer, solver, target):
-    fit, job = partial(CRF(solver=solver).fit, *attribute_lists()), f"Chunking, `{solver}`"
-    crf = race(job, ("CRFsuite", peer[1]), lambda: fit, target, as_close_as(peer[1].result)).result
+    run = peers.crfsuite_lbfgs()[1]
+    job, judge = f"Chunking, `{solver}`", as_close_as(run.result)
+    crf = race(job, ("CRFsuite", run), prepare, target, judge, rounds=rounds).result
     assert crf.objective_ <= 13139.41
 
 
 def test_training_with_l1(race):
-    run = measured(partial(crfsuite, *attribute_lists(), c1=0.1, c2=0.1, max_iterations=400))
-    fit = partial(CRF(l1=0.1, l2=0.1, tol=3e-4).fit, *attribute_lists())
-    race("Chunking with `l1`", ("CRFsuite", run), lambda: fit, 20, as_close_as(run.result))
+    def prepare():
+        return on_fresh(CRF(l1=0.1, l2=0.1, tol=3e-4).fit, *attribute_lists())
 
-
-@pytest.mark.parametrize("raw", [False, True], ids=["attribute lists", "raw tokens"])
-def test_tagging(race, peer, raw):
-    train, (X, _) = map(jobs.chunking if raw else attribute_lists, ("train", "test"))
-    features = jobs.chunking_attributes if raw else list
-    run = measured(lambda: [peer[2].tag(features(x)) for x in X], 5)
-
-    def judge(labels):
-        agreed = label_report(run.result, labels).micro["f1"]
-        assert agreed > 0.999
-        return f"{agreed:.2%} of labels agree"
-
-    race(
-        "Tagging " + ("raw tokens" if raw else "attribute lists"),
-        ("Python and CRFsuite" if raw else "CRFsuite", run),
-        lambda: partial(CRF("chunking" if raw else None).fit(*train).predict, X),
-        100 if raw else 6,
-        judge,
-        rounds=61,
-    )
+    theirs = partial(crfsuite, c1=0.1, c2=0.1, max_iterations=400)
+    run = measured(on_fresh(theirs, *attribute_lists()))
+    race("Chunking with `l1`", ("CRFsuite", run), prepare, 20, as_close_as(run.result))
 
 
 def many_labels():
@@ -147,6 +101,7 @@ def test_one_pass(race, data, target, n, precision):
         judge,
         cores=1,
         rounds=4 * n + 1,
+        again=False,
     )
 
 
@@ -158,7 +113,8 @@ def test_a_pass_on_two_threads(note, precision):
     calls = [partial(objective.value_and_gradient, w, precision) for objective in objectives]
     assert calls[0]()[0] == pytest.approx(calls[1]()[0], 1e-9)
     one, two = np.median([[timed(call, 15)[0] for call in calls] for _ in range(9)], axis=0)
-    note(f"A {precision}-precision pass, two threads against one", f"{one / two:.2f}x (target 1.7)")
+    job, gain = f"A {precision}-precision pass, two threads against one", one / two
+    note(job, f"{gain:.2f} times as fast", gain, at_least=1.7)
 
 
 def test_dense_values(race):
@@ -203,9 +159,13 @@ def parts_of_speech(part):
 def test_other_taggers(race, job, data, n, l2):
     words, y = (part[:n] for part in data("train"))
     X, rounds = list(map(jobs.word_attributes, words)), 21 if n == 10 else 1
-    run = measured(partial(crfsuite, X, y, c2=l2, **{"feature.possible_transitions": True}), rounds)
-    fit = partial(CRF(l2=l2, transition_pairs="all").fit, X, y)
-    race(job, ("CRFsuite", run), lambda: fit, 1, as_close_as(run.result), rounds=rounds)
+    theirs = partial(crfsuite, c2=l2, **{"feature.possible_transitions": True})
+    run = first_calls(partial(on_fresh, theirs, X, y), rounds)
+
+    def prepare():
+        return on_fresh(CRF(l2=l2, transition_pairs="all").fit, X, y)
+
+    race(job, ("CRFsuite", run), prepare, 1, as_close_as(run.result), rounds=rounds)
 
 
 def test_memory_of_the_command(note, tmp_path):
@@ -213,29 +173,27 @@ def test_memory_of_the_command(note, tmp_path):
     arguments = ["train", "crf", path, "--templates", "chunking", "-o", str(tmp_path / "model")]
     with running_on(2):
         peak = peak_megabytes(f"from loglin_core.cli import main\nassert not main({arguments})")
-    note("`loglin train crf` on chunking", f"peak {peak:.0f} MB")
-    assert peak <= 350
+    note("`loglin train crf` on chunking, peak memory", f"{peak:.0f} MB", peak, 350, unit="MB")
 
 
 def test_quality_from_words_alone(note):
     X, y = jobs.spanish("test")
     f1 = span_f1(y, ll.CRF("words").fit(*jobs.spanish()).predict(X))
     accuracy = ll.CRF("words").fit(*jobs.english()).score(*jobs.english("test"))
-    note('`CRF("words")`', f"Spanish entities F1 {f1:.4f}, English UPOS {accuracy:.4f}")
-    assert f1 >= 0.7942
-    assert accuracy >= 0.9441
+    note('Spanish entities, span F1 of `CRF("words")`', f"{f1:.4f}", f1, at_least=0.7942)
+    note('English UPOS, accuracy of `CRF("words")`', f"{accuracy:.4f}", accuracy, at_least=0.9441)
 
 
 def test_quality_of_the_chain_family(note):
     (X, y), (X_test, y_test), scores = jobs.chunking(), jobs.chunking("test"), {}
     runs = {
-        kind.__name__: (kind, y)
+        f"`{kind.__name__}`": (kind, y)
         for kind in (ll.CRF, ll.MEMM, ll.StructuredPerceptron, ll.StructuredSVM)
     }
     for name, (kind, labels) in (
-        runs | {"CRF, half the labels hidden": (ll.CRF, hide(y, 0.5))}
+        runs | {"`CRF` with half the labels hidden": (ll.CRF, hide(y, 0.5))}
     ).items():
         seconds, model = timed(partial(kind("chunking").fit, X, labels))
         scores[name] = span_f1(y_test, model.predict(X_test))
-        note(f"Chunking, {name}", f"F1 {scores[name]:.4f} in {seconds:.1f} s")
-    assert min(scores.values()) > scores["CRF"] - 0.015
+        note(f"Chunking, span F1 of {name}", f"{scores[name]:.4f} in {seconds:.1f} s")
+    assert min(scores.values()) > scores["`CRF`"] - 0.015

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.results import EARLIER_BUILD
 from benchmarks.timed_jobs import JOBS
 
 ROOT = Path(__file__).parents[1]
 EARLIER = os.environ.get("LOGLIN_EARLIER")
 LEAST_ROUNDS, LEAST_SECONDS, MOST_RATIO = 4, 4, 1.05
+CLEAR_RATIO = 0.8  # below this in every round, a second of rounds settles it
 
 pytestmark = pytest.mark.skipif(not EARLIER, reason="needs LOGLIN_EARLIER")
 
@@ -45,23 +47,24 @@ def run(build, job=""):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_it_is_no_slower(benchmark, row, builds, job):
-    before, now = (run(build, job)[1] for build in builds)
-    assert now == pytest.approx(before, 1e-3)
+def test_it_is_no_slower(row, builds, job):
+    (before, expected), (now, found) = (run(build, job) for build in builds)
+    assert found == pytest.approx(expected, 1e-3)
+    rounds = [(before, now)]
 
-    def take_turns():
-        rounds, began = [], time.perf_counter()
-        while len(rounds) < LEAST_ROUNDS or time.perf_counter() - began < LEAST_SECONDS:
-            order = -1 if len(rounds) % 2 else 1
-            rounds.append([run(build)[0] for build in builds[::order]][::order])
-        return rounds
+    def is_settled():
+        seconds = time.perf_counter() - began
+        if all(now < CLEAR_RATIO * before for before, now in rounds):
+            return seconds > 1 or rounds[0][0] > 1
+        return len(rounds) >= LEAST_ROUNDS and seconds >= LEAST_SECONDS
 
-    rounds = benchmark.pedantic(take_turns)
+    began = time.perf_counter()
+    while not is_settled():
+        order = -1 if len(rounds) % 2 else 1
+        rounds.append([run(build)[0] for build in builds[::order]][::order])
     ratio = statistics.median(now / before for before, now in rounds)
     before, now = (
         f"{1000 * statistics.median(times):.1f} ms" for times in zip(*rounds, strict=True)
     )
-    row(
-        "Beside an earlier build", {"Job": job, "Then": before, "Now": now, "Ratio": f"{ratio:.3f}"}
-    )
-    assert ratio <= MOST_RATIO
+    cells = {"Job": job, "Then": before, "Now": now, "Ratio": f"{ratio:.3f}"}
+    row(EARLIER_BUILD, cells | {"Rounds": str(len(rounds))}, missed=ratio > MOST_RATIO)

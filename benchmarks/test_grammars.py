@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import loglin_core as ll
 from benchmarks import jobs
 from benchmarks.jobs import gum
-from benchmarks.measuring import measured, timed
+from benchmarks.measuring import measured, on_fresh, timed
 from loglin_core.structures.chart_batch import ChartBatch
 from loglin_core.trees.tree import is_tag
 
@@ -17,15 +17,11 @@ def test_pcfg(benchmark, note):
     model, test = ll.PCFG(n_threads=2).fit(gum("train")), gum("test", 40)
     X = [tree.leaves() for tree in test]
     f1 = ll.metrics.bracket_f1(test, benchmark.pedantic(model.predict, (X,), rounds=3))
-    note(
-        "PCFG, gum", f"F1 {f1:.4f}, {len(X) / benchmark.stats.stats.median:.0f} sentences a second"
-    )
+    rate = len(X) / benchmark.stats.stats.median
+    note("`PCFG()`", f"F1 {f1:.4f}; {rate:.0f} sentences a second", f1, at_least=0.75)
     seconds, parses = timed(partial(model.predict, X, "brackets"))
-    note(
-        "PCFG by brackets",
-        f"F1 {ll.metrics.bracket_f1(test, parses):.4f}, {len(X) / seconds:.0f} a second",
-    )
-    assert f1 >= 0.75
+    f1, rate = ll.metrics.bracket_f1(test, parses), len(X) / seconds
+    note('`PCFG()` with `decoder="brackets"`', f"F1 {f1:.4f}; {rate:.0f} sentences a second")
 
 
 def test_viterbi(race):
@@ -39,15 +35,15 @@ def test_viterbi(race):
     X = [over_tags(tree).leaves() for tree in gum("test")]
     X = [next(x for x in X if len(x) == n) for n in range(10, 16)]
     peer = nltk.ViterbiParser(nltk.PCFG.fromstring(model.to_string()), max_time=None)
-    run = measured(lambda: [next(peer.parse(x)).prob() for x in X])
+    run = measured(on_fresh(lambda X: [next(peer.parse(x)).prob() for x in X], X))
     race(
         "Parsing six sentences of 10 to 15 tags",
         ("NLTK", run),
-        lambda: partial(model.fit(trees).predict, X),
+        lambda: on_fresh(model.fit(trees).predict, X),
         10_000,
         lambda ours: assert_allclose(model.log_joint(X, ours), np.log(run.result), 1e-12),
         cores=1,
-        rounds=200,
+        rounds=9,
     )
 
 
@@ -85,9 +81,6 @@ def test_quality_of_the_tree_crf(note):
     test = gum("test", 40)
     parsing, f1 = timed(partial(model.score, test))
     other = ll.metrics.bracket_f1(test, model.predict(test, "brackets"))
-    note(
-        "TreeCRF, gum",
-        f"F1 {f1:.4f} ({other:.4f} by brackets) after {seconds:.0f} s and {model.n_iter_} epochs",
-    )
-    note("TreeCRF parsing and scoring", f"{len(test) / parsing:.0f} sentences a second")
-    assert f1 >= 0.80
+    text = f"F1 {f1:.4f}; {len(test) / parsing:.0f} sentences a second"
+    note("`TreeCRF()`", f"{text}; {model.n_iter_} epochs in {seconds:.0f} s", f1, at_least=0.8)
+    note('`TreeCRF()` with `decoder="brackets"`', f"F1 {other:.4f}")

@@ -8,6 +8,7 @@ import pytest
 import loglin_core as ll
 from benchmarks import jobs
 from benchmarks.measuring import iteration_seconds, measured, running_on
+from benchmarks.results import MISSED
 from tests.models.test_real_networks import density
 
 pytestmark = pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
@@ -101,6 +102,5 @@ def test_ten_copies(row, name):
             figures.append((iteration_seconds(run.result) if steps else run.seconds, run.megabytes))
     small, large = np.reshape(figures, (2, 2, 2)).mean(axis=0)
     time, memory = large / np.maximum(small, [0, 1])
-    cells = {"Model": name, "A pass": f"{1e3 * small[0]:.1f} ms", "Its growth": f"{time:.1f}"}
-    row("Ten times the data", cells | {"Peak": f"{small[1]:.0f} MB", "Growth": f"{memory:.1f}"})
-    assert memory <= 11
+    cells = {"Model": f"`{name}`".replace(", ", "`, `"), "Time": f"{time:.1f}"}
+    row("Growth", cells | {"Memory": f"{memory:.1f}" + MISSED * bool(memory > 11)}, memory > 11)

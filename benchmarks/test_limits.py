@@ -103,7 +103,7 @@ def test_kernel(row, machine, name):
         assert least < seconds
         if variant == VARIANTS[0]:
             cells |= {"Multiply-adds": f"{operations / 1e6:,.0f} M", "Bytes": f"{size / 1e6:.1f} M"}
-            cells["Machine"] = f"{arithmetic / 1e9:.1f} G/s; {memory / 1e9:.0f} GB/s"
+            cells["Peak rates"] = f"{arithmetic / 1e9:.1f} G/s; {memory / 1e9:.0f} GB/s"
             cells |= {"Limit": f"{1e3 * least:.1f} ms", "Ours": f"{1e3 * seconds:.1f} ms"}
-        cells[f"Share, {variant}"] = f"{least / seconds:.0%}"
-    row("Beside the machine's limit", cells)
+        cells["Share" if variant == VARIANTS[0] else "With AVX2"] = f"{least / seconds:.0%}"
+    row("Limits", cells)

@@ -96,23 +96,26 @@ def test_ising(race, n_chains, target):
     race(job, ("dwave-samplers", run), lambda: call, target, judge, cores=1, rounds=5)
 
 
-@pytest.mark.parametrize("name", BIF + UAI)
-def test_quality_at_the_default_effort(note, name):
+def at_the_default_effort(name):
+    """Return the largest error of a Gibbs marginal, its seconds, and the error of annealed log Z."""
     net, evidence = (bif if name in BIF else uai)(name)[:2]
     exact, log_z = net.marginals(evidence), net.log_partition(evidence)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         seconds, found = timed(partial(net.marginals, evidence, method="gibbs"))
-    error, estimate = (
-        max(np.abs(found[v] - exact[v]).max() for v in exact),
-        net.log_partition(evidence, "ais"),
-    )
+    error = max(np.abs(found[v] - exact[v]).max() for v in exact)
+    assert error < (0.02 if name in BIF else 0.05) or (caught and name in UAI), name
+    return error, seconds, abs(net.log_partition(evidence, "ais") / log_z - 1)
+
+
+@pytest.mark.parametrize(("kind", "names"), [("bif", BIF), ("uai", UAI)], ids=["bif", "uai"])
+def test_quality_at_the_default_effort(note, kind, names):
+    error, seconds, log_z = np.max(list(map(at_the_default_effort, names)), axis=0)
     note(
-        name,
-        f"{found.method} is off by {error:.4f} in {seconds:.1f} s, {len(caught)} warnings; "
-        f"AIS by {abs(estimate / log_z - 1):.3%}",
+        f"Sampling the `{kind}` networks at the default effort",
+        f"Gibbs marginals within {error:.4f}, in at most {seconds:.1f} s; "
+        f"annealed log Z within {log_z:.2%}",
     )
-    assert error < (0.02 if name in BIF else 0.05) or (caught and name in UAI)
 
 
 @pytest.mark.parametrize(
@@ -134,5 +137,5 @@ def test_quality_at_the_default_effort(note, name):
 def test_quality_of_densities(note, name, model, least):
     seconds, _ = timed(partial(model.fit, density(name, "train")))
     score, error = model.score(density(name, "test")), model.log_partition().standard_error
-    note(f"{name}, {model}", f"{score:.4f} ± {error:.3f} after {seconds:.1f} s")
-    assert score >= least
+    text = f"{score:.4f} ± {error:.3f} after {seconds:.1f} s"
+    note(f"`{model}` on `{name}`", text, score, at_least=least)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import loglin_core as ll
 from benchmarks.jobs import ptb
-from benchmarks.measuring import measured
+from benchmarks.measuring import first_calls, measured, on_fresh
 from loglin_core.formats import Lines
 
 
@@ -26,23 +26,34 @@ def test_training(race, note, arpa, tmp_path):
         assert perplexity == pytest.approx(141.186, abs=1e-3)
         return f"perplexity {perplexity:.3f}"
 
-    fit, peer = partial(ll.NGram(5).fit, Lines(ptb("train"))), ("kenlm, loading the result", run)
-    lm = race("Training a 5-gram model", peer, lambda: fit, 1, judge, cores=1, rounds=5).result
+    def prepare():
+        return partial(ll.NGram(5).fit, Lines(ptb("train")))
+
+    peer = "kenlm, loading the result", run
+    lm = race("Training a 5-gram model", peer, prepare, 1, judge, cores=1, rounds=5).result
     lm.save(tmp_path / "model")
     held = sum(array.nbytes for level in lm.state_.table.arrays() for array in level)
     sizes = np.array([held, os.path.getsize(tmp_path / "model")]) / len(lm.counts_)
-    note("bytes an n-gram", f"{sizes[0]:.1f} in memory, {sizes[1]:.1f} in the file")
-    assert sizes.max() <= 20
+    text = f"{sizes[0]:.1f} in memory, {sizes[1]:.1f} in the file"
+    note("Bytes for each n-gram of that model", text, sizes.max(), at_most=20)
 
 
-def test_scoring(race, arpa):
-    peer, lines = pytest.importorskip("kenlm").Model(arpa), ptb("test")
-    run = measured(lambda: [peer.score(line) for line in lines], 101)
+def test_scoring(race, arpa, tmp_path):
+    kenlm, lines = pytest.importorskip("kenlm"), ptb("test")
+    ll.NGram(5).fit(Lines(ptb("train"))).save(tmp_path / "model")
+
+    def theirs(model, lines):
+        return [model.score(line) for line in lines]
+
+    def ours(model, lines):
+        return model.log_probability(Lines(lines))
+
+    run = first_calls(lambda: on_fresh(theirs, kenlm.Model(arpa), lines), 15)
     race(
         "Scoring 82,430 tokens",
         ("kenlm", run),
-        lambda: partial(ll.NGram(5).fit(Lines(ptb("train"))).log_probability, Lines(lines)),
+        lambda: on_fresh(ours, ll.load(tmp_path / "model"), lines),
         2,
-        lambda ours: assert_allclose(ours, np.log(10) * np.array(run.result), 1e-5),
-        rounds=301,
+        lambda found: assert_allclose(found, np.log(10) * np.array(run.result), 1e-5),
+        rounds=15,
     )

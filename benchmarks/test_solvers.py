@@ -59,10 +59,10 @@ def test_solver_comparison(row):
     figure.axes[0].set_ylabel("objective / optimum - 1")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     head = ["Solver", *(f"{job} {within}" for job in JOBS for within in ("1%", "0.01%"))]
-    for solver, row in cells.items():
+    for solver, figures in cells.items():
         row(
-            "Iterations and seconds to the optimum",
-            dict(zip(head, [f"`{solver}`", *row], strict=True)),
+            "Solvers",
+            dict(zip(head, [f"`{solver}`", *figures], strict=True)),
         )
     Path(".benchmarks").mkdir(exist_ok=True)
     figure.savefig(".benchmarks/solvers.png", dpi=80)

@@ -5,10 +5,25 @@ import torch
 import torchcrf
 from torch.testing import assert_close
 
-from benchmarks.measuring import measured
+import loglin_core as ll
+from benchmarks.measuring import first_calls, on_one_and_two
 from loglin_core.integrations.torch import CRFLayer
 
 ROUNDS = 200
+
+
+def on_our_cores(call):
+    """Return what prepares a call, by giving PyTorch the cores that the process has just then."""
+
+    def prepare():
+        torch.set_num_threads(ll.info()["threads"])
+        return call
+
+    return prepare
+
+
+def theirs(call):
+    return on_one_and_two(lambda: first_calls(on_our_cores(call), ROUNDS))
 
 
 def batch(padded):
@@ -29,13 +44,13 @@ def test_forward_and_backward(race, padded):
         loss().backward()
         return scores.grad, module.transitions.grad
 
-    run = measured(lambda: step(peer, lambda: -peer(scores, labels, mask)), ROUNDS)
+    runs = theirs(lambda: step(peer, lambda: -peer(scores, labels, mask)))
     race(
         f"`CRFLayer` forward and backward, {'padded' if padded else 'whole'} rows",
-        ("pytorch-crf", run),
-        lambda: lambda: step(layer, lambda: layer(scores, labels, mask)),
+        ("pytorch-crf", *runs),
+        on_our_cores(lambda: step(layer, lambda: layer(scores, labels, mask))),
         10,
-        lambda ours: assert_close(ours, run.result, rtol=1e-3, atol=1e-3),  # it sums in float32
+        lambda ours: assert_close(ours, runs[0].result, rtol=1e-3, atol=1e-3),  # it sums in float32
         rounds=ROUNDS,
     )
 
@@ -43,10 +58,12 @@ def test_forward_and_backward(race, padded):
 def test_decode(race):
     peer, layer, scores, _, mask = batch(True)
     with torch.no_grad():
-        run = measured(lambda: peer.decode(scores, mask), ROUNDS)
+        runs = theirs(lambda: peer.decode(scores, mask))
 
     def judge(paths):
-        assert paths == run.result
+        assert paths == runs[0].result
 
     call = partial(layer.decode, scores, mask)
-    race("`CRFLayer.decode`", ("pytorch-crf", run), lambda: call, None, judge, rounds=ROUNDS)
+    race(
+        "`CRFLayer.decode`", ("pytorch-crf", *runs), on_our_cores(call), None, judge, rounds=ROUNDS
+    )

@@ -13,8 +13,8 @@ import numpy as np
 
 import loglin_core as ll
 from benchmarks import jobs, test_crf, test_hmm, test_limits
+from benchmarks.jobs import CRF, attribute_lists
 from benchmarks.measuring import iteration_seconds
-from benchmarks.test_crf import CRF, attribute_lists
 
 
 def fit(model, data, n=None):

@@ -1,0 +1,127 @@
+"""Runs the slow peers. What several benchmarks need is run once in a session."""
+
+import atexit
+import os
+import shutil
+import tempfile
+import time
+from functools import cache, partial
+from pathlib import Path
+
+import pycrfsuite
+import pytest
+
+from benchmarks import jobs
+from benchmarks.measuring import fresh, measured, program, running_on
+from loglin_core.metrics import span_f1
+from tests.peers import last_columns
+
+GOOD_F1 = 0.935
+PASSES = (3, 4, 6, 8, 10, 13, 17, 25)
+
+
+@cache
+def scratch():
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder)
+
+
+def together(first, second):
+    """Return the Run of two steps, of which the second needs what the first has made."""
+    return second._replace(
+        seconds=first.seconds + second.seconds, megabytes=first.megabytes + second.megabytes
+    )
+
+
+def crfsuite_tagger(algorithm="lbfgs"):
+    tagger = pycrfsuite.Tagger()
+    tagger.open(str(scratch() / algorithm))
+    return tagger
+
+
+@cache
+def _chunking_trainer():
+    """Return the Run of filling a Trainer from raw tokens, and the seconds of Python's features.
+
+    Each sentence's attributes are appended at once, which is quicker than keeping them all.
+    """
+    (X, y), trainer, seconds = fresh(jobs.chunking()), pycrfsuite.Trainer(verbose=False), []
+
+    def fill():
+        for x, labels in zip(X, y, strict=True):
+            began = time.perf_counter()
+            attributes = jobs.chunking_attributes(x)
+            seconds.append(time.perf_counter() - began)
+            trainer.append(attributes, labels)
+        return trainer
+
+    return measured(fill), sum(seconds)
+
+
+def _train(algorithm, **parameters):
+    """Return the Run from raw tokens to a chunker's file, whose result is the log."""
+    filling = _chunking_trainer()[0]
+    trainer = filling.result
+    trainer.select(algorithm)
+    trainer.set_params(parameters)
+    training = measured(partial(trainer.train, str(scratch() / algorithm)))
+    return together(filling, training._replace(result=trainer.logparser))
+
+
+@cache
+def crfsuite_lbfgs():
+    """Return its Run on chunking with Python's features counted, and without."""
+    run = _train("lbfgs")
+    return run, run._replace(seconds=run.seconds - _chunking_trainer()[1])
+
+
+@cache
+def crfsuite_online():
+    """Return each online algorithm's Run with the fewest PASSES that reach GOOD_F1.
+
+    The result is the passes and the F1. The search looks at the test set and is not counted, both
+    of which favour the peer. It gives up on an algorithm at one and a half times the best time.
+    """
+    X, y = jobs.chunking("test")
+    items = [pycrfsuite.ItemSequence(jobs.chunking_attributes(x)) for x in X]
+    runs, best = {}, float("inf")
+    for algorithm in ("ap", "pa", "l2sgd"):
+        for passes in PASSES:
+            run = _train(algorithm, max_iterations=passes)
+            f1 = span_f1(y, list(map(crfsuite_tagger(algorithm).tag, items)))
+            runs[algorithm] = run._replace(result=(passes, f1))
+            if f1 >= GOOD_F1:
+                best = min(best, run.seconds)
+            if f1 >= GOOD_F1 or run.seconds > 1.5 * best:
+                break
+    return runs
+
+
+def marmot(train, test, folder):
+    """Return the Run of MarMoT's training process at its defaults, with its labels for `test`."""
+    if not (jar := os.environ.get("LOGLIN_MARMOT")):
+        pytest.skip("needs LOGLIN_MARMOT")
+
+    def columns(name, X, y):
+        with open(folder / name, "w", encoding="utf-8") as file:
+            for words, labels in zip(X, y, strict=True):
+                for word, label in zip(words, labels, strict=True):
+                    upos, _, feats = label.partition("|")
+                    print("_".join(word.split()), upos, feats or "_", sep="\t", file=file)
+                print(file=file)
+        return f"form-index=0,tag-index=1,morph-index=2,{folder / name}"
+
+    def command(name, *arguments):
+        java = ["java", "-Dfile.encoding=UTF-8", "-cp", jar, f"marmot.morph.cmd.{name}"]
+        return [*java, "-model-file", folder / "marmot", *arguments]
+
+    with running_on(1):
+        run = program(command("Trainer", "-train-file", columns("train", *train)))
+    answers = folder / "answers"
+    program(command("Annotator", "-test-file", columns("test", *test), "-pred-file", answers))
+    labels = [
+        [upos if feats == "_" else f"{upos}|{feats}" for upos, _, feats in rows]
+        for rows in last_columns(answers.read_text(encoding="utf-8"), 3)
+    ]
+    return run._replace(result=labels)
