@@ -3,20 +3,18 @@
 A class lists those that it offers in its body, as in ``objective = linear_methods.objective``.
 """
 
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from numpy.typing import ArrayLike
 
 from loglin_core.models.base import Model
-from loglin_core.models.linear import Linear, WeightName
-from loglin_core.models.training import State
+from loglin_core.models.linear import WeightName
+from loglin_core.models.training import LinearState, State
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers import Objective, uncertainty
 from loglin_core.solvers.objective import LogLinearObjective
 from loglin_core.support.arrays import Floats, read_only
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
-
-LinearState = TypeVar("LinearState", bound=Linear)
 
 
 def _get_weights(self: Model[State]) -> Floats:

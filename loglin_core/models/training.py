@@ -1,4 +1,4 @@
-"""The training functions that `fit` calls: `train` for a solver, and `train_em` for EM."""
+"""What models train by: `train` for a solver, `train_one_pass` for a batch, and `train_em`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,10 @@ import numpy as np
 
 from loglin_core.models.base import Summary
 from loglin_core.models.checkpoint import Checkpoint, Freeze, watching
+from loglin_core.models.linear import Linear
 from loglin_core.solvers import Objective, Result
 from loglin_core.solvers.em import Steps, Tables, em
+from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.solvers.solve import SOLVERS
 from loglin_core.solvers.solve import solve as run_solver
@@ -31,6 +33,7 @@ class Weighted(Protocol):
 
 
 State = TypeVar("State", bound=Weighted)
+LinearState = TypeVar("LinearState", bound=Linear)
 
 
 class Trainable(Protocol):
@@ -88,7 +91,7 @@ class Loss(NamedTuple):
 class Options:
     """The settings of one run of training. Make them first: bad ones are refused at once.
 
-    `validation` and `callback` are those of `fit`. `partial` selects one stochastic pass.
+    `validation` and `callback` are those of `fit`.
     """
 
     def __init__(
@@ -97,10 +100,8 @@ class Options:
         loss: Loss,
         validation: object = None,
         callback: Callback | None = None,
-        partial: bool = False,
     ) -> None:
-        self.model, self.callback, self.partial = model, callback, partial
-        self.solver = "sgd" if partial and loss.is_likelihood else loss.solver
+        self.model, self.solver, self.callback = model, loss.solver, callback
         self.monitor(callback, None if validation is None else lambda _: 0.0)  # which checks them
         if isinstance(callback, Checkpoint):
             check_writable(callback.path)
@@ -110,8 +111,6 @@ class Options:
     ) -> Monitor:
         """Return the monitor that decides when training stops."""
         model = self.model
-        if self.partial:
-            return Monitor(tol=0, max_iter=1)
         return Monitor(model.tol, model.max_iter, callback, model.verbose, validate, model.patience)
 
 
@@ -121,7 +120,6 @@ def train(
     options: Options,
     score: Callable[[State], float] | None = None,
     *,
-    seen: float = 0.0,
     settle: tuple[int, float] | None = None,
     solve: Callable[[Objective, Floats, Monitor], Result] | None = None,
 ) -> Result:
@@ -131,9 +129,6 @@ def train(
     ----------
     score
         Scores a state on the validation data.
-    seen
-        The number of examples that `start` was trained on. A partial fit takes smaller steps as
-        it grows.
     settle : (iterations, gain)
         After so many iterations, stop once they lower the objective by less than this share.
     solve
@@ -149,12 +144,18 @@ def train(
         monitor.settle_after(*settle)
     if solve is not None:
         return solve(objective, start.weights, monitor)
-    solver, random_state = options.solver, options.model.random_state
-    if options.partial:
-        return run_solver(objective, start.weights, solver, monitor, random_state, seen=seen)
     # The hinge loss is minimised in the dual, which cannot start from given weights.
-    weights = np.zeros_like(start.weights) if solver == "margin" else start.weights
-    return run_solver(objective, weights, solver, monitor, random_state)
+    weights = np.zeros_like(start.weights) if options.solver == "margin" else start.weights
+    return run_solver(objective, weights, options.solver, monitor, options.model.random_state)
+
+
+def train_one_pass(
+    objective: ExampleSum, start: LinearState, loss: Loss, random_state: RandomState
+) -> tuple[LinearState, Result]:
+    """Make one stochastic pass from `start`. Its steps shrink with the examples seen before."""
+    solver, monitor = "sgd" if loss.is_likelihood else loss.solver, Monitor(tol=0, max_iter=1)
+    result = run_solver(objective, start.weights, solver, monitor, random_state, seen=start.seen)
+    return start.with_weights(result.weights, start.seen + objective.n_examples), result
 
 
 def train_em(

@@ -20,7 +20,7 @@ from loglin_core.models.chains.constraints import Constraints, constraint_block
 from loglin_core.models.chains.examples import Examples
 from loglin_core.models.linear import MOST_EDGE_LABELS, Explanation, Linear
 from loglin_core.models.mappings import Key, WeightView
-from loglin_core.models.training import Loss, Options, check_validation, train
+from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
 from loglin_core.sharding.inputs import read_alike, refuse_distributed, shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.likelihood import ExampleSum
@@ -99,11 +99,8 @@ class LinearTagger(Model[Linear]):
         -------
         self
         """
-        options = Options(self, self._loss(), partial=True)
         start, objective = self._prepare(Part(X, y, sample_weight), self._state, grow=True)
-        result = train(objective, start, options, seen=start.seen)
-        seen = start.seen + objective.n_examples
-        return self.set_state(start.with_weights(result.weights, seen), result)
+        return self.set_state(*train_one_pass(objective, start, self._loss(), self.random_state))
 
     predict = tagger.predict
     score = tagger.score

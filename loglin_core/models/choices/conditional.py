@@ -11,7 +11,7 @@ from loglin_core.models.choices.classifier import Classifier, best
 from loglin_core.models.choices.examples import Examples, classes_of
 from loglin_core.models.choices.targets import ClassTargets, ClassWeight, class_weights
 from loglin_core.models.linear import Linear
-from loglin_core.models.training import Loss, Options, check_validation, train
+from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
 from loglin_core.sharding.inputs import refuse_distributed, shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.likelihood import ExampleSum
@@ -87,10 +87,8 @@ class LinearClassifier(Classifier[Linear]):
         -------
         self
         """
-        options = Options(self, loss := self._loss(), partial=True)
         start, objective = self._prepare(Part(X, y, sample_weight), self._state, True, classes)
-        result = train(objective, start, options, seen=start.seen)
-        state = start.with_weights(result.weights, start.seen + objective.n_examples)
+        state, result = train_one_pass(objective, start, loss := self._loss(), self.random_state)
         return self.set_state(_centred(state, loss), result)
 
     weights_ = linear_methods.weights_

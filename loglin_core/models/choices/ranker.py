@@ -13,7 +13,7 @@ from loglin_core.models import linear_methods
 from loglin_core.models.base import Model
 from loglin_core.models.choices.cases import Cases
 from loglin_core.models.linear import Explanation, Linear
-from loglin_core.models.training import Loss, Options, check_validation, train
+from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
 from loglin_core.problems import ChoiceProblem
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers import Objective, uncertainty
@@ -108,12 +108,9 @@ class Ranker(Model[Linear], kind="ranker"):
         -------
         self
         """
-        options = Options(self, Loss.likelihood(self), partial=True)
-        data = Part(candidates, chosen, sample_weight)
+        loss, data = Loss.likelihood(self), Part(candidates, chosen, sample_weight)
         start, objective = self._prepare(data, offset, self._state, grow=True)
-        result = train(objective, start, options, seen=start.seen)
-        seen = start.seen + objective.n_examples
-        return self.set_state(start.with_weights(result.weights, seen), result)
+        return self.set_state(*train_one_pass(objective, start, loss, self.random_state))
 
     def objective(
         self,

@@ -12,7 +12,7 @@ from loglin_core.models import linear_methods
 from loglin_core.models.grammars.parser import Parser, bracket_score
 from loglin_core.models.grammars.tree_weights import TreeWeights
 from loglin_core.models.linear import Explanation
-from loglin_core.models.training import Loss, Options, train
+from loglin_core.models.training import Loss, Options, train, train_one_pass
 from loglin_core.problems import TreeProblem
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers.likelihood import Likelihood
@@ -129,11 +129,9 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
         -------
         self
         """
-        options = Options(self, Loss.likelihood(self), partial=True)
+        loss = Loss.likelihood(self)
         start, objective = self._prepare(Part(X, y, sample_weight), self._state, grow=True)
-        result = train(objective, start, options, seen=start.seen)
-        seen = start.seen + objective.n_examples
-        return self.set_state(start.with_weights(result.weights, seen), result)
+        return self.set_state(*train_one_pass(objective, start, loss, self.random_state))
 
     def log_probability(self, X: Inputs, y: Iterable[Tree] | None = None) -> Floats:
         """Return log p(tree | sentence); -inf where the grammar cannot derive the tree.
