@@ -144,7 +144,7 @@ class LabelSequences:
 
 
 def _by_normal_form(labels: Sequence[Label]) -> dict[Label, int]:
-    """Number labels by their NFC forms, to match those that differ only in their Unicode form."""
+    """Return the labels' numbers by their NFC forms, which match in any Unicode form."""
     return {normalized(label, "NFC"): k for k, label in reversed(list(enumerate(labels)))}
 
 

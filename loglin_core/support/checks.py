@@ -7,7 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from loglin_core.support.arrays import Floats, as_floats
-from loglin_core.support.system import recent_usable_cores
+from loglin_core.support.system import recent_usable_cores, usable_memory
 
 MOST_THREADS = 1024
 MOST_CELLS = 2**31  # numbers in one result or one table of weights: 16 GiB
@@ -52,6 +52,15 @@ def cells(n: int, what: str) -> int:
     if n > MOST_CELLS:
         raise ValueError(f"{what} would take {n:,} numbers; the limit is {MOST_CELLS:,}")
     return n
+
+
+def memory(n_bytes: float, what: str, advice: str) -> None:
+    """Refuse at once a job that needs at least so many bytes, if this process cannot have them."""
+    if n_bytes > 2**28 and n_bytes > (limit := usable_memory()):
+        raise MemoryError(
+            f"{what} needs at least {n_bytes / 1e9:.1f} GB, but this process can have only "
+            f"{limit / 1e9:.1f} GB; {advice}"
+        )
 
 
 def threads(n_threads: object) -> int:

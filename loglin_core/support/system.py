@@ -1,4 +1,4 @@
-"""What depends on the operating system: cores, forks, replacing files, signals and the console."""
+"""What depends on the operating system: cores, memory, forks, files, signals and the console."""
 
 import contextlib
 import errno
@@ -52,7 +52,7 @@ def _quota() -> int:
 def cgroup_quota(process: str = "/proc/self") -> int | None:
     """Return the tightest CPU quota of a Linux process's control groups, in cores rounded up."""
     quotas = []
-    for folder in _cgroup_folders(process):
+    for folder in _cgroup_folders(process, "cpu"):
         # Version 2 has "150000 100000" or "max 100000". Version 1 has two files, and -1 for none.
         fields = _read(f"{folder}/cpu.max").split() or [
             _read(f"{folder}/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
@@ -62,18 +62,37 @@ def cgroup_quota(process: str = "/proc/self") -> int | None:
     return min(quotas, default=None)
 
 
-def _cgroup_folders(process: str) -> Iterator[str]:
-    """Yield the folders of the process's CPU control groups, and of their visible ancestors."""
+def usable_memory(process: str = "/proc/self") -> float:
+    """Return the most bytes that a Linux process could hold, with swap; elsewhere, infinity.
+
+    Other systems refuse an allocation or grow their swap, where Linux ends the process.
+    """
+    if sys.platform != "linux":
+        return math.inf
+    import resource
+
+    fields = dict(line.split()[:2] for line in _read("/proc/meminfo").splitlines())
+    limits = [1024 * float(fields.get("MemTotal:", "inf"))]
+    for folder in _cgroup_folders(process, "memory"):
+        limit = (_read(f"{folder}/memory.max") or _read(f"{folder}/memory.limit_in_bytes")).strip()
+        limits.append(int(limit) if limit.isdecimal() else math.inf)
+    addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
+    held = min(limits) + 1024 * float(fields.get("SwapTotal:", 0))
+    return held if addresses == resource.RLIM_INFINITY else min(held, addresses)
+
+
+def _cgroup_folders(process: str, controller: str) -> Iterator[str]:
+    """Yield the folders of the process's groups for a controller, and their visible ancestors."""
     groups = {}
     for line in _read(f"{process}/cgroup").splitlines():  # "4:cpu,cpuacct:/path", or "0::/path"
         controllers, _, path = line.partition(":")[2].partition(":")
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = path
     for line in _read(f"{process}/mountinfo").splitlines():
         mount, _, system = (part.split() for part in line.partition(" - "))
         if len(mount) < 5 or not system or system[0] not in groups:
             continue
-        if system[0] == "cgroup" and "cpu" not in system[-1].split(","):
+        if system[0] == "cgroup" and controller not in system[-1].split(","):
             continue
         # A container mounts only its part of the hierarchy, which starts at `root`.
         root, folder, path = mount[3].rstrip("/") + "/", mount[4], groups[system[0]] + "/"

@@ -129,7 +129,7 @@ REFUSED = {
     "UAI unused states": (lambda: uai(file(f"MARKOV 1 {2**27} 0")), "1,000,000"),
     "junction tree": (lambda: clique(40).log_partition(method="exact"), "1 GiB"),
     "all edges": (lambda: ll.MarkovNetwork("all").fit([[0] * 1449, [1] * 1449]), "2,?896"),
-    "Chow-Liu": (lambda: ll.BayesianNetwork().fit([[0] * 5001, [1] * 5001]), "10,?000"),
+    "Chow-Liu": (lambda: ll.BayesianNetwork().fit([[0] * 10_001, [1] * 10_001]), "10,?000"),
     "units": (lambda: ll.RBM(5000).fit([[0, 1]]), "5,?000"),
     "outcomes": (lambda: ll.JointMaxEnt(float, range(10**7 + 1)).fit([1]), "10,?000,?000"),
     "tree": (lambda: ll.Tree.from_string("(A " * 1_000_001), "1,000,000"),

@@ -88,6 +88,25 @@ def test_the_quota_of_control_groups(group, root, mount, files, expected, tmp_pa
     assert system.cgroup_quota(str(tmp_path)) == expected
 
 
+@pytest.mark.skipif(system.sys.platform != "linux", reason="other systems report no limit")
+@pytest.mark.parametrize(
+    ("group", "mount", "name"),
+    [
+        ("0::/job", UNIFIED, "memory.max"),
+        ("5:memory:/job", "cgroup cgroup rw,memory", "memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_of_control_groups(group, mount, name, tmp_path):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "cgroup").write_text(f"{group}\n")
+    (tmp_path / "mountinfo").write_text(f"30 20 0:26 / {tmp_path} rw - {mount}\n")
+    found = []
+    for limit in ("1000", "3000", "max"):
+        (tmp_path / "job" / name).write_text(f"{limit}\n")
+        found.append(system.usable_memory(str(tmp_path)))
+    assert found[0] + 2000 == found[1] < found[2]
+
+
 def test_a_system_without_control_groups_has_no_quota(tmp_path):
     assert system.cgroup_quota(str(tmp_path)) is None
 

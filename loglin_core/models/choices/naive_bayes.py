@@ -254,7 +254,9 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         encoder, rows = self._read_shards(parts, earlier.encoder.copy() if earlier else None, True)
         classes = classes_of(rows, earlier.classes if earlier else [], declared)
         check_classes(classes)
-        checks.cells(len(encoder) * len(classes), "the counts")
+        n_cells = checks.cells(len(encoder) * len(classes), "the counts")
+        what = f"Naive Bayes on {len(encoder):,} attributes and {len(classes):,} classes"
+        checks.memory(16 * n_cells, what, "use fewer attributes, or MaxEnt(pairs='observed')")
         base = BayesCounts(encoder, classes, np.zeros((len(encoder) + 1, len(classes))), alpha)
         warm = None
         if earlier is not None and adds:
