@@ -11,7 +11,6 @@ import loglin_core as ll
 
 MISSED = " ▾"
 EARLIER_BUILD = "Beside an earlier build"  # a kind of row that the docs do not hold
-_CORES = len(os.sched_getaffinity(0))  # before any benchmark narrows them
 
 
 def duration(seconds):
@@ -41,6 +40,6 @@ def conditions():
     variant = ll.info()["isa"].upper().replace("AVX512", "AVX-512")
     return {
         "Machine": f"{model[1].strip() if model else platform.machine()}, {variant}",
-        "Cores": f"{_CORES} of {os.cpu_count()}",
+        "Cores": f"{len(os.sched_getaffinity(0))} of {os.cpu_count()}",
         "Build": commit or ll.__version__,
     }

@@ -97,7 +97,7 @@ def test_ising(race, n_chains, target):
 
 
 def at_the_default_effort(name):
-    """Return the largest error of a Gibbs marginal, its seconds, and the error of annealed log Z."""
+    """Return the largest error of a Gibbs marginal, its seconds, and the error of log Z."""
     net, evidence = (bif if name in BIF else uai)(name)[:2]
     exact, log_z = net.marginals(evidence), net.log_partition(evidence)
     with warnings.catch_warnings(record=True) as caught:
