@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+import loglin_core as ll
 from loglin_core import _native
-from loglin_core.support.system import usable_cores
 
 # Where a wider variant is the default, the targets must hold for AVX2 too.
 VARIANTS = [_native.ISA, "avx2"] if _native.ISA == "avx512" else [_native.ISA]
@@ -156,8 +156,11 @@ def peak_megabytes(code):
 
 
 def _use_cores(cores):
-    os.sched_setaffinity(0, cores)
-    usable_cores()  # renews the number that the package remembers for a moment
+    """Move every thread, or a peer's pool that began on one core would stay there."""
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), cores)
+    ll.info()  # renews the number of cores that the package remembers for a moment
 
 
 @contextmanager

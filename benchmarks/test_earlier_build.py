@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import jobs
 from benchmarks.results import EARLIER_BUILD
 from benchmarks.timed_jobs import JOBS
 
@@ -22,21 +23,26 @@ pytestmark = pytest.mark.skipif(not EARLIER, reason="needs LOGLIN_EARLIER")
 
 
 @pytest.fixture(scope="module")
-def builds():
+def builds(tmp_path_factory):
     """A process for each build, the earlier first. Both find the jobs in this checkout."""
+    folders = [tmp_path_factory.mktemp("build") for _ in range(2)]
+    for folder, build in zip(folders, (Path(EARLIER).resolve(), ROOT), strict=True):
+        for name, source in (("loglin_core", build), ("benchmarks", ROOT), ("tests", ROOT)):
+            (folder / name).symlink_to(source / name)
     with ExitStack() as stack:
         yield [
             stack.enter_context(
                 subprocess.Popen(
                     [sys.executable, "-m", "benchmarks.timed_jobs"],
                     cwd=folder,
-                    env=os.environ | {"PYTHONPATH": str(ROOT)},
+                    env=os.environ
+                    | {"PYTHONPATH": str(folder), "LOGLIN_DATA": str(jobs.folder().resolve())},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,
                 )
             )
-            for folder in (EARLIER, ROOT)
+            for folder in folders
         ]
 
 

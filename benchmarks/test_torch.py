@@ -16,7 +16,8 @@ def on_our_cores(call):
     """Return what prepares a call, by giving PyTorch the cores that the process has just then."""
 
     def prepare():
-        torch.set_num_threads(ll.info()["threads"])
+        if torch.get_num_threads() != ll.info()["threads"]:
+            torch.set_num_threads(ll.info()["threads"])
         return call
 
     return prepare

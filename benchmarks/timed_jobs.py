@@ -56,6 +56,11 @@ def hmm(n, method):
     return partial(ll.HMM.from_tables(*tables).set_params(**options).predict, X)
 
 
+def inside_outside():
+    model, X, _ = jobs.dense_grammar(64)
+    return partial(model.set_params(warm_start=True, max_iter=1).fit, X)
+
+
 def logsumexp(*shape):
     return partial(ll.kernels.logsumexp, np.random.default_rng(0).normal(0, 5, shape))
 
@@ -63,6 +68,8 @@ def logsumexp(*shape):
 # Each makes the call to time. Of a job that is named "iteration", only the median one counts.
 JOBS = {
     **{name: lambda make=make: make()[0] for name, make in test_limits.KERNELS.items()},
+    # This replaces that of test_limits, whose internal names an earlier build may lack.
+    "Inside-outside, dense, 64 sentences": inside_outside,
     "logsumexp, 100,000 rows of 20": partial(logsumexp, 100_000, 20),
     "logsumexp, 2,000 rows of 1,000": partial(logsumexp, 2000, 1000),
     "Chunking, from the raw file": raw_file,
