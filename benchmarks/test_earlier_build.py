@@ -17,7 +17,8 @@ from benchmarks.timed_jobs import JOBS
 ROOT = Path(__file__).parents[1]
 EARLIER = os.environ.get("LOGLIN_EARLIER")
 LEAST_ROUNDS, LEAST_SECONDS, MOST_RATIO = 4, 4, 1.05
-CLEAR_RATIO = 0.8  # below this in every round, a second of rounds settles it
+# A job that is clearly faster is settled by two rounds, or by one if it is long.
+CLEAR_RATIO, LONG_SECONDS = 0.8, 5
 
 pytestmark = pytest.mark.skipif(not EARLIER, reason="needs LOGLIN_EARLIER")
 
@@ -61,7 +62,7 @@ def test_it_is_no_slower(row, builds, job):
     def is_settled():
         seconds = time.perf_counter() - began
         if all(now < CLEAR_RATIO * before for before, now in rounds):
-            return seconds > 1 or rounds[0][0] > 1
+            return len(rounds) > 1 or rounds[0][0] > LONG_SECONDS
         return len(rounds) >= LEAST_ROUNDS and seconds >= LEAST_SECONDS
 
     began = time.perf_counter()
