@@ -33,8 +33,9 @@ def peer(tmp_path_factory, patterns):
     return model, peers.run("wapiti", "train", *options, "--pattern", patterns, data, model)[1]
 
 
-@pytest.mark.parametrize("solver", ["lbfgs", "owlqn"])  # without l1, both are L-BFGS
-def test_an_iteration(race, peer, patterns, solver):
+# Without l1 both are L-BFGS: the compiled one, which "auto" takes for so many weights, and scipy's.
+@pytest.mark.parametrize(("solver", "target"), [("owlqn", 10), ("lbfgs", None)])
+def test_an_iteration(race, peer, patterns, solver, target):
     model, log = peer
     X, y = jobs.chunking()
     imported = ll.CRF.from_wapiti(model)
@@ -58,7 +59,7 @@ def test_an_iteration(race, peer, patterns, solver):
         f"Chunking with chpattern.txt, an iteration of `{solver}`",
         ("Wapiti", Run(seconds, float("nan"), None)),
         lambda: fit,
-        10,
+        target,
         judge,
         cores=1,
         rounds=1,
