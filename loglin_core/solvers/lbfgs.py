@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # scipy's time goes with the history's length. Where that matters, 4 is hardly worse than more.
 HISTORY, SHORT_HISTORY, MANY_WEIGHTS = 10, 4, 50_000
+# For few weights and many examples a long one costs little, and may halve the iterations.
+LONG_HISTORY, FEW_WEIGHTS, MUCH_WORK = 80, 500, 2e6
 # scipy's workspace has (2 * history + 5) numbers a weight, and unchecked 32-bit offsets.
 MAX_WEIGHTS = (2**31 - 10_000) // (2 * SHORT_HISTORY + 5)
 
@@ -90,8 +92,10 @@ def lbfgs(
         if halted:
             raise StopIteration
 
-    # Stopping is ours, so scipy's tests are off.
     history = HISTORY if len(start) < MANY_WEIGHTS else SHORT_HISTORY
+    if len(start) < FEW_WEIGHTS and objective.traits.work > MUCH_WORK:
+        history = LONG_HISTORY
+    # Stopping is ours, so scipy's tests are off.
     options = {"maxcor": history, "ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30}
     with _scipy_blas.held():
         result = minimize(  # type: ignore[call-overload]

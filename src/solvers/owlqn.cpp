@@ -16,7 +16,9 @@
 namespace loglin {
 namespace {
 
-constexpr int kHistory = 8;
+// Few weights get a long history, which then costs little, and halves the iterations on correlated
+// features.
+constexpr Index kShortHistory = 8, kLongHistory = 48, kCheapCells = 8192;
 constexpr Index kBlock = 1024;       // a pass reads all vectors for so many weights at a time
 constexpr Index kStep = 2 * kLanes;  // vectors of weights are padded with zeros to a multiple
 
@@ -30,7 +32,8 @@ class Owlqn : public Solver {
         n_(objective.n_weights),
         size_((n_ + kStep - 1) / kStep * kStep),
         l1_(objective.penalty.l1),
-        precision_(start.precision) {
+        precision_(start.precision),
+        pairs_(std::clamp(kCheapCells / (n_ + 1), kShortHistory, kLongHistory)) {
     for (Buffer<double>* each : {&w_, &gradient_, &trial_, &trial_gradient_, &scales_})
       std::fill_n(each->reserve(size_) + n_, size_ - n_, 0.0);
     std::copy_n(start.weights, n_, w_.data());
@@ -72,12 +75,13 @@ class Owlqn : public Solver {
     Buffer<Real> s, y;        // the change in the weights, and in the gradient
     double s_slope, y_slope;  // their products with the steepest slope
     // Their products with the y of this pair, of the next newer one, and so on.
-    double s_y[kHistory], y_y[kHistory];
+    std::vector<double> s_y, y_y;
   };
 
-  // The pairs form a ring, with the oldest at 0. The direction is kept in the s of the one that the
-  // next step will fill.
-  Pair& pair(int i) { return pairs_[(oldest_ + i) % kHistory]; }
+  bool is_full() const { return n_pairs_ == static_cast<int>(pairs_.size()); }
+
+  // The pair that the next step will fill. Until then its s holds the direction.
+  Pair& next_pair() { return pairs_[is_full() ? 0 : n_pairs_]; }
 
   // Calls f(first, last, sums) for each block of weights, on threads, and returns the N sums.
   template <int N, class F>
@@ -102,7 +106,7 @@ class Owlqn : public Solver {
   template <class F>
   LOGLIN_INLINE void read_pair(int i, Index first, Index last, F&& f) {
     const bool wraps = i + 1 == n_pairs_;
-    const Pair& next = pair(wraps ? 0 : i + 1);
+    const Pair& next = pairs_[wraps ? 0 : i + 1];
     const Index ahead = wraps ? std::min(kBlock, size_ - last) : 0;
     const Real *s = next.s.data() + ahead, *y = next.y.data() + ahead;
     for (Index k = first; k < last; k += kStep) {
@@ -126,33 +130,33 @@ class Owlqn : public Solver {
   // The two-loop recursion. It writes each pair's coefficients in the direction, where that of the
   // slope is -gamma.
   void find_coefficients(double gamma, double* of_s, double* of_y) {
-    double alpha[kHistory];
+    double alpha[kLongHistory];
     for (int i = n_pairs_ - 1; i >= 0; --i) {
-      double product = -pair(i).s_slope;
-      for (int j = i + 1; j < n_pairs_; ++j) product -= alpha[j] * pair(i).s_y[j - i];
-      alpha[i] = product / pair(i).s_y[0];
+      double product = -pairs_[i].s_slope;
+      for (int j = i + 1; j < n_pairs_; ++j) product -= alpha[j] * pairs_[i].s_y[j - i];
+      alpha[i] = product / pairs_[i].s_y[0];
       of_y[i] = -gamma * alpha[i];
     }
     for (int i = 0; i < n_pairs_; ++i) {
-      double product = -gamma * pair(i).y_slope;
+      double product = -gamma * pairs_[i].y_slope;
       for (int j = 0; j < n_pairs_; ++j)
-        product += of_y[j] * pair(std::min(i, j)).y_y[std::abs(i - j)];
-      for (int j = 0; j < i; ++j) product += of_s[j] * pair(j).s_y[i - j];
-      of_s[i] = alpha[i] - product / pair(i).s_y[0];
+        product += of_y[j] * pairs_[std::min(i, j)].y_y[std::abs(i - j)];
+      for (int j = 0; j < i; ++j) product += of_s[j] * pairs_[j].s_y[i - j];
+      of_s[i] = alpha[i] - product / pairs_[i].s_y[0];
     }
   }
 
   // Returns the slope along the direction, and the result of moving a whole step.
   std::array<double, 2> find_direction() {
     const double gamma = n_pairs_ ? gamma_ : 1;
-    double of_s[kHistory], of_y[kHistory];
+    double of_s[kLongHistory], of_y[kLongHistory];
     find_coefficients(gamma, of_s, of_y);
-    Real* direction = pair(n_pairs_).s.reserve(size_);
+    Real* direction = next_pair().s.reserve(size_);
     return sweep<2>([&](Index first, Index last, double* sums) {
       alignas(64) double combined[kBlock];
       std::fill_n(combined, last - first, 0.0);
       for (int i = 0; i < n_pairs_; ++i) {
-        const Real *s = pair(i).s.data(), *y = pair(i).y.data();
+        const Real *s = pairs_[i].s.data(), *y = pairs_[i].y.data();
         const double a = of_s[i], b = of_y[i];
         read_pair(i, first, last, [&](Index at) LOGLIN_LAMBDA {
           for (const Index k : {at, at + kLanes})
@@ -184,7 +188,7 @@ class Owlqn : public Solver {
 
   // Fills the trial point, and returns the change that the slopes predict there.
   double move(double length) {
-    const Real* direction = pair(n_pairs_).s.data();
+    const Real* direction = next_pair().s.data();
     return sweep<1>([&](Index first, Index last, double* sums) {
       Vec change{};
       for (Index k = first; k < last; k += kLanes) {
@@ -197,10 +201,10 @@ class Owlqn : public Solver {
 
   // Moves to the trial point. Adds that step's pair, and brings all products up to date.
   void accept(double value) {
-    if (n_pairs_ == kHistory) oldest_ = (oldest_ + 1) % kHistory, --n_pairs_;
-    Pair& newest = pair(n_pairs_++);
+    if (is_full()) std::rotate(pairs_.begin(), pairs_.begin() + 1, pairs_.end()), --n_pairs_;
+    Pair& newest = pairs_[n_pairs_++];
     Real *new_s = newest.s.data(), *new_y = newest.y.reserve(size_);
-    const auto products = sweep<4 * kHistory>([&](Index first, Index last, double* sums) {
+    const auto products = sweep<4 * kLongHistory>([&](Index first, Index last, double* sums) {
       alignas(64) double slopes[kBlock];
       for (Index k = first; k < last; k += kLanes) {
         const Vec w = load(&trial_[k]), gradient = load(&trial_gradient_[k]);
@@ -211,7 +215,7 @@ class Owlqn : public Solver {
         store(slopes + (k - first), steepest(k, w, gradient) * scale);
       }
       for (int i = 0; i < n_pairs_; ++i) {
-        const Real *old_s = pair(i).s.data(), *old_y = pair(i).y.data();
+        const Real *old_s = pairs_[i].s.data(), *old_y = pairs_[i].y.data();
         Vec sum[2][4] = {};
         read_pair(i, first, last, [&](Index at) LOGLIN_LAMBDA {
           LOGLIN_UNROLL
@@ -228,9 +232,9 @@ class Owlqn : public Solver {
       }
     });
     for (int i = 0; i < n_pairs_; ++i) {
-      pair(i).s_slope = products[4 * i], pair(i).y_slope = products[4 * i + 1];
-      pair(i).s_y[n_pairs_ - 1 - i] = products[4 * i + 2];
-      pair(i).y_y[n_pairs_ - 1 - i] = products[4 * i + 3];
+      pairs_[i].s_slope = products[4 * i], pairs_[i].y_slope = products[4 * i + 1];
+      pairs_[i].s_y.resize(n_pairs_ - i), pairs_[i].s_y.back() = products[4 * i + 2];
+      pairs_[i].y_y.resize(n_pairs_ - i), pairs_[i].y_y.back() = products[4 * i + 3];
     }
     if (newest.s_y[0] > 0 && newest.y_y[0] > 0) {
       gamma_ = newest.s_y[0] / newest.y_y[0];
@@ -248,8 +252,8 @@ class Owlqn : public Solver {
   const Precision precision_;
   Threads threads_{};
   Buffer<double> w_, gradient_, trial_, trial_gradient_, scales_;
-  Pair pairs_[kHistory];
-  int oldest_ = 0, n_pairs_ = 0;
+  std::vector<Pair> pairs_;  // the first n_pairs_ are in use, from the oldest on
+  int n_pairs_ = 0;
   double value_ = kUnknown;
   double gamma_ = 1;  // the first guess at the inverse Hessian
 };
