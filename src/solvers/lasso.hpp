@@ -16,7 +16,8 @@ inline void minimize_lasso(const double* hessian, double* slope, double* x, Inde
                            Index n_penalized, double l1, Threads threads) {
   serial(threads, [&](Worker& worker) {
     double total = 0;
-    for (int sweep = 0; sweep < 2000; ++sweep) {
+    // Where sweeps crawl, the caller's exact steps do better. Each costs about n / 3 of them.
+    for (Index left = std::clamp<Index>(4 * n, 200, 2000); left > 0; --left) {
       double gain = 0;
       for (Index k = 0; k < n; ++k) {
         const double* row = hessian + k * n;
