@@ -75,8 +75,8 @@ def solve(
     if seen is not None or solver == "perceptron":
         return _result(run, _run_epochs(run, solver, start, whitens=seen is None), None)
 
-    is_rounded = False
-    with monitor, numpy_blas.held(not objective.traits.user_defined):
+    is_rounded, is_tiny = False, objective.n_weights < 64 and objective.traits.work < 4096
+    with monitor, numpy_blas.held(not (objective.traits.user_defined or is_tiny)):
         if isinstance(objective, ExampleSum) and objective.n_weights:
             found, is_rounded = preconditioning.solve(objective, start, solver, monitor, run.seed)
         else:
