@@ -50,11 +50,24 @@ void ProblemObjective::reduce(const FeatureBlocks<Real>& blocks, int n_sums, Ind
   const double decay = 2 * penalty.l2;
   const Index n_decayed = w ? n_penalized : 0;
   parallel(threads.for_work(4.0 * n_weights * n_sums), [&](Worker& worker) {
-    blocks.for_weights(worker, [&](Index k, Index at) LOGLIN_LAMBDA {
-      double total = n_sums > 1 ? double{first[at]} + second[at] : first[at];
-      for (int t = 2; t < n_sums; ++t) total += sums[t][start + at];
-      out[k] = k < n_decayed ? total + decay * w[k] : total;
-    });
+    Index flat = 0;
+    for (const FeatureBlock<Real>& block : blocks) {
+      const Real *one = first + block.start, *other = second + block.start;
+      const double* decayed = flat < n_decayed ? w + flat : nullptr;
+      double* to = out + flat;
+      // The usual case has a loop without branches, which the compiler vectorises.
+      if (n_sums == 1 && decayed) {
+        block.layout.for_weights(
+            worker, [=](Index k, Index at) LOGLIN_LAMBDA { to[k] = one[at] + decay * decayed[k]; });
+      } else {
+        block.layout.for_weights(worker, [=, &sums, &block](Index k, Index at) LOGLIN_LAMBDA {
+          double total = n_sums > 1 ? double{one[at]} + other[at] : one[at];
+          for (int t = 2; t < n_sums; ++t) total += sums[t][start + block.start + at];
+          to[k] = decayed ? total + decay * decayed[k] : total;
+        });
+      }
+      flat += block.layout.index.size();
+    }
   });
 }
 
