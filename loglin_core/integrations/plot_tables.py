@@ -151,7 +151,7 @@ def _log_odds_ratio(table: Floats, signed: bool) -> float:
     """Return the largest t[a, b] - t[a', b] - t[a, b'] + t[a', b'], whatever the further axes hold.
 
     It is 0 just if the table is a sum of one for each variable, so it ignores how scores are shared
-    with other factors. NaN, from -inf less -inf, compares states that never occur.
+    with other factors. NaN, from -inf minus -inf, compares states that never occur.
     """
     with np.errstate(invalid="ignore"):
         if signed and table.shape == (2, 2):

@@ -1,6 +1,6 @@
 """The autograd nodes of `CRFLayer`, each of which is one call of the chain kernel.
 
-The loss is log Z less the score of the labelled path, and its gradient is expected counts less
+The loss is log Z minus the score of the labelled path, and its gradient is expected minus
 observed counts. The marginals are the gradient of log Z, so their backward pass is a product with
 its Hessian.
 """

@@ -30,7 +30,7 @@ class Names(NamedTuple):
 
 
 class View(Mapping[Key, float]):
-    """A mapping whose keys are pairs, and whose values are looked up when asked for."""
+    """A mapping whose keys are pairs, and whose values are looked up on demand."""
 
     def __getitem__(self, key: Key) -> float:
         found = self._find(*key) if isinstance(key, tuple) and len(key) == 2 else None

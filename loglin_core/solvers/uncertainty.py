@@ -18,7 +18,7 @@ def standard_errors(objective: Objective, weights: Floats) -> Floats:
     """Return the roots of the diagonal of the inverse Hessian; inf for weights not identified.
 
     Where adding a constant to an attribute's weights for all labels changes nothing, the errors are
-    those of the weights less their mean.
+    those of the weights minus their mean.
     """
     checks.count(len(weights), "for standard errors, the number of weights", 0, MAX_WEIGHTS)
     # Everything is scaled first, so that a feature's units cannot pass for a flat direction.

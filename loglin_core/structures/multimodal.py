@@ -131,7 +131,7 @@ def _anneal(sampler: Sampler, chains: GibbsChains, modes: Modes, k: int, n_steps
     starts = factors.state_starts[:-1]
 
     def sweep(beta: float) -> Floats:
-        """Move at beta, and return the score less the reference's log probability."""
+        """Move at beta, and return the score minus the reference's log probability."""
         tables = np.append(beta * factors.tables, (1 - beta) * reference)
         chains.factors = chains.factors.with_tables(tables)
         return np.asarray((chains.run(1) - reference[states + starts].sum(axis=1)) / beta)

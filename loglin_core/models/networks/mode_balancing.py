@@ -204,7 +204,7 @@ class Balancer:
         return sampler, rows, rows[stratified_resample(self._shares, N_STARTS, self._random)]
 
     def _mode_means(self, shares: _Shares) -> Floats:
-        """Return each mode's mean features, less their mean under the target shares."""
+        """Return each mode's mean features, minus their mean under the target shares."""
         means = np.empty((len(shares.targets), len(shares.weights)))
         for row, particles in zip(means, shares.mixture.particles, strict=True):
             inside = particles.log_weights > -np.inf
