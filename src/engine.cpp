@@ -46,8 +46,7 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
   using namespace loglin;
   static constexpr Engine kEngine{normalize_rows,
                                   multiply_rows,
-                                  run_chains,
-                                  new_chain_decoder,
+                                  new_chain_runner,
                                   new_scorer,
                                   best_labels,
                                   new_likelihood<ChainData>,

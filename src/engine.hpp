@@ -8,6 +8,7 @@
 #include "alignment_records.hpp"
 #include "grammar_records.hpp"
 #include "graph_records.hpp"
+#include "kernels/chain_batch.hpp"
 #include "records.hpp"
 #include "solvers/objective.hpp"
 
@@ -18,8 +19,7 @@ struct Engine {
                          double* probabilities, Threads threads);
   void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
                         Threads threads);
-  void (*run_chains)(const LinearChains& chains, const ChainOutputs& outputs, Threads threads);
-  ChainDecoder* (*new_chain_decoder)(const double* transitions, Index n_labels, Threads threads);
+  ChainRunner* (*new_chain_runner)(const double* transitions, Index n_labels, Threads threads);
   Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights);
   void (*best_labels)(const Scorer& scorer, const Corpus& corpus, const double* intercepts,
                       const ScoreSource& forbidden, std::int32_t* out, Threads threads);

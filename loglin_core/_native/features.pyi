@@ -1,12 +1,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core._native.engine import Scorer
+from loglin_core._native.engine import ChainKernel, Scorer
 from loglin_core.features.patterns import Pattern, View
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
+from loglin_core.support.normalization import Form
 
 _Symbol = TypeVar("_Symbol")
 
@@ -33,7 +34,7 @@ def encode_symbols(
 ) -> tuple[Ids, Offsets]: ...
 def decode_symbols(ids: Ids, starts: Offsets, symbols: list[_Symbol]) -> list[list[_Symbol]]: ...
 def count_pairs(
-    corpus: object, n_attributes: int, rows_by_label: list[Ids]
+    corpus: object, n_attributes: int, rows_by_label: list[Ids], n_threads: int = 1
 ) -> tuple[Offsets, Ids, Ids]: ...
 
 LARGEST_VALUE: float
@@ -57,19 +58,14 @@ def word_shape(word: str) -> str: ...
 class TokenColumn:
     values: StringTable
     ids: Ids
-    def transformed(self, function: str, size: int) -> TokenColumn: ...
-    def mapped(self, function: Callable[[str], str]) -> TokenColumn: ...
-    def padded(self, before: Iterable[str], after: Iterable[str]) -> TokenColumn: ...
+    def derived(self, function: str, argument: object, starts: Offsets) -> TokenColumn: ...
 
 def read_columns(
-    sequences: Iterable[object],
-    n_columns: int,
-    normalize: Callable[[StringTable], tuple[StringTable, Ids] | None],
+    sequences: Iterable[object], n_columns: int, form: str | None
 ) -> tuple[Offsets, list[TokenColumn], tuple[int, int]]: ...
 
 class Lexicon:
     def __init__(self, phrases: Iterable[Iterable[str]]) -> None: ...
-    def tag(self, column: TokenColumn, starts: Offsets) -> TokenColumn: ...
 
 class KeyTable:
     def __init__(
@@ -94,6 +90,7 @@ def count_terms(
     form: str | None,
     marks: bool,
 ) -> tuple[Offsets, Ids, Ids, int]: ...
+def weigh_terms(offsets: Offsets, columns: Ids, counts: Ids, idf: Floats | None) -> Floats: ...
 
 class Batch:
     n_long: int
@@ -141,3 +138,67 @@ class SequenceTagger:
     def marginal(self, y: str, pos: int) -> float: ...
     def probability(self, yseq: Iterable[str]) -> float: ...
     def marginals(self, xseq: Iterable[object] | Items) -> list[dict[str, float]]: ...
+
+FEW_EXAMPLES: int
+FEW_ITEMS: int
+
+class RowReader: ...
+
+class TokenRows(RowReader):
+    def __init__(
+        self,
+        keys: KeyTable,
+        columns: Mapping[View, TokenColumn],
+        width: int,
+        categories: list[list[str] | None],
+        form: str | None,
+    ) -> None: ...
+
+class ItemRows(RowReader):
+    def __init__(
+        self,
+        table: StringTable,
+        nested: bool,
+        is_usual: Callable[[object], bool] | None,
+        form: str | None,
+    ) -> None: ...
+
+class SymbolRows(RowReader):
+    def __init__(
+        self, numbers: dict[_Symbol, int], row: Callable[[_Symbol], int], form: str | None
+    ) -> None: ...
+
+class TextRows(RowReader):
+    def __init__(
+        self, order: int, table: StringTable, form: str | None, marks: bool, idf: Floats | None
+    ) -> None: ...
+
+class MatrixRows(RowReader):
+    def __init__(self, width: int) -> None: ...
+
+class ShortTagging:
+    def __init__(
+        self,
+        new_reader: Callable[[bool, Form], RowReader | None],
+        scorer: Scorer,
+        edges: Scorer | None,
+        kernel: ChainKernel,
+        labels: Iterable[object],
+        /,
+    ) -> None: ...
+    def run(
+        self, X: object, marginals: bool, form: Form, normalization: str, n_threads: int
+    ) -> list[Any] | None: ...
+
+class ShortClassifying:
+    def __init__(
+        self,
+        new_reader: Callable[[bool, Form], RowReader | None],
+        scorer: Scorer,
+        intercepts: Floats,
+        n_classes: int,
+        /,
+    ) -> None: ...
+    def scores(
+        self, X: object, probabilities: bool, form: Form, takes_negatives: bool
+    ) -> Floats | None: ...

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from loglin_core._native.features import LARGEST_VALUE, StringTable
+from loglin_core._native.features import LARGEST_VALUE, RowReader, StringTable
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.schema import Schema
 from loglin_core.support.arrays import Flags, Floats, position
@@ -45,6 +45,10 @@ class Encoder(Stored):
     def read(self, X: object, options: ReadOptions) -> Corpus:
         """Read X once. Without `options.grow`, unknown attributes are dropped."""
         raise NotImplementedError
+
+    def short_reader(self, nested: bool, form: Form) -> RowReader | None:
+        """Return a compiled reader for short calls, which declines what `read` might object to."""
+        return None
 
     def name(self, number: int) -> Hashable:
         """Return an attribute's name."""

@@ -44,25 +44,31 @@ class FeatureIndex(Stored, kind="pairs"):
 
     @staticmethod
     def count(
-        kind: str, min_count: int, corpus: Corpus, n: int, gold: LabelSets, counted: Flags
-    ) -> SparseCounts | None:
+        kind: str,
+        min_count: int,
+        corpus: Corpus,
+        n: int,
+        gold: LabelSets,
+        counted: Flags,
+        n_threads: int = 1,
+    ) -> "PairCounts | None":
         """Count what `choose` needs in the counted rows: pairs, or for "all" attributes."""
         if kind == "all" and min_count == 1:
             return None
-        every = [np.flatnonzero(counted).astype(np.int32)]
-        rows = every if kind == "all" else gold.rows_by_label(counted)
-        offsets, labels, counts = count_pairs(corpus, n, rows)
-        return SparseCounts(
-            np.repeat(np.arange(n) * len(rows), np.diff(offsets)) + labels,
-            counts.astype(np.float64),
+        rows = (
+            [np.flatnonzero(counted).astype(np.int32)]
+            if kind == "all"
+            else gold.rows_by_label(counted)
         )
+        offsets, labels, counts = count_pairs(corpus, n, rows, n_threads)
+        return PairCounts(FeatureIndex(n, len(rows), offsets, labels), counts)
 
     @classmethod
     def choose(
         cls,
         kind: str,
         min_count: int,
-        counts: SparseCounts | None,
+        counts: "PairCounts | None",
         n: int,
         n_labels: int,
         among: Flags | None = None,
@@ -72,7 +78,10 @@ class FeatureIndex(Stored, kind="pairs"):
             return cls(n, n_labels)  # before any array of n is made, since n may be too large
         rows = np.ones(n, bool) if among is None else among
         if counts is not None:
-            keys = counts.keys[counts.sums >= min_count]
+            seen = counts.index
+            if kind == "observed" and min_count == 1 and seen.size < n * n_labels and rows.all():
+                return cls(n, n_labels, seen.offsets, seen.labels)
+            keys = seen.keys()[counts.sums >= min_count]
             if kind == "observed":
                 return cls.of_keys(
                     keys if rows.all() else keys[rows[keys // n_labels]], n, n_labels
@@ -168,3 +177,17 @@ class FeatureIndex(Stored, kind="pairs"):
         rises[offsets] = True
         expect(rises.all(), "pairs")
         return cls(n, n_labels, offsets, labels)
+
+
+@dataclass(frozen=True)
+class PairCounts:
+    """How often each pair of an index occurs."""
+
+    index: FeatureIndex
+    sums: Ids | Floats
+
+    def __add__(self, other: Self) -> "PairCounts":
+        keys = np.append(self.index.keys(), other.index.keys())
+        total = SparseCounts.of(keys, np.append(self.sums, other.sums))
+        index = FeatureIndex.of_keys(total.keys, self.index.n_attributes, self.index.n_labels)
+        return PairCounts(index, total.sums)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from loglin_core._native.features import ItemReader
+from loglin_core._native.features import ItemReader, ItemRows, RowReader
 from loglin_core.features.adapter import Items, as_items
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, ReadOptions, check_values
 from loglin_core.features.schema import Schema, check_known
 from loglin_core.support.arrays import Floats, as_floats, position
-from loglin_core.support.normalization import normalized
+from loglin_core.support.normalization import Form, normalized
 
 _RAW_INPUT_HINT = {
     True: "; to tag raw tokens, set the model's templates, such as templates='words'",
@@ -23,6 +23,10 @@ class ItemEncoder(NamedEncoder, kind="item-encoder"):
 
     def read(self, X: object, options: ReadOptions) -> Corpus:
         return self.read_items(as_items(X, options.nested, self.schema), options)
+
+    def short_reader(self, nested: bool, form: Form) -> RowReader | None:
+        is_usual = self.schema.is_usual if self.schema.types else None
+        return ItemRows(self.table, nested, is_usual, form)
 
     def read_items(self, sequences: Items, options: ReadOptions) -> Corpus:
         """Read input that the adapter has already turned into items."""

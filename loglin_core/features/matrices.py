@@ -3,11 +3,13 @@
 from numbers import Integral
 from typing import Self
 
+from loglin_core._native.features import MatrixRows, RowReader
 from loglin_core.features.adapter import as_matrix
 from loglin_core.features.corpus import MOST_COLUMNS, Corpus
 from loglin_core.features.encoder import Encoder, ReadOptions, check_values
 from loglin_core.features.schema import Schema
 from loglin_core.support import checks
+from loglin_core.support.normalization import Form
 from loglin_core.support.stored import Record
 
 
@@ -39,6 +41,9 @@ class MatrixEncoder(Encoder, kind="matrix-encoder"):
         if not len(self):
             self.schema = Schema(width)
         return check_values(corpus, self.name)
+
+    def short_reader(self, nested: bool, form: Form) -> RowReader | None:
+        return None if nested else MatrixRows(len(self))
 
     def to_record(self) -> Record:
         return {"n_columns": self.schema.width}

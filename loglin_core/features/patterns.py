@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 # The strings that stand 1, 2, ... places before a sequence, and after it. The last repeats.
 Padding = tuple[tuple[str, ...], tuple[str, ...]]
-# A function with its argument; `tokens.Tokens` lists them.
+# A function with its argument; `TokenColumn.derived` lists them.
 Step = tuple[str, int | str | Padding | Callable[[str], str]]
 # A column's number, and the functions that are applied to it in turn.
 View = tuple[int, tuple[Step, ...]]

@@ -13,6 +13,8 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
+from loglin_core._native.features import FEW_EXAMPLES as FEW_EXAMPLES
+from loglin_core._native.features import FEW_ITEMS as FEW_ITEMS
 from loglin_core.features.corpus import Corpus
 from loglin_core.support import checks, stored
 from loglin_core.support.arrays import Flags, Ids
@@ -30,8 +32,6 @@ _USUAL_TYPES: dict[type, ColumnType] = {
 FeatureDict = Mapping[object, object]
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 
-# A batch is too small to judge if it has both fewer examples and fewer items than these.
-FEW_EXAMPLES, FEW_ITEMS = 20, 50
 MOST_KEYS = 256  # dicts with more are bags of words, whose keys are open-ended
 MOST_CATEGORIES = 100  # in a column that counts as a closed set
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from loglin_core._native.features import encode_symbols, word_shape
+from loglin_core._native.features import RowReader, SymbolRows, encode_symbols, word_shape
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.labels import MOST_FRACTIONS, type_of
@@ -152,6 +152,10 @@ class SymbolEncoder(Encoder, kind="symbol-encoder"):
         if options.grow:
             self.grow(text.distinct)
         return corpus_of(self.rows(text, options.warns), text.starts)
+
+    def short_reader(self, nested: bool, form: Form) -> RowReader | None:
+        takes_words = nested and self._other_columns([""]) is None
+        return SymbolRows(self._numbers, self.row, form) if takes_words else None
 
     def _other_columns(self, symbols: list[Label]) -> tuple[int, str] | None:
         """Find a symbol with another number of columns than all that are known, and describe it."""

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loglin_core._native.features import KeyTable, StringTable
+from loglin_core._native.features import KeyTable, RowReader, StringTable, TokenRows
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.patterns import PRESETS, Pattern, parse
@@ -302,6 +302,15 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         if options.warns and not options.grow:
             check_known(corpus, corpus.n_rows * templates._n_certain - len(corpus.ids))
         return corpus
+
+    def short_reader(self, nested: bool, form: Form) -> RowReader | None:
+        templates, schema = self.templates, self.schema
+        if templates._dense or not nested:
+            return None
+        columns = templates.columns[: templates.n_columns]
+        tokens = Tokens([], columns, templates._word_lists, form)
+        categories = [schema.categories.get(name) for name in columns]
+        return TokenRows(self._keys, tokens, schema.width or 0, categories, form)
 
     def _check_columns(self, tokens: Tokens, names: Sequence[str], options: ReadOptions) -> None:
         """Compare the tokens' columns with those of training, or in training note them."""

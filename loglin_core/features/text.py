@@ -1,13 +1,13 @@
 """Raw text as rows of word n-gram counts or tf-idf weights."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loglin_core._native.features import StringTable, count_terms
+from loglin_core._native.features import RowReader, StringTable, TextRows, count_terms, weigh_terms
 from loglin_core.features.adapter import as_names, as_texts, text_columns
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import NamedEncoder, ReadOptions
@@ -17,7 +17,7 @@ from loglin_core.support.arrays import Flags, Floats, Offsets, is_frame
 from loglin_core.support.columns import Frame
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator, as_output, estimator, set_output
-from loglin_core.support.normalization import normal_form
+from loglin_core.support.normalization import Form, normal_form
 from loglin_core.support.stored import Record, array_field, expect, field
 from loglin_core.support.types import Inputs
 
@@ -63,17 +63,15 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
             else:
                 raise ValueError("the texts hold no word of two or more letters or digits")
             self._set_idf(known, len(offsets) - 1, np.bincount(ids)[known:])
-        corpus = Corpus(offsets, ids)
+        values = weigh_terms(offsets, ids, counts, self.idf if self.tfidf else None)
+        corpus = Corpus(offsets, ids, values)
         if options.warns:
             check_known(corpus, n_unknown)
-        if not self.tfidf or not len(ids):
-            return replace(corpus, values=counts.astype(np.float64))
-        values = (1 + np.log(np.arange(1, counts.max() + 1))).take(counts - 1)
-        values *= self.idf.take(ids)
-        lengths = np.diff(offsets)
-        norms = np.sqrt(np.add.reduceat(values * values, offsets[:-1][lengths > 0]))
-        values /= np.repeat(norms, lengths[lengths > 0])
-        return replace(corpus, values=values)
+        return corpus
+
+    def short_reader(self, nested: bool, form: Form) -> RowReader | None:
+        form, idf = form and self.normalize, self.idf if self.tfidf else None
+        return None if nested else TextRows(self.ngrams, self.table, form, self.marks, idf)
 
     def _set_idf(self, known: int, n_texts: int, counts: Offsets) -> None:
         self._batch = n_texts, counts

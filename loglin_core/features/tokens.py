@@ -9,7 +9,7 @@ from loglin_core.features.patterns import View
 from loglin_core.features.word_lists import WordLists
 from loglin_core.support.arrays import Floats, is_frame
 from loglin_core.support.columns import Frame, as_collection, cells_of
-from loglin_core.support.normalization import Form, normalized_table
+from loglin_core.support.normalization import Form
 
 
 class Tokens(dict[View, TokenColumn]):
@@ -25,7 +25,7 @@ class Tokens(dict[View, TokenColumn]):
         self.starts, columns, widths = read_columns(
             (x if type(x) is list else self._listed(x) for x in as_collection(X, "sequences")),
             len(names),
-            lambda table: normalized_table(table, form),
+            form,
         )
         for k, column in enumerate(columns):
             self[k, ()] = column
@@ -35,14 +35,8 @@ class Tokens(dict[View, TokenColumn]):
     def __missing__(self, view: View) -> TokenColumn:
         number, steps = view
         source, (function, argument) = self[number, steps[:-1]], steps[-1]
-        if isinstance(argument, int):  # "lower", "shape", "prefix" or "suffix"
-            column = source.transformed(function, argument)
-        elif isinstance(argument, str):  # "in"
-            column = self._word_lists.lexicon(steps, self._form).tag(source, self.starts)
-        elif isinstance(argument, tuple):  # "pad"; later steps apply to the padding too
-            column = source.padded(*argument)
-        else:  # "map"
-            column = source.mapped(argument)
+        given = self._word_lists.lexicon(steps, self._form) if function == "in" else argument
+        column = source.derived(function, given, self.starts)
         return self.setdefault(view, column)
 
     def vectors(self, view: View, offset: int) -> Floats:

@@ -25,6 +25,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core._native import engine
+from loglin_core._native.features import ShortClassifying, ShortTagging
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
@@ -170,6 +171,27 @@ class Linear(StoredFields, kind="linear"):
         """The same for the edges, if transitions depend on the input."""
         edges = self.blocks.get("edges")
         return None if edges is None else engine.Scorer(edges.index, self.weights_of("edges"))
+
+    @cached_property
+    def chain_kernel(self) -> engine.ChainKernel:
+        """The transitions, arranged for prediction."""
+        return engine.ChainKernel(self.transitions)
+
+    @cached_property
+    def short_tagging(self) -> ShortTagging | None:
+        """What answers calls on a few sequences, unless attributes can rule labels out."""
+        if self._forbidden_scorer is not None:
+            return None
+        reader, kernel = self.encoder.short_reader, self.chain_kernel
+        return ShortTagging(reader, self.scorer, self.edge_scorer, kernel, self.labels)
+
+    @cached_property
+    def short_classifying(self) -> ShortClassifying | None:
+        """What answers calls on a few rows, unless a class can be ruled out."""
+        if any(block.forbidden for block in self.blocks.values()):
+            return None
+        reader = self.encoder.short_reader
+        return ShortClassifying(reader, self.scorer, self.intercepts, len(self.classes))
 
     def ready(self) -> Self:
         """Arrange the weights for prediction now, so that the first call is no slower."""

@@ -13,3 +13,11 @@ cdef class Scorer:
     cdef c.Scorer* scorer
     cdef Index n_attributes, n_labels
     cdef object weights  # which the scorer may read in place
+
+
+cdef class ChainKernel:
+    cdef object transitions
+    cdef Index n_labels
+    cdef list idle
+    cdef int run(self, c.LinearChains&, c.ChainOutputs&, int n_threads, bint keeps_gil) except -1
+    cdef int run_briefly(self, c.LinearChains&, c.ChainOutputs&, int n_threads) except -1

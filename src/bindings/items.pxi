@@ -128,11 +128,16 @@ cdef class ItemReader:
             None if self.values.empty() else copy_to_array(self.values.data(), size, "float64"),
         )
 
-    cdef void clear(self) noexcept:
+    cdef int clear(self) except -1:
         self.pending.clear()
         self.ids.clear()
         self.values.clear()
         self.offsets.resize(1)
+        self.arrays.clear()
+        if self.normal_forms.size():
+            self.raw_names = StringTable()
+            self.normal_forms.clear()
+        return 0
 
     cdef int settle(self) except -1:
         """Look up every name, and close the gaps that unknown ones leave."""

@@ -150,15 +150,60 @@ cdef c.ScoreSource score_source_of(
     return source
 
 
+cdef class Runner:
+    cdef c.ChainRunner* native
+
+    def __dealloc__(self):
+        del self.native
+
+
+cdef class ChainKernel:
+    """Runs chains under a transition block that never changes. Threads may share it.
+
+    A call takes a runner from those that are idle, or makes one, so it needs no lock.
+    """
+
+    def __cinit__(self, transitions not None):
+        self.transitions, self.n_labels, self.idle = transitions, transitions.shape[1], []
+        if self.n_labels < 1:
+            raise ValueError("a chain needs at least one label")
+
+    cdef int run(
+        self, c.LinearChains& chains, c.ChainOutputs& out, int n_threads, bint keeps_gil
+    ) except -1:
+        cdef Runner runner
+        cdef const double* block
+        (&chains).n_labels = self.n_labels
+        try:
+            runner = self.idle.pop()
+        except IndexError:
+            runner = Runner()
+            block = reals(self.transitions, (self.n_labels + 2) * self.n_labels)
+            with nogil:
+                runner.native = _engine.new_chain_runner(block, self.n_labels, threads_of(1))
+        if keeps_gil:
+            runner.native.run(chains, out, threads_of(n_threads))
+        else:
+            with nogil:
+                runner.native.run(chains, out, threads_of(n_threads))
+        self.idle.append(runner)
+        return 0
+
+    cdef int run_briefly(
+        self, c.LinearChains& chains, c.ChainOutputs& out, int n_threads
+    ) except -1:
+        """Run scored corpora, and keep the GIL if taking it back could cost more than the work."""
+        cdef Index n = chains.labels.corpus.n_rows
+        cdef double width = self.n_labels, n_entries = chains.labels.corpus.offsets[n]
+        return self.run(chains, out, n_threads, width * (width * n + n_entries) < 1e5)
+
+
 cdef c.LinearChains chains_of(batch) except *:
     cdef c.LinearChains chains
     cdef Index n = batch.starts[-1], n_labels = batch.transitions.shape[1]
-    if n_labels < 1:
-        raise ValueError("a chain needs at least one label")
     chains.n_sequences = len(batch.starts) - 1
     chains.n_labels = n_labels
     chains.starts = offsets_data(batch.starts, chains.n_sequences, n, 0)
-    chains.transitions = reals(batch.transitions, (n_labels + 2) * n_labels)
     chains.labels = score_source_of(batch.scores, batch.scorer, batch.corpus, n, n_labels)
     chains.edges = score_source_of(
         batch.edge_scores, batch.edge_scorer, batch.edge_corpus, n, n_labels * n_labels
@@ -173,6 +218,9 @@ def run_chains(
     given=None, given_log_z=None, spans=None, samples=None, Index n_samples=0, uint64_t seed=0,
     list top=None, Index k=0
 ):
+    cdef ChainKernel kernel = batch.kernel
+    if kernel is None or kernel.transitions is not batch.transitions:
+        kernel = ChainKernel(batch.transitions)
     cdef c.LinearChains chains = chains_of(batch)
     cdef c.ChainOutputs out
     cdef Index n_chains = chains.n_sequences, n = chains.starts[n_chains], i
@@ -202,8 +250,7 @@ def run_chains(
         paths.resize(n_chains)
         scores.resize(n_chains)
         out.top_paths, out.top_scores = paths.data(), scores.data()
-    with nogil:
-        _engine.run_chains(chains, out, threads_of(n_threads))
+    kernel.run(chains, out, n_threads, False)
     for i in range(<Index>paths.size()):
         top.append((copy_to_array(paths[i].data(), paths[i].size(), "int32"), scores[i]))
     return log_z

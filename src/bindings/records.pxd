@@ -27,9 +27,6 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef cppclass Scorer:
         void score_all(const Corpus&, double*, Threads) except +raise_in_python
 
-    cdef cppclass ChainDecoder:
-        void best(const Scorer&, const Corpus&, int32_t*) except +raise_in_python
-
     cdef enum class Normalization:
         kGlobal
 
@@ -42,7 +39,6 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Index n_sequences
         Index n_labels
         const Index* starts
-        const double* transitions
         ScoreSource labels
         ScoreSource edges
         Normalization normalization
@@ -66,6 +62,9 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Index k
         vector[int32_t]* top_paths
         vector[double]* top_scores
+
+    cdef cppclass ChainRunner:
+        void run(const LinearChains&, const ChainOutputs&, Threads) except +raise_in_python
 
     cdef enum class Precision:
         kDouble, kSingle
@@ -326,8 +325,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void multiply_rows(
             const Corpus&, const double*, Index, double*, Threads
         ) except +raise_in_python
-        void run_chains(const LinearChains&, const ChainOutputs&, Threads) except +raise_in_python
-        ChainDecoder* new_chain_decoder(const double*, Index, Threads) except +raise_in_python
+        ChainRunner* new_chain_runner(const double*, Index, Threads) except +raise_in_python
         Scorer* new_scorer(const FeatureIndex&, const double*) except +raise_in_python
         void best_labels(
             const Scorer&, const Corpus&, const double*, const ScoreSource&, int32_t*, Threads

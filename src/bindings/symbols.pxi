@@ -14,19 +14,30 @@ from .engine cimport corpus_of
 from . cimport records as c
 from .glue cimport (
     Index,
+    Threads,
     check_sequence,
     copy_to_array,
     ids_within,
     offsets_data,
     out_ids,
     out_offsets,
+    raise_in_python,
+    threads_of,
 )
-from .identity_cache cimport IdentityCache
+from .id_cache cimport IdCache
 
 
 cdef extern from "Python.h":
     bint PyGC_Disable()
     bint PyGC_Enable()
+
+
+cdef extern from "features/pair_counter.hpp" namespace "loglin" nogil:
+    cdef cppclass PairCounter:
+        PairCounter(const c.Corpus&, Index, Threads) except +raise_in_python
+        void add_label(const int32_t*, Index) except +raise_in_python
+        void count(Index*) except +raise_in_python
+        void write(const Index*, int32_t*, int32_t*) except +raise_in_python
 
 
 def encode_symbols(sequences, dict numbers, str noun, prepare=None):
@@ -37,7 +48,7 @@ def encode_symbols(sequences, dict numbers, str noun, prepare=None):
     cdef vector[int32_t] ids
     cdef vector[Index] starts
     cdef PyObject* found
-    cdef IdentityCache cache
+    cdef IdCache cache
     cdef int32_t number
     cdef Index k
     if type(sequences) is list:  # reserving once avoids repeated page faults
@@ -107,43 +118,23 @@ def decode_symbols(ids, starts, list symbols):
     return result
 
 
-def count_pairs(corpus, Index n_attributes, list rows_by_label):
+def count_pairs(corpus, Index n_attributes, list rows_by_label, int n_threads=1):
     """Return (offsets, labels, counts): in how many entries each attribute meets each label."""
     cdef c.Corpus x = corpus_of(corpus, n_attributes)
-    cdef vector[int32_t] counts, touched, pair_attributes, pair_labels, pair_counts
-    cdef const int32_t* rows
-    cdef Index label, n, i, k
-    cdef int32_t attribute
-    counts.resize(n_attributes)
-    offsets = np.zeros(n_attributes + 2, np.int64)
-    cdef Index* ends = out_offsets(offsets, n_attributes + 2)
-    for label in range(len(rows_by_label)):
-        n = len(rows_by_label[label])
-        rows = ids_within(rows_by_label[label], n, 0, x.n_rows)
-        touched.clear()
-        for i in range(n):
-            for k in range(x.offsets[rows[i]], x.offsets[rows[i] + 1]):
-                if counts[x.ids[k]] == 0:
-                    touched.push_back(x.ids[k])
-                counts[x.ids[k]] += 1
-        for k in range(x.n_dense if n else 0):
-            if counts[x.dense_ids[k]] == 0:
-                touched.push_back(x.dense_ids[k])
-            counts[x.dense_ids[k]] += n
-        for attribute in touched:
-            pair_attributes.push_back(attribute)
-            pair_labels.push_back(label)
-            pair_counts.push_back(counts[attribute])
-            counts[attribute] = 0
-            ends[attribute + 2] += 1
-        PyErr_CheckSignals()
-    np.cumsum(offsets, out=offsets)
-    n = pair_labels.size()
-    labels, totals = np.empty(n, np.int32), np.empty(n, np.int32)
-    cdef int32_t* labels_out = out_ids(labels, n)
-    cdef int32_t* totals_out = out_ids(totals, n)
-    for i in range(n):
-        k = ends[pair_attributes[i] + 1]
-        ends[pair_attributes[i] + 1] += 1
-        labels_out[k], totals_out[k] = pair_labels[i], pair_counts[i]
-    return offsets[:n_attributes + 1], labels, totals
+    offsets = np.empty(n_attributes + 1, np.int64)
+    cdef Index* ends = out_offsets(offsets, n_attributes + 1)
+    cdef int32_t* labels_out
+    cdef int32_t* counts_out
+    cdef PairCounter* counter = new PairCounter(x, n_attributes, threads_of(n_threads))
+    try:
+        for rows in rows_by_label:
+            counter.add_label(ids_within(rows, len(rows), 0, x.n_rows), len(rows))
+        with nogil:
+            counter.count(ends)
+        labels, counts = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.int32)
+        labels_out, counts_out = out_ids(labels, len(labels)), out_ids(counts, len(counts))
+        with nogil:
+            counter.write(ends, labels_out, counts_out)
+    finally:
+        del counter
+    return offsets, labels, counts

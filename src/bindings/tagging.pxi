@@ -9,14 +9,8 @@ from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .engine cimport Scorer, engine
-from .glue cimport Index, reals, threads_of
-
-
-# Up to this many items times label pairs, Viterbi reuses a decoder and keeps the GIL.
-cdef Index SHORT_SEARCH = 6000
-# Up to this many multiply-adds, taking the GIL back could cost more than the work.
-cdef double SHORT_WORK = 1e5
+from .engine cimport ChainKernel, Scorer
+from .glue cimport Index
 
 
 cdef class Items:
@@ -65,18 +59,16 @@ cdef class Weights:
 
     cdef StringTable table
     cdef Scorer scorer
-    cdef object transitions
-    cdef const double* block
+    cdef ChainKernel kernel
     cdef tuple labels
     cdef dict numbers
 
     def __cinit__(self, StringTable table not None, Scorer scorer not None, transitions, labels):
         cdef Index n = scorer.n_labels
-        self.table, self.scorer, self.transitions = table, scorer, transitions
+        self.table, self.scorer, self.kernel = table, scorer, ChainKernel(transitions)
         self.labels = tuple(labels)
         self.numbers = {label: k for k, label in enumerate(self.labels)}
-        self.block = reals(transitions, (n + 2) * n)
-        if n < 1 or len(self.labels) != n or len(table) > scorer.n_attributes or not self.block:
+        if not len(self.labels) == self.kernel.n_labels == n or len(table) > scorer.n_attributes:
             raise ValueError("the weights do not match the labels and attributes")
 
     cdef Index number_of(self, label) except -1:
@@ -94,14 +86,10 @@ cdef class Current:
     cdef ItemReader reader
     cdef vector[int32_t] path
     cdef vector[double] marginals  # (items, labels), or empty until they are needed
-    cdef c.ChainDecoder* decoder  # made when first needed
     cdef bint busy  # a generator of items or a signal handler may call the tagger again
 
     def __cinit__(self, Weights weights not None):
         self.weights, self.reader = weights, ItemReader(weights.table, False, True)
-
-    def __dealloc__(self):
-        del self.decoder
 
     cdef c.Corpus corpus(self) noexcept:
         cdef c.Corpus corpus
@@ -133,19 +121,14 @@ cdef class Current:
         """Fill the outputs, and return log Z, or the best score if only `best` is wanted."""
         cdef c.LinearChains chains
         cdef Index[2] starts = [0, self.length()]
-        cdef double log_z = 0, n = self.weights.scorer.n_labels
+        cdef double log_z = 0
         memset(&chains, 0, sizeof(chains))
-        chains.n_sequences, chains.n_labels = 1, self.weights.scorer.n_labels
-        chains.starts, chains.transitions = starts, self.weights.block
+        chains.n_sequences, chains.starts = 1, starts
         chains.labels.scorer, chains.labels.corpus = self.weights.scorer.scorer, self.corpus()
         (&out).log_z = &log_z
         self.busy = True
         try:
-            if n * (n * starts[1] + self.reader.ids.size()) < SHORT_WORK:
-                engine().run_chains(chains, out, threads_of(1))
-            else:
-                with nogil:
-                    engine().run_chains(chains, out, threads_of(1))
+            self.weights.kernel.run_briefly(chains, out, 1)
         finally:
             self.busy = False
         return log_z
@@ -154,20 +137,11 @@ cdef class Current:
         cdef c.ChainOutputs out
         cdef Index t, length = self.length()
         cdef tuple labels = self.weights.labels
-        cdef Index n = len(labels)
         self.path.resize(length)
-        if length * n * n > SHORT_SEARCH:
+        if length:
             memset(&out, 0, sizeof(out))
             out.best = self.path.data()
             self.run(out)
-        elif length:
-            if self.decoder == NULL:
-                self.decoder = engine().new_chain_decoder(self.weights.block, n, threads_of(1))
-            self.busy = True
-            try:
-                self.decoder.best(self.weights.scorer.scorer[0], self.corpus(), &self.path[0])
-            finally:
-                self.busy = False
         return [labels[self.path[t]] for t in range(length)]
 
     cdef int need_marginals(self) except -1:

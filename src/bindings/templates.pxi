@@ -64,10 +64,10 @@ cdef extern from "features/templates.hpp" namespace "loglin" nogil:
         vector[Template] templates
 
     cdef cppclass Expansion:
-        Expansion(
-            const TemplateSet&, vector[const NativeColumn*], const Index*, Index
+        Expansion(const TemplateSet&, vector[const NativeColumn*]) except +raise_in_python
+        void run(
+            NativeKeys&, bint, const Index*, Index, Index*, int32_t*, Threads
         ) except +raise_in_python
-        void run(NativeKeys&, bint, Index*, int32_t*, Threads) except +raise_in_python
 
 
 @cython.final
@@ -115,28 +115,33 @@ cdef class KeyTable:
     def __len__(self):
         return self.native.size()
 
+    cdef Expansion* new_expansion(self, list columns, Index n_tokens) except NULL:
+        """Take a TokenColumn for each of `views`. The caller keeps them alive."""
+        cdef vector[const NativeColumn*] pointers
+        cdef TokenColumn column
+        for column in columns:
+            if column is None or <Index>column.native.ids.size() != n_tokens:
+                raise ValueError("a column does not have a value for each token")
+            pointers.push_back(&column.native)
+        return new Expansion(self.compiled, pointers)
+
     def expand(self, columns, starts not None, bint grow, int n_threads):
         """Return (offsets, ids) with a row for each token. `columns` maps views to TokenColumns."""
         cdef Index n = starts[-1], n_sequences = len(starts) - 1
         cdef const Index* bounds = offsets_data(starts, n_sequences, n, 0)
-        cdef vector[const NativeColumn*] pointers
-        cdef TokenColumn column
         cdef list used = [columns[view] for view in self.views]
-        for column in used:
-            if column is None or <Index>column.native.ids.size() != n:
-                raise ValueError("a column does not have a value for each token")
-            pointers.push_back(&column.native)
         offsets = np.empty(n + 1, np.int64)
         attributes = np.empty(n * self.compiled.templates.size(), np.int32)
-        cdef Index* offsets_out = out_offsets(offsets, n + 1)
-        cdef int32_t* ids_out = out_ids(attributes, len(attributes))
-        cdef Expansion* expansion = new Expansion(self.compiled, pointers, bounds, n_sequences)
+        cdef Index* ends = out_offsets(offsets, n + 1)
+        cdef int32_t* ids = out_ids(attributes, len(attributes))
+        cdef Threads threads = threads_of(n_threads)
+        cdef Expansion* expansion = self.new_expansion(used, n)
         try:
             with nogil:
-                expansion.run(self.native[0], grow, offsets_out, ids_out, threads_of(n_threads))
+                expansion.run(self.native[0], grow, bounds, n_sequences, ends, ids, threads)
         finally:
             del expansion
-        return offsets, attributes[:offsets_out[n]]
+        return offsets, attributes[:ends[n]]
 
     def numbers(self, names, bint grow):
         """Return the attribute of each name. A new one is added if `grow`, and is -1 otherwise."""

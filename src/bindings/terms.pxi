@@ -4,10 +4,23 @@ import unicodedata
 
 import numpy as np
 
+cimport cython
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.math cimport log, sqrt
 from libc.stdint cimport int32_t, uint8_t, uint32_t
 
-from .glue cimport Index, Threads, out_ids, out_offsets, raise_in_python, threads_of
+from .glue cimport (
+    Index,
+    Threads,
+    ids_within,
+    offsets_data,
+    out_ids,
+    out_offsets,
+    out_reals,
+    raise_in_python,
+    reals,
+    threads_of,
+)
 from .strings cimport NativeTable, PyUnicode_IS_ASCII
 
 
@@ -101,3 +114,27 @@ def count_terms(
     finally:
         del counter
     return offsets, columns, counts, n_unknown
+
+
+def weigh_terms(offsets not None, columns not None, counts not None, idf):
+    """Return each entry's ``(1 + log count) * idf``, in rows of length 1, or else its count."""
+    cdef Index n = len(offsets) - 1, size = len(columns), row, k
+    if idf is None:
+        return counts.astype(np.float64)
+    cdef const Index* bounds = offsets_data(offsets, n, size, 0)
+    cdef const int32_t* terms = ids_within(columns, size, 0, len(idf))
+    cdef const int32_t* times = ids_within(counts, size, 1, 2**31)
+    cdef const double* weights = reals(idf, len(idf))
+    result = np.empty(size)
+    cdef double* values = out_reals(result, size)
+    cdef double total
+    with nogil, cython.cdivision(True):
+        for row in range(n):
+            total = 0
+            for k in range(bounds[row], bounds[row + 1]):
+                values[k] = weights[terms[k]] * (1 if times[k] == 1 else 1 + log(times[k]))
+                total += values[k] * values[k]
+            total = sqrt(total)
+            for k in range(bounds[row], bounds[row + 1]):
+                values[k] /= total
+    return result

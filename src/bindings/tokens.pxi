@@ -1,22 +1,26 @@
 # Reads raw tokens into columns, and applies the functions of templates to those.
 
+from unicodedata import normalize as unicode_normalize
+
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_GET_ITEM
 from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
-from .glue cimport Index, check_sequence, copy_to_array, ids_within, offsets_data, raise_in_python
-from .identity_cache cimport IdentityCache
+from .glue cimport Index, check_sequence, copy_to_array, offsets_data, raise_in_python
+from .id_cache cimport IdCache
 from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, prefetch, push, text_at
 
 
 cdef extern from "features/lexicon.hpp" namespace "loglin" nogil:
     cdef cppclass NativeColumn "loglin::TokenColumn":
-        const NativeTable* values
+        const Strings* values
         vector[int32_t] ids, before, after
-        void assign_mapped(const NativeColumn&, const int32_t*) except +raise_in_python
+        void copy_ids(const NativeColumn&) except +raise_in_python
+        void merge_values(NativeTable&) except +raise_in_python
 
     void push_affix(const Strings&, Index, Index, bint, Strings&) except +raise_in_python
     bint push_ascii_case(const Strings&, Index, bint, Strings&) except +raise_in_python
@@ -42,78 +46,96 @@ cpdef str word_shape(str word):
     return "".join(kinds)
 
 
+cdef enum Function:
+    LOWER, SHAPE, PREFIX, SUFFIX, PAD, LOOK_UP, MAP
+
+
+cdef tuple FUNCTIONS = ("lower", "shape", "prefix", "suffix", "pad", "in", "map")
+
+
 @cython.final
 cdef class TokenColumn:
     """A string for each token, as its number among the distinct `values`, or -1 for none.
 
-    A column never changes. Its methods return new ones, and treat the padding as they do tokens.
+    A column is read from tokens, or is a function of another, which treats padding as it does
+    tokens. In a short call equal strings are too few to be worth merging. A column that
+    `is_reused` for such calls leaves them in `texts`, and has no `values`.
     """
 
     cdef NativeColumn native
     cdef readonly StringTable values
+    cdef Strings texts  # the values before equal ones are merged
+    cdef bint is_reused, has_non_ascii
+    cdef IdCache recent
+    cdef TokenColumn source
+    cdef Function function
+    cdef object argument
 
     def __cinit__(self):
-        self.values = StringTable.__new__(StringTable)
-        self.native.values = &self.values.table
+        self.native.values = &self.texts
 
     @property
     def ids(self):
         return copy_to_array(self.native.ids.data(), self.native.ids.size(), "int32")
 
-    def transformed(self, str function, Index size):
-        """Apply "lower" or "shape", or "prefix" or "suffix" with its size."""
-        cdef const Strings* values = &self.values.table.strings()
-        cdef Strings results
-        cdef bint shape = function == "shape", suffix = function == "suffix"
-        cdef bint affix = suffix or function == "prefix"
-        cdef Index i
-        for i in range(values.size()):
-            if affix:
-                push_affix(values[0], i, size, suffix, results)
-            elif not push_ascii_case(values[0], i, shape, results):
-                text = text_at(values[0], i)
-                push(results, word_shape(text) if shape else text.lower())
-        return self.with_values(results)
+    def derived(self, str function, argument, starts not None):
+        """Return the column that a function makes of this one.
 
-    def mapped(self, function):
-        """Apply any function from strings to strings, once to each distinct value."""
-        cdef Strings results
-        for i in range(self.values.table.size()):
-            push(results, function(self.values[i]))
-        return self.with_values(results)
-
-    def padded(self, before, after):
-        """Set the strings 1, 2, ... places before and after each sequence. The last repeats."""
-        cdef TokenColumn column = self.with_values(self.values.table.strings())
-        column.native.before = column.values.add(before).tolist()
-        column.native.after = column.values.add(after).tolist()
-        return column
-
-    cdef TokenColumn with_values(self, const Strings& texts):
-        """Replace value v by texts[v]."""
-        cdef StringTable table = StringTable.__new__(StringTable)
-        cdef vector[int32_t] numbers
-        numbers.resize(texts.size())
-        table.table.add_all(texts, numbers.data())
-        return self.renumbered(table, numbers.data())
-
-    cdef TokenColumn renumbered(self, StringTable table, const int32_t* numbers):
+        The argument of "prefix" and "suffix" is a size, that of "in" a Lexicon, and that of "map" a
+        function from strings to strings. That of "pad" is the strings 1, 2, ... places before each
+        sequence, and those after it; the last repeats.
+        """
         cdef TokenColumn column = TokenColumn.__new__(TokenColumn)
-        column.values, column.native.values = table, &table.table
-        column.native.assign_mapped(self.native, numbers)
+        cdef Index n = len(starts) - 1
+        column.source, column.argument = self, argument
+        column.function = <Function><int>FUNCTIONS.index(function)
+        column.compute(offsets_data(starts, n, self.native.ids.size(), 0), n)
         return column
 
+    cdef int compute(self, const Index* starts, Index n_sequences) except -1:
+        cdef const Strings* values = self.source.native.values
+        cdef Function function = self.function
+        cdef Index i, size
+        cdef Lexicon lexicon
+        self.clear()
+        if function == LOOK_UP:  # S, B, I or E for each token within a phrase, and else no value
+            for tag in ("S", "B", "I", "E"):
+                push(self.texts, tag)
+            if (lexicon := self.argument) is None:
+                raise TypeError("there is no lexicon to look in")
+            lexicon.native.tag(self.source.native, starts, n_sequences, self.native.ids)
+            return self.merge()
+        self.native.copy_ids(self.source.native)
+        size = self.argument if function in (PREFIX, SUFFIX) else 0
+        for i in range(values.size()):
+            if function in (PREFIX, SUFFIX):
+                push_affix(values[0], i, size, function == SUFFIX, self.texts)
+            elif function == PAD:
+                push_copy(self.texts, values[0], i)
+            elif function == MAP:
+                push(self.texts, self.argument(text_at(values[0], i)))
+            elif not push_ascii_case(values[0], i, function == SHAPE, self.texts):
+                text = text_at(values[0], i)
+                push(self.texts, word_shape(text) if function == SHAPE else text.lower())
+        if function == PAD:
+            self.pad(self.argument[0], self.native.before)
+            self.pad(self.argument[1], self.native.after)
+        return self.merge()
 
-@cython.final
-cdef class ColumnReader:
-    """Numbers one column's strings. A string object that it saw recently is not read again."""
+    cdef int pad(self, texts, vector[int32_t]& ids) except -1:
+        ids.clear()
+        for text in texts:
+            ids.push_back(self.texts.size())
+            push(self.texts, text)
+        return 0
 
-    cdef Strings texts
-    cdef vector[int32_t] places  # of each token's text
-    cdef IdentityCache recent
-    cdef bint has_non_ascii
+    cdef inline void clear(self) noexcept:
+        self.texts.clear()
+        self.native.ids.clear()
+        self.native.values, self.has_non_ascii = &self.texts, False
 
     cdef inline int add(self, object text) except -1:
+        """Append a token's value, which is a string."""
         cdef int32_t place = self.recent.find(<PyObject*>text)
         if place < 0:
             if self.texts.size() >= 2**31 - 1:
@@ -121,63 +143,121 @@ cdef class ColumnReader:
             place = self.texts.size()
             push(self.texts, text)
             self.has_non_ascii |= not PyUnicode_IS_ASCII(text)
-            self.recent.insert(text, place)
-        self.places.push_back(place)
+            if not self.is_reused:
+                self.recent.insert(text, place)
+        self.native.ids.push_back(place)
         return 0
 
-    cdef TokenColumn finish(self, normalize):
-        cdef TokenColumn column = TokenColumn()
-        column.native.ids.swap(self.places)
-        column = column.with_values(self.texts)
-        if self.has_non_ascii and (merged := normalize(column.values)) is not None:
-            table, numbers = merged
-            return column.renumbered(table, ids_within(numbers, len(column.values), 0, len(table)))
-        return column
+    cdef int finish_reading(self, form) except -1:
+        cdef Strings raw
+        cdef Index i
+        self.merge()
+        if form is None or not self.has_non_ascii or is_latin(self.native.values[0]):
+            return 0
+        for i in range(self.native.values.size()):
+            push_copy(raw, self.native.values[0], i)
+        self.texts.clear()
+        self.native.values = &self.texts
+        for i in range(raw.size()):
+            push(self.texts, unicode_normalize(form, text_at(raw, i)))
+        return self.merge()
+
+    cdef inline int merge(self) except -1:
+        if not self.is_reused:
+            self.values = StringTable.__new__(StringTable)
+            self.native.merge_values(self.values.table)
+        return 0
 
 
-def read_columns(sequences, Index n_columns, normalize):
+@cython.final
+cdef class TokenReader:
+    """Reads the first columns of some sequences' tokens."""
+
+    cdef list columns
+    cdef vector[Index] starts
+    cdef Index n_tokens, narrowest, widest  # the last two count a token's columns
+
+    def __cinit__(self, list columns not None):
+        self.columns = columns
+
+    cdef int read(self, sequences, form) except -1:
+        cdef Index width
+        for column in self.columns:
+            (<TokenColumn>column).clear()
+        self.starts.assign(1, 0)
+        self.n_tokens, self.narrowest, self.widest = 0, 2**31 - 1, 0
+        for sequence in sequences:
+            if type(sequence) is list:
+                prefetch_tokens(<list>sequence)
+            else:
+                check_sequence(sequence, self.starts.size() - 1, "token")
+            for token in sequence:
+                width = self.add(token)
+                self.narrowest, self.widest = min(self.narrowest, width), max(self.widest, width)
+                self.n_tokens += 1
+            self.starts.push_back(self.n_tokens)
+            PyErr_CheckSignals()
+        for column in self.columns:
+            (<TokenColumn>column).finish_reading(form)
+        return 0
+
+    cdef inline Index add(self, token) except -1:
+        """Append a token, and return how many columns it has."""
+        cdef Index j, n = len(self.columns)
+        cdef PyObject* cell
+        if isinstance(token, str) and n == 1:
+            (<TokenColumn>PyList_GET_ITEM(self.columns, 0)).add(token)
+            return 1
+        if type(token) is not tuple or PyTuple_GET_SIZE(token) < n:
+            return self.add_unusual(token)
+        for j in range(n):
+            cell = PyTuple_GET_ITEM(token, j)
+            if not isinstance(<object>cell, str):
+                raise self.error(TypeError, token)
+            (<TokenColumn>PyList_GET_ITEM(self.columns, j)).add(<object>cell)
+        return PyTuple_GET_SIZE(token)
+
+    cdef Index add_unusual(self, token) except -1:
+        cdef Index j
+        try:
+            if isinstance(token, (str, dict, set, bytes)):
+                raise IndexError if isinstance(token, str) else TypeError
+            width = len(token)
+            for j in range(len(self.columns)):
+                if not isinstance(cell := token[j], str):
+                    raise TypeError
+                (<TokenColumn>self.columns[j]).add(cell)
+            return width
+        except (TypeError, IndexError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise self.error(kind, token) from None
+
+    cdef error(self, kind, token):
+        cdef Index n = len(self.columns)
+        return kind(
+            f"sequence {self.starts.size() - 1}, item {self.n_tokens - self.starts.back()}: "
+            f"the templates need {'a word' if n == 1 else f'a tuple of {n} strings'}, "
+            f"found {token!r:.60}"
+        )
+
+
+cdef inline int prefetch_tokens(list tokens) except -1:
+    cdef Index j
+    with cython.critical_section(tokens):
+        for j in range(len(tokens)):
+            prefetch(PyList_GET_ITEM(tokens, j))
+    return 0
+
+
+def read_columns(sequences, Index n_columns, form):
     """Return (starts, the first n_columns columns, (fewest, most) columns that a token has).
 
-    `normalize` gets the table of each column that is not ASCII, and acts as `normalized_table`.
+    Strings are put into any Unicode normal `form`.
     """
-    cdef list readers = [ColumnReader() for _ in range(n_columns)]
-    cdef vector[Index] starts
-    cdef Index n = 0, j, width, narrowest = 2**31 - 1, widest = 0
-    starts.push_back(0)
-    for sequence in sequences:
-        if type(sequence) is list:
-            with cython.critical_section(sequence):
-                for j in range(len(<list>sequence)):
-                    prefetch(PyList_GET_ITEM(sequence, j))
-        else:
-            check_sequence(sequence, starts.size() - 1, "token")
-        for token in sequence:
-            try:
-                if type(token) is tuple:
-                    width = len(<tuple>token)
-                    for j in range(n_columns):
-                        (<ColumnReader>readers[j]).add((<tuple>token)[j])
-                elif isinstance(token, str) and n_columns == 1:
-                    width = 1
-                    (<ColumnReader>readers[0]).add(token)
-                elif isinstance(token, (str, dict, set, bytes)):
-                    raise IndexError if isinstance(token, str) else TypeError
-                else:
-                    width = len(token)
-                    for j in range(n_columns):
-                        (<ColumnReader>readers[j]).add(token[j])
-            except (TypeError, IndexError) as error:
-                raise (TypeError if isinstance(error, TypeError) else ValueError)(
-                    f"sequence {starts.size() - 1}, item {n - starts.back()}: the templates need "
-                    + ("a word" if n_columns == 1 else f"a tuple of {n_columns} strings")
-                    + f", found {token!r:.60}"
-                ) from None
-            narrowest, widest = min(narrowest, width), max(widest, width)
-            n += 1
-        starts.push_back(n)
-        PyErr_CheckSignals()
-    columns = [(<ColumnReader>reader).finish(normalize) for reader in readers]
-    return copy_to_array(starts.data(), starts.size(), "int64"), columns, (narrowest, widest)
+    cdef TokenReader reader = TokenReader([TokenColumn() for _ in range(n_columns)])
+    reader.read(sequences, form)
+    starts = copy_to_array(reader.starts.data(), reader.starts.size(), "int64")
+    return starts, reader.columns, (reader.narrowest, reader.widest)
 
 
 cdef class Lexicon:
@@ -195,12 +275,3 @@ cdef class Lexicon:
 
     def __dealloc__(self):
         del self.native
-
-    def tag(self, TokenColumn column not None, starts not None):
-        """Return S, B, I or E for each token within a phrase, and no value for the others."""
-        cdef Index n_sequences = len(starts) - 1
-        cdef const Index* bounds = offsets_data(starts, n_sequences, column.native.ids.size(), 0)
-        cdef TokenColumn tags = TokenColumn()
-        tags.values.add("SBIE")
-        self.native.tag(column.native, bounds, n_sequences, tags.native.ids)
-        return tags

@@ -19,6 +19,8 @@ class KeyMap {
     cells_.assign(n_slots * (arity_ + 1), -1);
   }
 
+  Index size() const { return size_; }
+
   // Slot after slot: the value ids, then the attribute. An empty slot has the attribute -1.
   void append_cells(std::vector<std::int32_t>& out) const {
     out.insert(out.end(), cells_.begin(), cells_.end());
@@ -62,6 +64,24 @@ class KeyMap {
     fill(slot, key, attribute);
     if (2 * ++size_ > Index{mask_} + 1) grow();
     return attribute;
+  }
+
+  // Adds the keys of a map whose attributes are 0, 1, ..., in that order. New ones are numbered
+  // from `first` on.
+  void add_all(KeyMap&& other, std::int32_t first) {
+    if (!size_) {
+      *this = std::move(other);
+      return renumber(0, first);
+    }
+    std::vector<const std::int32_t*> keys(other.size_);
+    other.for_each([&](const std::int32_t* key, Index attribute) { keys[attribute] = key; });
+    for (const std::int32_t* key : keys) first += add(key, first) == first;
+  }
+
+  // Raises the attributes from `first` on.
+  void renumber(std::int32_t first, std::int32_t increase) {
+    for (std::size_t k = arity_; increase && k < cells_.size(); k += arity_ + 1)
+      cells_[k] += increase & -(cells_[k] >= first);
   }
 
   // Writes the attributes of n keys. Key t is columns[0][t], columns[1][t], ...

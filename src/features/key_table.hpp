@@ -14,12 +14,13 @@
 #pragma once
 
 #include <array>
+#include <numeric>
 #include <string>
 #include <tuple>
 
 #include "features/key_map.hpp"
 #include "support/string_table.hpp"
-#include "support/threads.hpp"
+#include "support/tasks.hpp"
 
 namespace loglin {
 
@@ -33,6 +34,9 @@ class KeyTable {
     std::sort(formats_.begin(), formats_.end(), precedes);
     formats_.erase(std::unique(formats_.begin(), formats_.end()), formats_.end());
     for (const Format& format : formats_) {
+      const bool overlaps = !maps_.empty() && starts_with((&format - 1)->front(), format[0]);
+      is_ambiguous_.push_back(format.size() > 1 &&
+                              (overlaps || std::count(format.begin() + 1, format.end() - 1, "")));
       maps_.emplace_back(format.size() - 1);
       for (std::size_t j = 1; j + 1 < format.size(); ++j)
         if (!format[j].empty()) starts_separator_[static_cast<std::uint8_t>(format[j][0])] = true;
@@ -51,12 +55,7 @@ class KeyTable {
   }
 
   // Whether the format's names might match an earlier format, or have no separator to split at.
-  bool is_ambiguous(Index f) const {
-    const Format& format = formats_[f];
-    if (format.size() == 1) return false;
-    return (f > 0 && starts_with(formats_[f - 1][0], format[0])) ||
-           std::find(format.begin() + 1, format.end() - 1, "") != format.end() - 1;
-  }
+  bool is_ambiguous(Index f) const { return is_ambiguous_[f]; }
 
   // Whether a separator might begin within the value.
   bool holds_separator(std::string_view value) const {
@@ -73,7 +72,37 @@ class KeyTable {
     return attribute;
   }
 
-  // The same for a name. `key` is workspace.
+  // Canonical keys of one format, in parts that each number theirs from 0.
+  struct Found {
+    Index format;
+    std::vector<KeyMap> parts;
+  };
+
+  // Numbers the new keys in the order given. No format may be listed twice.
+  void add_all(std::vector<Found>& found, Threads threads) {
+    std::vector<Index> ends(found.size() + 1);
+    Index most = size_;
+    for (const Found& keys : found)
+      for (const KeyMap& part : keys.parts) most += part.size();
+    if (most > INT32_MAX) throw std::invalid_argument("more than 2**30 attributes");
+    for_each_task(threads, found.size(), [&](Index k, Worker& worker) {
+      KeyMap& map = maps_[found[k].format];
+      for (KeyMap& part : found[k].parts) {
+        const Index before = map.size();
+        worker.tick(50 * part.size());
+        map.add_all(std::move(part), static_cast<std::int32_t>(size_ + ends[k + 1]));
+        ends[k + 1] += map.size() - before;
+      }
+    });
+    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    for_each_task(threads, found.size(), [&](Index k, Worker&) {
+      maps_[found[k].format].renumber(size_, static_cast<std::int32_t>(ends[k]));
+    });
+    size_ += static_cast<std::int32_t>(ends.back());
+    if (size_ > (1 << 30)) throw std::invalid_argument("more than 2**30 attributes");
+  }
+
+  // Returns the attribute of a name, and numbers it if it is new. `key` is workspace.
   std::int32_t add(std::string_view name, std::vector<std::int32_t>& key) {
     const Index f = parse(name, key, [&](std::string_view value) { return values.add(value); });
     return add(f, key.data());
@@ -224,6 +253,7 @@ class KeyTable {
 
   std::vector<Format> formats_;
   std::vector<KeyMap> maps_;                  // by format
+  std::vector<bool> is_ambiguous_;            // by format
   std::array<bool, 256> starts_separator_{};  // by byte
   std::int32_t size_ = 0;
 };

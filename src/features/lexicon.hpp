@@ -25,7 +25,7 @@ class Lexicon {
            std::vector<std::int32_t>& tags) const {
     tags.resize(column.ids.size());
     std::vector<std::int32_t> known(column.values->size());
-    words_.find_all(column.values->strings(), known.data());
+    words_.find_all(*column.values, known.data());
     for (Index s = 0; s < n_sequences; ++s) {
       for (Index t = starts[s], end; t < starts[s + 1]; t = std::max(end, t + 1)) {
         std::int32_t node = -1;

@@ -33,38 +33,41 @@ struct TemplateSet {
   std::vector<Template> templates;
 };
 
+// A workspace, which may serve one call after another as the columns are filled again.
 class Expansion {
  public:
-  // Sequence s holds the tokens from starts[s] to starts[s + 1].
-  Expansion(const TemplateSet& set, std::vector<const TokenColumn*> columns, const Index* starts,
-            Index n_sequences)
+  Expansion(const TemplateSet& set, std::vector<const TokenColumn*> columns)
       : set_(set),
         columns_(std::move(columns)),
-        starts_(starts),
-        n_sequences_(n_sequences),
-        n_tokens_(starts[n_sequences]) {}
+        model_ids_(columns_.size()),
+        tabulated_(set.templates.size()) {}
 
-  // Writes an offset for each token and one more, and at most one attribute for each token and
-  // template. Attributes that the table lacks are added if `grow`, and dropped otherwise.
-  void run(KeyTable& table, bool grow, Index* offsets, std::int32_t* ids, Threads threads) {
-    look_up_values(table, grow);
-    serial(threads, [&](Worker& worker) {
-      if (grow) add_attributes(table, worker);
-      Block block(set_);
-      for (const Template& pattern : set_.templates)
-        tabulated_.push_back(tabulate(table, pattern, block, worker));
-    });
-
-    // Each thread writes where its rows would begin if all earlier rows were full.
+  // Sequence s holds the tokens from starts[s] to starts[s + 1]. Writes an offset for each token
+  // and one more, and at most one attribute for each token and template. Attributes that the table
+  // lacks are added if `grow`, and dropped otherwise.
+  void run(KeyTable& table, bool grow, const Index* starts, Index n_sequences, Index* offsets,
+           std::int32_t* ids, Threads threads) {
+    starts_ = starts, n_sequences_ = n_sequences, n_tokens_ = starts[n_sequences];
     const Index n_templates = set_.templates.size();
     threads = threads.for_work(10.0 * n_tokens_ * n_templates);
-    std::vector<std::pair<Index, Index>> shares(threads.count);
+    while (blocks_.size() < static_cast<std::size_t>(threads.count)) blocks_.emplace_back(set_);
+    look_up_values(table, grow);
+    if (grow) add_attributes(table, threads);
+    for (std::vector<std::int32_t>& attributes : tabulated_) attributes.clear();
+    if (n_tokens_ > kBlock) {
+      for_each_task(threads, n_templates, [&](Index k, Worker& worker) {
+        tabulated_[k] = tabulate(table, set_.templates[k], blocks_[worker.index], worker);
+      });
+    }
+
+    // Each thread writes where its rows would begin if all earlier rows were full.
     parallel(threads, [&](Worker& worker) {
-      const auto [first, last] = shares[worker.index] = worker.share(n_tokens_);
+      const auto [first, last] = worker.share(n_tokens_);
       write_rows(table, first, last, offsets + 1, ids + first * n_templates, worker);
     });
     offsets[0] = 0;
-    for (const auto& [first, last] : shares) {
+    for (Index k = 1; k < threads.count; ++k) {
+      const Index first = n_tokens_ * k / threads.count, last = n_tokens_ * (k + 1) / threads.count;
       if (first == 0 || first == last) continue;
       std::memmove(ids + offsets[first], ids + first * n_templates, offsets[last] * sizeof *ids);
       for (Index t = first + 1; t <= last; ++t) offsets[t] += offsets[first];
@@ -89,37 +92,58 @@ class Expansion {
   };
 
   // One thread's workspace.
-  struct Block {
-    explicit Block(const TemplateSet& set) { operands.reserve(set.references.size()); }
+  struct alignas(64) Block {
+    explicit Block(const TemplateSet& set) {
+      operands.reserve(set.references.size());
+      found.reserve(set.templates.size());
+    }
 
     Index first, size;
     std::vector<Segment> segments;
     Buffer<Operand> operands;  // by reference
+    Buffer<Ids> found;         // by template: each token's attribute
     std::vector<const std::int32_t*> key_columns;
     std::vector<std::int32_t> key;
     std::string name;
   };
 
   void look_up_values(KeyTable& table, bool grow) {
-    for (const TokenColumn* column : columns_) {
-      const Strings& values = column->values->strings();
-      std::int32_t* ids = model_ids_.emplace_back(values.size() + 1, -1).data() + 1;
+    for (std::size_t c = 0; c < columns_.size(); ++c) {
+      const Strings& values = *columns_[c]->values;
+      model_ids_[c].resize(values.size() + 1, -1);
+      std::int32_t* ids = model_ids_[c].data() + 1;
       grow ? table.values.add_all(values, ids) : table.values.find_all(values, ids);
       for (Index v = 0; v < values.size(); ++v)
         if (table.holds_separator(values[v])) ids[v] = kByName;
     }
   }
 
-  // Returns the attribute for every combination of a template's values, if that takes fewer probes
-  // than the tokens would, as it mostly does for one word or a pair of tags.
-  std::vector<std::int32_t> tabulate(const KeyTable& table, const Template& pattern, Block& block,
-                                     Worker& worker) const {
+  // Returns the number of combinations of a template's values, if those are fewer than half the
+  // tokens, as they mostly are for one word or a pair of tags. Otherwise returns 0.
+  Index few_combinations(const Template& pattern, Index n_tokens) const {
     double size = 1;
     for (const Index reference : pattern.references) size *= radix(reference);
-    if (pattern.references.empty() || 2 * size > std::min<Index>(n_tokens_, INT32_MAX)) return {};
-    std::vector<std::int32_t> attributes(static_cast<Index>(size));
+    return 2 * size > std::min<Index>(n_tokens, INT32_MAX) ? 0 : static_cast<Index>(size);
+  }
+
+  // Writes each token's combination: the number whose digits are its values' ids plus 1.
+  void combine(const Template& pattern, const Block& block, std::int32_t* __restrict out) const {
+    const Index n = block.size;
+    std::fill_n(out, n, 0);
+    for (const Index reference : pattern.references) {
+      const std::int32_t base = radix(reference);
+      const Ids& ids = block.operands[reference].column_ids;
+      for (Index t = 0; t < n; ++t) out[t] = out[t] * base + ids[t] + 1;
+    }
+  }
+
+  // Returns the attribute for every combination, if there are few.
+  std::vector<std::int32_t> tabulate(const KeyTable& table, const Template& pattern, Block& block,
+                                     Worker& worker) const {
+    const Index size = pattern.references.empty() ? 0 : few_combinations(pattern, n_tokens_);
+    std::vector<std::int32_t> attributes(size);
     for (Index first = 0; first < size; first += kBlock, worker.tick(50 * kBlock)) {
-      block.size = std::min(kBlock, static_cast<Index>(size) - first);
+      block.size = std::min(kBlock, size - first);
       Ids rest;
       std::iota(rest.begin(), rest.end(), first);
       for (Index j = pattern.references.size() - 1; j >= 0; --j) {
@@ -137,43 +161,99 @@ class Expansion {
     return attributes;
   }
 
+  // By a value's id in the column that a reference reads, which may be -1.
+  const std::int32_t* model_ids(Index reference) const {
+    return model_ids_[set_.references[reference].column].data() + 1;
+  }
+
   // The number of values that a reference can read, and one more for none.
   std::int32_t radix(Index reference) const {
     return static_cast<std::int32_t>(model_ids_[set_.references[reference].column].size());
   }
 
-  // Numbers new attributes template by template, in the order in which they occur.
-  void add_attributes(KeyTable& table, Worker& worker) const {
-    Block block(set_);
-    Ids found;
+  // Numbers new attributes format by format, in the order in which they occur, and last the few
+  // that go by name. A task finds the keys of one template in a part of the tokens. The numbers do
+  // not depend on how many parts there are.
+  void add_attributes(KeyTable& table, Threads threads) {
+    const Index n_templates = set_.templates.size();
+    const Index n_parts = std::max<Index>(1, 2 * threads.count / std::max<Index>(n_templates, 2));
+    std::vector<KeyTable::Found> found;
+    std::vector<Index> groups(table.n_formats(), -1), first_parts;
     for (const Template& pattern : set_.templates) {
-      const bool ambiguous = table.is_ambiguous(pattern.format);
-      for (Index first = 0; first < n_tokens_; first += kBlock, worker.tick(50 * kBlock)) {
-        move_to(first, n_tokens_, block);
-        for (const Index reference : pattern.references) read(reference, block);
-        probe(table, pattern, block, found.data());
+      Index& group = groups[pattern.format];
+      if (group < 0) group = found.size(), found.push_back({pattern.format, {}});
+      first_parts.push_back(found[group].parts.size());
+      found[group].parts.resize(first_parts.back() + n_parts, KeyMap(pattern.references.size()));
+    }
+    std::vector<std::vector<Index>> by_name(n_templates * n_parts);  // tokens, for each task
+    for_each_task(threads, by_name.size(), [&](Index task, Worker& worker) {
+      const Index k = task / n_parts, part = task % n_parts;
+      const Template& pattern = set_.templates[k];
+      found[groups[pattern.format]].parts[first_parts[k] + part] =
+          find_keys(table, pattern, n_tokens_ * part / n_parts, n_tokens_ * (part + 1) / n_parts,
+                    by_name[task], worker);
+    });
+    table.add_all(found, threads);
+    serial(threads, [&](Worker& worker) {
+      for (std::size_t task = 0; task < by_name.size(); ++task)
+        add_names(table, set_.templates[task / n_parts], by_name[task], worker);
+    });
+  }
+
+  // Returns the canonical keys of the tokens [first, last), and lists the tokens that go by name.
+  KeyMap find_keys(const KeyTable& table, const Template& pattern, Index first, Index last,
+                   std::vector<Index>& by_name, Worker& worker) {
+    Block& block = blocks_[worker.index];
+    KeyMap keys(pattern.references.size());
+    std::vector<std::int8_t> seen(few_combinations(pattern, last - first), -1);
+    const bool ambiguous = table.is_ambiguous(pattern.format);
+    const auto add = [&](Index t) {
+      block.key.clear();
+      for (const Index reference : pattern.references)
+        block.key.push_back(model_ids(reference)[block.operands[reference].column_ids[t]]);
+      if (std::count(block.key.begin(), block.key.end(), -1)) return;
+      if (ambiguous || std::count(block.key.begin(), block.key.end(), kByName))
+        return by_name.push_back(block.first + t);
+      keys.add(block.key.data(), static_cast<std::int32_t>(keys.size()));
+    };
+    for (Ids found; first < last; first += kBlock, worker.tick(50 * kBlock)) {
+      move_to(first, last, block);
+      for (const Index reference : pattern.references) read(reference, block);
+      if (seen.empty()) {
+        probe(keys, pattern, block, found.data());
         for_tokens(pattern, block, [&](Index t) {
-          if (found[t] >= 0 && !ambiguous) return;
-          if (ambiguous || needs_name(pattern, block, t)) {
-            if (build_name(table, pattern, block, t)) table.add(block.name, block.key);
-            return;
-          }
-          block.key.clear();
-          for (const std::int32_t* ids : block.key_columns) block.key.push_back(ids[t]);
-          if (!std::count(block.key.begin(), block.key.end(), -1))
-            table.add(pattern.format, block.key.data());
+          if (found[t] < 0) add(t);
+        });
+      } else {
+        combine(pattern, block, found.data());
+        for_tokens(pattern, block, [&, flags = seen.data()](Index t) {
+          if (flags[found[t]] < 0) flags[found[t]] = 0, add(t);
         });
       }
+    }
+    return keys;
+  }
+
+  void add_names(KeyTable& table, const Template& pattern, const std::vector<Index>& tokens,
+                 Worker& worker) {
+    Block& block = blocks_[0];
+    block.first = block.size = 0;
+    for (const Index token : tokens) {
+      if (token >= block.first + block.size) {
+        move_to(token, n_tokens_, block);
+        for (const Index reference : pattern.references) read(reference, block);
+        worker.tick(50 * kBlock);
+      }
+      if (build_name(table, pattern, block, token - block.first)) table.add(block.name, block.key);
     }
   }
 
   // Writes the rows of the tokens [first, last) from `ids` on, and where each ends at ends[token].
   void write_rows(const KeyTable& table, Index first, Index last, Index* ends, std::int32_t* ids,
-                  Worker& worker) const {
+                  Worker& worker) {
     const Index n_templates = set_.templates.size();
-    Block block(set_);
-    Buffer<Ids> buffer;
-    Ids* found = buffer.reserve(n_templates);
+    Block& block = blocks_[worker.index];
+    Ids* found = block.found.data();
     for (Index n_ids = 0; first < last; first += kBlock, worker.tick(10 * kBlock * n_templates)) {
       move_to(first, last, block);
       for (std::size_t reference = 0; reference < set_.references.size(); ++reference)
@@ -205,20 +285,14 @@ class Expansion {
     } else if (tabulated_[k].empty()) {
       look_up(table, pattern, block, out);
     } else {
-      // The table is indexed by the ids plus 1, as the digits of a number.
       const Index n = block.size;
-      const std::int32_t* attributes = tabulated_[k].data() + 1;
+      const std::int32_t* attributes = tabulated_[k].data();
       if (pattern.references.size() == 1) {
         const Ids& ids = block.operands[pattern.references[0]].column_ids;
-        for (Index t = 0; t < n; ++t) out[t] = attributes[ids[t]];
+        for (Index t = 0; t < n; ++t) out[t] = attributes[ids[t] + 1];
         return;
       }
-      std::fill_n(out, n, -1);
-      for (const Index reference : pattern.references) {
-        const std::int32_t base = radix(reference);
-        const Ids& ids = block.operands[reference].column_ids;
-        for (Index t = 0; t < n; ++t) out[t] = (out[t] + 1) * base + ids[t];
-      }
+      combine(pattern, block, out);
       for (Index t = 0; t < n; ++t) out[t] = attributes[out[t]];
     }
   }
@@ -226,7 +300,7 @@ class Expansion {
   // Writes the attributes of the block's keys. Those that may not be canonical go by name.
   void look_up(const KeyTable& table, const Template& pattern, Block& block,
                std::int32_t* out) const {
-    const bool by_name = probe(table, pattern, block, out);
+    const bool by_name = probe(table.map(pattern.format), pattern, block, out);
     const bool ambiguous = table.is_ambiguous(pattern.format);
     for (Index t = 0; (ambiguous || by_name) && t < block.size; ++t)
       if (ambiguous || needs_name(pattern, block, t))
@@ -234,8 +308,7 @@ class Expansion {
   }
 
   // Looks up the block's keys as they stand, and returns whether some token `needs_name`.
-  bool probe(const KeyTable& table, const Template& pattern, Block& block,
-             std::int32_t* out) const {
+  bool probe(const KeyMap& map, const Template& pattern, Block& block, std::int32_t* out) const {
     bool by_name = false;
     block.key_columns.clear();
     for (const Index reference : pattern.references) {
@@ -243,7 +316,7 @@ class Expansion {
       block.key_columns.push_back(block.operands[reference].model_ids.data());
       by_name |= block.operands[reference].by_name;
     }
-    table.map(pattern.format).find_all(block.key_columns.data(), block.size, out);
+    map.find_all(block.key_columns.data(), block.size, out);
     return by_name;
   }
 
@@ -312,11 +385,11 @@ class Expansion {
 
   // Finds an operand's ids in the model from its ids in the column.
   void translate(Index reference, Block& block) const {
-    const std::int32_t* model_ids = model_ids_[set_.references[reference].column].data() + 1;
+    const std::int32_t* numbers = model_ids(reference);
     Operand& operand = block.operands[reference];
     if (std::exchange(operand.is_translated, true)) return;
     const Index n = block.size;
-    for (Index t = 0; t < n; ++t) operand.model_ids[t] = model_ids[operand.column_ids[t]];
+    for (Index t = 0; t < n; ++t) operand.model_ids[t] = numbers[operand.column_ids[t]];
     std::int32_t any = 0;
     for (Index t = 0; t < n; ++t) any |= operand.model_ids[t] == kByName;
     operand.by_name = any;
@@ -324,8 +397,9 @@ class Expansion {
 
   const TemplateSet& set_;
   const std::vector<const TokenColumn*> columns_;
-  const Index* starts_;
-  const Index n_sequences_, n_tokens_;
+  const Index* starts_ = nullptr;
+  Index n_sequences_ = 0, n_tokens_ = 0;
+  std::vector<Block> blocks_;  // by thread
   // By column, and by a value's id there plus 1: its id in the model, -1 or kByName.
   std::vector<std::vector<std::int32_t>> model_ids_;
   std::vector<std::vector<std::int32_t>> tabulated_;  // by template: what `tabulate` returned

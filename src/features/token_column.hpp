@@ -5,11 +5,11 @@
 
 namespace loglin {
 
-// Each token's value, as its number in a table of the column's distinct strings.
+// Each token's value, as its number in a list of strings.
 struct TokenColumn {
   static constexpr std::int32_t kNone = -1;  // the token has no value
 
-  const StringTable* values;
+  const Strings* values;
   std::vector<std::int32_t> ids;
   // The padding: the values 1, 2, ... places before a sequence and after it. The last repeats.
   std::vector<std::int32_t> before, after;
@@ -22,11 +22,17 @@ struct TokenColumn {
     return padding.empty() ? kNone : padding[std::min<Index>(distance, padding.size()) - 1];
   }
 
-  // Becomes `source` with each value v replaced by numbers[v].
-  void assign_mapped(const TokenColumn& source, const std::int32_t* numbers) {
+  void copy_ids(const TokenColumn& source) {
     ids = source.ids, before = source.before, after = source.after;
+  }
+
+  // Moves the values to an empty table, which makes equal ones one.
+  void merge_values(StringTable& table) {
+    std::vector<std::int32_t> numbers(values->size() + 1, kNone);
+    table.add_all(*values, numbers.data() + 1);
+    values = &table.strings();
     for (std::vector<std::int32_t>* part : {&ids, &before, &after})
-      for (std::int32_t& id : *part) id = id == kNone ? kNone : numbers[id];
+      for (std::int32_t& id : *part) id = numbers[id + 1];
   }
 };
 

@@ -27,7 +27,9 @@ class Predictor {
       : in_(in), out_(out), n_(in.n_labels), driver_(transitions, worker) {}
 
   // Writes the summed transition counts to `counts`, unless that is null.
-  void run(Index first, Index last, double* counts) {
+  void run(Index piece, Index n_pieces, double* counts) {
+    const Index last = Worker::cut(in_.starts, in_.n_sequences, piece + 1, n_pieces);
+    Index first = Worker::cut(in_.starts, in_.n_sequences, piece, n_pieces);
     for (Index end; first < last; first = end) {
       // A matrix for each position would soon outgrow the cache.
       end = in_.edges.is_given() ? first + 1 : end_of_batch(in_.starts, first, last);
@@ -149,29 +151,6 @@ class Predictor {
   std::vector<double> ones_;
 };
 
-class ViterbiDecoder : public ChainDecoder {
- public:
-  ViterbiDecoder(const double* block, Index n_labels, Threads threads)
-      : worker_(0, threads, stop_), transitions_(n_labels), driver_(transitions_, worker_) {
-    transitions_.set(block, n_labels);
-    transitions_.prepare_search();
-  }
-
-  void best(const Scorer& scorer, const Corpus& corpus, std::int32_t* path) override {
-    double* scores = scores_.reserve(corpus.n_rows * transitions_.stride);
-    scorer.score(corpus, 0, corpus.n_rows, scores);
-    stop_.store(false, std::memory_order_relaxed);  // an earlier call may have been interrupted
-    driver_.best({scores}, corpus.n_rows, path);
-  }
-
- private:
-  std::atomic<bool> stop_{false};
-  Worker worker_;
-  Transitions transitions_;
-  ChainDriver<double> driver_;
-  Buffer<double> scores_;  // length x stride
-};
-
 // The pieces of work depend on the data alone, so that no result depends on the thread count.
 Index count_pieces(const LinearChains& in, const ChainOutputs& out, Index block_size) {
   const double per_position =
@@ -183,36 +162,74 @@ Index count_pieces(const LinearChains& in, const ChainOutputs& out, Index block_
   return out.transition_counts ? std::min(n, 1 + (Index{1} << 23) / block_size) : n;
 }
 
+class Runner : public ChainRunner {
+ public:
+  Runner(const double* block, Index n_labels, Threads threads)
+      : transitions_(n_labels), worker_(0, {1, threads.interrupted}, stop_) {
+    transitions_.set(block, n_labels);
+  }
+
+  void run(const LinearChains& in, const ChainOutputs& out, Threads threads) override {
+    if (!has_sums_ && (wants_log_z(out) || in.normalization == Normalization::kLocal))
+      transitions_.prepare_sums(), has_sums_ = true;
+    if (!has_search_ && (out.best || out.top_paths))
+      transitions_.prepare_search(), has_search_ = true;
+    const Index n_pieces = count_pieces(in, out, transitions_.block_size);
+    const Index width = in.edges.is_given() ? transitions_.block_size : transitions_.stride;
+    const bool is_short = in.starts[in.n_sequences] * width <= kMostKept;
+    if (is_short && !out.transition_counts && std::min<Index>(n_pieces, threads.count) <= 1) {
+      run_short(in, out, n_pieces);
+    } else {
+      run_pieces(in, out, n_pieces, threads);
+    }
+  }
+
+ private:
+  static constexpr Index kMostKept = 1 << 18;  // scores in a call whose buffers outlive it
+
+  void run_short(const LinearChains& in, const ChainOutputs& out, Index n_pieces) {
+    in_ = in, out_ = out;
+    std::unique_ptr<Predictor> predictor = std::move(kept_);  // an interrupted one is dropped
+    if (!predictor) predictor = std::make_unique<Predictor>(in_, out_, transitions_, worker_);
+    stop_.store(false, std::memory_order_relaxed);
+    for (Index piece = 0; piece < n_pieces; ++piece) predictor->run(piece, n_pieces, nullptr);
+    kept_ = std::move(predictor);
+  }
+
+  void run_pieces(const LinearChains& in, const ChainOutputs& out, Index n_pieces,
+                  Threads threads) const {
+    const Index size = transitions_.block_size;
+    threads.count = static_cast<int>(std::clamp<Index>(n_pieces, 1, threads.count));
+    Buffer<double> counts;  // a transition block for each piece
+    if (out.transition_counts) counts.reserve(n_pieces * size);
+    std::atomic<Index> next{0};
+    parallel(threads, [&](Worker& worker) {
+      Predictor predictor(in, out, transitions_, worker);
+      for (Index piece; (piece = next++) < n_pieces;)
+        predictor.run(piece, n_pieces, out.transition_counts ? &counts[piece * size] : nullptr);
+    });
+    if (!out.transition_counts) return;
+    std::fill_n(out.transition_counts, (in.n_labels + 2) * in.n_labels, 0.0);
+    for (Index piece = 0; piece < n_pieces; ++piece)
+      for (Index i = 0; i < in.n_labels + 2; ++i)
+        add_scaled(1, &counts[piece * size + i * transitions_.stride], in.n_labels,
+                   out.transition_counts + i * in.n_labels);
+  }
+
+  Transitions transitions_;
+  bool has_sums_ = false, has_search_ = false;
+  // The predictor of short calls, and what it refers to.
+  std::atomic<bool> stop_{false};
+  Worker worker_;
+  LinearChains in_{};
+  ChainOutputs out_{};
+  std::unique_ptr<Predictor> kept_;
+};
+
 }  // namespace
 
-ChainDecoder* new_chain_decoder(const double* transitions, Index n_labels, Threads threads) {
-  return new ViterbiDecoder(transitions, n_labels, threads);
-}
-
-void run_chains(const LinearChains& in, const ChainOutputs& out, Threads threads) {
-  Transitions transitions(in.n_labels);
-  transitions.set(in.transitions, in.n_labels);
-  if (wants_log_z(out) || in.normalization == Normalization::kLocal) transitions.prepare_sums();
-  if (out.best || out.top_paths) transitions.prepare_search();
-
-  const Index size = transitions.block_size, n_pieces = count_pieces(in, out, size);
-  threads.count = static_cast<int>(std::clamp<Index>(n_pieces, 1, threads.count));
-  Buffer<double> counts;  // a transition block for each piece
-  if (out.transition_counts) counts.reserve(n_pieces * size);
-  std::atomic<Index> next{0};
-  parallel(threads, [&](Worker& worker) {
-    Predictor predictor(in, out, transitions, worker);
-    for (Index piece; (piece = next++) < n_pieces;)
-      predictor.run(Worker::cut(in.starts, in.n_sequences, piece, n_pieces),
-                    Worker::cut(in.starts, in.n_sequences, piece + 1, n_pieces),
-                    out.transition_counts ? &counts[piece * size] : nullptr);
-  });
-  if (!out.transition_counts) return;
-  std::fill_n(out.transition_counts, (in.n_labels + 2) * in.n_labels, 0.0);
-  for (Index piece = 0; piece < n_pieces; ++piece)
-    for (Index i = 0; i < in.n_labels + 2; ++i)
-      add_scaled(1, &counts[piece * size + i * transitions.stride], in.n_labels,
-                 out.transition_counts + i * in.n_labels);
+ChainRunner* new_chain_runner(const double* transitions, Index n_labels, Threads threads) {
+  return new Runner(transitions, n_labels, threads);
 }
 
 }  // namespace loglin

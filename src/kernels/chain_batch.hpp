@@ -5,10 +5,15 @@
 
 namespace loglin {
 
-void run_chains(const LinearChains& chains, const ChainOutputs& outputs, Threads threads);
+// Runs batches of chains under one transition block, one call at a time. It keeps the prepared
+// transitions and a short call's buffers, which would otherwise take most of such a call.
+class ChainRunner {
+ public:
+  virtual ~ChainRunner() = default;
+  virtual void run(const LinearChains& chains, const ChainOutputs& outputs, Threads threads) = 0;
+};
 
-// For a few items, `run_chains` spends most of its time allocating a workspace and arranging the
-// transitions. A decoder keeps both between calls.
-ChainDecoder* new_chain_decoder(const double* transitions, Index n_labels, Threads threads);
+// The runner copies the transition block.
+ChainRunner* new_chain_runner(const double* transitions, Index n_labels, Threads threads);
 
 }  // namespace loglin

@@ -1,6 +1,7 @@
 // The scores that join a chain's labels, in the forms that the recurrences read.
 #pragma once
 
+#include "kernels/max_plus.hpp"
 #include "kernels/softmax.hpp"
 
 namespace loglin {
@@ -46,7 +47,13 @@ class Transitions {
   }
 
   // Needed after `set` by a Viterbi.
-  void prepare_search() { transpose(scores_, -kInfinity, scores_into_); }
+  void prepare_search() {
+    transpose(scores_, -kInfinity, scores_into_);
+    if (has_bounds()) bounds_.set(scores(), scores_into(0), n_labels);
+  }
+
+  bool has_bounds() const { return n_labels >= MaxPlusBounds::kLeastLabels; }
+  const MaxPlusBounds& bounds() const { return bounds_; }
 
   // Padding holds -inf.
   const double* scores(Index from = 0) const { return &scores_[from * stride]; }
@@ -131,6 +138,7 @@ class Transitions {
   }
 
   Buffer<double> scores_, scores_into_, factors_, factors_into_;
+  MaxPlusBounds bounds_;
   double shifts_[3] = {};
 };
 

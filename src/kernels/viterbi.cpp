@@ -22,10 +22,24 @@ void Viterbi::forward(Width width, const double* scores) {
   }
 }
 
+void Viterbi::forward_with_bounds(const double* scores) {
+  double* d = best_.reserve(length_ * stride_);
+  std::int32_t* rows = rows_.reserve(stride_ + 4);
+  std::copy_n(m_.start_scores(), stride_, d);
+  for (Index t = 0; t < length_; ++t, d += stride_, scores += stride_) {
+    if (t) worker_.tick((m_.bounds().multiply(d - stride_, d, rows) + 10) * stride_);
+    for (Index j = 0; j < stride_; j += kLanes) add_to(d + j, load(scores + j));
+  }
+}
+
 double Viterbi::best(const double* scores, Index length, std::int32_t* path,
                      const double* matrices) {
   length_ = length, matrices_ = matrices;
-  with_stride(stride_, [&](auto width) { forward(width, scores); });
+  if (m_.has_bounds() && !matrices) {
+    forward_with_bounds(scores);
+  } else {
+    with_stride(stride_, [&](auto width) { forward(width, scores); });
+  }
   complete(length, path);
   return reach(length - 1, path)[path[length - 1]];
 }

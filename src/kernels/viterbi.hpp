@@ -3,7 +3,8 @@
 //   d[t][j] = s[t][j] + max_i (d[t-1][i] + M[i][j])
 //
 // The forward pass keeps no back pointers: finding the best predecessor again costs L a position,
-// against L * L comparisons for recording them all. Ties go to the lowest label.
+// against L * L comparisons for recording them all. Ties go to the lowest label. With many labels
+// most rows of the product are skipped, exactly; see max_plus.hpp.
 #pragma once
 
 #include <vector>
@@ -29,6 +30,7 @@ class Viterbi {
  private:
   template <class Width>
   void forward(Width width, const double* scores);
+  void forward_with_bounds(const double* scores);
 
   // The scores of the step from each label at t into the path's next label.
   const double* step(Index t, const std::int32_t* path) {
@@ -62,6 +64,7 @@ class Viterbi {
   const double* matrices_ = nullptr;
   Buffer<double> best_;          // length x stride: d
   Buffer<double> row_, column_;  // stride
+  Buffer<std::int32_t> rows_;    // those that a step takes
 };
 
 }  // namespace loglin

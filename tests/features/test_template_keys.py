@@ -134,6 +134,20 @@ def test_threads_make_the_same_rows():
     assert expanded(table, X, False, 5) == expanded(table, X, False, 1)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_attributes_have_the_same_numbers_on_any_number_of_threads(seed):
+    random = np.random.default_rng(seed)
+    patterns = [*random_patterns(random), *as_templates("chunking").patterns[5:8]] * 2
+    X, results = corpus(9000, 3000, 2, seed)[0], []
+    for n_threads in (1, 32):
+        table = KeyTable(patterns)
+        expanded(table, X[:50], True)
+        rows = expanded(table, X, True, n_threads)
+        results.append(list(table.names()))
+    assert rows[-300:] == names_of(patterns, X[-300:])[-300:]
+    assert results[0] == results[1]
+
+
 def templates(name, write):
     if name == "crfpp":
         return ll.Templates.from_crfpp(write(CRFPP))

@@ -29,6 +29,7 @@ from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags
+from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import expect
 from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
@@ -51,6 +52,7 @@ class LinearTagger(Model[Linear]):
     patience: int | None
     random_state: RandomState
     verbose: bool
+    normalize: str | None
 
     def fit(
         self,
@@ -174,10 +176,15 @@ class LinearTagger(Model[Linear]):
 
     # Prediction.
 
-    def _lattices(self, X: object) -> tagger.Lattices:
-        state, options = self.state_, self._reading(nested=True)
+    def _lattices(self, X: object, state: Linear) -> tagger.Lattices:
+        options = self._reading(nested=True)
         chains = self._chains(state, state.encoder.read(X, options), options.n_threads)
         return tagger.Lattices(chains, state.labels)
+
+    def _short_call(self, X: object, state: Linear, marginals: bool) -> list[Any] | None:
+        form, n_threads = normal_form(self.normalize), checks.threads(self.n_threads)
+        calls = state.short_tagging
+        return calls and calls.run(X, marginals, form, self._normalization, n_threads)
 
     def _chains(self, state: Linear, corpus: Corpus, n_threads: int) -> ChainBatch:
         return ChainBatch(
@@ -190,6 +197,7 @@ class LinearTagger(Model[Linear]):
             self._normalization,
             edge_scorer=state.edge_scorer,
             edge_corpus=None if state.edge_scorer is None else corpus,
+            kernel=state.chain_kernel,
         )
 
     def _scoring(self, start: Linear, X: object, y: object) -> Callable[[Linear], float]:

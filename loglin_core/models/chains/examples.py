@@ -11,7 +11,7 @@ from loglin_core._native.features import count_pairs
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, ReadOptions
-from loglin_core.features.index import FeatureIndex
+from loglin_core.features.index import FeatureIndex, PairCounts
 from loglin_core.features.labels import ANY, LabelSequences, LabelSets
 from loglin_core.models.chains.constraints import check_gold
 from loglin_core.models.linear import Linear
@@ -19,7 +19,7 @@ from loglin_core.problems import ChainProblem
 from loglin_core.sharding.shards import Part
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Offsets, SparseCounts, position
+from loglin_core.support.arrays import Flags, Floats, Offsets, position
 from loglin_core.support.types import Label
 
 
@@ -30,6 +30,7 @@ class Examples(NamedTuple):
     corpus: Corpus
     y: LabelSequences
     weights: Floats
+    n_threads: int
 
     @classmethod
     def read(cls, options: ReadOptions, part: Part, encoder: Encoder | None, grow: bool) -> Self:
@@ -45,7 +46,7 @@ class Examples(NamedTuple):
         weights = checks.sample_weights(part.sample_weight, len(lengths))
         if not weights[lengths > 0].any():
             raise ValueError("every sequence that has items has a sample_weight of zero")
-        return cls(encoder, corpus, y, weights)
+        return cls(encoder, corpus, y, weights, options.n_threads)
 
     def named_labels(self) -> set[Label]:
         """Return the labels that occur, alone or in sets."""
@@ -59,10 +60,11 @@ class Examples(NamedTuple):
                 "CRF and MEMM take hidden ones"
             )
 
-    def count_pairs(self, labels: list[Label], pairs: str, min_count: int) -> SparseCounts | None:
+    def count_pairs(self, labels: list[Label], pairs: str, min_count: int) -> PairCounts | None:
         """Count what `FeatureIndex.choose` needs."""
         n, gold = len(self.encoder), self.y.against(labels)
-        return FeatureIndex.count(pairs, min_count, self.corpus, n, gold, self._counted_rows())
+        rows = self._counted_rows()
+        return FeatureIndex.count(pairs, min_count, self.corpus, n, gold, rows, self.n_threads)
 
     def count_transitions(self, labels: list[Label]) -> Floats:
         """Count the pairs of labels that stand side by side, alone or in sets."""
@@ -74,7 +76,7 @@ class Examples(NamedTuple):
         sets = [replace(gold, codes=codes[~known]).members() * 1.0 for codes in (before, after)]
         return np.asarray(counts + sets[0].T @ sets[1])
 
-    def count_edges(self, labels: list[Label], pairs: str, min_count: int) -> SparseCounts | None:
+    def count_edges(self, labels: list[Label], pairs: str, min_count: int) -> PairCounts | None:
         """Count as `count_pairs` does, with pairs of adjacent labels in place of labels."""
         n, n_labels, gold = len(self.encoder), len(labels), self.y.against(labels)
         if pairs == "all":
@@ -88,11 +90,10 @@ class Examples(NamedTuple):
         for k in range(len(firsts)):
             for i, j in product(np.flatnonzero(before[k]), np.flatnonzero(after[k])):
                 by_column[i * n_labels + j].append(grouped[k])
-        columns = np.array(sorted(by_column), np.int64)
+        columns = np.array(sorted(by_column), np.int32)
         listed = [np.concatenate(by_column[column]) for column in columns]
-        offsets, found, counts = count_pairs(self.corpus, n, listed)
-        keys = np.repeat(np.arange(n) * n_labels**2, np.diff(offsets)) + columns[found]
-        return SparseCounts(keys, counts.astype(np.float64))
+        offsets, found, counts = count_pairs(self.corpus, n, listed, self.n_threads)
+        return PairCounts(FeatureIndex(n, n_labels**2, offsets, columns[found]), counts)
 
     def problem(self, state: Linear, kept: Flags | None, normalization: str) -> ChainProblem:
         """Return the problem of training a state, which has only the `kept` attributes."""

@@ -166,6 +166,6 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
         self, start: FeatureTables, X: object, y: object
     ) -> Callable[[FeatureTables], float]:
         """Read validation data once, and return the function that scores any weights on it."""
-        chains, states = self._lattices(X, start.joint_scores)
+        chains, states = self._lattices(X, start)
         gold = tagger.label_sets(y, chains.starts, states)
         return lambda state: accuracy(state.joint_scores.rescored(chains).best(), gold)

@@ -6,12 +6,12 @@ transitions: one row for each previous state, one for the start and one for the 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from loglin_core._native import engine
-from loglin_core._native.features import decode_symbols
+from loglin_core._native.features import ShortTagging, decode_symbols
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder, SymbolSequences, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
@@ -56,6 +56,12 @@ class JointScores:
         """The last rows of the table."""
         return split_table(self.table)[1]
 
+    @cached_property
+    def short_tagging(self) -> ShortTagging:
+        """What answers calls on a few sequences."""
+        reader = self.symbols.short_reader
+        return ShortTagging(reader, self._scorer, None, self._kernel, self.states)
+
     def lattices(self, text: SymbolSequences, n_threads: int) -> tagger.Lattices:
         """Score some sequences. A symbol that has no row, and no class with one, is impossible."""
         rows, impossible = self.symbols.rows(text, warns=True), None
@@ -63,7 +69,15 @@ class JointScores:
             impossible = np.zeros((len(rows), len(self.states)))
             impossible[rows < 0] = -np.inf
         starts, corpus = text.starts, corpus_of(rows, text.starts)
-        chains = ChainBatch(starts, self.transitions, n_threads, impossible, self._scorer, corpus)
+        chains = ChainBatch(
+            starts,
+            self.transitions,
+            n_threads,
+            impossible,
+            self._scorer,
+            corpus,
+            kernel=self._kernel,
+        )
         return tagger.Lattices(chains, self.states)
 
     def rescored(self, chains: ChainBatch) -> ChainBatch:
@@ -106,6 +120,10 @@ class JointScores:
     @cached_property
     def _scorer(self) -> engine.Scorer:
         return engine.Scorer(FeatureIndex(*self.table.shape), self.table)
+
+    @cached_property
+    def _kernel(self) -> engine.ChainKernel:
+        return engine.ChainKernel(self.transitions)
 
     @cached_property
     def _any_symbol(self) -> Floats:
@@ -200,9 +218,9 @@ class JointTagger(Model[State]):
         -------
         ndarray
         """
-        chains, states = self._lattices(X, scores := self.state_.joint_scores)
+        chains, states = self._lattices(X, state := self.state_)
         gold = tagger.label_sets(y, chains.starts, states)
-        return chains.log_weights(gold)[0] - scores.log_normalizers(chains)
+        return chains.log_weights(gold)[0] - state.joint_scores.log_normalizers(chains)
 
     def log_probability(self, X: Inputs, y: "Targets | None" = None) -> Floats:
         """Return log p(x) for each sequence, or with `y` log p(y | x).
@@ -218,8 +236,8 @@ class JointTagger(Model[State]):
         """
         if y is not None:
             return tagger.log_probability(self, X, y)
-        chains = self._lattices(X, scores := self.state_.joint_scores).chains
-        return chains.log_partition() - scores.log_normalizers(chains)
+        chains = self._lattices(X, state := self.state_).chains
+        return chains.log_partition() - state.joint_scores.log_normalizers(chains)
 
     def log_partition(self, length: int | None = None) -> float:
         """Return the log of the summed weight of all sequences of a length.
@@ -254,7 +272,10 @@ class JointTagger(Model[State]):
         random, scores = checks.generator(random_state), self.state_.joint_scores
         return scores.sample(checks.count(n, "n", 0, checks.MOST_CELLS), length, random)
 
-    def _lattices(self, X: object, scores: JointScores | None = None) -> tagger.Lattices:
-        scores = scores or self.state_.joint_scores
+    def _lattices(self, X: object, state: State) -> tagger.Lattices:
         text = read_symbols(X, normal_form(self.normalize))
-        return scores.lattices(text, checks.threads(self.n_threads))
+        return state.joint_scores.lattices(text, checks.threads(self.n_threads))
+
+    def _short_call(self, X: object, state: State, marginals: bool) -> list[Any] | None:
+        form, n_threads = normal_form(self.normalize), checks.threads(self.n_threads)
+        return state.joint_scores.short_tagging.run(X, marginals, form, "global", n_threads)

@@ -5,7 +5,7 @@ The first three need only scores. The others need chains that are distributions 
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from loglin_core.support import checks, schemes
 from loglin_core.support.arrays import Floats, Offsets, split
 from loglin_core.support.predictions import Predictions
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
+
+State = TypeVar("State")
+_Read = TypeVar("_Read", contravariant=True)
 
 
 class Lattices(NamedTuple):
@@ -41,14 +44,27 @@ def label_sets(y: object, starts: Offsets, labels: list[Label], name: str = "y")
 
 
 @runtime_checkable
-class Tagger(Protocol):
+class Tagger(Protocol[_Read]):
     """A model that labels sequences."""
 
-    def _lattices(self, X: object) -> Lattices:
-        """Score some sequences, reading the fitted state once."""
+    def _lattices(self, X: object, state: _Read) -> Lattices:
+        """Score some sequences."""
+
+    def _short_call(self, X: object, state: _Read, marginals: bool) -> list[Any] | None:
+        """Return what `ShortTagging.run` does."""
 
 
-def predict(self: Tagger, X: Inputs, allowed: Iterable[object] | None = None) -> list[list[Any]]:
+class FittedTagger(Tagger[State], Protocol[State]):
+    """A tagger with its state. `issubclass` cannot test for a protocol that has a property."""
+
+    @property
+    def state_(self) -> State:
+        """The fitted state."""
+
+
+def predict(
+    self: FittedTagger[State], X: Inputs, allowed: Iterable[object] | None = None
+) -> list[list[Any]]:
     """Return the best labels for each sequence.
 
     Parameters
@@ -61,13 +77,18 @@ def predict(self: Tagger, X: Inputs, allowed: Iterable[object] | None = None) ->
     -------
     list of list of labels
     """
-    chains, labels = self._lattices(X).allowing(allowed)
+    state = self.state_
+    if allowed is None and (paths := self._short_call(X, state, False)) is not None:
+        return Predictions(paths)
+    chains, labels = self._lattices(X, state).allowing(allowed)
     predictions = Predictions()  # made after the labels, it would set off a collection of them all
     predictions += decode_symbols(chains.best(), chains.starts, labels)
     return predictions
 
 
-def score(self: Tagger, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> float:
+def score(
+    self: FittedTagger[State], X: Inputs, y: Targets, sample_weight: SampleWeight = None
+) -> float:
     """Return the share of items that are labelled right.
 
     Parameters
@@ -81,13 +102,13 @@ def score(self: Tagger, X: Inputs, y: Targets, sample_weight: SampleWeight = Non
     -------
     float
     """
-    chains, labels = self._lattices(X)
+    chains, labels = self._lattices(X, self.state_)
     weights = checks.sample_weights(sample_weight, len(chains.starts) - 1)
     gold = label_sets(y, chains.starts, labels)
     return accuracy(chains.best(), gold, np.repeat(weights, np.diff(chains.starts)))
 
 
-def chain(self: Tagger, x: Inputs) -> Chain:
+def chain(self: FittedTagger[State], x: Inputs) -> Chain:
     """Return the Chain of one sequence, whose labels are positions in `classes_`.
 
     Parameters
@@ -98,11 +119,11 @@ def chain(self: Tagger, x: Inputs) -> Chain:
     -------
     Chain
     """
-    return chain_of(self._lattices([x]).chains)
+    return chain_of(self._lattices([x], self.state_).chains)
 
 
 def predict_marginals(
-    self: Tagger, X: Inputs, allowed: Iterable[object] | None = None
+    self: FittedTagger[State], X: Inputs, allowed: Iterable[object] | None = None
 ) -> list[Floats]:
     """Return the probability of each label at each position.
 
@@ -116,12 +137,15 @@ def predict_marginals(
     list of ndarray
         Shape (T, L) for each sequence, with columns as in `classes_`.
     """
-    chains = self._lattices(X).allowing(allowed).chains
+    state = self.state_
+    if allowed is None and (marginals := self._short_call(X, state, True)) is not None:
+        return marginals
+    chains = self._lattices(X, state).allowing(allowed).chains
     return split(chains.marginals(), chains.starts)
 
 
 def predict_top_k(
-    self: Tagger, X: Inputs, k: int, allowed: Iterable[object] | None = None
+    self: FittedTagger[State], X: Inputs, k: int, allowed: Iterable[object] | None = None
 ) -> list[list[tuple[list[Any], float]]]:
     """Return the k best labellings of each sequence.
 
@@ -135,7 +159,7 @@ def predict_top_k(
     -------
     list of list of (labels, log probability), best first
     """
-    chains, labels = self._lattices(X).allowing(allowed)
+    chains, labels = self._lattices(X, self.state_).allowing(allowed)
     return [
         [([labels[j] for j in path.tolist()], value) for path, value in paths]
         for paths in chains.top_k(k)
@@ -143,7 +167,7 @@ def predict_top_k(
 
 
 def predict_spans(
-    self: Tagger,
+    self: FittedTagger[State],
     X: Inputs,
     allowed: Iterable[object] | None = None,
     scheme: str | None = None,
@@ -163,7 +187,7 @@ def predict_spans(
     list of list of (start, end, type, probability)
         The probability is that of all labellings that have just this span.
     """
-    chains, labels = self._lattices(X).allowing(allowed)
+    chains, labels = self._lattices(X, self.state_).allowing(allowed)
     roles = schemes.roles_of(labels, scheme, outside)
     kinds = [kind for _, kind in roles.values()]
     types = np.array([-1 if kind is None else kinds.index(kind) for kind in kinds], np.int32)
@@ -176,7 +200,7 @@ def predict_spans(
     ]
 
 
-def log_probability(self: Tagger, X: Inputs, y: Targets) -> Floats:
+def log_probability(self: FittedTagger[State], X: Inputs, y: Targets) -> Floats:
     """Return log p(y | x) for each sequence.
 
     Parameters
@@ -188,5 +212,5 @@ def log_probability(self: Tagger, X: Inputs, y: Targets) -> Floats:
     -------
     ndarray
     """
-    chains, labels = self._lattices(X)
+    chains, labels = self._lattices(X, self.state_)
     return chains.log_probability(label_sets(y, chains.starts, labels))

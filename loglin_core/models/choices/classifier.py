@@ -19,6 +19,7 @@ from loglin_core.sharding.inputs import read_alike
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance, is_sparse, read_only
+from loglin_core.support.normalization import normal_form
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
 
@@ -29,6 +30,8 @@ class Classifier(Model[State]):
     """A choice among classes by linear scores. A subclass provides the weights, as `_linear`."""
 
     features: TextFeatures | None
+    normalize: str | None
+    _takes_negatives = True
     _estimator_type = "classifier"  # what scikit-learn reads in place of the tags before 1.6
 
     def decision_function(self, X: Inputs) -> Floats:
@@ -58,6 +61,8 @@ class Classifier(Model[State]):
         ndarray
         """
         state = self._linear
+        if (scores := self._short_call(state, X)) is not None:
+            return state.class_array.take(scores.argmax(1))
         corpus = self._read(state.encoder, X)
         return state.class_array.take(best(state, corpus, checks.threads(self.n_threads)))
 
@@ -142,7 +147,15 @@ class Classifier(Model[State]):
     def _linear(self) -> Linear:
         raise NotImplementedError
 
+    def _short_call(self, state: Linear, X: object, probabilities: bool = False) -> Floats | None:
+        """Return what `ShortClassifying.scores` does."""
+        form, calls = normal_form(self.normalize), state.short_classifying
+        checks.threads(self.n_threads)
+        return calls and calls.scores(X, probabilities, form, self._takes_negatives)
+
     def _scores(self, state: Linear, X: object) -> Floats:
+        if (scores := self._short_call(state, X)) is not None:
+            return scores
         scores = state.scores(self._read(state.encoder, X), checks.threads(self.n_threads))
         shares_a_column = scores.shape[1] < len(state.classes)
         return np.hstack([np.zeros_like(scores), scores]) if shares_a_column else scores
@@ -183,7 +196,9 @@ def predict_proba(self: Classifier[State], X: Inputs) -> Floats:
     -------
     ndarray, shape (n, classes)
     """
-    return kernels.softmax(_possible(self._scores(self._linear, X)), n_threads=self.n_threads)
+    if (found := self._short_call(state := self._linear, X, probabilities=True)) is not None:
+        return found
+    return kernels.softmax(_possible(self._scores(state, X)), n_threads=self.n_threads)
 
 
 def predict_log_proba(self: Classifier[State], X: Inputs) -> Floats:

@@ -6,14 +6,14 @@ import numpy as np
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
-from loglin_core.features.index import FeatureIndex
+from loglin_core.features.index import FeatureIndex, PairCounts
 from loglin_core.features.labels import ANY, LabelSets, joined_labels, sorted_labels
 from loglin_core.models.choices.targets import ClassTargets
 from loglin_core.models.linear import Linear
 from loglin_core.problems import ChoiceProblem
 from loglin_core.sharding.shards import Shards
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, SparseCounts, sums_by
+from loglin_core.support.arrays import Floats, sums_by
 from loglin_core.support.columns import cells_of
 from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
@@ -89,7 +89,7 @@ class Examples(NamedTuple):
             weights, table = self.weights * sums, shares / np.where(sums, sums, 1)[:, None]
         return self._replace(weights=checks.sample_weights(weights, len(weights)), table=table)
 
-    def count_pairs(self, n_attributes: int) -> SparseCounts | None:
+    def count_pairs(self, n_attributes: int) -> PairCounts | None:
         """Count each attribute with the labels that have any weight in its rows."""
         named = self.gold
         if self.table is not None:

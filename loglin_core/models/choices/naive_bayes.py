@@ -61,6 +61,8 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
     verbose: bool = False
     normalize: str | None = "NFC"
 
+    _takes_negatives = False
+
     predict_proba = classifier.predict_proba
     predict_log_proba = classifier.predict_log_proba
 
