@@ -38,7 +38,7 @@ def test_baum_welch(race, n):
         lambda: partial(
             ll.HMM.from_tables(*tables).set_params(warm_start=True, max_iter=15, tol=0).fit, X
         ),
-        20,
+        25,
         lambda ours: assert_allclose(-objectives(ours)[:6], peer.monitor_.history, 1e-8),
         cores=1,
         rounds=1,
