@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <stdexcept>
 
 #include "graph_records.hpp"
 #include "support/threads.hpp"
@@ -20,34 +21,46 @@ struct PairCounts {
   std::vector<double> sums;
 };
 
-// Appends the pairs of variable u and the later ones, ordered by u's state. `sums` has a cell for
-// each state and one more, which are 0 between calls.
-inline void count_pairs_of(const Factors& f, const Rows& rows, Index u, double* sums,
-                           PairCounts& out, Worker& worker) {
-  const Index n = f.n_variables, *starts = f.state_starts, n_states = starts[n];
+// Adds a weight to n distinct cells. It finds several addresses before it stores to any, for the
+// reason given at `add_each` in kernels/sparse.hpp.
+inline void add_to_cells(const std::int32_t* cells, Index n, double weight, double* sums) {
+  Index k = 0;
+  for (; k + 6 <= n; k += 6) {
+    const std::int32_t* at = cells + k;
+    const Index a = at[0], b = at[1], c = at[2], d = at[3], e = at[4], f = at[5];
+    sums[a] += weight, sums[b] += weight, sums[c] += weight;
+    sums[d] += weight, sums[e] += weight, sums[f] += weight;
+  }
+  for (; k < n; ++k) sums[cells[k]] += weight;
+}
+
+// Appends the pairs of variable u and the later ones, ordered by u's state. `cells` holds the
+// numbers of the rows' states, and for a hidden variable v the number of states + v. `sums` has a
+// cell for each such number, and those of states are 0 between calls.
+inline void count_pairs_of(const Factors& f, const Rows& rows, const std::int32_t* cells, Index u,
+                           double* sums, PairCounts& out, Worker& worker) {
+  const Index n = f.n_variables, *starts = f.state_starts, n_states = starts[n], later = n - u - 1;
   std::vector<Index> ends(f.sizes[u] + 2), order(rows.size);  // a counting sort; hidden rows first
-  for (Index r = 0; r < rows.size; ++r) ++ends[rows.states[r * n + u] + 2];
+  std::vector<std::int32_t> column(rows.size);
+  for (Index r = 0; r < rows.size; ++r) column[r] = rows.states[r * n + u];
+  for (const Index a : column) ++ends[a + 2];
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  for (Index r = 0; r < rows.size; ++r) order[ends[rows.states[r * n + u] + 1]++] = r;
+  for (Index r = 0; r < rows.size; ++r) order[ends[column[r] + 1]++] = r;
   for (Index a = 0; a < f.sizes[u]; ++a) {
-    const auto for_cells = [&](auto&& visit) {
-      for (Index k = ends[a]; k < ends[a + 1]; ++k) {
-        const std::int32_t* row = rows.states + order[k] * n;
-        const double weight = rows.weights[order[k]];
-        for (Index v = u + 1; v < n; ++v) visit(row[v] < 0 ? n_states : starts[v] + row[v], weight);
-        worker.tick(4 * (n - u));
-      }
-    };
-    const auto take = [&](Index b, double = 0) {
+    const auto row = [&](Index k) { return cells + order[k] * n + u + 1; };
+    for (Index k = ends[a]; k < ends[a + 1]; ++k, worker.tick(4 * later)) {
+      for (Index v = 0; v < later && k + 2 < rows.size; v += 16) prefetch(row(k + 2) + v);
+      add_to_cells(row(k), later, rows.weights[order[k]], sums);
+    }
+    const auto take = [&](Index b) {
       if (sums[b] > 0 && b < n_states)
         out.keys.push_back((starts[u] + a) * n_states + b), out.sums.push_back(sums[b]);
       sums[b] = 0;
     };
-    for_cells([&](Index b, double weight) { sums[b] += weight; });
-    if ((ends[a + 1] - ends[a]) * (n - u - 1) < n_states - starts[u + 1]) {
-      for_cells(take);
+    if ((ends[a + 1] - ends[a]) * later < n_states - starts[u + 1]) {
+      for (Index k = ends[a]; k < ends[a + 1]; ++k) std::for_each(row(k), row(k) + later, take);
     } else {
-      for (Index b = starts[u + 1]; b <= n_states; ++b) take(b);
+      for (Index b = starts[u + 1]; b < n_states; ++b) take(b);
     }
   }
 }
@@ -55,12 +68,18 @@ inline void count_pairs_of(const Factors& f, const Rows& rows, Index u, double* 
 // Returns those pairs for each variable from `first` to `last`.
 inline std::vector<PairCounts> count_state_pairs(const Factors& f, const Rows& rows, Index first,
                                                  Index last, Threads threads) {
+  const Index n = f.n_variables, n_states = f.state_starts[n];
+  if (n_states + n > INT32_MAX) throw std::invalid_argument("too many states");
+  Buffer<std::int32_t> buffer;
+  std::int32_t* cells = buffer.reserve(rows.size * n);
+  for (Index k = 0; k < rows.size * n;)
+    for (Index v = 0; v < n; ++v, ++k)
+      cells[k] = rows.states[k] < 0 ? n_states + v : f.state_starts[v] + rows.states[k];
   std::vector<PairCounts> counts(last - first);
-  const double work = 2.0 * rows.size * (last - first) * (f.n_variables - first);
-  parallel(threads.for_work(work), [&](Worker& worker) {
-    std::vector<double> sums(f.state_starts[f.n_variables] + 1);
+  parallel(threads.for_work(2.0 * rows.size * (last - first) * (n - first)), [&](Worker& worker) {
+    std::vector<double> sums(n_states + n);
     for (Index u = first + worker.index; u < last; u += worker.count)
-      count_pairs_of(f, rows, u, sums.data(), counts[u - first], worker);
+      count_pairs_of(f, rows, cells, u, sums.data(), counts[u - first], worker);
   });
   return counts;
 }
