@@ -35,9 +35,7 @@ class ChainBatch:
     edge_scores: Floats | None = None
     edge_scorer: engine.Scorer | None = None
     edge_corpus: Corpus | None = None
-    kernel: engine.ChainKernel | None = (
-        None  # saves preparing `transitions`, if it was made of them
-    )
+    kernel: engine.ChainKernel | None = None  # `transitions`, if they are prepared already
 
     @property
     def shape(self) -> tuple[int, int]:
