@@ -264,7 +264,7 @@ cdef class ShortCalls:
         cdef RowReader reader
         cdef list idle = self.idle_without_form if form is None else self.idle
         cdef int32_t highest = -1
-        cdef Index k
+        cdef Index k, n_entries
         try:
             reader = idle.pop()
         except IndexError:
@@ -276,8 +276,10 @@ cdef class ShortCalls:
                 return self.release(reader, form)
         except (TypeError, ValueError, OverflowError):
             return None
-        for k in range(reader.corpus.offsets[reader.corpus.n_rows]):
-            highest = max(highest, reader.corpus.ids[k])
+        cdef const int32_t* ids = reader.corpus.ids
+        n_entries = reader.corpus.offsets[reader.corpus.n_rows]
+        for k in range(n_entries):
+            highest = max(highest, ids[k])
         if max(highest + 1, reader.corpus.n_dense) > self.scorer.n_attributes:
             raise ValueError("the weights do not match the attributes")
         return reader
@@ -290,11 +292,11 @@ cdef class ShortCalls:
 cdef class ShortTagging(ShortCalls):
     cdef Scorer edge_scorer
     cdef ChainKernel kernel
-    cdef tuple labels
+    cdef list labels
 
     def __cinit__(self, _new_reader, Scorer scorer, edges, ChainKernel kernel not None, labels):
         cdef Index n = kernel.n_labels
-        self.edge_scorer, self.kernel, self.labels = edges, kernel, tuple(labels)
+        self.edge_scorer, self.kernel, self.labels = edges, kernel, list(labels)
         if not scorer.n_labels == len(self.labels) == n or edges is not None and (
             self.edge_scorer.n_labels != n * n
             or self.edge_scorer.n_attributes != scorer.n_attributes
@@ -303,7 +305,7 @@ cdef class ShortTagging(ShortCalls):
 
     def run(self, X, bint marginals, form, str normalization, int n_threads):
         """Return for each sequence its best labels, or its marginals. Or return None."""
-        cdef Index n = 0, i, t
+        cdef Index n = 0, i
         if type(X) is not list or len(<list>X) >= few_examples:
             return None
         for sequence in <list>X:
@@ -341,7 +343,7 @@ cdef class ShortTagging(ShortCalls):
             if marginals:
                 results.append(rows[starts[i]:starts[i + 1]])
             else:
-                results.append([self.labels[out.best[t]] for t in range(starts[i], starts[i + 1])])
+                results.append(named(out.best + starts[i], starts[i + 1] - starts[i], self.labels))
         self.release(reader, form)
         return results
 

@@ -96,9 +96,19 @@ def encode_symbols(sequences, dict numbers, str noun, prepare=None):
     )
 
 
+cdef list named(const int32_t* ids, Index n, list symbols):
+    cdef list sequence = PyList_New(n)
+    cdef Index k
+    for k in range(n):
+        symbol = symbols[ids[k]]
+        Py_INCREF(symbol)
+        PyList_SET_ITEM(sequence, k, symbol)
+    return sequence
+
+
 def decode_symbols(ids, starts, list symbols):
     """Return a list of symbols for each sequence of ids."""
-    cdef Index n = len(starts) - 1, i, k
+    cdef Index n = len(starts) - 1, i
     cdef const Index* bounds = offsets_data(starts, n, len(ids), 0)
     cdef const int32_t* numbers = ids_within(ids, len(ids), 0, len(symbols))
     result = []
@@ -106,12 +116,7 @@ def decode_symbols(ids, starts, list symbols):
     cdef bint collecting = PyGC_Disable()
     try:
         for i in range(n):
-            sequence = PyList_New(bounds[i + 1] - bounds[i])
-            for k in range(bounds[i], bounds[i + 1]):
-                symbol = symbols[numbers[k]]
-                Py_INCREF(symbol)
-                PyList_SET_ITEM(sequence, k - bounds[i], symbol)
-            result.append(sequence)
+            result.append(named(numbers + bounds[i], bounds[i + 1] - bounds[i], symbols))
     finally:
         if collecting:
             PyGC_Enable()

@@ -108,6 +108,11 @@ class KeyTable {
     return add(f, key.data());
   }
 
+  // Makes look-ups faster, once attributes have been added.
+  void index_by_value() {
+    for (KeyMap& map : maps_) map.index_by_value(values.size());
+  }
+
   // The attribute of a name, or -1.
   std::int32_t find(std::string_view name, std::vector<std::int32_t>& key) const {
     const Index f = parse(name, key, [&](std::string_view value) { return values.find(value); });
@@ -120,6 +125,7 @@ class KeyTable {
       for (Index k = 0; k < names.size(); ++k, worker.tick(200 + n_formats()))
         attributes[k] = grow ? add(names[k], key) : find(names[k], key);
     });
+    if (grow) index_by_value();
   }
 
   // Adds the attributes of another table with the same formats, in their order. `kept` has a flag
@@ -138,6 +144,7 @@ class KeyTable {
       }
       add(entry.format, key.data());
     }
+    index_by_value();
   }
 
   // Appends each attribute's name.
@@ -176,6 +183,7 @@ class KeyTable {
           add(f, list + k + 1) != attribute)
         throw std::invalid_argument("a list of keys is damaged");
     }
+    index_by_value();
   }
 
   // Takes stored maps, of which the f-th is cells[starts[f]] to cells[starts[f + 1]]. They must
@@ -191,6 +199,7 @@ class KeyTable {
     if (n > (1 << 30) || std::count(seen.begin() + 1, seen.end() - 1, 1) != n)
       throw std::invalid_argument("the keys do not number their attributes once each");
     size_ = static_cast<std::int32_t>(n);
+    index_by_value();
   }
 
  private:

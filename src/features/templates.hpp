@@ -8,39 +8,15 @@
 
 #include <numeric>
 
-#include "features/key_table.hpp"
-#include "features/token_column.hpp"
+#include "features/template_reader.hpp"
 
 namespace loglin {
 
-// A value that templates read: that of one column, at an offset from the current token, from the
-// first token of its sequence, or from the place after the last.
-struct Reference {
-  enum Anchor { kToken, kStart, kEnd };
-  Index column, offset;
-  Anchor anchor;
-};
-
-struct Template {
-  enum Where { kEverywhere, kFirst, kLast };
-  Index format;                   // its number in the key table
-  std::vector<Index> references;  // one for each value of the format
-  Where where;
-};
-
-struct TemplateSet {
-  std::vector<Reference> references;  // each is read once, however many templates use it
-  std::vector<Template> templates;
-};
-
 // A workspace, which may serve one call after another as the columns are filled again.
-class Expansion {
+class Expansion : TemplateReader {
  public:
   Expansion(const TemplateSet& set, std::vector<const TokenColumn*> columns)
-      : set_(set),
-        columns_(std::move(columns)),
-        model_ids_(columns_.size()),
-        tabulated_(set.templates.size()) {}
+      : TemplateReader(set, std::move(columns)), tabulated_(set.templates.size()) {}
 
   // Sequence s holds the tokens from starts[s] to starts[s + 1]. Writes an offset for each token
   // and one more, and at most one attribute for each token and template. Attributes that the table
@@ -75,68 +51,6 @@ class Expansion {
   }
 
  private:
-  static constexpr Index kBlock = 240;
-  static constexpr std::int32_t kByName = -2;  // stands for a value that holds a separator
-  using Ids = std::array<std::int32_t, kBlock>;
-
-  // The tokens [first, last) of a block, which lie in the sequence [start, end).
-  struct Segment {
-    Index first, last, start, end;
-  };
-
-  // What a reference reads in a block: ids in the column's table, and in the model's.
-  struct Operand {
-    Ids column_ids, model_ids;
-    bool is_translated;  // whether the latter have been found
-    bool by_name;        // whether any of them is kByName
-  };
-
-  // One thread's workspace.
-  struct alignas(64) Block {
-    explicit Block(const TemplateSet& set) {
-      operands.reserve(set.references.size());
-      found.reserve(set.templates.size());
-    }
-
-    Index first, size;
-    std::vector<Segment> segments;
-    Buffer<Operand> operands;  // by reference
-    Buffer<Ids> found;         // by template: each token's attribute
-    std::vector<const std::int32_t*> key_columns;
-    std::vector<std::int32_t> key;
-    std::string name;
-  };
-
-  void look_up_values(KeyTable& table, bool grow) {
-    for (std::size_t c = 0; c < columns_.size(); ++c) {
-      const Strings& values = *columns_[c]->values;
-      model_ids_[c].resize(values.size() + 1, -1);
-      std::int32_t* ids = model_ids_[c].data() + 1;
-      grow ? table.values.add_all(values, ids) : table.values.find_all(values, ids);
-      for (Index v = 0; v < values.size(); ++v)
-        if (table.holds_separator(values[v])) ids[v] = kByName;
-    }
-  }
-
-  // Returns the number of combinations of a template's values, if those are fewer than half the
-  // tokens, as they mostly are for one word or a pair of tags. Otherwise returns 0.
-  Index few_combinations(const Template& pattern, Index n_tokens) const {
-    double size = 1;
-    for (const Index reference : pattern.references) size *= radix(reference);
-    return 2 * size > std::min<Index>(n_tokens, INT32_MAX) ? 0 : static_cast<Index>(size);
-  }
-
-  // Writes each token's combination: the number whose digits are its values' ids plus 1.
-  void combine(const Template& pattern, const Block& block, std::int32_t* __restrict out) const {
-    const Index n = block.size;
-    std::fill_n(out, n, 0);
-    for (const Index reference : pattern.references) {
-      const std::int32_t base = radix(reference);
-      const Ids& ids = block.operands[reference].column_ids;
-      for (Index t = 0; t < n; ++t) out[t] = out[t] * base + ids[t] + 1;
-    }
-  }
-
   // Returns the attribute for every combination, if there are few.
   std::vector<std::int32_t> tabulate(const KeyTable& table, const Template& pattern, Block& block,
                                      Worker& worker) const {
@@ -156,19 +70,10 @@ class Expansion {
         }
         block.operands[reference].is_translated = false;
       }
-      look_up(table, pattern, block, &attributes[first]);
+      start_finding(table.map(pattern.format), pattern, block, &attributes[first]);
+      finish_finding(table, pattern, block, &attributes[first]);
     }
     return attributes;
-  }
-
-  // By a value's id in the column that a reference reads, which may be -1.
-  const std::int32_t* model_ids(Index reference) const {
-    return model_ids_[set_.references[reference].column].data() + 1;
-  }
-
-  // The number of values that a reference can read, and one more for none.
-  std::int32_t radix(Index reference) const {
-    return static_cast<std::int32_t>(model_ids_[set_.references[reference].column].size());
   }
 
   // Numbers new attributes format by format, in the order in which they occur, and last the few
@@ -183,7 +88,7 @@ class Expansion {
       Index& group = groups[pattern.format];
       if (group < 0) group = found.size(), found.push_back({pattern.format, {}});
       first_parts.push_back(found[group].parts.size());
-      found[group].parts.resize(first_parts.back() + n_parts, KeyMap(pattern.references.size()));
+      for (Index part = 0; part < n_parts; ++part) found[group].parts.emplace_back(0);
     }
     std::vector<std::vector<Index>> by_name(n_templates * n_parts);  // tokens, for each task
     for_each_task(threads, by_name.size(), [&](Index task, Worker& worker) {
@@ -198,6 +103,7 @@ class Expansion {
       for (std::size_t task = 0; task < by_name.size(); ++task)
         add_names(table, set_.templates[task / n_parts], by_name[task], worker);
     });
+    table.index_by_value();
   }
 
   // Returns the canonical keys of the tokens [first, last), and lists the tokens that go by name.
@@ -220,7 +126,8 @@ class Expansion {
       move_to(first, last, block);
       for (const Index reference : pattern.references) read(reference, block);
       if (seen.empty()) {
-        probe(keys, pattern, block, found.data());
+        start_finding(keys, pattern, block, found.data());
+        keys.finish_finding(key_columns(pattern, block), block.size, found.data());
         for_tokens(pattern, block, [&](Index t) {
           if (found[t] < 0) add(t);
         });
@@ -258,6 +165,9 @@ class Expansion {
       move_to(first, last, block);
       for (std::size_t reference = 0; reference < set_.references.size(); ++reference)
         read(reference, block);
+      for (Index k = 0; k < n_templates; ++k)
+        if (const Template& pattern = set_.templates[k]; is_hashed(k))
+          start_finding(table.map(pattern.format), pattern, block, found[k].data());
       for (Index k = 0; k < n_templates; ++k) find_attributes(table, k, block, found[k].data());
       n_ids = transpose(found, n_templates, block.size, n_ids, ends + first, ids);
     }
@@ -282,8 +192,8 @@ class Expansion {
       const std::int32_t attribute = table.map(pattern.format).find(nullptr);
       std::fill_n(out, block.size, -1);
       for_tokens(pattern, block, [&](Index t) { out[t] = attribute; });
-    } else if (tabulated_[k].empty()) {
-      look_up(table, pattern, block, out);
+    } else if (is_hashed(k)) {
+      finish_finding(table, pattern, block, out);
     } else {
       const Index n = block.size;
       const std::int32_t* attributes = tabulated_[k].data();
@@ -297,111 +207,29 @@ class Expansion {
     }
   }
 
+  bool is_hashed(Index k) const {
+    return tabulated_[k].empty() && !set_.templates[k].references.empty();
+  }
+
+  void start_finding(const KeyMap& map, const Template& pattern, Block& block,
+                     std::int32_t* out) const {
+    for (const Index reference : pattern.references) translate(reference, block);
+    map.start_finding(key_columns(pattern, block), block.size, out);
+  }
+
   // Writes the attributes of the block's keys. Those that may not be canonical go by name.
-  void look_up(const KeyTable& table, const Template& pattern, Block& block,
-               std::int32_t* out) const {
-    const bool by_name = probe(table.map(pattern.format), pattern, block, out);
+  void finish_finding(const KeyTable& table, const Template& pattern, Block& block,
+                      std::int32_t* out) const {
+    table.map(pattern.format).finish_finding(key_columns(pattern, block), block.size, out);
     const bool ambiguous = table.is_ambiguous(pattern.format);
-    for (Index t = 0; (ambiguous || by_name) && t < block.size; ++t)
+    bool by_name = ambiguous;
+    for (const Index reference : pattern.references) by_name |= block.operands[reference].by_name;
+    for (Index t = 0; by_name && t < block.size; ++t)
       if (ambiguous || needs_name(pattern, block, t))
         out[t] = build_name(table, pattern, block, t) ? table.find(block.name, block.key) : -1;
   }
 
-  // Looks up the block's keys as they stand, and returns whether some token `needs_name`.
-  bool probe(const KeyMap& map, const Template& pattern, Block& block, std::int32_t* out) const {
-    bool by_name = false;
-    block.key_columns.clear();
-    for (const Index reference : pattern.references) {
-      translate(reference, block);
-      block.key_columns.push_back(block.operands[reference].model_ids.data());
-      by_name |= block.operands[reference].by_name;
-    }
-    map.find_all(block.key_columns.data(), block.size, out);
-    return by_name;
-  }
-
-  static bool needs_name(const Template& pattern, const Block& block, Index t) {
-    return std::any_of(pattern.references.begin(), pattern.references.end(), [&](Index reference) {
-      return block.operands[reference].model_ids[t] == kByName;
-    });
-  }
-
-  // Returns false if a value is missing, and with it the attribute.
-  bool build_name(const KeyTable& table, const Template& pattern, Block& block, Index t) const {
-    const std::string* text = table.format(pattern.format).data();
-    block.name = *text;
-    for (const Index reference : pattern.references) {
-      const std::int32_t id = block.operands[reference].column_ids[t];
-      if (id == TokenColumn::kNone) return false;
-      block.name.append((*columns_[set_.references[reference].column]->values)[id]).append(*++text);
-    }
-    return true;
-  }
-
-  // Calls visit(t) for each token of the block at which the template applies.
-  template <class Visit>
-  static void for_tokens(const Template& pattern, const Block& block, Visit&& visit) {
-    for (auto [first, last, start, end] : block.segments) {
-      if (pattern.where == Template::kFirst) last = std::min(last, start + 1);
-      if (pattern.where == Template::kLast) first = std::max(first, end - 1);
-      for (Index token = first; token < last; ++token) visit(token - block.first);
-    }
-  }
-
-  // Makes the block start at token `first`, and end by `last`.
-  void move_to(Index first, Index last, Block& block) const {
-    last = std::min(last, first + kBlock);
-    block.first = first, block.size = last - first;
-    block.segments.clear();
-    const Index* start = std::upper_bound(starts_, starts_ + n_sequences_, first) - 1;
-    for (; *start < last; ++start)
-      block.segments.push_back(
-          {std::max(first, *start), std::min(last, start[1]), *start, start[1]});
-  }
-
-  void read(Index reference, Block& block) const {
-    const auto [number, offset, anchor] = set_.references[reference];
-    const TokenColumn& column = *columns_[number];
-    Operand& operand = block.operands[reference];
-    const auto out = [&](Index token) { return &operand.column_ids[token - block.first]; };
-    // One copy serves the whole block, and then the ends of its sequences are put right.
-    const Index from = std::max(block.first, -offset);
-    const Index to = std::min(block.first + block.size, n_tokens_ - offset);
-    if (anchor == Reference::kToken && from < to)
-      std::copy_n(&column.ids[from + offset], to - from, out(from));
-    for (const auto [first, last, start, end] : block.segments) {
-      if (anchor != Reference::kToken) {
-        const Index position = (anchor == Reference::kStart ? start : end) + offset;
-        std::fill_n(out(first), last - first, column.at(position, start, end));
-        continue;
-      }
-      const Index outside_from = offset < 0 ? first : std::max(first, end - offset);
-      const Index outside_to = offset < 0 ? std::min(last, start - offset) : last;
-      for (Index token = outside_from; token < outside_to; ++token)
-        *out(token) = column.at(token + offset, start, end);
-    }
-    operand.is_translated = false;
-  }
-
-  // Finds an operand's ids in the model from its ids in the column.
-  void translate(Index reference, Block& block) const {
-    const std::int32_t* numbers = model_ids(reference);
-    Operand& operand = block.operands[reference];
-    if (std::exchange(operand.is_translated, true)) return;
-    const Index n = block.size;
-    for (Index t = 0; t < n; ++t) operand.model_ids[t] = numbers[operand.column_ids[t]];
-    std::int32_t any = 0;
-    for (Index t = 0; t < n; ++t) any |= operand.model_ids[t] == kByName;
-    operand.by_name = any;
-  }
-
-  const TemplateSet& set_;
-  const std::vector<const TokenColumn*> columns_;
-  const Index* starts_ = nullptr;
-  Index n_sequences_ = 0, n_tokens_ = 0;
-  std::vector<Block> blocks_;  // by thread
-  // By column, and by a value's id there plus 1: its id in the model, -1 or kByName.
-  std::vector<std::vector<std::int32_t>> model_ids_;
+  std::vector<Block> blocks_;                         // by thread
   std::vector<std::vector<std::int32_t>> tabulated_;  // by template: what `tabulate` returned
 };
 

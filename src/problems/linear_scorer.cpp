@@ -14,6 +14,7 @@
 #include "kernels/softmax.hpp"
 #include "kernels/sparse.hpp"
 #include "problems/weight_layout.hpp"
+#include "support/huge_pages.hpp"
 
 namespace loglin {
 namespace {
@@ -45,9 +46,9 @@ class LinearScorer : public Scorer {
       return;
     }
     const WeightLayout layout = WeightLayout::for_prediction(index, stride_);
-    places_.reserve(index.n_attributes);
-    rows_.assign(layout.n_rows * stride_, 0.0);
-    lists_.reserve(layout.rows_start);
+    reserve_table(places_, index.n_attributes);
+    std::fill_n(reserve_table(rows_, layout.n_rows * stride_), layout.n_rows * stride_, 0.0);
+    reserve_table(lists_, layout.rows_start);
     for (Index a = 0; a < index.n_attributes; ++a) {
       const Index first = index.first(a), count = index.count(a), place = layout.place(a);
       places_[a] = count ? static_cast<std::int32_t>(place) : kNoWeights;
