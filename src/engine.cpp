@@ -17,7 +17,7 @@ Likelihood* new_likelihood(const Data& data, Penalty penalty, Threads threads) {
                             [&] { return new ProblemObjective(make_problem(data), penalty); });
 }
 
-Solver* make_solver(Method method, Objective* objective, Start start) {
+Solver* make_solver(Method method, Objective* objective, Start start, Threads threads) {
   if (method == Method::kOwlqn) return make_owlqn(*objective, start).release();
   if (method == Method::kGis || method == Method::kIis)
     return make_scaling(static_cast<Likelihood&>(*objective), start, method == Method::kIis)
@@ -25,7 +25,7 @@ Solver* make_solver(Method method, Objective* objective, Start start) {
   auto& of_problem = static_cast<ProblemObjective&>(*objective);
   switch (method) {
     case Method::kSdca:
-      return make_sdca(of_problem, start).release();
+      return make_sdca(of_problem, start, threads).release();
     case Method::kSgd:
       return make_sgd(of_problem, start).release();
     case Method::kPerceptron:
@@ -36,7 +36,17 @@ Solver* make_solver(Method method, Objective* objective, Start start) {
 }
 
 Solver* new_solver(Method method, Objective* objective, Start start, Threads threads) {
-  return Interruptible::run(threads, [&] { return make_solver(method, objective, start); });
+  return Interruptible::run(threads,
+                            [&] { return make_solver(method, objective, start, threads); });
+}
+
+SdcaShard* new_sdca_shard(Likelihood* objective, Penalty penalty, Start start, int n_shards,
+                          Threads threads) {
+  return Interruptible::run(threads, [&] {
+    return make_sdca_shard(static_cast<ProblemObjective&>(*objective), penalty, start, n_shards,
+                           threads)
+        .release();
+  });
 }
 
 }  // namespace
@@ -59,6 +69,7 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   score_rows,
                                   pseudo_likelihood,
                                   sample_belief_net,
-                                  new_solver};
+                                  new_solver,
+                                  new_sdca_shard};
   return &kEngine;
 }

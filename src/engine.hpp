@@ -38,6 +38,8 @@ struct Engine {
   void (*sample_belief_net)(const BeliefNetRun& run, Threads threads);
   // Only OWL-QN and iterative scaling take an objective that was not made here.
   Solver* (*new_solver)(Method method, Objective* objective, Start start, Threads threads);
+  SdcaShard* (*new_sdca_shard)(Likelihood* objective, Penalty penalty, Start start, int n_shards,
+                               Threads threads);
 };
 
 }  // namespace loglin

@@ -69,6 +69,9 @@ enum class Normalization { kGlobal, kLocal, kNone };
 
 enum class Precision { kDouble, kSingle };
 
+template <class Real>
+constexpr Precision precision_of = sizeof(Real) == 4 ? Precision::kSingle : Precision::kDouble;
+
 // A row of scores for each position: the sum of given scores and of a scorer's. Either may be null.
 struct ScoreSource {
   const double* scores;

@@ -4,12 +4,15 @@ Choices follow counted work and progress, never the clock, so that runs repeat.
 """
 
 import math
+from functools import cache, partial
 from itertools import count
 
-from loglin_core.solvers.likelihood import Likelihood
+from loglin_core.problems import Problem
+from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.run import Run, Solution, why_unsuitable
 from loglin_core.solvers.stopping import Iterate
+from loglin_core.support.arrays import Floats
 
 SDCA_BYTES = 2**31  # the most that SDCA's dual variables may take
 NEWTON_WEIGHTS = 1500  # the most that Newton's method takes
@@ -28,33 +31,41 @@ def _newton_is_cheap(objective: Objective) -> bool:
     return newton_cost(objective) <= max(16, 1e8 / (objective.traits.work + CALL_WORK))
 
 
-def try_sdca(run: Run, start: Solution) -> Solution:
-    """Run SDCA where it is likely to be fastest, for as long as it makes good progress."""
+def suits_sdca(run: Run, start: Floats) -> bool:
+    """Tell whether SDCA is likely to be the fastest solver."""
     objective = run.objective
-    if not isinstance(objective, Likelihood) or why_unsuitable("dual", objective):
-        return start
-    if start.weights.any() or _newton_is_cheap(objective):
-        return start
-    if 4 * objective.native.n_parts > SDCA_BYTES or _has_short_binary_rows(objective):
-        return start
-    first, gaps = objective.value_at(start.weights), list[float]()
+    if not isinstance(objective, ExampleSum) or why_unsuitable("dual", objective):
+        return False
+    if _newton_is_cheap(objective) or (objective.traits.remote and start.any()):
+        return False
+    if objective.problems.first(_has_short_binary_rows):
+        return False
+    return 4 * objective.n_dual_variables(run.precision("dual")) <= SDCA_BYTES
+
+
+def try_sdca(run: Run, start: Solution) -> Solution:
+    """Run SDCA for as long as it makes good progress, and never end above the start."""
+    start_value, gaps = cache(partial(run.objective.value_at, start.weights)), list[float]()
 
     def is_slow(iterate: Iterate) -> bool:
+        is_falling = iterate.remaining < 0.7 * (gaps[-1] if gaps else math.inf)
         gaps.append(min([iterate.remaining, *gaps[-1:]]))
-        if not iterate.objective < first * (30, 10, 3, 1)[min(len(gaps) - 1, 3)]:
+        allowance = (30, 10, 3, 1.01)[min(len(gaps) - 1, 3)]
+        if not is_falling and not iterate.objective < allowance * start_value():
             return True
         return len(gaps) > 10 and not gaps[-1] < 0.6 * gaps[-9]
 
     found = run.solve("dual", start, give_up=is_slow)
-    return found if found.value < first else found._replace(weights=start.weights, value=first)
+    if found.converged or found.value < start_value():
+        return found
+    return found._replace(weights=start.weights, value=start_value())
 
 
-def _has_short_binary_rows(objective: Likelihood) -> bool:
+def _has_short_binary_rows(problem: Problem) -> bool:
     """Tell short rows of two classes, for which a batch pass costs a seventh of an SDCA epoch."""
-    problem, corpus, n = objective.problem, objective.problem.corpus, objective.n_examples
-    is_binary = problem.starts is None and problem.blocks[0].index.n_labels == 1
+    corpus, index, n = problem.corpus, problem.blocks[0].index, len(problem.sample_weights)
     is_short = len(corpus.ids) + n * len(corpus.dense_ids) <= 16 * n
-    return is_binary and is_short and objective.n_weights < n
+    return problem.starts is None and index.n_labels == 1 and is_short and index.size + 1 < n
 
 
 def descend(run: Run, solver: str, start: Solution) -> Solution:

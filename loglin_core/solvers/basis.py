@@ -7,8 +7,8 @@ import numpy as np
 from loglin_core.features.index import FeatureIndex
 from loglin_core.solvers import columns
 from loglin_core.solvers.columns import ORDINARY, ColumnMoments, weight_positions
-from loglin_core.solvers.likelihood import ExampleSum
-from loglin_core.support.arrays import Flags, Floats, Offsets
+from loglin_core.solvers.likelihood import ColumnRates, ExampleSum
+from loglin_core.support.arrays import Floats, Offsets
 
 OUTLYING = 100  # spreads from the median
 
@@ -40,6 +40,22 @@ class ColumnAnalysis:
     def has_outliers(self) -> bool:
         """Whether a few rows dominate any column."""
         return len(self.suspects) > 0 and self.basis.has_outliers
+
+    @property
+    def rates(self) -> ColumnRates:
+        """How SDCA can allow for the large columns."""
+        moments, ids = self._moments, self.suspects
+        if moments is None or not len(ids) or self.objective.traits.remote:
+            return ColumnRates()
+        rates, mean_squares = (
+            np.ones(len(moments.squares)),
+            moments.squares[ids] / moments.present[ids],
+        )
+        if mean_squares.max() <= ORDINARY**2 or self.basis.inflation == np.inf:
+            return ColumnRates()
+        rates[ids] = 1 / np.maximum(mean_squares, 1)
+        # The factor allows for binary attributes that can stand in for much of a column.
+        return ColumnRates(rates, 30 * self.basis.inflation)
 
 
 def _suspects(objective: ExampleSum, moments: ColumnMoments) -> Offsets:
@@ -76,6 +92,9 @@ class Basis:
         Where the weights of Q are among those of the loss.
     is_needed
         False if the columns turn out to be independent and of moderate size.
+    inflation
+        By how much, at most, a column's mean square overstates the curvature that it alone has,
+        through outliers and dependence on the others. Infinite if that is not known.
     has_outliers, outlier_digits
         Whether a few rows dominate any column, and by at most how many powers of ten.
     independent
@@ -92,7 +111,7 @@ class Basis:
         if index.offsets is not None:  # each label may need a separate factorisation
             limit = min(limit, columns.MAX_COLUMNS / index.n_labels ** (1 / 3))
         is_moderate = len(ids) <= limit and (moments.squares <= 1e6 * moments.weight).all()
-        ids = np.sort(ids[: int(limit)])
+        is_complete, ids = len(ids) <= limit, np.sort(ids[: int(limit)])
         medians, spreads, factor = columns.factorize(objective.problems, ids, moments.weight)
         deviations = np.linalg.norm(factor[:, 1:], axis=0)
         spiky = (deviations > OUTLYING * spreads) & (spreads > 0)
@@ -101,10 +120,15 @@ class Basis:
         excess = (deviations[spiky] / spreads[spiky]).max(initial=1) / OUTLYING
         self.outlier_digits = int(np.ceil(np.log10(excess * np.sqrt(moments.n_rows))))
 
+        spikiness = np.divide(deviations, spreads, out=np.ones(len(ids)), where=spreads > 0) ** 2
+        inflations = _variance_inflation(factor, medians, 0) * np.maximum(spikiness, 1)
+        self.inflation = float(inflations.max(initial=1)) if is_complete else np.inf
+
         mixed = np.ones(len(ids), bool)
         if objective.l1 or moments.is_wide_and_sparse:
             # Mixing columns hides the kinks of l1 and fills in zeros, so it is kept to a few.
-            mixed = _nearly_dependent(factor, medians, 0 if objective.is_weakly_penalized else 0.1)
+            negligible = 0 if objective.is_weakly_penalized else 0.1
+            mixed = _variance_inflation(factor, medians, negligible) > 1e4  # matched to 1%
         self.independent = weight_positions(index, ids[~mixed])
         ids, medians, factor = ids[mixed], medians[mixed], factor[:, np.append(True, mixed)]
         self._ids, self._medians = ids, medians
@@ -156,13 +180,14 @@ class Basis:
         return objective.with_problems(problems, objective.l1, objective.l2)
 
 
-def _nearly_dependent(factor: Floats, medians: Floats, negligible: float) -> Flags:
-    """Flag the columns that the others and the constant match to 1%, given their factor R."""
+def _variance_inflation(factor: Floats, medians: Floats, negligible: float) -> Floats:
+    """Return each column's square over that of the part which the others and the constant miss."""
     raw = factor + np.outer(factor[:, 0], np.append(0, medians))
     sizes = np.maximum(np.linalg.norm(raw, axis=0), 1e-300)
     raw /= sizes
     gram = raw.T @ raw + np.diag(1e-12 + np.append(0, negligible / (negligible + sizes[1:])) ** 2)
-    return np.asarray(np.linalg.inv(gram).diagonal()[1:] > 1e4)
+    inflation = np.linalg.inv(gram).diagonal()[1:]
+    return np.where(inflation < 1e11, inflation, np.inf)  # the ridge caps it near 1e12
 
 
 def orthonormalize(matrix: Floats, rounding: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """The objective of a `Problem`: a sum over its examples, which the compiled engine computes."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,16 @@ from loglin_core.problems import Problem, WeightLayout
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.objective import LogLinearObjective, Precision, Traits
 from loglin_core.support.arrays import Floats
+
+
+class ColumnRates(NamedTuple):
+    """Factors for SDCA's steps on the first block's attributes, which undo their large units.
+
+    The Hessian's diagonal may overstate the curvature that a column alone has by `inflation`.
+    """
+
+    rates: Floats | None = None
+    inflation: float = 1.0
 
 
 class ExampleSum(LogLinearObjective):
@@ -47,6 +58,10 @@ class ExampleSum(LogLinearObjective):
 
     def with_problems(self, problems: Shards[Problem], l1: float, l2: float) -> "ExampleSum":
         """Return the objective of other problems, made by mapping a function over `problems`."""
+        raise NotImplementedError
+
+    def n_dual_variables(self, precision: Precision) -> int:
+        """Return how many dual variables SDCA would keep in one process."""
         raise NotImplementedError
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
@@ -108,7 +123,7 @@ class Likelihood(ExampleSum):
     def __init__(self, problem: Problem, l1: float, l2: float, n_threads: int | None) -> None:
         super().__init__(Shards(problem), l1, l2, n_threads)
         self.problem = problem
-        self._native = native = engine.Likelihood(problem, self.l1, self.l2)
+        self._native = native = engine.Likelihood(problem, self.l1, self.l2, self.n_threads)
         corpus, index, hessian_cost = problem.corpus, problem.blocks[0].index, 3.0 * self.n_weights
         if problem.starts is None and index.offsets is None:
             # Each value of a row adds that row once more for each label; dense rows from cache.
@@ -131,7 +146,7 @@ class Likelihood(ExampleSum):
     def native(self) -> engine.Likelihood:
         """The compiled objective. Hold `buffer_lock` while using it."""
         if self.buffer_lock.abandoned:  # the process forked while another thread held the lock
-            self._native = engine.Likelihood(self.problem, self.l1, self.l2)
+            self._native = engine.Likelihood(self.problem, self.l1, self.l2, self.n_threads)
             self.buffer_lock.abandoned = False
         return self._native
 
@@ -148,6 +163,10 @@ class Likelihood(ExampleSum):
 
     def with_problems(self, problems: Shards[Problem], l1: float, l2: float) -> ExampleSum:
         return Likelihood(problems.only, l1, l2, self.n_threads)
+
+    def n_dual_variables(self, precision: Precision) -> int:
+        with self.buffer_lock:
+            return self.native.n_dual_variables(precision == "single")
 
     def evaluate(self, w: Floats, precision: Precision = "double") -> tuple[float, Floats]:
         gradient, single = np.empty(self.n_weights), precision == "single"

@@ -69,8 +69,10 @@ def _solve_centred(
     if solver == "margin":
         return smoothing.minimize_hinge(run, analysis, start)
     if solver == "dual":
-        return run.solve(solver, Solution(start))
-    found = auto.try_sdca(run, Solution(start)) if solver == "auto" else Solution(start)
+        return replace(run, column_rates=analysis.rates).solve(solver, Solution(start))
+    found = Solution(start)
+    if solver == "auto" and auto.suits_sdca(run, start):
+        found = auto.try_sdca(replace(run, column_rates=analysis.rates), found)
     if found.converged or run.monitor.iterations_left() <= 0:
         return found
     if not analysis.needs_whitening:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from loglin_core._native import engine
 from loglin_core.solvers import descent, lbfgs, newton
-from loglin_core.solvers.likelihood import ExampleSum, Likelihood
+from loglin_core.solvers.likelihood import ColumnRates, ExampleSum, Likelihood
 from loglin_core.solvers.monitor import Monitor
 from loglin_core.solvers.objective import Objective, Precision
 from loglin_core.solvers.sharded import ShardedLikelihood
+from loglin_core.solvers.sharded_sdca import sharded_sdca
 from loglin_core.solvers.stopping import Check, Iterate, StoppingRule, check_optimum
 from loglin_core.support.arrays import Floats
 
@@ -51,7 +52,7 @@ def why_unsuitable(solver: str, objective: Objective) -> str:
         return ""
     if not isinstance(objective, ExampleSum):
         return "serves conditional models only; use 'auto'"
-    if objective.traits.remote and solver in STOCHASTIC:
+    if objective.traits.remote and solver in ("sgd", "margin"):
         return "visits one example at a time, so it cannot run on a cluster; use 'auto'"
     if objective.traits.can_be_infinite:
         return "cannot keep a grammar's cycles of unary rules from diverging; use 'auto'"
@@ -72,6 +73,13 @@ class Run:
     seen: float = 0.0  # the examples of earlier batches, which set an online solver's steps
     check: Check | None = None  # in place of `check_optimum`
     is_rough: bool = False  # whether a solver's estimate needs no check
+    column_rates: ColumnRates = field(default_factory=ColumnRates)
+
+    def precision(self, solver: str) -> Precision:
+        """Return the precision that a solver begins in: float32 where that pays and is safe."""
+        traits = self.objective.traits
+        pays = traits.work > SINGLE_WORK and self.monitor.tol >= 1e-6
+        return "single" if pays and traits.supports_single and solver in _IN_SINGLE else "double"
 
     def solve(
         self,
@@ -95,13 +103,15 @@ class Run:
         too_large = objective.n_weights > lbfgs.MAX_WEIGHTS
         if solver == "lbfgs" and (too_large or traits.can_be_infinite):
             solver = "owlqn"  # the compiled L-BFGS, when l1 is 0
-        pays = traits.work > SINGLE_WORK and monitor.tol >= 1e-6
-        if not (single and pays and traits.supports_single and solver in _IN_SINGLE):
+        if not single or self.precision(solver) == "double":
             return self._solve_in("double", solver, start.weights, limit, give_up)
         found = self._solve_in("single", solver, start.weights, limit, give_up)
         value = objective.value_at(found.weights)
-        is_doubtful = abs(found.value - value) > 0.03 * monitor.tolerance(value)
+        # A line search depends on the values, but a duality gap does not.
+        allowed = (0.5 if solver == "dual" else 0.03) * monitor.tolerance(value)
+        is_doubtful = not abs(found.value - value) <= allowed
         if found.stalled or (found.converged and is_doubtful):
+            solver = "owlqn" if traits.remote and solver == "dual" else solver
             return self.solve(solver, Solution(found.weights, value), limit, give_up, single=False)
         return found._replace(value=value)
 
@@ -120,11 +130,14 @@ class Run:
         if solver == "lbfgs":
             last = lbfgs.lbfgs(self.objective, start, precision, rule.should_stop)
         else:
-            iterates = (
-                _IN_PYTHON[solver](self.objective, start)
-                if solver in _IN_PYTHON
-                else self._compiled(solver, start, precision)
-            )
+            if solver in _IN_PYTHON:
+                iterates = _IN_PYTHON[solver](self.objective, start)
+            elif solver == "dual" and isinstance(self.objective, ShardedLikelihood):
+                iterates = sharded_sdca(self.objective, precision, self.seed)
+            else:
+                iterates = self._compiled(solver, start, precision)
+            if solver == "dual":
+                iterates = _until_settled(iterates)
             last = next(it for it in iterates if rule.should_stop(it) or (give_up and give_up(it)))
         return Solution(last.weights(), last.objective, rule.converged, last.stalled)
 
@@ -144,16 +157,31 @@ class Run:
                 sizes = objective.n_weights, objective.n_penalized
                 target = engine.Callback(evaluate, *sizes, objective.l1, objective.l2)
             single = precision == "single"
-            native = engine.Solver(method, target, start, scales, self.seed, self.seen, single)
+            native = engine.Solver(
+                method,
+                target,
+                start,
+                scales,
+                self.seed,
+                self.seen,
+                single,
+                *self.column_rates,
+                objective.n_threads,
+            )
 
         def weights() -> Floats:
             with lock:
                 return native.weights(objective.n_threads)
 
-        before = math.inf
         while True:
             with lock:
                 value, remaining, stalled = native.step(objective.n_threads)
-            if method == "sdca":  # its gap is an estimate, so the objective must have settled too
-                remaining, before = max(remaining, abs(before - value)), value
             yield Iterate(value, weights, remaining, stalled)
+
+
+def _until_settled(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
+    """SDCA's gap is an estimate, so take at least the objective's last change to remain."""
+    before = math.inf
+    for iterate in iterates:
+        change, before = abs(before - iterate.objective), iterate.objective
+        yield iterate._replace(remaining=max(iterate.remaining, change))

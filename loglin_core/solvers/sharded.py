@@ -30,8 +30,8 @@ class ShardedLikelihood(ExampleSum):
     def __init__(self, problems: Shards[Problem], l1: float, l2: float, shard_threads: int) -> None:
         super().__init__(problems, l1, l2, None)
         self._shard_threads = shard_threads
-        self._shards = problems.map(Likelihood, 0, 0, shard_threads)
-        traits = self._shards.sum(lambda shard: [shard.traits])
+        self.losses = problems.map(Likelihood, 0, 0, shard_threads)
+        traits = self.losses.sum(lambda shard: [shard.traits])
         self.total_work = sum(each.work for each in traits)
         self.traits = traits[0]._replace(
             work=self.total_work // len(traits),
@@ -50,7 +50,7 @@ class ShardedLikelihood(ExampleSum):
         bounds: Floats | None = None,
     ) -> tuple[float, Floats]:
         arguments = w, expected, observed, values, bounds
-        loss, sums = self._shards.sum(Likelihood.feature_sums, *arguments)
+        loss, sums = self.losses.sum(Likelihood.feature_sums, *arguments)
         return loss + self.penalty_at(w), sums
 
     def with_problems(self, problems: Shards[Problem], l1: float, l2: float) -> ExampleSum:
@@ -58,23 +58,26 @@ class ShardedLikelihood(ExampleSum):
 
     def evaluate(self, w: Floats, precision: Precision = "double") -> tuple[float, Floats]:
         is_single = precision == "single" and self.traits.supports_single
-        loss, gradient = self._shards.sum(_evaluate, w.astype(np.float32) if is_single else w)
+        loss, gradient = self.losses.sum(_evaluate, w.astype(np.float32) if is_single else w)
         return loss + self.penalty_at(w), self._add_l2(gradient.astype(np.float64, copy=False), w)
 
     def value_at(self, w: Floats) -> float:
-        return self._shards.sum(Likelihood.value_at, w) + self.penalty_at(w)
+        return self.losses.sum(Likelihood.value_at, w) + self.penalty_at(w)
 
     def apply_hessian(self, w: Floats, v: Floats) -> Floats:
-        return self._add_l2(self._shards.sum(Likelihood.apply_hessian, w, v), v)
+        return self._add_l2(self.losses.sum(Likelihood.apply_hessian, w, v), v)
 
     def hessian_matrix(self, w: Floats) -> Floats:
-        hessian = self._shards.sum(Likelihood.hessian_matrix, w)
+        hessian = self.losses.sum(Likelihood.hessian_matrix, w)
         hessian[np.diag_indices(self.n_penalized)] += 2 * self.l2
         return hessian
 
+    def n_dual_variables(self, precision: Precision) -> int:
+        return self.losses.reduce(max, Likelihood.n_dual_variables, precision)
+
     def scaling_callback(self) -> engine.Callback:
         """Return this objective in the form that the compiled GIS and IIS take."""
-        masses, n_negative = self._shards.sum(_masses)
+        masses, n_negative = self.losses.sum(_masses)
         scaling = masses, n_negative > 0, self.traits.convex
         sizes = self.n_weights, self.n_penalized
         return engine.Callback(self.feature_sums, *sizes, self.l1, self.l2, scaling)

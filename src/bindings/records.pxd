@@ -297,7 +297,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         bint any_negative()
         bint fully_observed()
         Index work()
-        Index n_parts()
+        Index n_dual_variables(Precision) except +raise_in_python
 
     cdef struct Progress:
         double objective
@@ -308,6 +308,12 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Progress step(Threads) except +raise_in_python
         void weights(double*, Threads) except +raise_in_python
 
+    cdef cppclass SdcaShard:
+        Index n_rounds()
+        void describe(double*, double*, Threads) except +raise_in_python
+        double round(const double*, double*, double*, Threads) except +raise_in_python
+        double loss_at(const double*, Threads) except +raise_in_python
+
     cdef enum class Method:
         kOwlqn
 
@@ -317,6 +323,8 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         uint64_t seed
         double examples_seen
         Precision precision
+        const double* column_rates
+        double inflation
 
     cdef cppclass Engine:
         void normalize_rows(
@@ -351,3 +359,6 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         ) except +raise_in_python
         void sample_belief_net(const BeliefNetRun&, Threads) except +raise_in_python
         Solver* new_solver(Method, Objective*, Start, Threads) except +raise_in_python
+        SdcaShard* new_sdca_shard(
+            Likelihood*, Penalty, Start, int, Threads
+        ) except +raise_in_python

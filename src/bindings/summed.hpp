@@ -39,7 +39,7 @@ class CallbackLikelihood : public Likelihood {
   void hessian_vector(const double*, const double*, double*, Threads) override { refuse(); }
   bool hessian(const double*, double*, Threads) override { refuse(); }
   Index work() const override { refuse(); }
-  Index n_parts() const override { refuse(); }
+  Index n_dual_variables(Precision) const override { refuse(); }
 
  private:
   [[noreturn]] static void refuse() {

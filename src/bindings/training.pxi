@@ -76,7 +76,7 @@ cdef int check_later_blocks(problem, list allowed) except -1:
     return 0
 
 
-cdef c.Likelihood* new_chain_likelihood(problem, c.Penalty penalty) except NULL:
+cdef c.Likelihood* new_chain_likelihood(problem, c.Penalty penalty, Threads threads) except NULL:
     cdef c.ChainData data
     cdef Index n = problem.blocks[0].index.n_labels
     check_later_blocks(problem, [[(n + 2, n)], [(n + 2, n), (None, n * n)]])
@@ -84,10 +84,10 @@ cdef c.Likelihood* new_chain_likelihood(problem, c.Penalty penalty) except NULL:
     data.constraints = reals(problem.constraints, (n + 2) * n)
     data.normalization = normalization_of(problem.normalization)
     with nogil:
-        return engine().new_chain_likelihood(data, penalty, threads_of(1))
+        return engine().new_chain_likelihood(data, penalty, threads)
 
 
-cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty) except NULL:
+cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty, Threads threads) except NULL:
     cdef c.ChoiceData data
     cdef Index n = problem.blocks[0].index.n_labels
     check_later_blocks(problem, [[], [(1, n)]])
@@ -98,10 +98,10 @@ cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty) except NULL
     if problem.targets is None and problem.gold.codes.min() < 0:
         raise ValueError("every example needs a label")
     with nogil:
-        return engine().new_choice_likelihood(data, penalty, threads_of(1))
+        return engine().new_choice_likelihood(data, penalty, threads)
 
 
-cdef c.Likelihood* new_tree_likelihood(problem, c.Penalty penalty) except NULL:
+cdef c.Likelihood* new_tree_likelihood(problem, c.Penalty penalty, Threads threads) except NULL:
     cdef c.TreeData data
     cdef Index n = problem.blocks[0].index.n_labels
     sentences = problem.sentences
@@ -117,26 +117,26 @@ cdef c.Likelihood* new_tree_likelihood(problem, c.Penalty penalty) except NULL:
     ):
         raise ValueError("the trees do not match the grammar")
     with nogil:
-        return engine().new_tree_likelihood(data, penalty, threads_of(1))
+        return engine().new_tree_likelihood(data, penalty, threads)
 
 
 cdef class Likelihood:
     cdef c.Likelihood* native
     cdef object problem  # it holds the arrays that `native` reads
-    cdef readonly Index n_weights, n_penalized, work, n_parts
+    cdef readonly Index n_weights, n_penalized, work
     cdef readonly bint fully_observed, supports_single
 
-    def __cinit__(self, problem, double l1, double l2):
+    def __cinit__(self, problem, double l1, double l2, int n_threads):
         cdef c.Penalty penalty = c.Penalty(l1, l2)
         self.problem = problem
         if problem.kernel == "chain":
-            self.native = new_chain_likelihood(problem, penalty)
+            self.native = new_chain_likelihood(problem, penalty, threads_of(n_threads))
         elif problem.kernel == "chart":
-            self.native = new_tree_likelihood(problem, penalty)
+            self.native = new_tree_likelihood(problem, penalty, threads_of(n_threads))
         else:
-            self.native = new_choice_likelihood(problem, penalty)
+            self.native = new_choice_likelihood(problem, penalty, threads_of(n_threads))
         self.n_weights, self.n_penalized = self.native.n_weights, self.native.n_penalized
-        self.work, self.n_parts = self.native.work(), self.native.n_parts()
+        self.work = self.native.work()
         self.fully_observed = self.native.fully_observed()
         self.supports_single = self.native.supports_single()
 
@@ -171,6 +171,9 @@ cdef class Likelihood:
     def masses(self):
         cdef vector[double] masses = self.native.masses()
         return copy_to_array(masses.data(), masses.size(), "float64")
+
+    def n_dual_variables(self, bint single):
+        return self.native.n_dual_variables(precision_of(single))
 
     def any_negative(self):
         return self.native.any_negative()
@@ -253,13 +256,20 @@ cdef double sum_back(
         return NAN
 
 
+cdef const double* rates_of(rates, objective) except? NULL:
+    if rates is None:
+        return NULL
+    return reals(rates, (<Likelihood?>objective).problem.blocks[0].index.n_attributes)
+
+
 cdef class Solver:
     cdef c.Solver* native
     cdef object objective
     cdef Index n_weights
 
     def __cinit__(
-        self, str method, objective, weights, scales, uint64_t seed, double seen, bint single
+        self, str method, objective, weights, scales, uint64_t seed, double seen, bint single,
+        column_rates, double inflation, int n_threads
     ):
         cdef c.Objective* target
         cdef int number = METHODS.index(method)
@@ -274,9 +284,11 @@ cdef class Solver:
             seed,
             seen,
             precision_of(single),
+            rates_of(column_rates, objective),
+            inflation,
         )
         with nogil:
-            self.native = engine().new_solver(<c.Method>number, target, start, threads_of(1))
+            self.native = engine().new_solver(<c.Method>number, target, start, threads_of(n_threads))
 
     def __dealloc__(self):
         del self.native
@@ -298,6 +310,53 @@ cdef class Solver:
         with nogil:
             self.native.weights(out, threads_of(n_threads))
         return result
+
+
+cdef class SdcaShard:
+    cdef c.SdcaShard* native
+    cdef Likelihood objective
+    cdef int n_threads
+    cdef readonly Index n_rounds
+
+    def __cinit__(
+        self, Likelihood objective not None, double l1, double l2, uint64_t seed, bint single,
+        int n_shards, int n_threads
+    ):
+        cdef c.Start start = c.Start(NULL, NULL, seed, 0, precision_of(single), NULL, 1)
+        self.objective, self.n_threads = objective, n_threads
+        with nogil:
+            self.native = engine().new_sdca_shard(
+                objective.native, c.Penalty(l1, l2), start, n_shards, threads_of(n_threads)
+            )
+        self.n_rounds = self.native.n_rounds()
+
+    def __dealloc__(self):
+        del self.native
+
+    def describe(self):
+        cdef Index n = self.objective.n_weights
+        result = np.empty((2, n))
+        cdef double* out = out_reals(result, 2 * n)
+        with nogil:
+            self.native.describe(out, out + n, threads_of(self.n_threads))
+        return result
+
+    def round(self, weights):
+        cdef Index n = self.objective.n_weights
+        cdef const double* w = reals(weights, n)
+        result = np.empty((2, n))
+        cdef double* out = out_reals(result, 2 * n)
+        cdef double gap
+        with nogil:
+            gap = self.native.round(w, out, out + n, threads_of(self.n_threads))
+        return result[0], result[1], gap
+
+    def loss_at(self, weights):
+        cdef const double* w = reals(weights, self.objective.n_weights)
+        cdef double loss
+        with nogil:
+            loss = self.native.loss_at(w, threads_of(self.n_threads))
+        return loss
 
 
 def lasso(hessian, gradient, weights, Index n_penalized, double l1):

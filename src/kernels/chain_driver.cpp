@@ -81,10 +81,15 @@ bool ChainDriver<Real>::run_in_lockstep(const Index* starts, Index n, const Real
   if (!std::exchange(lockstep_is_set_, true)) lockstep_->set(m_.scores(), m_.factors(), m_.stride);
   if (!lockstep_->forward(scores, log_z)) return false;
   for (Index i = 0; i < n; ++i) log_z[i] += m_.shifts(starts[i + 1] - starts[i]);
-  if (!marginals) return true;
+  if (!marginals) {
+    if (!lockstep_->is_provisional()) return true;
+    const std::vector<double> ones(n, 1.0);
+    return lockstep_->backward(ones.data(), scratch_.reserve((starts[n] - starts[0] + 2) * stride),
+                               false);
+  }
   const Real* counts = lockstep_->backward(weights, marginals, counting);
-  if (counting) transition_counts().add(counts);
-  return true;
+  if (counts && counting) transition_counts().add(counts);
+  return counts;
 }
 
 template <class Real>
@@ -127,7 +132,7 @@ bool ChainDriver<Real>::expect_on_one_track(const Real* scores, const Real* bloc
   if constexpr (std::is_same_v<Real, float>) {
     const FlushSubnormals flushing;
     const Index size = (n_labels + 2) * stride, starts[] = {0, length};
-    float* factors = factors_.reserve(size);
+    float* factors = scratch_.reserve(size);
     Singles top = load(block);
     for (Index k = 0; k < size; k += kWide<float>) top = max(top, load(block + k));
     const float shift = max_lanes(top);
@@ -140,6 +145,7 @@ bool ChainDriver<Real>::expect_on_one_track(const Real* scores, const Real* bloc
     double log_z;
     if (!chain.plan(starts, 1) || !chain.forward(scores, &log_z)) return false;
     const float* counts = chain.backward(&weight, marginals, true);
+    if (!counts) return false;
     for (Index k = 0; k < size; k += kWide<float>)
       store(block_counts + k,
             k < n_labels * stride ? load(counts + k) * load(factors + k) : load(counts + k));

@@ -106,7 +106,7 @@ class ChainDriver {
   std::optional<Lockstep<Real>> lockstep_;
   bool lockstep_is_set_ = false;
   std::optional<Lockstep<float, 1>> one_track_;
-  Buffer<Real> factors_;                      // a transition block, for `one_track_`
+  Buffer<Real> scratch_;  // the factors for `one_track_`, or marginals that nobody reads
   Buffer<double> wide_scores_, wide_counts_;  // length x stride: copies in double precision
   Buffer<double> matrices_, edge_counts_;     // length x L x stride
 };

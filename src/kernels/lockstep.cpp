@@ -78,22 +78,28 @@ bool Lockstep<Real, kTracks>::step_forward(Width width) {
 }
 
 template <class Real, int kTracks>
-LOGLIN_INLINE void Lockstep<Real, kTracks>::take_backward(Index stride, Index r, Index j, Lanes b,
-                                                          Real* marginals) {
+LOGLIN_INLINE Wide<Real> Lockstep<Real, kTracks>::take_backward(Index stride, Index r, Index j,
+                                                                Lanes b, Real* marginals) {
   const Index at = r * stride + j;
   const Real inverse = inverses_[r];
   const Lanes share = load(&alpha_[at]) * inverse;
-  store(&emission_[at], load(&emission_[at]) * inverse * b);
+  if constexpr (std::is_same_v<Real, float>) {
+    store(&emission_[at], load(&emission_[at]) * (inverse * (b + kFloor)) + kFloor);
+  } else {
+    store(&emission_[at], load(&emission_[at]) * inverse * b);
+  }
   store(&alpha_[at], share);
   store(marginals + at, share * b);
+  return inverse * (b + kFloor);
 }
 
 template <class Real, int kTracks>
 template <class Width>
-void Lockstep<Real, kTracks>::step_backward(Width width, Real* marginals) {
+Wide<Real> Lockstep<Real, kTracks>::step_backward(Width width, Real* marginals) {
   const Index stride = width;
   const Real* w = emission_.data();
   std::fill_n(&emission_[starts_.back() * stride], stride, 0);
+  Lanes most{};
   for (Index step = n_steps_ - 1; step >= 0; --step) {
     Index r[kTracks];
     const Real* after[kTracks];
@@ -101,10 +107,12 @@ void Lockstep<Real, kTracks>::step_backward(Width width, Real* marginals) {
     for (int k = 0; k < kTracks; ++k)
       r[k] = rows_[step * kTracks + k], after[k] = w + r[k] * stride;
     times(after, backward_.data(), width, [&](int k, Index j, Lanes b) LOGLIN_LAMBDA {
-      take_backward(stride, r[k] - 1, j, b, marginals);
+      const Lanes reach = take_backward(stride, r[k] - 1, j, b, marginals);
+      if constexpr (std::is_same_v<Real, float>) most = max(reach, most);
     });
     worker_.tick(kTracks * n_ * stride);
   }
+  return most;
 }
 
 template <class Real, int kTracks>
@@ -166,6 +174,9 @@ bool Lockstep<Real, kTracks>::forward(const Real* scores, double* log_z) {
   }
   bool sound = false;
   with_width([&](auto width) { sound = step_forward(width); });
+  is_provisional_ = !sound && std::is_same_v<Real, float>;
+  if (is_provisional_)
+    sound = std::all_of(inverses, inverses + n_rows, [](Real x) { return x < 1e12; });
   finals_.resize(n);
   for (Index i = 0; sound && i < n; ++i) {
     const Index last = starts_[i + 1] - 1;
@@ -189,8 +200,10 @@ const Real* Lockstep<Real, kTracks>::backward(const double* weights, Real* margi
     for (Index j = 0; j < stride; j += kWidth)
       take_backward(stride, last, j, load(&edges_[stride + j]) * scale, marginals);
   }
-  with_width([&](auto width) { step_backward(width, marginals); });
-  if (!counting) return nullptr;
+  Lanes most;
+  with_width([&](auto width) { most = step_backward(width, marginals); });
+  if (is_provisional_ && !(max_lanes(most) < kMostW)) return nullptr;
+  if (!counting) return marginals;
   Real* counts = counts_.assign((n_ + 2) * stride, 0);
   for (Index i = 0; i < n; ++i) {
     std::fill_n(&emission_[starts_[i] * stride], stride, 0);  // nothing leads into a first row

@@ -4,6 +4,10 @@
 // whole matrix for one row. Here the chains are assigned to four tracks that step together, so a
 // step is a small matrix product that keeps the multipliers busy. It loses where one chain is
 // longer than the rest together, and leaves chains whose mass may have underflowed to a Lattice.
+//
+// Floats have so little range that constraints make some mass underflow in most chains. That is
+// harmless unless b is huge there, since a lost mass x changes Z by the share x b / c. So in single
+// precision the backward pass keeps b above a floor, which makes it an upper bound, and checks it.
 #pragma once
 
 #include <numeric>
@@ -44,9 +48,13 @@ class Lockstep {
   // Writes each chain's log Z. False if any of them needs a Lattice.
   bool forward(const Real* scores, double* log_z);
 
-  // Writes each chain's weight times its marginals, with room for two more rows. If `counting`,
-  // gives as much of their transition block, whose matrix is still to be multiplied by M. At most
-  // once after each `forward` that was true.
+  // Whether that result stands only if `backward` confirms it.
+  bool is_provisional() const { return is_provisional_; }
+
+  // Writes each chain's weight times its marginals, with room for two more rows. It returns null if
+  // the chains need a Lattice after all. Otherwise, if `counting`, it returns as much of their
+  // transition block, whose matrix is still to be multiplied by M. At most once after each
+  // `forward` that was true.
   const Real* backward(const double* weights, Real* marginals, bool counting);
 
  private:
@@ -54,6 +62,7 @@ class Lockstep {
   static constexpr int kWidth = kWide<Real>;
   // As chain.hpp's bound: its square, over the precision, must stay a normal number.
   static constexpr Real kLeast = std::is_same_v<Real, double> ? 1e-130 : 1e-14;
+  static constexpr Real kFloor = 1e-18, kMostW = 1e16;  // for b and w, in single precision
 
   Index length(Index i) const { return starts_[i + 1] - starts_[i]; }
 
@@ -86,15 +95,15 @@ class Lockstep {
   template <class Width>
   __attribute__((noinline)) bool step_forward(Width width);
 
-  // Leaves a / c in a, and w in e.
-  void take_backward(Index stride, Index r, Index j, Lanes b, Real* marginals);
+  // Leaves a / c in a, and w in e. Returns b / c.
+  Lanes take_backward(Index stride, Index r, Index j, Lanes b, Real* marginals);
 
   template <class Width>
-  __attribute__((noinline)) void step_backward(Width width, Real* marginals);
+  __attribute__((noinline)) Lanes step_backward(Width width, Real* marginals);
 
   const Index n_, depth_;
   Worker& worker_;
-  bool starts_are_sound_ = true;
+  bool starts_are_sound_ = true, is_provisional_ = false;
   Buffer<Real> forward_, backward_;  // M and its transpose
   Buffer<Real> edges_;               // rows: start, end, 0 or -inf for padding, and scratch
   std::vector<Index> starts_, order_;

@@ -10,7 +10,22 @@ ChainProblem::ChainProblem(const ChainData& data)
       has_edges(examples.blocks.size() > kEdges) {
   fully_observed = are_labelled(0, size());
   has_single_kernel = normalization == Normalization::kGlobal && fully_observed;
-  measure(((has_edges ? 20 : 3) * (n_labels + 2) + 40) * padded(n_labels));
+  measure(kernel_work());
+}
+
+ChainProblem::ChainProblem(const ChainProblem& whole, const Examples& examples)
+    : Problem(whole, examples),
+      normalization(whole.normalization),
+      constraints(whole.constraints),
+      n_labels(whole.n_labels),
+      has_edges(whole.has_edges) {}
+
+std::unique_ptr<Problem> ChainProblem::for_sdca(Precision precision) const {
+  if (normalization != Normalization::kGlobal || !fully_observed || has_edges) return nullptr;
+  if (precision == Precision::kSingle && n_labels >= kManyLabels) return prune_chains(*this);
+  for (Index i = 0; i < size(); ++i)
+    if (n_rows(i) >= kLongSequence) return split_chains(*this);
+  return nullptr;
 }
 
 std::unique_ptr<Workspace<double>> ChainProblem::open(const FeatureBlocks<double>& blocks,

@@ -20,10 +20,14 @@ class ChainProblem : public Problem {
  public:
   enum Block { kLabels, kTransitions, kEdges };
 
+  // From so many positions SDCA cuts a sequence into pieces, and from so many labels it prunes.
+  static constexpr Index kLongSequence = 128, kManyLabels = 64;
+
   explicit ChainProblem(const ChainData& data);
 
   std::unique_ptr<Workspace<double>> open(const FeatureBlocks<double>&, Worker&) const override;
   std::unique_ptr<Workspace<float>> open(const FeatureBlocks<float>&, Worker&) const override;
+  std::unique_ptr<Problem> for_sdca(Precision precision) const override;
   double mass(Index i) const override;
 
   const std::int32_t* gold(Index i) const { return examples.gold.codes + first_row(i); }
@@ -36,7 +40,17 @@ class ChainProblem : public Problem {
   const double* const constraints;  // a transition block of fixed scores, without padding
   const Index n_labels;
   const bool has_edges;
+
+ protected:
+  ChainProblem(const ChainProblem& whole, const Examples& examples);
+
+  Index kernel_work() const {
+    return ((has_edges ? 20 : 3) * (n_labels + 2) + 40) * padded(n_labels);
+  }
 };
+
+std::unique_ptr<Problem> prune_chains(const ChainProblem& whole);
+std::unique_ptr<Problem> split_chains(const ChainProblem& whole);
 
 template <class Real>
 class ChainWorkspace : public Workspace<Real> {

@@ -134,14 +134,16 @@ class ChoiceWorkspace final : public Workspace<double> {
   }
 
   void add(Index i, const double* counts, Step step, double* packed) override {
-    add_rows(p_.first_row(i), p_.first_row(i + 1), counts, step, Target<double>::weights(packed));
+    Target<double> target = Target<double>::weights(packed);
+    if (rates) target.rates = rates->of_block(0);
+    add_rows(p_.first_row(i), p_.first_row(i + 1), counts, step, target);
   }
 
   void diagonal(Index i, Step step, double* out) override {
     store(out + p_.n_parts(i) - kLanes, Vec{});
     for (Index r = p_.first_row(i); r < p_.first_row(i + 1); ++r, out += stride_) {
       std::fill_n(out, stride_,
-                  step.weights * p_.squared_norm(r, 0) + has_intercepts_ * step.intercepts);
+                  step.weights * squared_norm(r, 0) + has_intercepts_ * step.intercepts);
     }
   }
 

@@ -41,63 +41,79 @@ DesignMatrix<Real>::DesignMatrix(const Corpus& corpus, const WeightLayout& layou
       list_offsets_(corpus.n_rows + 1) {
   dense_ = narrowed(corpus.dense, corpus.n_rows * corpus.n_dense, copied_dense_);
   const FeatureIndex& index = layout.index;
-  Index n_ids = corpus.offsets[corpus.n_rows], n_entries = 0;
-  for (Index k = 0; index.offsets && k < corpus.offsets[corpus.n_rows]; ++k) {
-    Interruptible::step(k);
-    const Index listed = layout.list_size(corpus.ids[k]);
-    n_ids -= listed > 0;
-    n_entries += listed;
+  const Index n_rows = corpus.n_rows, n_all = corpus.offsets[n_rows];
+  const Threads threads = Interruptible::threads().for_work(4.0 * n_all);
+  if (index.offsets) {
+    parallel(threads, [&](Worker& worker) {
+      for (auto [r, last] = worker.share(corpus.offsets, n_rows); r < last; ++r) {
+        Index n_ids = 0, n_listed = 0;
+        for (Index k = corpus.offsets[r]; k < corpus.offsets[r + 1]; ++k) {
+          n_ids += layout.place(corpus.ids[k]) >= 0;
+          n_listed += layout.list_size(corpus.ids[k]);
+        }
+        row_offsets_[r + 1] = n_ids, list_offsets_[r + 1] = n_listed;
+        worker.tick(10 * (n_ids + n_listed));
+      }
+    });
+    for (std::vector<Index>* offsets : {&row_offsets_, &list_offsets_})
+      std::partial_sum(offsets->begin(), offsets->end(), offsets->begin());
+  } else {
+    std::copy_n(corpus.offsets, n_rows + 1, row_offsets_.begin());
   }
-  row_ids_.reserve(n_ids);
-  std::fill_n(entries_.reserve(n_entries + kAhead) + n_entries, kAhead, Entry{});
+  row_ids_.reserve(row_offsets_[n_rows]);
+  std::fill_n(entries_.reserve(list_offsets_[n_rows] + kAhead) + list_offsets_[n_rows], kAhead,
+              Entry{});
   const bool split_values = corpus.values && index.offsets;
   if (split_values) {
-    row_values_ = copied_row_values_.reserve(n_ids);
-    entry_values_.reserve(n_entries);
+    row_values_ = copied_row_values_.reserve(row_offsets_[n_rows]);
+    entry_values_.reserve(list_offsets_[n_rows]);
   } else {
-    row_values_ = narrowed(corpus.values, n_ids, copied_row_values_);
+    row_values_ = narrowed(corpus.values, n_all, copied_row_values_);
   }
 
-  const Index n_all = corpus.offsets[corpus.n_rows];
-  n_ids = n_entries = 0;
-  for (Index r = 0; r < corpus.n_rows; ++r) {
-    for (Index k = corpus.offsets[r]; k < corpus.offsets[r + 1]; ++k) {
-      Interruptible::step(k);
-      if (k + 16 < n_all) layout.prefetch(corpus.ids[k + 16]);
-      const Index a = corpus.ids[k], place = layout.place(a);
-      const Real value = corpus.values ? corpus.values[k] : 1;
-      if (place >= 0) {
-        if (split_values) copied_row_values_[n_ids] = value;
-        row_ids_[n_ids++] = static_cast<std::int32_t>(place);
-        continue;
+  parallel(threads, [&](Worker& worker) {
+    for (auto [r, last] = worker.share(corpus.offsets, n_rows); r < last; ++r) {
+      Index n_ids = row_offsets_[r], n_entries = list_offsets_[r];
+      for (Index k = corpus.offsets[r]; k < corpus.offsets[r + 1]; ++k) {
+        if (k + 16 < n_all) layout.prefetch(corpus.ids[k + 16]);
+        const Index a = corpus.ids[k], place = layout.place(a);
+        if (place >= 0) {
+          if (split_values) copied_row_values_[n_ids] = static_cast<Real>(corpus.values[k]);
+          row_ids_[n_ids++] = static_cast<std::int32_t>(place);
+          continue;
+        }
+        for (Index j = 0; j < index.count(a); ++j) {
+          const Index cell = r * layout.stride + index.labels[index.offsets[a] + j];
+          if (split_values) entry_values_[n_entries] = static_cast<Real>(corpus.values[k]);
+          entries_[n_entries++] = {static_cast<std::uint32_t>(~place + j),
+                                   static_cast<std::uint32_t>(cell)};
+        }
       }
-      for (Index j = 0; j < index.count(a); ++j) {
-        const Index cell = r * layout.stride + index.labels[index.offsets[a] + j];
-        if (split_values) entry_values_[n_entries] = value;
-        entries_[n_entries++] = {static_cast<std::uint32_t>(~place + j),
-                                 static_cast<std::uint32_t>(cell)};
-      }
+      worker.tick(10 * (corpus.offsets[r + 1] - corpus.offsets[r]));
     }
-    row_offsets_[r + 1] = n_ids;
-    list_offsets_[r + 1] = n_entries;
-  }
+  });
 }
 
 template <class Real>
 void DesignMatrix<Real>::interleave_lists(const Index* cuts, Index n) {
-  std::vector<Entry> interleaved;
-  std::vector<Index> open;
-  for (Index s = 0; !entry_values_.data() && s < n; ++s) {
-    Interruptible::tick(20 * (list_offsets_[cuts[s + 1]] - list_offsets_[cuts[s]]));
-    interleaved.clear(), open.resize(cuts[s + 1] - cuts[s]);
-    std::iota(open.begin(), open.end(), cuts[s]);
-    for (Index depth = 0; !open.empty(); ++depth) {
-      const auto spent = [&](Index r) { return list_offsets_[r] + depth >= list_offsets_[r + 1]; };
-      open.erase(std::remove_if(open.begin(), open.end(), spent), open.end());
-      for (const Index r : open) interleaved.push_back(entries_[list_offsets_[r] + depth]);
+  if (entry_values_.data()) return;
+  parallel(Interruptible::threads().for_work(8.0 * list_offsets_.back()), [&](Worker& worker) {
+    std::vector<Entry> interleaved;
+    std::vector<Index> open;  // the rows that have entries left
+    for (auto [s, last] = worker.share(cuts, n); s < last; ++s) {
+      interleaved.clear(), open.resize(cuts[s + 1] - cuts[s]);
+      std::iota(open.begin(), open.end(), cuts[s]);
+      for (Index depth = 0; !open.empty(); ++depth) {
+        const auto spent = [&](Index r) {
+          return list_offsets_[r] + depth >= list_offsets_[r + 1];
+        };
+        open.erase(std::remove_if(open.begin(), open.end(), spent), open.end());
+        for (const Index r : open) interleaved.push_back(entries_[list_offsets_[r] + depth]);
+      }
+      std::copy(interleaved.begin(), interleaved.end(), entries_.data() + list_offsets_[cuts[s]]);
+      worker.tick(20 * interleaved.size());
     }
-    std::copy(interleaved.begin(), interleaved.end(), entries_.data() + list_offsets_[cuts[s]]);
-  }
+  });
 }
 
 template <class Real>
@@ -212,6 +228,13 @@ void DesignMatrix<Real>::add(Index first, Index n, const Real* counts, Real scal
   Real* rows = packed + layout_.rows_start;
   const Real* values = mapped(row_values_ ? row_values_ + first_id : nullptr,
                               row_offsets_[first + n] - first_id, kind, scratch);
+  if (const Real* rates = target.rates) {
+    const Index size = row_offsets_[first + n] - first_id;
+    const std::int32_t* ids = &row_ids_[first_id];
+    Real* slowed = scratch.reserve(size);
+    for (Index k = 0; k < size; ++k) slowed[k] = values ? rates[ids[k]] * values[k] : rates[ids[k]];
+    values = slowed;
+  }
   if (stride == 1) {
     for (Index r = 0; r < n; ++r) {
       const Row x = row(first + r, values, first_id);
@@ -248,8 +271,15 @@ void DesignMatrix<Real>::add(Index first, Index n, const Real* counts, Real scal
 
   if (!corpus_.n_dense) return;
   Buffer<Real> copy;
-  add_dense(mapped(dense_ + first * corpus_.n_dense, n * corpus_.n_dense, kind, copy), n, counts,
-            scale, rows, skips_gaps, scratch);
+  const Index n_dense = corpus_.n_dense;
+  const Real* x = mapped(dense_ + first * n_dense, n * n_dense, kind, copy);
+  if (target.rates) {
+    Real* slowed = copy.reserve(n * n_dense);
+    for (Index at = 0; at < n * n_dense; at += n_dense)
+      for (Index j = 0; j < n_dense; ++j) slowed[at + j] = target.rates[j] * x[at + j];
+    x = slowed;
+  }
+  add_dense(x, n, counts, scale, rows, skips_gaps, scratch);
 }
 
 template <class Real>

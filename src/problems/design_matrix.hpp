@@ -29,6 +29,7 @@ struct Target {
   Real* packed;
   Terms::Values values;
   bool skips_gaps;
+  const Real* rates = nullptr;  // a factor for each row of weights; null when all are 1
 };
 
 template <class Real>
@@ -86,6 +87,13 @@ class DesignMatrix {
         f(layout_.rows_start + chunks_[k].rows[i], layout_.stride);
     }
     for (Index k = 0; k < list_offsets_.back(); ++k) f(entries_[k].weight, 1);
+  }
+
+  // Calls f(position) for each use that rows [first, last) make of a listed weight. Where the lists
+  // are interleaved, that is true of the ranges between cuts.
+  template <class F>
+  void for_listed(Index first, Index last, F&& f) const {
+    for (Index k = list_offsets_[first]; k < list_offsets_[last]; ++k) f(entries_[k].weight);
   }
 
   // Those entries of a corpus row whose attributes have rows in the layout.

@@ -100,11 +100,11 @@ void FeatureBlocks<Real>::find_frequent(const Examples& examples) {
 }
 
 template <class Real>
-Buffer<Real> FeatureBlocks<Real>::zeros() const {
+Buffer<Real> FeatureBlocks<Real>::zeros(Threads threads) const {
   Buffer<Real> packed;
-  Interruptible::fill(packed, size, -Real{});
-  serial({1, nullptr},
-         [&](Worker& worker) { for_weights(worker, [&](Index, Index at) { packed[at] = 0; }); });
+  fill_in_parallel(packed, size, -Real{}, threads);
+  parallel(threads.for_work(4.0 * size),
+           [&](Worker& worker) { for_weights(worker, [&](Index, Index at) { packed[at] = 0; }); });
   return packed;
 }
 

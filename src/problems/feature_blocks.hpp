@@ -90,7 +90,7 @@ class FeatureBlocks {
   }
 
   // Returns packed weights of zero, whose gaps are marked as Target::weights needs them.
-  Buffer<Real> zeros() const;
+  Buffer<Real> zeros(Threads threads) const;
 
   // Cells of `packed` that hold no weight are left alone.
   void pack(const double* flat, Real* packed, Threads threads) const;

@@ -29,6 +29,11 @@ Problem::Problem(const Examples& given, Index stride) : examples(given) {
   }
 }
 
+Problem::Problem(const Problem& other, const Examples& examples)
+    : examples(examples), fully_observed(other.fully_observed) {
+  std::get<0>(arranged_).layouts = std::get<0>(other.arranged_).layouts;
+}
+
 void Problem::measure(Index kernel_work_per_row) {
   for (Index i = 0; i <= size(); ++i) {
     const Index row = first_row(i);
@@ -83,6 +88,7 @@ Index Problem::n_parts(Index i, Precision precision) const {
   Index total = 0;
   for (const BlockData& block : examples.blocks) {
     const Index n = block.index.n_labels;
+    if (block.is_shared() && has_sparse_counts) continue;
     total += (block.is_shared() ? block.index.n_attributes : n_rows(i)) *
              (precision == Precision::kSingle ? padded_for<float>(n) : padded(n));
   }
@@ -156,10 +162,10 @@ template <class Real>
 void Workspace<Real>::score(Index i, Weights<Real> w, bool with_fixed, Real* scores) {
   const Index first = problem_.first_row(i), n = problem_.n_rows(i);
   Real* out = scores;
-  for (const FeatureBlock<Real>& block : blocks_) {
+  for_blocks([&](Index, const FeatureBlock<Real>& block) {
     block.score(first, n, w, out, scratch_);
     out += block.n_scores(n);
-  }
+  });
   if (with_fixed) add_fixed_scores(first, n, scores);
   worker_.tick(problem_.work[i + 1] - problem_.work[i]);
 }
@@ -167,11 +173,13 @@ void Workspace<Real>::score(Index i, Weights<Real> w, bool with_fixed, Real* sco
 template <class Real>
 void Workspace<Real>::add(Index i, const Real* counts, Step step, Real* packed) {
   const Index first = problem_.first_row(i), n = problem_.n_rows(i);
-  for (const FeatureBlock<Real>& block : blocks_) {
-    block.add(first, n, counts, static_cast<Real>(step.weights), Target<Real>::weights(packed),
-              scratch_);
+  for_blocks([&](Index b, const FeatureBlock<Real>& block) {
+    Target<Real> target = Target<Real>::weights(packed);
+    if (rates) target.rates = rates->of_block(b);
+    const double scale = step.weights * (rates && block.is_shared() ? rates->of_shared : 1);
+    block.add(first, n, counts, static_cast<Real>(scale), target, scratch_);
     counts += block.n_scores(n);
-  }
+  });
 }
 
 template <class Real>
@@ -180,16 +188,31 @@ void Workspace<Real>::diagonal(Index i, Step step, Real* out) {
     for (const Real* end = out + n; out < end; out += kWide<Real>)
       store(out, static_cast<Real>(value) - Wide<Real>{});
   };
-  Index b = 0;
-  for (const FeatureBlock<Real>& block : blocks_) {
-    if (block.is_shared()) {
-      fill(block.layout.size(), step.weights);
-    } else {
-      for (Index r = problem_.first_row(i), end = problem_.first_row(i + 1); r < end; ++r)
-        fill(block.layout.stride, step.weights * problem_.squared_norm(r, b));
+  for_blocks([&](Index b, const FeatureBlock<Real>& block) {
+    if (block.is_shared()) return fill(block.size(), step.weights * (rates ? rates->of_shared : 1));
+    for (Index r = problem_.first_row(i), end = problem_.first_row(i + 1); r < end; ++r)
+      fill(block.layout.stride, step.weights * squared_norm(r, b));
+  });
+}
+
+template <class Real>
+void Workspace<Real>::drop_small_rows(Index i, Real* direction) const {
+  constexpr Real kSmall = 0.005;  // at 0.04, SDCA needs half as many epochs again
+  const auto largest = [](const Real* values, Index n) {
+    Wide<Real> top{};
+    for (Index k = 0; k < n; k += kWide<Real>) top = max(top, abs(load(values + k)));
+    return top;
+  };
+  for_blocks([&](Index, const FeatureBlock<Real>& block) {
+    const Index size = block.n_scores(problem_.n_rows(i)), stride = block.layout.stride;
+    Real* const rows = std::exchange(direction, direction + size);
+    if (block.is_shared()) return;
+    const Real least = kSmall * max_lanes(largest(rows, size));
+    for (Real* row = rows; row < rows + size; row += stride) {
+      const Real kept = any(largest(row, stride) > least);
+      for (Index k = 0; k < stride; k += kWide<Real>) store(row + k, kept * load(row + k));
     }
-    ++b;
-  }
+  });
 }
 
 // The first block's rows are taken as independent distributions.
@@ -205,11 +228,14 @@ void Workspace<Real>::prefetch(const std::vector<Index>& order, std::size_t k) c
     if (k + 1 >= order.size()) return;
     const Index first = problem_.first_row(order[k + 1]), n = problem_.n_rows(order[k + 1]);
     problem_.prefetch_rows(first, n), matrix.prefetch(first, n);
+    if (rates)
+      loglin::prefetch(&rates->norms[0][first]), loglin::prefetch(&rates->norms[0][first + n - 1]);
   } else if (k + 8 < order.size()) {
     // An example of one row takes less time than a cache miss, so this looks further ahead.
     const Index i = order[k + 8];
     matrix.prefetch_offsets(i), matrix.prefetch_entries(order[k + 4]);
     problem_.prefetch_rows(i, 1);
+    if (rates) loglin::prefetch(&rates->norms[0][i]);
     loglin::prefetch(&problem_.work[i]), loglin::prefetch(problem_.examples.weights + i);
   }
 }

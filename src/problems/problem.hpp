@@ -11,7 +11,8 @@
 #include <tuple>
 
 #include "grammar_records.hpp"
-#include "problems/feature_blocks.hpp"
+#include "problems/sparse_counts.hpp"
+#include "problems/step_rates.hpp"
 
 namespace loglin {
 
@@ -32,8 +33,10 @@ class Problem {
   const Examples examples;
   bool fully_observed = true;
   bool diagonal_is_exact = false;  // whether F_i F_i' has nothing off its diagonal
-  std::vector<Index> work;         // size() + 1: the running total of a pass's multiply-adds
-  Index most_parts = 0;            // of any example, in double precision
+  // Whether the second block is left out of the parts, and a workspace gives its counts as sparse.
+  bool has_sparse_counts = false;
+  std::vector<Index> work;  // size() + 1: the running total of a pass's multiply-adds
+  Index most_parts = 0;     // of any example, in double precision
 
   // Returns the blocks, which are arranged on first use. That must not happen on two threads.
   template <class Real>
@@ -45,6 +48,13 @@ class Problem {
   virtual std::unique_ptr<Workspace<float>> open(const FeatureBlocks<float>&, Worker&) const {
     throw std::invalid_argument("this problem needs double precision");
   }
+
+  // Returns the same problem in a form that SDCA solves faster, or null if this is the best. Its
+  // workspaces may serve nothing else, and its weights are packed as this problem's.
+  virtual std::unique_ptr<Problem> for_sdca(Precision) const { return nullptr; }
+
+  // SDCA calls this between rounds, while no workspace is open, with its latest duality gap.
+  virtual void end_round(double /*gap*/) const {}
 
   // Whether the kernel has a single-precision form, and the data leaves floats enough range.
   bool supports_single() const;
@@ -83,6 +93,9 @@ class Problem {
   }
 
  protected:
+  // Takes the same blocks as another problem, divided into other examples.
+  Problem(const Problem& other, const Examples& examples);
+
   // Fills `work` and `most_parts`. A subclass's constructor calls it with its kernel's cost.
   void measure(Index kernel_work_per_row);
 
@@ -131,8 +144,30 @@ class Workspace {
   // that with p + difference.
   virtual double divergence(Index i, const Real* p, const Real* difference) const;
 
+  // Zeroes the rows of `direction` that are far smaller than the largest. Most rows of a sequence
+  // have all but converged, and leaving them until the others are as close spares many additions.
+  void drop_small_rows(Index i, Real* direction) const;
+
+  // Unless this is null, `add` and `diagonal` apply these rates.
+  const StepRates<Real>* rates = nullptr;
+
   // At visit k of a solver's order, prefetches the data of the examples that follow.
   void prefetch(const std::vector<Index>& order, std::size_t k) const;
+
+  // The next three serve problems that have sparse counts.
+
+  // The observed less the expected counts that the last call of `expectations` found.
+  virtual const SparseCounts& sparse_residual() const { refuse(); }
+
+  // As `add`.
+  virtual void add_sparse(const SparseCounts&, Step, Real* /*packed*/) { refuse(); }
+
+  // Returns the loss of examples [first, last), and writes the weighted sum of the expected counts
+  // that their sparse counts leave out.
+  virtual double sum_remainder(Index /*first*/, Index /*last*/, const Real* /*packed*/,
+                               Buffer<Real>&) {
+    refuse();
+  }
 
   // What follows is offered in double precision only.
 
@@ -166,6 +201,10 @@ class Workspace {
     return 2 * sum_lanes(sum);
   }
 
+  double squared_norm(Index row, Index block) const {
+    return rates ? rates->norms[block][row] : problem_.squared_norm(row, block);
+  }
+
   // Adds the fixed scores of n rows to the first block's.
   void add_fixed_scores(Index first, Index n, Real* scores) const;
 
@@ -174,9 +213,19 @@ class Workspace {
   Worker& worker_;
   Buffer<Real> scratch_;
 
- private:
   [[noreturn]] static void refuse() {
     throw std::invalid_argument("this solver cannot train this kind of model");
+  }
+
+ private:
+  // Calls f(number, block) for the blocks that the parts cover.
+  template <class F>
+  void for_blocks(F&& f) const {
+    Index b = 0;
+    for (const FeatureBlock<Real>& block : blocks_) {
+      if (b != 1 || !problem_.has_sparse_counts) f(b, block);
+      ++b;
+    }
   }
 };
 

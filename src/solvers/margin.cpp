@@ -8,25 +8,33 @@
 // A visit moves mass from the worst of them to the best, pair by pair, following the scores through
 // the diagonal of F F'. Where that is only approximate, the example is scored again, and the whole
 // move is cut back to its exact optimum. So the dual never falls, and the gap to it is certain.
+#include <numeric>
+
 #include "solvers/online.hpp"
 
 namespace loglin {
 namespace {
 
-class Margin : public OnlineSolver<double> {
+class Margin : public OnlineSolver {
  public:
   Margin(ProblemObjective& objective, Start start)
       : OnlineSolver(objective, start, 6),
-        intercept_(problem_, blocks_, objective.penalty.l2),
+        unit_(dual_step(problem_, objective.penalty.l2)),
         outcomes_(problem_.size()),
         idle_(problem_.size()) {
     // Weights that are not zero become the centre of the penalty: learning goes on from them.
     blocks_.pack(start.weights, packed_.data(), {1, nullptr});
-    intercept_.centre_on(packed_.data());
+    centre_.assign(&packed_[blocks_.n_penalized], &packed_[blocks_.size]);
   }
 
   Progress step(Threads threads) override {
-    intercept_.recentre(packed_.data());
+    // The centre of the intercepts' penalty moves to where they are, and they move with it.
+    double* intercepts = &packed_[blocks_.n_penalized];
+    for (std::size_t j = 0; j < centre_.size(); ++j) {
+      const double away = intercepts[j] - centre_[j];
+      centre_[j] = intercepts[j];
+      intercepts[j] += away;
+    }
     random_.shuffle(order_);
     visit_all(order_, threads);
     // Examples that did not move rarely start to, so the others get further turns for the same
@@ -134,7 +142,7 @@ class Margin : public OnlineSolver<double> {
   bool visit(Workspace<double>& workspace, Index i) {
     double *scores = parts(0), *model = parts(2), *diagonal = parts(3), *change = parts(4);
     const Index n = problem_.n_parts(i);
-    const Step step = intercept_.step(problem_.weight(i));
+    const Step step = {problem_.weight(i) * unit_.weights, problem_.weight(i) * unit_.intercepts};
     std::vector<Outcome>& known = outcomes_[i];
     workspace.score(i, {packed_.data()}, true, scores);
     add_most_violated(workspace, i, scores);
@@ -193,11 +201,14 @@ class Margin : public OnlineSolver<double> {
           gaps[worker.index] = gap;
           return loss + objective_.penalty_of(packed_.data(), blocks_.n_penalized, worker);
         });
-    return {value, std::accumulate(gaps.begin(), gaps.end(), intercept_.penalty(packed_.data())),
-            false};
+    double gap = std::accumulate(gaps.begin(), gaps.end(), 0.0);
+    for (std::size_t j = 0; j < centre_.size(); ++j)
+      gap += std::pow(packed_[blocks_.n_penalized + j] - centre_[j], 2) / (2 * unit_.intercepts);
+    return {value, gap, false};
   }
 
-  ProximalIntercept intercept_;
+  const Step unit_;
+  std::vector<double> centre_;
   std::vector<std::vector<Outcome>> outcomes_;  // none while all the mass is on the gold outcome
   std::vector<char> idle_;
 };

@@ -63,8 +63,8 @@ class Likelihood : public Objective {
 
   virtual bool any_negative() const = 0;  // among the values of the attributes
   virtual bool fully_observed() const = 0;
-  virtual Index work() const = 0;     // about the multiply-adds of one pass
-  virtual Index n_parts() const = 0;  // summed over the examples
+  virtual Index work() const = 0;  // about the multiply-adds of one pass
+  virtual Index n_dual_variables(Precision precision) const = 0;  // that SDCA would keep
 };
 
 struct Progress {
@@ -81,6 +81,24 @@ class Solver {
   virtual void weights(double* out, Threads threads) = 0;
 };
 
+// SDCA on one shard of a cluster, whose driver merges the shards' weights after each round as
+// sdca_weights.hpp describes. Those weights are not yet shrunk by l1.
+class SdcaShard {
+ public:
+  virtual ~SdcaShard() = default;
+  virtual Index n_rounds() const = 0;  // of an epoch
+
+  // Writes each weight's rate (an intercept's step), and the chance that a round touches it.
+  virtual void describe(double* rates, double* overlaps, Threads threads) = 0;
+
+  // Runs a round. It writes the weights that it ends at, and how much further than those its dual
+  // variables have moved. After an epoch's last round it returns the gap, and otherwise NaN.
+  virtual double round(const double* start, double* end, double* lead, Threads threads) = 0;
+
+  // To be called once after each epoch, with the shrunk weights.
+  virtual double loss_at(const double* w, Threads threads) = 0;
+};
+
 enum class Method { kOwlqn, kGis, kIis, kSdca, kSgd, kPerceptron, kMargin };
 
 struct Start {
@@ -89,6 +107,11 @@ struct Start {
   std::uint64_t seed;
   double examples_seen;  // for online solvers that go on from earlier batches
   Precision precision;   // for OWL-QN and SDCA
+  // For SDCA: null, or a factor for the steps of each of the first block's attributes. The
+  // Hessian's diagonal may overstate the curvature that such a column alone has by the factor
+  // `inflation`.
+  const double* column_rates;
+  double inflation;
 };
 
 }  // namespace loglin

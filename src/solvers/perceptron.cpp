@@ -8,10 +8,10 @@
 namespace loglin {
 namespace {
 
-class Perceptron : public OnlineSolver<double> {
+class Perceptron : public OnlineSolver {
  public:
   Perceptron(ProblemObjective& objective, Start start)
-      : OnlineSolver(objective, start, 3), missed_(blocks_.zeros()) {
+      : OnlineSolver(objective, start, 3), missed_(blocks_.zeros(Interruptible::threads())) {
     blocks_.pack(start.weights, packed_.data(), {1, nullptr});
   }
 

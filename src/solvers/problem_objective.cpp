@@ -175,9 +175,11 @@ std::vector<double> ProblemObjective::masses() const {
   return masses;
 }
 
-Index ProblemObjective::n_parts() const {
+Index ProblemObjective::n_dual_variables(Precision precision) const {
+  const std::unique_ptr<Problem> other = problem.for_sdca(precision);
+  const Problem& visited = other ? *other : problem;
   Index total = 0;
-  for (Index i = 0; i < problem.size(); ++i) total += problem.n_parts(i);
+  for (Index i = 0; i < visited.size(); ++i) total += visited.n_parts(i, precision);
   return total;
 }
 

@@ -27,7 +27,7 @@ class ProblemObjective : public Likelihood {
   bool any_negative() const override { return problem.any_negative(); }
   bool fully_observed() const override { return problem.fully_observed; }
   Index work() const override { return problem.work.back(); }
-  Index n_parts() const override;
+  Index n_dual_variables(Precision precision) const override;
 
   // Returns the problem's blocks. Ctrl-C can stop their arranging.
   template <class Real>

@@ -1,276 +1,336 @@
 // Stochastic dual coordinate ascent (SDCA) for  sum_i c_i loss_i(F_i w) + l1 |w|_1 + l2 |w|^2.
 //
-// Each example keeps a mixture mu of its past marginals, starting at its labels, and
+// An epoch visits about every example once, those with large duality gaps more often. It is cut
+// into rounds. In a round each thread visits its share of the examples (sdca_visits.hpp) and
+// updates its own copy of the weights; then the copies are merged (sdca_weights.hpp). Nothing
+// depends on the threads' timing, so one thread count always gives the same bits.
 //
-//   w = shrink(sum_i c_i F_i' (labels_i - mu_i) / (2 l2), l1 / (2 l2)).
-//
-// A visit finds the marginals p, and moves mu by beta (p - mu), with the Newton step of the dual:
-//
-//   beta = a / (a + q),   a = sum (p - mu)^2 / ((p + mu) / 2),   q = c |F' (p - mu)|^2 / (2 l2).
-//
-// a / 2 estimates the example's share of the duality gap, so examples are drawn by it, and its sum
-// says when to stop. Steps are not certain to descend; the caller checks the objective. This loses
-// to L-BFGS when |F|^2 / l2 is large next to the number of examples.
-//
-// In single precision, rounding lets the weights drift from the sum that they stand for. That moves
-// the objective by l2 times the square of the drift, far below any tolerance that floats serve.
-//
-// After Shalev-Shwartz and Zhang (2013), and Le Priol, Piche and Lacoste-Julien (2018).
-#include <cmath>
+// SDCA loses to L-BFGS when |F|^2 / l2 is large next to the number of examples. In single
+// precision, rounding lets the weights drift from the sum that they stand for. That moves the
+// objective by l2 times the square of the drift, far below any tolerance that floats serve.
 #include <numeric>
 
 #include "solvers/online.hpp"
+#include "solvers/sdca_visits.hpp"
+#include "solvers/sdca_weights.hpp"
 
 namespace loglin {
 namespace {
 
-template <class Real>
-class Sdca : public OnlineSolver<Real> {
-  using Base = OnlineSolver<Real>;
-  using Base::blocks_, Base::order_, Base::packed_, Base::parts, Base::problem_, Base::random_;
-
- public:
-  Sdca(ProblemObjective& objective, Start start)
-      : Base(objective, start, 4),
-        penalty_(objective.penalty),
-        intercept_(problem_, blocks_, penalty_.l2),
-        threshold_(static_cast<Real>(penalty_.l1 / (2 * penalty_.l2))),
-        starts_(problem_.size() + 1),
-        gaps_(problem_.size()),
-        couplings_(problem_.size()) {
-    for (Index i = 0; i < problem_.size(); ++i)
-      starts_[i + 1] = starts_[i] + problem_.n_parts(i, Base::kPrecision);
-    Interruptible::fill(residuals_, starts_.back(), 0.0f);
-    Interruptible::fill(answer_, blocks_.size, Real{});
-    begin_epoch();
+// How an epoch is divided.
+struct Plan {
+  Plan(const Problem& problem, Index n_cells, int n_threads, int n_shards) {
+    const auto work = static_cast<double>(problem.work.back());
+    // Weights that all examples share swing with each visit. When each example is expensive, there
+    // are few epochs, and the answer is the weights averaged over the last half epoch.
+    averages = n_shards == 1 && !problem.diagonal_is_exact && !problem.has_sparse_counts &&
+               work > 1e6 * problem.size() && work > 1024.0 * n_cells;
+    // A thread's visits must outweigh its part in the merges, and its start.
+    const double worth = std::min(work / (40.0 * n_cells + 1e7), problem.size() / 64.0);
+    n_copies = static_cast<int>(std::clamp<double>(worth, 1, n_threads));
+    n_rounds = n_copies * n_shards <= 2 ? 2 : 4;
+    if (averages) n_rounds = std::clamp<Index>(problem.size() / (4 * n_copies), 2, 128) / 2 * 2;
+    // Slow rates and many copies both make the weights lag, so they share one allowance.
+    least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies * n_shards, 0.7));
   }
 
-  // While other threads find the objective of an epoch, the first goes on with the next. Where it
-  // pauses changes nothing.
-  Progress step(Threads threads) override {
-    serial(threads, [&](Worker& worker) { visit_while(worker, [] { return true; }); });
-    const double gap = std::accumulate(gaps_.begin(), gaps_.end(), 0.0);
-    const double remaining = gap + intercept_.penalty(packed_.data());
-    damping_ = gap > last_gap_ ? std::max(0.8 * damping_, 0.25) : damping_;
-    last_gap_ = gap;
-    const double penalty = take_answer();
-    ++n_epochs_;
-    begin_epoch();
+  int n_copies;
+  Index n_rounds;
+  double least_rate;
+  bool averages;
+};
 
-    threads = threads.for_work(problem_.work.back() / 2.0);
-    const int n_helpers = std::max(threads.count - 1, 1);
-    std::atomic<int> busy{n_helpers};
-    const double loss = parallel_sum(threads, [&](Worker& worker) {
-      const int k = worker.index - (threads.count - n_helpers);
-      if (k < 0) return visit_while(worker, [&] { return busy > 0; }), 0.0;
-      const auto cut = [&](int part) {
-        return Worker::cut(problem_.work.data(), problem_.size(), part, n_helpers);
-      };
-      const double share =
-          problem_.open(blocks_, worker)->accumulate(cut(k), cut(k + 1), answer_.data(), nullptr);
-      return --busy, share;
-    });
-    return {loss + penalty, remaining, false};
+template <class Real>
+class Sdca final : public Solver, public SdcaShard {
+ public:
+  // On a cluster, this is one of `n_shards` solvers.
+  Sdca(const Problem& whole, Penalty penalty, Start start, int n_shards, Threads threads)
+      : whole_(whole),
+        visited_(whole.for_sdca(kPrecision)),
+        problem_(visited_ ? *visited_ : whole),
+        blocks_(problem_.blocks<Real>(Access::kByExample)),
+        unit_(dual_step(problem_, penalty.l2)),
+        plan_(problem_, blocks_.size, threads.count, n_shards),
+        rates_(problem_, blocks_,
+               {plan_.least_rate, 20 * penalty.l2 / problem_.mean_weight(), start.column_rates},
+               threads),
+        dual_(problem_, kPrecision, threads),
+        weights_(blocks_, rates_, penalty, unit_.intercepts, start.inflation, plan_.n_copies,
+                 threads),
+        random_(start.seed),
+        owners_(problem_.size(), -1) {
+    for (int k = 0; k < plan_.n_copies; ++k)
+      visitors_.emplace_back(problem_, dual_, unit_, weights_.threshold, rates_.of_shared);
+    // A small change in a row still matters to a column of large values.
+    for (SdcaVisitor<Real>& visitor : visitors_) visitor.drops_rows &= rates_.large_columns.empty();
+    damping_ = visitors_[0].is_exact ? 1 : 0.7;
+    for (Index i = 0; i < problem_.size(); ++i)
+      if (problem_.weight(i) > 0) order_.push_back(i);
+    fill_in_parallel(answer_, blocks_.size, Real{}, threads);
+    weights_.catches_up = n_shards == 1;
+    const double* end = start.weights + (start.weights ? whole.n_weights(false) : 0);
+    if (std::any_of(start.weights, end, [](double w) { return w != 0; }))
+      start_from(start.weights, threads);
+    schedule();
+  }
+
+  Progress step(Threads threads) override {
+    typename SdcaWeights<Real>::Totals totals;
+    if (plan_.averages) mean_.assign(blocks_.size, 0);
+    for (Index round = 0, n = plan_.n_rounds; round < n; ++round) {
+      const bool answers = round + 1 == n || (plan_.averages && 2 * round >= n);
+      totals = run_round(answers ? answer_.data() : nullptr, threads);
+      for (Index k = 0; plan_.averages && answers && k < blocks_.size; ++k)
+        mean_[k] += answer_[k] * 2 / n;
+    }
+    if (plan_.averages) totals.penalty = take_mean();
+    if (!rates_.large_columns.empty())
+      totals.gap += weights_.catch_up_large_columns(sum_large_columns(
+          problem_, blocks_[0], dual_, rates_.large_columns, for_copies(threads)));
+    const double gap = end_epoch();
+    const double value = loss(threads) + totals.penalty;
+    return {value, gap + totals.gap + remainder_gap_, false};
+  }
+
+  void weights(double* out, Threads threads) override {
+    blocks_.unpack(answer_.data(), out, threads);
+  }
+
+  Index n_rounds() const override { return plan_.n_rounds; }
+
+  void describe(double* rates, double* overlaps, Threads threads) override {
+    const auto write = [&](double* out, auto&& value_of) {
+      for (const auto& range : weights_.ranges)
+        std::fill_n(&answer_[range.start], range.size, static_cast<Real>(value_of(range)));
+      weights(out, threads);
+    };
+    write(rates, [&](const auto& range) { return range.rate ? range.rate : unit_.intercepts; });
+    write(overlaps,
+          [&](const auto& range) { return weights_.overlap(range, 1, 1.0 / n_rounds()); });
+  }
+
+  double round(const double* start, double* end, double* lead, Threads threads) override {
+    blocks_.pack(start, weights_.copy(0), threads);
+    weights_.restart(threads);
+    run_round(nullptr, threads);
+    blocks_.unpack(weights_.copy(0), end, threads);
+    weights_.write_lead(answer_.data(), threads);
+    weights(lead, threads);
+    return round_ == plan_.n_rounds ? end_epoch() : kUnknown;
+  }
+
+  double loss_at(const double* w, Threads threads) override {
+    blocks_.pack(w, answer_.data(), threads);
+    return loss(threads);
   }
 
  private:
-  using Lanes = Wide<Real>;
-  static constexpr Index kWidth = kWide<Real>;
+  static constexpr Precision kPrecision = precision_of<Real>;
 
-  const Real* current(Threads) override { return answer_.data(); }
+  Threads for_copies(Threads threads) const { return {plan_.n_copies, threads.interrupted}; }
 
-  void begin_epoch() {
-    intercept_.recentre(packed_.data());
-    visits_ = schedule();
-    n_done_ = n_snapshots_ = 0;
-    if (averages_) mean_.assign(blocks_.size, 0);
+  std::unique_ptr<Workspace<Real>> open(Worker& worker) const {
+    std::unique_ptr<Workspace<Real>> workspace = problem_.open(blocks_, worker);
+    workspace->rates = &rates_;
+    return workspace;
   }
 
-  template <class Condition>
-  void visit_while(Worker& worker, Condition&& wanted) {
-    const auto workspace = problem_.open(blocks_, worker);
-    for (const Index n = visits_.size(); n_done_ < n && wanted();) {
-      workspace->prefetch(visits_, n_done_);
-      visit(*workspace, visits_[n_done_++]);
-      for (; averages_ && (kSnapshots + n_snapshots_ + 1) * n <= 2 * kSnapshots * n_done_;
-           ++n_snapshots_)
-        for (Index k = 0; k < blocks_.size; ++k) mean_[k] += packed_[k] / kSnapshots;
-    }
+  // Gives each example the marginals that it has under some weights, and goes on from those.
+  void start_from(const double* w, Threads threads) {
+    blocks_.pack(w, weights_.copy(0), threads);
+    blocks_.pack(w, answer_.data(), threads);
+    const Real* intercepts = answer_.data() + blocks_.n_penalized;
+    for (Real* cell = answer_.data(); cell < intercepts; ++cell)
+      if (*cell) *cell += std::copysign(weights_.threshold, *cell);
+    std::vector<Buffer<Real>> steps(plan_.n_copies);
+    parallel(for_copies(threads), [&](Worker& worker) {
+      const auto workspace = open(worker);
+      steps[worker.index] = blocks_.zeros({1, threads.interrupted});
+      for (auto [k, last] = worker.share(order_.size()); k < last; ++k)
+        visitors_[worker.index].start_at(*workspace, order_[k], answer_.data(),
+                                         steps[worker.index].data());
+    });
+    problem_.end_round(last_gap_);
+    for (int t = 1; t < plan_.n_copies; ++t)
+      for (Index k = 0; k < blocks_.size; ++k) steps[0][k] += steps[t][k];
+    weights_.start_from(steps[0].data(), threads);
+    blocks_.pack(w, answer_.data(), threads);
+    if (problem_.has_sparse_counts) loss(threads, false);
   }
 
-  // Copies the weights that the epoch has led to, and returns their penalty.
-  double take_answer() {
-    const Real* from = averages_ ? mean_.data() : packed_.data();
-    const Index n = blocks_.n_penalized;
-    Real* to = answer_.data();
-    for (Index k = 0; k < n; ++k)
-      to[k] = from[k] - std::max(std::min(from[k], threshold_), -threshold_);
-    std::copy(from + n, from + blocks_.size, to + n);
-    double sums[8] = {};
-    const auto add = [&](Index k, int lane) {
-      const double magnitude = std::fabs(to[k]);
-      sums[lane] += magnitude * (penalty_.l1 + penalty_.l2 * magnitude);
-    };
-    for (Index k = 0; k + 8 <= n; k += 8)
-      for (int lane = 0; lane < 8; ++lane) add(k + lane, lane);
-    for (Index k = n / 8 * 8; k < n; ++k) add(k, 0);
-    return std::accumulate(sums, sums + 8, 0.0);
-  }
-
-  Index n_parts(Index i) const { return starts_[i + 1] - starts_[i]; }
-
-  static Lanes read(const float* residual) {
-    if constexpr (std::is_same_v<Real, float>) {
-      return load(residual);
-    } else {
-      return load_widened(residual);
-    }
-  }
-
-  static void write(float* residual, Vec v) { store_narrowed(residual, v); }
-  static void write(float* residual, Singles v) { store(residual, v); }
-
-  // Returns an epoch's visits, which cost as much as one for each example. After two epochs, most
-  // of them go by the root of the gap over the cost. Systematic sampling gives each example its
+  // Draws an epoch's visits, which cost as much as one for each example. After two epochs, most of
+  // them go by the root of the gap over the cost. Systematic sampling gives each example its
   // expected number of visits, rounded up or down.
-  std::vector<Index> schedule() {
+  void schedule() {
+    const auto cost = [&](Index i) { return static_cast<double>(dual_.n_parts(i)); };
     double total = 0, budget = 0;
-    for (const Index i : order_) total += std::sqrt(gaps_[i] * cost(i)), budget += cost(i);
+    for (const Index i : order_) total += std::sqrt(dual_.gaps[i] * cost(i)), budget += cost(i);
     random_.shuffle(order_);
-    if (n_epochs_ < 2 || !(total > 0 && total < kInfinity)) return order_;
-    constexpr double kUniform = 0.25;
-    const double scale = (1 - kUniform) * budget / total;
-    std::vector<Index> visits;
-    double owed = random_.uniform();
-    for (const Index i : order_)
-      for (owed += kUniform + scale * std::sqrt(gaps_[i] / cost(i)); owed >= 1; --owed)
-        visits.push_back(i);
-    random_.shuffle(visits);
-    return visits;
-  }
-
-  double cost(Index i) const { return static_cast<double>(n_parts(i)); }
-
-  void visit(Workspace<Real>& workspace, Index i) {
-    Real *scores = parts(0), *p = parts(1), *delta = parts(2), *diagonal = parts(3);
-    const Index n = n_parts(i);
-    const float* residual = &residuals_[starts_[i]];
-    for (Index k = 0; k < std::min<Index>(n, 2048); k += 16) __builtin_prefetch(residual + k);
-    workspace.score(i, {packed_.data(), 1, threshold_}, true, scores);
-    workspace.expectations(i, scores, delta, p);
-    workspace.diagonal(i, step_of(i), diagonal);
-
-    Lanes norms{};
-    for (Index k = 0; k < n; k += kWidth) {
-      const Lanes difference = (load(delta + k) - read(residual + k)) - load(p + k);  // mu - p
-      norms += difference * difference * load(diagonal + k);
-      store(delta + k, difference);
+    visits_ = order_;
+    if (n_epochs_ >= 2 && total > 0 && total < kInfinity) {
+      constexpr double kUniform = 0.25;
+      const double scale = (1 - kUniform) * budget / total;
+      visits_.clear();
+      double owed = random_.uniform();
+      for (const Index i : order_)
+        for (owed += kUniform + scale * std::sqrt(dual_.gaps[i] / cost(i)); owed >= 1; --owed)
+          visits_.push_back(i);
+      random_.shuffle(visits_);
     }
-    const double a = workspace.divergence(i, p, delta), q = sum_lanes(norms);
-    gaps_[i] = problem_.weight(i) * a / 2;
-    if (!(a > 0)) return;
-    if constexpr (std::is_same_v<Real, float>) drop_converged_rows(i, delta);
-    const double beta = damping_ * a / (a + std::max(std::exp(log_coupling_), couplings_[i]) * q);
-    move(workspace, i, beta);
-    if (exact_ || !(beta * beta * q > 0)) return;
-
-    const bool sampled = ++n_visits_ < 64 || n_visits_ % 16 == 0;
-    const bool risky = gaps_[i] > 3 * mean_gap_ || n * problem_.size() > 4 * starts_.back();
-    mean_gap_ += 0.003 * (gaps_[i] - mean_gap_);
-    if (!sampled && !risky) return;
-    couplings_[i] = true_norm(workspace, i) / (beta * beta * q);
-    if (sampled)
-      log_coupling_ +=
-          std::max(0.01, 1.0 / n_visits_) * (std::log(couplings_[i] + 0.01) - log_coupling_);
-    const double newton = a / (a + couplings_[i] * q);
-    if (beta > 1.2 * newton) move(workspace, i, damping_ * newton - beta);
+    round_ = 0;
+    share_round();
   }
 
-  // Most rows of a sequence have all but converged. They are left alone until the others are as
-  // close, which spares many of the additions to the weights.
-  void drop_converged_rows(Index i, Real* delta) const {
-    constexpr float kConverged = 0.005f;  // at 0.04, there are half as many epochs again
-    const auto largest = [](const Real* values, Index n) {
-      Lanes top{};
-      for (Index k = 0; k < n; k += kWidth) top = max(top, abs(load(values + k)));
-      return top;
-    };
-    for (const FeatureBlock<Real>& block : blocks_) {
-      const Index size = block.n_scores(problem_.n_rows(i)), stride = block.layout.stride;
-      Real* const rows = std::exchange(delta, delta + size);
-      if (block.is_shared()) continue;
-      const Real least = kConverged * max_lanes(largest(rows, size));
-      for (Real* row = rows; row < rows + size; row += stride) {
-        const Real kept = any(largest(row, stride) > least);
-        for (Index k = 0; k < stride; k += kWidth) store(row + k, kept * load(row + k));
+  // Divides the next round's visits among the threads. All visits to one example go to one thread.
+  void share_round() {
+    const auto first = visits_.begin() + visits_.size() * round_ / plan_.n_rounds;
+    const auto last = visits_.begin() + visits_.size() * (round_ + 1) / plan_.n_rounds;
+    shares_.assign(plan_.n_copies, {});
+    n_done_ = 0;
+    if (plan_.n_copies == 1) return shares_[0].assign(first, last);
+    std::vector<Index> loads(plan_.n_copies);
+    int next = 0;
+    for (auto i = first; i < last; ++i) {
+      int& owner = owners_[*i];
+      if (owner < 0) {
+        // The less loaded of two neighbours, which balances about as well as a search of all.
+        const int other = next;
+        next = (next + 1) % plan_.n_copies;
+        owner = loads[next] <= loads[other] ? next : other;
       }
+      shares_[owner].push_back(*i);
+      loads[owner] += problem_.work[*i + 1] - problem_.work[*i];
+    }
+    for (auto i = first; i < last; ++i) owners_[*i] = -1;
+  }
+
+  // Makes this worker's visits of the round, from number `from` on, for as long as they are wanted.
+  template <class Condition>
+  std::size_t visit_while(Worker& worker, std::size_t from, Condition&& wanted) {
+    const auto workspace = open(worker);
+    const std::vector<Index>& share = shares_[worker.index];
+    for (; from < share.size() && wanted(); ++from) {
+      workspace->prefetch(share, from);
+      visitors_[worker.index].visit(*workspace, share[from], damping_, weights_.copy(worker.index));
+    }
+    return from;
+  }
+
+  typename SdcaWeights<Real>::Totals run_round(Real* answer, Threads threads) {
+    parallel(for_copies(threads),
+             [&](Worker& worker) { visit_while(worker, n_done_, [] { return true; }); });
+    problem_.end_round(last_gap_);
+    if (!remainder_change_.empty()) {
+      weights_.add_lag(blocks_[1].start, remainder_change_.size(), remainder_change_.data());
+      remainder_change_.clear();
+    }
+    if (++round_ < plan_.n_rounds) share_round();
+    return weights_.merge(1.0 / (plan_.n_rounds * plan_.n_copies), answer, threads);
+  }
+
+  // Returns the examples' summed gaps.
+  double end_epoch() {
+    const double gap = std::accumulate(dual_.gaps.begin(), dual_.gaps.end(), 0.0);
+    if (gap > last_gap_) damping_ = std::max(0.8 * damping_, 0.25);
+    last_gap_ = gap;
+    ++n_epochs_;
+    schedule();
+    return gap;
+  }
+
+  // Makes the mean the answer, and returns its penalty.
+  double take_mean() {
+    std::swap(answer_, mean_);
+    return weights_.penalty_of(answer_.data(), blocks_.n_penalized);
+  }
+
+  // Returns the loss of the answer. With one copy of the weights, the first thread meanwhile goes
+  // on with the next round. Where it pauses changes nothing.
+  double loss(Threads threads, bool is_damped = true) {
+    threads = threads.for_work(problem_.work.back() / 2.0);
+    const bool overlaps = plan_.n_copies == 1 && threads.count > 1 && weights_.catches_up &&
+                          n_epochs_ > 0 && !problem_.has_sparse_counts;
+    const int n_helpers = threads.count - overlaps;
+    const Problem& judged = problem_.has_sparse_counts ? problem_ : whole_;
+    std::vector<Buffer<Real>> remainders(n_helpers);
+    std::atomic<int> busy{n_helpers};
+    const double total = parallel_sum(threads, [&](Worker& worker) {
+      const int k = worker.index - overlaps;
+      if (k < 0) return n_done_ = visit_while(worker, 0, [&] { return busy > 0; }), 0.0;
+      const auto cut = [&](int part) {
+        return Worker::cut(judged.work.data(), judged.size(), part, n_helpers);
+      };
+      const auto workspace = judged.open(blocks_, worker);
+      const double share =
+          problem_.has_sparse_counts
+              ? workspace->sum_remainder(cut(k), cut(k + 1), answer_.data(), remainders[k])
+              : workspace->accumulate(cut(k), cut(k + 1), answer_.data(), nullptr);
+      return --busy, share;
+    });
+    if (problem_.has_sparse_counts) follow_remainder(remainders, is_damped);
+    return total;
+  }
+
+  // The expected counts that the examples' sparse counts leave out act as one more dual variable.
+  // Each is proportional to the exponential of its weight w, so it is approached by a damped step.
+  // Alone it would settle where step * count = -w. Beyond that the sparse counts hold w in place.
+  void follow_remainder(const std::vector<Buffer<Real>>& shares, bool is_damped) {
+    remainder_.resize(blocks_[1].size()), remainder_change_.resize(remainder_.size());
+    remainder_gap_ = 0;
+    const auto step = static_cast<Real>(unit_.weights), rate = static_cast<Real>(rates_.of_shared);
+    for (std::size_t k = 0; k < remainder_.size(); ++k) {
+      Real count = 0;
+      for (const Buffer<Real>& share : shares) count += share[k];
+      const Real most = Real(0.5) + std::max<Real>(-answer_[blocks_[1].start + k], 0);
+      const Real change = (count - remainder_[k]) / (1 + is_damped * std::min(step * count, most));
+      remainder_gap_ += step * change * change / (2 + 2 * step * count);
+      remainder_[k] += change;
+      remainder_change_[k] = -rate * step * change;
     }
   }
 
-  // Adds beta times the difference that `visit` found to the residual. The weights follow the
-  // residual as it is stored, so that rounding never parts the two.
-  void move(Workspace<Real>& workspace, Index i, double beta) {
-    const Real *delta = parts(2), share = static_cast<Real>(beta);
-    Real* change = parts(1);
-    float* residual = &residuals_[starts_[i]];
-    for (Index k = 0, n = n_parts(i); k < n; k += kWidth) {
-      const Lanes before = read(residual + k), moved = before + share * load(delta + k);
-      write(residual + k, abs(moved) > Real(1e-30) ? moved : Lanes{});
-      store(change + k, read(residual + k) - before);
-    }
-    workspace.add(i, change, step_of(i), packed_.data());
-  }
+  const Problem& whole_;
+  const std::unique_ptr<Problem> visited_;  // null if that is the whole problem itself
+  const Problem& problem_;
+  const FeatureBlocks<Real>& blocks_;
+  const Step unit_;
+  const Plan plan_;
+  const StepRates<Real> rates_;
+  DualVariables dual_;
+  SdcaWeights<Real> weights_;
+  std::deque<SdcaVisitor<Real>> visitors_;
+  Buffer<Real> answer_, mean_;
+  std::vector<Real> remainder_, remainder_change_;  // the second is for the next merge
 
-  Step step_of(Index i) const { return intercept_.step(problem_.weight(i)); }
-
-  // The diagonal misses attributes that rows share, and weights that l1 holds at zero. Scoring an
-  // example again after its step shows the true q. That is done for a sample, which sets the usual
-  // ratio of the two, and for long examples and large gaps, whose steps are cut back if they
-  // overshot.
-  double true_norm(Workspace<Real>& workspace, Index i) {
-    const Real *before = parts(0), *change = parts(1);
-    Real* after = parts(3);
-    workspace.score(i, {packed_.data(), 1, threshold_}, true, after);
-    Lanes norm{};
-    for (Index k = 0, n = n_parts(i); k < n; k += kWidth)
-      norm += load(before + k) > Real(-kInfinity)
-                  ? load(change + k) * (load(after + k) - load(before + k))
-                  : Lanes{};
-    return std::max<double>(sum_lanes(norm), 0);
-  }
-
-  const Penalty penalty_;
-  ProximalIntercept intercept_;
-  const Real threshold_;
-  Buffer<Real> answer_;
-  std::vector<Index> visits_;  // of this epoch
-  Index n_done_ = 0, n_snapshots_ = 0;
-  const bool exact_ = problem_.diagonal_is_exact && !threshold_;  // whether q is exact
-
-  // Weights that all examples share swing with each visit. When each example is expensive, there
-  // are few epochs, and the answer is the weights averaged over the last half epoch.
-  static constexpr Index kSnapshots = 64;
-  const bool averages_ = !exact_ && problem_.work.back() > 1e6 * problem_.size() &&
-                         problem_.work.back() > 16 * kSnapshots* blocks_.size;
-  Buffer<Real> mean_;
-
-  double damping_ =
-      exact_ ? 1 : 0.7;  // shortens steps, the more after an epoch that widens the gap
+  Random random_;
+  std::vector<Index> order_;                // the examples that have any weight
+  std::vector<Index> visits_;               // of this epoch
+  std::vector<std::vector<Index>> shares_;  // of this round, by thread
+  std::vector<int> owners_;                 // by example: -1, except while a round is divided
+  Index n_epochs_ = 0, round_ = 0;
+  std::size_t n_done_ = 0;  // visits of this round that were made during `loss`
+  double damping_;          // shortens steps, the more after an epoch that widens the gap
+  double remainder_gap_ = 0;
   double last_gap_ = kInfinity;
-  std::vector<Index> starts_;      // of each example's residual
-  Buffer<float> residuals_;        // labels - mu, which is small where single precision would hurt
-  std::vector<double> gaps_;       // as of each example's last visit
-  std::vector<double> couplings_;  // an example's true q over its diagonal's, if ever measured
-  Index n_epochs_ = 0, n_visits_ = 0;
-  double mean_gap_ = 0, log_coupling_ = 0;  // running means
 };
+
+template <class Interface>
+std::unique_ptr<Interface> make(ProblemObjective& objective, Penalty penalty, Start start,
+                                int n_shards, Threads threads) {
+  if (start.precision == Precision::kSingle && objective.supports_single())
+    return std::make_unique<Sdca<float>>(objective.problem, penalty, start, n_shards, threads);
+  return std::make_unique<Sdca<double>>(objective.problem, penalty, start, n_shards, threads);
+}
 
 }  // namespace
 
-std::unique_ptr<Solver> make_sdca(ProblemObjective& objective, Start start) {
-  if (start.precision == Precision::kSingle && objective.supports_single())
-    return std::make_unique<Sdca<float>>(objective, start);
-  return std::make_unique<Sdca<double>>(objective, start);
+std::unique_ptr<Solver> make_sdca(ProblemObjective& objective, Start start, Threads threads) {
+  return make<Solver>(objective, objective.penalty, start, 1, threads);
+}
+
+std::unique_ptr<SdcaShard> make_sdca_shard(ProblemObjective& objective, Penalty penalty,
+                                           Start start, int n_shards, Threads threads) {
+  return make<SdcaShard>(objective, penalty, start, std::max(n_shards, 2), threads);
 }
 
 }  // namespace loglin

@@ -11,7 +11,7 @@
 namespace loglin {
 namespace {
 
-class Sgd : public OnlineSolver<double> {
+class Sgd : public OnlineSolver {
  public:
   Sgd(ProblemObjective& objective, Start start) : OnlineSolver(objective, start, 3) {
     blocks_.pack(start.weights, packed_.data(), {1, nullptr});

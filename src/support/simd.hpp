@@ -278,6 +278,15 @@ LOGLIN_INLINE bool any(WideMask<float> m) {
 #endif
 }
 
+// A bit for each lane in which a comparison of Singles holds.
+LOGLIN_INLINE unsigned lane_bits(WideMask<float> m) {
+#if defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)m);
+#else
+  return (m[0] & 1) | (m[1] & 2) | (m[2] & 4) | (m[3] & 8);
+#endif
+}
+
 // A bit for each lane in which they are equal.
 LOGLIN_INLINE std::uint64_t equal_lanes(Vec a, Vec b) {
 #if defined(__AVX512F__)

@@ -5,7 +5,7 @@ import os
 import pickle
 import signal
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 
 import dask.bag
 import distributed
@@ -19,6 +19,7 @@ from loglin_core.sharding import cluster
 from loglin_core.sharding.inputs import shards_of
 from tests import helpers
 from tests.models import examples
+from tests.solvers.test_sdca import TEMPLATES, assert_near_optimum, tagged
 
 
 @pytest.fixture(scope="module")
@@ -134,9 +135,25 @@ def test_errors_name_the_item_of_the_whole_bag(client):
 
 
 @pytest.mark.parametrize(
+    ("n_labels", "options"), [(20, {}), (20, {"l1": 0.2}), (20, {"tol": 9e-7}), (70, {})], ids=str
+)
+def test_sdca_runs_its_rounds_on_the_workers(client, n_labels, options):
+    X, y = tagged(n_labels, [12] * (4000 if n_labels == 20 else 900))
+    model = ll.CRF(TEMPLATES, **options).fit(bag(X, y))
+    assert_near_optimum(model, X, y)
+    assert model.n_iter_ < 2 * ll.CRF(TEMPLATES, **options).fit(X, y).n_iter_
+
+
+def test_sdca_on_the_workers_finds_intercepts(client):
+    X, y = tagged(8, [3000])
+    X, y = [[before, f"next={word}"] for before, word in pairwise(X[0])], y[0][1:]
+    assert_near_optimum(ll.MaxEnt(solver="dual").fit(bag(X, y)), X, y)
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda data: ll.CRF(solver="dual").fit(data), "cannot run on a cluster"),
+        (lambda data: ll.CRF(solver="sgd").fit(data), "cannot run on a cluster"),
         (lambda data: ll.StructuredPerceptron().fit(data), "one machine only"),
         (lambda data: ll.Aligner("gibbs").fit(data), "one machine only"),
         (lambda data: ll.CRF().fit(data, [1]), "no y or sample_weight"),

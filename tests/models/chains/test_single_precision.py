@@ -39,6 +39,20 @@ def test_constraints_and_weights_beyond_the_range_of_floats(spread):
     assert compare(ll.CRF(constraints=sorted(allowed)).objective(X, y), spread)
 
 
+@pytest.mark.parametrize("n_before", [1, 3])
+def test_a_path_whose_mass_underflows_in_floats_can_still_win(n_before):
+    # Labels never change, and "b" falls behind by e^-120 before it gains e^160.
+    x = [{"early": 3 / n_before}] * n_before + [{"late": 1}] * 4 + [{"early": 0.1}]
+    X, y = [x] * 8, [[label] * len(x) for label in "aaaabbbb"]
+    crf = ll.CRF(constraints=[("a", "a"), ("b", "b")], l2=1e-6, max_iter=1, tol=1e9).fit(X, y)
+    favoured = [("attribute", "early", "a"), ("attribute", "late", "b")]
+    w = 40.0 * np.array([name in favoured for name in crf.weight_names()])
+    objective = crf.objective(X, y)
+    results = (objective.value_and_gradient(w, precision) for precision in ("single", "double"))
+    for rough, exact in zip(*results, strict=True):
+        assert_allclose(rough, exact, 1e-5, 1e-5)
+
+
 def test_one_long_chain_among_short_ones():
     X, y = helpers.sequences(2000, 4)
     long = [[item for x in X for item in x]], [[label for labels in y for label in labels]]

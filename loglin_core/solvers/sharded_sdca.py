@@ -1,0 +1,78 @@
+"""SDCA on a cluster: the rounds of src/solvers/sdca_weights.hpp, with a shard for each thread.
+
+Each shard keeps the dual variables of its examples. In a round it starts from the driver's weights,
+visits a share of its examples, and returns its change of the weights and its part of the sum that
+the dual variables stand for. That part is sent whole, so a shard that is rebuilt after its worker
+died starts again from zero and leaves nothing inconsistent.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from loglin_core._native import engine
+from loglin_core.solvers.likelihood import Likelihood
+from loglin_core.solvers.objective import Precision
+from loglin_core.solvers.sharded import ShardedLikelihood
+from loglin_core.solvers.stopping import Iterate
+
+
+class _Settings(NamedTuple):
+    l1: float
+    l2: float
+    seed: int
+    is_single: bool
+    n_shards: int
+
+
+class _Shard:
+    def __init__(self, loss: Likelihood, settings: _Settings) -> None:
+        self._loss, self._settings = loss, settings
+        with loss.buffer_lock:
+            self._native = engine.SdcaShard(loss.native, *settings, loss.n_threads)
+        self._dual_sum, self._gap = np.zeros(loss.n_weights), math.inf
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Shard, (self._loss, self._settings)
+
+    def describe(self) -> tuple[np.ndarray, int]:
+        return self._native.describe().astype(np.float32), self._native.n_rounds
+
+    def run_round(self, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        with self._loss.buffer_lock:
+            change, lead, gap = self._native.round(start.astype(np.float64, copy=False))
+        change -= start
+        lead[: self._loss.n_penalized] += change[: self._loss.n_penalized]
+        self._dual_sum += lead
+        self._gap = self._gap if math.isnan(gap) else gap
+        return change.astype(start.dtype), self._dual_sum.astype(start.dtype), self._gap
+
+    def loss_at(self, w: np.ndarray) -> float:
+        with self._loss.buffer_lock:
+            return self._native.loss_at(w.astype(np.float64, copy=False))
+
+
+def sharded_sdca(
+    objective: ShardedLikelihood, precision: Precision, seed: int
+) -> Iterator[Iterate]:
+    """Yield the result of each epoch, from weights of zero."""
+    n_shards, n, l1, l2 = len(objective.losses), objective.n_penalized, objective.l1, objective.l2
+    is_single = precision == "single"
+    shards = objective.losses.map(_Shard, _Settings(l1, l2, seed, is_single, n_shards))
+    (rates, overlaps), n_rounds = shards.sum(_Shard.describe)
+    rates, shares = rates / n_shards, 1 / np.maximum(overlaps, 1)
+    # What a weight's squared lead adds to the duality gap.
+    gap_scales = np.append(np.full(n, l2), rates[n:] / 2)
+    w = np.zeros(objective.n_weights, np.float32 if is_single else np.float64)
+    while True:
+        for _ in range(n_rounds // n_shards):
+            change, lead, gap = shards.sum(_Shard.run_round, w)
+            answer = w + shares * change
+            lead[:n] -= answer[:n]
+            w = answer + shares * rates * lead
+        answer[:n] -= np.clip(answer[:n], -l1 / (2 * l2), l1 / (2 * l2))
+        weights = answer.astype(np.float64)
+        value = shards.sum(_Shard.loss_at, answer) + objective.penalty_at(weights)
+        yield Iterate(value, weights.copy, gap + float(np.einsum("i,i,i", gap_scales, lead, lead)))
