@@ -57,14 +57,6 @@ class Scorer {
   virtual void score_all(const Corpus& corpus, double* out, Threads threads) const = 0;
 };
 
-// Finds the best path of one chain after another, under one model.
-class ChainDecoder {
- public:
-  virtual ~ChainDecoder() = default;
-  // The corpus is one chain, of at least one row.
-  virtual void best(const Scorer& scorer, const Corpus& corpus, std::int32_t* path) = 0;
-};
-
 enum class Normalization { kGlobal, kLocal, kNone };
 
 enum class Precision { kDouble, kSingle };
@@ -84,10 +76,9 @@ struct ScoreSource {
 // A batch of chains over L labels.
 struct LinearChains {
   Index n_sequences, n_labels;
-  const Index* starts;        // n_sequences + 1
-  const double* transitions;  // (L + 2) x L: see kernels/transitions.hpp
-  ScoreSource labels;         // rows of L
-  ScoreSource edges;          // optional rows of L * L, which add to the step into their position
+  const Index* starts;  // n_sequences + 1
+  ScoreSource labels;   // rows of L
+  ScoreSource edges;    // optional rows of L * L, which add to the step into their position
   Normalization normalization;
   LabelSets allowed;
 };

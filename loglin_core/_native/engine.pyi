@@ -13,6 +13,9 @@ class Scorer:
     def __init__(self, pairs: object, weights: Floats) -> None: ...
     def scores(self, corpus: object, n_threads: int) -> Floats: ...
 
+class ChainKernel:
+    def __init__(self, transitions: Floats) -> None: ...
+
 def run_chains(
     batch: object,
     *,
