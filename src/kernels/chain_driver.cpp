@@ -95,6 +95,15 @@ bool ChainDriver<Real>::run_in_lockstep(const Index* starts, Index n, const Real
 template <class Real>
 double ChainDriver<Real>::run_alone(ChainRows<const Real> scores, Index length, double weight,
                                     ChainRows<Real> marginals, bool counting) {
+  TransitionCounts* counts = counting && marginals.labels ? &transition_counts() : nullptr;
+  if constexpr (std::is_same_v<Real, float>) {
+    if (scores.edges && marginals.edges) {
+      const FlushSubnormals flushing;
+      EdgeChain& chain = edge_chain_ ? *edge_chain_ : edge_chain_.emplace(m_, worker_);
+      if (double log_z; chain.forward(scores.labels, scores.edges, length, log_z))
+        return chain.backward(weight, marginals.labels, marginals.edges, counts), log_z;
+    }
+  }
   const double log_z = forward(scores, length);
   if (!marginals.labels) return log_z;
   if (log_z == -kInfinity || weight == 0) {
@@ -102,7 +111,6 @@ double ChainDriver<Real>::run_alone(ChainRows<const Real> scores, Index length, 
     if (marginals.edges) std::fill_n(marginals.edges, length * edge_stride, 0);
     return log_z;
   }
-  TransitionCounts* counts = counting ? &transition_counts() : nullptr;
   double* edges = marginals.edges ? edge_counts_.reserve(length * m_.matrix_size) : nullptr;
   if constexpr (std::is_same_v<Real, double>) {
     lattice_.backward(weight, marginals.labels, counts, edges);

@@ -2,6 +2,7 @@
 //
 //   several chains that share their transitions      Lockstep, four at a time
 //   one chain in single precision                    Lockstep with one track
+//   the same, with a matrix for each position        EdgeChain
 //   any other chain, or one whose mass underflowed   Lattice, in double precision
 //
 // and a Lattice falls back to logarithms by itself where scaling is not safe.
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "kernels/chain_local.hpp"
+#include "kernels/edge_chain.hpp"
 #include "kernels/lockstep.hpp"
 #include "kernels/viterbi.hpp"
 
@@ -106,6 +108,7 @@ class ChainDriver {
   std::optional<Lockstep<Real>> lockstep_;
   bool lockstep_is_set_ = false;
   std::optional<Lockstep<float, 1>> one_track_;
+  std::optional<EdgeChain> edge_chain_;
   Buffer<Real> scratch_;  // the factors for `one_track_`, or marginals that nobody reads
   Buffer<double> wide_scores_, wide_counts_;  // length x stride: copies in double precision
   Buffer<double> matrices_, edge_counts_;     // length x L x stride

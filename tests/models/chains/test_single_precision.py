@@ -53,6 +53,32 @@ def test_a_path_whose_mass_underflows_in_floats_can_still_win(n_before):
         assert_allclose(rough, exact, 1e-5, 1e-5)
 
 
+def with_input_transitions(n_labels, longest=9, **options):
+    """Return the objective of random chains, whose transitions depend on the input."""
+    random = np.random.default_rng(n_labels)
+    lengths = [1, 2, *random.integers(1, longest, 40), n_labels]
+    X = [[(f"w{k}", f"t{k % 3}") for k in random.integers(9, size=n)] for n in lengths]
+    y = [random.integers(n_labels, size=n).tolist() for n in lengths[:-1]] + [range(n_labels)]
+    if options.pop("constrained", False):
+        options["constraints"] = sorted({pair for labels in y for pair in pairwise(labels)})
+    templates = ll.Templates(["word[0]"], ["word", "tag"], transitions=["tag[0]", "word[-1]"])
+    return ll.CRF(templates, **options).objective(X, y, np.arange(len(X)) % 3)
+
+
+# With some of these, the last label's vectors would reach past the end of a row of pairs.
+@pytest.mark.parametrize("n_labels", [2, 3, 4, 5, 6, 8, 9, 12, 20, 22])
+@pytest.mark.parametrize("pairs", ["observed", "all"])
+def test_transitions_that_depend_on_the_input(n_labels, pairs):
+    assert compare(with_input_transitions(n_labels, pairs=pairs), 0.5)
+
+
+@pytest.mark.parametrize("spread", [1, 6, 12, 300])
+@pytest.mark.parametrize("constrained", [False, True])
+def test_such_transitions_in_long_chains_and_beyond_the_range_of_floats(spread, constrained):
+    assert compare(with_input_transitions(9, 20, pairs="all", constrained=constrained), spread)
+    assert compare(with_input_transitions(3, 200, pairs="all"), spread)
+
+
 def test_one_long_chain_among_short_ones():
     X, y = helpers.sequences(2000, 4)
     long = [[item for x in X for item in x]], [[label for labels in y for label in labels]]
