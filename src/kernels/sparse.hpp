@@ -135,6 +135,50 @@ __attribute__((noinline)) void scatter_chunks(const Chunk* chunk, const Chunk* e
   }
 }
 
+// From so many vectors a row, tiles lose: each would fetch its own short piece of every rare row.
+constexpr Index kWideRow = 2 * kSparseTile + 1;
+
+// Calls f(column) for each vector of a wide row, and meanwhile asks for the next chunk's rows.
+template <class Real, class F>
+LOGLIN_INLINE void along_rows(const Chunk& next, const Real* matrix, Index stride, F&& f) {
+  const Chunk copy = next;
+  Index j = 0;
+  for (; j + 2 * kWide<Real> <= stride; j += 2 * kWide<Real>) {
+    for (const std::uint32_t row : copy.rows) prefetch(matrix + row + j);
+    f(j), f(j + kWide<Real>);
+  }
+  if (j < stride) f(j);
+}
+
+// As `gather_chunks` and `scatter_chunks`, for whole wide rows.
+template <class Real>
+void gather_wide_chunks(const Chunk* chunk, const Chunk* end, const Real* matrix, Index stride,
+                        std::uint32_t base, Real* out) {
+  for (const Chunk* first = chunk; chunk < end; ++chunk) {
+    const Chunk copy = *chunk;
+    const auto keep = WideMask<Real>{} - int{chunk > first && chunk[-1].cell == copy.cell};
+    Real* to = out + (copy.cell - base);
+    along_rows(chunk[1], matrix, stride, [&](Index j) LOGLIN_LAMBDA {
+      const auto row = [&](int i) { return load(matrix + copy.rows[i] + j); };
+      store(to + j, (Wide<Real>)((WideMask<Real>)load(to + j) & keep) +
+                        ((row(0) + row(1)) + (row(2) + row(3))));
+    });
+  }
+}
+
+template <class Real>
+void scatter_wide_chunks(const Chunk* chunk, const Chunk* end, const Real* counts, Index stride,
+                         std::uint32_t base, Real* matrix) {
+  for (; chunk < end; ++chunk) {
+    const Chunk copy = *chunk;
+    const Real* from = counts + (copy.cell - base);
+    along_rows(chunk[1], matrix, stride, [&](Index j) LOGLIN_LAMBDA {
+      const Wide<Real> term = load(from + j);
+      for (const std::uint32_t row : copy.rows) add_to(matrix + row + j, term);
+    });
+  }
+}
+
 // *address(k) += term(k) for k below n. Where the CPU may not let a load pass a store whose address
 // is unknown, as under many hypervisors, finding several addresses before any store is twice as
 // fast.

@@ -1,6 +1,7 @@
 #include "problems/attribute_groups.hpp"
 
 #include <numeric>
+#include <unordered_map>
 
 #include "support/interrupts.hpp"
 
@@ -39,6 +40,7 @@ class Finder {
     left_.resize(n_leaders + 1);
     find_followers();
     cover_rows();
+    join_common();
     order_by_use();
   }
 
@@ -120,6 +122,54 @@ class Finder {
     --left_[ranks_[id]];
     for_bits(followers, [&](int k) { --left_[ranks_[leader.candidates[k]]]; });
     rows.ids.push_back(static_cast<std::int32_t>(n_ + group));
+  }
+
+  // Yes-or-no tests of a token's neighbours follow from nothing, but have few combinations. So the
+  // ids that are still in a quarter of the rows get a group for each frequent combination.
+  void join_common() {
+    std::vector<std::int32_t> uses(n_ + groups_.size()), common;
+    for (const std::int32_t id : rows.ids)
+      if (++uses[id] == x_.n_rows / 4 + 1 && common.size() < kCandidates) common.push_back(id);
+    if (common.size() < 4) return;
+    std::vector<std::uint64_t> bits(uses.size()), sets(x_.n_rows);  // by id; by row
+    for (std::size_t k = 0; k < common.size(); ++k) bits[common[k]] = std::uint64_t{1} << k;
+    struct Combination {
+      Index uses = 0, group = -1;
+    };
+    std::unordered_map<std::uint64_t, Combination> combinations;
+    for (Index r = 0; r < x_.n_rows; ++r) {
+      for (Index k = rows.offsets[r]; k < rows.offsets[r + 1]; ++k) sets[r] |= bits[rows.ids[k]];
+      ++combinations[sets[r]].uses;
+      Interruptible::tick(200);
+    }
+    Index size = 0;
+    for (Index r = 0, k = 0; r < x_.n_rows; rows.offsets[++r] = size) {
+      Combination& found = combinations[sets[r]];
+      const bool joins = found.uses >= kLeastUses && __builtin_popcountll(sets[r]) > 1;
+      if (joins && found.group < 0) found.group = join(common, sets[r]);
+      // An id that repeats within a row joins only once.
+      for (std::uint64_t left = joins ? sets[r] : 0; k < rows.offsets[r + 1]; ++k) {
+        const std::int32_t id = rows.ids[k];
+        if (!(left & bits[id])) rows.ids[size++] = id;
+        left &= ~bits[id];
+      }
+      if (joins) rows.ids[size++] = static_cast<std::int32_t>(n_ + found.group);
+      Interruptible::tick(200);
+    }
+    rows.ids.resize(size);
+  }
+
+  // Returns a new group of the chosen ids, each of which is an attribute or a group.
+  Index join(const std::vector<std::int32_t>& ids, std::uint64_t chosen) {
+    for_bits(chosen, [&](int k) {
+      const Index group = ids[k] - n_;
+      if (group < 0) return members.ids.push_back(ids[k]);
+      for (Index j = members.offsets[group]; j < members.offsets[group + 1]; ++j)
+        members.ids.push_back(std::int32_t{members.ids[j]});
+    });
+    members.offsets.push_back(members.ids.size());
+    groups_.emplace_back();
+    return groups_.size() - 1;
   }
 
   // As WeightLayout orders the rows of attributes.

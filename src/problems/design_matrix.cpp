@@ -177,11 +177,16 @@ void DesignMatrix<Real>::score_sparse(Index first, Index n, Weights<Real> w, Rea
       out[r] = sparse_dot(row(first + r, row_values_, 0), rows, read);
     if (stride == 1) return;
   }
-  for_tiles<kSparseTile, Real>(stride, [&](auto width, Index column) {
-    if (kDouble || !chunks_.data()) return gather_tile<width, Shrunk>(first, n, column, w, out);
-    gather_chunks<width>(&chunks_[row_offsets_[first]], &chunks_[row_offsets_[first + n]],
-                         w.packed + layout_.rows_start + column, first * stride, out + column);
-  });
+  if (has_wide_chunks()) {
+    gather_wide_chunks(&chunks_[row_offsets_[first]], &chunks_[row_offsets_[first + n]],
+                       w.packed + layout_.rows_start, stride, first * stride, out);
+  } else {
+    for_tiles<kSparseTile, Real>(stride, [&](auto width, Index column) {
+      if (kDouble || !chunks_.data()) return gather_tile<width, Shrunk>(first, n, column, w, out);
+      gather_chunks<width>(&chunks_[row_offsets_[first]], &chunks_[row_offsets_[first + n]],
+                           w.packed + layout_.rows_start + column, first * stride, out + column);
+    });
+  }
   const Index at = list_offsets_[first];
   const Entry* entries = entries_.data() + at;
   const Real* values = entry_values_.data();
@@ -243,6 +248,9 @@ void DesignMatrix<Real>::add(Index first, Index n, const Real* counts, Real scal
           x.size, [&](Index k) { return rows + x.ids[k]; },
           [&](Index k) { return values ? x.values[k] * term : term; });
     }
+  } else if (has_wide_chunks()) {
+    scatter_wide_chunks(&chunks_[first_id], &chunks_[row_offsets_[first + n]], counts, stride,
+                        first * stride, rows);
   } else {
     for_tiles<kSparseTile, Real>(stride, [&](auto width, Index column) {
       if (!kDouble && chunks_.data())

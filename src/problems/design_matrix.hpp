@@ -108,6 +108,10 @@ class DesignMatrix {
     std::uint32_t weight, cell;
   };
 
+  bool has_wide_chunks() const {
+    return !kDouble && chunks_.data() && layout_.stride >= kWideRow * kWide<Real>;
+  }
+
   Row row(Index r, const Real* values, Index first_value, bool is_cached = false) const {
     const Index at = row_offsets_[r];
     return {&row_ids_[at], values ? values + (at - first_value) : nullptr, row_offsets_[r + 1] - at,

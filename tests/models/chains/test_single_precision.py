@@ -79,6 +79,28 @@ def test_such_transitions_in_long_chains_and_beyond_the_range_of_floats(spread, 
     assert compare(with_input_transitions(3, 200, pairs="all"), spread)
 
 
+@pytest.mark.parametrize("n_labels", [5, 136, 144])
+def test_frequent_combinations_of_attributes_and_wide_rows(n_labels):
+    random = np.random.default_rng(0)
+
+    def item():
+        word, answers = random.integers(30), random.random(6) < 0.85
+        tests = [
+            f"{name}{k}={answer}" for k, answer in enumerate(answers) for name in "ab"[k % 2 :]
+        ]
+        return [f"word={word}", f"suffix={word % 7}", *tests, *tests[-1:] * int(word < 9)]
+
+    X = [[item() for _ in range(n)] for n in random.integers(1, 12, 200)]
+    y = [random.integers(n_labels, size=len(x)).tolist() for x in X]
+    crf = ll.CRF(pairs="all", warm_start=True).partial_fit(X, y)
+    crf.weights_ = w = random.normal(0, 0.3, len(crf.weights_))
+    objective = crf.objective(X, y)
+    expected = w @ w - crf.log_probability(X, y).sum()
+    assert objective.value_and_gradient(w)[0] == pytest.approx(expected, 1e-12)
+    helpers.check_derivatives(objective)
+    assert compare(objective, 0.3)
+
+
 def test_one_long_chain_among_short_ones():
     X, y = helpers.sequences(2000, 4)
     long = [[item for x in X for item in x]], [[label for labels in y for label in labels]]
