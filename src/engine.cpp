@@ -55,6 +55,7 @@ SdcaShard* new_sdca_shard(Likelihood* objective, Penalty penalty, Start start, i
 extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
   using namespace loglin;
   static constexpr Engine kEngine{normalize_rows,
+                                  take_logs,
                                   multiply_rows,
                                   new_chain_runner,
                                   new_scorer,

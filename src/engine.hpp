@@ -17,6 +17,7 @@ namespace loglin {
 struct Engine {
   void (*normalize_rows)(const double* scores, Index n_rows, Index n, double* log_z,
                          double* probabilities, Threads threads);
+  void (*take_logs)(const double* values, Index n, double* out, Threads threads);
   void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
                         Threads threads);
   ChainRunner* (*new_chain_runner)(const double* transitions, Index n_labels, Threads threads);

@@ -93,6 +93,16 @@ def normalize_rows(scores, probabilities, int n_threads):
     return log_z
 
 
+def take_logs(values, int n_threads):
+    cdef Index n = values.size
+    result = np.empty(values.shape)
+    cdef const double* source = reals(values, n)
+    cdef double* out = out_reals(result, n)
+    with nogil:
+        _engine.take_logs(source, n, out, threads_of(n_threads))
+    return result
+
+
 def multiply_rows(corpus, matrix, int n_threads):
     cdef Index n = matrix.shape[1]
     cdef c.Corpus x = corpus_of(corpus, len(matrix))

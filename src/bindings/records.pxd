@@ -330,6 +330,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void normalize_rows(
             const double*, Index, Index, double*, double*, Threads
         ) except +raise_in_python
+        void take_logs(const double*, Index, double*, Threads) except +raise_in_python
         void multiply_rows(
             const Corpus&, const double*, Index, double*, Threads
         ) except +raise_in_python

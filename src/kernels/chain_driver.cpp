@@ -61,8 +61,8 @@ template <class Real>
 void ChainDriver<Real>::run(const Index* starts, Index n, ChainRows<const Real> scores,
                             const double* weights, double* log_z, ChainRows<Real> marginals,
                             bool counting) {
-  if (!scores.edges && n >= 3 && starts[0] < starts[1] &&
-      run_in_lockstep(starts, n, scores.labels, weights, log_z, marginals.labels, counting))
+  if (!scores.edges &&
+      run_in_lockstep(starts, n, {scores.labels}, weights, log_z, marginals.labels, counting))
     return;
   for (Index i = 0; i < n; ++i) {
     const Index at = starts[i] - starts[0], length = starts[i + 1] - starts[i];
@@ -73,13 +73,14 @@ void ChainDriver<Real>::run(const Index* starts, Index n, ChainRows<const Real> 
 }
 
 template <class Real>
-bool ChainDriver<Real>::run_in_lockstep(const Index* starts, Index n, const Real* scores,
+bool ChainDriver<Real>::run_in_lockstep(const Index* starts, Index n, Emissions<Real> emissions,
                                         const double* weights, double* log_z, Real* marginals,
                                         bool counting) {
+  if (n < 3 || starts[0] == starts[1]) return false;
   if (!lockstep_) lockstep_.emplace(n_labels, worker_);
   if (!lockstep_->plan(starts, n)) return false;
   if (!std::exchange(lockstep_is_set_, true)) lockstep_->set(m_.scores(), m_.factors(), m_.stride);
-  if (!lockstep_->forward(scores, log_z)) return false;
+  if (!lockstep_->forward(emissions, log_z)) return false;
   for (Index i = 0; i < n; ++i) log_z[i] += m_.shifts(starts[i + 1] - starts[i]);
   if (!marginals) {
     if (!lockstep_->is_provisional()) return true;
@@ -151,7 +152,7 @@ bool ChainDriver<Real>::expect_on_one_track(const Real* scores, const Real* bloc
     chain.set(block, factors, stride);
     const double weight = 1;
     double log_z;
-    if (!chain.plan(starts, 1) || !chain.forward(scores, &log_z)) return false;
+    if (!chain.plan(starts, 1) || !chain.forward({scores}, &log_z)) return false;
     const float* counts = chain.backward(&weight, marginals, true);
     if (!counts) return false;
     for (Index k = 0; k < size; k += kWide<float>)

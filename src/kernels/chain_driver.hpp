@@ -59,6 +59,11 @@ class ChainDriver {
   void run(const Index* starts, Index n, ChainRows<const Real> scores, const double* weights,
            double* log_z, ChainRows<Real> marginals, bool counting);
 
+  // The same, for chains that share their transitions, by the one recursion that can read a table.
+  // Returns false, having counted nothing, if they do not suit it.
+  bool run_in_lockstep(const Index* starts, Index n, Emissions<Real> emissions,
+                       const double* weights, double* log_z, Real* marginals, bool counting);
+
   // The expected counts of one chain under a transition block of its own. It does all that
   // `set_transitions`, `run` and `write_transition_counts` would, and in single precision faster.
   void expect(ChainRows<const Real> scores, const Real* block, Index length,
@@ -92,8 +97,6 @@ class ChainDriver {
   const Transitions& transitions() const { return m_; }
 
  private:
-  bool run_in_lockstep(const Index* starts, Index n, const Real* scores, const double* weights,
-                       double* log_z, Real* marginals, bool counting);
   double run_alone(ChainRows<const Real> scores, Index length, double weight,
                    ChainRows<Real> marginals, bool counting);
   bool expect_on_one_track(const Real* scores, const Real* block, Index length, Real* marginals,

@@ -38,13 +38,19 @@ LOGLIN_INLINE void Lockstep<Real, kTracks>::times(const Real* const (&rows)[kTra
 
 template <class Real, int kTracks>
 template <class Width>
-void Lockstep<Real, kTracks>::exponentiate(Width width, const Real* scores, double* shifts) {
+void Lockstep<Real, kTracks>::exponentiate(Width width, Emissions<Real> emissions, double* shifts) {
   const Index stride = width;
   const Lanes padding = load(&edges_[3 * stride - kWidth]);
   Real* e = emission_.data();
+  if constexpr (std::is_same_v<Real, double>) {
+    for (std::size_t i = 0; emissions.table && i < order_.size(); ++i)
+      shifts[i] = emissions.table->copy(width, emissions.symbols + starts_[i], length(i),
+                                        starts_.back() - starts_[i], e + starts_[i] * stride);
+    if (emissions.table) return;
+  }
   for (std::size_t i = 0; i < order_.size(); ++i) {
     const Index at = starts_[i] * stride;
-    shifts[i] = shift_rows(scores + at, length(i), stride, padding, e + at);
+    shifts[i] = shift_rows(emissions.scores + at, length(i), stride, padding, e + at);
   }
   for_exps(
       starts_.back() * stride, [e](Index k) { return load(e + k); },
@@ -158,12 +164,12 @@ bool Lockstep<Real, kTracks>::plan(const Index* starts, Index n) {
 }
 
 template <class Real, int kTracks>
-bool Lockstep<Real, kTracks>::forward(const Real* scores, double* log_z) {
+bool Lockstep<Real, kTracks>::forward(Emissions<Real> emissions, double* log_z) {
   if (!starts_are_sound_) return false;
   const Index n = order_.size(), n_rows = starts_[n];
   Real *a = alpha_.reserve((n_rows + 2) * stride), *e = emission_.reserve((n_rows + 2) * stride);
   Real* inverses = inverses_.reserve(n_rows + 2);
-  with_width([&](auto width) { exponentiate(width, scores, log_z); });
+  with_width([&](auto width) { exponentiate(width, emissions, log_z); });
   std::fill_n(a + n_rows * stride, 2 * stride, 1), std::fill_n(e + n_rows * stride, 2 * stride, 1);
   inverses[n_rows] = inverses[n_rows + 1] = 1;
   for (Index i = 0; i < n; ++i) {

@@ -13,6 +13,7 @@
 #include <numeric>
 
 #include "kernels/chain.hpp"
+#include "kernels/factor_table.hpp"
 
 namespace loglin {
 
@@ -46,7 +47,7 @@ class Lockstep {
   bool plan(const Index* starts, Index n);
 
   // Writes each chain's log Z. False if any of them needs a Lattice.
-  bool forward(const Real* scores, double* log_z);
+  bool forward(Emissions<Real> emissions, double* log_z);
 
   // Whether that result stands only if `backward` confirms it.
   bool is_provisional() const { return is_provisional_; }
@@ -85,7 +86,8 @@ class Lockstep {
 
   // Fills e, and writes each chain's sum of the rows' shifts.
   template <class Width>
-  __attribute__((noinline)) void exponentiate(Width width, const Real* scores, double* shifts);
+  __attribute__((noinline)) void exponentiate(Width width, Emissions<Real> emissions,
+                                              double* shifts);
 
   // Calls take(track, column, v) for each vector v of the product of each track's row and a matrix.
   template <class Width, class Take>

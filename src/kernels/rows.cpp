@@ -45,6 +45,19 @@ void normalize_rows(const double* scores, Index n_rows, Index n, double* log_z,
   });
 }
 
+void take_logs(const double* values, Index n, double* out, Threads threads) {
+  const auto log_of = [](Vec x) LOGLIN_LAMBDA {
+    const Mask is_subnormal = x < std::numeric_limits<double>::min();
+    const Vec logs = log(x * (is_subnormal ? splat(0x1p64) : splat(1)));
+    return x == 0 ? splat(-kInfinity) : is_subnormal ? logs - 64 * 0.6931471805599453 : logs;
+  };
+  parallel(threads.for_work(4.0 * n), [&](Worker& worker) {
+    auto [k, last] = worker.share(n);
+    for (; k + kLanes <= last; k += kLanes) store(out + k, log_of(load(values + k)));
+    store_first(out + k, last - k, log_of(load_first(values + k, last - k, 1)));
+  });
+}
+
 void multiply_rows(const Corpus& x, const double* matrix, Index n, double* out, Threads threads) {
   const Index n_entries = x.offsets[x.n_rows];
   parallel(threads.for_work(n_entries * (n + 4.0)), [&](Worker& worker) {

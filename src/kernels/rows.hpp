@@ -10,6 +10,9 @@ namespace loglin {
 void normalize_rows(const double* scores, Index n_rows, Index n, double* log_z,
                     double* probabilities, Threads threads);
 
+// Writes the logarithms of n finite numbers that are not negative.
+void take_logs(const double* values, Index n, double* out, Threads threads);
+
 // The sparse part of `x` times a matrix of n columns.
 void multiply_rows(const Corpus& x, const double* matrix, Index n, double* out, Threads threads);
 

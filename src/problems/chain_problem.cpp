@@ -1,6 +1,18 @@
 #include "problems/chain_problem.hpp"
 
 namespace loglin {
+namespace {
+
+// Whether each row's scores are one attribute's whole row of weights.
+bool has_one_symbol_a_row(const BlockData& block) {
+  const Corpus& x = block.corpus;
+  if (block.index.offsets || x.values || x.n_dense) return false;
+  for (Index r = 0; r <= x.n_rows; ++r)
+    if (x.offsets[r] != r) return false;
+  return true;
+}
+
+}  // namespace
 
 ChainProblem::ChainProblem(const ChainData& data)
     : Problem(data.examples, padded(data.examples.n_labels())),
@@ -9,6 +21,8 @@ ChainProblem::ChainProblem(const ChainData& data)
       n_labels(examples.n_labels()),
       has_edges(examples.blocks.size() > kEdges) {
   fully_observed = are_labelled(0, size());
+  emits_symbols = normalization == Normalization::kNone && !has_edges && !examples.fixed_scores &&
+                  has_one_symbol_a_row(examples.blocks[kLabels]);
   has_single_kernel = normalization == Normalization::kGlobal && fully_observed;
   measure(kernel_work());
 }
@@ -79,17 +93,27 @@ double ChainWorkspace<Real>::accumulate(Index first, Index last, const Real* pac
   driver_.set_transitions(block_.data());
   std::optional<FlushSubnormals> flushing;
   if (std::is_same_v<Real, float>) flushing.emplace();
+  std::optional<FactorTable<Real>> table;
+  if constexpr (std::is_same_v<Real, double>) {
+    const WeightLayout& layout = blocks[p_.kLabels].layout;
+    if (p_.emits_symbols && !p_.fully_observed &&
+        p_.first_row(last) - p_.first_row(first) > 2 * layout.n_rows)
+      table.emplace(packed + layout.rows_start, layout.n_rows, p_.n_labels, this->worker_);
+  }
   double loss = 0;
   for (Index i = first, end; i < last; i = end) {
     // A matrix for each position would soon outgrow the cache.
     end = p_.has_edges ? i + 1 : end_of_batch(p_.examples.starts, i, last);
     const Index row = p_.first_row(i), n = p_.first_row(end) - row;
-    const ChainRows<Real> scores = reserve(scores_, n);
-    blocks[p_.kLabels].score(row, n, {packed}, scores.labels, scratch);
-    if (p_.has_edges) blocks[p_.kEdges].score(row, n, {packed}, scores.edges, scratch);
-    this->add_fixed_scores(row, n, scores.labels);
     const ChainRows<Real> counts = sums ? reserve(counts_, n) : ChainRows<Real>{};
-    loss += infer(i, end, scores, p_.examples.weights + i, sums ? sums->terms : Terms{}, counts);
+    const Terms terms = sums ? sums->terms : Terms{};
+    if (!table || !infer_from_table(i, end, *table, terms.observed, counts.labels, loss)) {
+      const ChainRows<Real> scores = reserve(scores_, n);
+      blocks[p_.kLabels].score(row, n, {packed}, scores.labels, scratch);
+      if (p_.has_edges) blocks[p_.kEdges].score(row, n, {packed}, scores.edges, scratch);
+      this->add_fixed_scores(row, n, scores.labels);
+      loss += infer(i, end, scores, p_.examples.weights + i, terms, counts);
+    }
     this->worker_.tick(p_.work[end] - p_.work[i]);
     if (!sums) continue;
     blocks[p_.kLabels].add(row, n, counts.labels, 1, sums->target, scratch);
@@ -181,6 +205,23 @@ double ChainWorkspace<Real>::infer(Index first, Index last, ChainRows<const Real
     if (weights[k] != 0)
       loss += log_z_[k] == -kInfinity ? kInfinity : weights[k] * (log_z_[k] - gold_log_z_[k]);
   return loss;
+}
+
+template <class Real>
+bool ChainWorkspace<Real>::infer_from_table(Index first, Index last, const FactorTable<Real>& table,
+                                            double share, Real* counts, double& loss) {
+  if (table_credit_ <= 0 || !p_.are_unlabelled(first, last)) return false;
+  const double* weights = p_.examples.weights + first;
+  const Index n = last - first;
+  log_z_.resize(n), scaled_weights_.resize(n);
+  for (Index k = 0; k < n; ++k) scaled_weights_[k] = share * weights[k];
+  const auto* symbols = this->blocks_[p_.kLabels].matrix().sparse_row(p_.first_row(first)).ids;
+  const bool done =
+      driver_.run_in_lockstep(p_.examples.starts + first, n, {nullptr, &table, symbols},
+                              scaled_weights_.data(), log_z_.data(), counts, true);
+  if (done) loss -= std::inner_product(weights, weights + n, log_z_.begin(), 0.0);
+  table_credit_ += done ? 1 : -1;
+  return done;
 }
 
 // Forward-backward, with each example's marginals multiplied by `share` of its weight.

@@ -36,6 +36,9 @@ class ChainProblem : public Problem {
   bool are_labelled(Index first, Index last) const;
   bool are_unlabelled(Index first, Index last) const;
 
+  // Whether this is an HMM: nothing is normalised, and a row's scores are those of one symbol.
+  bool emits_symbols = false;
+
   const Normalization normalization;
   const double* const constraints;  // a transition block of fixed scores, without padding
   const Index n_labels;
@@ -109,6 +112,11 @@ class ChainWorkspace : public Workspace<Real> {
   };
   ChainRows<Real> reserve(Rows& rows, Index n) const;
 
+  // Does what `infer` would for an HMM, reading the emissions from a table. Returns false, and
+  // leaves the loss alone, if the examples have labels or need another recursion.
+  bool infer_from_table(Index first, Index last, const FactorTable<Real>& table, double share,
+                        Real* counts, double& loss);
+
   void add_constraints(Real* block) const;
   void run_weighted(Index first, Index last, ChainRows<const Real> scores, const double* weights,
                     double share, std::vector<double>& log_z, ChainRows<Real> counts);
@@ -116,6 +124,7 @@ class ChainWorkspace : public Workspace<Real> {
   Buffer<Real> constraints_, block_;  // transition blocks; the padding of the first holds -inf
   Rows scores_, counts_, posteriors_;
   Buffer<Real> copied_;
+  Index table_credit_ = 8;  // it runs out where most batches fail, as under many zero transitions
   std::vector<double> log_z_, gold_log_z_, scaled_weights_;  // for each example of a batch
 };
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from loglin_core._native import engine
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.models.chains.generative import JointScores, decision_totals, split_table
 from loglin_core.models.chains.hmm_data import EStep, HMMData
@@ -125,12 +126,12 @@ class BaumWelch(Steps[Estimate]):
         return Estimate(self._m_step(self._labelled + guess).probabilities, self._labelled)
 
     def step(self, tables: Estimate) -> tuple[float, Estimate]:
-        scores = log(tables.probabilities)
+        scores = engine.take_logs(tables.probabilities, 1)
         loss, counts = self._e_steps.sum(EStep.loss_and_counts, scores)
         return self._with_prior(loss, scores), self._m_step(counts)
 
     def value(self, tables: Estimate) -> float:
-        scores = log(tables.probabilities)
+        scores = engine.take_logs(tables.probabilities, 1)
         return self._with_prior(self._e_steps.sum(EStep.loss, scores), scores)
 
     def state(self, estimate: Estimate) -> HMMTables:

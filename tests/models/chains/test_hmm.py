@@ -1,4 +1,5 @@
 import itertools
+import math
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import loglin_core as ll
+from loglin_core._native import engine
 from tests import helpers
 
 WORDS = [
@@ -45,6 +47,33 @@ def test_baum_welch_follows_hmmlearn(n):
     assert hmm.log_probability(X).sum() == pytest.approx(peer.score(flat, lengths), 1e-12)
     assert hmm.probabilities_[("next", 0), 1] == pytest.approx(peer.transmat_[0, 1], 1e-10)
     assert np.concatenate(hmm.predict(X)).tolist() == peer.predict(flat, lengths).tolist()
+
+
+@pytest.mark.parametrize("n", [3, 45])
+@pytest.mark.parametrize("chain", ["full", "left to right"])
+def test_an_iteration_on_weighted_sequences_with_impossible_and_tiny_emissions(n, chain):
+    random = np.random.default_rng(2)
+    X = [random.integers(9, size=random.integers(1, 20)) for _ in range(200)]
+    start, transitions, emissions = tables(n, 9)
+    emissions[0, 0], emissions[1, 1], emissions[:, 2] = 0, 1e-310, emissions[:, 2] * 1e-250
+    if chain != "full":
+        transitions = np.triu(transitions)
+    given = [start, *(each / each.sum(axis=1, keepdims=True) for each in (transitions, emissions))]
+    weights = random.integers(3, size=len(X))
+    repeated = [x for x, weight in zip(X, weights, strict=True) for _ in range(weight)]
+    peer = CategoricalHMM(n, n_iter=2, tol=-np.inf, init_params="")
+    peer.startprob_, peer.transmat_, peer.emissionprob_ = given
+    hmm = ll.HMM.from_tables(*given).set_params(warm_start=True, max_iter=2, tol=0)
+    hmm.fit(X, sample_weight=weights)
+    peer.fit(np.concatenate(repeated)[:, None], [len(x) for x in repeated])
+    assert_allclose(-helpers.objectives(hmm), peer.monitor_.history, 1e-12)
+
+
+def test_logarithms_of_probabilities():
+    values = np.append(np.exp(np.linspace(-745, 0, 2001)), [0, 1 - 1e-16, 5e-324, 2.0**-1022])
+    for n in (0, 1, 7, len(values)):
+        expected = [math.log(value) if value else -np.inf for value in values[len(values) - n :]]
+        assert_allclose(engine.take_logs(values[len(values) - n :], 2), expected, 1e-15)
 
 
 def test_counting_gives_relative_frequencies():
