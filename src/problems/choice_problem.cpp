@@ -4,6 +4,8 @@
 //
 // The options are a row's labels, an example's rows, or a row's one label against a score of 0.
 // The intercepts are not separate parts: they add to each row's scores.
+#include <numeric>
+
 #include "kernels/softmax.hpp"
 #include "problems/problem.hpp"
 
@@ -238,15 +240,24 @@ class ChoiceWorkspace final : public Workspace<double> {
   void score_rows(Index first, Index last, Weights<double> w, bool with_fixed, double* scores) {
     blocks_[0].matrix().score(first, last - first, w, scores, scratch_);
     const double* intercepts = w.packed + blocks_.n_penalized;  // never scaled or shrunk
-    for (Index r = 0; has_intercepts_ && r < last - first; ++r)
-      add_scaled(1, intercepts, stride_, scores + r * stride_);
+    if (has_intercepts_ && stride_ == 1) {
+      std::for_each(scores, scores + (last - first), [b = *intercepts](double& x) { x += b; });
+    } else if (has_intercepts_) {
+      for (Index r = 0; r < last - first; ++r)
+        add_scaled(1, intercepts, stride_, scores + r * stride_);
+    }
     if (with_fixed && p_.examples.fixed_scores) add_fixed_scores(first, last - first, scores);
   }
 
   void add_rows(Index first, Index last, const double* cells, Step step, Target<double> target) {
     blocks_[0].matrix().add(first, last - first, cells, step.weights, target, scratch_);
-    for (Index r = first; has_intercepts_ && r < last; ++r, cells += stride_)
-      add_scaled(step.intercepts, cells, stride_, target.packed + blocks_.n_penalized);
+    double* intercepts = target.packed + blocks_.n_penalized;
+    if (has_intercepts_ && stride_ == 1) {
+      *intercepts += step.intercepts * std::accumulate(cells + 1, cells + (last - first), *cells);
+    } else if (has_intercepts_) {
+      for (Index r = first; r < last; ++r, cells += stride_)
+        add_scaled(step.intercepts, cells, stride_, intercepts);
+    }
   }
 
   // The next two replace a batch's scores by its terms, and return its loss.

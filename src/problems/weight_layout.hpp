@@ -69,6 +69,10 @@ class WeightLayout {
       return;
     }
     const auto [first, last] = worker.share(index.n_attributes);
+    if (stride == 1) {  // an inner loop would cost several times its one step
+      for (Index a = first; a < last; ++a) f(a, places_[a]);
+      return;
+    }
     for (Index a = first, n = index.n_labels; a < last; ++a)
       for (Index j = 0, row = places_[a] * stride; j < n; ++j) f(a * n + j, row + j);
   }
