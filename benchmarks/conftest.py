@@ -50,7 +50,7 @@ def row(request):
 
 @pytest.fixture
 def note(row):
-    """Record a figure in words. If it has a target, give its value and the bound too."""
+    """Record a figure in words. If it has a target, pass its value and the bound too."""
 
     def note(job, text, value=None, at_most=None, at_least=None, unit=""):
         target, missed = "", False

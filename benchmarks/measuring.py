@@ -86,7 +86,7 @@ def measured_on(n_cores, call):
 
 
 def in_turns(sides, rounds, enough=math.inf):
-    """Let functions that return a Run take turns, so that a slow spell of the machine hits all.
+    """Let functions that return a Run take turns, so that a slowdown of the machine hits them all.
 
     Return each one's Runs. No further round begins after `enough` seconds.
     """

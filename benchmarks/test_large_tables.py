@@ -17,8 +17,8 @@ def labelled_rows(n, seed):
     """Return rows with three of their class's five attributes, and three of any class's."""
     typical = np.random.default_rng(0).integers(N_ATTRIBUTES, size=(N_CLASSES, 5))
     random, y = np.random.default_rng(seed), np.arange(n) % N_CLASSES
-    own = random.permuted(typical[y], axis=1)[:, :3]
-    ids = np.hstack([own, random.integers(N_ATTRIBUTES, size=(n, 3))]).ravel()
+    telling = random.permuted(typical[y], axis=1)[:, :3]
+    ids = np.hstack([telling, random.integers(N_ATTRIBUTES, size=(n, 3))]).ravel()
     parts = np.ones(len(ids)), ids, np.arange(0, len(ids) + 1, 6)
     return scipy.sparse.csr_array(parts, (n, N_ATTRIBUTES)), y
 
