@@ -145,7 +145,7 @@ def train(
     if solve is not None:
         return solve(objective, start.weights, monitor)
     # The hinge loss is minimised in the dual, which cannot start from given weights.
-    weights = np.zeros_like(start.weights) if options.solver == "margin" else start.weights
+    weights = np.zeros(len(start.weights)) if options.solver == "margin" else start.weights
     return run_solver(objective, weights, options.solver, monitor, options.model.random_state)
 
 

@@ -14,7 +14,7 @@ from loglin_core.solvers.run import Run, Solution, why_unsuitable
 from loglin_core.solvers.stopping import Iterate
 from loglin_core.support.arrays import Floats
 
-SDCA_BYTES = 2**31  # the most that SDCA's dual variables may take
+SDCA_BYTES = 2**31  # the most that SDCA's dual variables may take, unless the weights are many
 NEWTON_WEIGHTS = 1500  # the most that Newton's method takes
 CALL_WORK = 2e5  # the cost of calling a kernel, in multiply-adds
 
@@ -40,12 +40,15 @@ def suits_sdca(run: Run, start: Floats) -> bool:
         return False
     if objective.problems.first(_has_short_binary_rows):
         return False
-    return 4 * objective.n_dual_variables(run.precision("dual")) <= SDCA_BYTES
+    allowed = max(SDCA_BYTES, 100 * objective.n_weights)  # L-BFGS would take more than the latter
+    return 4 * objective.n_dual_variables(run.precision("dual")) <= allowed
 
 
 def try_sdca(run: Run, start: Solution) -> Solution:
     """Run SDCA for as long as it makes good progress, and never end above the start."""
     start_value, gaps = cache(partial(run.objective.value_at, start.weights)), list[float]()
+    if run.objective.n_weights > 2**26:  # it copies the weights, for which SDCA may leave no room
+        start_value()
 
     def is_slow(iterate: Iterate) -> bool:
         is_falling = iterate.remaining < 0.7 * (gaps[-1] if gaps else math.inf)

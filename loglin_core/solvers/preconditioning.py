@@ -46,7 +46,7 @@ def solve(
 ) -> tuple[Solution, bool]:
     """Solve on centred columns. Also tell whether undoing that loses the optimum to rounding."""
     if solver == "margin":  # a dual solver cannot start from given weights
-        start = np.zeros_like(start)
+        start = np.zeros(len(start))
     if (moments := columns.measure(objective)) is None:
         run, analysis = Run(objective, monitor, seed), ColumnAnalysis(objective, None)
         return _solve_centred(run, analysis, solver, start, checks_outliers), False

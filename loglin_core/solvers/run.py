@@ -16,12 +16,15 @@ from loglin_core.solvers.objective import Objective, Precision
 from loglin_core.solvers.sharded import ShardedLikelihood
 from loglin_core.solvers.sharded_sdca import sharded_sdca
 from loglin_core.solvers.stopping import Check, Iterate, StoppingRule, check_optimum
+from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 
 SINGLE_WORK = 5e7  # the multiply-adds of an evaluation from which float32 repays its set-up
 SCALING = ("gis", "iis")
 STOCHASTIC = ("sgd", "dual", "margin")  # "dual" is SDCA, and "margin" the SVM's dual solver
 _IN_SINGLE = ("lbfgs", "owlqn", "dual")
+# The least that each solver holds for a weight, with its result. The others take more than 64.
+_BYTES_PER_WEIGHT = {"dual": 16, "margin": 16, "perceptron": 16, "sgd": 16, "gis": 32, "iis": 32}
 _IN_PYTHON: dict[str, Callable[[Objective, Floats], Iterator[Iterate]]] = {
     "gd": partial(descent.first_order, conjugate=False),
     "cg": partial(descent.first_order, conjugate=True),
@@ -61,6 +64,16 @@ def why_unsuitable(solver: str, objective: Objective) -> str:
     if solver == "dual" and not objective.traits.convex:
         return "needs fully observed labels; use 'auto'"
     return ""
+
+
+def _check_memory(objective: Objective, solver: str, precision: Precision) -> None:
+    """Refuse a solver whose vectors cannot fit, before the system ends the process for them."""
+    n = objective.n_weights
+    n_bytes = n * _BYTES_PER_WEIGHT.get(solver, 64)
+    if solver == "dual" and isinstance(objective, Likelihood):
+        n_bytes = max(n_bytes, 8 * n + 4 * objective.n_dual_variables(precision))
+    advice = "use fewer attributes, or pairs='observed' with MaxEnt or a tagger"
+    checks.memory(n_bytes, f"solving for {n:,} weights by {solver!r}", advice)
 
 
 @dataclass(frozen=True)
@@ -123,6 +136,7 @@ class Run:
         limit: int,
         give_up: Callable[[Iterate], bool] | None,
     ) -> Solution:
+        _check_memory(self.objective, solver, precision)
         check: Check | None = self.check or partial(check_optimum, self.objective, precision)
         if self.is_rough or solver in ("newton", "dual", "margin", "perceptron"):
             check = None  # a Newton decrement or a duality gap needs none
@@ -139,6 +153,7 @@ class Run:
             if solver == "dual":
                 iterates = _until_settled(iterates)
             last = next(it for it in iterates if rule.should_stop(it) or (give_up and give_up(it)))
+        last.finish()
         return Solution(last.weights(), last.objective, rule.converged, last.stalled)
 
     def _compiled(self, solver: str, start: Floats, precision: Precision) -> Iterator[Iterate]:
@@ -176,7 +191,7 @@ class Run:
         while True:
             with lock:
                 value, remaining, stalled = native.step(objective.n_threads)
-            yield Iterate(value, weights, remaining, stalled)
+            yield Iterate(value, weights, remaining, stalled, native.finish)
 
 
 def _until_settled(iterates: Iterator[Iterate]) -> Iterator[Iterate]:

@@ -125,6 +125,6 @@ def _is_separable(objective: Objective, found: Solution) -> bool:
 
 def _result(run: Run, found: Solution, converged: bool | None) -> Result:
     result = run.monitor.result(found.weights, found.evaluated(run.objective).value, converged)
-    if not (np.abs(result.weights) <= 1e150).all():
+    if not -1e150 <= result.weights.min(initial=0) <= result.weights.max(initial=0) <= 1e150:
         raise ValueError("the weights overflowed; scale the features or strengthen the penalty")
     return result

@@ -28,6 +28,7 @@ class Iterate(NamedTuple):
     weights: Callable[[], Floats]  # valid until the solver goes on
     remaining: float = math.nan  # the solver's estimate of the decrease still to come
     stalled: bool = False  # no step was possible, so this repeats the last point
+    finish: Callable[[], None] = lambda: None  # ends the solver, and frees all but the weights
 
 
 class StoppingRule:
@@ -41,7 +42,7 @@ class StoppingRule:
 
     def should_stop(self, iterate: Iterate) -> bool:
         """Record an iteration, and return whether it is the solver's last."""
-        monitor, (value, weights, remaining, stalled) = self._monitor, iterate
+        monitor, (value, weights, remaining, stalled, _) = self._monitor, iterate
         if not stalled or not monitor.history:
             monitor.record(self._solver, value, weights)
         self._lowest.append(min([value, *self._lowest[-1:]]))

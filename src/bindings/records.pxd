@@ -307,6 +307,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
     cdef cppclass Solver:
         Progress step(Threads) except +raise_in_python
         void weights(double*, Threads) except +raise_in_python
+        void finish() except +raise_in_python
 
     cdef cppclass SdcaShard:
         Index n_rounds()

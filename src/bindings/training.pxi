@@ -264,6 +264,7 @@ cdef const double* rates_of(rates, objective) except? NULL:
 
 cdef class Solver:
     cdef c.Solver* native
+    cdef bint finished
     cdef object objective
     cdef Index n_weights
 
@@ -295,6 +296,8 @@ cdef class Solver:
 
     def step(self, int n_threads):
         cdef c.Progress progress
+        if self.finished:
+            raise ValueError("the solver has finished")
         try:
             with nogil:
                 progress = self.native.step(threads_of(n_threads))
@@ -303,6 +306,12 @@ cdef class Solver:
                 raise (<Callback>self.objective).failure from None
             raise
         return progress.objective, progress.remaining, progress.stalled
+
+    def finish(self):
+        if not self.finished:
+            self.finished = True
+            with nogil:
+                self.native.finish()
 
     def weights(self, int n_threads):
         result = np.empty(self.n_weights)

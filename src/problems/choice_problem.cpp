@@ -8,6 +8,7 @@
 
 #include "kernels/softmax.hpp"
 #include "problems/problem.hpp"
+#include "problems/single_choice_workspace.hpp"
 
 namespace loglin {
 namespace {
@@ -22,16 +23,21 @@ class ChoiceProblem : public Problem {
         binary(n_labels == 1 && !examples.starts) {
     diagonal_is_exact = !examples.starts && !examples.blocks[0].index.offsets;
     fully_observed = !any_of || std::none_of(any_of, any_of + size(), [](auto is) { return is; });
+    // With few labels the rows of weights are too short for floats to pay.
+    has_single_kernel = n_labels >= 128 && !examples.starts && !targets && !examples.fixed_scores;
     measure(30 * row_stride(n_labels));
   }
 
   static Index row_stride(Index n_labels) { return n_labels == 1 ? 1 : padded(n_labels); }
 
-  using Problem::open;
   std::unique_ptr<Workspace<double>> open(const FeatureBlocks<double>&, Worker&) const override;
+  std::unique_ptr<Workspace<float>> open(const FeatureBlocks<float>& blocks,
+                                         Worker& worker) const override {
+    return std::make_unique<SingleChoiceWorkspace>(*this, blocks, worker);
+  }
   Index n_options(Index i) const { return binary ? 2 : n_rows(i) * n_labels; }
-  Index n_parts(Index i, Precision = Precision::kDouble) const override {
-    return padded(n_options(i));
+  Index n_parts(Index i, Precision precision = Precision::kDouble) const override {
+    return precision == Precision::kSingle ? padded_for<float>(n_options(i)) : padded(n_options(i));
   }
 
   double mass(Index i) const override {

@@ -79,6 +79,8 @@ class Solver {
   virtual ~Solver() = default;
   virtual Progress step(Threads threads) = 0;
   virtual void weights(double* out, Threads threads) = 0;
+  // Frees what `weights` does not need, to make room for its result. No step may follow.
+  virtual void finish() {}
 };
 
 // SDCA on one shard of a cluster, whose driver merges the shards' weights after each round as

@@ -35,9 +35,17 @@ class Perceptron : public OnlineSolver {
     return {wrong, kUnknown, false};
   }
 
+  void finish() override {
+    write_mean(packed_.data());
+    missed_ = {}, mean_ = {};
+  }
+
  private:
   const double* current(Threads) override {
-    double* mean = mean_.reserve(blocks_.size);
+    return missed_.data() ? write_mean(mean_.reserve(blocks_.size)) : packed_.data();
+  }
+
+  const double* write_mean(double* mean) const {
     for (Index k = 0; k < blocks_.size; ++k)
       mean[k] = packed_[k] - missed_[k] / std::max(n_visits_, 1.0);
     return mean;

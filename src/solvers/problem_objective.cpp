@@ -106,9 +106,11 @@ bool ProblemObjective::supports_single() const {
 
 double ProblemObjective::evaluate(const double* w, double* gradient, Precision precision,
                                   Threads threads) {
-  if (!gradient)
-    return value_of(pack(blocks<double>(Access::kByExample, threads), w, weights_, threads),
-                    threads);
+  if (!gradient) {
+    Buffer<double> transient;  // a large vector is not kept, since a solver may need its room
+    Buffer<double>& packed = n_weights > Index{1} << 26 && !weights_.data() ? transient : weights_;
+    return value_of(pack(blocks<double>(Access::kByExample, threads), w, packed, threads), threads);
+  }
   const Terms terms{1, -1, Terms::kSigned};
   if (precision == Precision::kSingle && supports_single()) {
     const double value = sum_into<float>(w, terms, nullptr, 1, true, gradient, threads);

@@ -28,16 +28,27 @@ struct Plan {
     // A thread's visits must outweigh its part in the merges, and its start.
     const double worth = std::min(work / (40.0 * n_cells + 1e7), problem.size() / 64.0);
     n_copies = static_cast<int>(std::clamp<double>(worth, 1, n_threads));
+    // A classifier with very many classes keeps one copy, in which few weights lag.
+    saves_memory = problem.diagonal_is_exact && n_cells > Index{1} << 26;
+    if (saves_memory) n_copies = 1;
     n_rounds = n_copies * n_shards <= 2 ? 2 : 4;
     if (averages) n_rounds = std::clamp<Index>(problem.size() / (4 * n_copies), 2, 128) / 2 * 2;
     // Slow rates and many copies both make the weights lag, so they share one allowance.
     least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies * n_shards, 0.7));
   }
 
+  // Returns `StepRates::Options::half_at`. An attribute lags from a tenth of that on, so to save
+  // memory it is raised until at most a twentieth of the attributes can.
+  double half_at(const Problem& problem, double usual) const {
+    if (!saves_memory) return usual;
+    const double squares = problem.mean_squared_norm() * problem.size();
+    return std::max(usual, 200 * squares / problem.examples.blocks[0].index.n_attributes);
+  }
+
   int n_copies;
   Index n_rounds;
   double least_rate;
-  bool averages;
+  bool averages, saves_memory;
 };
 
 template <class Real>
@@ -52,7 +63,8 @@ class Sdca final : public Solver, public SdcaShard {
         unit_(dual_step(problem_, penalty.l2)),
         plan_(problem_, blocks_.size, threads.count, n_shards),
         rates_(problem_, blocks_,
-               {plan_.least_rate, 20 * penalty.l2 / problem_.mean_weight(), start.column_rates},
+               {plan_.least_rate, plan_.half_at(problem_, 20 * penalty.l2 / problem_.mean_weight()),
+                start.column_rates},
                threads),
         dual_(problem_, kPrecision, threads),
         weights_(blocks_, rates_, penalty, unit_.intercepts, start.inflation, plan_.n_copies,
@@ -95,6 +107,8 @@ class Sdca final : public Solver, public SdcaShard {
   void weights(double* out, Threads threads) override {
     blocks_.unpack(answer_.data(), out, threads);
   }
+
+  void finish() override { weights_.release(), dual_.residuals = {}, mean_ = {}; }
 
   Index n_rounds() const override { return plan_.n_rounds; }
 

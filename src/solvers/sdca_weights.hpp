@@ -53,6 +53,8 @@ class SdcaWeights {
 
   Real* copy(int k) { return copies_[k].data(); }
 
+  void release() { copies_.clear(), base_ = {}, lag_ = {}; }
+
   // The number of threads that are expected to touch a cell, if each visits this share of the rows.
   static double overlap(const Range& range, int n_threads, double share) {
     return n_threads * -std::expm1(-range.uses * share);
