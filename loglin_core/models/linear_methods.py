@@ -13,6 +13,7 @@ from loglin_core.models.training import LinearState, State
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers import Objective, uncertainty
 from loglin_core.solvers.objective import LogLinearObjective
+from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, read_only
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
 
@@ -28,7 +29,8 @@ def _get_weights(self: Model[State]) -> Floats:
 
 def _set_weights(self: Model[State], values: ArrayLike) -> None:
     def change(state: State) -> State:
-        return state.with_weights(Objective(len(state.weights)).checked(values, "weights_").copy())
+        weights = checks.weight_vector(values, "weights_", len(state.weights))
+        return state.with_weights(weights.copy())
 
     self._change_state(change)
 

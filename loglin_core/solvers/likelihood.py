@@ -9,6 +9,7 @@ from loglin_core._native import engine
 from loglin_core.problems import Problem, WeightLayout
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.objective import LogLinearObjective, Precision, Traits
+from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 
 
@@ -65,7 +66,7 @@ class ExampleSum(LogLinearObjective):
         raise NotImplementedError
 
     def loss_and_gradient(self, w: Floats) -> tuple[float, Floats]:
-        w = self.checked(w, "w")
+        w = checks.weight_vector(w, "w", self.n_weights)
         value, gradient = self.feature_sums(w, 1, -1)
         return value - self.penalty_at(w), gradient
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, as_floats
+from loglin_core.support.arrays import Floats
 from loglin_core.support.fork import ForkSafeLock
 
 Precision = Literal["double", "single"]
@@ -90,7 +90,7 @@ class Objective:
         -------
         float, ndarray
         """
-        w = self.checked(w, "w")
+        w = checks.weight_vector(w, "w", self.n_weights)
         checks.choice(precision, "precision", ("double", "single"))
         with self.buffer_lock:
             value, gradient = self.evaluate(w, precision)
@@ -111,16 +111,8 @@ class Objective:
         -------
         ndarray
         """
-        return self.apply_hessian(self.checked(w, "w"), self.checked(v, "v"))
-
-    def checked(self, values: object, name: str) -> Floats:
-        """Return `values` as a vector of weights, or raise an error that calls them `name`."""
-        array = as_floats(values, name)
-        if array.shape != (self.n_weights,):
-            raise ValueError(f"{name} must have shape ({self.n_weights},), found {array.shape}")
-        if not -1e150 <= array.min(initial=0) <= array.max(initial=0) <= 1e150:
-            raise ValueError(f"{name} must be finite, and within ±1e150")
-        return array
+        n = self.n_weights
+        return self.apply_hessian(checks.weight_vector(w, "w", n), checks.weight_vector(v, "v", n))
 
     def evaluate(self, w: Floats, precision: Precision = "double") -> tuple[float, Floats]:
         """Return the objective at `w`, and the gradient of all but its l1 term.

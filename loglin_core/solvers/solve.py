@@ -48,7 +48,8 @@ def minimize(
     -------
     Result
     """
-    weights = np.zeros(objective.n_weights) if start is None else objective.checked(start, "start")
+    n = objective.n_weights
+    weights = np.zeros(n) if start is None else checks.weight_vector(start, "start", n)
     monitor = Monitor(tol, max_iter, callback, verbose)
     checks.choice(solver, "solver", SOLVERS)
     return solve(objective, weights, solver, monitor, random_state)

@@ -86,6 +86,16 @@ def seed(random_state: object) -> int:
     return int(generator(random_state).integers(2**63))
 
 
+def weight_vector(values: object, name: str, n: int) -> Floats:
+    """Require a model's n weights."""
+    array = as_floats(values, name)
+    if array.shape != (n,):
+        raise ValueError(f"{name} must have shape ({n},), found {array.shape}")
+    if not -1e150 <= array.min(initial=0) <= array.max(initial=0) <= 1e150:
+        raise ValueError(f"{name} must be finite, and within ±1e150")
+    return array
+
+
 def sample_weights(weights: object, n: int) -> Floats:
     """Return one weight for each of n items; None means all 1."""
     if weights is None:

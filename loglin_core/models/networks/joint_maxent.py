@@ -27,7 +27,6 @@ from loglin_core.models.networks.maxent_state import (
 )
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Monitor, Result
-from loglin_core.solvers.objective import Objective
 from loglin_core.structures.estimates import Estimate
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, as_floats
@@ -134,7 +133,7 @@ class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kin
         """Score the space or the samples again, which needs their features."""
 
         def change(state: MaxEntWeights) -> MaxEntWeights:
-            weights = Objective(len(state.weights)).checked(values, "weights_").copy()
+            weights = checks.weight_vector(values, "weights_", len(state.weights)).copy()
             return self._initial_state(state, [], grow=False).with_weights(weights)
 
         self._change_state(change)

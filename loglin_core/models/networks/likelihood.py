@@ -134,7 +134,8 @@ class SampledLikelihood(RowLikelihood):
         gradient, standard_error : ndarray
         """
         n = checks.count(n_repeats, "n_repeats", 2)
-        observed, expected = self._independent_counts(self.checked(w, "w"), n)
+        w = checks.weight_vector(w, "w", self.n_weights)
+        observed, expected = self._independent_counts(w, n)
         gradients = expected - observed
         return gradients.mean(axis=0), gradients.std(axis=0, ddof=1) / np.sqrt(n)
 

@@ -17,6 +17,7 @@ from loglin_core.solvers.basis import orthonormalize
 from loglin_core.solvers.monitor import Monitor, NestedMonitor, Result
 from loglin_core.solvers.objective import LogLinearObjective, Objective, Traits
 from loglin_core.solvers.solve import solve
+from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats
 from loglin_core.support.errors import warn
 from loglin_core.support.types import RandomState
@@ -60,7 +61,7 @@ class MaxEntLikelihood(LogLinearObjective):
 
     def sampled_gradient(self, w: ArrayLike) -> tuple[Floats, Floats]:
         """Return the gradient of the loss, and its standard error, which is 0 over a space."""
-        p = softmax(self.scores(self.checked(w, "w")))
+        p = softmax(self.scores(checks.weight_vector(w, "w", self.n_weights)))
         means, squares = p @ self.matrix, p * p
         spread = squares @ self.matrix.power(2) - 2 * means * (squares @ self.matrix)
         errors = np.sqrt(np.maximum(spread + means**2 * squares.sum(), 0))
