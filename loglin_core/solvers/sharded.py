@@ -73,7 +73,7 @@ class ShardedLikelihood(ExampleSum):
         return hessian
 
     def n_dual_variables(self, precision: Precision) -> int:
-        return self.losses.reduce(max, Likelihood.n_dual_variables, precision)
+        return int(self.losses.reduce(max, Likelihood.n_dual_variables, precision))
 
     def scaling_callback(self) -> engine.Callback:
         """Return this objective in the form that the compiled GIS and IIS take."""
