@@ -183,8 +183,9 @@ class LinearTagger(Model[Linear]):
 
     def _short_call(self, X: object, state: Linear, marginals: bool) -> list[Any] | None:
         form, n_threads = normal_form(self.normalize), checks.threads(self.n_threads)
-        calls = state.short_tagging
-        return calls and calls.run(X, marginals, form, self._normalization, n_threads)
+        if (calls := state.short_tagging) is None:
+            return None
+        return calls.run(X, marginals, form, self._normalization, n_threads)
 
     def _chains(self, state: Linear, corpus: Corpus, n_threads: int) -> ChainBatch:
         return ChainBatch(

@@ -62,7 +62,7 @@ class Classifier(Model[State]):
         """
         state = self._linear
         if (scores := self._short_call(state, X)) is not None:
-            return state.class_array.take(scores.argmax(1))
+            return np.asarray(state.class_array.take(scores.argmax(1)))
         corpus = self._read(state.encoder, X)
         return state.class_array.take(best(state, corpus, checks.threads(self.n_threads)))
 
@@ -151,7 +151,9 @@ class Classifier(Model[State]):
         """Return what `ShortClassifying.scores` does."""
         form, calls = normal_form(self.normalize), state.short_classifying
         checks.threads(self.n_threads)
-        return calls and calls.scores(X, probabilities, form, self._takes_negatives)
+        if calls is None:
+            return None
+        return calls.scores(X, probabilities, form, self._takes_negatives)
 
     def _scores(self, state: Linear, X: object) -> Floats:
         if (scores := self._short_call(state, X)) is not None:
