@@ -63,7 +63,6 @@ LONG_FITS = {
     "perceptron": ("structured-perceptron", {}, MANY_LABELS),
     "baum-welch": ("hmm", {"n_hidden": 1000}, [[[0, 1] * 4000]]),
     "inside-outside": ("pcfg", {"n_hidden": 40}, [[["a"] * 250] * 4]),
-    "aligner": ("aligner-ibm3", {"model": "hmm"}, ([["a"] * 900] * 2, [["b"] * 900] * 2)),
 }
 
 
@@ -75,6 +74,17 @@ def test_ctrl_c_stops_a_fit_within_one_long_pass(case):
     before = outputs(model, X[:4]), model.history_
     assert_kernel_is_interruptible(partial(model.set_params(**parameters).fit, *data), 0.3)
     assert_equal((outputs(model, X[:4]), model.history_), before)
+
+
+@unsanitized
+def test_ctrl_c_stops_the_hmm_aligner_within_one_long_pass():
+    """A warm start skips Model 1, whose passes over such data would come first."""
+    model = ll.Aligner(warm_start=True).fit([["a"]], [["b"]])
+    before = dict(model.probabilities_), model.history_
+    assert_kernel_is_interruptible(
+        partial(model.fit, [["a"] * 900] * 150, [["b"] * 900] * 150), 0.4
+    )
+    assert (dict(model.probabilities_), model.history_) == before
 
 
 @pytest.mark.parametrize("name", ["pcfg", "tree-crf"])
