@@ -195,8 +195,10 @@ class Run:
 
 
 def _until_settled(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
-    """SDCA's gap is an estimate, so take at least the objective's last change to remain."""
-    before = math.inf
+    """SDCA's gap is an estimate, so the objective's changes must have died away too."""
+    before = change = math.inf
     for iterate in iterates:
-        change, before = abs(before - iterate.objective), iterate.objective
-        yield iterate._replace(remaining=max(iterate.remaining, change))
+        earlier, change = change, abs(before - iterate.objective)
+        ratio = min(change / earlier, 0.9) if 0 < earlier < math.inf else 0.0
+        before, rest = iterate.objective, change * max(1.0, ratio / (1 - ratio))
+        yield iterate._replace(remaining=max(iterate.remaining, rest))

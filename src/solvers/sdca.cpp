@@ -31,10 +31,15 @@ struct Plan {
     // A classifier with very many classes keeps one copy, in which few weights lag.
     saves_memory = problem.diagonal_is_exact && n_cells > Index{1} << 26;
     if (saves_memory) n_copies = 1;
-    n_rounds = n_copies * n_shards <= 2 ? 2 : 4;
+    n_rounds = n_copies <= 2 ? 2 : 4;
     if (averages) n_rounds = std::clamp<Index>(problem.size() / (4 * n_copies), 2, 128) / 2 * 2;
     // Slow rates and many copies both make the weights lag, so they share one allowance.
-    least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies * n_shards, 0.7));
+    least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies, 0.7));
+    if (n_shards == 1) return;
+    // Shards keep their examples, and so disagree on frequent weights until their dual variables
+    // have absorbed the difference. Shorter steps and more rounds hasten that.
+    n_rounds = n_shards <= 2 ? 4 : 6;
+    least_rate = std::min(0.9, 0.15 * std::sqrt(n_copies * n_shards / 2.0));
   }
 
   // Returns `StepRates::Options::half_at`. An attribute lags from a tenth of that on, so to save
