@@ -23,6 +23,9 @@ from loglin_core.solvers.objective import Precision
 from loglin_core.solvers.sharded import ShardedLikelihood
 from loglin_core.solvers.stopping import Iterate
 
+# A shard measures its gap at weights that have moved its way, which hides some of the true gap.
+GAP_FACTOR = 4
+
 
 class _Settings(NamedTuple):
     l1: float
@@ -91,4 +94,5 @@ def sharded_sdca(
         weights = answer.astype(np.float64)
         shards = shards.map(_Shard.end_epoch, answer)
         value = shards.sum(attrgetter("loss")) + objective.penalty_at(weights)
-        yield Iterate(value, weights.copy, gap + float(np.einsum("i,i,i", gap_scales, lead, lead)))
+        gap += float(np.einsum("i,i,i", gap_scales, lead, lead))
+        yield Iterate(value, weights.copy, GAP_FACTOR * gap)

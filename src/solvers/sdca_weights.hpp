@@ -121,6 +121,7 @@ class SdcaWeights {
     const double share = 1 / std::sqrt(sums.n_columns);  // correlated columns would overshoot
     double gap = 0;
     Index cell = 0;
+    large_cells_.resize(sums.residuals.size(), {0, 1});
     for (const Range& range : ranges) {
       for (Index k = range.start; range.value_rate < 1 && k < range.start + range.size;
            ++k, ++cell) {
@@ -128,7 +129,13 @@ class SdcaWeights {
         const double lead = sums.residuals[cell] / (2 * penalty_.l2) - base_[k];
         const double newton = 1 / (1 + sums.curvatures[cell] / (2 * penalty_.l2));
         gap += penalty_.l2 * lead * lead * std::min(1.0, newton * inflation_);
-        const double step = share * newton * lead;
+        // Other weights may take over much of the curvature, so the step grows while the lead
+        // lasts.
+        auto& [last_lead, gain] = large_cells_[cell];
+        if (lead * last_lead < 0) gain = std::max(gain / 2, 1.0);
+        if (lead * last_lead > 0.5 * last_lead * last_lead) gain = std::min(1.5 * gain, 50.0);
+        last_lead = lead;
+        const double step = std::min(1.0, gain * share * newton) * lead;
         base_[k] += static_cast<Real>(step);
         lag_[k] = static_cast<Real>(range.rate * (lead - step));
         for (Buffer<Real>& copy : copies_) copy[k] = base_[k];
@@ -214,6 +221,7 @@ class SdcaWeights {
   const Penalty penalty_;
   const double intercept_step_, inflation_;
   std::vector<Buffer<Real>> copies_;
+  std::vector<std::pair<double, double>> large_cells_;  // the last lead, and a factor for the step
   Buffer<Real> base_, lag_;  // w as the round began, and r (v - w). Only lagging cells are touched
 };
 

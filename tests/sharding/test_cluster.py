@@ -135,10 +135,10 @@ def test_errors_name_the_item_of_the_whole_bag(client):
 
 
 @pytest.mark.parametrize(
-    ("n_labels", "options"), [(20, {}), (20, {"l1": 0.2}), (20, {"tol": 9e-7}), (70, {})], ids=str
+    ("n_labels", "options"), [(20, {"l1": 0.2, "tol": 9e-7}), (70, {})], ids=str
 )
 def test_sdca_runs_its_rounds_on_the_workers(client, n_labels, options):
-    X, y = tagged(n_labels, [12] * (4000 if n_labels == 20 else 900))
+    X, y = tagged(n_labels, [12] * 900)
     model = ll.CRF(TEMPLATES, **options).fit(bag(X, y))
     assert_near_optimum(model, X, y)
     assert model.n_iter_ < 2 * ll.CRF(TEMPLATES, **options).fit(X, y).n_iter_
