@@ -7,6 +7,7 @@
 
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "records.hpp"
 #include "support/tasks.hpp"
