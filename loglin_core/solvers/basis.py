@@ -11,6 +11,7 @@ from loglin_core.solvers.likelihood import ColumnRates, ExampleSum
 from loglin_core.support.arrays import Floats, Offsets
 
 OUTLYING = 100  # spreads from the median
+MAX_RESCALED = 32  # large columns that SDCA scales one by one
 
 
 class ColumnAnalysis:
@@ -51,7 +52,9 @@ class ColumnAnalysis:
             np.ones(len(moments.squares)),
             moments.squares[ids] / moments.present[ids],
         )
-        if mean_squares.max() <= ORDINARY**2 or self.basis.inflation == np.inf:
+        # Where most columns are large, as pixels are, slowing them only slows everything.
+        are_few = len(ids) <= min(MAX_RESCALED, np.count_nonzero(moments.squares) / 4)
+        if not are_few or mean_squares.max() <= ORDINARY**2 or self.basis.inflation == np.inf:
             return ColumnRates()
         rates[ids] = 1 / np.maximum(mean_squares, 1)
         # The factor allows for binary attributes that can stand in for much of a column.

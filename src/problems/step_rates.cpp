@@ -49,9 +49,14 @@ Usage measure_usage(const Corpus& x, const FeatureBlock<Real>& block, Threads th
 template <class Real>
 StepRates<Real>::StepRates(const Problem& problem, const FeatureBlocks<Real>& blocks,
                            Options options, Threads threads)
-    : of_shared(options.least),
+    : are_all_one(options.least == 1 && !options.of_columns && !options.needs_uses),
+      of_shared(options.least),
       of_rows(problem.examples.blocks.size()),
       norms(problem.examples.blocks.size()) {
+  if (are_all_one) {
+    ranges.push_back({0, blocks.n_penalized, 1, 1, kInfinity});
+    return;
+  }
   Index b = 0;
   for (const FeatureBlock<Real>& block : blocks) {
     if (!block.is_shared()) {

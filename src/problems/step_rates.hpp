@@ -18,6 +18,7 @@ struct StepRates {
     double least;    // the rate of the most frequent attributes, for values of size 1
     double half_at;  // the sum of an attribute's squared values at which its rate is halved
     const double* of_columns;  // null, or a further factor for each attribute of the first block
+    bool needs_uses;           // whether the ranges must tell how often their cells are used
   };
 
   // Consecutive cells of packed vectors that are alike.
@@ -33,6 +34,7 @@ struct StepRates {
 
   const Real* of_block(Index b) const { return of_rows[b].empty() ? nullptr : of_rows[b].data(); }
 
+  const bool are_all_one;                  // then nothing was measured, and there is one range
   const double of_shared;                  // the rate of a shared block that is penalised
   std::vector<std::vector<Real>> of_rows;  // by block, then by row of weights; empty if all are 1
   std::vector<std::vector<Real>> norms;    // by block, then by corpus row: sum rate * value^2

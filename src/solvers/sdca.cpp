@@ -28,13 +28,16 @@ struct Plan {
     // A thread's visits must outweigh its part in the merges, and its start.
     const double worth = std::min(work / (40.0 * n_cells + 1e7), problem.size() / 64.0);
     n_copies = static_cast<int>(std::clamp<double>(worth, 1, n_threads));
-    // A classifier with very many classes keeps one copy, in which few weights lag.
-    saves_memory = problem.diagonal_is_exact && n_cells > Index{1} << 26;
-    if (saves_memory) n_copies = 1;
+    // A classifier with very many classes has no memory for more than one.
+    if (problem.diagonal_is_exact && n_cells > Index{1} << 26) n_copies = 1;
     n_rounds = n_copies <= 2 ? 2 : 4;
     if (averages) n_rounds = std::clamp<Index>(problem.size() / (4 * n_copies), 2, 128) / 2 * 2;
     // Slow rates and many copies both make the weights lag, so they share one allowance.
     least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies, 0.7));
+    // A choice among labels gains no epochs from slow rates, and its visits are too short to hide
+    // them.
+    is_plain = problem.diagonal_is_exact && n_copies * n_shards == 1;
+    if (is_plain) n_rounds = 1, least_rate = 1;
     if (n_shards == 1) return;
     // Shards keep their examples, and so disagree on frequent weights until their dual variables
     // have absorbed the difference. Shorter steps and more rounds hasten that.
@@ -42,18 +45,10 @@ struct Plan {
     least_rate = std::min(0.9, 0.15 * std::sqrt(n_copies * n_shards / 2.0));
   }
 
-  // Returns `StepRates::Options::half_at`. An attribute lags from a tenth of that on, so to save
-  // memory it is raised until at most a twentieth of the attributes can.
-  double half_at(const Problem& problem, double usual) const {
-    if (!saves_memory) return usual;
-    const double squares = problem.mean_squared_norm() * problem.size();
-    return std::max(usual, 200 * squares / problem.examples.blocks[0].index.n_attributes);
-  }
-
   int n_copies;
   Index n_rounds;
   double least_rate;
-  bool averages, saves_memory;
+  bool averages, is_plain;
 };
 
 template <class Real>
@@ -68,8 +63,8 @@ class Sdca final : public Solver, public SdcaShard {
         unit_(dual_step(problem_, penalty.l2)),
         plan_(problem_, blocks_.size, threads.count, n_shards),
         rates_(problem_, blocks_,
-               {plan_.least_rate, plan_.half_at(problem_, 20 * penalty.l2 / problem_.mean_weight()),
-                start.column_rates},
+               {plan_.least_rate, 20 * penalty.l2 / problem_.mean_weight(), start.column_rates,
+                !plan_.is_plain},
                threads),
         dual_(problem_, kPrecision, threads),
         weights_(blocks_, rates_, penalty, unit_.intercepts, start.inflation, plan_.n_copies,
@@ -150,7 +145,7 @@ class Sdca final : public Solver, public SdcaShard {
 
   std::unique_ptr<Workspace<Real>> open(Worker& worker) const {
     std::unique_ptr<Workspace<Real>> workspace = problem_.open(blocks_, worker);
-    workspace->rates = &rates_;
+    workspace->rates = rates_.are_all_one ? nullptr : &rates_;
     return workspace;
   }
 
