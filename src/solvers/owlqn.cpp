@@ -89,12 +89,12 @@ class Owlqn : public Solver {
     std::vector<std::array<double, N>> sums(threads_.count);
     parallel(threads_, [&](Worker& worker) {
       const auto [from, to] = worker.share(size_ / kStep);
-      std::array<double, N> own{};
+      std::array<double, N> partial{};
       for (Index first = from * kStep; first < to * kStep; first += kBlock) {
-        f(first, std::min(first + kBlock, to * kStep), own.data());
+        f(first, std::min(first + kBlock, to * kStep), partial.data());
         worker.tick(100 * kBlock);
       }
-      sums[worker.index] = own;
+      sums[worker.index] = partial;
     });
     for (int t = 1; t < threads_.count; ++t)
       for (int k = 0; k < N; ++k) sums[0][k] += sums[t][k];
