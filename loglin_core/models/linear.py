@@ -301,7 +301,9 @@ class Linear(StoredFields, kind="linear"):
             before, index, shape = earlier.blocks[name], block.index, block.shape
             places = self._renumbered(name, earlier, before.index)
             if index.offsets is not None:
-                keys = np.union1d(index.keys(), places)
+                # Both are sorted, which a stable sort exploits and numpy's union does not.
+                keys = np.sort(np.append(index.keys(), places), kind="stable")
+                keys = keys[np.diff(keys, prepend=-1) > 0]
                 index, places = FeatureIndex.of_keys(keys, *shape), np.searchsorted(keys, places)
             weights.append(np.zeros(index.size))
             weights[-1][places] = earlier.weights_of(name)

@@ -51,7 +51,8 @@ def try_sdca(run: Run, start: Solution) -> Solution:
         start_value()
 
     def is_slow(iterate: Iterate) -> bool:
-        is_falling = iterate.remaining < 0.7 * (gaps[-1] if gaps else math.inf)
+        # While the gap falls, the starting value need not be computed.
+        is_falling = iterate.remaining < 0.7 * (gaps[-1] if len(gaps) > 1 else math.inf)
         gaps.append(min([iterate.remaining, *gaps[-1:]]))
         allowance = (30, 10, 3, 1.01)[min(len(gaps) - 1, 3)]
         if not is_falling and not iterate.objective < allowance * start_value():

@@ -34,8 +34,7 @@ struct Plan {
     if (averages) n_rounds = std::clamp<Index>(problem.size() / (4 * n_copies), 2, 128) / 2 * 2;
     // Slow rates and many copies both make the weights lag, so they share one allowance.
     least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies, 0.7));
-    // A choice among labels gains no epochs from slow rates, and its visits are too short to hide
-    // them.
+    // A classifier's visits are so short that slow rates would cost more than the epochs they save.
     is_plain = problem.diagonal_is_exact && n_copies * n_shards == 1;
     if (is_plain) n_rounds = 1, least_rate = 1;
     if (n_shards == 1) return;
