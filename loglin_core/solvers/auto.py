@@ -46,16 +46,14 @@ def suits_sdca(run: Run, start: Floats) -> bool:
 
 def try_sdca(run: Run, start: Solution) -> Solution:
     """Run SDCA for as long as it makes good progress, and never end above the start."""
-    start_value, gaps = cache(partial(run.objective.value_at, start.weights)), list[float]()
-    if run.objective.n_weights > 2**26:  # it copies the weights, for which SDCA may leave no room
-        start_value()
+    start_value = cache(partial(run.objective.value_at, start.weights))  # it is seldom needed
+    gaps, values = list[float](), [math.inf]
 
     def is_slow(iterate: Iterate) -> bool:
-        # While the gap falls, the starting value need not be computed.
-        is_falling = iterate.remaining < 0.7 * (gaps[-1] if len(gaps) > 1 else math.inf)
         gaps.append(min([iterate.remaining, *gaps[-1:]]))
+        values.append(iterate.objective)
         allowance = (30, 10, 3, 1.01)[min(len(gaps) - 1, 3)]
-        if not is_falling and not iterate.objective < allowance * start_value():
+        if not values[-1] < values[-2] and not values[-1] < allowance * start_value():
             return True
         return len(gaps) > 10 and not gaps[-1] < 0.6 * gaps[-9]
 
