@@ -2,7 +2,7 @@
 //
 // Each variant is a library of its own that exports only `loglin_engine`. Linked together, the
 // variants' inline functions would be merged by name, and baseline code would run AVX instructions.
-// The caller owns what a `new_` function gives, and keeps alive the arrays that it was made from.
+// The caller owns what a `new_` function returns, and keeps alive the arrays that it was made from.
 #pragma once
 
 #include "alignment_records.hpp"

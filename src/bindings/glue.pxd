@@ -35,7 +35,7 @@ cdef inline object copy_to_array(const void* data, Index size, str dtype):
 
 
 cdef inline int check_sequence(object sequence, Index number, str noun) except -1:
-    # Iterating over a string gives its letters, and over a table its column names.
+    # Iterating over a string yields its letters, and over a table its column names.
     if (
         isinstance(sequence, (str, bytes, dict))
         or not hasattr(sequence, "__iter__")

@@ -1,9 +1,9 @@
 // Numbers the attributes of a template model by integer keys.
 //
 // A template's *format* is the literal text around its values: "U05:%x[-1,0]/%x[0,0]" has the
-// format
-// {"U05:", "/", ""}. An attribute's *key* is a format and the ids of the values that fill it, and
-// its *name* is the filled format. Training, prediction and the model file use only the keys.
+// format {"U05:", "/", ""}. An attribute's *key* is a format and the ids of the values that fill
+// it, and its *name* is the filled format. Training, prediction and the model file use only the
+// keys.
 //
 // As in CRF++, equal names are one attribute. Templates with the same format therefore share their
 // keys. Different keys can have the same name too, if a value holds a separator ("a/b", "c" and

@@ -29,7 +29,7 @@ class TransitionCounts {
     unscaled.assign(m_.n_labels * m_.stride, 0.0);
   }
 
-  // Adds what Lockstep::backward gives.
+  // Adds what Lockstep::backward returns.
   template <class Real>
   void add(const Real* counts) {
     const Index n = m_.n_labels;

@@ -22,7 +22,7 @@ void multiply_add(Strided<std::common_type_t<Real>> a, const Real* b, Index rows
   const Index most = a.column_step == 1 ? 320 : stride * sizeof(Real) <= 96 ? 128 : 64;
   for (Index k = 0; k < depth; k += most) {
     for_tiles<kTileWidth, Real>(stride, [&](auto width, Index column) {
-      // Rows of features stream from memory, so the first strip asks for the four after next.
+      // Rows of features stream from memory, so the first strip prefetches the four after next.
       const bool streams = a.column_step == 1 && column == 0 && k == 0;
       const Index n = std::min(most, depth - k);
       const Spaced<const Real> strip{b + k * stride + column, stride};

@@ -62,7 +62,7 @@ struct Spaced {
   Index step;
 };
 
-// Each step asks for `Ahead` more numbers from `ahead` on, unless that is 0.
+// Each step prefetches `Ahead` more numbers from `ahead` on, unless that is 0.
 template <int Rows, int Width, int Ahead, bool Adds = true, class Real>
 LOGLIN_INLINE void multiply_tile(Strided<Real> a, Spaced<const Real> b, Index depth, Spaced<Real> c,
                                  const Real* ahead) {
@@ -89,8 +89,7 @@ LOGLIN_INLINE void multiply_tile(Strided<Real> a, Spaced<const Real> b, Index de
 }
 
 // c (rows x width) = or += a (rows x depth) times b (depth x width), where b fits in the
-// first-level cache. Its tiles fill the registers. Meanwhile it asks for the memory from `ahead`
-// on.
+// first-level cache. Its tiles fill the registers. Meanwhile it prefetches from `ahead` on.
 template <bool Adds>
 void multiply_small(Strided<double> a, Spaced<const double> b, Spaced<double> c, Index rows,
                     Index depth, Index width, const double* ahead = nullptr) {

@@ -1,6 +1,6 @@
 // Forward-backward in single precision on one chain whose transitions depend on the input.
 //
-// The recurrences are those of chain.hpp, with M[t] = M * exp(the edge scores at t, less their
+// The recurrences are those of chain.hpp, with M[t] = M * exp(the edge scores at t, minus their
 // largest). The time goes to those L^2 exponentials a position, so they are taken in floats and on
 // the rows as they lie, without padding each label's part. A vector that runs past the end of one
 // part then reads the start of the next, into lanes where e and w are 0.

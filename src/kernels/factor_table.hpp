@@ -6,7 +6,7 @@
 
 namespace loglin {
 
-// Each row holds exp(scores less their largest), with 0 in its padding.
+// Each row holds exp(scores minus their largest), with 0 in its padding.
 template <class Real>
 class FactorTable {
  public:

@@ -38,8 +38,8 @@ inline double log_sum_exp(const double* scores, Index n) {
   return top == -kInfinity ? top : top + std::log(sum_exp(scores, n, top, nullptr));
 }
 
-// Writes the probabilities, which may replace the scores, and gives log Z. With no possible choice
-// they are all 0.
+// Writes the probabilities, which may replace the scores, and returns log Z. With no possible
+// choice they are all 0.
 inline double softmax(const double* scores, Index n, double* probabilities) {
   const double top = largest(scores, n);
   if (top == -kInfinity) {

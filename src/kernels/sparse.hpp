@@ -138,7 +138,7 @@ __attribute__((noinline)) void scatter_chunks(const Chunk* chunk, const Chunk* e
 // From so many vectors a row, tiles lose: each would fetch its own short piece of every rare row.
 constexpr Index kWideRow = 2 * kSparseTile + 1;
 
-// Calls f(column) for each vector of a wide row, and meanwhile asks for the next chunk's rows.
+// Calls f(column) for each vector of a wide row, and meanwhile prefetches the next chunk's rows.
 template <class Real, class F>
 LOGLIN_INLINE void along_rows(const Chunk& next, const Real* matrix, Index stride, F&& f) {
   const Chunk copy = next;

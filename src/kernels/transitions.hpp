@@ -142,8 +142,8 @@ class Transitions {
   double shifts_[3] = {};
 };
 
-// Writes n padded rows of scores less each row's largest, and gives the sum of those. `padding` is
-// added to a row's last vector.
+// Writes n padded rows of scores minus each row's largest, and returns the sum of those. `padding`
+// is added to a row's last vector.
 template <class Real>
 LOGLIN_INLINE double shift_rows(const Real* scores, Index n, Index stride, Wide<Real> padding,
                                 Real* out) {

@@ -151,8 +151,8 @@ void ChainWorkspace<Real>::expectations(Index i, const Real* scores, Real* obser
   write_terms({0, 1, Terms::kSigned}, observed);
 }
 
-// The divergence of two chains is that of their edges less that of their inner positions. Where the
-// edges' counts are not at hand, the positions' own divergence is a good estimate.
+// The divergence of two chains is that of their edges minus that of their inner positions. Where
+// the edges' counts are not at hand, the positions' own divergence is a good estimate.
 template <class Real>
 double ChainWorkspace<Real>::divergence(Index i, const Real* p, const Real* difference) const {
   const double of_positions = Workspace<Real>::divergence(i, p, difference);

@@ -14,7 +14,7 @@ class LocalChainWorkspace final : public DoubleChainWorkspace {
   using DoubleChainWorkspace::DoubleChainWorkspace;
 
   // Each decision's p changes as a softmax does. With hidden labels q changes too, along the
-  // direction less its mean within each decision.
+  // direction minus its mean within each decision.
   void hessian_vector(Index i, const double* scores, const double* direction,
                       double* out) override {
     const Index n_parts = p_.n_parts(i);

@@ -33,7 +33,8 @@ class Problem {
   const Examples examples;
   bool fully_observed = true;
   bool diagonal_is_exact = false;  // whether F_i F_i' has nothing off its diagonal
-  // Whether the second block is left out of the parts, and a workspace gives its counts as sparse.
+  // Whether the second block is left out of the parts, and a workspace returns its counts as
+  // sparse.
   bool has_sparse_counts = false;
   std::vector<Index> work;  // size() + 1: the running total of a pass's multiply-adds
   Index most_parts = 0;     // of any example, in double precision
@@ -156,7 +157,7 @@ class Workspace {
 
   // The next three serve problems that have sparse counts.
 
-  // The observed less the expected counts that the last call of `expectations` found.
+  // The observed minus the expected counts that the last call of `expectations` found.
   virtual const SparseCounts& sparse_residual() const { refuse(); }
 
   // As `add`.

@@ -24,7 +24,7 @@ class WeightLayout {
   // `for_weights` is not available.
   static WeightLayout for_prediction(const FeatureIndex& index, Index stride);
 
-  // Gives every attribute a row, in order, and has no spare row: the weights are a padded matrix.
+  // A row for every attribute, in order, and no spare row: the weights are a padded matrix.
   static WeightLayout of_matrix(const FeatureIndex& index, Index stride);
 
   // The same rows and lists, with the rows padded for another precision.
@@ -81,7 +81,7 @@ class WeightLayout {
   WeightLayout(const FeatureIndex& index, Index stride)
       : index(index), stride(stride), places_(index.n_attributes) {}
 
-  // Gives an attribute the next row or the next list.
+  // Assigns the next row or the next list to an attribute.
   void append(Index attribute, Index n_uses, bool is_dense);
   void close();
   void find_positions();

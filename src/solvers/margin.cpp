@@ -176,7 +176,8 @@ class Margin : public OnlineSolver {
     return first_gain > 0;
   }
 
-  // An example's gap is the score of its most violated outcome less the mean score of its outcomes.
+  // An example's gap is the score of its most violated outcome minus the mean score of its
+  // outcomes.
   Progress measure_gap(Threads threads) {
     threads = threads.for_work(objective_.work());
     std::vector<double> gaps(threads.count);

@@ -22,7 +22,7 @@ class Objective {
   const Penalty penalty;
 };
 
-// An objective computed by the caller. `function` gives NaN to abandon the call.
+// An objective computed by the caller. `function` returns NaN to abandon the call.
 class CallbackObjective : public Objective {
  public:
   using Function = double (*)(void* self, const double* w, double* gradient);

@@ -101,7 +101,7 @@ class Owlqn : public Solver {
     return sums[0];
   }
 
-  // Calls f(k) for every kStep weights of a block, and meanwhile asks for what is read after pair
+  // Calls f(k) for every kStep weights of a block, and meanwhile prefetches what is read after pair
   // i. The processor's own prefetching is too slow to start on such short runs.
   template <class F>
   LOGLIN_INLINE void read_pair(int i, Index first, Index last, F&& f) {

@@ -17,7 +17,7 @@ using Index = std::int64_t;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Asks for memory. GCC drops the calls of a function that does nothing but __builtin_prefetch.
+// Without the asm, GCC drops the calls of a function that does nothing but __builtin_prefetch.
 inline __attribute__((always_inline)) void prefetch(const void* address) {
   __builtin_prefetch(address);
   asm volatile("");

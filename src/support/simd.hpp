@@ -148,7 +148,7 @@ LOGLIN_INLINE void store_narrowed(float* to, Vec v) {
   *reinterpret_cast<Unaligned*>(to) = narrow(v);
 }
 
-// Both return b where a is NaN. Where b is NaN, x86 gives b and ARM gives a.
+// Both return b where a is NaN. Where b is NaN, x86 returns b and ARM returns a.
 LOGLIN_INLINE Vec max(Vec a, Vec b) {
 #if defined(__AVX512F__)
   return _mm512_max_pd(a, b);

@@ -6,7 +6,7 @@
 namespace loglin {
 
 // Runs job(worker, sums), where `sums` is the thread's own, and adds those to `total`. Both are
-// null if no sums are wanted. Returns the sum of what the jobs give.
+// null if no sums are wanted. Returns the sum of what the jobs return.
 template <class Job>
 double parallel_sums(Threads threads, Index size, double* total, Job&& job) {
   // The threads' own vectors together stay within 256 MiB.
@@ -16,8 +16,8 @@ double parallel_sums(Threads threads, Index size, double* total, Job&& job) {
     if (total && worker.index) others[worker.index].resize(size);
     return job(worker, total && worker.index ? others[worker.index].data() : total);
   });
-  for (const std::vector<double>& own : others)
-    for (std::size_t k = 0; k < own.size(); ++k) total[k] += own[k];
+  for (const std::vector<double>& sums : others)
+    for (std::size_t k = 0; k < sums.size(); ++k) total[k] += sums[k];
   return value;
 }
 

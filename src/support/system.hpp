@@ -27,7 +27,7 @@ void free_aligned(void* memory);
 // Large tables are visited at random, so with small pages most visits would miss the TLB.
 void use_huge_pages(void* memory, std::size_t bytes);
 
-// Decimal numbers, whatever the locale. Text that is not wholly a number in range gives NaN.
+// Decimal numbers, whatever the locale. Text that is not wholly a number in range yields NaN.
 double parse_number(std::string_view text);
 void append_number(double value, int significant_digits, std::string& text);
 

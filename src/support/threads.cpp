@@ -5,12 +5,12 @@
 
 namespace loglin {
 
-void Worker::listen() {
+void Worker::check_interrupt() {
   work_ = 0;
-  // Asking takes the interpreter's lock, which another thread may hold for a while.
-  if (index == 0 && !stop_ && Clock::now() - asked_ > std::chrono::milliseconds(100)) {
+  // Polling takes the interpreter's lock, which another thread may hold for a while.
+  if (index == 0 && !stop_ && Clock::now() - polled_ > std::chrono::milliseconds(100)) {
     if (interrupted_()) stop_ = true;
-    asked_ = Clock::now();
+    polled_ = Clock::now();
   }
   if (stop_) throw Interrupted();
 }
@@ -56,7 +56,7 @@ void run_workers(Threads threads, void (*call)(const void*, Worker&), const void
   });
   const auto all_finished = [&] { return n_finished == helpers.size(); };
   while (!all_finished()) {
-    guarded([&] { first.listen(); });
+    guarded([&] { first.check_interrupt(); });
     std::unique_lock lock(mutex);
     finished.wait_for(lock, std::chrono::milliseconds(50), all_finished);
   }

@@ -1,4 +1,4 @@
-// All threading: workers that are started and joined within one call, and that hear Ctrl-C.
+// All threading: workers that are started and joined within one call, and that stop on Ctrl-C.
 //
 // No thread outlives a call, so `fork` is safe; a start costs about 40 microseconds.
 #pragma once
@@ -41,7 +41,7 @@ class Worker {
 
   // Reports work done (roughly, multiply-adds). Throws Interrupted once the call is abandoned.
   void tick(Index work) {
-    if ((work_ += work) >= 4'000'000) listen();
+    if ((work_ += work) >= 4'000'000) check_interrupt();
   }
 
   // This worker's part of [0, n).
@@ -62,14 +62,14 @@ class Worker {
   }
 
   // Throws Interrupted if the call is abandoned.
-  void listen();
+  void check_interrupt();
 
  private:
   using Clock = std::chrono::steady_clock;
   int (*interrupted_)();
   std::atomic<bool>& stop_;
   Index work_ = 0;
-  Clock::time_point asked_ = Clock::now();
+  Clock::time_point polled_ = Clock::now();
 };
 
 // Runs call(job, worker) once for each thread. The first exception stops the others and is
