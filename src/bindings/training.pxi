@@ -289,7 +289,9 @@ cdef class Solver:
             inflation,
         )
         with nogil:
-            self.native = engine().new_solver(<c.Method>number, target, start, threads_of(n_threads))
+            self.native = engine().new_solver(
+                <c.Method>number, target, start, threads_of(n_threads)
+            )
 
     def __dealloc__(self):
         del self.native
