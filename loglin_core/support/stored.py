@@ -84,7 +84,7 @@ def class_of(kind: str) -> type[Storable]:
             importlib.import_module(module)
     if (cls := _CLASSES.get(kind) or _USER_CLASSES.get(kind)) is None:
         raise ValueError(
-            f"it holds a {kind!r:.40}; upgrade loglin-core, or import that class first"
+            f"it holds a {kind!r:.40}; import the module that defines it, or upgrade loglin-core"
         )
     return cls
 

@@ -16,6 +16,7 @@ PrunedLattice::PrunedLattice(Index n_labels, float tolerance, Worker& worker)
     : n_labels(n_labels),
       stride(padded_for<float>(n_labels)),
       tolerance_(tolerance),
+      likely_(std::max(0.01f, 4.0f / n_labels)),
       worker_(worker),
       row_(stride, 0),
       values_(stride, 0),
@@ -38,7 +39,8 @@ void PrunedLattice::set(const float* block) {
   worker_.tick(20 * n_labels * stride);
 }
 
-// The few large factors belong to rows that are mostly read, so they are capped in the mean.
+// U is the mean row of min(M, 3). Rows with larger factors are usually read, so they should not
+// skew it.
 void PrunedLattice::describe(Matrix& matrix) {
   float *typical = matrix.typical.assign(stride, 0),
         *deviations = matrix.deviations.assign(stride, 0);
@@ -166,10 +168,11 @@ void PrunedLattice::add_rows(Condition&& holds, const float* values, float weigh
   worker_.tick(2 * n * stride);
 }
 
-// A transition's marginal is a[i] M[i][j] w[j]. Whole rows of a w' are summed for the labels that
-// are at all plausible before it, and for the other labels, the columns of those plausible after.
+// A transition's marginal is a[i] M[i][j] w[j]. A label is "plausible" where its marginal exceeds
+// ten times the tolerance. Whole rows of a w' are summed for the plausible labels before a step,
+// and for the other labels, the columns of those that are plausible after it.
 void PrunedLattice::add_unlikely_cells(const float* marginals, float weight) {
-  const float plausible = std::min(kLikely, 10 * tolerance_);
+  const float plausible = std::min(likely_, 10 * tolerance_);
   if (!row_sums_.data())
     row_sums_.assign((n_labels + 2) * stride, 0), column_sums_.assign(n_labels * stride, 0);
   const auto unless_above = [&](const float* x, const float* p, float bound) {
@@ -178,17 +181,17 @@ void PrunedLattice::add_unlikely_cells(const float* marginals, float weight) {
     return row_.data();
   };
   for (const auto& [t, row] : {std::pair{Index{0}, n_labels}, {length_ - 1, n_labels + 1}}) {
-    const float* p = unless_above(marginals + t * stride, marginals + t * stride, kLikely);
+    const float* p = unless_above(marginals + t * stride, marginals + t * stride, likely_);
     for (Index j = 0; j < stride; j += kWidth)
       add_to(&row_sums_[row * stride + j], weight * load(p + j));
   }
   for (Index t = 1; t < length_; ++t) {
     const float *a = &alpha_[(t - 1) * stride], *w = &emission_[t * stride];
     const float *before = marginals + (t - 1) * stride, *after = marginals + t * stride;
-    add_rows([&](Index i) { return load(before + i) > kLikely; }, a, weight,
-             unless_above(w, after, kLikely), row_sums_.data());
+    add_rows([&](Index i) { return load(before + i) > likely_; }, a, weight,
+             unless_above(w, after, likely_), row_sums_.data());
     add_rows(
-        [&](Index i) { return (load(before + i) > plausible) & (load(before + i) <= kLikely); }, a,
+        [&](Index i) { return (load(before + i) > plausible) & (load(before + i) <= likely_); }, a,
         weight, w, row_sums_.data());
     add_rows([&](Index j) { return load(after + j) > plausible; }, w, weight,
              unless_above(a, before, plausible), column_sums_.data());

@@ -32,8 +32,7 @@ class PrunedLattice {
   double run(const float* scores, Index length, float* marginals);
 
   // What follows describes the chain that was last run, given its marginals. A label is "likely"
-  // where its marginal exceeds kLikely.
-  static constexpr float kLikely = 0.01f;
+  // where its marginal exceeds 1%, and four times that of an even distribution.
 
   // Calls f(cell, probability) for each start, transition and end whose labels are all likely.
   template <class F>
@@ -41,7 +40,7 @@ class PrunedLattice {
     for (Index t = 0; t < length_; ++t, std::swap(ids_, other_ids_)) {
       const float* p = marginals + t * stride;
       const Index n_before = t ? n_ids_ : 0;
-      n_ids_ = select([&](Index j) { return load(p + j) > kLikely; }, ids_.data());
+      n_ids_ = select([&](Index j) { return load(p + j) > likely_; }, ids_.data());
       for (const std::int32_t *j = ids_.data(), *end = j + n_ids_; j < end; ++j) {
         if (t == 0) f(n_labels * stride + *j, p[*j]);
         if (t == length_ - 1) f((n_labels + 1) * stride + *j, p[*j]);
@@ -91,7 +90,7 @@ class PrunedLattice {
   double forward(const float* scores, float tolerance);
   bool backward(float tolerance, float* marginals, double& log_z);
 
-  const float tolerance_;
+  const float tolerance_, likely_;
   Worker& worker_;
   Index length_ = 0, n_ids_ = 0;
   Matrix onward_, back_;

@@ -36,9 +36,15 @@ ChainProblem::ChainProblem(const ChainProblem& whole, const Examples& examples)
 
 std::unique_ptr<Problem> ChainProblem::for_sdca(Precision precision) const {
   if (normalization != Normalization::kGlobal || !fully_observed || has_edges) return nullptr;
-  if (precision == Precision::kSingle && n_labels >= kManyLabels) return prune_chains(*this);
-  for (Index i = 0; i < size(); ++i)
-    if (n_rows(i) >= kLongSequence) return split_chains(*this);
+  Index n_in_long = 0;  // positions
+  for (Index i = 0; i < size(); ++i) n_in_long += n_rows(i) >= kLongSequence ? n_rows(i) : 0;
+  // Pieces cannot be pruned, so they keep L^2 dual variables each. That is worth up to a gibibyte.
+  const bool prefers_pieces =
+      2 * n_in_long > examples.n_rows() &&
+      examples.n_rows() * double(n_labels) * n_labels < 0x1p28 * kPieceLength;
+  if (precision == Precision::kSingle && n_labels >= kManyLabels && !prefers_pieces)
+    return prune_chains(*this);
+  if (n_in_long) return split_chains(*this);
   return nullptr;
 }
 

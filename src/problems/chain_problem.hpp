@@ -22,6 +22,7 @@ class ChainProblem : public Problem {
 
   // From so many positions SDCA cuts a sequence into pieces, and from so many labels it prunes.
   static constexpr Index kLongSequence = 128, kManyLabels = 64;
+  static constexpr Index kPieceLength = 32;
 
   explicit ChainProblem(const ChainData& data);
 

@@ -18,6 +18,9 @@ struct Weights {
   Real scale = 1, threshold = 0;
 };
 
+// In packed weights that are updated in place, -0 marks a pair that has no weight.
+inline bool holds_no_weight(double cell) { return cell == 0 && std::signbit(cell); }
+
 // A packed vector that counts are added to.
 template <class Real>
 struct Target {

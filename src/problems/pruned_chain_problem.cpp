@@ -1,4 +1,4 @@
-// A CRF with many labels, as SDCA visits it: in time and memory that do not grow with L^2.
+// A CRF with many labels, as SDCA visits it: no position costs L^2, in time or in memory.
 //
 // An example's parts are its positions' labels alone. Its counts of transitions are sparse: those
 // between likely labels. The expected counts of all the others are small and change slowly, so the
@@ -49,7 +49,7 @@ class PrunedChainWorkspace final : public Workspace<float> {
     const auto scale = static_cast<float>(step.weights * rates->of_shared);
     for (const auto [cell, count] : counts.entries) {
       float& weight = packed[transitions_.start + cell];
-      if (weight == 0 && std::signbit(weight)) continue;  // a gap
+      if (holds_no_weight(weight)) continue;
       weight += scale * count;
       if (packed == weights_.packed) lattice_.set_score(cell, score_of(cell));
     }

@@ -10,14 +10,14 @@
 namespace loglin {
 namespace {
 
-constexpr Index kPieceLength = 32;
 constexpr double kLeastMessage = 1e-25;  // a label that is merely unlikely must stay possible
 
 struct Pieces {
   explicit Pieces(const ChainProblem& whole) {
     for (Index i = 0; i < whole.size(); ++i) {
       const Index length = whole.n_rows(i);
-      const Index n = length < ChainProblem::kLongSequence ? 1 : length / kPieceLength;
+      const Index n =
+          length < ChainProblem::kLongSequence ? 1 : length / ChainProblem::kPieceLength;
       for (Index k = 0; k < n; ++k) {
         piece_starts.push_back(whole.first_row(i) + length * k / n);
         piece_weights.push_back(whole.weight(i));

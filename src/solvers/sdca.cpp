@@ -32,7 +32,8 @@ struct Plan {
     if (problem.diagonal_is_exact && n_cells > Index{1} << 26) n_copies = 1;
     n_rounds = n_copies <= 2 ? 2 : 4;
     if (averages) n_rounds = std::clamp<Index>(problem.size() / (4 * n_copies), 2, 128) / 2 * 2;
-    // Slow rates and many copies both make the weights lag, so they share one allowance.
+    // Slow rates and many copies both make the weights lag (sdca_weights.hpp), so the more copies
+    // there are, the higher the least rate.
     least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies, 0.7));
     // A classifier's visits are so short that slow rates would cost more than the epochs they save.
     is_plain = problem.diagonal_is_exact && n_copies * n_shards == 1;
@@ -285,8 +286,9 @@ class Sdca final : public Solver, public SdcaShard {
   }
 
   // The expected counts that the examples' sparse counts leave out act as one more dual variable.
-  // Each is proportional to the exponential of its weight w, so it is approached by a damped step.
-  // Alone it would settle where step * count = -w. Beyond that the sparse counts hold w in place.
+  // It follows them by the Newton step (count - remainder) / (1 + step * count). That curvature is
+  // capped, since other weights take most of it over: at -w, its value where a weight w is on its
+  // own, plus 2, for the two transitions that pull on a label against its one bias.
   void follow_remainder(const std::vector<Buffer<Real>>& shares, bool is_damped) {
     remainder_.resize(blocks_[1].size()), remainder_change_.resize(remainder_.size());
     remainder_gap_ = 0;
@@ -294,7 +296,7 @@ class Sdca final : public Solver, public SdcaShard {
     for (std::size_t k = 0; k < remainder_.size(); ++k) {
       Real count = 0;
       for (const Buffer<Real>& share : shares) count += share[k];
-      const Real most = Real(0.5) + std::max<Real>(-answer_[blocks_[1].start + k], 0);
+      const Real most = 2 + std::max<Real>(-answer_[blocks_[1].start + k], 0);
       const Real change = (count - remainder_[k]) / (1 + is_damped * std::min(step * count, most));
       remainder_gap_ += step * change * change / (2 + 2 * step * count);
       remainder_[k] += change;

@@ -81,7 +81,7 @@ class SdcaWeights {
     Real* w = copy(0);
     for_pieces(threads, [&](const Range& range, Index first, Index last, const Worker&) {
       for (Index k = first; range.rate && k < last; ++k) {
-        if (w[k] == 0 && std::signbit(w[k])) continue;  // a gap
+        if (holds_no_weight(w[k])) continue;
         const Real v = steps[k] / static_cast<Real>(range.rate);
         const Real unshrunk = w[k] + (w[k] ? std::copysign(threshold, w[k]) : clamped(v));
         w[k] = (lags(range) ? unshrunk : v) + 0;
@@ -125,7 +125,7 @@ class SdcaWeights {
     for (const Range& range : ranges) {
       for (Index k = range.start; range.value_rate < 1 && k < range.start + range.size;
            ++k, ++cell) {
-        if (base_[k] == 0 && std::signbit(base_[k])) continue;  // a gap
+        if (holds_no_weight(base_[k])) continue;
         const double lead = sums.residuals[cell] / (2 * penalty_.l2) - base_[k];
         const double newton = 1 / (1 + sums.curvatures[cell] / (2 * penalty_.l2));
         gap += penalty_.l2 * lead * lead * std::min(1.0, newton * inflation_);
@@ -177,7 +177,8 @@ class SdcaWeights {
     });
   }
 
-  // Returns the sum of the squares of the lag. The sum x - (0 - y) keeps the -0 that marks a gap.
+  // Returns the sum of the squares of the lag. The sum x - (0 - y) keeps the -0 of a cell with no
+  // weight.
   double merge_cells(const Range& range, Index first, Index last, Real inverse_s, Real* answer) {
     const Index n = last - first;
     Real* __restrict base = &base_[first], * __restrict lag = &lag_[first];
@@ -219,7 +220,8 @@ class SdcaWeights {
 
   const Index size_;
   const Penalty penalty_;
-  const double intercept_step_, inflation_;
+  const double intercept_step_;
+  const double inflation_;  // see Start
   std::vector<Buffer<Real>> copies_;
   std::vector<std::pair<double, double>> large_cells_;  // the last lead, and a factor for the step
   Buffer<Real> base_, lag_;  // w as the round began, and r (v - w). Only lagging cells are touched
