@@ -34,12 +34,12 @@ const Real* narrowed(const double* values, Index n, Buffer<Real>& copy) {
 }  // namespace
 
 template <class Real>
-DesignMatrix<Real>::DesignMatrix(const Corpus& corpus, const WeightLayout& layout)
-    : corpus_(corpus),
-      layout_(layout),
-      row_offsets_(corpus.n_rows + 1),
-      list_offsets_(corpus.n_rows + 1) {
+DesignMatrix<Real>::DesignMatrix(const Corpus& corpus, const WeightLayout& layout,
+                                 std::shared_ptr<MatrixPattern> given)
+    : pattern(given ? given : std::make_shared<MatrixPattern>()), corpus_(corpus), layout_(layout) {
   dense_ = narrowed(corpus.dense, corpus.n_rows * corpus.n_dense, copied_dense_);
+  if (given) return;
+  row_offsets_.resize(corpus.n_rows + 1), list_offsets_.resize(corpus.n_rows + 1);
   const FeatureIndex& index = layout.index;
   const Index n_rows = corpus.n_rows, n_all = corpus.offsets[n_rows];
   const Threads threads = Interruptible::threads().for_work(4.0 * n_all);
@@ -72,24 +72,32 @@ DesignMatrix<Real>::DesignMatrix(const Corpus& corpus, const WeightLayout& layou
   }
 
   parallel(threads, [&](Worker& worker) {
+    Buffer<std::int32_t> places;
+    Buffer<Index> with_rows, with_lists;
     for (auto [r, last] = worker.share(corpus.offsets, n_rows); r < last; ++r) {
-      Index n_ids = row_offsets_[r], n_entries = list_offsets_[r];
-      for (Index k = corpus.offsets[r]; k < corpus.offsets[r + 1]; ++k) {
-        if (k + 16 < n_all) layout.prefetch(corpus.ids[k + 16]);
-        const Index a = corpus.ids[k], place = layout.place(a);
-        if (place >= 0) {
-          if (split_values) copied_row_values_[n_ids] = static_cast<Real>(corpus.values[k]);
-          row_ids_[n_ids++] = static_cast<std::int32_t>(place);
-          continue;
-        }
-        for (Index j = 0; j < index.count(a); ++j) {
+      // Which kind an entry is cannot be predicted, so they are sorted without a branch.
+      const Index first = corpus.offsets[r], size = corpus.offsets[r + 1] - first;
+      places.reserve(size), with_rows.reserve(size), with_lists.reserve(size);
+      Index n_ids = 0, n_lists = 0;
+      for (Index k = first; k < first + size; ++k) {
+        layout.prefetch(corpus.ids[std::min(k + 48, n_all - 1)]);
+        const Index place = layout.place(corpus.ids[k]);
+        places[n_ids] = static_cast<std::int32_t>(place);
+        with_rows[n_ids] = with_lists[n_lists] = k;
+        n_ids += place >= 0, n_lists += place < 0;
+      }
+      std::copy_n(places.data(), n_ids, &row_ids_[row_offsets_[r]]);
+      for (Index k = 0; split_values && k < n_ids; ++k)
+        copied_row_values_[row_offsets_[r] + k] = static_cast<Real>(corpus.values[with_rows[k]]);
+      for (Index k = 0, at = list_offsets_[r]; k < n_lists; ++k) {
+        const Index a = corpus.ids[with_lists[k]], start = ~layout.place(a);
+        for (Index j = 0; j < index.count(a); ++j, ++at) {
           const Index cell = r * layout.stride + index.labels[index.offsets[a] + j];
-          if (split_values) entry_values_[n_entries] = static_cast<Real>(corpus.values[k]);
-          entries_[n_entries++] = {static_cast<std::uint32_t>(~place + j),
-                                   static_cast<std::uint32_t>(cell)};
+          if (split_values) entry_values_[at] = static_cast<Real>(corpus.values[with_lists[k]]);
+          entries_[at] = {static_cast<std::uint32_t>(start + j), static_cast<std::uint32_t>(cell)};
         }
       }
-      worker.tick(10 * (corpus.offsets[r + 1] - corpus.offsets[r]));
+      worker.tick(10 * size);
     }
   });
 }

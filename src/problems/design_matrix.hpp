@@ -35,13 +35,30 @@ struct Target {
   const Real* rates = nullptr;  // a factor for each row of weights; null when all are 1
 };
 
+// Where the entries of a corpus lie in packed vectors. It depends on the precision only through the
+// stride, so two matrices may share it.
+struct MatrixPattern {
+  // A listed weight, and the score that it adds to. Cells count modulo 2^32 from the first row.
+  struct Entry {
+    std::uint32_t weight, cell;
+  };
+
+  std::vector<Index> row_offsets, list_offsets;  // n_rows + 1, into the ids and the entries
+  Buffer<std::int32_t> row_ids;
+  Buffer<Entry> entries;
+};
+
 template <class Real>
 class DesignMatrix {
  public:
   using Row = SparseRowOf<Real>;
 
   // Keeps the corpus's values and dense columns, but not its offsets and ids.
-  DesignMatrix(const Corpus& corpus, const WeightLayout& layout);
+  // It takes over a `pattern` that is not null, which needs a corpus with no sparse values.
+  DesignMatrix(const Corpus& corpus, const WeightLayout& layout,
+               std::shared_ptr<MatrixPattern> pattern = nullptr);
+
+  const std::shared_ptr<MatrixPattern> pattern;
 
   // The listed weights of a row mostly add to one label, so each addition would wait for the one
   // before. This interleaves the rows between each two of the n + 1 cuts. Afterwards, calls must
@@ -106,10 +123,7 @@ class DesignMatrix {
   static constexpr Index kAhead = 48;  // the prefetch distance for listed weights, in entries
   static constexpr bool kDouble = std::is_same_v<Real, double>;
 
-  // A listed weight, and the score that it adds to. Cells count modulo 2^32 from the first row.
-  struct Entry {
-    std::uint32_t weight, cell;
-  };
+  using Entry = MatrixPattern::Entry;
 
   bool has_wide_chunks() const {
     return !kDouble && chunks_.data() && layout_.stride >= kWideRow * kWide<Real>;
@@ -135,13 +149,13 @@ class DesignMatrix {
 
   const Corpus corpus_;
   const WeightLayout& layout_;
-  std::vector<Index> row_offsets_, list_offsets_;  // n_rows + 1, into the ids and the entries
-  Buffer<std::int32_t> row_ids_;
-  Buffer<Entry> entries_;
+  std::vector<Index>&row_offsets_ = pattern->row_offsets, &list_offsets_ = pattern->list_offsets;
+  Buffer<std::int32_t>& row_ids_ = pattern->row_ids;
+  Buffer<Entry>& entries_ = pattern->entries;
   Buffer<Chunk> chunks_;  // may replace the ids, and `row_offsets_` then counts these
   Buffer<Real> copied_row_values_, entry_values_, copied_dense_;
   const Real* dense_;
-  const Real* row_values_;  // null when all are 1, as entry_values_ then is
+  const Real* row_values_ = nullptr;  // null when all are 1, as entry_values_ then is
 };
 
 extern template class DesignMatrix<double>;

@@ -7,7 +7,8 @@ namespace loglin {
 template <class Real>
 FeatureBlock<Real>::FeatureBlock(const Examples& examples, const BlockData& data,
                                  const WeightLayout& layout, Index start, Access access,
-                                 const AttributeGroups* groups)
+                                 const AttributeGroups* groups,
+                                 std::shared_ptr<MatrixPattern> pattern)
     : layout(layout), start(start), n_groups_(groups ? groups->members.offsets.size() - 1 : 0) {
   if (data.is_shared()) return;
   Corpus corpus = data.corpus;
@@ -21,7 +22,8 @@ FeatureBlock<Real>::FeatureBlock(const Examples& examples, const BlockData& data
     members_->cut_into_chunks();
     corpus.offsets = groups->rows.offsets.data(), corpus.ids = groups->rows.ids.data();
   }
-  matrix_.emplace(corpus, layout);
+  matrix_.emplace(corpus, layout, pattern);
+  if (pattern) return;
   // The plain matrix in double precision often serves a single pass, which would not repay this.
   if (examples.starts && (groups || std::is_same_v<Real, float>))
     matrix_->interleave_lists(examples.starts, examples.size);
@@ -70,11 +72,14 @@ void FeatureBlock<Real>::distribute_groups(Real* sums) const {
 template <class Real>
 FeatureBlocks<Real>::FeatureBlocks(const Examples& examples,
                                    const std::vector<WeightLayout>& layouts, Access access,
-                                   const std::vector<std::unique_ptr<AttributeGroups>>& groups) {
+                                   const std::vector<std::unique_ptr<AttributeGroups>>& groups,
+                                   std::shared_ptr<MatrixPattern> pattern) {
   for (std::size_t b = 0; b < layouts.size(); ++b) {
     const AttributeGroups* group = groups.empty() ? nullptr : groups[b].get();
-    size +=
-        blocks_.emplace_back(examples, examples.blocks[b], layouts[b], size, access, group).size();
+    size += blocks_
+                .emplace_back(examples, examples.blocks[b], layouts[b], size, access, group,
+                              b ? nullptr : pattern)
+                .size();
     if (examples.blocks[b].is_penalized) n_penalized = size;
   }
   if (std::is_same_v<Real, float> && access == Access::kWholePass) find_frequent(examples);

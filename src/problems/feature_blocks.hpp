@@ -26,9 +26,10 @@ enum class Access {
 template <class Real>
 class FeatureBlock {
  public:
-  // `start` is the block's position in packed vectors. `groups` may be null.
+  // `start` is the block's position in packed vectors. `groups` and `pattern` may be null.
   FeatureBlock(const Examples& examples, const BlockData& data, const WeightLayout& layout,
-               Index start, Access access, const AttributeGroups* groups);
+               Index start, Access access, const AttributeGroups* groups,
+               std::shared_ptr<MatrixPattern> pattern);
 
   const WeightLayout& layout;
   const Index start;
@@ -66,9 +67,10 @@ class FeatureBlock {
 template <class Real>
 class FeatureBlocks {
  public:
-  // `groups` is empty, or has an entry for each block.
+  // `groups` is empty, or has an entry for each block. `pattern` is null, or the first block's.
   FeatureBlocks(const Examples& examples, const std::vector<WeightLayout>& layouts, Access access,
-                const std::vector<std::unique_ptr<AttributeGroups>>& groups);
+                const std::vector<std::unique_ptr<AttributeGroups>>& groups,
+                std::shared_ptr<MatrixPattern> pattern = nullptr);
 
   const FeatureBlock<Real>& operator[](Index b) const { return blocks_[b]; }
   auto begin() const { return blocks_.begin(); }

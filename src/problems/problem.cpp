@@ -59,9 +59,14 @@ const FeatureBlocks<Real>& Problem::blocks(Access access) const {
   // Without groups, both arrangements are the same in double precision.
   if (access == Access::kWholePass && (find_groups() || std::is_same_v<Real, float>))
     return for_passes ? *for_passes : for_passes.emplace(examples, layouts, access, groups_);
-  return by_example
-             ? *by_example
-             : by_example.emplace(examples, layouts, Access::kByExample, decltype(groups_){});
+  if (by_example) return *by_example;
+  // A fit in single precision ends with one evaluation in double, which is faster than a set-up.
+  std::shared_ptr<MatrixPattern> pattern;
+  if (const auto& single = std::get<Arranged<float>>(arranged_).by_example;
+      single && (*single)[0].layout.stride == layouts[0].stride &&
+      !examples.blocks[0].corpus.values)
+    pattern = (*single)[0].matrix().pattern;
+  return by_example.emplace(examples, layouts, Access::kByExample, decltype(groups_){}, pattern);
 }
 
 template const FeatureBlocks<double>& Problem::blocks(Access) const;
@@ -225,7 +230,10 @@ template <class Real>
 void Workspace<Real>::prefetch(const std::vector<Index>& order, std::size_t k) const {
   const DesignMatrix<Real>& matrix = blocks_[0].matrix();
   if (problem_.examples.starts) {
-    if (k + 1 >= order.size()) return;
+    if (k + 3 >= order.size()) return;
+    loglin::prefetch(problem_.examples.starts + order[k + 3]);
+    matrix.prefetch_offsets(problem_.first_row(order[k + 2]));
+    matrix.prefetch_offsets(problem_.first_row(order[k + 2] + 1));
     const Index first = problem_.first_row(order[k + 1]), n = problem_.n_rows(order[k + 1]);
     problem_.prefetch_rows(first, n), matrix.prefetch(first, n);
     if (rates)

@@ -30,11 +30,11 @@ struct Plan {
     n_copies = static_cast<int>(std::clamp<double>(worth, 1, n_threads));
     // A classifier with very many classes has no memory for more than one.
     if (problem.diagonal_is_exact && n_cells > Index{1} << 26) n_copies = 1;
-    n_rounds = n_copies <= 2 ? 2 : 4;
+    n_rounds = n_copies <= 2 ? 3 : 4;
     if (averages) n_rounds = std::clamp<Index>(problem.size() / (4 * n_copies), 2, 128) / 2 * 2;
     // Slow rates and many copies both make the weights lag (sdca_weights.hpp), so the more copies
     // there are, the higher the least rate.
-    least_rate = averages ? 1 : std::min(0.9, 0.25 * std::pow(n_copies, 0.7));
+    least_rate = averages ? 1 : std::min(0.9, 0.2 * std::pow(n_copies, 0.7));
     // A classifier's visits are so short that slow rates would cost more than the epochs they save.
     is_plain = problem.diagonal_is_exact && n_copies * n_shards == 1;
     if (is_plain) n_rounds = 1, least_rate = 1;
@@ -172,7 +172,7 @@ class Sdca final : public Solver, public SdcaShard {
     if (problem_.has_sparse_counts) loss(threads, false);
   }
 
-  // Draws an epoch's visits, which cost as much as one for each example. After two epochs, most of
+  // Draws an epoch's visits, which cost as much as one for each example. After the first, most of
   // them go by the root of the gap over the cost. Systematic sampling gives each example its
   // expected number of visits, rounded up or down.
   void schedule() {
@@ -181,8 +181,8 @@ class Sdca final : public Solver, public SdcaShard {
     for (const Index i : order_) total += std::sqrt(dual_.gaps[i] * cost(i)), budget += cost(i);
     random_.shuffle(order_);
     visits_ = order_;
-    if (n_epochs_ >= 2 && total > 0 && total < kInfinity) {
-      constexpr double kUniform = 0.25;
+    if (n_epochs_ > 0 && total > 0 && total < kInfinity) {
+      constexpr double kUniform = 0.15;
       const double scale = (1 - kUniform) * budget / total;
       visits_.clear();
       double owed = random_.uniform();
@@ -242,14 +242,16 @@ class Sdca final : public Solver, public SdcaShard {
     return weights_.merge(1.0 / (plan_.n_rounds * plan_.n_copies), answer, threads);
   }
 
-  // Returns the examples' summed gaps.
+  // Returns the duality gap. The examples' gaps are half an epoch old on average, so their sum is
+  // continued for that long at its present rate.
   double end_epoch() {
     const double gap = std::accumulate(dual_.gaps.begin(), dual_.gaps.end(), 0.0);
     if (gap > last_gap_) damping_ = std::max(0.8 * damping_, 0.25);
+    const double ratio = gap < last_gap_ && last_gap_ < kInfinity ? gap / last_gap_ : 1;
     last_gap_ = gap;
     ++n_epochs_;
     schedule();
-    return gap;
+    return gap * std::sqrt(ratio);
   }
 
   // Makes the mean the answer, and returns its penalty.
