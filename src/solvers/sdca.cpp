@@ -168,13 +168,15 @@ class Sdca final : public Solver, public SdcaShard {
     for (int t = 1; t < plan_.n_copies; ++t)
       for (Index k = 0; k < blocks_.size; ++k) steps[0][k] += steps[t][k];
     weights_.start_from(steps[0].data(), threads);
+    // Until the weights catch up, every example would report a gap of zero, and then be neglected.
+    weights_.merge(1.0 / (plan_.n_rounds * plan_.n_copies), nullptr, threads);
     blocks_.pack(w, answer_.data(), threads);
     if (problem_.has_sparse_counts) loss(threads, false);
   }
 
   // Draws an epoch's visits, which cost as much as one for each example. After the first, most of
-  // them go by the root of the gap over the cost. Systematic sampling gives each example its
-  // expected number of visits, rounded up or down.
+  // them go by the root of the gap over the cost. The fraction of a visit that an example is owed
+  // carries over, so no example's gap is more than a few epochs old.
   void schedule() {
     const auto cost = [&](Index i) { return static_cast<double>(dual_.n_parts(i)); };
     double total = 0, budget = 0;
@@ -185,10 +187,12 @@ class Sdca final : public Solver, public SdcaShard {
       constexpr double kUniform = 0.15;
       const double scale = (1 - kUniform) * budget / total;
       visits_.clear();
-      double owed = random_.uniform();
-      for (const Index i : order_)
+      while (owed_.size() < dual_.gaps.size()) owed_.push_back(random_.uniform());
+      for (const Index i : order_) {
+        double& owed = owed_[i];
         for (owed += kUniform + scale * std::sqrt(dual_.gaps[i] / cost(i)); owed >= 1; --owed)
           visits_.push_back(i);
+      }
       random_.shuffle(visits_);
     }
     round_ = 0;
@@ -324,6 +328,7 @@ class Sdca final : public Solver, public SdcaShard {
   std::vector<Index> visits_;               // of this epoch
   std::vector<std::vector<Index>> shares_;  // of this round, by thread
   std::vector<int> owners_;                 // by example: -1, except while a round is divided
+  std::vector<double> owed_;                // by example: a fraction of a visit
   Index n_epochs_ = 0, round_ = 0;
   std::size_t n_done_ = 0;  // visits of this round that were made during `loss`
   double damping_;          // shortens steps, the more after an epoch that widens the gap
