@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_core as ll
+from loglin_core.solvers import run
 from tests.watching import on_threads
 
 TEMPLATES = ["bias", "word[-1]", "word[0]", "word[1]", "word[0].suffix1", "word[-1] word[0]"]
@@ -32,6 +33,24 @@ def assert_near_optimum(model, X, y, sample_weight=None):
     assert_allclose(model.objective_, objective.value_and_gradient(model.weights_)[0], 1e-12)
     best = ll.solvers.minimize(objective, model.weights_, solver="owlqn", tol=5e-7).objective
     assert model.objective_ - best < model.tol * best
+
+
+@pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("n_labels", "lengths"), [(67, [1, 2, 17] * 170), (21, [5000, 1, 130]), (21, [1, 9] * 500)]
+)
+def test_a_few_epochs_of_each_form_repeat(monkeypatch, n_labels, lengths):
+    """This is small enough for the sanitizers. With many labels it keeps two copies."""
+    monkeypatch.setattr(run, "SINGLE_WORK", 0)
+    X, y = tagged(n_labels, lengths)
+
+    def fit():
+        model = ll.CRF(TEMPLATES, solver="dual", max_iter=1, warm_start=True, n_threads=2)
+        return model.fit(X, y).objective_, model.fit(X, y).weights_
+
+    (first, weights), (again, repeated) = fit(), fit()
+    assert first == again < sum(lengths) * np.log(n_labels)
+    assert_array_equal(weights, repeated)
 
 
 @pytest.mark.parametrize(("n_threads", "l1"), [(2, 0), (2, 0.2), (6, 0)])
