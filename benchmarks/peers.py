@@ -5,7 +5,9 @@ import os
 import shutil
 import tempfile
 import time
+from collections import Counter
 from functools import cache, partial
+from itertools import chain, pairwise
 from pathlib import Path
 
 import pycrfsuite
@@ -125,3 +127,27 @@ def marmot(train, test, folder):
         for rows in last_columns(answers.read_text(encoding="utf-8"), 3)
     ]
     return run._replace(result=labels)
+
+
+def marlin(sentences, n_clusters, folder):
+    """Return the Run of MarLiN's clustering, once the bigrams are counted, with each word's class.
+
+    The first of its classes holds the sentence boundary alone, so it is given one more.
+    """
+    if not (binary := os.environ.get("LOGLIN_MARLIN")):
+        pytest.skip("needs LOGLIN_MARLIN")
+    words = ["<STOP>", *(word for word, _ in Counter(chain.from_iterable(sentences)).most_common())]
+    numbers, rows = {word: k for k, word in enumerate(words)}, [Counter() for _ in words]
+    for sentence in sentences:
+        for before, after in pairwise([0, *map(numbers.get, sentence), 0]):
+            rows[before][after] += 1
+    lines = (" ".join(f"{k}:{n}" for k, n in row.items()) for row in rows)
+    for name, text in (("words", words), ("bigrams", lines)):
+        (folder / name).write_text("\n".join(text) + "\n", encoding="utf-8")
+    files = (
+        part for name in ("words", "bigrams", "output") for part in (f"--{name}", folder / name)
+    )
+    with running_on(1):
+        run = program([binary, *files, "--c", n_clusters + 1, "--steps", 10, "--rand", 1, "--v", 0])
+    found = (line.rpartition(" ") for line in (folder / "output").read_text("utf-8").splitlines())
+    return run._replace(result={word: int(number) for word, _, number in found})

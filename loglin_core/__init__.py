@@ -12,6 +12,7 @@ from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm import HMM
 from loglin_core.models.chains.margins import StructuredPerceptron, StructuredSVM
 from loglin_core.models.chains.ngram import NGram
+from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.checkpoint import Checkpoint
 from loglin_core.models.choices.margins import LinearSVM, Perceptron
 from loglin_core.models.choices.maxent import LogisticRegression, MaxEnt
@@ -60,6 +61,7 @@ __all__ = [
     "TextFeatures",
     "Tree",
     "TreeCRF",
+    "WordClusters",
     "compat",
     "formats",
     "info",

@@ -13,7 +13,7 @@ import numpy as np
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
-from loglin_core.support.arrays import Flags, Floats, Offsets
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,14 @@ class Problem:
     _: KW_ONLY
     gold: LabelSets | None = None  # what is known of each row's label
     fixed_scores: Floats | None = None  # (rows, labels), added to the first block's scores
+    # The first block's columns that each label sums, where labels share any.
+    label_columns: FeatureIndex | None = None
+
+    @property
+    def n_labels(self) -> int:
+        """The number of scores in a row."""
+        columns = self.label_columns
+        return self.blocks[0].index.n_labels if columns is None else columns.n_attributes
 
     @property
     def corpus(self) -> Corpus:
@@ -96,7 +104,7 @@ class Problem:
 
     def _mistakes(self) -> Floats:
         assert self.gold is not None
-        labels = np.arange(self.blocks[0].index.n_labels)
+        labels = np.arange(self.n_labels)
         return np.asarray(self.gold.codes[:, None] != labels, np.float64)
 
 
@@ -115,6 +123,8 @@ class ChainProblem(Problem):
 
     @property
     def layout(self) -> WeightLayout:
+        if self.label_columns is not None:  # no transition acts on a shared column alone
+            return super().layout
         # Every position is entered by exactly one transition, or from the start.
         attributes, transitions = (block.index for block in self.blocks[:2])
         numbers = attributes.size + np.arange(1.0, transitions.size + 1)
@@ -122,6 +132,16 @@ class ChainProblem(Problem):
         is_complete = ((entries >= 0) | (self.constraints[:-1] < 0)).all(axis=0)
         biases = tuple(column[column >= 0] for column in np.where(is_complete, entries, -1).T)
         return super().layout._replace(biases=biases)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SecondOrderProblem(ChainProblem):
+    """Sequences whose triples of labels have scores too, in the blocks that `contexts` lists."""
+
+    kernel = "second-order"
+    contexts: object  # a LabelContexts
+    # Unless all labels are: the offsets of each row's candidates, their labels, and fixed scores.
+    candidates: tuple[Offsets, Ids, Floats] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

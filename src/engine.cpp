@@ -1,11 +1,14 @@
 #include "engine.hpp"
 
 #include "alignment/align.hpp"
+#include "kernels/candidates.hpp"
 #include "kernels/chain_batch.hpp"
 #include "kernels/chart/parser.hpp"
+#include "kernels/exchange.hpp"
 #include "kernels/graph/graph.hpp"
 #include "kernels/rows.hpp"
 #include "problems/linear_scorer.hpp"
+#include "problems/second_order_runner.hpp"
 #include "solvers/solvers.hpp"
 
 namespace loglin {
@@ -58,9 +61,12 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   take_logs,
                                   multiply_rows,
                                   new_chain_runner,
+                                  new_second_order_runner,
+                                  select_candidates,
                                   new_scorer,
                                   best_labels,
                                   new_likelihood<ChainData>,
+                                  new_likelihood<SecondOrderData>,
                                   new_likelihood<ChoiceData>,
                                   new_parser,
                                   new_likelihood<TreeData>,
@@ -70,6 +76,7 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   score_rows,
                                   pseudo_likelihood,
                                   sample_belief_net,
+                                  exchange_words,
                                   new_solver,
                                   new_sdca_shard};
   return &kEngine;

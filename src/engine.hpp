@@ -21,10 +21,17 @@ struct Engine {
   void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
                         Threads threads);
   ChainRunner* (*new_chain_runner)(const double* transitions, Index n_labels, Threads threads);
-  Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights);
+  ChainRunner* (*new_second_order_runner)(const SecondOrderModel& model);
+  void (*select_candidates)(const LinearChains& chains, const Pruner& pruner,
+                            const double* transitions, LabelSets given, CandidateLists& out,
+                            Threads threads);
+  Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights,
+                        const FeatureIndex& label_columns);
   void (*best_labels)(const Scorer& scorer, const Corpus& corpus, const double* intercepts,
                       const ScoreSource& forbidden, std::int32_t* out, Threads threads);
   Likelihood* (*new_chain_likelihood)(const ChainData& data, Penalty penalty, Threads threads);
+  Likelihood* (*new_second_order_likelihood)(const SecondOrderData& data, Penalty penalty,
+                                             Threads threads);
   Likelihood* (*new_choice_likelihood)(const ChoiceData& data, Penalty penalty, Threads threads);
   Parser* (*new_parser)(const Rules& rules);
   Likelihood* (*new_tree_likelihood)(const TreeData& data, Penalty penalty, Threads threads);
@@ -37,6 +44,8 @@ struct Engine {
   double (*pseudo_likelihood)(const Factors& factors, const Rows& rows, double* gradient,
                               Threads threads);
   void (*sample_belief_net)(const BeliefNetRun& run, Threads threads);
+  double (*exchange_words)(const Corpus& next, const Corpus& previous, Index n_classes,
+                           std::int32_t* classes, Threads threads);
   // Only OWL-QN and iterative scaling take an objective that was not made here.
   Solver* (*new_solver)(Method method, Objective* objective, Start start, Threads threads);
   SdcaShard* (*new_sdca_shard)(Likelihood* objective, Penalty penalty, Start start, int n_shards,

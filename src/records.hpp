@@ -37,6 +37,11 @@ struct LabelSets {
   const std::int32_t* codes;  // a label, kAny, or -2 - k for set k; null when nothing is known
   const double* sets;         // one row of n_labels for each set: 0 for members, else -inf
 
+  bool admits(Index row, Index n_labels, Index label) const {
+    const Index code = codes[row];
+    return code >= 0 ? label == code : code == kAny || sets[(-2 - code) * n_labels + label] == 0;
+  }
+
   // Rules out the other labels in a row of scores.
   template <class Real>
   void restrict(Index row, Index n_labels, Real* scores) const {
@@ -53,6 +58,9 @@ class Scorer {
   virtual ~Scorer() = default;
   // Writes the scores of n rows, each padded to whole vectors.
   virtual void score(const Corpus& corpus, Index first, Index n, double* out) const = 0;
+  // Writes the scores of n labels in one row.
+  virtual void score_labels(const Corpus& corpus, Index row, const std::int32_t* labels, Index n,
+                            double* out, Buffer<double>& scratch) const = 0;
   // Writes all of them, n_labels to a row.
   virtual void score_all(const Corpus& corpus, double* out, Threads threads) const = 0;
 };
@@ -92,6 +100,7 @@ struct ChainOutputs {
   double* marginals;          // a row of L for each position
   double* edge_marginals;     // a row of L * L for each position, if the chains have `edges`
   double* transition_counts;  // shaped like the transitions, summed over the chains
+  double* trigram_counts;     // of a second-order chain; needs `transition_counts`
   std::int32_t* best;         // one label for each position
   LabelSets given;
   double* given_log_z;             // log of the summed weight of the paths that agree with `given`
@@ -106,12 +115,54 @@ struct ChainOutputs {
   std::vector<double>* top_scores;       // for each chain, their log probabilities
 };
 
+// The labels that each row may take, in rising order. Null offsets stand for all of them.
+struct Candidates {
+  const Index* offsets;  // n_rows + 1
+  const std::int32_t* labels;
+  const double* scores;  // the pruner's, which the chain's own add to
+};
+
+struct CandidateLists {
+  std::vector<Index> offsets{0};
+  std::vector<std::int32_t> labels;
+  std::vector<double> scores;
+};
+
+// A classifier of single positions, which chooses their candidates: see kernels/candidates.hpp.
+struct Pruner {
+  const Scorer* scorer;  // null if nothing is pruned
+  const double* intercepts;
+  double beam;  // how far a candidate may score below the best label
+  Index most;   // candidates
+  bool has_constraints;
+};
+
+// Which weights a second-order chain has beyond its transitions: see problems/label_contexts.hpp.
+// An index of trigrams over n symbols, of which the boundary is the last, has the row h * n + i.
+struct LabelContexts {
+  FeatureIndex trigrams;
+  FeatureIndex parts;  // a row for each label; null offsets if labels have no parts
+  FeatureIndex part_trigrams;
+  const std::int32_t* first_parts;  // the symbol there of each label, and of the boundary
+};
+
+struct SecondOrderModel {
+  LabelContexts contexts;
+  const double* weights[4];  // by ContextBlock. The transitions hold the constraints too
+  Pruner pruner;
+};
+
 // One feature block of a training problem: see problems/feature_blocks.hpp.
 struct BlockData {
   FeatureIndex index;
   Corpus corpus;  // all null and 0 if the block is shared by all examples
   bool is_penalized;
+  FeatureIndex label_columns;  // null offsets, unless labels share: see problems/label_parts.hpp
+  bool is_read_by_row;         // rather than by whole examples
 
+  Index n_labels() const {
+    return label_columns.offsets ? label_columns.n_attributes : index.n_labels;
+  }
   bool is_shared() const { return !corpus.offsets; }
 };
 
@@ -125,7 +176,7 @@ struct Examples {
   LabelSets gold;
 
   Index n_rows() const { return blocks[0].corpus.n_rows; }
-  Index n_labels() const { return blocks[0].index.n_labels; }
+  Index n_labels() const { return blocks[0].n_labels(); }
 };
 
 // The second block is the shared transitions. An optional third has a column for each pair of
@@ -134,6 +185,13 @@ struct ChainData {
   Examples examples;
   const double* constraints;  // a transition block of fixed scores
   Normalization normalization;
+};
+
+// The blocks of those chains are followed by the shared ones that `contexts` describes.
+struct SecondOrderData {
+  ChainData chains;
+  LabelContexts contexts;
+  Candidates candidates;
 };
 
 // A choice among a row's labels, or, with `starts` and one label, among an example's rows. One

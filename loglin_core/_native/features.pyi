@@ -62,10 +62,22 @@ class TokenColumn:
 
 def read_columns(
     sequences: Iterable[object], n_columns: int, form: str | None
-) -> tuple[Offsets, list[TokenColumn], tuple[int, int]]: ...
+) -> tuple[Offsets, list[TokenColumn], tuple[int, int], list[object] | None]: ...
 
 class Lexicon:
     def __init__(self, phrases: Iterable[Iterable[str]]) -> None: ...
+
+class WordMap:
+    def __init__(self, words: StringTable, numbers: Ids, values: StringTable) -> None: ...
+
+class RegexMachine:
+    def __init__(
+        self,
+        program: list[tuple[int, int, int]],
+        tests: list[Any],
+        only_tests: bool,
+    ) -> None: ...
+    def __call__(self, word: str) -> str | None: ...
 
 class KeyTable:
     def __init__(

@@ -15,6 +15,7 @@ from loglin_core.cli.data_files import write
 from loglin_core.cli.file_formats import json_flag
 from loglin_core.models.alignment.bitext import MARKS, NULL
 from loglin_core.models.networks.binary_units import BinaryModel
+from loglin_core.models.tuning import is_auto
 from loglin_core.support.arrays import Floats
 from loglin_core.support.text import printable
 
@@ -31,6 +32,8 @@ def inspect(model: str, top: int, as_json: bool) -> None:
     loaded = open_model(model)
     sizes, strongest = _describe(loaded, top)
     facts = {"model": repr(loaded), **sizes}
+    if is_auto(loaded):
+        facts["l2"] = loaded.l2_
     if hasattr(loaded, "objective_"):
         facts |= {"objective": loaded.objective_, "iterations": loaded.n_iter_}
         facts |= {"solver": loaded.solver_, "converged": loaded.converged_}
@@ -87,6 +90,17 @@ def _(model: ll.NGram, top: int) -> _Description:
     sizes = {f"{k}-grams": n for k, n in enumerate(model.state_.table.sizes(), 1)}
     words = ((word, model.probabilities_[(), word]) for word in model.vocabulary_)
     return sizes, {"unigrams": _likeliest(words, top)}
+
+
+@_describe.register
+def _(model: ll.WordClusters, top: int) -> _Description:
+    state, members = model.state_, defaultdict[str, list[tuple[str, float]]](list)
+    counts = np.ones(len(state.words)) if state.counts is None else state.counts[:-1]
+    shares = np.bincount(numbers := np.unique(state.clusters[0], return_inverse=True)[1], counts)
+    for (word, name), share in zip(state.mapping(0).items(), counts / shares[numbers], strict=True):
+        members[f"cluster {name}"].append((word, float(share)))
+    sizes = {"words": len(state.words), "clusterings": list(map(str, state.sizes))}
+    return sizes, {name: _likeliest(words, top) for name, words in members.items()}
 
 
 @_describe.register

@@ -34,6 +34,7 @@ _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
     Network: {"csv": StateTable},
     BinaryModel: {"csv": BitTable},
     ll.NGram: {"text": PlainText},
+    ll.WordClusters: {"text": PlainText},
     ll.Aligner: {"pairs": ParallelText},
     ll.Ranker: {"libsvm": Queries},
 }
@@ -109,7 +110,7 @@ def open_data(
     flags = {k: v for k in _flags_of(_FORMATS) if (v := options.pop(k, None)) is not None}
     trained = Settings.checked(record or {})
     if name is None:
-        if issubclass(kind, ll.NGram | Parser):
+        if issubclass(kind, ll.NGram | ll.WordClusters | Parser):
             _refuse_records(kind, path, encoding)
         name = _named_format(path)
         if name not in formats or name == "text":

@@ -13,6 +13,7 @@ from loglin_core.cli.network_files import name_in
 from loglin_core.cli.tagger_files import Conll, Crfsuite
 from loglin_core.features.patterns import PRESETS
 from loglin_core.features.template_files import language_of
+from loglin_core.formats.model_file import is_model_file
 from loglin_core.models.chains.generative import JointTagger
 from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import numbered_lines
@@ -20,7 +21,12 @@ from loglin_core.support.types import Label
 
 _WITHOUT_FLAGS = ("states", "tables", "factors", "warm_start", "verbose")
 _AS_TEXT = {
-    "templates": "words, chunking, or a file: ours, CRF++'s or Wapiti's.  [default: words]",
+    "templates": "rich, words, chunking, or a file: ours, CRF++'s or Wapiti's.  [default: words]",
+    "l2": "A number, or auto to choose it on held-out data.",
+    "label_parts": "What stands between the parts of a label, such as |.",
+    "span_scheme": "iobes, to train on that scheme inside.",
+    "clusters": "A file of `loglin train wordclusters`, or the paths file of Brown clustering.",
+    "n_clusters": "The size of each clustering, such as 100,500.",
     "prune": "Drop n-grams that occur at most so often, or by order, as in 0,0,1.",
     "edges": "all, or groups of columns such as a:b,b:c.",
     "parents": "Arcs from parent to child, such as rain:wet,hose:wet.  [default: a Chow-Liu tree]",
@@ -51,7 +57,8 @@ def flags_of(kind: type) -> Iterator[click.Option]:
 
 def _flag(parameter: Parameter) -> click.Option:
     name, dashed = parameter.name, parameter.name.replace("_", "-")
-    default = None if parameter.default == () else parameter.default
+    default = parameter.default
+    default = ",".join(map(str, default)) or None if isinstance(default, tuple) else default
     if isinstance(default, bool):
         return click.Option([f"--{dashed}/--no-{dashed}"], default=default, show_default=True)
     number = float if parameter.annotation == float | None else int
@@ -70,6 +77,10 @@ def parse_features(kind: type, data: AnyFile, options: Options) -> None:
         options["features"] = ll.TextFeatures(**text)
     elif text:
         raise ValueError(f"--{min(text)} needs --text, the column of text")
+    if options.get("l2", "auto") != "auto":
+        options["l2"] = _penalty(options["l2"])
+    if (path := options.get("clusters")) is not None:
+        options["clusters"] = _clusters(path, data.encoding)
     if isinstance(data, Crfsuite):
         if options.get("templates") or issubclass(kind, JointTagger):
             raise ValueError("a CRFsuite file holds attributes, not the words that are needed here")
@@ -84,6 +95,8 @@ def parse_structure(examples: Examples, options: Options) -> None:
     if "prune" in options:
         counts = whole_numbers(options["prune"], "--prune")
         options["prune"] = counts[0] if len(counts) == 1 else counts
+    if "n_clusters" in options:
+        options["n_clusters"] = tuple(whole_numbers(options["n_clusters"], "--n-clusters"))
     if "layers" in options:
         options["layers"] = tuple(whole_numbers(options["layers"] or "", "--layers"))
     if options.get("edges", "all") != "all":
@@ -102,12 +115,30 @@ def whole_numbers(text: str, flag: str) -> list[int]:
     return list(map(int, parts))
 
 
+def _penalty(text: str) -> float | str:
+    try:
+        return "auto" if text.lower() == "auto" else float(text)
+    except ValueError:
+        raise ValueError(f"--l2 should be a number or auto; found {text!r}") from None
+
+
+def _clusters(path: str, encoding: str) -> ll.WordClusters:
+    if not is_model_file(path):
+        return ll.WordClusters.from_brown(path, encoding=encoding)
+    if not isinstance(model := ll.load(path), ll.WordClusters):
+        raise ValueError(
+            f"--clusters needs word clusters, but {path} holds a {type(model).__name__}"
+        )
+    return model
+
+
 def _templates(text: str, data: AnyFile) -> ll.Templates | str:
     """Read a preset's name, or a template file in any of the three languages."""
-    if text.lower() in PRESETS:
+    presets = ["rich", *PRESETS]
+    if text.lower() in presets:
         return text.lower()
     if not os.path.exists(text):
-        raise ValueError(f"--templates must be {', '.join(PRESETS)} or a file; {text!r} is neither")
+        raise ValueError(f"--templates must be {', '.join(presets)} or a file; {text!r} is neither")
     lines = [line.strip() for _, line in numbered_lines(text, data.encoding)]
     lines = [line for line in lines if line and not line.startswith("#")]
     if language := language_of(lines):

@@ -23,7 +23,7 @@ _BRACKETED_WORD = re.compile(r"\(\w+")
 _Brackets = list["str | _Brackets"]
 
 
-class PlainText(DataFile[ll.NGram]):
+class PlainText(DataFile[ll.NGram | ll.WordClusters]):
     """A sentence a line, which the model streams."""
 
     needs_labels = False
@@ -31,7 +31,9 @@ class PlainText(DataFile[ll.NGram]):
     def read(self) -> Examples:
         return Examples(Lines(self.source, self.encoding), None, [])
 
-    def scores(self, model: ll.NGram, examples: Examples) -> Scores:
+    def scores(self, model: ll.NGram | ll.WordClusters, examples: Examples) -> Scores:
+        if isinstance(model, ll.WordClusters):
+            return {"perplexity": model.perplexity(examples.X)}
         # Unknown words may be probable, so a perplexity means little without their share.
         scores = model.state_.score(examples.X, model.normalize, model.n_threads)
         return {"perplexity": scores.perplexity(), "unknown_share": scores.unknown_share()}

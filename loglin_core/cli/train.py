@@ -14,6 +14,7 @@ from loglin_core.cli import parameters
 from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.data_files import Examples, Options, located
 from loglin_core.cli.file_formats import AnyFile, formats_of, open_data, reading_flags
+from loglin_core.models.tuning import METRICS, is_auto
 from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import source_name
 
@@ -27,6 +28,7 @@ _ON_CLUSTERS = (
     *(ll.NaiveBayes, ll.PCFG, ll.Aligner, ll.BayesianNetwork),
 )
 _SAVE = "Save the best model so far to the output this often. Ctrl-C always does."
+_METRIC = "What --validation and --l2 auto are scored by.  [default: accuracy]"
 _RESUME = "Go on from a saved model, with its parameters unless flags set others."
 _SCHEDULER = "Train on this Dask scheduler's workers, which must be able to read the file."
 
@@ -63,6 +65,8 @@ def _command(name: str) -> click.Command:
     flags, defaults = command.params, parameter_defaults(kind)
     if "validation" in signature(kind.fit).parameters:
         flags.append(click.Option(["--validation"], help="A file to score after each iteration."))
+    if "metric" in signature(kind.fit).parameters:
+        flags.append(click.Option(["--metric"], type=click.Choice(METRICS), help=_METRIC))
     if "warm_start" in defaults:
         flags.append(click.Option(["--checkpoint"], type=float, metavar="SECONDS", help=_SAVE))
         flags.append(click.Option(["--resume"], metavar="MODEL", help=_RESUME))
@@ -76,12 +80,13 @@ def _command(name: str) -> click.Command:
 
 def _train(kind: type, file: str, output: str, quiet: bool, options: Options) -> None:
     """Read the file, fit and save. Each step takes its flags out of `options`."""
-    others = map(options.get, ("target", "validation", "templates", "grammar"))
+    others = map(options.get, ("target", "validation", "templates", "clusters", "grammar"))
     for path in (file, *filter(None, others)):
         check_output(output, path)
     resume, address, validation, seconds = (
         options.pop(name, None) for name in ("resume", "scheduler", "validation", "checkpoint")
     )
+    metric = options.pop("metric", None)
     resumed = None if resume is None else ll.load(resume)
     if resumed is not None and type(resumed) is not kind:
         raise ValueError(f"{resume} holds a {type(resumed).__name__}, not a {kind.__name__}")
@@ -104,6 +109,8 @@ def _train(kind: type, file: str, output: str, quiet: bool, options: Options) ->
     keywords = examples.weight_argument
     if validation is not None:
         keywords["validation"] = data.another(validation).read()[:2]
+    if metric is not None:
+        keywords["metric"] = metric
     checkpoint = ll.Checkpoint(output, math.inf if seconds is None else seconds)
     checkpoint.reader_settings = data.settings.to_record()
     if "callback" in signature(model.fit).parameters:
@@ -121,6 +128,7 @@ def _train(kind: type, file: str, output: str, quiet: bool, options: Options) ->
         size = f"{len(examples.lines):,} examples of " if examples.lines else ""
         steps = f" after {model.n_iter_} iterations" if model.n_iter_ else ""
         outcome = f"objective {model.objective_:.2f}{steps} ({model.solver_})"
+        outcome += f", with l2={model.l2_:g}" if is_auto(model) else ""
         click.echo(f"trained on {size}{source_name(data.source)}: {outcome}", err=True)
     model.save(output)
 

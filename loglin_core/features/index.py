@@ -51,8 +51,12 @@ class FeatureIndex(Stored, kind="pairs"):
         gold: LabelSets,
         counted: Flags,
         n_threads: int = 1,
+        label_columns: "FeatureIndex | None" = None,
     ) -> "PairCounts | None":
-        """Count what `choose` needs in the counted rows: pairs, or for "all" attributes."""
+        """Count what `choose` needs in the counted rows: pairs, or for "all" attributes.
+
+        With `label_columns`, the pairs are of an attribute and each column of a label.
+        """
         if kind == "all" and min_count == 1:
             return None
         rows = (
@@ -60,6 +64,11 @@ class FeatureIndex(Stored, kind="pairs"):
             if kind == "all"
             else gold.rows_by_label(counted)
         )
+        if label_columns is not None and kind != "all":
+            by_column: list[list[Ids]] = [[] for _ in range(label_columns.n_labels)]
+            for key in label_columns.keys().tolist():
+                by_column[key % len(by_column)].append(rows[key // len(by_column)])
+            rows = [np.concatenate(listed) for listed in by_column]
         offsets, labels, counts = count_pairs(corpus, n, rows, n_threads)
         return PairCounts(FeatureIndex(n, len(rows), offsets, labels), counts)
 

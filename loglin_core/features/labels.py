@@ -35,6 +35,15 @@ class LabelSets:
         """Describe rows whose labels are known or hidden."""
         return cls(np.ascontiguousarray(codes, np.int32), np.empty((0, n_labels)))
 
+    def spread(self, numbers: Ids) -> "LabelSets":
+        """Return the same for finer labels, of which the k-th stands for `numbers[k]`."""
+        n, codes = self.sets.shape[1], self.codes
+        sets = np.vstack(
+            [np.where(np.arange(n)[:, None] == numbers, 0, -np.inf), self.sets[:, numbers]]
+        )
+        codes = np.where(codes >= 0, -2 - codes, np.where(codes == ANY, ANY, codes - n))
+        return LabelSets(codes.astype(np.int32), np.ascontiguousarray(sets))
+
     def members(self) -> Flags:
         """Return a (rows, labels) table of the labels that each row may have."""
         n_labels = self.sets.shape[1]
@@ -96,6 +105,18 @@ class LabelSequences:
         Other labels are refused, or if not `strict` match nothing. One of a type that none of
         `labels` has is always refused.
         """
+        known = self._distinct_against(labels, strict)
+        return LabelSets(known.codes[self.ids], known.sets)
+
+    def in_terms_of(self, labels: Sequence[Label]) -> list[Label]:
+        """Return `distinct`, with each label written as it is in `labels`."""
+        known = self._distinct_against(labels, strict=True)
+        sets = [
+            frozenset(labels[j] for j in np.flatnonzero(row == 0).tolist()) for row in known.sets
+        ]
+        return [[*labels, *reversed(sets), None][code] for code in known.codes]
+
+    def _distinct_against(self, labels: Sequence[Label], strict: bool) -> LabelSets:
         numbers = {label: k for k, label in enumerate(labels)}
         codes = np.empty(len(self.distinct), np.int32)
         normal_forms = cache(lambda: _by_normal_form(labels))
@@ -130,7 +151,7 @@ class LabelSequences:
                 f"the model's, which are {labels!r:.200}",
                 InputWarning,
             )
-        return LabelSets(codes[self.ids], sets)
+        return LabelSets(codes, sets)
 
     def _check_type(self, label: Label, k: int, labels: Sequence[Label]) -> None:
         if labels and type_of(label) not in map(type_of, labels):

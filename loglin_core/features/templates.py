@@ -1,7 +1,8 @@
 """Feature templates, and the encoder that applies them to raw tokens."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Self
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,15 @@ from numpy.typing import ArrayLike
 from loglin_core._native.features import KeyTable, RowReader, StringTable, TokenRows
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder, ReadOptions
-from loglin_core.features.patterns import PRESETS, Pattern, parse
+from loglin_core.features.items import ItemEncoder
+from loglin_core.features.patterns import (
+    PRESETS,
+    Pattern,
+    Step,
+    cluster_templates,
+    may_give_nothing,
+    parse,
+)
 from loglin_core.features.schema import FEW_ITEMS, Schema, check_known
 from loglin_core.features.template_files import LANGUAGES, parse_line, read_templates
 from loglin_core.features.tokens import Tokens
@@ -30,10 +39,13 @@ class Templates(Stored, kind="templates"):
     templates : list of str
         Each is ``column[offset]`` followed by any functions, or several of those with spaces
         between, for their conjunction. The functions are ``.lower``, ``.shape``, ``.prefixN``,
-        ``.suffixN``, ``.in(lexicon)`` and ``.vector(name)``. ``bias`` holds for every token, and
-        ``first`` and ``last`` at the ends. A template that reaches past an end makes nothing.
+        ``.suffixN``, ``.ngramsN``, ``.longerN``, ``.match(regex)``, ``.test(regex)``,
+        ``.in(lexicon)``, ``.unless(lexicon)``, ``.cluster(name)`` and ``.vector(name)``. ``bias``
+        holds for every token, and ``first`` and ``last`` at the ends. A template that reaches past
+        an end makes nothing.
     columns : list of str
-        Names for a token's first columns. A token that is a string has one column.
+        Names for a token's first columns. A token that is a string has one column. A token may
+        end in a feature dict, whose attributes join those of the templates.
     lexicons : dict, optional
         For each name, phrases: strings of words with spaces between, or lists of words. After
         ``.lower``, they are lower-cased too.
@@ -42,6 +54,8 @@ class Templates(Stored, kind="templates"):
     transitions : list of str
         More templates, whose attributes also get weights for pairs of labels: the previous
         token's and this one's. Transitions then depend on the input.
+    clusters : dict, optional
+        For each name, a dict from words to their clusters, such as `WordClusters.clusters_`.
 
     Examples
     --------
@@ -56,15 +70,20 @@ class Templates(Stored, kind="templates"):
         lexicons: Mapping[str, Iterable[str | Iterable[str]]] | None = None,
         vectors: Mapping[str, tuple[Iterable[str], ArrayLike]] | None = None,
         transitions: Iterable[str] = (),
+        clusters: Mapping[Any, Mapping[str, object]] | None = None,
     ) -> None:
         self.templates = tuple(dict.fromkeys(as_strings(templates, "templates")))
         self.columns = tuple(as_strings(columns, "column names"))
         lexicons, vectors = lexicons or {}, vectors or {}
-        self._word_lists = WordLists(lexicons, vectors)
+        if not isinstance(clusters := clusters or {}, Mapping):
+            raise TypeError("clusters must be a dict, such as the clusters_ of a WordClusters")
+        clusters = {str(name): mapping for name, mapping in clusters.items()}
+        self._word_lists = WordLists(lexicons, vectors, clusters)
+        names = {"lexicons": lexicons, "vectors": vectors, "clusters": clusters}
         self.transitions = tuple(dict.fromkeys(as_strings(transitions, "templates of transitions")))
         self._language, self._encoding, self.has_transitions = "loglin", "utf-8", True
         unigrams, bigrams = (
-            [parse(line, self.columns, lexicons, vectors) for line in lines]
+            [pattern for line in lines for pattern in parse(line, self.columns, names)]
             for lines in (self.templates, self.transitions)
         )
         if any(_uses(pattern, "vector") for pattern in bigrams):
@@ -158,6 +177,25 @@ class Templates(Stored, kind="templates"):
             for rows in split(np.arange(corpus.n_rows), corpus.bounds)
         ]
 
+    def with_clusters(self, clusters: Mapping[Any, Mapping[str, object]]) -> Self:
+        """Return these templates, and more for the clusters of the words around a token.
+
+        Parameters
+        ----------
+        clusters : dict
+            As for the constructor. They apply to the first column.
+
+        Returns
+        -------
+        Templates
+        """
+        if self._language in LANGUAGES:
+            raise ValueError("clusters cannot join the templates of CRF++ or Wapiti")
+        record, word = self.to_record(), self.columns[0]
+        lines = [line for name in clusters for line in cluster_templates(word, str(name))]
+        more = {"templates": [*self.templates, *lines], "clusters": record["clusters"] | clusters}
+        return self.from_record(record | more)
+
     def __repr__(self) -> str:
         if self._language in LANGUAGES:
             return f"Templates.from_lines({list(self.templates)!r}, {self._language!r})"
@@ -182,7 +220,7 @@ class Templates(Stored, kind="templates"):
         # These templates make an attribute for every token, whether or not the model knows it.
         self._n_certain = sum(
             pattern.where == "everywhere"
-            and not _uses(pattern, "in")
+            and not any(map(may_give_nothing, _steps_of(pattern)))
             and not any(reference.offset for reference in pattern.references)
             for pattern in self.patterns
         )
@@ -206,17 +244,22 @@ class Templates(Stored, kind="templates"):
         elif (language := record["language"]) != "loglin":
             return cls.from_lines(record["templates"], language, field(record, "encoding", str))
         lexicons = {k: [text.split("\0") for text in v] for k, v in record["lexicons"].items()}
-        transitions = record.get("transitions", ())
-        return cls(record["templates"], record["columns"], lexicons, record["vectors"], transitions)
+        more = record["vectors"], record.get("transitions", ()), record.get("clusters")
+        return cls(record["templates"], record["columns"], lexicons, *more)
 
 
 def as_templates(templates: object) -> Templates:
-    """Interpret a model's `templates` parameter, which may also be a list or a preset's name."""
+    """Interpret a model's `templates` parameter, which may also be a list or a preset's name.
+
+    "rich" needs training data, so it is not among them: see `rich.py`.
+    """
     if isinstance(templates, Templates):
         return templates
     if isinstance(templates, list | tuple):
         return Templates(templates)
-    columns, listed = PRESETS[checks.choice(templates, "a preset of templates", PRESETS)]
+    if checks.choice(templates, "a preset of templates", ["rich", *PRESETS]) == "rich":
+        raise ValueError("the preset 'rich' serves taggers only; use 'words'")
+    columns, listed = PRESETS[str(templates)]
     return Templates(listed, columns)
 
 
@@ -301,7 +344,20 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
             corpus = corpus.with_dense(keys.numbers(names, options.grow), block)
         if options.warns and not options.grow:
             check_known(corpus, corpus.n_rows * templates._n_certain - len(corpus.ids))
-        return corpus
+        return corpus if tokens.dicts is None else self._add_dicts(corpus, tokens.dicts, options)
+
+    def _add_dicts(self, corpus: Corpus, dicts: list[object], options: ReadOptions) -> Corpus:
+        """Add the attributes of the dicts that tokens end in."""
+        items, bounds = ItemEncoder(), corpus.bounds.tolist()
+        sequences = (dicts[start:end] for start, end in pairwise(bounds))
+        found = items.read(sequences, options._replace(grow=True, warns=False))
+        numbers = self._keys.numbers(items.table, options.grow)
+        corpus = corpus.with_entries(found.entry_rows(), numbers[found.ids], found.entry_values())
+        return (
+            corpus.with_dense(numbers[found.dense_ids], found.dense)
+            if len(found.dense_ids)
+            else corpus
+        )
 
     def short_reader(self, nested: bool, form: Form) -> RowReader | None:
         templates, schema = self.templates, self.schema
@@ -354,5 +410,9 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
         return self
 
 
+def _steps_of(pattern: Pattern) -> list[Step]:
+    return [step for (_, steps), _, _ in pattern.references for step in steps]
+
+
 def _uses(pattern: Pattern, function: str) -> bool:
-    return any(name == function for (_, steps), _, _ in pattern.references for name, _ in steps)
+    return any(name == function for name, _ in _steps_of(pattern))

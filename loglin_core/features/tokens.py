@@ -22,21 +22,22 @@ class Tokens(dict[View, TokenColumn]):
         self._word_lists, self._names, self._by_name = word_lists, list(names), False
         self._form: Form = form
         self._tuple_lengths: list[int] = []
-        self.starts, columns, widths = read_columns(
+        self.starts, columns, widths, dicts = read_columns(
             (x if type(x) is list else self._listed(x) for x in as_collection(X, "sequences")),
             len(names),
             form,
         )
         for k, column in enumerate(columns):
             self[k, ()] = column
+        # None, or for each token the dict of attributes that it ends in, or ().
+        self.dicts = dicts and dicts + [()] * (int(self.starts[-1]) - len(dicts))
         # The fewest and the most columns of a token, where they go by position.
         self.widths = widths if widths[1] and not self._by_name else None
 
     def __missing__(self, view: View) -> TokenColumn:
         number, steps = view
-        source, (function, argument) = self[number, steps[:-1]], steps[-1]
-        given = self._word_lists.lexicon(steps, self._form) if function == "in" else argument
-        column = source.derived(function, given, self.starts)
+        source, argument = self[number, steps[:-1]], self._word_lists.argument(steps, self._form)
+        column = source.derived(steps[-1][0], argument, self.starts)
         return self.setdefault(view, column)
 
     def vectors(self, view: View, offset: int) -> Floats:

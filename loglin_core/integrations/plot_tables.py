@@ -83,7 +83,7 @@ def transition_block(model: object) -> tuple[Floats, list[Label], bool]:
         return block, model.classes_, scores.local
     if not isinstance(model, LinearTagger):
         raise wrong_model("transitions", "a tagger or a CRFLayer", model)
-    return model.state_.transitions, model.classes_, False
+    return model.state_.transitions, list(model.state_.labels), False
 
 
 def coupling_table(

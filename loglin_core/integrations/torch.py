@@ -1,10 +1,12 @@
 """A CRF layer for PyTorch, on the chain kernel."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
+from loglin_core._native import engine
 from loglin_core.integrations.torch_autograd import (
     Loss,
     LossPass,
@@ -15,6 +17,12 @@ from loglin_core.integrations.torch_autograd import (
 )
 from loglin_core.models.chains.constraints import constraint_block
 from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
+from loglin_core.structures.second_order import (
+    LabelContexts,
+    SecondOrder,
+    all_trigrams,
+    trigram_index,
+)
 from loglin_core.support import checks
 from loglin_core.support.arguments import with_suggestions
 from loglin_core.support.arrays import Flags, Floats, Ids, split, starts_of
@@ -28,6 +36,7 @@ with needs("torch"):
 __all__ = ["CRFLayer"]
 
 REDUCTIONS = ("sum", "mean", "token_mean", "none")
+MOST_UNPRUNED_LABELS = 200
 _LARGEST = 1e100  # no sum of such scores overflows
 _PARAMETERS = ("transitions", "start_transitions", "end_transitions")
 _T = TypeVar("_T")
@@ -54,6 +63,8 @@ class CRFLayer(torch.nn.Module):
         By default ``torch.get_num_threads()``.
     batch_first : bool
         Whether tensors begin (B, T) or (T, B). pytorch-crf's default is False.
+    order : {1, 2}
+        With 2, triples of labels have scores too. Nothing is pruned, so a token costs L³ steps.
 
     Attributes
     ----------
@@ -61,6 +72,8 @@ class CRFLayer(torch.nn.Module):
         ``transitions[i, j]`` scores label i followed by label j.
     start_transitions, end_transitions : Parameter, shape (L,)
         All three start at zero. A state dict of pytorch-crf loads as it is.
+    trigram_transitions : Parameter, shape (L, L, L)
+        With ``order=2``, the scores of three labels in a row.
 
     Examples
     --------
@@ -70,7 +83,7 @@ class CRFLayer(torch.nn.Module):
     (0.44, [[0, 1]])
     """
 
-    batch_first = True  # for layers that were pickled without it
+    batch_first, order = True, 1  # for layers that were pickled without them
 
     @with_suggestions
     def __init__(
@@ -82,6 +95,7 @@ class CRFLayer(torch.nn.Module):
         classes: Iterable[Label] | None = None,
         n_threads: int | None = None,
         batch_first: bool = True,
+        order: int = 1,
     ) -> None:
         super().__init__()
         self.n_labels = n = checks.count(n_labels, "n_labels", 1, MOST_LABELS)
@@ -101,6 +115,10 @@ class CRFLayer(torch.nn.Module):
         self.transitions = torch.nn.Parameter(torch.zeros(n, n))
         self.start_transitions = torch.nn.Parameter(torch.zeros(n))
         self.end_transitions = torch.nn.Parameter(torch.zeros(n))
+        self.order = checks.count(order, "order", 1, 2)
+        if self.order == 2:
+            checks.count(n, "with order=2, n_labels", 1, MOST_UNPRUNED_LABELS)
+            self.trigram_transitions = torch.nn.Parameter(torch.zeros(n, n, n))
 
     def reset_parameters(self) -> None:
         """Set every parameter to zero."""
@@ -109,7 +127,8 @@ class CRFLayer(torch.nn.Module):
 
     def extra_repr(self) -> str:
         """Return the settings that ``repr`` shows."""
-        return f"{self.n_labels}, reduction={self.reduction!r}, batch_first={self.batch_first}"
+        shown = f"{self.n_labels}, reduction={self.reduction!r}, batch_first={self.batch_first}"
+        return shown + ", order=2" * (self.order == 2)
 
     def forward(
         self,
@@ -140,10 +159,10 @@ class CRFLayer(torch.nn.Module):
         reduction = self.reduction if reduction is None else reduction
         checks.choice(reduction, "reduction", REDUCTIONS)
         padded = self._read(scores, mask)
-        inputs = (scores, self.transitions, self.start_transitions, self.end_transitions)
+        inputs = self._inputs(scores)
         learning = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         loss: Tensor = Loss.apply(  # type: ignore[no-untyped-call]
-            *inputs, LossPass(padded, self._gold(labels, padded), self.classes, learning), reduction
+            LossPass(padded, self._gold(labels, padded), self.classes, learning), reduction, *inputs
         )
         return loss
 
@@ -178,8 +197,7 @@ class CRFLayer(torch.nn.Module):
         """
         if torch.compiler.is_compiling():
             return _eagerly(self.marginals, scores, mask)
-        inputs = (scores, self.transitions, self.start_transitions, self.end_transitions)
-        marginals: Tensor = Marginals.apply(*inputs, self._read(scores, mask))  # type: ignore[no-untyped-call]
+        marginals: Tensor = Marginals.apply(self._read(scores, mask), *self._inputs(scores))  # type: ignore[no-untyped-call]
         return marginals
 
     def transition_scores(self) -> Floats:
@@ -190,6 +208,18 @@ class CRFLayer(torch.nn.Module):
             name = next(name for name in parts if not float(parts[name].max()) <= _LARGEST)
             raise ValueError(f"{name} holds NaN or +inf; training may have diverged")
         return block if self._fixed is None else block + self._fixed
+
+    def _inputs(self, scores: Tensor) -> list[Tensor]:
+        names = [*_PARAMETERS, "trigram_transitions"][: 2 + self.order]
+        return [scores, *(getattr(self, name) for name in names)]
+
+    def _second_order(self) -> SecondOrder | None:
+        if self.order == 1:
+            return None
+        weights = np.array(as_array(self.trigram_transitions, "trigram_transitions"), float).ravel()
+        if not (np.abs(weights) <= _LARGEST).all():
+            raise ValueError("trigram_transitions is not finite; training may have diverged")
+        return SecondOrder(_all_triples(self.n_labels), [weights])
 
     def _read(self, scores: Tensor, mask: Tensor | None) -> Padded:
         if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
@@ -219,8 +249,10 @@ class CRFLayer(torch.nn.Module):
         n_threads = checks.threads(
             torch.get_num_threads() if self.n_threads is None else self.n_threads
         )
-        chains = ChainBatch(starts_of(lengths), self.transition_scores(), n_threads, rows)
-        padded = Padded(chains, places, real.shape)
+        block, second_order = self.transition_scores(), self._second_order()
+        kernel = second_order and engine.ChainKernel(block, second_order)
+        chains = ChainBatch(starts_of(lengths), block, n_threads, rows, kernel=kernel)
+        padded = Padded(chains, places, real.shape, second_order)
         if not rows.max(initial=0) <= _LARGEST:
             where = padded.where(int(np.argmin(rows.max(axis=1) <= _LARGEST)))
             raise ValueError(
@@ -240,6 +272,11 @@ class CRFLayer(torch.nn.Module):
                 f"if that is padding, leave it out of the mask: mask=labels != {gold[k]}"
             )
         return np.asarray(gold, np.int32)
+
+
+@cache
+def _all_triples(n_labels: int) -> LabelContexts:
+    return LabelContexts(trigram_index(all_trigrams(n_labels + 1, False), n_labels + 1))
 
 
 def _eagerly(method: Callable[..., _T], *arguments: object) -> _T:

@@ -5,18 +5,22 @@ observed counts. The marginals are the gradient of log Z, so their backward pass
 its Hessian.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
 from loglin_core.models.chains.constraints import steps
-from loglin_core.problems import ChainProblem, FeatureBlock
+from loglin_core.problems import ChainProblem, FeatureBlock, SecondOrderProblem
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.structures.chain_batch import ChainBatch
+from loglin_core.structures.second_order import SecondOrder
 from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
 from loglin_core.support.errors import needs
 from loglin_core.support.types import Label
@@ -32,6 +36,20 @@ class Padded(NamedTuple):
     chains: ChainBatch
     places: Offsets
     shape: tuple[int, ...]  # (B, T), or (T, B)
+    second_order: SecondOrder | None = None
+
+    def counts(self, chains: ChainBatch, **outputs: Any) -> tuple[Floats, Floats]:
+        """Run some of the chains, and return log Z and the parameters' expected counts.
+
+        Those have the rows of the transition block, and then any of the trigrams'.
+        """
+        n = chains.shape[1]
+        block = np.empty((n + 2 + n * n * (self.second_order is not None), n))
+        trigrams = None if self.second_order is None else block[n + 2 :]
+        log_z = engine.run_chains(
+            chains, transition_counts=block[: n + 2], trigram_counts=trigrams, **outputs
+        )
+        return log_z, block
 
     def where(self, token: int) -> str:
         """Return a real token's index in the tensors, for a message."""
@@ -54,7 +72,13 @@ class LossPass:
         self.padded, self.gold, chains = padded, gold, padded.chains
         known = LabelSets.of_codes(gold, len(classes))
         if learning:
-            gold_scores, log_z, self.residuals, self.counts = chains.log_weights_and_counts(known)
+            gold_scores, self.residuals = (
+                np.full(len(chains.starts) - 1, -np.inf),
+                np.zeros(chains.shape),
+            )
+            log_z, self.counts = padded.counts(
+                chains, marginals=self.residuals, given=known, given_log_z=gold_scores
+            )
             self.residuals[np.arange(len(gold)), gold] -= 1
         else:
             gold_scores, log_z = chains.log_weights(known)
@@ -69,10 +93,22 @@ class LossPass:
         return self.residuals * weights
 
     def block_gradient(self, weights: Floats) -> Floats:
-        """Return the gradient of the transitions, then of the start and the end scores."""
+        """Return the gradient of the parameters, in the rows of `Padded.counts`."""
         chains, n_labels = self.padded.chains, self.counts.shape[1]
         rows, columns, tokens = steps(self.gold, chains.starts, n_labels)
         cells = rows * n_labels + columns
+        if self.padded.second_order is not None:
+            lengths = np.diff(chains.starts)
+            ends = np.flatnonzero(
+                np.arange(len(self.gold)) >= np.repeat(chains.starts[:-1] + 2, lengths)
+            )
+            triples = np.ravel_multi_index(
+                [self.gold[ends - k] for k in (2, 1, 0)], (n_labels,) * 3
+            )
+            cells, tokens = (
+                np.append(cells, chains.transitions.size + triples),
+                np.append(tokens, ends),
+            )
         if not weights.ndim:
             observed = np.bincount(cells, minlength=self.counts.size)
             return (self.counts - observed.reshape(self.counts.shape)) * weights
@@ -87,7 +123,7 @@ class LossPass:
                 chains.scores[by_token == weight],
             )
             part = replace(chains, starts=starts, scores=scores)
-            gradient += weight * part.transition_counts().ravel()
+            gradient += weight * self.padded.counts(part)[1].ravel()
         return gradient.reshape(self.counts.shape)
 
     def _describe_impossible(self, classes: list[Label], row: int) -> str:
@@ -110,13 +146,7 @@ class Loss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any,
-        scores: Tensor,
-        transitions: Tensor,
-        start: Tensor,
-        end: Tensor,
-        loss_pass: LossPass,
-        reduction: str,
+        ctx: Any, loss_pass: LossPass, reduction: str, scores: Tensor, *parameters: Tensor
     ) -> Tensor:
         """Return the loss, reduced as `reduction` says."""
         divisor = {"mean": len(loss_pass.losses), "token_mean": len(loss_pass.gold)}.get(
@@ -124,7 +154,7 @@ class Loss(torch.autograd.Function):
         )
         ctx.loss_pass, ctx.divisor, ctx.dtype = loss_pass, max(divisor, 1), scores.dtype
         loss = loss_pass.losses if reduction == "none" else loss_pass.losses.sum() / ctx.divisor
-        return torch.tensor(loss, dtype=_precision(scores, transitions), device="cpu")
+        return torch.tensor(loss, dtype=_precision(scores, *parameters), device="cpu")
 
     @staticmethod
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
@@ -136,12 +166,11 @@ class Loss(torch.autograd.Function):
             weights = np.asarray(np.nan)
         elif weights.size and (weights == weights.flat[0]).all():
             weights = np.asarray(weights.flat[0])
-        gradients: list[Tensor | None] = [None] * 6  # autograd casts each to its input's type
-        if ctx.needs_input_grad[0]:
-            gradients[0] = loss_pass.padded.spread(loss_pass.score_gradient(weights), ctx.dtype)
-        if any(ctx.needs_input_grad[1:4]):
-            block = loss_pass.block_gradient(weights)
-            gradients[1:4] = map(torch.from_numpy, (block[:-2], block[-2], block[-1]))
+        gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        if ctx.needs_input_grad[2]:  # autograd casts each gradient to its input's type
+            gradients[2] = loss_pass.padded.spread(loss_pass.score_gradient(weights), ctx.dtype)
+        if any(ctx.needs_input_grad[3:]):
+            gradients[3:] = _by_parameter(loss_pass.block_gradient(weights))
         return tuple(gradients)
 
 
@@ -149,12 +178,10 @@ class Marginals(torch.autograd.Function):
     """The node of the marginals. It takes the tensors only to link to them."""
 
     @staticmethod
-    def forward(
-        ctx: Any, scores: Tensor, transitions: Tensor, start: Tensor, end: Tensor, padded: Padded
-    ) -> Tensor:
+    def forward(ctx: Any, padded: Padded, scores: Tensor, *parameters: Tensor) -> Tensor:
         """Return the marginals."""
         ctx.padded, ctx.dtype = padded, scores.dtype
-        marginals = padded.spread(padded.chains.marginals(), _precision(scores, transitions))
+        marginals = padded.spread(padded.chains.marginals(), _precision(scores, *parameters))
         if any(ctx.needs_input_grad):
             ctx.possible = marginals.numpy() > 0
         return marginals
@@ -167,35 +194,51 @@ class Marginals(torch.autograd.Function):
         # A probability of 0 stays 0, even where the slope of its entropy term is infinite.
         given = np.where(ctx.possible, as_array(outputs[0], "the gradient"), 0)
         direction = given.reshape(-1, given.shape[2])[padded.places].astype(np.float64)
-        rows, block = np.split(_hessian_product(padded.chains, direction), [len(direction)])
-        parameters = map(torch.from_numpy, (block[:-2], block[-2], block[-1]))
-        return padded.spread(rows, ctx.dtype), *parameters, None
+        rows, block = np.split(_hessian_product(padded, direction), [len(direction)])
+        return None, padded.spread(rows, ctx.dtype), *_by_parameter(block)
 
 
-def _hessian_product(chains: ChainBatch, direction: Floats) -> Floats:
+def _by_parameter(block: Floats) -> list[Tensor]:
+    """Split the rows of `Padded.counts` into the layer's parameters."""
+    n = block.shape[1]
+    trigrams = [block[n + 2 :].reshape(n, n, n)] if len(block) > n + 2 else []
+    return list(map(torch.from_numpy, (block[:n], block[n], block[n + 1], *trigrams)))
+
+
+def _hessian_product(padded: Padded, direction: Floats) -> Floats:
     """Multiply the Hessian of log Z by a change of the label scores.
 
-    The result has a row for each token and then the transition block. Those are the weights of a
+    The result has a row for each token and then those of `Padded.counts`. They are the weights of a
     CRF in which each token has an attribute to itself. Its Hessian does not depend on the labels.
     """
+    chains, second_order = padded.chains, padded.second_order
     n_tokens, n_labels = chains.shape
-    shape, scale = (n_tokens + n_labels + 2, n_labels), float(np.abs(direction).max(initial=0))
+    trigrams = np.zeros(0) if second_order is None else second_order.weights[0]
+    weights = np.append(np.zeros(direction.size + chains.transitions.size), trigrams)
+    shape, scale = (len(weights) // n_labels, n_labels), float(np.abs(direction).max(initial=0))
     if not 0 < scale < np.inf:  # a loss scaler looks for NaN
         return np.full(shape, scale and np.nan)
     starts = np.unique(chains.starts)
     corpus = Corpus(np.arange(n_tokens + 1), np.arange(n_tokens, dtype=np.int32))
-    transitions = FeatureBlock(FeatureIndex(n_labels + 2, n_labels))
-    problem = ChainProblem(
-        (FeatureBlock(FeatureIndex(n_tokens, n_labels), corpus), transitions),
+    blocks = [
+        FeatureBlock(FeatureIndex(n_tokens, n_labels), corpus),
+        FeatureBlock(FeatureIndex(n_labels + 2, n_labels)),
+    ]
+    kind: Callable[..., ChainProblem] = ChainProblem
+    if second_order is not None:
+        kind = partial(SecondOrderProblem, contexts=second_order.contexts)
+        blocks.append(FeatureBlock(FeatureIndex(1, len(trigrams))))
+    problem = kind(
+        tuple(blocks),
         np.ones(len(starts) - 1),
         starts,
         gold=LabelSets.of_codes(np.zeros(n_tokens, np.int32), n_labels),
         fixed_scores=chains.scores,
         constraints=chains.transitions,
     )
-    vector = np.append(direction / scale, np.zeros(chains.transitions.size))
+    vector = np.append(direction / scale, np.zeros(len(weights) - direction.size))
     objective = Likelihood(problem, 0.0, 0.0, chains.n_threads)
-    return scale * objective.hessian_vector(np.zeros(len(vector)), vector).reshape(shape)
+    return scale * objective.hessian_vector(weights, vector).reshape(shape)
 
 
 def _refuse_second_derivatives() -> None:

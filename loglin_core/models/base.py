@@ -33,6 +33,7 @@ class Fitted(NamedTuple, Generic[State]):
     summary: Summary | None  # None if the state was not trained
     given: State | None  # the state that the user made the model from, where a clone starts
     reader_settings: Record | None = None
+    chosen_l2: float | None = None  # by l2="auto"
 
 
 class Model(Estimator, Generic[State]):
@@ -72,11 +73,13 @@ class Model(Estimator, Generic[State]):
         -------
         self
         """
+        fitted = self._fitted
+        l2 = fitted.chosen_l2 if fitted and isinstance(getattr(self, "l2", 0), str) else None
         if summary is None:
-            self._fitted = Fitted(state, None, given=state)
+            self._fitted = Fitted(state, None, given=state, chosen_l2=l2)
         else:
             summary = Summary(summary.objective, summary.solver, summary.converged, summary.history)
-            self._fitted = Fitted(state, summary, self._starting_state())
+            self._fitted = Fitted(state, summary, self._starting_state(), chosen_l2=l2)
         return self
 
     @property
@@ -155,6 +158,11 @@ class Model(Estimator, Generic[State]):
         given = state if before.given is before.state else before.given
         self._fitted = before._replace(state=state, summary=None, given=given)
 
+    def _take_fit(self, other: Self, chosen_l2: float) -> Self:
+        """Take over the fit of a copy, which was given a value in place of ``l2="auto"``."""
+        self._fitted = other._require_fitted()._replace(chosen_l2=chosen_l2)
+        return self
+
     def _trains_from_given(self) -> bool:
         """Tell whether `fit` depends on the state that the model was made from."""
         return bool(getattr(self, "warm_start", False))
@@ -186,12 +194,13 @@ class Model(Estimator, Generic[State]):
 
     def to_record(self) -> Record:
         checks.threads(getattr(self, "n_threads", None))  # or the file would not open
-        state, summary, given, settings = self._require_fitted()
+        state, summary, given, settings, l2 = self._require_fitted()
         return super().to_record() | {
             "state": state,
             "summary": summary and tuple(summary),
             "given": given is state if given is None or given is state else given,
             "input": settings,
+            "l2": l2,
         }
 
     @classmethod
@@ -206,7 +215,8 @@ class Model(Estimator, Generic[State]):
             given = state if given else None
         else:
             self.set_state(field(record, "given", cls._state_type)).check_state()
-        self._fitted = Fitted(state, summary, given, field(record, "input", dict | None))
+        l2 = None if record.get("l2") is None else checks.number(record["l2"], "l2")
+        self._fitted = Fitted(state, summary, given, field(record, "input", dict | None), l2)
         self.check_state()
         return self
 

@@ -31,7 +31,7 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.problems import FeatureBlock
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, starts_of
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, SparseCounts, starts_of
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.support.types import Label
 
@@ -112,6 +112,21 @@ class Linear(StoredFields, kind="linear"):
         """The label of each column of scores."""
         return self.classes[-self.blocks["attributes"].index.n_labels :]
 
+    @property
+    def column_names(self) -> list[Any]:
+        """The name of each column of the attributes' weights."""
+        return self.labels
+
+    @property
+    def label_columns(self) -> FeatureIndex | None:
+        """The columns that each label sums, or None if each label has just its own."""
+        return None
+
+    @property
+    def printed_labels(self) -> list[Any]:
+        """What prediction returns for each of `labels`."""
+        return self.labels
+
     @cached_property
     def class_array(self) -> np.ndarray:
         """The classes, in an array of their type if they have one that numpy knows."""
@@ -164,7 +179,8 @@ class Linear(StoredFields, kind="linear"):
     @cached_property
     def scorer(self) -> engine.Scorer:
         """The attributes' weights, arranged for prediction."""
-        return engine.Scorer(self.blocks["attributes"].index, self.weights_of("attributes"))
+        index = self.blocks["attributes"].index
+        return engine.Scorer(index, self.weights_of("attributes"), self.label_columns)
 
     @cached_property
     def edge_scorer(self) -> engine.Scorer | None:
@@ -183,7 +199,7 @@ class Linear(StoredFields, kind="linear"):
         if self._forbidden_scorer is not None:
             return None
         reader, kernel = self.encoder.short_reader, self.chain_kernel
-        return ShortTagging(reader, self.scorer, self.edge_scorer, kernel, self.labels)
+        return ShortTagging(reader, self.scorer, self.edge_scorer, kernel, self.printed_labels)
 
     @cached_property
     def short_classifying(self) -> ShortClassifying | None:
@@ -228,16 +244,18 @@ class Linear(StoredFields, kind="linear"):
         """Return the blocks of a training problem, given the corpus of each that scores rows."""
         blocks = {k: FeatureBlock(v.index, corpora.get(k)) for k, v in self.blocks.items()}
         # Few attributes score edges. Numbered by themselves, their block is often full.
-        if (edges := blocks.pop("edges", None)) and (used := edges.index.counts() > 0).any():
+        if (edges := blocks.get("edges")) and (used := edges.index.counts() > 0).any():
             corpus = corpora["attributes"].keeping(used)
             blocks["edges"] = FeatureBlock(edges.index.keeping(used), corpus)
+        elif edges:
+            del blocks["edges"]
         return tuple(blocks.values())
 
     def names(self) -> list[WeightName]:
         """Return (kind, source, label) for each weight."""
         names: list[WeightName] = []
         for name, block in self.blocks.items():
-            index, (rows, columns) = block.index, self._axes(name)
+            index, (rows, columns) = block.index, self.axes(name)
             if rows is None:
                 kind = name.removesuffix("s")
                 rows = [(kind, self.encoder.name(k)) for k in range(index.n_attributes)]
@@ -247,17 +265,14 @@ class Linear(StoredFields, kind="linear"):
 
     def top_features(self, label: Label, n: int) -> list[tuple[Label, float]]:
         """Return the n attributes with the highest weights for a label."""
-        block, width, (column, sign) = (
-            self.blocks["attributes"],
-            len(self.labels),
-            self._column(label),
-        )
-        keys, weights = block.index.keys(), sign * self.weights_of("attributes")
-        found = np.flatnonzero(keys % width == column)
+        block, (columns, sign) = self.blocks["attributes"], self.columns_for(label)
+        keys, width = block.index.keys(), block.index.n_labels
+        found = np.flatnonzero(np.isin(keys % width, columns))
         if block.forbidden is not None:
             found = found[~np.isin(keys[found], block.forbidden.keys())]
-        top = found[np.argsort(-weights[found], kind="stable")[: checks.count(n, "n", 0)]]
-        return [(self.encoder.name(int(keys[k]) // width), float(weights[k])) for k in top]
+        totals = SparseCounts.of(keys[found] // width, sign * self.weights_of("attributes")[found])
+        top = np.argsort(-totals.sums, kind="stable")[: checks.count(n, "n", 0)]
+        return [(self.encoder.name(int(totals.keys[k])), float(totals.sums[k])) for k in top]
 
     def explain(
         self, corpus: Corpus, row: int, label: Label, previous: int | None = None
@@ -266,18 +281,20 @@ class Linear(StoredFields, kind="linear"):
 
         With the number of a `previous` label, those of the edge from it are among them.
         """
-        (j, sign), values, name_of = self._column(label), corpus.row(row).items(), self.encoder.name
-        cells = [("attributes", k, j, name_of(k), v) for k, v in values]
-        if previous is not None:
-            edge, before = previous * len(self.labels) + j, self.labels[previous]
-            cells += [("edges", k, edge, (name_of(k), before), v) for k, v in values]
+        (own, sign), name_of = self.columns_for(label), self.encoder.name
+        values = corpus.row(row).items()
+        cells = [("attributes", k, own, name_of(k), v) for k, v in values]
+        if previous is not None and own[0] < len(self.labels):
+            edge, before = previous * len(self.labels) + own[0], self.labels[previous]
+            cells += [("edges", k, [edge], (name_of(k), before), v) for k, v in values]
         if "intercepts" in self.blocks:
-            cells.append(("intercepts", 0, j, "(intercept)", 1.0))
+            cells.append(("intercepts", 0, own, "(intercept)", 1.0))
         terms: Explanation = []
-        for block, attribute, column, name, value in cells:
-            if (weight := self.weight(block, attribute, column)) == -np.inf:
+        for block, attribute, columns, name, value in cells:
+            found = [w for j in columns if (w := self.weight(block, attribute, j)) is not None]
+            if (weight := sum(found)) == -np.inf:
                 terms.append((name, value, -np.inf, -np.inf))
-            elif weight is not None:
+            elif found:
                 terms.append((name, value, sign * weight, value * sign * weight))
         return sorted(terms, key=lambda term: -abs(term[3]))
 
@@ -324,30 +341,39 @@ class Linear(StoredFields, kind="linear"):
         blocks = self.blocks | {k: Block(index.keeping(kept)) for k, index in indexes.items()}
         return replace(self, encoder=encoder, blocks=blocks), kept
 
-    def _axes(self, name: str) -> tuple[list[tuple[str, Label]] | None, Sequence[Label]]:
+    def axes(self, name: str) -> tuple[list[tuple[str, Label]] | None, Sequence[Label]]:
         """Name a block's rows by (kind, source), unless they are attributes, and its columns."""
         if name == "transitions":
             rows: list[tuple[str, Label]] = [("transition", label) for label in self.labels]
             return [*rows, ("start", None), ("end", None)], self.labels
         if name == "intercepts":
             return [("intercept", None)], self.labels
-        return None, list(product(self.labels, repeat=2)) if name == "edges" else self.labels
+        return None, list(product(self.labels, repeat=2)) if name == "edges" else self.column_names
 
     def _renumbered(self, name: str, earlier: "Linear", index: FeatureIndex) -> Offsets:
         """Return our keys for the cells that `index` lists in a block of an earlier state."""
-        (rows, columns), (old_rows, old_columns) = self._axes(name), earlier._axes(name)
+        (rows, columns), (old_rows, old_columns) = self.axes(name), earlier.axes(name)
         row, column = np.divmod(index.keys(), index.n_labels)
         if rows is not None and old_rows is not None:
-            row = _positions(old_rows, rows)[row]
-        return np.asarray(row * len(columns) + _positions(old_columns, columns)[column])
+            row = positions(old_rows, rows)[row]
+        return np.asarray(row * len(columns) + positions(old_columns, columns)[column])
 
-    def _column(self, label: Label) -> tuple[int, float]:
-        """Return the column of weights that votes for a label, and its sign."""
-        if label in self.labels:
-            return self.labels.index(label), 1.0
+    def columns_for(self, label: Label) -> tuple[list[int], float]:
+        """Return the columns of weights that vote for a label, its own first, and their sign."""
+        if label in self.column_names:
+            return [self.column_names.index(label)], 1.0
         if len(self.labels) == 1 and (label is None or label in self.classes):
-            return 0, 1.0 if label is None else -1.0
+            return [0], 1.0 if label is None else -1.0
         raise ValueError(f"there is no label {label!r}; the labels are {self.classes!r:.300}")
+
+    def check_blocks(self) -> None:
+        """Raise ValueError unless the blocks of a loaded state have the shapes that they should."""
+        blocks, n = self.blocks, len(self.classes)
+        if "edges" in blocks:  # before their columns are listed, which could fill the memory
+            expect(blocks["edges"].index.n_labels == n * n <= MOST_EDGE_LABELS**2, "blocks")
+        for name in blocks.keys() & {"attributes", "transitions", "edges", "intercepts"}:
+            rows, columns = self.axes(name)
+            expect(blocks[name].shape == (len(rows or self.encoder), len(columns)), "blocks")
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -360,11 +386,7 @@ class Linear(StoredFields, kind="linear"):
         expect(n and len(set(self.classes)) == n, "labels")
         expect(list(blocks)[:1] == ["attributes"], "blocks")
         expect(len(self.labels) == n or (n, len(self.labels)) == (2, 1), "labels")
-        if "edges" in blocks:  # before their columns are listed, which could fill the memory
-            expect(blocks["edges"].index.n_labels == n * n <= MOST_EDGE_LABELS**2, "blocks")
-        for name in blocks.keys() & {"attributes", "transitions", "edges", "intercepts"}:
-            rows, columns = self._axes(name)
-            expect(blocks[name].shape == (len(rows or self.encoder), len(columns)), "blocks")
+        self.check_blocks()
         size = sum(block.index.size for block in blocks.values())
         weights = array_field(record, "weights", np.float64, size)
         expect(-1e150 <= weights.min(initial=0) <= weights.max(initial=0) <= 1e150, "weights")
@@ -374,7 +396,8 @@ class Linear(StoredFields, kind="linear"):
         return self.ready()
 
 
-def _positions(names: Sequence[Label], among: Sequence[Label]) -> Offsets:
+def positions(names: Sequence[Label], among: Sequence[Label]) -> Offsets:
+    """Return the place of each name among some others."""
     numbers = {name: k for k, name in enumerate(among)}
     return np.array([numbers[name] for name in names], np.int64)
 

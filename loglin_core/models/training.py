@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from loglin_core.models.base import Summary
 from loglin_core.models.checkpoint import Checkpoint, Freeze, watching
 from loglin_core.models.linear import Linear
+from loglin_core.models.tuning import is_auto
 from loglin_core.solvers import Objective, Result
 from loglin_core.solvers.em import Steps, Tables, em
 from loglin_core.solvers.likelihood import ExampleSum
@@ -61,7 +62,7 @@ class Penalized(Protocol):
 
     solver: str
     l1: float
-    l2: float
+    l2: float | str
 
 
 class Loss(NamedTuple):
@@ -74,7 +75,13 @@ class Loss(NamedTuple):
     @classmethod
     def likelihood(cls, model: Penalized) -> Self:
         """Return the negative log-likelihood, with a model's solver and penalties."""
-        penalties = checks.number(model.l1, "l1"), checks.number(model.l2, "l2")
+        if (l2 := getattr(model, "l2_", None) if is_auto(model) else model.l2) is None and is_auto(
+            model
+        ):
+            raise ValueError("l2='auto' is chosen by fit; call that first, or set l2 to a number")
+        if isinstance(l2, str):
+            raise ValueError(f"l2 must be a number or 'auto', found {l2!r:.60}")
+        penalties = checks.number(model.l1, "l1"), checks.number(l2, "l2")
         return cls(checks.choice(model.solver, "solver", SOLVERS), *penalties)
 
     @classmethod
@@ -179,8 +186,10 @@ def train_em(
     return fit.tables, Summary(fit.objective, "em", fit.converged, fit.history)
 
 
-def check_validation(validation: object) -> object:
-    """Return `validation` if it is None, or has the form of the arguments of `score`."""
-    if validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
-        return validation
+def check_validation(validation: object, n_used: int = 2) -> Any:
+    """Return None, or the first entries of a `validation` that is like the arguments of `score`."""
+    if validation is None:
+        return None
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        return tuple(validation[:n_used])
     raise TypeError("validation must be a pair (X, y)")

@@ -119,6 +119,8 @@ class Run:
         if not single or self.precision(solver) == "double":
             return self._solve_in("double", solver, start.weights, limit, give_up)
         found = self._solve_in("single", solver, start.weights, limit, give_up)
+        if self.is_rough and not (found.converged or found.stalled):
+            return found
         value = objective.value_at(found.weights)
         # A line search depends on the values, but a duality gap does not.
         allowed = (0.5 if solver == "dual" else 0.03) * monitor.tolerance(value)

@@ -1,7 +1,6 @@
 """The linear chain, for people who bring their own scores."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -176,7 +175,7 @@ class Chain:
         -------
         float, or for a batch an array with one for each sequence
         """
-        known = LabelSets.of_codes(self._flat(labels), self._batch.shape[1])
+        known = LabelSets.of_codes(self._flat(labels), self._batch.n_labels)
         return self._each(self._batch.log_probability(known))
 
     def _each(self, results: Floats | Sequence[object]) -> object:
@@ -199,7 +198,7 @@ class Chain:
         return rows
 
     def _flat(self, labels: Any) -> Ids:
-        n, n_labels = self._batch.shape
+        n, n_labels = self._batch.shape[0], self._batch.n_labels
         labels = labels if isinstance(labels, np.ndarray) and labels.ndim else list(labels)
         if not self._single and len(labels) and np.ndim(labels[0]):
             paths = [as_integers(path, "labels") for path in labels]
@@ -221,13 +220,8 @@ class Chain:
 
 def chain_of(batch: ChainBatch) -> Chain:
     """Return the Chain of a batch that holds one sequence."""
-    block = batch.transitions
-    matrices = block[:-2]
-    if batch.edge_scorer is not None:
-        edges = batch.edge_scorer.scores(batch.edge_corpus, batch.n_threads)
-        matrices = matrices + edges[1:].reshape(-1, *matrices.shape)
-    chain = Chain(batch.label_scores(), matrices, None, block[-2], block[-1], batch.n_threads)
-    chain._batch = replace(chain._batch, normalization=batch.normalization)
+    chain = Chain.__new__(Chain)
+    chain._batch, chain._single, chain._real, chain._shift = batch, True, None, 0.0
     return chain
 
 

@@ -1,6 +1,7 @@
 """Chains in the flat form that the kernel takes. `Chain` and every tagger go through this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -35,19 +36,21 @@ class ChainBatch:
     edge_scores: Floats | None = None
     edge_scorer: engine.Scorer | None = None
     edge_corpus: Corpus | None = None
-    kernel: engine.ChainKernel | None = None  # `transitions`, if they are prepared already
+    kernel: engine.ChainKernel | None = None  # `transitions` as prepared, and any second order
 
     @property
     def shape(self) -> tuple[int, int]:
         """The number of positions, and of labels."""
         return int(self.starts[-1]), self.transitions.shape[1]
 
-    def label_scores(self) -> Floats:
-        """Return the (positions, labels) scores, before any normalisation."""
-        scores = np.zeros(self.shape) if self.scores is None else self.scores.copy()
-        if self.scorer is not None:
-            scores += self.scorer.scores(self.corpus, self.n_threads)
-        return scores
+    @property
+    def n_labels(self) -> int:
+        """The number of labels in arguments and results."""
+        return self.shape[1]
+
+    def allowing(self, allowed: LabelSets) -> Self:
+        """Keep only the paths through the allowed labels."""
+        return replace(self, allowed=allowed)
 
     @property
     def has_edges(self) -> bool:
@@ -100,18 +103,6 @@ class ChainBatch:
         agreeing = np.full(len(self.starts) - 1, -np.inf)
         return agreeing, engine.run_chains(self, given=labels, given_log_z=agreeing)
 
-    def log_weights_and_counts(self, labels: LabelSets) -> tuple[Floats, Floats, Floats, Floats]:
-        """Return `log_weights`, `marginals` and `transition_counts` from one pass.
-
-        The marginals of an impossible chain are 0.
-        """
-        agreeing = np.full(len(self.starts) - 1, -np.inf)
-        marginals, counts = np.zeros(self.shape), np.empty(self.transitions.shape)
-        log_z = engine.run_chains(
-            self, marginals=marginals, transition_counts=counts, given=labels, given_log_z=agreeing
-        )
-        return agreeing, log_z, marginals, counts
-
     def log_probability(self, labels: LabelSets) -> Floats:
         """Return the log probability of all paths that agree with the labels."""
         agreeing, log_z = self.log_weights(labels)
@@ -147,6 +138,56 @@ class ChainBatch:
     def _lengths(self) -> list[int]:
         lengths: list[int] = np.diff(self.starts).tolist()
         return lengths
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergedBatch(ChainBatch):
+    """Chains over finer labels than those of the arguments and results.
+
+    Label k of a chain stands for label `numbers[k]`. The transitions must leave only one path of
+    the finer labels for each path of the others.
+    """
+
+    numbers: Ids
+
+    @property
+    def n_labels(self) -> int:
+        return int(self.numbers.max()) + 1
+
+    def allowing(self, allowed: LabelSets) -> Self:
+        return super().allowing(allowed.spread(self.numbers))
+
+    def marginals(self) -> Floats:
+        return self._merged(super().marginals(), 1)
+
+    def transition_counts(self) -> Floats:
+        counts = self._merged(super().transition_counts(), 1)
+        return np.vstack([self._merged(counts[:-2], 0), counts[-2:]])
+
+    def edge_marginals(self) -> Floats:
+        return self._merged(self._merged(super().edge_marginals(), 2), 1)
+
+    def best(self) -> Ids:
+        return self.numbers[super().best()]
+
+    def best_with_spans(self, types: Ids, continues: Floats) -> tuple[Ids, Floats]:
+        k = self.numbers
+        best, probabilities = super().best_with_spans(types[k], continues[np.ix_(k, k)])
+        return k[best], probabilities
+
+    def log_weights(self, labels: LabelSets) -> tuple[Floats, Floats]:
+        return super().log_weights(labels.spread(self.numbers))
+
+    def sample(self, n: int, random_state: RandomState) -> list[Ids]:
+        return [self.numbers[paths] for paths in super().sample(n, random_state)]
+
+    def top_k(self, k: int) -> list[list[tuple[Ids, float]]]:
+        return [[(self.numbers[path], value) for path, value in top] for top in super().top_k(k)]
+
+    def _merged(self, table: Floats, axis: int) -> Floats:
+        order = np.argsort(self.numbers, kind="stable")
+        firsts = np.searchsorted(self.numbers[order], np.arange(self.n_labels))
+        return np.add.reduceat(table.take(order, axis), firsts, axis)
 
 
 def _possible(log_z: Floats) -> Floats:

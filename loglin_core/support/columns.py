@@ -238,6 +238,10 @@ class Frame(Table):
 
         return nw.from_native(self._native, eager_only=True)  # type: ignore[no-any-return]
 
+    def take(self, rows: np.ndarray) -> object:
+        """Return some rows, as a frame of the same library."""
+        return self._native.iloc[rows] if self._is_pandas else self._frame[rows].to_native()
+
     def __getitem__(self, name: Hashable) -> Column:
         if name not in self._columns:
             native = self._native[name] if self._is_pandas else self._frame[str(name)].to_native()

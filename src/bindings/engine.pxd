@@ -12,12 +12,17 @@ cdef c.Normalization normalization_of(str name) except *
 cdef class Scorer:
     cdef c.Scorer* scorer
     cdef Index n_attributes, n_labels
-    cdef object weights  # which the scorer may read in place
+    cdef bint shares_columns
+    cdef tuple kept  # what the scorer may read in place
 
 
 cdef class ChainKernel:
     cdef object transitions
     cdef Index n_labels
     cdef list idle
+    cdef object second_order  # None, or what holds the arrays of `model`
+    cdef c.SecondOrderModel model
+    cdef Index n_attributes  # that a corpus may have, if the model prunes
+    cdef int check(self, Scorer scorer) except -1
     cdef int run(self, c.LinearChains&, c.ChainOutputs&, int n_threads, bint keeps_gil) except -1
     cdef int run_briefly(self, c.LinearChains&, c.ChainOutputs&, int n_threads) except -1

@@ -5,6 +5,7 @@ to compile, whatever it holds.
 """
 
 include "kernels.pxi"
+include "second_order.pxi"
 include "charts.pxi"
 include "graphs.pxi"
 include "training.pxi"

@@ -68,6 +68,20 @@ cdef c.FeatureIndex feature_index_of(object pairs) except *:
     return p
 
 
+cdef c.FeatureIndex listed_index_of(object pairs, Index n_rows, Index n_columns) except *:
+    """Return an index that must list its pairs and have this shape, or for None one of nulls."""
+    cdef c.FeatureIndex p = c.FeatureIndex(0, 0, NULL, NULL)
+    if pairs is not None:
+        p = feature_index_of(pairs)
+        if p.offsets == NULL or (p.n_attributes, p.n_labels) != (n_rows, n_columns):
+            raise ValueError(f"expected a list of pairs from {n_rows} by {n_columns}")
+    return p
+
+
+cdef c.FeatureIndex label_columns_of(object columns, Index n_columns) except *:
+    return listed_index_of(columns, 0 if columns is None else columns.n_attributes, n_columns)
+
+
 cdef c.LabelSets label_sets_of(object labels, Index n_rows, Index n_labels) except *:
     cdef c.LabelSets known = c.LabelSets(NULL, NULL)
     cdef Index n_sets
@@ -114,15 +128,34 @@ def multiply_rows(corpus, matrix, int n_threads):
     return result
 
 
+def exchange_words(following, preceding, Index n_classes, classes not None, int n_threads):
+    """The two corpora must hold one matrix of counts and its transpose. This changes `classes`."""
+    cdef Index n = len(classes)
+    cdef c.Corpus after = corpus_of(following, n), before = corpus_of(preceding, n)
+    if not (after.n_rows == before.n_rows == n > 1 and classes[n - 1] == n_classes > 0):
+        raise ValueError("the counts do not match the classes")
+    if not (following.values.min() >= 1 and preceding.values.min() >= 1):
+        raise ValueError("a bigram's count is below 1")
+    ids_within(classes[:n - 1], n - 1, 0, n_classes)
+    cdef int32_t* out = out_ids(classes, n)
+    cdef double value
+    with nogil:
+        value = _engine.exchange_words(after, before, n_classes, out, threads_of(n_threads))
+    return value
+
+
 cdef class Scorer:
-    def __init__(self, pairs, weights):
+    def __init__(self, pairs, weights, label_columns=None):
         if self.scorer != NULL:
             raise TypeError("a Scorer is made only once")
         cdef c.FeatureIndex p = feature_index_of(pairs)
         cdef const double* w = reals(weights, pairs.size)
-        self.n_attributes, self.n_labels, self.weights = p.n_attributes, p.n_labels, weights
+        cdef c.FeatureIndex columns = label_columns_of(label_columns, p.n_labels)
+        self.shares_columns, self.kept = label_columns is not None, (weights, label_columns)
+        self.n_attributes = p.n_attributes
+        self.n_labels = columns.n_attributes if self.shares_columns else p.n_labels
         with nogil:
-            self.scorer = _engine.new_scorer(p, w)
+            self.scorer = _engine.new_scorer(p, w, columns)
 
     def __dealloc__(self):
         del self.scorer
@@ -136,6 +169,8 @@ cdef class Scorer:
         return result
 
     def best(self, corpus, intercepts not None, int n_threads, Scorer forbidden=None, present=None):
+        if self.shares_columns:
+            raise TypeError("labels that share columns are scored only in chains")
         cdef c.Corpus x = corpus_of(corpus, self.n_attributes)
         cdef c.ScoreSource mask = score_source_of(None, forbidden, present, x.n_rows, self.n_labels)
         cdef const double* shared = reals(intercepts, self.n_labels)
@@ -173,10 +208,21 @@ cdef class ChainKernel:
     A call takes a runner from those that are idle, or makes one, so it needs no lock.
     """
 
-    def __cinit__(self, transitions not None):
+    def __cinit__(self, transitions not None, second_order=None):
         self.transitions, self.n_labels, self.idle = transitions, transitions.shape[1], []
         if self.n_labels < 1:
             raise ValueError("a chain needs at least one label")
+        if second_order is not None:
+            self.second_order = second_order
+            self.model = second_order_model_of(second_order, transitions)
+            if second_order.pruner is not None:
+                self.n_attributes = (<Scorer>second_order.pruner.scorer).n_attributes
+
+    cdef int check(self, Scorer scorer) except -1:
+        """Require that the pruner, if there is one, can read the corpus that a scorer reads."""
+        if self.model.pruner.scorer and (scorer is None or scorer.n_attributes > self.n_attributes):
+            raise ValueError("the pruner does not match the attributes")
+        return 0
 
     cdef int run(
         self, c.LinearChains& chains, c.ChainOutputs& out, int n_threads, bint keeps_gil
@@ -189,8 +235,11 @@ cdef class ChainKernel:
         except IndexError:
             runner = Runner()
             block = reals(self.transitions, (self.n_labels + 2) * self.n_labels)
-            with nogil:
-                runner.native = _engine.new_chain_runner(block, self.n_labels, threads_of(1))
+            if self.second_order is not None:
+                runner.native = _engine.new_second_order_runner(self.model)
+            else:
+                with nogil:
+                    runner.native = _engine.new_chain_runner(block, self.n_labels, threads_of(1))
         if keeps_gil:
             runner.native.run(chains, out, threads_of(n_threads))
         else:
@@ -224,13 +273,14 @@ cdef c.LinearChains chains_of(batch) except *:
 
 
 def run_chains(
-    batch, *, entropy=None, marginals=None, edge_marginals=None, transition_counts=None, best=None,
-    given=None, given_log_z=None, spans=None, samples=None, Index n_samples=0, uint64_t seed=0,
-    list top=None, Index k=0
+    batch, *, entropy=None, marginals=None, edge_marginals=None, transition_counts=None,
+    trigram_counts=None, best=None, given=None, given_log_z=None, spans=None, samples=None,
+    Index n_samples=0, uint64_t seed=0, list top=None, Index k=0
 ):
     cdef ChainKernel kernel = batch.kernel
     if kernel is None or kernel.transitions is not batch.transitions:
         kernel = ChainKernel(batch.transitions)
+    kernel.check(batch.scorer)
     cdef c.LinearChains chains = chains_of(batch)
     cdef c.ChainOutputs out
     cdef Index n_chains = chains.n_sequences, n = chains.starts[n_chains], i
@@ -246,6 +296,8 @@ def run_chains(
         raise ValueError("only chains with a matrix for each position have marginals for each")
     out.edge_marginals = out_reals(edge_marginals, n * chains.n_labels * chains.n_labels)
     out.transition_counts = out_reals(transition_counts, batch.transitions.size)
+    if trigram_counts is not None:
+        out.trigram_counts = out_reals(trigram_counts, kernel.second_order.contexts.trigrams.size)
     out.best = out_ids(best, n)
     if given is not None:
         out.given = label_sets_of(given, n, chains.n_labels)

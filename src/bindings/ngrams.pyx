@@ -26,7 +26,11 @@ from .strings cimport NativeTable
 
 
 cdef extern from "ngrams/smoothing.hpp" namespace "loglin" nogil:
+    cdef cppclass GramKeys "loglin::KeyTable":
+        vector[uint64_t] keys
+
     cdef cppclass Grams:
+        GramKeys table
         vector[Index] counts
 
     cdef cppclass NGramCounts:
@@ -113,6 +117,12 @@ cdef class Counts:
     def word_counts(self):
         cdef vector[Index]* counts = &self.native.orders[0].counts
         return copy_to_array(counts.data(), counts.size(), "int64")
+
+    def bigrams(self):
+        """Return the first word, the second word and the count of each bigram."""
+        cdef Grams* grams = &self.native.orders.at(1)
+        keys = copy_to_array(grams.table.keys.data(), grams.counts.size(), "int64")
+        return keys >> 32, keys & 0xFFFFFFFF, copy_to_array(grams.counts.data(), len(keys), "int64")
 
     def keep_words(self, kept):
         numbers = np.where(kept, np.cumsum(kept) - 1, 0).astype(np.int32)

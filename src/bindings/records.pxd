@@ -50,6 +50,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         double* marginals
         double* edge_marginals
         double* transition_counts
+        double* trigram_counts
         int32_t* best
         LabelSets given
         double* given_log_z
@@ -63,6 +64,34 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         vector[int32_t]* top_paths
         vector[double]* top_scores
 
+    cdef struct Candidates:
+        const Index* offsets
+        const int32_t* labels
+        const double* scores
+
+    cdef cppclass CandidateLists:
+        vector[Index] offsets
+        vector[int32_t] labels
+        vector[double] scores
+
+    cdef struct Pruner:
+        const Scorer* scorer
+        const double* intercepts
+        double beam
+        Index most
+        bint has_constraints
+
+    cdef struct LabelContexts:
+        FeatureIndex trigrams
+        FeatureIndex parts
+        FeatureIndex part_trigrams
+        const int32_t* first_parts
+
+    cdef struct SecondOrderModel:
+        LabelContexts contexts
+        const double* weights[4]
+        Pruner pruner
+
     cdef cppclass ChainRunner:
         void run(const LinearChains&, const ChainOutputs&, Threads) except +raise_in_python
 
@@ -73,6 +102,8 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         FeatureIndex index
         Corpus corpus
         bint is_penalized
+        FeatureIndex label_columns
+        bint is_read_by_row
 
     cdef cppclass Examples:
         vector[BlockData] blocks
@@ -86,6 +117,11 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         Examples examples
         const double* constraints
         Normalization normalization
+
+    cdef cppclass SecondOrderData:
+        ChainData chains
+        LabelContexts contexts
+        Candidates candidates
 
     cdef cppclass ChoiceData:
         Examples examples
@@ -336,11 +372,20 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
             const Corpus&, const double*, Index, double*, Threads
         ) except +raise_in_python
         ChainRunner* new_chain_runner(const double*, Index, Threads) except +raise_in_python
-        Scorer* new_scorer(const FeatureIndex&, const double*) except +raise_in_python
+        ChainRunner* new_second_order_runner(const SecondOrderModel&) except +raise_in_python
+        void select_candidates(
+            const LinearChains&, const Pruner&, const double*, LabelSets, CandidateLists&, Threads
+        ) except +raise_in_python
+        Scorer* new_scorer(
+            const FeatureIndex&, const double*, const FeatureIndex&
+        ) except +raise_in_python
         void best_labels(
             const Scorer&, const Corpus&, const double*, const ScoreSource&, int32_t*, Threads
         ) except +raise_in_python
         Likelihood* new_chain_likelihood(const ChainData&, Penalty, Threads) except +raise_in_python
+        Likelihood* new_second_order_likelihood(
+            const SecondOrderData&, Penalty, Threads
+        ) except +raise_in_python
         Likelihood* new_choice_likelihood(
             const ChoiceData&, Penalty, Threads
         ) except +raise_in_python
@@ -360,6 +405,9 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
             const Factors&, const Rows&, double*, Threads
         ) except +raise_in_python
         void sample_belief_net(const BeliefNetRun&, Threads) except +raise_in_python
+        double exchange_words(
+            const Corpus&, const Corpus&, Index, int32_t*, Threads
+        ) except +raise_in_python
         Solver* new_solver(Method, Objective*, Start, Threads) except +raise_in_python
         SdcaShard* new_sdca_shard(
             Likelihood*, Penalty, Start, int, Threads

@@ -82,7 +82,7 @@ cdef class TokenRows(RowReader):
         if self.width and not reader.narrowest == reader.widest == self.width:
             if not reader.widest == len(reader.columns) == 1:
                 return False
-        if n >= few_items and not self.has_usual_values():
+        if reader.dicts is not None or (n >= few_items and not self.has_usual_values()):
             return False
         self.starts = reader.starts
         for column in self.derived:
@@ -296,6 +296,7 @@ cdef class ShortTagging(ShortCalls):
 
     def __cinit__(self, _new_reader, Scorer scorer, edges, ChainKernel kernel not None, labels):
         cdef Index n = kernel.n_labels
+        kernel.check(scorer)
         self.edge_scorer, self.kernel, self.labels = edges, kernel, list(labels)
         if not scorer.n_labels == len(self.labels) == n or edges is not None and (
             self.edge_scorer.n_labels != n * n

@@ -1,5 +1,6 @@
 # Reads raw tokens into columns, and applies the functions of templates to those.
 
+from collections.abc import Mapping
 from unicodedata import normalize as unicode_normalize
 
 cimport cython
@@ -10,7 +11,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
-from .glue cimport Index, check_sequence, copy_to_array, offsets_data, raise_in_python
+from .glue cimport Index, check_sequence, copy_to_array, ids_within, offsets_data, raise_in_python
 from .id_cache cimport IdCache
 from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, prefetch, push, text_at
 
@@ -21,8 +22,12 @@ cdef extern from "features/lexicon.hpp" namespace "loglin" nogil:
         vector[int32_t] ids, before, after
         void copy_ids(const NativeColumn&) except +raise_in_python
         void merge_values(NativeTable&) except +raise_in_python
+        void renumber(const vector[int32_t]&)
 
     void push_affix(const Strings&, Index, Index, bint, Strings&) except +raise_in_python
+    bint push_substring(
+        const Strings&, Index, Index, Index, Index, Strings&
+    ) except +raise_in_python
     bint push_ascii_case(const Strings&, Index, bint, Strings&) except +raise_in_python
 
     cdef cppclass NativeLexicon "loglin::Lexicon":
@@ -47,10 +52,12 @@ cpdef str word_shape(str word):
 
 
 cdef enum Function:
-    LOWER, SHAPE, PREFIX, SUFFIX, PAD, LOOK_UP, MAP
+    LOWER, SHAPE, PREFIX, SUFFIX, PAD, LOOK_UP, UNLESS, MAP, SUBSTRING, CLUSTER
 
 
-cdef tuple FUNCTIONS = ("lower", "shape", "prefix", "suffix", "pad", "in", "map")
+cdef tuple FUNCTIONS = (
+    "lower", "shape", "prefix", "suffix", "pad", "in", "unless", "map", "substring", "cluster"
+)
 
 
 @cython.final
@@ -70,6 +77,7 @@ cdef class TokenColumn:
     cdef TokenColumn source
     cdef Function function
     cdef object argument
+    cdef vector[int32_t] numbers  # workspace
 
     def __cinit__(self):
         self.native.values = &self.texts
@@ -81,9 +89,16 @@ cdef class TokenColumn:
     def derived(self, str function, argument, starts not None):
         """Return the column that a function makes of this one.
 
-        The argument of "prefix" and "suffix" is a size, that of "in" a Lexicon, and that of "map" a
-        function from strings to strings. That of "pad" is the strings 1, 2, ... places before each
-        sequence, and those after it; the last repeats.
+        ==============  =====================================================================
+        prefix, suffix  A size
+        substring       (first character, size, the least length of a word that has one)
+        in, unless      A Lexicon
+        cluster         A WordMap
+        map             A function from a string to a string, or to None for no value
+        pad             The strings 1, 2, ... places before each sequence, and those after it
+        ==============  =====================================================================
+
+        That is the `argument` of each function. The last string of a padding repeats.
         """
         cdef TokenColumn column = TokenColumn.__new__(TokenColumn)
         cdef Index n = len(starts) - 1
@@ -96,30 +111,64 @@ cdef class TokenColumn:
         cdef const Strings* values = self.source.native.values
         cdef Function function = self.function
         cdef Index i, size
-        cdef Lexicon lexicon
         self.clear()
         if function == LOOK_UP:  # S, B, I or E for each token within a phrase, and else no value
             for tag in ("S", "B", "I", "E"):
                 push(self.texts, tag)
-            if (lexicon := self.argument) is None:
-                raise TypeError("there is no lexicon to look in")
-            lexicon.native.tag(self.source.native, starts, n_sequences, self.native.ids)
+            (<Lexicon?>self.argument).tag(self.source, starts, n_sequences, self.native.ids)
             return self.merge()
         self.native.copy_ids(self.source.native)
+        if function == UNLESS:
+            (<Lexicon?>self.argument).tag(self.source, starts, n_sequences, self.numbers)
+            for i in range(self.numbers.size()):
+                if self.numbers[i] >= 0:
+                    self.native.ids[i] = -1
+        if function >= UNLESS:
+            return self.compute_some(values[0])
         size = self.argument if function in (PREFIX, SUFFIX) else 0
         for i in range(values.size()):
             if function in (PREFIX, SUFFIX):
                 push_affix(values[0], i, size, function == SUFFIX, self.texts)
             elif function == PAD:
                 push_copy(self.texts, values[0], i)
-            elif function == MAP:
-                push(self.texts, self.argument(text_at(values[0], i)))
             elif not push_ascii_case(values[0], i, function == SHAPE, self.texts):
                 text = text_at(values[0], i)
                 push(self.texts, word_shape(text) if function == SHAPE else text.lower())
         if function == PAD:
             self.pad(self.argument[0], self.native.before)
             self.pad(self.argument[1], self.native.after)
+        return self.merge()
+
+    cdef int compute_some(self, const Strings& values) except -1:
+        """Apply a function that may leave a token without a value."""
+        cdef Function function = self.function
+        cdef Index i, first = 0, size = 0, least = 0, n = values.size()
+        cdef WordMap clusters
+        cdef bint is_kept
+        self.numbers.assign(n + 1, -1)
+        if function == SUBSTRING:
+            first, size, least = self.argument
+        elif function == CLUSTER:
+            clusters = <WordMap?>self.argument
+            clusters.words.table.find_all(values, self.numbers.data() + 1)
+        elif function == UNLESS:
+            for i in self.native.ids:
+                if i >= 0:
+                    self.numbers[i + 1] = i
+        for i in range(n):
+            if function == SUBSTRING:
+                is_kept = push_substring(values, i, first, size, least, self.texts)
+            elif function == MAP:
+                text = self.argument(text_at(values, i))
+                if is_kept := text is not None:
+                    push(self.texts, text)
+            elif is_kept := self.numbers[i + 1] >= 0:
+                if function == UNLESS:
+                    push_copy(self.texts, values, i)
+                else:
+                    clusters.push(self.numbers[i + 1], self.texts)
+            self.numbers[i + 1] = self.texts.size() - 1 if is_kept else -1
+        self.native.renumber(self.numbers)
         return self.merge()
 
     cdef int pad(self, texts, vector[int32_t]& ids) except -1:
@@ -175,6 +224,7 @@ cdef class TokenReader:
 
     cdef list columns
     cdef vector[Index] starts
+    cdef list dicts  # for each token up to the last that ends in a dict: that dict, or ()
     cdef Index n_tokens, narrowest, widest  # the last two count a token's columns
 
     def __cinit__(self, list columns not None):
@@ -185,6 +235,7 @@ cdef class TokenReader:
         for column in self.columns:
             (<TokenColumn>column).clear()
         self.starts.assign(1, 0)
+        self.dicts = None
         self.n_tokens, self.narrowest, self.widest = 0, 2**31 - 1, 0
         for sequence in sequences:
             if type(sequence) is list:
@@ -215,7 +266,17 @@ cdef class TokenReader:
             if not isinstance(<object>cell, str):
                 raise self.error(TypeError, token)
             (<TokenColumn>PyList_GET_ITEM(self.columns, j)).add(<object>cell)
+        if PyTuple_GET_SIZE(token) > n:
+            self.note_dict(<object>PyTuple_GET_ITEM(token, PyTuple_GET_SIZE(token) - 1))
         return PyTuple_GET_SIZE(token)
+
+    cdef inline int note_dict(self, last) except -1:
+        if type(last) is not str and isinstance(last, Mapping):
+            self.dicts = self.dicts or []
+            while len(self.dicts) < self.n_tokens:
+                self.dicts.append(())
+            self.dicts.append(last)
+        return 0
 
     cdef Index add_unusual(self, token) except -1:
         cdef Index j
@@ -227,6 +288,7 @@ cdef class TokenReader:
                 if not isinstance(cell := token[j], str):
                     raise TypeError
                 (<TokenColumn>self.columns[j]).add(cell)
+            self.note_dict(token[width - 1])
             return width
         except (TypeError, IndexError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -250,14 +312,14 @@ cdef inline int prefetch_tokens(list tokens) except -1:
 
 
 def read_columns(sequences, Index n_columns, form):
-    """Return (starts, the first n_columns columns, (fewest, most) columns that a token has).
+    """Return (starts, the first n_columns columns, (fewest, most) columns that a token has, dicts).
 
-    Strings are put into any Unicode normal `form`.
+    Strings are put into any Unicode normal `form`. The last is as `TokenReader.dicts`, or None.
     """
     cdef TokenReader reader = TokenReader([TokenColumn() for _ in range(n_columns)])
     reader.read(sequences, form)
     starts = copy_to_array(reader.starts.data(), reader.starts.size(), "int64")
-    return starts, reader.columns, (reader.narrowest, reader.widest)
+    return starts, reader.columns, (reader.narrowest, reader.widest), reader.dicts
 
 
 cdef class Lexicon:
@@ -275,3 +337,25 @@ cdef class Lexicon:
 
     def __dealloc__(self):
         del self.native
+
+    cdef int tag(
+        self, TokenColumn column, const Index* starts, Index n_sequences, vector[int32_t]& tags
+    ) except -1:
+        self.native.tag(column.native, starts, n_sequences, tags)
+        return 0
+
+
+@cython.final
+cdef class WordMap:
+    """Maps the k-th of some words to ``values[numbers[k]]``."""
+
+    cdef StringTable words, values
+    cdef vector[int32_t] numbers
+
+    def __cinit__(self, StringTable words not None, numbers not None, StringTable values not None):
+        cdef const int32_t* checked = ids_within(numbers, len(words), 0, len(values))
+        self.words, self.values = words, values
+        self.numbers.assign(<int32_t*>checked, <int32_t*>checked + len(words))
+
+    cdef inline int push(self, Index word, Strings& texts) except -1:
+        return push_copy(texts, self.values.table.strings(), self.numbers.at(word))

@@ -13,6 +13,7 @@ from .glue cimport (
     Threads,
     copy_to_array,
     flags,
+    ids_within,
     offsets_data,
     out_reals,
     raise_in_python,
@@ -46,7 +47,7 @@ cdef c.Precision precision_of(bint single) noexcept nogil:
 
 cdef int read_examples(c.Examples* examples, problem, Index n_choices) except -1:
     cdef c.BlockData data
-    cdef Index n_rows = problem.corpus.n_rows, n_labels = problem.blocks[0].index.n_labels
+    cdef Index n_rows = problem.corpus.n_rows, n_labels = problem.n_labels
     for block in problem.blocks:
         memset(&data, 0, sizeof(data))
         data.index, data.is_penalized = feature_index_of(block.index), True
@@ -55,6 +56,9 @@ cdef int read_examples(c.Examples* examples, problem, Index n_choices) except -1
             if data.corpus.n_rows != n_rows:
                 raise ValueError("the feature blocks differ in their number of rows")
         examples.blocks.push_back(data)
+    examples.blocks[0].label_columns = label_columns_of(
+        problem.label_columns, examples.blocks[0].index.n_labels
+    )
     examples.size = n_rows if problem.starts is None else len(problem.starts) - 1
     examples.starts = offsets_data(problem.starts, examples.size, n_rows, 1)
     examples.weights = reals(problem.sample_weights, examples.size)
@@ -76,20 +80,47 @@ cdef int check_later_blocks(problem, list allowed) except -1:
     return 0
 
 
-cdef c.Likelihood* new_chain_likelihood(problem, c.Penalty penalty, Threads threads) except NULL:
-    cdef c.ChainData data
-    cdef Index n = problem.blocks[0].index.n_labels
-    check_later_blocks(problem, [[(n + 2, n)], [(n + 2, n), (None, n * n)]])
+cdef int read_chains(c.ChainData* data, problem, list last_shapes) except -1:
+    cdef Index n = problem.n_labels
+    shapes = [(n + 2, n)], [(n + 2, n), (None, n * n)]
+    check_later_blocks(problem, [first + last_shapes for first in shapes])
     read_examples(&data.examples, problem, n)
     data.constraints = reals(problem.constraints, (n + 2) * n)
     data.normalization = normalization_of(problem.normalization)
+    return 0
+
+
+cdef c.Likelihood* new_chain_likelihood(problem, c.Penalty penalty, Threads threads) except NULL:
+    cdef c.ChainData data
+    read_chains(&data, problem, [])
     with nogil:
         return engine().new_chain_likelihood(data, penalty, threads)
 
 
+cdef c.Likelihood* new_second_order_likelihood(
+    problem, c.Penalty penalty, Threads threads
+) except NULL:
+    cdef c.SecondOrderData data
+    cdef Index n_rows = problem.corpus.n_rows
+    data.contexts = label_contexts_of(problem.contexts, problem.n_labels)
+    read_chains(&data.chains, problem, problem.contexts.shapes())
+    for b in range(data.chains.examples.blocks.size()):
+        data.chains.examples.blocks[b].is_read_by_row = True
+    data.candidates = c.Candidates(NULL, NULL, NULL)
+    if problem.candidates is not None:
+        offsets, labels, scores = problem.candidates
+        if not len(labels) == len(scores) >= len(offsets) - 1:
+            raise ValueError("each row needs a candidate, and each candidate a score")
+        data.candidates.scores = reals(scores, len(labels))
+        data.candidates.offsets = offsets_data(offsets, n_rows, len(labels), 1)
+        data.candidates.labels = ids_within(labels, len(labels), 0, problem.n_labels)
+    with nogil:
+        return engine().new_second_order_likelihood(data, penalty, threads)
+
+
 cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty, Threads threads) except NULL:
     cdef c.ChoiceData data
-    cdef Index n = problem.blocks[0].index.n_labels
+    cdef Index n = problem.n_labels
     check_later_blocks(problem, [[], [(1, n)]])
     read_examples(&data.examples, problem, max(n, 2))
     data.examples.blocks.back().is_penalized = len(problem.blocks) == 1
@@ -103,7 +134,7 @@ cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty, Threads thr
 
 cdef c.Likelihood* new_tree_likelihood(problem, c.Penalty penalty, Threads threads) except NULL:
     cdef c.TreeData data
-    cdef Index n = problem.blocks[0].index.n_labels
+    cdef Index n = problem.n_labels
     sentences = problem.sentences
     check_later_blocks(problem, [[(problem.blocks[-1].index.n_attributes, n)]])
     read_examples(&data.examples, problem, n)
@@ -131,6 +162,8 @@ cdef class Likelihood:
         self.problem = problem
         if problem.kernel == "chain":
             self.native = new_chain_likelihood(problem, penalty, threads_of(n_threads))
+        elif problem.kernel == "second-order":
+            self.native = new_second_order_likelihood(problem, penalty, threads_of(n_threads))
         elif problem.kernel == "chart":
             self.native = new_tree_likelihood(problem, penalty, threads_of(n_threads))
         else:

@@ -31,6 +31,11 @@ struct TokenColumn {
     std::vector<std::int32_t> numbers(values->size() + 1, kNone);
     table.add_all(*values, numbers.data() + 1);
     values = &table.strings();
+    renumber(numbers);
+  }
+
+  // `numbers` has the new id for kNone, and then for each value.
+  void renumber(const std::vector<std::int32_t>& numbers) {
     for (std::vector<std::int32_t>* part : {&ids, &before, &after})
       for (std::int32_t& id : *part) id = numbers[id + 1];
   }
@@ -45,6 +50,23 @@ inline void push_affix(const Strings& texts, Index i, Index n, bool suffix, Stri
   std::size_t at = suffix ? text.size() : 0;
   while (n && at != (suffix ? 0 : text.size())) n -= is_boundary(suffix ? --at : ++at);
   out.push(suffix ? text.substr(at) : text.substr(0, at));
+}
+
+// Appends the n characters from character `first` on of the i-th text, and returns true, if it has
+// at least `least` characters.
+inline bool push_substring(const Strings& texts, Index i, Index first, Index n, Index least,
+                           Strings& out) {
+  const std::string_view text = texts[i];
+  if (static_cast<Index>(text.size()) < least) return false;
+  std::size_t from = 0, to = text.size();
+  Index n_characters = 0;
+  for (std::size_t at = 0; at < text.size() && n_characters <= least; ++at) {
+    if ((text[at] & 0xC0) == 0x80) continue;
+    if (n_characters == first) from = at;
+    if (n_characters++ == first + n) to = at;
+  }
+  if (n_characters >= least) out.push(text.substr(from, to - from));
+  return n_characters >= least;
 }
 
 // Appends the lower case or the shape of the i-th text, and returns true, if it is ASCII. Other

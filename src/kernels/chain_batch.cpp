@@ -56,7 +56,7 @@ class Predictor {
     }
     for (Index i = first; i < last; ++i)
       starts[i] < starts[i + 1] ? run_chain(i, driver_.skip(scores, starts[i] - row))
-                                : run_empty(i);
+                                : write_empty_chain(out_, i);
   }
 
   void run_chain(Index i, ChainRows<const double> scores) {
@@ -87,13 +87,6 @@ class Predictor {
     Random random(out_.seed, i);
     for (Index k = 0; out_.samples && k < out_.n_samples; ++k)
       posterior.sample(random, out_.samples + first * out_.n_samples + k * length);
-  }
-
-  // The one path of no labels has score 0.
-  void run_empty(Index i) {
-    for (double* values : {out_.log_z, out_.entropy, out_.given_log_z})
-      if (values) values[i] = 0;
-    if (out_.top_paths) out_.top_scores[i].push_back(0);
   }
 
   // Returns the scores of some chains, normalised and restricted as the batch asks.

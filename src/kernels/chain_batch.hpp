@@ -13,6 +13,13 @@ class ChainRunner {
   virtual void run(const LinearChains& chains, const ChainOutputs& outputs, Threads threads) = 0;
 };
 
+// The one path of no labels has score 0.
+inline void write_empty_chain(const ChainOutputs& out, Index i) {
+  for (double* values : {out.log_z, out.entropy, out.given_log_z})
+    if (values) values[i] = 0;
+  if (out.top_paths) out.top_scores[i].push_back(0);
+}
+
 // The runner copies the transition block.
 ChainRunner* new_chain_runner(const double* transitions, Index n_labels, Threads threads);
 

@@ -6,7 +6,7 @@ namespace {
 // Whether each row's scores are one attribute's whole row of weights.
 bool has_one_symbol_a_row(const BlockData& block) {
   const Corpus& x = block.corpus;
-  if (block.index.offsets || x.values || x.n_dense) return false;
+  if (block.index.offsets || block.label_columns.offsets || x.values || x.n_dense) return false;
   for (Index r = 0; r <= x.n_rows; ++r)
     if (x.offsets[r] != r) return false;
   return true;

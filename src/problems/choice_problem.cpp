@@ -21,7 +21,8 @@ class ChoiceProblem : public Problem {
         any_of(data.any_of),
         n_labels(examples.n_labels()),
         binary(n_labels == 1 && !examples.starts) {
-    diagonal_is_exact = !examples.starts && !examples.blocks[0].index.offsets;
+    diagonal_is_exact = !examples.starts && !examples.blocks[0].index.offsets &&
+                        !examples.blocks[0].label_columns.offsets;
     fully_observed = !any_of || std::none_of(any_of, any_of + size(), [](auto is) { return is; });
     // With few labels the rows of weights are too short for floats to pay.
     has_single_kernel = n_labels >= 128 && !examples.starts && !targets && !examples.fixed_scores;
@@ -57,7 +58,7 @@ class ChoiceWorkspace final : public Workspace<double> {
   ChoiceWorkspace(const ChoiceProblem& problem, const FeatureBlocks<double>& blocks, Worker& worker)
       : Workspace(problem, blocks, worker),
         p_(problem),
-        stride_(blocks[0].layout.stride),
+        stride_(blocks[0].stride),
         has_intercepts_(problem.has_intercepts()),
         observed_(problem.most_parts, 0.0),
         expected_(problem.most_parts, 0.0) {}
@@ -244,7 +245,7 @@ class ChoiceWorkspace final : public Workspace<double> {
   }
 
   void score_rows(Index first, Index last, Weights<double> w, bool with_fixed, double* scores) {
-    blocks_[0].matrix().score(first, last - first, w, scores, scratch_);
+    blocks_[0].score(first, last - first, w, scores, scratch_);
     const double* intercepts = w.packed + blocks_.n_penalized;  // never scaled or shrunk
     if (has_intercepts_ && stride_ == 1) {
       std::for_each(scores, scores + (last - first), [b = *intercepts](double& x) { x += b; });
@@ -256,7 +257,7 @@ class ChoiceWorkspace final : public Workspace<double> {
   }
 
   void add_rows(Index first, Index last, const double* cells, Step step, Target<double> target) {
-    blocks_[0].matrix().add(first, last - first, cells, step.weights, target, scratch_);
+    blocks_[0].add(first, last - first, cells, step.weights, target, scratch_);
     double* intercepts = target.packed + blocks_.n_penalized;
     if (has_intercepts_ && stride_ == 1) {
       *intercepts += step.intercepts * std::accumulate(cells + 1, cells + (last - first), *cells);

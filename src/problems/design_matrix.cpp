@@ -176,10 +176,9 @@ template <class Real>
 template <bool Shrunk>
 void DesignMatrix<Real>::score_sparse(Index first, Index n, Weights<Real> w, Real* out) const {
   const Index stride = layout_.stride;
-  const auto read = [&](Real weight) LOGLIN_LAMBDA {
-    return Shrunk ? Real(shrink(weight, w.threshold)) : weight;
-  };
   if constexpr (kDouble) {
+    const auto read = [&](Real weight)
+                          LOGLIN_LAMBDA { return Shrunk ? shrink(weight, w.threshold) : weight; };
     const Real* rows = w.packed + layout_.rows_start;
     for (Index r = 0; stride == 1 && r < n; ++r)
       out[r] = sparse_dot(row(first + r, row_values_, 0), rows, read);
@@ -195,15 +194,23 @@ void DesignMatrix<Real>::score_sparse(Index first, Index n, Weights<Real> w, Rea
                            w.packed + layout_.rows_start + column, first * stride, out + column);
     });
   }
+  score_lists<Shrunk>(first, n, w, out);
+}
+
+template <class Real>
+template <bool Shrunk>
+LOGLIN_INLINE void DesignMatrix<Real>::score_lists(Index first, Index n, Weights<Real> w,
+                                                   Real* out) const {
   const Index at = list_offsets_[first];
   const Entry* entries = entries_.data() + at;
   const Real* values = entry_values_.data();
-  const auto base = static_cast<std::uint32_t>(first * stride);
+  const auto base = static_cast<std::uint32_t>(first * layout_.stride);
   add_each(
       list_offsets_[first + n] - at, [&](Index k) { return out + (entries[k].cell - base); },
       [&](Index k) {
         __builtin_prefetch(w.packed + entries[k + kAhead].weight);
-        const Real weight = read(w.packed[entries[k].weight]);
+        const Real cell = w.packed[entries[k].weight];
+        const Real weight = Shrunk ? Real(shrink(cell, w.threshold)) : cell;
         return values ? values[at + k] * weight : weight;
       });
 }
@@ -229,6 +236,62 @@ void DesignMatrix<Real>::score(Index first, Index n, Weights<Real> w, Real* out,
   }
   if (w.scale != 1)
     for (Index k = 0; k < n * stride; ++k) out[k] *= w.scale;
+}
+
+template <class Real>
+LOGLIN_INLINE void DesignMatrix<Real>::add_lists(Index first, Index n, const Real* counts,
+                                                 Real scale, Target<Real> target,
+                                                 Buffer<Real>& scratch) const {
+  const Index at = list_offsets_[first], n_entries = list_offsets_[first + n] - at;
+  const Entry* entries = entries_.data() + at;
+  const auto base = static_cast<std::uint32_t>(first * layout_.stride);
+  Real* const packed = target.packed;
+  const Real* values = mapped<Real>(entry_values_.data() ? &entry_values_[at] : nullptr, n_entries,
+                                    target.values, scratch);
+  add_each(
+      n_entries,
+      [&](Index k) {
+        __builtin_prefetch(packed + entries[k + kAhead].weight);
+        return packed + entries[k].weight;
+      },
+      [&](Index k) {
+        return (values ? values[k] * scale : scale) * counts[entries[k].cell - base];
+      });
+}
+
+template <class Real>
+void DesignMatrix<Real>::score_columns(Index r, const std::vector<std::int32_t>& columns,
+                                       Weights<Real> w, Real* out, Buffer<Real>& scratch) const {
+  if (prefers_rows(columns.size()) || w.threshold) return score(r, 1, w, out, scratch);
+  const Index stride = layout_.stride;
+  const Row x = sparse_row(r);
+  std::fill_n(out, stride, 0);
+  for (const Index column : columns) {
+    const Real* cells = w.packed + layout_.rows_start + column;
+    Real sum = 0;
+    for (Index k = 0; k < x.size; ++k)
+      sum += cells[x.ids[k] * stride] * (x.values ? x.values[k] : 1);
+    out[column] = sum;
+  }
+  score_lists<false>(r, 1, w, out);
+  for (const Index column : columns) out[column] *= w.scale;
+}
+
+template <class Real>
+void DesignMatrix<Real>::add_columns(Index r, const std::vector<std::int32_t>& columns,
+                                     const Real* counts, Real scale, Target<Real> target,
+                                     Buffer<Real>& scratch) const {
+  if (prefers_rows(columns.size()) || target.values != Terms::kSigned)
+    return add(r, 1, counts, scale, target, scratch);
+  const Row x = sparse_row(r);
+  for (Index k = 0; k < x.size; ++k) {
+    Real* cells = target.packed + layout_.rows_start + x.ids[k] * layout_.stride;
+    const Real rate = target.rates ? target.rates[x.ids[k]] : 1;
+    const Real factor = scale * rate * (x.values ? x.values[k] : 1);
+    for (const Index column : columns)
+      cells[column] = add_unless_marked(cells[column], factor * counts[column]);
+  }
+  add_lists(r, 1, counts, scale, target, scratch);
 }
 
 template <class Real>
@@ -269,21 +332,7 @@ void DesignMatrix<Real>::add(Index first, Index n, const Real* counts, Real scal
     });
   }
 
-  const Index first_entry = list_offsets_[first],
-              n_entries = list_offsets_[first + n] - first_entry;
-  const Entry* entries = entries_.data() + first_entry;
-  const auto base = static_cast<std::uint32_t>(first * stride);
-  values = mapped<Real>(entry_values_.data() ? &entry_values_[first_entry] : nullptr, n_entries,
-                        kind, scratch);
-  add_each(
-      n_entries,
-      [&](Index k) {
-        __builtin_prefetch(packed + entries[k + kAhead].weight);
-        return packed + entries[k].weight;
-      },
-      [&](Index k) {
-        return (values ? values[k] * scale : scale) * counts[entries[k].cell - base];
-      });
+  add_lists(first, n, counts, scale, target, scratch);
 
   if (!corpus_.n_dense) return;
   Buffer<Real> copy;

@@ -21,6 +21,19 @@ struct Weights {
 // In packed weights that are updated in place, -0 marks a pair that has no weight.
 inline bool holds_no_weight(double cell) { return cell == 0 && std::signbit(cell); }
 
+// Returns such a cell as it is, and any other plus a term. Which it is cannot be predicted, so this
+// has no branch.
+template <class Real>
+LOGLIN_INLINE Real add_unless_marked(Real cell, Real term) {
+  using Word = std::conditional_t<sizeof(Real) == 4, std::uint32_t, std::uint64_t>;
+  constexpr Word kMark = Word{1} << (8 * sizeof(Real) - 1);
+  Word before, after;
+  std::memcpy(&before, &cell, sizeof cell), cell += term, std::memcpy(&after, &cell, sizeof cell);
+  after ^= (after ^ kMark) & -Word{before == kMark};
+  std::memcpy(&cell, &after, sizeof cell);
+  return cell;
+}
+
 // A packed vector that counts are added to.
 template <class Real>
 struct Target {
@@ -76,6 +89,13 @@ class DesignMatrix {
   // target += scale * F' counts, for n rows of counts whose padding is 0.
   void add(Index first, Index n, const Real* counts, Real scale, Target<Real> target,
            Buffer<Real>& scratch) const;
+
+  // The same two for one row, where only a few columns matter. The others' scores mean nothing, and
+  // their counts must be 0. The matrix must be neither interleaved nor cut into chunks.
+  void score_columns(Index r, const std::vector<std::int32_t>& columns, Weights<Real> w, Real* out,
+                     Buffer<Real>& scratch) const;
+  void add_columns(Index r, const std::vector<std::int32_t>& columns, const Real* counts,
+                   Real scale, Target<Real> target, Buffer<Real>& scratch) const;
 
   // Prefetches the indices of n rows, up to the size of a usual sequence.
   void prefetch(Index first, Index n) const {
@@ -135,6 +155,15 @@ class DesignMatrix {
             is_cached ? 0 : row_offsets_[corpus_.n_rows] - at};
   }
 
+  // Whether whole rows of weights, taken by vectors, cost less than so many of their cells.
+  bool prefers_rows(Index n_columns) const {
+    return corpus_.n_dense || 2 * n_columns * kWide<Real> >= layout_.stride;
+  }
+
+  template <bool Shrunk>
+  void score_lists(Index first, Index n, Weights<Real> w, Real* out) const;
+  void add_lists(Index first, Index n, const Real* counts, Real scale, Target<Real> target,
+                 Buffer<Real>& scratch) const;
   template <bool Shrunk>
   void score_sparse(Index first, Index n, Weights<Real> w, Real* out) const;
   template <int Width, bool Shrunk>

@@ -9,7 +9,12 @@ FeatureBlock<Real>::FeatureBlock(const Examples& examples, const BlockData& data
                                  const WeightLayout& layout, Index start, Access access,
                                  const AttributeGroups* groups,
                                  std::shared_ptr<MatrixPattern> pattern)
-    : layout(layout), start(start), n_groups_(groups ? groups->members.offsets.size() - 1 : 0) {
+    : layout(layout),
+      start(start),
+      label_columns(data.label_columns),
+      label_sums(label_columns),
+      stride(label_columns.offsets ? padded_for<Real>(data.n_labels()) : layout.stride),
+      n_groups_(groups ? groups->members.offsets.size() - 1 : 0) {
   if (data.is_shared()) return;
   Corpus corpus = data.corpus;
   if (groups) {
@@ -23,7 +28,7 @@ FeatureBlock<Real>::FeatureBlock(const Examples& examples, const BlockData& data
     corpus.offsets = groups->rows.offsets.data(), corpus.ids = groups->rows.ids.data();
   }
   matrix_.emplace(corpus, layout, pattern);
-  if (pattern) return;
+  if (pattern || data.is_read_by_row) return;
   // The plain matrix in double precision often serves a single pass, which would not repay this.
   if (examples.starts && (groups || std::is_same_v<Real, float>))
     matrix_->interleave_lists(examples.starts, examples.size);
@@ -34,6 +39,15 @@ template <class Real>
 void FeatureBlock<Real>::score(Index first, Index n, Weights<Real> w, Real* out,
                                Buffer<Real>& scratch) const {
   w.packed += start;
+  if (label_columns.offsets) {
+    Buffer<Real> more;
+    Real *rows = scratch.reserve(n * layout.stride + label_sums.n_sums()),
+         *sums = rows + n * layout.stride;
+    matrix_->score(first, n, w, rows, more);
+    for (Index r = 0; r < n; ++r)
+      label_sums.sum(rows + r * layout.stride, sums, stride, out + r * stride);
+    return;
+  }
   if (matrix_) return matrix_->score(first, n, w, out, scratch);
   for (Index k = 0, size = layout.size(); k < size; k += kWide<Real>)
     store(out + k, w.scale * shrink(load(w.packed + k), w.threshold - Wide<Real>{}));
@@ -43,9 +57,69 @@ template <class Real>
 void FeatureBlock<Real>::add(Index first, Index n, const Real* counts, Real scale,
                              Target<Real> target, Buffer<Real>& scratch) const {
   target.packed += start;
+  if (label_columns.offsets) {
+    Buffer<Real> more;
+    Real *rows = scratch.reserve(n * layout.stride + label_sums.n_sums()),
+         *sums = rows + n * layout.stride;
+    for (Index r = 0; r < n; ++r)
+      label_sums.spread(counts + r * stride, sums, layout.stride, rows + r * layout.stride);
+    return matrix_->add(first, n, rows, scale, target, more);
+  }
   if (matrix_) return matrix_->add(first, n, counts, scale, target, scratch);
   for (Index k = 0, size = layout.size(); k < size; k += kWide<Real>)
     add_unless_marked(target.packed + k, scale * load(counts + k));
+}
+
+template <class Real>
+void FeatureBlock<Real>::list_columns(const std::int32_t* labels, Index n, bool drops_shared,
+                                      LabelScratch<Real>& scratch) const {
+  auto& [columns, dropped, uses, row, rest] = scratch;
+  dropped.clear();
+  if (!label_columns.offsets) return columns.assign(labels, labels + n);
+  columns.clear(), uses.resize(layout.stride);
+  for (Index j = 0; j < n; ++j)
+    for (Index k = label_columns.offsets[labels[j]]; k < label_columns.offsets[labels[j] + 1]; ++k)
+      if (!uses[label_columns.labels[k]]++) columns.push_back(label_columns.labels[k]);
+  std::size_t n_kept = 0;
+  for (const std::int32_t column : columns) {
+    if (std::exchange(uses[column], 0) == n && drops_shared) {
+      dropped.push_back(column);
+    } else {
+      columns[n_kept++] = column;
+    }
+  }
+  columns.resize(n_kept);
+}
+
+template <class Real>
+void FeatureBlock<Real>::score_labels(Index r, const std::int32_t* labels, Index n, Weights<Real> w,
+                                      Real* out, LabelScratch<Real>& scratch) const {
+  list_columns(labels, n, true, scratch);
+  Real* row = scratch.row.reserve(layout.stride);
+  w.packed += start;
+  matrix_->score_columns(r, scratch.columns, w, row, scratch.rest);
+  for (const Index column : scratch.dropped) row[column] = 0;
+  for (Index j = 0; j < n; ++j)
+    out[j] = label_columns.offsets ? sum_columns(label_columns, labels[j], row) : row[labels[j]];
+}
+
+template <class Real>
+void FeatureBlock<Real>::add_labels(Index r, const std::int32_t* labels, Index n,
+                                    const Real* counts, bool is_difference, Real scale,
+                                    Target<Real> target, LabelScratch<Real>& scratch) const {
+  if (n == 1 && is_difference) return;
+  list_columns(labels, n, is_difference, scratch);
+  Real* row = scratch.row.assign(layout.stride, 0);
+  for (Index j = 0; j < n; ++j) {
+    if (label_columns.offsets) {
+      add_to_columns(label_columns, labels[j], counts[j], row);
+    } else {
+      row[labels[j]] = counts[j];
+    }
+  }
+  for (const Index column : scratch.dropped) row[column] = 0;
+  target.packed += start;
+  matrix_->add_columns(r, scratch.columns, row, scale, target, scratch.rest);
 }
 
 template <class Real>

@@ -3,7 +3,8 @@
 // A block has attributes, a number of columns, and a weight for some pairs of the two. Either it
 // has a corpus, and so a row of scores for each row of the examples (a token, an edge between two
 // tokens, a candidate), or all examples share it, and its matrix of weights is its scores (the
-// transitions, the intercepts, the rules of a grammar).
+// transitions, the intercepts, the rules of a grammar). Each column is a label's, unless labels
+// share columns (label_parts.hpp).
 //
 // The blocks' weights lie end to end, in the flat vector and in the packed one.
 #pragma once
@@ -14,6 +15,7 @@
 
 #include "problems/attribute_groups.hpp"
 #include "problems/design_matrix.hpp"
+#include "problems/label_parts.hpp"
 
 namespace loglin {
 
@@ -21,6 +23,14 @@ namespace loglin {
 enum class Access {
   kByExample,  // it updates them after each example
   kWholePass,  // it keeps them fixed for a pass over all examples, and sums counts
+};
+
+// One thread's room for `score_labels` and `add_labels`.
+template <class Real>
+struct LabelScratch {
+  std::vector<std::int32_t> columns, dropped;
+  std::vector<std::int32_t> uses;  // by column; all 0 between calls
+  Buffer<Real> row, rest;
 };
 
 template <class Real>
@@ -33,6 +43,9 @@ class FeatureBlock {
 
   const WeightLayout& layout;
   const Index start;
+  const FeatureIndex label_columns;
+  const LabelSums label_sums;
+  const Index stride;  // of the rows of scores
 
   bool is_shared() const { return !matrix_; }
   const DesignMatrix<Real>& matrix() const { return *matrix_; }
@@ -41,7 +54,7 @@ class FeatureBlock {
   Index size() const { return layout.size() + n_groups_ * layout.stride; }
 
   // The number of scores for n rows of an example, with their padding.
-  Index n_scores(Index n) const { return (is_shared() ? layout.n_rows : n) * layout.stride; }
+  Index n_scores(Index n) const { return (is_shared() ? layout.n_rows : n) * stride; }
 
   // Writes the scores of n rows from `first` on.
   void score(Index first, Index n, Weights<Real> w, Real* out, Buffer<Real>& scratch) const;
@@ -49,6 +62,14 @@ class FeatureBlock {
   // target += scale * F' counts, where the counts are shaped like those scores.
   void add(Index first, Index n, const Real* counts, Real scale, Target<Real> target,
            Buffer<Real>& scratch) const;
+
+  // The same two for n labels of one row, in a block that `is_read_by_row`. The scores leave out
+  // the columns that all n share. So do the counts, if they sum to 0 as `is_difference` says.
+  void score_labels(Index row, const std::int32_t* labels, Index n, Weights<Real> w, Real* out,
+                    LabelScratch<Real>& scratch) const;
+  void add_labels(Index row, const std::int32_t* labels, Index n, const Real* counts,
+                  bool is_difference, Real scale, Target<Real> target,
+                  LabelScratch<Real>& scratch) const;
 
   // Fills each group's row with the sum of its members' weights.
   void sum_groups(Real* packed, Threads threads) const;
@@ -58,6 +79,10 @@ class FeatureBlock {
 
  private:
   static constexpr Index kGroupsAtOnce = 128;  // their rows stay in the first-level cache
+
+  // Lists the columns of n labels, and with `drops_shared` only those that not all of them have.
+  void list_columns(const std::int32_t* labels, Index n, bool drops_shared,
+                    LabelScratch<Real>& scratch) const;
 
   const Index n_groups_;
   std::optional<DesignMatrix<Real>> matrix_, members_;

@@ -13,6 +13,7 @@
 #include "kernels/dense.hpp"
 #include "kernels/softmax.hpp"
 #include "kernels/sparse.hpp"
+#include "problems/label_parts.hpp"
 #include "problems/weight_layout.hpp"
 #include "support/huge_pages.hpp"
 
@@ -68,6 +69,12 @@ class LinearScorer : public Scorer {
     if (in_place_) return score_in_place(x, first, n, out);
     is_matrix_ ? add_matrix_rows(x, first, n, out) : add_stretches(x, first, n, out);
     if (x.n_dense) add_dense(x, first, n, out);
+  }
+
+  void score_labels(const Corpus& x, Index row, const std::int32_t* labels, Index n, double* out,
+                    Buffer<double>& scratch) const override {
+    score(x, row, 1, scratch.reserve(stride_));
+    for (Index j = 0; j < n; ++j) out[j] = scratch[labels[j]];
   }
 
   void score_all(const Corpus& x, double* out, Threads threads) const override {
@@ -309,9 +316,54 @@ class LinearScorer : public Scorer {
   Index n_attributes_ = 0;            // its rows
 };
 
-}  // namespace
+// Scores labels that share columns.
+class SharingScorer final : public Scorer {
+ public:
+  SharingScorer(Scorer* of_columns, const FeatureIndex& label_columns)
+      : of_columns_(of_columns),
+        columns_(label_columns),
+        sums_(columns_),
+        stride_(padded(columns_.n_labels)) {}
 
-Scorer* new_scorer(const FeatureIndex& index, const double* weights) {
+  void score(const Corpus& x, Index first, Index n, double* out) const override {
+    write(x, first, n, padded(columns_.n_attributes), out);
+  }
+
+  void score_labels(const Corpus& x, Index row, const std::int32_t* labels, Index n, double* out,
+                    Buffer<double>& scratch) const override {
+    of_columns_->score(x, row, 1, scratch.reserve(stride_));
+    for (Index j = 0; j < n; ++j) out[j] = sum_columns(columns_, labels[j], scratch.data());
+  }
+
+  void score_all(const Corpus& x, double* out, Threads threads) const override {
+    const Index n = columns_.n_attributes;
+    parallel(threads.for_work(20.0 * x.n_rows * stride_), [&](Worker& worker) {
+      for (auto [r, last] = worker.share(x.n_rows); r < last; r += kBlock) {
+        write(x, r, std::min(kBlock, last - r), n, out + r * n);
+        worker.tick(20 * kBlock * stride_);
+      }
+    });
+  }
+
+ private:
+  static constexpr Index kBlock = 16;
+
+  void write(const Corpus& x, Index first, Index n, Index stride, double* out) const {
+    Buffer<double> room;
+    double *rows = room.reserve(kBlock * stride_ + sums_.n_sums()), *sums = rows + kBlock * stride_;
+    for (Index r = 0; r < n; ++r) {
+      if (r % kBlock == 0) of_columns_->score(x, first + r, std::min(kBlock, n - r), rows);
+      sums_.sum(rows + r % kBlock * stride_, sums, stride, out + r * stride);
+    }
+  }
+
+  const std::unique_ptr<Scorer> of_columns_;
+  const FeatureIndex columns_;
+  const LabelSums sums_;
+  const Index stride_;
+};
+
+Scorer* new_linear_scorer(const FeatureIndex& index, const double* weights) {
   const Index n_zeros = std::count(weights, weights + index.size(), 0.0);
   // A few zeros do not matter, and a copy of a matrix that could be read in place must be small.
   if (16 * n_zeros <= (is_read_in_place(index) ? 15 : 2) * index.size())
@@ -329,6 +381,14 @@ Scorer* new_scorer(const FeatureIndex& index, const double* weights) {
   }
   return new LinearScorer({index.n_attributes, index.n_labels, offsets.data(), labels.data()},
                           nonzero.data());
+}
+
+}  // namespace
+
+Scorer* new_scorer(const FeatureIndex& index, const double* weights,
+                   const FeatureIndex& label_columns) {
+  Scorer* scorer = new_linear_scorer(index, weights);
+  return label_columns.offsets ? new SharingScorer(scorer, label_columns) : scorer;
 }
 
 void best_labels(const Scorer& scorer, const Corpus& corpus, const double* intercepts,

@@ -27,10 +27,13 @@ Problem::Problem(const Examples& given, Index stride) : examples(given) {
                                                  ? WeightLayout::of_matrix(block.index, step)
                                                  : WeightLayout(block.index, step, block.corpus));
   }
+  const FeatureIndex& columns = examples.blocks[0].label_columns;
+  for (Index label = 0; columns.offsets && label < columns.n_attributes; ++label)
+    most_columns_ = std::max(most_columns_, columns.count(label));
 }
 
 Problem::Problem(const Problem& other, const Examples& examples)
-    : examples(examples), fully_observed(other.fully_observed) {
+    : examples(examples), fully_observed(other.fully_observed), most_columns_(other.most_columns_) {
   std::get<0>(arranged_).layouts = std::get<0>(other.arranged_).layouts;
 }
 
@@ -92,7 +95,7 @@ bool Problem::supports_single() const {
 Index Problem::n_parts(Index i, Precision precision) const {
   Index total = 0;
   for (const BlockData& block : examples.blocks) {
-    const Index n = block.index.n_labels;
+    const Index n = block.n_labels();
     if (block.is_shared() && has_sparse_counts) continue;
     total += (block.is_shared() ? block.index.n_attributes : n_rows(i)) *
              (precision == Precision::kSingle ? padded_for<float>(n) : padded(n));
@@ -124,7 +127,7 @@ double Problem::row_mass(Index row) const {
       total += x.values ? std::fabs(x.values[k]) : 1;
     for (Index j = 0; j < x.n_dense; ++j) total += std::fabs(x.dense[row * x.n_dense + j]);
   }
-  return total;
+  return total * most_columns_;
 }
 
 double Problem::squared_norm(Index row) const {
@@ -196,23 +199,22 @@ void Workspace<Real>::diagonal(Index i, Step step, Real* out) {
   for_blocks([&](Index b, const FeatureBlock<Real>& block) {
     if (block.is_shared()) return fill(block.size(), step.weights * (rates ? rates->of_shared : 1));
     for (Index r = problem_.first_row(i), end = problem_.first_row(i + 1); r < end; ++r)
-      fill(block.layout.stride, step.weights * squared_norm(r, b));
+      fill(block.stride, step.weights * squared_norm(r, b));
   });
 }
 
 template <class Real>
 void Workspace<Real>::drop_small_rows(Index i, Real* direction) const {
-  constexpr Real kSmall = 0.005;  // at 0.04, SDCA needs half as many epochs again
   const auto largest = [](const Real* values, Index n) {
     Wide<Real> top{};
     for (Index k = 0; k < n; k += kWide<Real>) top = max(top, abs(load(values + k)));
     return top;
   };
   for_blocks([&](Index, const FeatureBlock<Real>& block) {
-    const Index size = block.n_scores(problem_.n_rows(i)), stride = block.layout.stride;
+    const Index size = block.n_scores(problem_.n_rows(i)), stride = block.stride;
     Real* const rows = std::exchange(direction, direction + size);
     if (block.is_shared()) return;
-    const Real least = kSmall * max_lanes(largest(rows, size));
+    const Real least = kSmallRow * max_lanes(largest(rows, size));
     for (Real* row = rows; row < rows + size; row += stride) {
       const Real kept = any(largest(row, stride) > least);
       for (Index k = 0; k < stride; k += kWide<Real>) store(row + k, kept * load(row + k));
@@ -252,7 +254,7 @@ template <class Real>
 void Workspace<Real>::add_fixed_scores(Index first, Index n, Real* scores) const {
   const double* fixed = problem_.examples.fixed_scores;
   if (!fixed) return;
-  const Index n_labels = problem_.examples.n_labels(), stride = blocks_[0].layout.stride;
+  const Index n_labels = problem_.examples.n_labels(), stride = blocks_[0].stride;
   for (Index r = first; r < first + n; ++r, scores += stride)
     for (Index j = 0; j < n_labels; ++j) scores[j] += static_cast<Real>(fixed[r * n_labels + j]);
 }

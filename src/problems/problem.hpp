@@ -66,6 +66,12 @@ class Problem {
   // A bound on the summed magnitudes of the features of any outcome.
   virtual double mass(Index i) const = 0;
 
+  // Returns the counts of example i's labels as rows, `stride` apart, given those of its parts.
+  virtual const float* label_rows(Index /*i*/, const float* counts, Index /*stride*/,
+                                  Buffer<float>& /*room*/) const {
+    return counts;
+  }
+
   Index size() const { return examples.size; }
   double weight(Index i) const { return examples.weights[i]; }
   Index first_row(Index i) const { return examples.starts ? examples.starts[i] : i; }
@@ -75,7 +81,10 @@ class Problem {
   double mean_weight() const;
   bool any_negative() const;  // among the attributes' values
 
-  // The sum of the magnitudes of a row's values, in all blocks.
+  // The most columns that any label has in the first block.
+  Index most_columns() const { return most_columns_; }
+
+  // The sum of the magnitudes of a row's values, in all blocks and all columns of a label.
   double row_mass(Index row) const;
 
   // The sum of their squares, in one block or in all. `mean_squared_norm` must be called first.
@@ -108,6 +117,8 @@ class Problem {
     std::vector<WeightLayout> layouts;
     std::optional<FeatureBlocks<Real>> by_example, for_passes;
   };
+
+  Index most_columns_ = 1;
 
   bool find_groups() const;
   std::vector<double> squared_norms_of(const BlockData& block) const;
@@ -147,7 +158,7 @@ class Workspace {
 
   // Zeroes the rows of `direction` that are far smaller than the largest. Most rows of a sequence
   // have all but converged, and leaving them until the others are as close spares many additions.
-  void drop_small_rows(Index i, Real* direction) const;
+  virtual void drop_small_rows(Index i, Real* direction) const;
 
   // Unless this is null, `add` and `diagonal` apply these rates.
   const StepRates<Real>* rates = nullptr;
@@ -193,6 +204,8 @@ class Workspace {
   }
 
  protected:
+  static constexpr Real kSmallRow = 0.005;  // at 0.04, SDCA needs half as many epochs again
+
   // sum d^2 / (p + d / 2) over n counts: to second order, the symmetric KL divergence.
   static double chi_square(const Real* p, const Real* d, Index n) {
     Wide<Real> sum{};
@@ -234,6 +247,7 @@ extern template class Workspace<double>;
 extern template class Workspace<float>;
 
 std::unique_ptr<Problem> make_problem(const ChainData& data);
+std::unique_ptr<Problem> make_problem(const SecondOrderData& data);
 std::unique_ptr<Problem> make_problem(const ChoiceData& data);
 std::unique_ptr<Problem> make_problem(const TreeData& data);
 

@@ -15,7 +15,7 @@ class SingleChoiceWorkspace final : public Workspace<float> {
   SingleChoiceWorkspace(const Problem& problem, const FeatureBlocks<float>& blocks, Worker& worker)
       : Workspace(problem, blocks, worker),
         n_labels_(problem.examples.n_labels()),
-        stride_(blocks[0].layout.stride),
+        stride_(blocks[0].stride),
         n_intercepts_(problem.has_intercepts() ? stride_ : 0),
         probabilities_(padded(stride_), 0.0) {}
 
@@ -43,7 +43,7 @@ class SingleChoiceWorkspace final : public Workspace<float> {
         add_scaled(1, p, n_labels_, totals.data()), narrow_into(row);
       }
       if (!sums) continue;
-      blocks_[0].matrix().add(i, n, cells, 1, sums->target, scratch_);
+      blocks_[0].add(i, n, cells, 1, sums->target, scratch_);
       sums->note_rows(n);
     }
     for (Index j = 0; sums && j < n_intercepts_; ++j)
@@ -65,7 +65,7 @@ class SingleChoiceWorkspace final : public Workspace<float> {
   void add(Index i, const float* counts, Step step, float* packed) override {
     Target<float> target = Target<float>::weights(packed);
     if (rates) target.rates = rates->of_block(0);
-    blocks_[0].matrix().add(i, 1, counts, static_cast<float>(step.weights), target, scratch_);
+    blocks_[0].add(i, 1, counts, static_cast<float>(step.weights), target, scratch_);
     add_row(static_cast<float>(step.intercepts), counts, packed + blocks_.n_penalized);
   }
 
@@ -76,7 +76,7 @@ class SingleChoiceWorkspace final : public Workspace<float> {
 
  private:
   void score_rows(Index first, Index n, Weights<float> w, float* scores) {
-    blocks_[0].matrix().score(first, n, w, scores, scratch_);
+    blocks_[0].score(first, n, w, scores, scratch_);
     for (Index r = 0; r < n; ++r) add_row(1, w.packed + blocks_.n_penalized, scores + r * stride_);
     worker_.tick(problem_.work[first + n] - problem_.work[first]);
   }

@@ -28,8 +28,17 @@ ColumnSums sum_large_columns(const Problem& problem, const FeatureBlock<Real>& b
   std::vector<ColumnSums> shares(threads.count, {n, zeros, zeros});
   parallel(threads, [&](Worker& worker) {
     ColumnSums& sums = shares[worker.index];
+    Buffer<float> by_label, by_column;
     for (auto [i, last] = worker.share(problem.work.data(), problem.size()); i < last; ++i) {
-      const float* residual = &dual.residuals[dual.starts[i]];
+      const float* residual =
+          problem.label_rows(i, &dual.residuals[dual.starts[i]], block.stride, by_label);
+      if (const Index n_rows = problem.n_rows(i); block.label_columns.offsets) {
+        float* rows = by_column.reserve(n_rows * stride + block.label_sums.n_sums());
+        for (Index r = 0; r < n_rows; ++r)
+          block.label_sums.spread(residual + r * block.stride, rows + n_rows * stride, stride,
+                                  rows + r * stride);
+        residual = rows;
+      }
       const double weight = problem.weight(i);
       const auto add = [&](Index row, double value) {
         for (Index j = 0, at = places[row] * stride; at >= 0 && j < stride; ++j) {

@@ -81,7 +81,7 @@ def random_patterns(random):
 
 
 def expanded(table, X, grow, n_threads=1):
-    tokens = Tokens(X, ["word", "pos"], WordLists({}, {}), None)
+    tokens = Tokens(X, ["word", "pos"], WordLists({}, {}, {}), None)
     offsets, ids = table.expand(tokens, tokens.starts, grow, n_threads)
     names = list(table.names())
     return [[names[k] for k in row] for row in np.split(ids, offsets[1:-1])]
@@ -121,7 +121,7 @@ def test_a_call_with_few_distinct_values_tabulates_the_same_attributes(seed):
 
 def test_ascii_words_have_the_case_and_shape_of_the_general_code():
     words = ["", "\0\0a", "aa-B2", *(f"Q{chr(code)}{chr(code)}" for code in range(130))]
-    tokens = Tokens([words], ["word"], WordLists({}, {}), None)
+    tokens = Tokens([words], ["word"], WordLists({}, {}, {}), None)
     for function, oracle in (("lower", str.lower), ("shape", word_shape)):
         column = tokens[0, ((function, 0),)]
         assert [column.values[k] for k in column.ids] == list(map(oracle, words))

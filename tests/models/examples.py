@@ -11,6 +11,7 @@ import pandas as pd
 
 import loglin_core as ll
 from loglin_core.formats.model_file import VERSION
+from loglin_core.support.schemes import repair
 from loglin_core.trees.treebank import stripped
 from tests import grammars, helpers
 
@@ -47,6 +48,16 @@ def words():
     return helpers.sentences(12)
 
 
+def many_labels():
+    X, y = helpers.sentences(12, 20, longest=40)
+    return X, [[f"T{int(label[1:]) % 4}|F{int(label[1:]) % 5}" for label in row] for row in y]
+
+
+def spans():
+    X, y = words()
+    return X, repair([[{"L0": "O", "L1": "B-X", "L2": "I-X"}[label] for label in row] for row in y])
+
+
 def trees():
     y = [stripped(tree) for tree in grammars.treebank()]
     return [tree.leaves() for tree in y], y
@@ -68,6 +79,11 @@ EXAMPLES = {
     "crf": lambda: (ll.CRF(templates()), *words()),
     "crf-l1": lambda: (ll.CRF("words", l1=0.5, max_iter=500), *words()),
     "crf-edges": lambda: (ll.CRF(edge_templates()), *words()),
+    "crf-second-order": lambda: (ll.CRF("rich", order=2, label_parts="|"), *many_labels()),
+    "crf-spans": lambda: (
+        ll.CRF(ll.Templates(["word[0].match([a-c])"]), span_scheme="iobes", order=2),
+        *spans(),
+    ),
     "memm": lambda: (ll.MEMM(), *helpers.sequences(12)),
     "structured-perceptron": lambda: (ll.StructuredPerceptron(), *helpers.sequences(12, real=True)),
     "structured-svm": lambda: (ll.StructuredSVM(), *helpers.sequences(12)),
@@ -87,6 +103,7 @@ EXAMPLES = {
 # Models that do not learn y from X. Each returns the arguments of its `fit`.
 OTHERS = {
     "ngram": lambda: (ll.NGram(3, "witten-bell"), words()[0]),
+    "word-clusters": lambda: (ll.WordClusters((2, 4)), words()[0]),
     "aligner-ibm3": lambda: (ll.Aligner("ibm3"), *words()),
     "aligner-gibbs": lambda: (ll.Aligner("gibbs"), *words()),
     "bayesian-network": lambda: (ll.BayesianNetwork(), [*bits(), [None, 1, 0, None]]),
@@ -125,6 +142,12 @@ VARIANTS = {
     "text-columns": (
         lambda: ll.MaxEnt(features=ll.TextFeatures(columns=["body", "title"])).fit(*reviews()),
         lambda: reviews()[0],
+    ),
+    "auto-l2-clusters": (
+        lambda: ll.CRF("words", l2="auto", clusters=trained("word-clusters")).fit(
+            *helpers.sentences(25)
+        ),
+        partial(data_of, "crf"),
     ),
     "from-crfsuite": (
         lambda: through(

@@ -1,47 +1,59 @@
 """The base class of the taggers that see features: CRF, MEMM and the margin taggers."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
-from loglin_core.features.encoder import Encoder
-from loglin_core.features.index import FeatureIndex
-from loglin_core.features.labels import accuracy, joined_labels, sorted_labels
-from loglin_core.features.templates import TemplateEncoder, Templates, as_templates
+from loglin_core.features.labels import accuracy
+from loglin_core.features.templates import TemplateEncoder, Templates
 from loglin_core.models import linear_methods
-from loglin_core.models.base import Model
+from loglin_core.models.base import Model, Summary
 from loglin_core.models.chains import tagger
-from loglin_core.models.chains.constraints import Constraints, constraint_block
+from loglin_core.models.chains.constraints import Constraints
 from loglin_core.models.chains.examples import Examples
-from loglin_core.models.linear import MOST_EDGE_LABELS, Explanation, Linear
+from loglin_core.models.chains.preparation import new_encoder, new_state, unlabelled
+from loglin_core.models.chains.pruner import Cascade
+from loglin_core.models.chains.weights import ChainWeights
+from loglin_core.models.chains.word_clusters import WordClusters
+from loglin_core.models.linear import Explanation, Linear
 from loglin_core.models.mappings import Key, WeightView
 from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
+from loglin_core.models.tuning import (
+    Metric,
+    check_metric,
+    fit_with_auto_l2,
+    is_auto,
+    validation_score,
+)
 from loglin_core.sharding.inputs import read_alike, refuse_distributed, shards_of
 from loglin_core.sharding.shards import Part, Shards
+from loglin_core.solvers import Result
 from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.monitor import Callback
 from loglin_core.solvers.sharded import likelihood_of
-from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
+from loglin_core.structures.chain_batch import ChainBatch, MergedBatch
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags
 from loglin_core.support.normalization import normal_form
-from loglin_core.support.stored import expect
+from loglin_core.support.stored import Record, field
 from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
-PAIRS = ("observed", "all")
 
-
-class LinearTagger(Model[Linear]):
+class LinearTagger(Model[ChainWeights]):
     """A chain whose scores are linear in the items' attributes. A subclass chooses the loss."""
 
     _requires_y = True
     _normalization: ClassVar[str] = "global"
     templates: Templates | str | None
+    clusters: WordClusters | None
+    order: int
+    label_parts: str | None
+    span_scheme: str | None
     pairs: str
     transition_pairs: str
     boundaries: bool
@@ -61,6 +73,7 @@ class LinearTagger(Model[Linear]):
         sample_weight: SampleWeight = None,
         validation: tuple[Inputs, Targets] | None = None,
         callback: Callback | None = None,
+        metric: Metric = None,
     ) -> Self:
         """Train the model.
 
@@ -75,14 +88,21 @@ class LinearTagger(Model[Linear]):
             Its `score` goes into `history_` after each iteration, and `patience` follows it.
         callback : function, optional
             Gets each record of `history_`, and stops training by returning True. See `Checkpoint`.
+        metric : "accuracy", "span_f1", "log_likelihood" or function, optional
+            What `validation` and ``l2="auto"`` are scored by, in place of `score`. A function takes
+            the true labels and the predicted ones, and returns more for better predictions.
 
         Returns
         -------
         self
         """
-        options = Options(self, self._loss(), check_validation(validation), callback)
+        check_metric(self, metric, validation := check_validation(validation))
+        if is_auto(self):
+            data = {"X": X, "y": y, "sample_weight": sample_weight}
+            return fit_with_auto_l2(self, data, validation, "Xy", callback=callback, metric=metric)
+        options = Options(self, self._loss(), validation, callback)
         start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
-        score = None if validation is None else self._scoring(start, *validation[:2])
+        score = validation_score(self, metric, validation, partial(self._scoring, start))
         result = train(objective, start, options, score)
         state = start.with_weights(result.weights, seen=objective.n_examples)
         return self.set_state(state.ready(), result)
@@ -101,7 +121,9 @@ class LinearTagger(Model[Linear]):
         -------
         self
         """
-        start, objective = self._prepare(Part(X, y, sample_weight), self._state, grow=True)
+        start, objective = self._prepare(
+            Part(X, y, sample_weight), self._state, True, is_batch=True
+        )
         return self.set_state(*train_one_pass(objective, start, self._loss(), self.random_state))
 
     predict = tagger.predict
@@ -114,19 +136,28 @@ class LinearTagger(Model[Linear]):
     @property
     def classes_(self) -> list[Any]:
         """The labels, in the order of the columns of scores and marginals. `fit` sorts them."""
-        return list(self.state_.labels)
+        return list(self.state_.user_labels)
 
     @property
     def state_weights_(self) -> Mapping[Key, float]:
         """The weights keyed (attribute, label)."""
         state = self.state_
-        return WeightView(state, "attributes", state.encoder)
+        return WeightView(state, "attributes", state.encoder, state.column_names)
 
     @property
     def transition_weights_(self) -> Mapping[Key, float]:
         """The weights keyed (from, to)."""
         state = self.state_
         return WeightView(state, "transitions", state.labels)
+
+    @property
+    def trigram_weights_(self) -> Mapping[tuple[Any, ...], float]:
+        """With ``order=2``, the weights keyed by three labels in a row. None is either end."""
+        state = self.state_
+        if "trigrams" not in state.blocks:
+            return {}
+        triples = cast("list[tuple[Any, ...]]", state.axes("trigrams")[1])
+        return dict(zip(triples, state.weights_of("trigrams").tolist(), strict=True))
 
     @property
     def edge_weights_(self) -> Mapping[Key, float]:
@@ -165,30 +196,41 @@ class LinearTagger(Model[Linear]):
         has_edge = row > 0 and "edges" in state.blocks
         if label is not None and not has_edge:
             return state.explain(corpus, row, label)
-        best = self._chains(state, corpus, 1).best()
+        best = ChainBatch.best(self._chains(state, corpus, 1))  # in the chain's own labels
         label = state.labels[best[row]] if label is None else label
         return state.explain(corpus, row, label, int(best[row - 1]) if has_edge else None)
 
-    def check_state(self) -> None:
-        state = self.state_
-        expect(list(state.blocks)[1:] in (["transitions"], ["transitions", "edges"]), "blocks")
-        expect(state.labels == state.classes, "labels")
+    def set_state(self, state: Linear, summary: Result | Summary | None = None) -> Self:
+        return super().set_state(ChainWeights.of(state), summary)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        # A file of version 1 holds a plain Linear.
+        state = ChainWeights.of(field(record, "state", Linear))
+        state.check_blocks()
+        return super().from_record(record | {"state": state.ready()})
+
+    def __sklearn_clone__(self) -> Self:
+        # The clusters are given, like a lexicon, so they stay fitted.
+        bare = copy.copy(self).set_params(clusters=None)
+        return super(LinearTagger, bare).__sklearn_clone__().set_params(clusters=self.clusters)
 
     # Prediction.
 
-    def _lattices(self, X: object, state: Linear) -> tagger.Lattices:
+    def _lattices(self, X: object, state: ChainWeights) -> tagger.Lattices:
         options = self._reading(nested=True)
         chains = self._chains(state, state.encoder.read(X, options), options.n_threads)
-        return tagger.Lattices(chains, state.labels)
+        return tagger.Lattices(chains, state.user_labels)
 
-    def _short_call(self, X: object, state: Linear, marginals: bool) -> list[Any] | None:
+    def _short_call(self, X: object, state: ChainWeights, marginals: bool) -> list[Any] | None:
         form, n_threads = normal_form(self.normalize), checks.threads(self.n_threads)
-        if (calls := state.short_tagging) is None:
+        if (calls := state.short_tagging) is None or (marginals and state.spans is not None):
             return None
         return calls.run(X, marginals, form, self._normalization, n_threads)
 
-    def _chains(self, state: Linear, corpus: Corpus, n_threads: int) -> ChainBatch:
-        return ChainBatch(
+    def _chains(self, state: ChainWeights, corpus: Corpus, n_threads: int) -> ChainBatch:
+        numbers = state.user_numbers
+        return (ChainBatch if numbers is None else partial(MergedBatch, numbers=numbers))(
             corpus.bounds,
             state.transitions,
             n_threads,
@@ -201,11 +243,13 @@ class LinearTagger(Model[Linear]):
             kernel=state.chain_kernel,
         )
 
-    def _scoring(self, start: Linear, X: object, y: object) -> Callable[[Linear], float]:
+    def _scoring(
+        self, start: ChainWeights, X: object, y: object
+    ) -> Callable[[ChainWeights], float]:
         """Read validation data once, and return the function that scores a state on it."""
         options = self._reading(nested=True)
         corpus = start.encoder.read(X, options)
-        gold = tagger.label_sets(y, corpus.bounds, start.labels)
+        gold = tagger.label_sets(y, corpus.bounds, start.user_labels)
         return lambda state: accuracy(self._chains(state, corpus, options.n_threads).best(), gold)
 
     # Training.
@@ -213,79 +257,50 @@ class LinearTagger(Model[Linear]):
     def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _prepare(self, data: Part, earlier: Linear | None, grow: bool) -> tuple[Linear, ExampleSum]:
+    def _prepare(
+        self, data: Part, earlier: ChainWeights | None, grow: bool, is_batch: bool = False
+    ) -> tuple[ChainWeights, ExampleSum]:
         """Return the state to start from, which without `grow` is `earlier`, and its objective."""
         loss, name = self._loss(), type(self).__name__
         if not loss.is_likelihood:
             refuse_distributed(data.X, name)
         parts = shards_of(*data)
         if data.y is None and not parts.remote:
-            raise _unlabelled(name)
+            raise unlabelled(name)
         options = self._reading(nested=True)._replace(n_threads=parts.threads(self.n_threads))
         read = partial(Examples.read, options)
-        encoder, examples = read_alike(parts, read, self._first_encoder(earlier, grow), grow)
         if earlier is not None and not grow:
-            state, kept = earlier, None
+            state, kept, examples = (
+                earlier,
+                None,
+                read_alike(parts, read, earlier.encoder, False)[1],
+            )
+            if state.spans is not None:
+                examples = examples.map(Examples.recoded, state.spans)
         else:
-            state = self._new_state(encoder, examples, earlier)
-            state, kept = state.continuing(earlier).pruned()
+            first, parts = new_encoder(self, parts, earlier, options.normalize, is_batch)
+            state, examples = new_state(self, *read_alike(parts, read, first, True), earlier)
+            if is_batch and earlier is not None and state.is_pruned:
+                state = replace(state, pruner=state.pruner_of(earlier))
+            state, kept = state.pruned() if state.pruner is None else (state, None)
         if not loss.is_likelihood:
             examples.map(Examples.require_labels, state.labels, name)
         problems = examples.map(Examples.problem, state, kept, self._normalization)
+        if state.is_pruned:
+            state, problems = self._pruned(state, problems, is_batch)
         return state, likelihood_of(problems, loss.l1, loss.l2, self.n_threads)
 
-    def _first_encoder(self, earlier: Linear | None, grow: bool) -> Encoder | None:
-        """Return the encoder to read with; None if only the data can tell."""
-        templates = None if self.templates is None else as_templates(self.templates)
-        if earlier is None:
-            return None if templates is None else TemplateEncoder(templates)
-        if not grow:
-            return earlier.encoder
-        if templates is None:
-            return earlier.encoder.copy()
-        if not isinstance(earlier.encoder, TemplateEncoder):
-            raise ValueError("a model fitted without templates cannot go on with them")
-        return earlier.encoder.with_templates(templates)
-
-    def _new_state(
-        self, encoder: Encoder, examples: Shards[Examples], earlier: Linear | None
-    ) -> Linear:
-        """Choose the labels, and the features that get a weight."""
-        if not (named := examples.sum(Examples.named_labels)):
-            raise _unlabelled(type(self).__name__)
-        labels = sorted_labels(joined_labels(earlier.labels if earlier else [], named))
-        n = checks.count(len(labels), "the number of labels", 1, MOST_LABELS)
-        constraints = constraint_block(self.constraints, labels)
-        pairs = checks.choice(self.pairs, "pairs", PAIRS)
-        min_count = checks.count(self.min_count, "min_count")
-
-        transitions = np.ones((n + 2, n), bool)
-        if checks.choice(self.transition_pairs, "transition_pairs", PAIRS) == "observed":
-            transitions[:-2] = examples.sum(Examples.count_transitions, labels) >= min_count
-        transitions[-2:] = checks.flag(self.boundaries, "boundaries")
-        if isinstance(encoder, TemplateEncoder) and not encoder.templates.has_transitions:
-            transitions[:] = False
-        if constraints is not None:
-            transitions &= constraints == 0
-
-        size, (unigram, bigram) = len(encoder), _kinds(encoder)
-        counts = examples.sum(Examples.count_pairs, labels, pairs, min_count)
-        indexes = {
-            "attributes": FeatureIndex.choose(pairs, min_count, counts, size, n, unigram),
-            "transitions": FeatureIndex.of_table(transitions),
-        }
-        if bigram.any() or (earlier and "edges" in earlier.blocks):
-            checks.count(n, "the number of labels, with bigram attributes,", 1, MOST_EDGE_LABELS)
-            counts = examples.sum(Examples.count_edges, labels, pairs, min_count)
-            indexes["edges"] = FeatureIndex.choose(pairs, min_count, counts, size, n * n, bigram)
-        return replace(Linear.zeros(encoder, labels, **indexes), constraints=constraints)
-
-
-def _kinds(encoder: Encoder) -> tuple[Flags, Flags]:
-    """Return for each attribute whether it scores labels, and whether pairs of labels."""
-    if isinstance(encoder, TemplateEncoder) and any(p.bigram for p in encoder.templates.patterns):
-        return encoder.kinds()
-    return np.ones(len(encoder), bool), np.zeros(len(encoder), bool)
+    def _pruned(
+        self, state: ChainWeights, problems: Shards[Any], is_batch: bool
+    ) -> tuple[ChainWeights, Shards[Any]]:
+        """Give each token its candidates. A state that is being trained also gets a pruner."""
+        label_parts = None if state.parts is None else state.parts.label_parts
+        cascade = Cascade(problems, label_parts, self.n_threads, checks.seed(self.random_state))
+        if is_batch and state.pruner is not None:
+            pruner, problems = cascade.going_on(state.pruner, state.seen)
+            return replace(state, pruner=pruner), problems
+        pruner, problems = cascade.from_scratch()
+        return replace(state, pruner=state.pruner or pruner), problems
 
 
 def _is_item(x: object, has_templates: bool) -> bool:
@@ -294,10 +309,3 @@ def _is_item(x: object, has_templates: bool) -> bool:
         return True
     first = next(iter(x), None) if isinstance(x, Collection) else None
     return not has_templates and isinstance(first, str | float | int | np.number)
-
-
-def _unlabelled(model: str) -> ValueError:
-    return ValueError(
-        f"{model} models p(y | x), so without a single label it has nothing to learn from; "
-        "HMM and FeatureHMM can learn from unlabelled sequences"
-    )

@@ -6,10 +6,11 @@ from typing import Self
 
 from loglin_core.features.templates import Templates
 from loglin_core.formats import crfsuite_binary, text_models
-from loglin_core.models import linear_methods
+from loglin_core.models import linear_methods, tuning
 from loglin_core.models.chains import foreign, tagger
 from loglin_core.models.chains.conditional import LinearTagger
 from loglin_core.models.chains.constraints import Constraints
+from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.training import Loss
 from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import write_lines
@@ -26,8 +27,17 @@ class CRF(LinearTagger, kind="crf"):
 
     Parameters
     ----------
-    templates : Templates, "words" or "chunking", optional
+    templates : Templates, "rich", "words" or "chunking", optional
         Makes the attributes from raw tokens. With its `transitions`, those depend on the input.
+    order : {1, 2}
+        With 2, triples of labels have weights too. With more than 16 labels, a classifier then
+        first prunes each token's labels to a few candidates.
+    label_parts : str, optional
+        A separator. With "|", ``NOUN|Case=Nom`` also gets the weights of ``NOUN`` and ``Case=Nom``.
+    span_scheme : "iobes", optional
+        Train on IOBES inside, and predict only well-formed spans, in the labels of `y`.
+    clusters : WordClusters, optional
+        A fitted one, whose clusters of the words join the templates.
     pairs : {"observed", "all"}
         Which (attribute, label) pairs get a weight, and which (attribute, from, to) triples.
     transition_pairs : {"all", "observed"}
@@ -40,6 +50,7 @@ class CRF(LinearTagger, kind="crf"):
         The transitions that are allowed. In a pair, None stands for the start or the end.
     l1, l2 : float
         The objective is the summed negative log-likelihood + ``l1 * |w|_1 + l2 * |w|^2``.
+        ``l2="auto"`` chooses it on held-out data, and keeps it in `l2_`.
     solver : str
         "auto", "lbfgs", "owlqn", "dual", "sgd", "cg", "newton-cg", "gd", "gis" or "iis".
     tol : float
@@ -67,13 +78,17 @@ class CRF(LinearTagger, kind="crf"):
 
     templates: Templates | str | None = None
     _: KW_ONLY
+    order: int = 1
+    label_parts: str | None = None
+    span_scheme: str | None = None
+    clusters: WordClusters | None = None
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True
     min_count: int = 1
     constraints: Constraints = None
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -91,6 +106,7 @@ class CRF(LinearTagger, kind="crf"):
     objective = linear_methods.objective
     expectations = linear_methods.expectations
     standard_errors = linear_methods.standard_errors
+    l2_ = tuning.l2_
 
     def _loss(self) -> Loss:
         return Loss.likelihood(self)
@@ -195,7 +211,8 @@ class CRF(LinearTagger, kind="crf"):
         ------
         ValueError
             If the model has start or end weights (train with ``boundaries=False``), constraints,
-            transitions that depend on the input, a label that is not a string, or a NUL in a name.
+            transitions that depend on the input, `order`, `label_parts` or `span_scheme`, a label
+            that is not a string, or a NUL in a name.
         """
         write_lines(path, [crfsuite_binary.encode(foreign.to_crfsuite(self.state_))])
 
@@ -204,21 +221,25 @@ class CRF(LinearTagger, kind="crf"):
 class MEMM(LinearTagger, kind="memm"):
     """A maximum-entropy Markov model: each label is a softmax choice, given the one before.
 
-    It takes the input and the parameters of `CRF`. It cannot let later items overturn an earlier
-    choice, which is called label bias, so it needs templates that look ahead.
+    It takes the input of `CRF`, and all its parameters but `order`. It cannot let later items
+    overturn an earlier choice, which is called label bias, so it needs templates that look ahead.
     """
 
     _normalization = "local"
+    order = 1
 
     templates: Templates | str | None = None
     _: KW_ONLY
+    label_parts: str | None = None
+    span_scheme: str | None = None
+    clusters: WordClusters | None = None
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True
     min_count: int = 1
     constraints: Constraints = None
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -236,6 +257,7 @@ class MEMM(LinearTagger, kind="memm"):
     objective = linear_methods.objective
     expectations = linear_methods.expectations
     standard_errors = linear_methods.standard_errors
+    l2_ = tuning.l2_
 
     def _loss(self) -> Loss:
         return Loss.likelihood(self)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple, Self
 
@@ -14,12 +15,13 @@ from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.index import FeatureIndex, PairCounts
 from loglin_core.features.labels import ANY, LabelSequences, LabelSets
 from loglin_core.models.chains.constraints import check_gold
-from loglin_core.models.linear import Linear
-from loglin_core.problems import ChainProblem
+from loglin_core.models.chains.span_coding import Places, SpanCoding, count_places
+from loglin_core.models.chains.weights import ChainWeights
+from loglin_core.problems import ChainProblem, SecondOrderProblem
 from loglin_core.sharding.shards import Part
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Offsets, position
+from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, SparseCounts, position
 from loglin_core.support.types import Label
 
 
@@ -36,7 +38,8 @@ class Examples(NamedTuple):
     def read(cls, options: ReadOptions, part: Part, encoder: Encoder | None, grow: bool) -> Self:
         """Read the arguments of `fit`, with a new encoder if none is given."""
         encoder, X = encoder_for(part.X, nested=True) if encoder is None else (encoder, part.X)
-        corpus, y = encoder.read(X, options._replace(grow=grow)), LabelSequences(part.y)
+        corpus = encoder.read(X, options._replace(grow=grow))
+        y = part.y if isinstance(part.y, LabelSequences) else LabelSequences(part.y)
         y.check_lengths(corpus.bounds)
         lengths = np.diff(corpus.bounds)
         if not corpus.n_rows:
@@ -60,11 +63,23 @@ class Examples(NamedTuple):
                 "CRF and MEMM take hidden ones"
             )
 
-    def count_pairs(self, labels: list[Label], pairs: str, min_count: int) -> PairCounts | None:
+    def count_places(self, labels: list[Label]) -> Places:
+        """Count how often each label stands at each place in a span."""
+        return count_places(self.y, labels)
+
+    def recoded(self, spans: SpanCoding) -> Self:
+        """Return the examples in the inner labels of a coding of spans."""
+        return self._replace(y=spans.recode(self.y))
+
+    def count_pairs(
+        self, labels: list[Label], pairs: str, min_count: int, columns: FeatureIndex | None
+    ) -> PairCounts | None:
         """Count what `FeatureIndex.choose` needs."""
         n, gold = len(self.encoder), self.y.against(labels)
         rows = self._counted_rows()
-        return FeatureIndex.count(pairs, min_count, self.corpus, n, gold, rows, self.n_threads)
+        return FeatureIndex.count(
+            pairs, min_count, self.corpus, n, gold, rows, self.n_threads, columns
+        )
 
     def count_transitions(self, labels: list[Label]) -> Floats:
         """Count the pairs of labels that stand side by side, alone or in sets."""
@@ -75,6 +90,18 @@ class Examples(NamedTuple):
         counts = np.bincount(before[known] * n + after[known], minlength=n * n).reshape(n, n)
         sets = [replace(gold, codes=codes[~known]).members() * 1.0 for codes in (before, after)]
         return np.asarray(counts + sets[0].T @ sets[1])
+
+    def count_trigrams(self, labels: list[Label], symbols: Ids, boundaries: bool) -> SparseCounts:
+        """Count the triples of known labels, by the keys of `trigram_index`.
+
+        `symbols` has a number for each label, and then the boundary's.
+        """
+        codes, starts, n = self.y.against(labels).codes, self.corpus.bounds, int(symbols[-1]) + 1
+        known = np.where((codes >= 0) & self._counted_rows(), symbols[np.maximum(codes, 0)], -1)
+        text = np.insert(known.astype(np.int64), starts, n - 1 if boundaries else -1)
+        h, i, j = text[:-2], text[1:-1], text[2:]
+        keys = ((h * n + i) * n + j)[(h >= 0) & (i >= 0) & (j >= 0) & (i < n - 1)]
+        return SparseCounts.of(keys, np.ones(len(keys)))
 
     def count_edges(self, labels: list[Label], pairs: str, min_count: int) -> PairCounts | None:
         """Count as `count_pairs` does, with pairs of adjacent labels in place of labels."""
@@ -95,13 +122,16 @@ class Examples(NamedTuple):
         offsets, found, counts = count_pairs(self.corpus, n, listed, self.n_threads)
         return PairCounts(FeatureIndex(n, n_labels**2, offsets, columns[found]), counts)
 
-    def problem(self, state: Linear, kept: Flags | None, normalization: str) -> ChainProblem:
+    def problem(self, state: ChainWeights, kept: Flags | None, normalization: str) -> ChainProblem:
         """Return the problem of training a state, which has only the `kept` attributes."""
         corpus = self.corpus if kept is None else self.corpus.keeping(kept)
         gold = self.y.against(state.labels)
         fixed = ChainBatch(corpus.bounds, state.mask("transitions"), 1, state.fixed_scores(corpus))
         check_gold(fixed, gold, state.labels)
-        return ChainProblem(
+        contexts = state.contexts
+        return (
+            ChainProblem if contexts is None else partial(SecondOrderProblem, contexts=contexts)
+        )(
             state.feature_blocks(attributes=corpus),
             self.weights[np.diff(corpus.bounds) > 0],  # the kernel takes no empty sequences
             np.unique(corpus.bounds),
@@ -109,6 +139,7 @@ class Examples(NamedTuple):
             fixed_scores=fixed.scores,
             constraints=fixed.transitions,
             normalization=normalization,
+            label_columns=state.label_columns,
         )
 
     def _counted_rows(self) -> Flags:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Self
 
 from loglin_core.features.encoder import ReadOptions
@@ -9,7 +10,7 @@ from loglin_core.features.index import FeatureIndex
 from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import accuracy
 from loglin_core.features.symbols import SymbolEncoder, read_symbols
-from loglin_core.models import linear_methods
+from loglin_core.models import linear_methods, tuning
 from loglin_core.models.chains import tagger
 from loglin_core.models.chains.feature_hmm_training import (
     DirectGradient,
@@ -20,6 +21,13 @@ from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.chains.hmm_data import HMMData
 from loglin_core.models.linear import Explanation
 from loglin_core.models.training import Loss, Options, check_validation, train
+from loglin_core.models.tuning import (
+    Metric,
+    check_metric,
+    fit_with_auto_l2,
+    is_auto,
+    validation_score,
+)
 from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Callback
@@ -62,7 +70,7 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
     normalization: str = "local"
     _: KW_ONLY
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -87,6 +95,7 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
         sample_weight: SampleWeight = None,
         validation: tuple[Inputs, Targets] | None = None,
         callback: Callback | None = None,
+        metric: Metric = None,
     ) -> Self:
         """Train the model.
 
@@ -95,20 +104,27 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
         X : iterable of sequences of symbols
         y : iterable of sequences, optional
             A label, or a whole sequence, may be None; a label may be a set.
-        sample_weight, validation, callback
-            As for `CRF.fit`.
+        sample_weight, validation, callback, metric
+            As for `CRF.fit`. Without any labels, ``l2="auto"`` follows the likelihood.
 
         Returns
         -------
         self
         """
-        options = Options(self, Loss.likelihood(self), check_validation(validation), callback)
+        check_metric(self, metric, validation := check_validation(validation))
+        if is_auto(self):
+            data = {"X": X, "y": y, "sample_weight": sample_weight}
+            metric = metric or ("log_likelihood" if y is None and validation is None else None)
+            return fit_with_auto_l2(self, data, validation, "Xy", callback=callback, metric=metric)
+        options = Options(self, Loss.likelihood(self), validation, callback)
         start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
         iterations = max(MIN_ITERATIONS, int(MIN_WORK / objective.traits.work))
         settle = (iterations, MIN_GAIN) if objective.hides_labels else None
-        score = None if validation is None else self._validation_score(start, *validation[:2])
+        score = validation_score(self, metric, validation, partial(self._validation_score, start))
         result = train(objective, start, options, score, settle=settle)
         return self.set_state(start.with_weights(result.weights), result)
+
+    l2_ = tuning.l2_
 
     def explain(self, x: Label, label: Label = None) -> Explanation:
         """Show how a symbol's attributes make up a state's score for it.

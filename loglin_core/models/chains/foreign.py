@@ -12,6 +12,7 @@ from loglin_core.features.items import ItemEncoder
 from loglin_core.features.templates import TemplateEncoder
 from loglin_core.formats.crfsuite_binary import Contents
 from loglin_core.formats.text_models import TextModel
+from loglin_core.models.chains.weights import ChainWeights
 from loglin_core.models.linear import MOST_EDGE_LABELS, Linear
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
@@ -46,8 +47,13 @@ def from_crfsuite(contents: Contents) -> Linear:
     return state.with_weights(contents.weights)
 
 
-def to_crfsuite(state: Linear) -> Contents:
+def to_crfsuite(state: ChainWeights) -> Contents:
     """Return the weights that are not zero, or refuse a model that would then answer otherwise."""
+    if state.trigram_keys or state.parts or state.spans:
+        raise ValueError(
+            "CRFsuite has no second order, label parts or recoded spans; "
+            "train without order, label_parts and span_scheme"
+        )
     for label in state.labels:
         if not isinstance(label, str):
             raise ValueError(

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY
 from loglin_core.features.templates import Templates
 from loglin_core.models.chains.conditional import LinearTagger
 from loglin_core.models.chains.constraints import Constraints
+from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.training import Loss
 from loglin_core.support.estimator import estimator
 from loglin_core.support.types import RandomState
@@ -18,7 +19,9 @@ class StructuredPerceptron(LinearTagger, kind="structured-perceptron"):
     ----------
     max_iter : int, optional
         The number of passes; 10 by default.
-    templates, pairs, transition_pairs, boundaries, min_count, constraints
+    templates, order, label_parts, span_scheme, clusters
+        As for `CRF`.
+    pairs, transition_pairs, boundaries, min_count, constraints
         As for `CRF`.
     patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
@@ -26,6 +29,10 @@ class StructuredPerceptron(LinearTagger, kind="structured-perceptron"):
 
     templates: Templates | str | None = None
     _: KW_ONLY
+    order: int = 1
+    label_parts: str | None = None
+    span_scheme: str | None = None
+    clusters: WordClusters | None = None
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True
@@ -55,7 +62,9 @@ class StructuredSVM(LinearTagger, kind="structured-svm"):
         The objective is the summed hinge loss + ``|w|^2 / (2 C)``.
     tol : float
         Stop when the duality gap is below ``tol * max(1, objective)``.
-    templates, pairs, transition_pairs, boundaries, min_count, constraints
+    templates, order, label_parts, span_scheme, clusters
+        As for `CRF`.
+    pairs, transition_pairs, boundaries, min_count, constraints
         As for `CRF`.
     max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`, but `warm_start` keeps only the labels and attributes.
@@ -63,6 +72,10 @@ class StructuredSVM(LinearTagger, kind="structured-svm"):
 
     templates: Templates | str | None = None
     _: KW_ONLY
+    order: int = 1
+    label_parts: str | None = None
+    span_scheme: str | None = None
+    clusters: WordClusters | None = None
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True

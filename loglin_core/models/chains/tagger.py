@@ -4,7 +4,6 @@ The first three need only scores. The others need chains that are distributions 
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -33,7 +32,7 @@ class Lattices(NamedTuple):
         if allowed is None:
             return self
         sets = label_sets(allowed, self.chains.starts, self.labels, "allowed")
-        return Lattices(replace(self.chains, allowed=sets), self.labels)
+        return Lattices(self.chains.allowing(sets), self.labels)
 
 
 def label_sets(y: object, starts: Offsets, labels: list[Label], name: str = "y") -> LabelSets:

@@ -1,6 +1,7 @@
 """The base class of the classifiers that a solver trains."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import ClassVar, Self
 
 from loglin_core.features.encoder import Encoder
@@ -12,6 +13,13 @@ from loglin_core.models.choices.examples import Examples, classes_of
 from loglin_core.models.choices.targets import ClassTargets, ClassWeight, class_weights
 from loglin_core.models.linear import Linear
 from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
+from loglin_core.models.tuning import (
+    Metric,
+    check_metric,
+    fit_with_auto_l2,
+    is_auto,
+    validation_score,
+)
 from loglin_core.sharding.inputs import refuse_distributed, shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers.likelihood import ExampleSum
@@ -43,6 +51,7 @@ class LinearClassifier(Classifier[Linear]):
         sample_weight: SampleWeight = None,
         validation: tuple[Inputs, Targets] | None = None,
         callback: Callback | None = None,
+        metric: Metric = None,
     ) -> Self:
         """Train the model.
 
@@ -51,16 +60,20 @@ class LinearClassifier(Classifier[Linear]):
         X, y
             The rows and their labels. Each is read once. `MaxEnt` and `LogisticRegression` also
             take, as `X` alone, a Dask bag of (x, y) pairs or a list of its partitions.
-        sample_weight, validation, callback
+        sample_weight, validation, callback, metric
             As for `CRF.fit`.
 
         Returns
         -------
         self
         """
-        options = Options(self, loss := self._loss(), check_validation(validation), callback)
+        check_metric(self, metric, validation := check_validation(validation))
+        if is_auto(self):
+            data = {"X": X, "y": y, "sample_weight": sample_weight}
+            return fit_with_auto_l2(self, data, validation, "Xy", callback=callback, metric=metric)
+        options = Options(self, loss := self._loss(), validation, callback)
         start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
-        score = None if validation is None else self._scoring(start, *validation[:2])
+        score = validation_score(self, metric, validation, partial(self._scoring, start))
         result = train(objective, start, options, score)
         state = start.with_weights(result.weights, objective.n_examples)
         return self.set_state(_centred(state, loss), result)

@@ -15,7 +15,7 @@ from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import sorted_labels
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.text import TextFeatures
-from loglin_core.models import linear_methods
+from loglin_core.models import linear_methods, tuning
 from loglin_core.models.choices import classifier
 from loglin_core.models.choices.conditional import LinearClassifier
 from loglin_core.models.choices.targets import ClassWeight
@@ -64,7 +64,7 @@ class MaxEnt(LinearClassifier, kind="maxent"):
     class_weight: ClassWeight = None
     features: TextFeatures | None = None
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -81,6 +81,7 @@ class MaxEnt(LinearClassifier, kind="maxent"):
     objective = linear_methods.objective
     expectations = linear_methods.expectations
     standard_errors = linear_methods.standard_errors
+    l2_ = tuning.l2_
 
     def _loss(self) -> Loss:
         return Loss.likelihood(self)

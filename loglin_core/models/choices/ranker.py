@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -9,11 +10,18 @@ from numpy.typing import ArrayLike
 
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.index import FeatureIndex
-from loglin_core.models import linear_methods
+from loglin_core.models import linear_methods, tuning
 from loglin_core.models.base import Model
 from loglin_core.models.choices.cases import Cases
 from loglin_core.models.linear import Explanation, Linear
 from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
+from loglin_core.models.tuning import (
+    Metric,
+    check_metric,
+    fit_with_auto_l2,
+    is_auto,
+    validation_score,
+)
 from loglin_core.problems import ChoiceProblem
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers import Objective, uncertainty
@@ -51,7 +59,7 @@ class Ranker(Model[Linear], kind="ranker"):
 
     _: KW_ONLY
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -70,6 +78,7 @@ class Ranker(Model[Linear], kind="ranker"):
         sample_weight: SampleWeight = None,
         validation: tuple[object, ...] | None = None,
         callback: Callback | None = None,
+        metric: Metric = None,
     ) -> Self:
         """Train the model.
 
@@ -82,16 +91,24 @@ class Ranker(Model[Linear], kind="ranker"):
             A fixed score for each candidate, such as a base model's; ``-inf`` rules one out.
         sample_weight : array, optional
         validation : (candidates, chosen) or (candidates, chosen, offset), optional
-        callback : function, optional
+        callback, metric
+            As for `CRF.fit`.
 
         Returns
         -------
         self
         """
-        options = Options(self, Loss.likelihood(self), check_validation(validation), callback)
+        check_metric(self, metric, validation := check_validation(validation, 3))
+        if is_auto(self):
+            scored = {"candidates": candidates, "chosen": chosen, "offset": offset}
+            examples = scored | {"sample_weight": sample_weight}
+            return fit_with_auto_l2(
+                self, examples, validation, [*scored], callback=callback, metric=metric
+            )
+        options = Options(self, Loss.likelihood(self), validation, callback)
         data = Part(candidates, chosen, sample_weight)
         start, objective = self._prepare(data, offset, self._warm_state(), grow=True)
-        score = None if validation is None else self._scoring(start, *validation)
+        score = validation_score(self, metric, validation, partial(self._scoring, start))
         result = train(objective, start, options, score)
         return self.set_state(start.with_weights(result.weights, objective.n_examples), result)
 
@@ -145,6 +162,7 @@ class Ranker(Model[Linear], kind="ranker"):
         state, likelihood = self._prepare(Part(X, y, sample_weight), offset, self.state_, False)
         return uncertainty.standard_errors(likelihood, state.weights)
 
+    l2_ = tuning.l2_
     weights_ = linear_methods.weights_
     weight_names = linear_methods.weight_names
     top_features = linear_methods.top_features

@@ -8,7 +8,7 @@ import numpy as np
 
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.templates import TemplateEncoder, Templates, as_templates
-from loglin_core.models import linear_methods
+from loglin_core.models import linear_methods, tuning
 from loglin_core.models.grammars.parser import Parser, bracket_score
 from loglin_core.models.grammars.tree_weights import TreeWeights
 from loglin_core.models.linear import Explanation
@@ -64,7 +64,7 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
     _: KW_ONLY
     templates: Templates | str = "words"
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -107,6 +107,14 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
         -------
         self
         """
+        if isinstance(validation, tuple) and len(validation) == 2 and not as_tree(validation[0]):
+            validation = with_trees(*validation)
+        if tuning.is_auto(self):
+            data, given = (
+                {"X": as_trees(with_trees(X, y)), "sample_weight": sample_weight},
+                None if validation is None else [validation],
+            )
+            return tuning.fit_with_auto_l2(self, data, given, "X", callback=callback)
         options = Options(self, Loss.likelihood(self), validation, callback)
         start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
         score = None if validation is None else self._validation_score(start, validation)
@@ -132,6 +140,8 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
         loss = Loss.likelihood(self)
         start, objective = self._prepare(Part(X, y, sample_weight), self._state, grow=True)
         return self.set_state(*train_one_pass(objective, start, loss, self.random_state))
+
+    l2_ = tuning.l2_
 
     def log_probability(self, X: Inputs, y: Iterable[Tree] | None = None) -> Floats:
         """Return log p(tree | sentence); -inf where the grammar cannot derive the tree.
@@ -245,9 +255,7 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
     def _validation_score(
         self, start: TreeWeights, validation: Iterable[object]
     ) -> Callable[[TreeWeights], float]:
-        """Read trees, or a pair (X, y), and return the function that scores a state on them."""
-        if isinstance(validation, tuple) and len(validation) == 2 and not as_tree(validation[0]):
-            validation = with_trees(*validation)
+        """Read trees once, and return the function that scores a state on them."""
         gold = as_trees(validation)
         batch = self._batch(start, gold)
         batch.check_size()

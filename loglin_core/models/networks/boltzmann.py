@@ -34,7 +34,7 @@ class BoltzmannMachine(BinaryModel, kind="boltzmann-machine"):
     _: KW_ONLY
     method: str = "auto"
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None

@@ -40,7 +40,7 @@ class Hopfield(BinaryModel, kind="hopfield"):
     method: str = "hebbian"
     _: KW_ONLY
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None

@@ -25,6 +25,7 @@ from loglin_core.models.networks.maxent_state import (
     effective_size,
     tail_share,
 )
+from loglin_core.models.training import Loss
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.structures.estimates import Estimate
@@ -75,7 +76,7 @@ class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kin
     _: KW_ONLY
     n_samples: int = 20_000
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | str = 1.0
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -243,7 +244,8 @@ class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kin
         for i in np.flatnonzero(~_in_space(state, outcomes))[:1]:
             raise ValueError(f"item {i}: {outcomes[i]!r:.60} is not in the space")
         counts = state.counts(self.feature_function, outcomes, weights)
-        return state, MaxEntLikelihood(state, counts, float(weights.sum()), self.l1, self.l2)
+        _, l1, l2 = Loss.likelihood(self)
+        return state, MaxEntLikelihood(state, counts, float(weights.sum()), l1, l2)
 
     def _solve(
         self, state: MaxEntWeights, objective: MaxEntLikelihood, monitor: Monitor
@@ -256,7 +258,9 @@ class JointMaxEnt(JointModel[MaxEntWeights, list[object], MaxEntLikelihood], kin
             if is_done or (larger := self._with_more_samples(state, grow=False)) is None:
                 break
             state = replace(larger, weights=result.weights)
-            objective = MaxEntLikelihood(state, objective.counts, objective.total, self.l1, self.l2)
+            objective = MaxEntLikelihood(
+                state, objective.counts, objective.total, objective.l1, objective.l2
+            )
         if len(unseen := np.flatnonzero(objective.unseen)):
             warn(
                 f"{len(unseen):,} feature(s) of the data, such as "

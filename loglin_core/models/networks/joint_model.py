@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic, Protocol, Self, TypeVar
 
-from loglin_core.models import linear_methods
+from loglin_core.models import linear_methods, tuning
 from loglin_core.models.base import Model
 from loglin_core.models.training import Loss, Options, Weighted, train
 from loglin_core.sharding.inputs import refuse_distributed
@@ -38,7 +38,7 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
     """A distribution over examples. A subclass defines the four private methods at the end."""
 
     l1: float
-    l2: float
+    l2: float | str
     solver: str
     tol: float
     max_iter: int | None
@@ -74,10 +74,16 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
         self
         """
         refuse_distributed(X, type(self).__name__)
-        options = Options(self, Loss.likelihood(self), validation, callback)
-        state, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
         if isinstance(validation, tuple) and len(validation) == 2 and validation[1] is None:
             validation = validation[0]
+        if tuning.is_auto(self):
+            data, given = (
+                {"X": X, "sample_weight": sample_weight},
+                None if validation is None else [validation],
+            )
+            return tuning.fit_with_auto_l2(self, data, given, "X", callback=callback)
+        options = Options(self, Loss.likelihood(self), validation, callback)
+        state, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
         held_out = None if validation is None else self._read(state, validation)
         score = None if held_out is None else partial(self._mean_log_probability, rows=held_out)
 
@@ -89,6 +95,7 @@ class JointModel(Model[State], Generic[State, Examples, Likelihood]):
         result = train(objective, state, options, score, solve=solve)
         return self.set_state(state.with_weights(result.weights), result)
 
+    l2_ = tuning.l2_
     weights_ = linear_methods.weights_
     objective = linear_methods.objective
     expectations = linear_methods.expectations

@@ -8,6 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from loglin_core.models.training import Loss
 from loglin_core.solvers.monitor import Monitor, Result
 from loglin_core.solvers.objective import LogLinearObjective
 from loglin_core.solvers.solve import solve
@@ -78,7 +79,7 @@ class Settings(Protocol):
     method: str
     solver: str
     l1: float
-    l2: float
+    l2: float | str
     n_threads: int | None
     random_state: RandomState
 
@@ -89,7 +90,8 @@ class RowLikelihood(LogLinearObjective):
     method = "exact"
 
     def __init__(self, n_weights: int, data: WeightedRows, settings: Settings) -> None:
-        super().__init__(n_weights, settings.l1, settings.l2, 0, settings.n_threads)
+        _, l1, l2 = Loss.likelihood(settings)
+        super().__init__(n_weights, l1, l2, 0, settings.n_threads)
         self.data, self.settings = data, settings
 
     def minimize(
