@@ -94,8 +94,8 @@ def english(part="train"):
 
 
 @cache
-def citations():
-    return read_conll(folder() / "citations" / "train.txt.gz")
+def citations(part="train"):
+    return read_conll(folder() / "citations" / f"{part}.txt.gz")
 
 
 @cache

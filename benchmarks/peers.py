@@ -100,10 +100,16 @@ def crfsuite_online():
     return runs
 
 
-def marmot(train, test, folder):
-    """Return the Run of MarMoT's training process at its defaults, with its labels for `test`."""
+@cache
+def marmot(treebank):
+    """Return the Runs of MarMoT's training at its defaults, and of its tagging of the test set.
+
+    The second holds its labels. From its time is taken that of a process that tags one sentence.
+    """
     if not (jar := os.environ.get("LOGLIN_MARMOT")):
         pytest.skip("needs LOGLIN_MARMOT")
+    train, test = (jobs.morphology(treebank, part) for part in ("train", "test"))
+    folder = Path(tempfile.mkdtemp(dir=scratch()))
 
     def columns(name, X, y):
         with open(folder / name, "w", encoding="utf-8") as file:
@@ -118,21 +124,26 @@ def marmot(train, test, folder):
         java = ["java", "-Dfile.encoding=UTF-8", "-cp", jar, f"marmot.morph.cmd.{name}"]
         return [*java, "-model-file", folder / "marmot", *arguments]
 
+    def tag(X, y):
+        files = "-test-file", columns("test", X, y), "-pred-file", answers
+        return program(command("Annotator", *files))
+
+    answers = folder / "answers"
     with running_on(1):
         run = program(command("Trainer", "-train-file", columns("train", *train)))
-    answers = folder / "answers"
-    program(command("Annotator", "-test-file", columns("test", *test), "-pred-file", answers))
+        loading, tagging = tag(test[0][:1], test[1][:1]), tag(*test)
     labels = [
         [upos if feats == "_" else f"{upos}|{feats}" for upos, _, feats in rows]
         for rows in last_columns(answers.read_text(encoding="utf-8"), 3)
     ]
-    return run._replace(result=labels)
+    return run, tagging._replace(seconds=tagging.seconds - loading.seconds, result=labels)
 
 
 def marlin(sentences, n_clusters, folder):
     """Return the Run of MarLiN's clustering, once the bigrams are counted, with each word's class.
 
-    The first of its classes holds the sentence boundary alone, so it is given one more.
+    It makes five passes, as its own example does. The first of its classes holds the sentence
+    boundary alone, so it is given one more.
     """
     if not (binary := os.environ.get("LOGLIN_MARLIN")):
         pytest.skip("needs LOGLIN_MARLIN")
@@ -148,6 +159,6 @@ def marlin(sentences, n_clusters, folder):
         part for name in ("words", "bigrams", "output") for part in (f"--{name}", folder / name)
     )
     with running_on(1):
-        run = program([binary, *files, "--c", n_clusters + 1, "--steps", 10, "--rand", 1, "--v", 0])
+        run = program([binary, *files, "--c", n_clusters + 1, "--steps", 5, "--rand", 1, "--v", 0])
     found = (line.rpartition(" ") for line in (folder / "output").read_text("utf-8").splitlines())
     return run._replace(result={word: int(number) for word, _, number in found})

@@ -33,6 +33,7 @@ FILES = {
 
 def test_every_model_is_tried():
     tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, *NETWORKS, "ranker", "ngram", "aligner"]
+    tried.append("wordclusters")
     assert sorted(name.replace("-", "") for name in tried) == sorted(MODELS)
 
 
@@ -46,6 +47,50 @@ def test_taggers(run, write, name):
         run("predict", "model", "--format", "text", stdin="see Rome\n") == "see\tO\nRome\tB-LOC\n\n"
     )
     assert "labels: B-LOC B-PER I-PER O" in run("inspect", "model")
+
+
+def test_a_tagger_with_clusters_and_a_penalty_of_its_own_choice(run, write):
+    run(
+        "train",
+        "wordclusters",
+        write("Ann Lee runs\nsee Rome\n" * 5, "text"),
+        "-o",
+        "clusters",
+        "--n-clusters",
+        "2,3",
+    )
+    assert "clusterings: 2 3" in run("inspect", "clusters")
+    assert "perplexity" in run("evaluate", "clusters", "text")
+    flags = ["--templates", "rich", "--span-scheme", "iobes", "--l2", "auto", "--metric", "span_f1"]
+    for clusters in ("clusters", write("0\tAnn\t5\n1\truns\t5\n", "paths")):
+        run("train", "crf", write(CONLL * 3), "-o", "model", "--clusters", clusters, *flags)
+        assert json.loads(run("evaluate", "model", "file.txt", "--json"))["span_f1"] == 1
+        assert any(
+            "cluster(" in name and "Ann" not in name for name, _ in ll.load("model").state_weights_
+        )
+        assert json.loads(run("inspect", "model", "--json"))["l2"] == ll.load("model").l2_
+    assert "needs word clusters" in run(
+        "train", "crf", "file.txt", "-o", "m", "--clusters", "model", status=2
+    )
+
+
+def test_several_fields_of_conllu_are_tagged_at_once(run, write):
+    rows = [
+        ("Dogs", "NOUN", "Number=Plur"),
+        ("bark", "VERB", "Mood=Ind|Tense=Pres"),
+        ("!", "PUNCT", "_"),
+    ]
+    gold, blank = (
+        "".join(
+            f"{k}\t{word}\t_\t{upos}\t_\t{feats}\t_\t_\t_\t_\n"
+            for k, (word, upos, feats) in enumerate(listed, 1)
+        )
+        + "\n"
+        for listed in (rows, [(word, "_", "_") for word, *_ in rows])
+    )
+    flags = ["--label", "upos,feats", "--templates", "rich", "--order", 2, "--label-parts", "|"]
+    run("train", "crf", write(gold * 3, "train.conllu"), "-o", "model", *flags)
+    assert run("predict", "model", stdin=blank) == gold
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
@@ -217,7 +262,7 @@ def test_a_model_saved_from_python(run):
         (["train", "crf", "absent", "-o", "m"], "", "absent: No such file"),
         (["train", "crf", "file.txt", "-o", "no/m"], CONLL, "cannot save to no/m"),
         (["train", "crf", "file.txt", "-o", "file.txt"], CONLL, "overwrite the training file"),
-        (["train", "crf", "file.txt", "-o", "m", "--l2", "x"], CONLL, "not a valid float"),
+        (["train", "crf", "file.txt", "-o", "m", "--l2", "x"], CONLL, "a number or auto"),
         (["train", "maxent", "file.txt", "-o", "m"], "a,b\n", "--label"),
         (
             ["train", "maxent", "file.txt", "-o", "m", "--label", "y"],

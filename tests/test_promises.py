@@ -13,7 +13,12 @@ import loglin_core as ll
 from tests.models.examples import ALL, outputs, trees, words
 from tests.watching import on_threads, repeated
 
-WITHOUT_THREADS = ("rbm", "sigmoid-belief-net", "joint-maxent")  # numpy scores their rows
+WITHOUT_THREADS = (
+    "rbm",
+    "sigmoid-belief-net",
+    "joint-maxent",
+    "word-clusters",
+)  # numpy scores their rows
 
 
 def having(method):

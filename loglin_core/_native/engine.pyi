@@ -26,6 +26,7 @@ class Scorer:
     ) -> Ids: ...
 
 class ChainKernel:
+    second_order: object
     def __init__(self, transitions: Floats, second_order: object = None) -> None: ...
 
 def select_candidates(

@@ -77,7 +77,7 @@ def parse_features(kind: type, data: AnyFile, options: Options) -> None:
         options["features"] = ll.TextFeatures(**text)
     elif text:
         raise ValueError(f"--{min(text)} needs --text, the column of text")
-    if options.get("l2", "auto") != "auto":
+    if isinstance(options.get("l2"), str):
         options["l2"] = _penalty(options["l2"])
     if (path := options.get("clusters")) is not None:
         options["clusters"] = _clusters(path, data.encoding)

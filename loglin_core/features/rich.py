@@ -73,7 +73,7 @@ def _word_templates(word: str) -> list[str]:
         # The words around it.
         *lower.values(),
         *(f"{lower[i]} {lower[i + 1]}" for i in range(-2, 2)),
-        f"{lower[-1]} {lower[1]}",
+        *(f"{lower[i]} {lower[i + 2]}" for i in (-2, -1, 0)),
         # Their shapes.
         *shape.values(),
         *(f"{shape[i]} {shape[i + 1]}" for i in (-1, 0)),
@@ -83,7 +83,10 @@ def _word_templates(word: str) -> list[str]:
         f"{shape[0]} {lower[0]}.cluster(case)",
         *(f"{shape[i]}.suffix1" for i in (-1, 1)),
         # Spelling.
-        *(f"{lower[0]}.{end}{n}" for end in ("prefix", "suffix") for n in range(1, 5)),
+        f"{lower[0]}.in(frequent)",
+        f"{rare}.shape {shape[0]}",
+        *(f"{lower[0]}.suffix{n}" for n in range(1, 5)),
+        *(f"{rare}.{end}{n}" for end in ("prefix", "suffix") for n in range(1, 5)),
         *(f"{rare}.longer{n}.prefix{n}" for n in range(5, 8)),
         *(f"{rare}.longer{n}.suffix{n}" for n in range(5, 9)),
         f"{rare}.ngrams3",

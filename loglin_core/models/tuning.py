@@ -142,16 +142,19 @@ def _search(
     usual = float(checks.sample_weights(weights, _size(weights) or 1).mean())
     found = {0: scores(start.set_params(l2=usual).fit(**data))}
     for direction in (-1, 1):
-        trial, k = copy.copy(start).set_params(warm_start=True), 0
-        while abs(k) < MOST_STEPS and direction * (k - max(found, key=found.__getitem__)) < 2:
-            if direction > 0 and k == 0 and max(found, key=found.__getitem__) < 0:
-                break
-            k += direction
+        trial = copy.copy(start).set_params(warm_start=True)
+        for k in range(direction, direction * MOST_STEPS, direction):
+            tops = np.max(list(found.values()), axis=0)
             found[k] = scores(trial.set_params(l2=usual * STEP**k).fit(**data))
-    # A score is noisy, so each is averaged with its neighbours'.
+            if not (found[k] > tops).any():  # by neither the metric nor the likelihood
+                break
+        if (np.array(found[-1]) > found[0]).all():
+            break
+    # A count of mistakes is noisy, so each is averaged with its neighbours'. A likelihood is not.
     steps = sorted(found)
     values = np.pad(np.array([found[k] for k in steps]), ((1, 1), (0, 0)), "edge")
     smoothed = (values[:-2] + 2 * values[1:-1] + values[2:]).round(12)
+    smoothed = values[1:-1] if (values[:, 0] == values[:, 1]).all() else smoothed
     best = steps[int(np.lexsort(smoothed.T[::-1])[-1])]
     return float(f"{usual * STEP**best:.2g}")
 
@@ -159,8 +162,8 @@ def _search(
 def _scores(metric: Metric, data: Sequence[object], model: Any) -> tuple[float, float]:
     """Return the metric, and the likelihood, which settles ties."""
     value = _score(model, metric, data)
-    is_discrete = metric != "log_likelihood" and len(data) > 1
-    return value, _score(model, "log_likelihood", data) if is_discrete else 0.0
+    is_likelihood = metric == "log_likelihood" or not hasattr(model, "predict")
+    return value, value if is_likelihood else _score(model, "log_likelihood", data)
 
 
 def _score(model: Any, metric: Metric, data: Sequence[Any]) -> float:

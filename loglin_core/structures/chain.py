@@ -221,7 +221,7 @@ class Chain:
 def chain_of(batch: ChainBatch) -> Chain:
     """Return the Chain of a batch that holds one sequence."""
     chain = Chain.__new__(Chain)
-    chain._batch, chain._single, chain._real, chain._shift = batch, True, None, 0.0
+    chain._batch, chain._single, chain._real, chain._shift = batch.scored(), True, None, 0.0
     return chain
 
 

@@ -1,7 +1,7 @@
 """Chains in the flat form that the kernel takes. `Chain` and every tagger go through this."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,6 +47,23 @@ class ChainBatch:
     def n_labels(self) -> int:
         """The number of labels in arguments and results."""
         return self.shape[1]
+
+    def scored(self) -> Self:
+        """Return the chains with their scores computed, unless a second order needs the corpus."""
+        if self.kernel is not None and self.kernel.second_order is not None:
+            return self
+        scores, edges = (
+            np.zeros(self.shape) if self.scores is None else self.scores,
+            self.edge_scores,
+        )
+        if self.scorer is not None:
+            scores = scores + self.scorer.scores(self.corpus, self.n_threads)
+        if self.edge_scorer is not None:
+            edges = self.edge_scorer.scores(self.edge_corpus, self.n_threads)
+        unset: dict[str, Any] = dict.fromkeys(
+            ["scorer", "corpus", "edge_scorer", "edge_corpus", "kernel"]
+        )
+        return replace(self, scores=scores, edge_scores=edges, **unset)
 
     def allowing(self, allowed: LabelSets) -> Self:
         """Keep only the paths through the allowed labels."""

@@ -13,7 +13,7 @@ from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
 
 # With at most so many labels a chain is exact. With more, a position keeps at most so many.
 MOST_CANDIDATES = 16
-BEAM = 4.0  # a candidate's log probability is within this of the best label's
+BEAM = 5.0  # a candidate's log probability is within this of the best label's
 
 
 class LabelContexts(NamedTuple):

@@ -13,14 +13,14 @@ cdef class Scorer:
     cdef c.Scorer* scorer
     cdef Index n_attributes, n_labels
     cdef bint shares_columns
-    cdef tuple kept  # what the scorer may read in place
+    cdef tuple arguments  # the scorer may read them in place
 
 
 cdef class ChainKernel:
     cdef object transitions
     cdef Index n_labels
     cdef list idle
-    cdef object second_order  # None, or what holds the arrays of `model`
+    cdef readonly object second_order  # None, or what holds the arrays of `model`
     cdef c.SecondOrderModel model
     cdef Index n_attributes  # that a corpus may have, if the model prunes
     cdef int check(self, Scorer scorer) except -1

@@ -151,7 +151,8 @@ cdef class Scorer:
         cdef c.FeatureIndex p = feature_index_of(pairs)
         cdef const double* w = reals(weights, pairs.size)
         cdef c.FeatureIndex columns = label_columns_of(label_columns, p.n_labels)
-        self.shares_columns, self.kept = label_columns is not None, (weights, label_columns)
+        self.shares_columns = label_columns is not None
+        self.arguments = pairs, weights, label_columns
         self.n_attributes = p.n_attributes
         self.n_labels = columns.n_attributes if self.shares_columns else p.n_labels
         with nogil:
@@ -159,6 +160,9 @@ cdef class Scorer:
 
     def __dealloc__(self):
         del self.scorer
+
+    def __reduce__(self):
+        return Scorer, self.arguments
 
     def scores(self, corpus, int n_threads):
         cdef c.Corpus x = corpus_of(corpus, self.n_attributes)
@@ -217,6 +221,9 @@ cdef class ChainKernel:
             self.model = second_order_model_of(second_order, transitions)
             if second_order.pruner is not None:
                 self.n_attributes = (<Scorer>second_order.pruner.scorer).n_attributes
+
+    def __reduce__(self):
+        return ChainKernel, (self.transitions, self.second_order)
 
     cdef int check(self, Scorer scorer) except -1:
         """Require that the pruner, if there is one, can read the corpus that a scorer reads."""

@@ -5,11 +5,12 @@
 namespace loglin {
 
 CandidateSelector::CandidateSelector(const Pruner& pruner, const double* transitions,
-                                     Index n_labels, Worker& worker)
+                                     Index n_labels, bool is_training, Worker& worker)
     : pruner_(pruner),
       transitions_(transitions),
       n_(n_labels),
       stride_(padded(n_labels)),
+      is_training_(is_training),
       worker_(worker),
       intercepts_(stride_, -kInfinity) {
   std::copy_n(pruner.intercepts, n_, intercepts_.data());
@@ -24,6 +25,7 @@ CandidateSelector::CandidateSelector(const Pruner& pruner, const double* transit
 void CandidateSelector::select(const Corpus& corpus, Index first, Index length, LabelSets allowed,
                                LabelSets given, CandidateLists& out) {
   if (!length) return;
+  const auto is_open = [&](Index t) { return is_training_ && (first + t + 1) % kOpenEvery == 0; };
   double* scores = scores_.reserve(length * stride_);
   pruner_.scorer->score(corpus, first, length, scores);
   kept_.resize(std::max<Index>(kept_.size(), length));
@@ -31,7 +33,7 @@ void CandidateSelector::select(const Corpus& corpus, Index first, Index length, 
     double* row = scores + t * stride_;
     add_scaled(1, intercepts_.data(), stride_, row);
     if (allowed.codes) allowed.restrict(first + t, n_, row);
-    keep_best(row, kept_[t]);
+    keep_best(row, is_open(t) ? kInfinity : pruner_.beam, kept_[t]);
     worker_.tick(20 * stride_);
   }
   if (driver_) ensure_path(scores, length);
@@ -42,21 +44,28 @@ void CandidateSelector::select(const Corpus& corpus, Index first, Index length, 
     double* row = agreeing_.reserve(length * stride_) + t * stride_;
     std::copy_n(scores + t * stride_, stride_, row);
     given.restrict(first + t, n_, row);
-    keep_best(row, next_);
+    keep_best(row, pruner_.beam, next_);
     for (const Index label : next_)
       if (row[label] > -kInfinity) insert(t, label);
   }
   if (driver_ && given.codes) ensure_path(agreeing_.data(), length);
   for (Index t = 0; t < length; ++t) {
-    for (const std::int32_t label : kept_[t])
-      out.labels.push_back(label), out.scores.push_back(scores[t * stride_ + label]);
+    const double* row = scores + t * stride_;
+    const double edge = is_training_ ? largest(row, stride_) - pruner_.beam : -kInfinity;
+    for (const std::int32_t label : kept_[t]) {
+      const bool is_lifted = given.codes && given.codes[first + t] != LabelSets::kAny &&
+                             given.admits(first + t, n_, label);
+      out.labels.push_back(label);
+      out.scores.push_back(is_lifted ? std::max(row[label], edge) : row[label]);
+    }
     out.offsets.push_back(out.labels.size());
   }
 }
 
 // A row in which every label is ruled out keeps one of them.
-void CandidateSelector::keep_best(const double* row, std::vector<std::int32_t>& labels) {
-  const double least = largest(row, stride_) - pruner_.beam;
+void CandidateSelector::keep_best(const double* row, double beam,
+                                  std::vector<std::int32_t>& labels) {
+  const double least = largest(row, stride_) - beam;
   labels.clear();
   for (Index j = 0; j < stride_; j += kLanes) {
     if (!any(load(row + j) > least)) continue;
@@ -106,7 +115,7 @@ void select_candidates(const LinearChains& chains, const Pruner& pruner, const d
   threads = threads.for_work(20.0 * starts[chains.n_sequences] * chains.n_labels);
   std::vector<CandidateLists> shares(threads.count);
   parallel(threads, [&](Worker& worker) {
-    CandidateSelector selector(pruner, transitions, chains.n_labels, worker);
+    CandidateSelector selector(pruner, transitions, chains.n_labels, true, worker);
     for (auto [i, last] = worker.share(starts, chains.n_sequences); i < last; ++i)
       selector.select(chains.labels.corpus, starts[i], starts[i + 1] - starts[i], chains.allowed,
                       given, shares[worker.index]);

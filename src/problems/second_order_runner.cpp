@@ -20,7 +20,7 @@ class Predictor {
                      out.samples || out.given_log_z || out.top_paths),
         trellis_(n_),
         lattice_(trellis_, worker) {
-    if (model.pruner.scorer) selector_.emplace(model.pruner, model.weights[0], n_, worker);
+    if (model.pruner.scorer) selector_.emplace(model.pruner, model.weights[0], n_, false, worker);
   }
 
   void run(Index i) {

@@ -10,7 +10,16 @@ from tests.models.examples import ALL, bits, trees, words
 Figure = pytest.importorskip("matplotlib.figure").Figure
 plot = pytest.importorskip("loglin_core.integrations.plot")
 
-TAGGERS = {"crf", "crf-edges", "crf-l1", "memm", "hmm", "feature-hmm"}
+TAGGERS = {
+    "crf-second-order",
+    "crf-spans",
+    "crf",
+    "crf-edges",
+    "crf-l1",
+    "memm",
+    "hmm",
+    "feature-hmm",
+}
 MARGINS = {"structured-perceptron", "structured-svm"}
 CHOICES = {"maxent", "logistic-regression", "perceptron", "linear-svm", "naive-bayes", "ranker"}
 GRAMMARS = {"pcfg", "tree-crf"}

@@ -36,6 +36,8 @@ def enumerated(layer, rows):
     def score(path):
         moves = sum(layer.transitions[a, b] for a, b in pairwise(path))
         ends = layer.start_transitions[path[0]] + layer.end_transitions[path[-1]]
+        for triple in zip(path, path[1:], path[2:], strict=False) if layer.order == 2 else ():
+            moves = moves + layer.trigram_transitions[triple]
         return moves + ends + rows[range(len(rows)), path].sum()
 
     paths = [list(path) for path in product(range(3), repeat=len(rows))]
@@ -254,3 +256,21 @@ def test_derivatives_that_would_be_zero_are_refused(method):
 def test_the_name_of_pytorch_crf_leads_to_ours():
     with pytest.raises(TypeError, match="did you mean 'n_labels'"):
         CRFLayer(num_tags=3)
+
+
+@pytest.mark.parametrize("weights", [torch.ones(6), torch.arange(6.0)])
+def test_the_second_order_agrees_with_enumeration(weights):
+    layer, scores, labels = example(order=2)
+    direction, total = torch.randn(scores.shape).double(), 0
+    for row, real in enumerate(MASK):
+        if real.any():
+            paths, logs = enumerated(layer, scores[row, real])
+            assert layer.decode(scores, MASK)[row] == paths[logs.argmax()]
+            along = torch.stack([direction[row, real][range(len(p)), p].sum() for p in paths])
+            total += (
+                logs.exp() @ along - weights[row] * logs[paths.index(labels[row, real].tolist())]
+            )
+    ours = layer(scores, labels, MASK, "none") @ weights.double()
+    ours = ours + (layer.marginals(scores, MASK) * direction).sum()
+    assert_close(ours, total)
+    assert_close(gradients(ours, scores, layer), gradients(total, scores, layer))

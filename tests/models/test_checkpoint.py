@@ -23,7 +23,11 @@ ITERATIVE = examples.ALL | {
         [None, *d[1][1:]],
     ),
 }
-ITERATIVE = {name: make for name, make in ITERATIVE.items() if name not in ("ngram", "hopfield")}
+ITERATIVE = {
+    name: make
+    for name, make in ITERATIVE.items()
+    if name not in ("ngram", "word-clusters", "hopfield")
+}
 
 
 @pytest.mark.parametrize("name", ITERATIVE)

@@ -19,6 +19,7 @@ from loglin_core.sharding import cluster
 from loglin_core.sharding.inputs import shards_of
 from tests import helpers
 from tests.models import examples
+from tests.models.chains.test_second_order import many
 from tests.solvers.test_sdca import TEMPLATES, assert_near_optimum, tagged
 
 
@@ -71,6 +72,10 @@ CASES = {
         *helpers.sentences(30),
     ),
     "crf hidden": lambda: (ll.CRF(), (d := helpers.sequences(20))[0], helpers.hide(d[1], 0.3)),
+    "crf second order": lambda: (
+        ll.CRF("rich", order=2, span_scheme="iobes", label_parts="-"),
+        *examples.spans(),
+    ),
     "memm": lambda: (ll.MEMM(), *helpers.sequences(20, real=True)),
     "maxent": lambda: (ll.MaxEnt(pairs="observed", class_weight="balanced"), *examples.items()),
     "maxent of years": lambda: (ll.MaxEnt(), *years()),
@@ -100,6 +105,18 @@ def test_a_bag_gives_the_model_of_one_machine(client, name, tmp_path):
     ours, theirs = (examples.outputs(m, X[:4]) for m in (ll.load(tmp_path / "model"), alone))
     assert ours["labels"] == theirs["labels"] or name == "pcfg em"  # whose best trees tie
     np.testing.assert_allclose(ours["numbers"], theirs["numbers"], atol=0.03)
+
+
+def test_labels_are_pruned_and_the_penalty_is_chosen_on_the_workers(client):
+    (X, y), held_out = many(), many(seed=1)
+    model = ll.CRF("words", order=2, label_parts="|", tol=1e-3)
+    alone = model.fit(X, y).score(*held_out)
+    assert (
+        model.set_params(l2="auto").fit(bag(X, y), validation=held_out).score(*held_out)
+        > alone - 0.03
+    )
+    with pytest.raises(ValueError, match="cannot split a Dask bag"):
+        model.fit(bag(X, y))
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "owlqn", "cg", "newton-cg", "gd", "gis", "iis"])

@@ -18,7 +18,7 @@ from loglin_core.models.chains import tagger
 from loglin_core.models.chains.constraints import Constraints
 from loglin_core.models.chains.examples import Examples
 from loglin_core.models.chains.preparation import new_encoder, new_state, unlabelled
-from loglin_core.models.chains.pruner import Cascade
+from loglin_core.models.chains.pruner import Cascade, without_certain_rows
 from loglin_core.models.chains.weights import ChainWeights
 from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.linear import Explanation, Linear
@@ -201,7 +201,8 @@ class LinearTagger(Model[ChainWeights]):
         return state.explain(corpus, row, label, int(best[row - 1]) if has_edge else None)
 
     def set_state(self, state: Linear, summary: Result | Summary | None = None) -> Self:
-        return super().set_state(ChainWeights.of(state), summary)
+        upgraded = ChainWeights.of(state) if isinstance(state, Linear) else state
+        return super().set_state(upgraded, summary)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -285,9 +286,11 @@ class LinearTagger(Model[ChainWeights]):
             state, kept = state.pruned() if state.pruner is None else (state, None)
         if not loss.is_likelihood:
             examples.map(Examples.require_labels, state.labels, name)
-        problems = examples.map(Examples.problem, state, kept, self._normalization)
+        problems: Shards[Any] = examples.map(Examples.problem, state, kept, self._normalization)
         if state.is_pruned:
             state, problems = self._pruned(state, problems, is_batch)
+        if state.is_pruned and grow and not is_batch:
+            state, problems = without_certain_rows(state, problems)
         return state, likelihood_of(problems, loss.l1, loss.l2, self.n_threads)
 
     def _pruned(

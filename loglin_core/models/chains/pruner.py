@@ -21,6 +21,8 @@ from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex, PairCounts
 from loglin_core.features.labels import ANY, LabelSets
+from loglin_core.models.linear import Block
+from loglin_core.models.training import LinearState
 from loglin_core.problems import ChoiceProblem, FeatureBlock, SecondOrderProblem
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers import columns
@@ -29,11 +31,12 @@ from loglin_core.solvers.run import Run, Solution
 from loglin_core.solvers.sharded import likelihood_of
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.structures.second_order import Pruning
-from loglin_core.support.arrays import Floats, Offsets, SparseCounts
+from loglin_core.support.arrays import Floats, Offsets, SparseCounts, starts_of
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 EPOCHS = int(os.environ.get("PE", 2))
 L2 = float(os.environ.get("PL", 0.3))
+TRAINING_BEAM = 3.0  # a wider one trains more slowly, to no gain in accuracy
 STRETCHES = 16  # the two halves take turns by long stretches, so that few documents lie in both
 
 
@@ -96,14 +99,14 @@ class Cascade(NamedTuple):
         return pruner, self._pruned(both, crosses=True)
 
     def going_on(self, earlier: Pruner, seen: float) -> tuple[Pruner, Shards[SecondOrderProblem]]:
-        """Prune a batch that `earlier` has not seen, and then train that on it for one pass."""
+        """Prune a batch that `earlier` has not seen, and then train that on it."""
         keys = self._observed(self.problems).keys()
         start = SparseCounts(keys, np.zeros(len(keys))) + SparseCounts(
             earlier.index.keys(), earlier.weights
         )
         index = FeatureIndex.of_keys(start.keys, earlier.index.n_attributes, earlier.index.n_labels)
         pruner = self._train(
-            self.problems, Pruner(index, start.sums, earlier.intercepts), "sgd", 1, seen
+            self.problems, Pruner(index, start.sums, earlier.intercepts), "sgd", EPOCHS, seen
         )
         return pruner, self._pruned(earlier, crosses=False)
 
@@ -151,12 +154,44 @@ def _with_candidates(
 ) -> SecondOrderProblem:
     """Prune a problem's labels. With `crosses`, each half is read as if it were the other."""
     assert problem.starts is not None
-    pruning = pruner.pruning(label_parts)
+    pruning = pruner.pruning(label_parts)._replace(beam=TRAINING_BEAM)
     corpus = _in_halves(problem, first=1).corpus if crosses else problem.corpus
     chains = ChainBatch(
         problem.starts, problem.constraints, n_threads, None, pruning.scorer, corpus
     )
     return replace(problem, candidates=engine.select_candidates(chains, pruning, problem.gold))
+
+
+def without_certain_rows(
+    state: LinearState, problems: Shards[SecondOrderProblem]
+) -> tuple[LinearState, Shards[SecondOrderProblem]]:
+    """Drop the attributes of the tokens that have one candidate, and the weights that only those use.
+
+    Such tokens are most of all. They do not change the loss, so those weights are 0 at the optimum.
+    """
+    problems, index = problems.map(_uncertain_rows), state.blocks["attributes"].index
+    is_kept = np.repeat(problems.sum(_uses) > 0, index.counts())
+    index = FeatureIndex.of_keys(index.keys()[is_kept], index.n_attributes, index.n_labels)
+    weights = np.append(state.weights_of("attributes")[is_kept], state.weights[len(is_kept) :])
+    state = replace(state, blocks=state.blocks | {"attributes": Block(index)}, weights=weights)
+    return state, problems.map(lambda problem: problem.with_attributes(problem.corpus, index))
+
+
+def _uncertain_rows(problem: SecondOrderProblem) -> SecondOrderProblem:
+    assert problem.candidates is not None
+    corpus, sizes = problem.corpus, np.diff(problem.corpus.offsets)
+    is_uncertain = np.diff(problem.candidates[0]) > 1
+    kept = np.repeat(is_uncertain, sizes)
+    values = None if corpus.values is None else corpus.values[kept]
+    offsets = starts_of(sizes * is_uncertain)
+    return problem.with_attributes(
+        replace(corpus, offsets=offsets, ids=corpus.ids[kept], values=values)
+    )
+
+
+def _uses(problem: SecondOrderProblem) -> Offsets:
+    ids = np.append(problem.corpus.ids, problem.corpus.dense_ids)
+    return np.bincount(ids, minlength=problem.blocks[0].index.n_attributes)
 
 
 def _in_halves(problem: SecondOrderProblem, first: int = 0) -> SecondOrderProblem:

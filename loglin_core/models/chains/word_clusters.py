@@ -26,7 +26,7 @@ from loglin_core.support.normalization import normal_form
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 MOST_CLUSTERS = 5000
-SPLIT, COARSE_PASSES = 5, 3
+SPLIT, FEWEST_COARSE, COARSE_PASSES = 5, 40, 3
 SMOOTHING = 0.1  # added to the count of each pair of classes, to score other text
 
 
@@ -289,9 +289,9 @@ class _Bigrams:
     def _start(self, size: int, n_threads: int) -> Ids:
         """Split the classes of a rough, coarser clustering, which leads to a better optimum."""
         n, coarser = len(self.counts), -(-size // SPLIT)
-        if size <= SPLIT**2:
+        if coarser < FEWEST_COARSE:
             return np.append(np.arange(n) % size, size).astype(np.int32)
-        classes = self._start(coarser, n_threads)
+        classes = np.append(np.arange(n) % coarser, coarser).astype(np.int32)
         for _ in range(COARSE_PASSES):
             engine.exchange_words(*self._sides, coarser, classes, n_threads)
         order = np.argsort(classes[:-1], kind="stable")

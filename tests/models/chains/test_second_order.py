@@ -246,6 +246,8 @@ def test_pruning_keeps_a_path_that_the_constraints_allow():
 def test_pruned_predictions_do_not_depend_on_the_threads_or_the_batch(pruned):
     X = many(300, seed=2)[0]
     one, two = (pickle.loads(pickle.dumps(pruned)).set_params(n_threads=n) for n in (1, 3))
+    chain = pickle.loads(pickle.dumps(one.chain(X[0])))
+    assert (chain.marginals() == two.predict_marginals(X)[0]).all()
     assert one.predict(X) == two.predict(X) == [one.predict([x])[0] for x in X]
 
 
@@ -265,7 +267,7 @@ def test_training_goes_on_as_labels_come_and_pruning_begins(label_parts):
 
 @pytest.mark.parametrize("order", [1, 2])
 def test_single_precision_finds_the_same_optimum(order):
-    X, y = many(300, n_labels=160)
+    X, y = many(900 if order == 2 else 300, n_labels=160)
     X = [[(word, {"size": 2.5 * len(word)}) for word in x] for x in X]
     model = ll.CRF("words", order=order, label_parts="|").fit(X, y)
     assert model.converged_
