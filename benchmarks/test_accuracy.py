@@ -1,4 +1,4 @@
-"""The preset "rich" with `l2="auto"`, and word clusters beside MarLiN, which LOGLIN_MARLIN names."""
+"""The preset "rich" with `l2="auto"`, and word clusters beside MarLiN (LOGLIN_MARLIN)."""
 
 from functools import cache
 

@@ -66,7 +66,7 @@ def test_first_order(train_beside_marmot, note, name):
 
 @pytest.mark.parametrize("name", jobs.TREEBANKS)
 def test_second_order(train_beside_marmot, compare, note, cliff, tmp_path, name):
-    job, (X, y) = f"Second order on `{name}`", jobs.morphology(name, "test")
+    job, X = f"Second order on `{name}`", jobs.morphology(name, "test")[0]
     model, data = (
         ll.CRF("rich", order=2, label_parts="|", l2="auto"),
         jobs.morphology(name, "train"),

@@ -100,8 +100,14 @@ def parse(
     return [Pattern(texts, references) for references in product(*choices)]
 
 
+def written(column: str) -> str:
+    """Return a column's name as a template has it, with underscores for spaces and brackets."""
+    return re.sub(r"[\s\[\]]", "_", column)
+
+
 def cluster_templates(word: str, name: str) -> list[str]:
     """Return the templates that one clustering of a column's words adds to a tagger's."""
+    word = written(word)
     before, here, after = (f"{word}[{i}].cluster({name})" for i in (-1, 0, 1))
     lower = f"{word}[0].lower.cluster({name})"
     return [before, here, after, lower, f"{before} {here}", f"{here} {after}"]
@@ -156,7 +162,7 @@ def _references(
     names: Mapping[str, Collection[str]],
     n_parts: int,
 ) -> list[Reference]:
-    if column not in columns:
+    if column not in (columns := columns if column in columns else list(map(written, columns))):
         raise ValueError(f"there is no column {column!r}; `columns` names {', '.join(columns)}")
     choices = [_steps(name, argument, names) for name, argument in functions]
     if any(name == "vector" for name, _ in (functions if n_parts > 1 else functions[:-1])):

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from loglin_core.features.labels import LabelSequences
+from loglin_core.features.patterns import written
 from loglin_core.features.templates import Templates
 from loglin_core.features.tokens import Tokens
 from loglin_core.features.word_lists import WordLists
@@ -44,7 +45,8 @@ class WordCounts(NamedTuple):
 
 def rich_templates(counts: WordCounts) -> Templates:
     """Return the preset for data with these counts."""
-    word, *others = columns = min(counts.columns, key=len)
+    columns = min(counts.columns, key=len)
+    word, *others = map(written, columns)
     lines = _word_templates(word) + [
         line for name in others for line in _column_templates(word, name)
     ]

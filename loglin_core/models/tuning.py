@@ -11,7 +11,7 @@ from loglin_core.metrics import span_f1
 from loglin_core.models.base import Model, State
 from loglin_core.sharding.inputs import is_distributed
 from loglin_core.support import checks
-from loglin_core.support.arrays import Offsets, is_frame, is_sparse
+from loglin_core.support.arrays import Floats, Offsets, is_frame, is_sparse
 from loglin_core.support.columns import Frame, cells_of
 from loglin_core.support.errors import warn
 
@@ -90,7 +90,9 @@ def fit_with_auto_l2(
     else:
         model.set_state(given)
     if held_out is not None:
-        l2 = _search(model, data, partial(_scores, metric, held_out))
+        l2 = _search(
+            model, data, partial(_scores, metric, held_out), _noise(model, metric, held_out)
+        )
         others["validation"] = tuple(held_out) if len(held_out) > 1 else held_out[0]
     else:
         l2, problem = _search_on_split(model, data, scored, others.pop("metric", None))
@@ -109,22 +111,27 @@ def _search_on_split(
     if is_distributed(first):
         raise ValueError("l2='auto' cannot split a Dask bag; pass validation data")
     sizes = set(map(_size, data.values())) - {0}
-    if len(sizes) > 1 or (n := max(sizes, default=0)) < FEWEST_EXAMPLES:
-        return 1.0, f"there are fewer than {FEWEST_EXAMPLES} examples to split"
+    if len(sizes) != 1:
+        return 1.0, "the examples could not be counted"
+    n = sizes.pop()
     order = checks.generator(model.get_params(False).get("random_state")).permutation(n)
-    parts = np.split(order, [max(n // 10, min(n // 5, 2000))])
-    held, kept = ({name: _take(v, np.sort(rows)) for name, v in data.items()} for rows in parts)
+    weights = checks.sample_weights(data.get("sample_weight"), n)
+    if (n := len(order := order[weights[order] > 0])) < FEWEST_EXAMPLES:
+        return 1.0, f"there are fewer than {FEWEST_EXAMPLES} examples to split"
+    rows, others = map(np.sort, np.split(order, [max(n // 10, min(n // 5, 2000))]))
+    kept = {name: _take(values, others) for name, values in data.items()}
+    held = [_take(data[name], _by_weight(rows, weights[rows])) for name in scored]
     is_scoring = False
 
     def scores(trial: Model[Any]) -> tuple[float, float]:
         nonlocal is_scoring
         is_scoring = metric is not None
-        result = _scores(metric, [held[name] for name in scored], trial)
+        result = _scores(metric, held, trial)
         is_scoring = False
         return result
 
     try:
-        return _search(model, kept, scores), ""
+        return _search(model, kept, scores, _noise(model, metric, held)), ""
     except (TypeError, ValueError) as error:
         if is_scoring:
             raise
@@ -132,8 +139,29 @@ def _search_on_split(
         return 1.0, f"the data could not be split ({error})"
 
 
+def _by_weight(rows: Offsets, weights: Floats) -> Offsets:
+    """Resample rows systematically, so that any metric heeds their weights."""
+    ends = np.cumsum(weights)
+    marks = (np.arange(len(rows)) + 0.5) * ends[-1] / len(rows)
+    return np.asarray(rows[np.searchsorted(ends, marks)])
+
+
+def _noise(model: object, metric: Metric, data: Sequence[Any]) -> Floats:
+    """Return the gains in `_scores` that say nothing: one mistake, and one nat in all."""
+    if is_distributed(data[0]) or not (n := _size(data[0])):
+        return np.zeros(2)
+    if callable(metric):
+        return np.array([0, 1 / n])
+    counts_tokens = hasattr(model, "chain") and metric != "log_likelihood"
+    n_labels = sum(_size(labels) or 1 for labels in data[-1]) if counts_tokens else n
+    return np.array([1 / n_labels, 1 / n])
+
+
 def _search(
-    model: Model[Any], data: Mapping[str, Any], scores: Callable[[Any], tuple[float, float]]
+    model: Model[Any],
+    data: Mapping[str, Any],
+    scores: Callable[[Any], tuple[float, float]],
+    noise: Floats,
 ) -> float:
     """Walk from a usual penalty towards better ones, with each fit starting from its neighbour."""
     tol = max(checks.number(model.get_params(False)["tol"], "tol"), PATH_TOL)
@@ -146,16 +174,20 @@ def _search(
         for k in range(direction, direction * MOST_STEPS, direction):
             tops = np.max(list(found.values()), axis=0)
             found[k] = scores(trial.set_params(l2=usual * STEP**k).fit(**data))
-            if not (found[k] > tops).any():  # by neither the metric nor the likelihood
+            if not (found[k] > tops + noise / 10).any():  # by neither the metric nor the likelihood
                 break
         if (np.array(found[-1]) > found[0]).all():
             break
     # A count of mistakes is noisy, so each is averaged with its neighbours'. A likelihood is not.
     steps = sorted(found)
     values = np.pad(np.array([found[k] for k in steps]), ((1, 1), (0, 0)), "edge")
-    smoothed = (values[:-2] + 2 * values[1:-1] + values[2:]).round(12)
-    smoothed = values[1:-1] if (values[:, 0] == values[:, 1]).all() else smoothed
-    best = steps[int(np.lexsort(smoothed.T[::-1])[-1])]
+    metrics, likelihoods = values[1:-1].T
+    if (metrics != likelihoods).any():
+        metrics = (values[:-2, 0] + 2 * metrics + values[2:, 0]) / 4
+    # Of the values that the data cannot tell from the best, take the nearest to the usual one.
+    is_good = metrics >= metrics.max() - noise[0] - 1e-12
+    is_good &= likelihoods >= likelihoods[is_good].max() - noise[1]
+    best = min(np.array(steps)[is_good].tolist(), key=abs)
     return float(f"{usual * STEP**best:.2g}")
 
 

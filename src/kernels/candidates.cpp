@@ -36,6 +36,7 @@ void CandidateSelector::select(const Corpus& corpus, Index first, Index length, 
     keep_best(row, is_open(t) ? kInfinity : pruner_.beam, kept_[t]);
     worker_.tick(20 * stride_);
   }
+  if (!is_training_) add_successors(scores, length);
   if (driver_) ensure_path(scores, length);
   for (Index t = 0; given.codes && t < length; ++t) {
     const Index code = given.codes[first + t];
@@ -80,6 +81,18 @@ void CandidateSelector::keep_best(const double* row, double beam,
   std::nth_element(labels.begin(), labels.begin() + pruner_.most, labels.end(), is_better);
   labels.resize(pruner_.most);
   std::sort(labels.begin(), labels.end());
+}
+
+void CandidateSelector::add_successors(const double* scores, Index length) {
+  double* row = following_.reserve(stride_);
+  for (Index t = 0, previous = n_; t < length; ++t) {
+    std::copy_n(scores + t * stride_, stride_, row);
+    for (Index j = 0; j < n_; ++j) row[j] += transitions_[previous * n_ + j];
+    keep_best(row, pruner_.beam, next_);
+    for (const Index label : next_)
+      if (row[label] > -kInfinity) insert(t, label);
+    previous = first_largest(row, n_);
+  }
 }
 
 void CandidateSelector::ensure_path(const double* scores, Index length) {

@@ -1,7 +1,8 @@
 // Prunes the labels of each position to a few candidates, by the scores of a simpler model.
 //
-// A candidate is nearly as probable as the position's best label, and among the best few. Pruning
-// never leaves a sequence without a path that the constraints allow, if it had one.
+// A candidate is nearly as probable as the position's best label, and among the best few. Once
+// the transitions are trained, a label is one too if it does so well after the likely label before
+// it. Pruning never leaves a sequence without a path that the constraints allow, if it had one.
 //
 // In training, a label that is a candidate only where it is right would learn weights that make it
 // win wherever it is one. Two things prevent that. A right label from outside the beam scores as if
@@ -30,6 +31,9 @@ class CandidateSelector {
 
   void keep_best(const double* row, double beam, std::vector<std::int32_t>& labels);
 
+  // Adds the best labels to follow each label of a greedy path under the transitions.
+  void add_successors(const double* scores, Index length);
+
   // Makes sure of a path whose labels have finite scores.
   void ensure_path(const double* scores, Index length);
   bool has_path(const double* scores, Index length);
@@ -40,9 +44,9 @@ class CandidateSelector {
   const Index n_, stride_;
   const bool is_training_;
   Worker& worker_;
-  std::optional<ChainDriver<double>> driver_;      // only if there are constraints
-  Buffer<double> intercepts_, scores_, agreeing_;  // padded rows
-  std::vector<std::vector<std::int32_t>> kept_;    // by position, rising
+  std::optional<ChainDriver<double>> driver_;                  // only if there are constraints
+  Buffer<double> intercepts_, scores_, agreeing_, following_;  // padded rows
+  std::vector<std::vector<std::int32_t>> kept_;                // by position, rising
   std::vector<std::int32_t> reached_, next_, path_;
 };
 

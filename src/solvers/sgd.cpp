@@ -19,8 +19,10 @@ class Sgd : public OnlineSolver {
     for (const Index i : order_) total += problem_.weight(i);
     const double n = std::max<double>(order_.size(), 1);
     share_ = 1 / (n + start.examples_seen);
-    // A softmax has curvature of at most |x|^2 / 2. Later batches take shorter steps.
-    const double norm = problem_.mean_squared_norm() + problem_.has_intercepts();
+    // A softmax has curvature of at most |x|^2 / 2 in each column of a label. Later batches take
+    // shorter steps.
+    const double norm =
+        problem_.mean_squared_norm() * problem_.most_columns() + problem_.has_intercepts();
     rate_ = 2 * n / (total * norm) / std::sqrt(1 + start.examples_seen / 1e4);
   }
 

@@ -1,5 +1,6 @@
 """Regular expressions, n-grams, clusters and feature dicts in templates, and the preset "rich"."""
 
+import pickle
 import re
 
 import numpy as np
@@ -132,3 +133,10 @@ def test_rich_keeps_its_word_lists_in_a_later_batch_and_renews_them_in_a_fit():
         ll.CRF("rich").fit(X, y).log_probability(X, y).sum(),
         0.1,
     )
+
+
+def test_the_rich_preset_reads_columns_of_any_name():
+    frame = pytest.importorskip("pandas").DataFrame({"the word": ["a", "a"], "tag [1]": ["p", "q"]})
+    model = ll.CRF("rich", clusters={2: {"a": 1}}).fit([frame], [["x", "y"]])
+    assert model.state_weights_["tag__1_[0]=q", "y"] > 0
+    assert pickle.loads(pickle.dumps(model)).predict([frame]) == [["x", "y"]]

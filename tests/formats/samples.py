@@ -69,7 +69,8 @@ TEXTS = {
     "templates": [
         "bias\nfirst\nword[-1].lower.suffix2 pos[+1]\nword[0].shape.prefix3\n",
         "word[0].lower.in(known)\nword[1].lower.vector(tiny)\n",
-        "word[0].match((?i)[a-c]+(\\.|x{2,3})?$) word[1].test(^\\d )\nword[0].unless(known).ngrams2\n",
+        "word[0].match((?i)[a-c]+(\\.|x{2,3})?$) word[1].test(^\\d )\n",
+        "word[0].unless(known).ngrams2\nword[1].longer2\n",
     ],
     "crfpp": [CRFPP, "U:%X[0,0]\nB:%x[-1,1]\n"],
     "wapiti": [WAPITI],

@@ -107,3 +107,27 @@ def test_patience_follows_the_metric(kind, metric):
 def test_a_metric_that_cannot_serve_is_refused(model, metric, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*helpers.sentences(30), metric=metric)
+
+
+def noisy_rows(n):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n, 5))
+    return X, X[:, 0] + random.normal(size=n) > 0
+
+
+def test_held_out_rows_count_by_their_weights():
+    X, y = noisy_rows(200)
+    for weight in (0, 1e-6):
+        model = ll.MaxEnt(l2="auto").fit(
+            np.tile(X, (3, 1)),
+            np.concatenate([y, ~y, ~y]),
+            sample_weight=np.repeat([1, weight, weight], 200),
+            metric="log_likelihood",
+        )
+        assert model.log_probability(X, y).mean() > -0.55
+
+
+def test_a_gain_that_says_nothing_does_not_move_the_penalty():
+    X, _ = noisy_rows(100)
+    X[:, 0] += 2 * np.sign(X[:, 0])
+    assert 0.1 <= ll.MaxEnt(l2="auto").fit(X, X[:, 0] > 0).l2_ <= 10

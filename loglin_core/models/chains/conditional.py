@@ -50,7 +50,7 @@ class LinearTagger(Model[ChainWeights]):
     _requires_y = True
     _normalization: ClassVar[str] = "global"
     templates: Templates | str | None
-    clusters: WordClusters | None
+    clusters: WordClusters | dict[int, dict[str, int]] | None
     order: int
     label_parts: str | None
     span_scheme: str | None
@@ -141,7 +141,7 @@ class LinearTagger(Model[ChainWeights]):
     @property
     def state_weights_(self) -> Mapping[Key, float]:
         """The weights keyed (attribute, label)."""
-        state = self.state_
+        state = self.state_.with_pruner
         return WeightView(state, "attributes", state.encoder, state.column_names)
 
     @property
@@ -194,10 +194,11 @@ class LinearTagger(Model[ChainWeights]):
         row = checks.count(position or 0, "position", -corpus.n_rows, corpus.n_rows - 1)
         row %= corpus.n_rows
         has_edge = row > 0 and "edges" in state.blocks
-        if label is not None and not has_edge:
+        if label is not None and not has_edge and state.spans is None:
             return state.explain(corpus, row, label)
         best = ChainBatch.best(self._chains(state, corpus, 1))  # in the chain's own labels
-        label = state.labels[best[row]] if label is None else label
+        if label is None or label == state.printed_labels[best[row]]:
+            label = state.labels[best[row]]
         return state.explain(corpus, row, label, int(best[row - 1]) if has_edge else None)
 
     def set_state(self, state: Linear, summary: Result | Summary | None = None) -> Self:

@@ -36,8 +36,8 @@ class CRF(LinearTagger, kind="crf"):
         A separator. With "|", ``NOUN|Case=Nom`` also gets the weights of ``NOUN`` and ``Case=Nom``.
     span_scheme : "iobes", optional
         Train on IOBES inside, and predict only well-formed spans, in the labels of `y`.
-    clusters : WordClusters, optional
-        A fitted one, whose clusters of the words join the templates.
+    clusters : WordClusters or dict, optional
+        A fitted one, or its `clusters_`. The clusters of the words join the templates.
     pairs : {"observed", "all"}
         Which (attribute, label) pairs get a weight, and which (attribute, from, to) triples.
     transition_pairs : {"all", "observed"}
@@ -81,7 +81,7 @@ class CRF(LinearTagger, kind="crf"):
     order: int = 1
     label_parts: str | None = None
     span_scheme: str | None = None
-    clusters: WordClusters | None = None
+    clusters: WordClusters | dict[int, dict[str, int]] | None = None
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True
@@ -232,7 +232,7 @@ class MEMM(LinearTagger, kind="memm"):
     _: KW_ONLY
     label_parts: str | None = None
     span_scheme: str | None = None
-    clusters: WordClusters | None = None
+    clusters: WordClusters | dict[int, dict[str, int]] | None = None
     pairs: str = "observed"
     transition_pairs: str = "all"
     boundaries: bool = True

@@ -37,7 +37,7 @@ class Parameters(Protocol):
     """The parameters of a tagger that decide which weights it has."""
 
     templates: Templates | str | None
-    clusters: WordClusters | None
+    clusters: WordClusters | dict[int, dict[str, int]] | None
     order: int
     label_parts: str | None
     span_scheme: str | None
@@ -69,10 +69,12 @@ def new_encoder(
         templates = rich_templates(parts.sum(_count_words, form))
     else:
         templates = as_templates(model.templates)
-    if model.clusters is not None:
-        if not isinstance(model.clusters, WordClusters):
-            raise TypeError(f"clusters must be a fitted WordClusters, found {model.clusters!r:.60}")
-        templates = templates.with_clusters(model.clusters.clusters_)
+    if (given := model.clusters) is not None:
+        if not isinstance(given, WordClusters | dict):
+            raise TypeError(
+                f"clusters must be a fitted WordClusters or its clusters_, found {given!r:.60}"
+            )
+        templates = templates.with_clusters(given if isinstance(given, dict) else given.clusters_)
     if earlier is None:
         return TemplateEncoder(templates), parts
     assert isinstance(earlier.encoder, TemplateEncoder)

@@ -10,7 +10,6 @@ serves for prediction. The cascade follows Müller, Schmid and Schütze (2013), 
 together.
 """
 
-import os
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple, Self
@@ -34,8 +33,7 @@ from loglin_core.structures.second_order import Pruning
 from loglin_core.support.arrays import Floats, Offsets, SparseCounts, starts_of
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
-EPOCHS = int(os.environ.get("PE", 2))
-L2 = float(os.environ.get("PL", 0.3))
+EPOCHS, L2 = 2, 0.3
 TRAINING_BEAM = 3.0  # a wider one trains more slowly, to no gain in accuracy
 STRETCHES = 16  # the two halves take turns by long stretches, so that few documents lie in both
 
@@ -165,9 +163,9 @@ def _with_candidates(
 def without_certain_rows(
     state: LinearState, problems: Shards[SecondOrderProblem]
 ) -> tuple[LinearState, Shards[SecondOrderProblem]]:
-    """Drop the attributes of the tokens that have one candidate, and the weights that only those use.
+    """Drop the attributes of tokens with one candidate, and the weights that only those use.
 
-    Such tokens are most of all. They do not change the loss, so those weights are 0 at the optimum.
+    Most tokens have one. They do not change the loss, so those weights are 0 at the optimum.
     """
     problems, index = problems.map(_uncertain_rows), state.blocks["attributes"].index
     is_kept = np.repeat(problems.sum(_uses) > 0, index.counts())

@@ -44,9 +44,10 @@ class SpanCoding(StoredFields, kind="span-coding"):
             votes = [n if role in at_end else -n for role, at, n in marked if at in at_end]
             return sum(votes) > 0 if votes else any(role in at_end for role, _ in roles.values())
 
-        starts, ends = (
-            (earlier.marks_starts, earlier.marks_ends) if earlier else map(marks, (_STARTS, _ENDS))
-        )
+        if earlier and any(name[0] != "O" for name in earlier.outer):
+            starts, ends = earlier.marks_starts, earlier.marks_ends
+        else:
+            starts, ends = marks(_STARTS), marks(_ENDS)
         singles = sum((Counter({role: n}) for role, at, n in marked if at == "S"), Counter[str]())
         single = max("SBE", key=singles.__getitem__) if starts and ends else "B" if starts else "E"
         role_at = {"B": "B" if starts else "I", "I": "I", "E": "E" if ends else "I", "S": single}

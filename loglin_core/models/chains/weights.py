@@ -119,15 +119,15 @@ class ChainWeights(Linear, kind="chain-weights"):
         return super().ready()
 
     def top_features(self, label: Label, n: int) -> list[tuple[Label, float]]:
-        return Linear.top_features(self._with_pruner, label, n)
+        return Linear.top_features(self.with_pruner, label, n)
 
     def explain(
         self, corpus: Corpus, row: int, label: Label, previous: int | None = None
     ) -> Explanation:
-        return Linear.explain(self._with_pruner, corpus, row, label, previous)
+        return Linear.explain(self.with_pruner, corpus, row, label, previous)
 
     @cached_property
-    def _with_pruner(self) -> Self:
+    def with_pruner(self) -> Self:
         """The state whose attributes' weights, and intercepts, hold the pruner's too."""
         if (pruner := self.pruner) is None:
             return self

@@ -200,7 +200,7 @@ def test_pruned_probabilities_are_a_distribution_over_the_candidates(pruned):
     x = many(seed=1)[0][1][:3]
     (marginals,), (top,) = pruned.predict_marginals([x]), pruned.predict_top_k([x], 24**3)
     n_candidates = np.count_nonzero(marginals, axis=1)
-    assert n_candidates.max() <= 16 and len(top) == n_candidates.prod() > 1
+    assert n_candidates.max() <= 2 * 16 and len(top) == n_candidates.prod() > 1
     paths, logs = zip(*top, strict=True)
     assert_allclose(logsumexp(logs), 0, 0, 1e-12)
     assert_allclose(pruned.log_probability([x] * 5, paths[:5]), logs[:5], 1e-10)

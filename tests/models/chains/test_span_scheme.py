@@ -116,3 +116,14 @@ def test_hidden_labels_and_sets_are_summed_over():
 def test_another_scheme_is_refused():
     with pytest.raises(ValueError, match="span_scheme"):
         ll.CRF("words", span_scheme="iob2").fit(*spans_and_words(2))
+
+
+def test_a_first_batch_without_spans_does_not_fix_the_scheme():
+    model = ll.CRF("words", span_scheme="iobes").partial_fit([["a"]], [["O"]])
+    model.partial_fit([["a", "b", "c", "b"]], [["O", "B-X", "I-X", "B-X"]])
+    assert model.log_probability([["a", "c"]], [["O", "I-X"]]) == -np.inf
+
+
+def test_the_predicted_label_is_explained_as_its_inner_label():
+    model = ll.CRF("words", span_scheme="iobes").fit([["a"], ["b", "c"]], [["B-X"], ["B-X", "I-X"]])
+    assert model.explain(["a"], "B-X", position=0) == model.explain(["a"], position=0)
