@@ -1,6 +1,7 @@
 """The preset "rich" with `l2="auto"`, and word clusters beside MarLiN (LOGLIN_MARLIN)."""
 
 from functools import cache
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -94,7 +95,7 @@ def test_clusters_help_when_labels_are_few(note):
 
 def test_clustering(compare, tmp_path):
     """Our time includes reading the text and counting it, and MarLiN's does not."""
-    sentences = [line.split() for line in ll.formats.Lines(novels())]
+    sentences = [normalize("NFC", line).split() for line in ll.formats.Lines(novels())]
     theirs = peers.marlin(sentences, 500, tmp_path)
     with running_on(1):
         ours = measured(lambda: ll.WordClusters(500).fit(novels()), clock=cpu_seconds)

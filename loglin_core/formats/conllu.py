@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -40,13 +41,16 @@ class Field(NamedTuple):
         """Whether a value may hold the bar that also joins the fields of a label."""
         return not self.key and FIELDS[self.column] in _WITH_BARS
 
-    def of(self, cells: list[str]) -> str:
-        """Return a word's value, which is ``_`` if it has none."""
-        value = cells[self.column]
-        if self.key:
-            entries = (entry.partition("=") for entry in value.split("|"))
-            value = next((held for key, _, held in entries if key == self.key), "")
-        return sys.intern(unescaped(value) or "_")
+    def of(self, words: Iterable[list[str]]) -> list[str]:
+        """Return each word's value, which is ``_`` if it has none."""
+        values = [cells[self.column] or "_" for cells in words]
+        if self.key or "<U+" in "".join(values):
+            values = [unescaped(self._entry(value) if self.key else value) for value in values]
+        return list(map(sys.intern, values))
+
+    def _entry(self, cell: str) -> str:
+        entries = (entry.partition("=") for entry in cell.split("|"))
+        return next((held for key, _, held in entries if key == self.key), "") or "_"
 
     def put(self, cells: list[str], value: str) -> None:
         """Replace a word's value. The other entries of a list stay."""
@@ -72,14 +76,14 @@ class Sentence(NamedTuple):
 
     def tokens(self, fields: list[Field]) -> list[tuple[str, ...]]:
         """Return some fields of each word."""
-        return list(zip(*(map(field.of, self.words.values()) for field in fields), strict=True))
+        return list(zip(*(field.of(self.words.values()) for field in fields), strict=True))
 
     def labels(self, fields: list[Field]) -> list[str]:
         """Return some fields of each word, joined by bars. Empty ones at the end are left out."""
         if len(fields) == 1:
-            return list(map(fields[0].of, self.words.values()))
+            return fields[0].of(self.words.values())
         joined = map("|".join, self.tokens(fields))
-        return [sys.intern(re.sub(r"(\|_)+$", "", label)) for label in joined]
+        return list(map(_without_empty_end, joined))
 
     def relabelled(self, fields: list[Field], labels: Iterable[object]) -> str:
         """Return the lines with these labels in those fields, and a blank line."""
@@ -222,6 +226,11 @@ def writable_fields(names: str | Sequence[str]) -> list[Field]:
     return fields
 
 
+@lru_cache(4096)
+def _without_empty_end(label: str) -> str:
+    return re.sub(r"(\|_)+$", "", label)
+
+
 def _split_label(label: str, fields: list[Field]) -> list[str]:
     """Cut a joined label into its fields. Those that are left out at the end are empty."""
     parts, values = label.split("|"), []
@@ -254,7 +263,9 @@ def sentences(path: Source, encoding: str) -> Iterator[Sentence]:
         for number, text in block:
             if (line := text.strip(BLANKS))[0] == "#":
                 continue
-            cells = [cell.strip(" ") or cell[:1] for cell in line.split("\t")]
+            cells = line.split("\t")
+            if " " in line:
+                cells = [cell.strip(" ") or cell[:1] for cell in cells]
             if len(cells) != len(FIELDS):  # among tabs, a single space is part of its field
                 cells = WIDE_GAP.split(line) if "\t" in line else tokens_of(line)
             if NOT_A_WORD.fullmatch(cells[0]):
