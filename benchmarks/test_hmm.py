@@ -79,4 +79,5 @@ def test_quality_without_labels(note):
             f"{kind.__name__}(17), many-to-one",
             f"{means[-1]:.4f} of {np.round(scores, 3)}, {seconds:.0f} s each",
         )
-    assert means[1] >= means[0] + 0.08
+    gain = means[1] - means[0]
+    note("What the features gain", f"{gain:.4f}", gain, at_least=0.08)
