@@ -60,7 +60,8 @@ MANY_LABELS = [np.ones((8000, 1))], [np.arange(8000) % 1000]
 LONG_FITS = {
     "evaluation": ("crf", {"templates": None, "solver": "lbfgs"}, MANY_LABELS),
     "sdca": ("crf", {"templates": None, "solver": "dual"}, MANY_LABELS),
-    "perceptron": ("structured-perceptron", {}, MANY_LABELS),
+    # While the weights are 0, Viterbi's bounds make a sequence cheap. So this one has several.
+    "perceptron": ("structured-perceptron", {}, [part * 6 for part in MANY_LABELS]),
     "baum-welch": ("hmm", {"n_hidden": 1000}, [[[0, 1] * 4000]]),
     "inside-outside": ("pcfg", {"n_hidden": 40}, [[["a"] * 250] * 4]),
 }
@@ -72,7 +73,8 @@ def test_ctrl_c_stops_a_fit_within_one_long_pass(case):
     name, parameters, data = LONG_FITS[case]
     model, X, _ = cold(name)
     before = outputs(model, X[:4]), model.history_
-    assert_kernel_is_interruptible(partial(model.set_params(**parameters).fit, *data), 0.3)
+    seconds = 1.0 if case == "perceptron" else 0.3
+    assert_kernel_is_interruptible(partial(model.set_params(**parameters).fit, *data), seconds)
     assert_equal((outputs(model, X[:4]), model.history_), before)
 
 
