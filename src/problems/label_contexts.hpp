@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/second_order.hpp"
+#include "support/simd.hpp"
 
 namespace loglin {
 
