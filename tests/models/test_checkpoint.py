@@ -87,7 +87,12 @@ def test_training_goes_on_when_a_save_fails(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_the_command_saves_when_stopped_and_resumes(write, tmp_path, monkeypatch, capsys, number):
+def test_the_command_saves_when_stopped_and_resumes(
+    write, tmp_path, monkeypatch, capsys, request, number
+):
+    # A shell starts its background jobs with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     X, y = helpers.sentences(20)
     text = "".join("".join(map("{} {}\n".format, *pair)) + "\n" for pair in zip(X, y, strict=True))
     path, record = str(tmp_path / "model"), Monitor.record
