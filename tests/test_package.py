@@ -42,14 +42,14 @@ def python(*arguments, cwd=ROOT, **environment):
 
 @pytest.mark.parametrize("variant", [name for name in _native.VARIANTS if name != _native.ISA])
 def test_the_other_cpu_variants(variant):
-    # These check every kernel. The other tests are mostly of Python, which no variant changes.
-    names = ["test_kernels.py", "test_problems.py", "test_scorer.py", "structures"]
-    names += ["solvers/test_solvers.py", "models/alignment", "models/chains/test_second_order.py"]
-    names += ["models/networks/test_binary_units.py"]
-    names += ["models/test_contract.py::test_files_of_released_versions_open_whole"]
-    suites = [f"tests/{name}" for name in names]
+    # The other files of tests/models are about Python code, which no variant changes.
+    suites = [f"tests/test_{name}.py" for name in ("kernels", "problems", "scorer")]
+    suites += ["tests/structures", "tests/solvers"]
+    models = ["alignment", "chains", "choices", "grammars", "test_contract.py"]
+    models += [f"networks/test_{name}.py" for name in ("networks", "binary_units", "joint_maxent")]
+    suites += [f"tests/models/{name}" for name in models]
     options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not real_data"]
-    done = python("-m", "pytest", *options, *suites, LOGLIN_ISA=variant, PYTEST_ADDOPTS="")
+    done = python("-m", "pytest", *options, *suites, LOGLIN_ISA=variant)
     assert done.returncode == 0, done.stdout[-3000:]
     assert f"CPU variant in use: {variant}" in done.stdout
 
