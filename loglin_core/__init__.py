@@ -12,6 +12,7 @@ from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm import HMM
 from loglin_core.models.chains.margins import StructuredPerceptron, StructuredSVM
 from loglin_core.models.chains.ngram import NGram
+from loglin_core.models.chains.span_extractor import SpanExtractor
 from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.checkpoint import Checkpoint
 from loglin_core.models.choices.margins import LinearSVM, Perceptron
@@ -21,6 +22,7 @@ from loglin_core.models.choices.ranker import Ranker
 from loglin_core.structures.chain import Chain
 from loglin_core.support import checks
 from loglin_core.support.errors import ConvergenceWarning, InputWarning, NotFittedError
+from loglin_core.support.spans import Span
 from loglin_core.support.stored import LAZY_MODULES
 from loglin_core.support.system import usable_cores
 from loglin_core.trees.tree import Tree
@@ -55,6 +57,8 @@ __all__ = [
     "Perceptron",
     "Ranker",
     "SigmoidBeliefNet",
+    "Span",
+    "SpanExtractor",
     "StructuredPerceptron",
     "StructuredSVM",
     "Templates",

@@ -57,7 +57,8 @@ SdcaShard* new_sdca_shard(Likelihood* objective, Penalty penalty, Start start, i
 
 extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
   using namespace loglin;
-  static constexpr Engine kEngine{normalize_rows,
+  static constexpr Engine kEngine{use_allocator,
+                                  normalize_rows,
                                   take_logs,
                                   multiply_rows,
                                   new_chain_runner,

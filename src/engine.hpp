@@ -15,17 +15,19 @@
 namespace loglin {
 
 struct Engine {
+  void (*use_allocator)(const LargeAllocator* allocator);
   void (*normalize_rows)(const double* scores, Index n_rows, Index n, double* log_z,
                          double* probabilities, Threads threads);
   void (*take_logs)(const double* values, Index n, double* out, Threads threads);
   void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
                         Threads threads);
-  ChainRunner* (*new_chain_runner)(const double* transitions, Index n_labels, Threads threads);
+  ChainRunner* (*new_chain_runner)(const double* transitions, Index n_labels, double temperature,
+ Threads threads);
   ChainRunner* (*new_second_order_runner)(const SecondOrderModel& model);
   void (*select_candidates)(const LinearChains& chains, const Pruner& pruner,
                             const double* transitions, LabelSets given, CandidateLists& out,
                             Threads threads);
-  Scorer* (*new_scorer)(const FeatureIndex& pairs, const double* weights,
+  Scorer* (*new_scorer)(const FeatureIndex& pairs, const StoredWeights& weights,
                         const FeatureIndex& label_columns);
   void (*best_labels)(const Scorer& scorer, const Corpus& corpus, const double* intercepts,
                       const ScoreSource& forbidden, std::int32_t* out, Threads threads);

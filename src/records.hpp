@@ -52,6 +52,14 @@ struct LabelSets {
   }
 };
 
+// Flat weights as a model holds them.
+struct StoredWeights {
+  const void* codes;  // doubles or floats, or unsigned integers of 1 or 2 bytes that pick a level
+  int width;          // of a code, in bytes
+  const double* levels;
+  bool is_shared;  // with other processes, so that they are not to be copied
+};
+
 // Weights arranged for prediction.
 class Scorer {
  public:
@@ -150,6 +158,7 @@ struct SecondOrderModel {
   LabelContexts contexts;
   const double* weights[4];  // by ContextBlock. The transitions hold the constraints too
   Pruner pruner;
+  double temperature;  // divides the scores of paths, after any pruning
 };
 
 // One feature block of a training problem: see problems/feature_blocks.hpp.

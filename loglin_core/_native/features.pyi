@@ -11,6 +11,8 @@ from loglin_core.support.normalization import Form
 
 _Symbol = TypeVar("_Symbol")
 
+def use_allocator(address: int) -> None: ...
+
 class StringTable:
     def __init__(self, texts: Iterable[str] = ()) -> None: ...
     def __len__(self) -> int: ...
@@ -81,7 +83,10 @@ class RegexMachine:
 
 class KeyTable:
     def __init__(
-        self, patterns: Iterable[Pattern], stored: tuple[object, ...] | None = None
+        self,
+        patterns: Iterable[Pattern],
+        stored: tuple[object, ...] | None = None,
+        is_shared: bool = False,
     ) -> None: ...
     def __len__(self) -> int: ...
     def expand(
@@ -107,7 +112,7 @@ def weigh_terms(offsets: Offsets, columns: Ids, counts: Ids, idf: Floats | None)
 class Batch:
     n_long: int
     def __init__(
-        self, rest: Iterator[object], number: int, lines: bool, characters: bool, form: str | None
+        self, rest: Iterable[object], number: int, lines: bool, characters: bool, form: str | None
     ) -> None: ...
     def __len__(self) -> int: ...
     def numbers(self, table: StringTable, grow: bool) -> tuple[Ids, Offsets]: ...
@@ -199,7 +204,14 @@ class ShortTagging:
         /,
     ) -> None: ...
     def run(
-        self, X: object, marginals: bool, form: Form, normalization: str, n_threads: int
+        self,
+        X: object,
+        marginals: bool,
+        form: Form,
+        normalization: str,
+        n_threads: int,
+        temperature: float = 1.0,
+        roles: SpanRoles | None = None,
     ) -> list[Any] | None: ...
 
 class ShortClassifying:
@@ -214,3 +226,48 @@ class ShortClassifying:
     def scores(
         self, X: object, probabilities: bool, form: Form, takes_negatives: bool
     ) -> Floats | None: ...
+
+class ArrowColumn:
+    first: int
+    fields: list[int]
+    is_nested: bool
+    names: list[str]
+    @staticmethod
+    def of(source: object) -> ArrowColumn | None: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Any]: ...
+    def selecting(self, fields: list[int]) -> ArrowColumn: ...
+    def pieces(self, n_words: int) -> Iterator[ArrowColumn]: ...
+    def null_rows(self) -> Offsets: ...
+
+class ArrowData:
+    def __init__(
+        self,
+        format: str,
+        length: int,
+        buffers: Iterable[np.ndarray],
+        children: Iterable[ArrowData] = (),
+        dictionary: ArrowData | None = None,
+        null_count: int = 0,
+        name: str = "",
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    def schema(self) -> object: ...
+    def array(self) -> object: ...
+    def stream(self) -> object: ...
+
+TOKENIZERS: tuple[str, ...]
+
+class TokenizedTexts:
+    tokens: list[list[str]]
+    def __init__(self, texts: list[str], tokenizer: object) -> None: ...
+    def offsets(self, i: int) -> Offsets: ...
+    def located(self, spans: list[Any], span_type: type, list_type: type) -> list[Any]: ...
+
+class SpanRoles:
+    types: Ids
+    continues: Floats
+    def __init__(self, types: Ids, continues: Floats, names: list[Any]) -> None: ...
+    def spans(
+        self, best: Ids, probabilities: Floats, starts: Offsets
+    ) -> list[list[tuple[int, int, Any, float]]]: ...

@@ -6,6 +6,8 @@ from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 MARKS: tuple[str, str, str]
 SMOOTHINGS: tuple[str, ...]
 
+def use_allocator(address: int) -> None: ...
+
 class Counts:
     vocabulary: StringTable
     def __init__(self, order: int, has_zeros: bool = False) -> None: ...

@@ -17,7 +17,7 @@ from loglin_core.support.system import is_closed_pipe, termination_signals
 from loglin_core.support.text import printable
 
 # The readers' messages name their arguments, each of which has a flag of the same name.
-_ARGUMENT = re.compile("`(columns|decimal|encoding|header|label|sentence|separator|text)`")
+_ARGUMENT = re.compile("`(columns|decimal|encoding|header|label|offsets|sentence|separator|text)`")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

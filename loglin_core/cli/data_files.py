@@ -12,7 +12,14 @@ from loglin_core import metrics
 from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.grid import LineNumbers
 from loglin_core.metrics.report import Report
-from loglin_core.support.lines import Line, Source, numbered_lines, problem, source_name
+from loglin_core.support.lines import (
+    Line,
+    Source,
+    numbered_lines,
+    problem,
+    source_name,
+    write_lines,
+)
 from loglin_core.support.stored import expect
 from loglin_core.support.system import write_output
 from loglin_core.support.text import without_controls
@@ -22,7 +29,7 @@ Scores = dict[str, float | Report]
 _Item = TypeVar("_Item")
 _Model = TypeVar("_Model")
 _EXAMPLE_NUMBER = re.compile(r"(?:sequence|case) (\d+)(?:, item (\d+))?: |item (\d+): ")
-_FOR_ONE_COMMAND = ("separator", "unlabelled", "repair", "target", "words")
+_FOR_ONE_COMMAND = ("separator", "unlabelled", "repair", "target", "words", "offsets")
 
 
 @dataclass
@@ -41,6 +48,7 @@ class Settings:
     repair: bool | None = None
     header: bool | None = None
     decimal: str | None = None
+    offsets: str | None = None
     target: str | None = None
     links: str | None = None
     links_base: int | None = None
@@ -103,6 +111,10 @@ class DataFile(Generic[_Model]):
     def read(self) -> Examples:
         """Read the whole file, for training or scoring."""
         raise NotImplementedError
+
+    def stream(self) -> Examples:
+        """Read the file for a model with a budget of memory: as it goes, if the format allows."""
+        return self.read()
 
     def predictions(self, model: _Model) -> Iterator[str]:
         """Yield the output of `predict`, batch by batch. The file need not have labels."""
@@ -169,6 +181,16 @@ def label_scores(
         raise ValueError(f"no label is one of the model's, which are {known!r:.200}")
     report = metrics.label_report(list(map(names.get, gold)), list(map(str, predicted)))
     return {"accuracy": report.micro["f1"], "macro_f1": report.macro["f1"], "labels": report}
+
+
+def write_all(path: str | None, texts: Iterable[str]) -> None:
+    """Write to a file, or as the texts come to standard output."""
+    if path not in (None, "-"):
+        write_lines(str(path), texts)
+        return
+    for text in texts:
+        write(text)
+        sys.stdout.flush()
 
 
 def write(text: str) -> None:

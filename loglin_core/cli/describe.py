@@ -76,6 +76,11 @@ def _describe(model: Any, top: int) -> _Description:
 
 
 @_describe.register
+def _(model: ll.SpanExtractor, top: int) -> _Description:
+    return _describe(model.tagger_, top)
+
+
+@_describe.register
 def _(model: ll.PCFG, top: int) -> _Description:
     rules = defaultdict(list)
     for (parent, right), probability in model.probabilities_.items():

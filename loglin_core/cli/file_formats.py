@@ -12,9 +12,12 @@ import loglin_core as ll
 from loglin_core.cli.classifier_files import Csv, Libsvm, Queries, Texts
 from loglin_core.cli.data_files import DataFile, Options, Settings, source_of
 from loglin_core.cli.network_files import BitTable, StateTable
+from loglin_core.cli.parquet_files import Parquet, ParquetRows, ParquetText
+from loglin_core.cli.span_files import Annotations, RawTexts
 from loglin_core.cli.tagger_files import Conll, Conllu, Crfsuite, Sentences
 from loglin_core.cli.text_files import SURELY_A_TREE, ParallelText, PlainText, Trees
 from loglin_core.formats.other_formats import refuse_other_formats
+from loglin_core.formats.spans import OFFSETS
 from loglin_core.models.chains.generative import JointTagger
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
@@ -28,12 +31,19 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 
 # The formats that each family of models reads, with its default first.
 _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
-    Tagger: {"conll": Conll, "conllu": Conllu, "crfsuite": Crfsuite, "text": Sentences},
-    Classifier: {"csv": Csv, "libsvm": Libsvm, "text": Texts},
+    Tagger: {
+        "conll": Conll,
+        "conllu": Conllu,
+        "crfsuite": Crfsuite,
+        "text": Sentences,
+        "parquet": Parquet,
+    },
+    Classifier: {"csv": Csv, "libsvm": Libsvm, "text": Texts, "parquet": ParquetRows},
+    ll.SpanExtractor: {"jsonl": Annotations, "text": RawTexts, "parquet": Parquet},
     Parser: dict.fromkeys(["auto", "trees", "text", "brackets"], Trees),
     Network: {"csv": StateTable},
     BinaryModel: {"csv": BitTable},
-    ll.NGram: {"text": PlainText},
+    ll.NGram: {"text": PlainText, "parquet": ParquetText},
     ll.WordClusters: {"text": PlainText},
     ll.Aligner: {"pairs": ParallelText},
     ll.Ranker: {"libsvm": Queries},
@@ -41,11 +51,18 @@ _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
 _LABELLED: dict[str, type] = dict.fromkeys(["conll", "conllu", "crfsuite"], Tagger)
 _LABELLED |= dict.fromkeys(["csv", "libsvm"], Classifier)
 _LABELLED |= dict.fromkeys(["trees", "mrg", "ptb"], Parser)
-_SUFFIXES = {"tsv": "csv", "svm": "libsvm", "svmlight": "libsvm"}
+_SUFFIXES = {
+    "tsv": "csv",
+    "svm": "libsvm",
+    "svmlight": "libsvm",
+    "json": "jsonl",
+    "ndjson": "jsonl",
+    "pq": "parquet",
+}
 _FLAGS = {
     "label": "The label's column: a name or a number from 0. In CoNLL-U, fields such as "
     "upos,feats or misc:name.",
-    "text": "A column of text to classify by, in place of the other columns.",
+    "text": "The column or JSON field of the text. A classifier reads it in place of the others.",
     "columns": "The columns or CoNLL-U fields that make a token, with commas between.",
     "sentence": "The column that numbers the sentences, if that does not show.",
     "separator": "What stands between CoNLL columns, if that does not show: space, tab, or , ; |",
@@ -54,11 +71,13 @@ _FLAGS = {
     "repair": "Rewrite spans as legal IOB2 or IOBES.",
     "header": "Whether the table's columns have names, if that does not show.",
     "decimal": "The decimal mark, if that does not show.",
+    "offsets": "What the offsets of spans count, if that does not show.",
 }
 _FLAG_TYPES: dict[str, Options] = {
     "separator": {"type": click.Choice(["space", "tab", ",", ";", "|"]), "metavar": "TEXT"},
     "unlabelled": {"is_flag": True},
     "repair": {"is_flag": True},
+    "offsets": {"type": click.Choice(OFFSETS)},
     "decimal": {"type": click.Choice(".,")},
 }
 _LIBSVM_LINE = re.compile(r"\s*\S+\s+(qid|cost|sid|\d+):")
@@ -90,7 +109,7 @@ def reading_flags(*kinds: type) -> Callable[[_Command], _Command]:
             command = click.option(declared, default=None, help=_FLAGS[name], **details)(command)
         if "target" in flags:
             command = click.argument("target", required=False)(command)
-        formats = "conll, conllu, crfsuite, csv, libsvm, text, trees or brackets."
+        formats = "conll, conllu, crfsuite, csv, libsvm, jsonl, parquet, text, trees or brackets."
         return click.option("--format", help=formats)(encoding_flag(command))
 
     return decorate
@@ -110,9 +129,13 @@ def open_data(
     flags = {k: v for k in _flags_of(_FORMATS) if (v := options.pop(k, None)) is not None}
     trained = Settings.checked(record or {})
     if name is None:
-        if issubclass(kind, ll.NGram | ll.WordClusters | Parser):
-            _refuse_records(kind, path, encoding)
         name = _named_format(path)
+        if issubclass(kind, ll.NGram | ll.WordClusters | Parser) and name not in formats.keys() - {
+            "text"
+        }:
+            _refuse_records(kind, path, encoding)
+        if name == "txt" and kind is ll.SpanExtractor:
+            name, trained = "text", {"format": "text"}
         if name not in formats or name == "text":
             guesses = chain(_apparent_formats(path, encoding, flags), formats)
             name = trained.get("format") or next(filter(formats.__contains__, guesses))

@@ -15,13 +15,14 @@ from loglin_core.features.patterns import PRESETS
 from loglin_core.features.template_files import language_of
 from loglin_core.formats.model_file import is_model_file
 from loglin_core.models.chains.generative import JointTagger
+from loglin_core.models.chains.span_extractor import default_tagger
 from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import numbered_lines
 from loglin_core.support.types import Label
 
 _WITHOUT_FLAGS = ("states", "tables", "factors", "warm_start", "verbose")
 _AS_TEXT = {
-    "templates": "rich, words, chunking, or a file: ours, CRF++'s or Wapiti's.  [default: words]",
+    "templates": "rich, words, chunking, or a file: ours, CRF++'s or Wapiti's. Taggers default to words.",
     "l2": "A number, or auto to choose it on held-out data.",
     "label_parts": "What stands between the parts of a label, such as |.",
     "span_scheme": "iobes, to train on that scheme inside.",
@@ -31,6 +32,8 @@ _AS_TEXT = {
     "edges": "all, or groups of columns such as a:b,b:c.",
     "parents": "Arcs from parent to child, such as rain:wet,hose:wet.  [default: a Chow-Liu tree]",
     "layers": "The sizes of the hidden layers from the top, such as 10,20.",
+    "memory": "The most to keep in memory, such as 500MB. The rest goes to temporary files.",
+    "tokenizer": "words, whitespace, characters, or a regular expression that matches a token.",
     "constraints": "iob2 or iobes.",
     "class_weight": "balanced, or weights such as spam=2,ham=1.",
 }
@@ -42,6 +45,11 @@ def flags_of(kind: type) -> Iterator[click.Option]:
         if name == "features":
             yield click.Option(["--ngrams"], type=int, help="For --text.  [default: 1]")
             yield click.Option(["--tfidf/--no-tfidf"], default=None, help="For --text.")
+        elif name == "tagger":
+            default = default_tagger()
+            for shown in ("templates", "clusters", "order", "l1", "l2", "max_iter", "n_threads"):
+                parameter = signature(ll.CRF).parameters[shown]
+                yield _flag(parameter.replace(default=getattr(default, shown)))
         elif name == "normalize":
             yield click.Option(
                 ["--normalize"],
@@ -72,7 +80,7 @@ def _flag(parameter: Parameter) -> click.Option:
 def parse_features(kind: type, data: AnyFile, options: Options) -> None:
     """Parse the flags that say how to make features, before the file is read."""
     text = {k: v for k in ("ngrams", "tfidf") if (v := options.pop(k, None)) is not None}
-    if data.settings.text is not None:
+    if data.settings.text is not None and "features" in parameter_defaults(kind):
         text.setdefault("tfidf", kind is not ll.NaiveBayes)
         options["features"] = ll.TextFeatures(**text)
     elif text:
@@ -86,6 +94,10 @@ def parse_features(kind: type, data: AnyFile, options: Options) -> None:
             raise ValueError("a CRFsuite file holds attributes, not the words that are needed here")
     elif "templates" in parameter_defaults(kind):
         options["templates"] = _templates(options.get("templates") or "words", data)
+    elif kind is ll.SpanExtractor:
+        options["templates"] = _templates(options["templates"], data)
+        of_tagger = {name: options.pop(name) for name in list(options) if name != "tokenizer"}
+        options["tagger"] = default_tagger().set_params(**of_tagger)
 
 
 def parse_structure(examples: Examples, options: Options) -> None:

@@ -4,9 +4,10 @@ import json
 
 import click
 
-from loglin_core.cli.convert import open_model
-from loglin_core.cli.data_files import Options, located, write
+from loglin_core.cli.convert import check_output, open_model
+from loglin_core.cli.data_files import Options, located, write, write_all
 from loglin_core.cli.file_formats import AnyFile, json_flag, open_data, reading_flags
+from loglin_core.cli.parquet_files import Parquet, names_parquet, write_parquet
 from loglin_core.metrics.report import Report
 
 _decoder_flag = click.option("--decoder", help="For a grammar: viterbi (the default) or brackets.")
@@ -26,14 +27,21 @@ def _open(path: str, file: str, flags: Options) -> tuple[object, AnyFile]:
 @click.command()
 @click.argument("model")
 @click.argument("file", default="-")
+@click.option("-o", "--output", help="A file to write. It may be Parquet if the input is.")
 @_decoder_flag
 @_symmetrize_flag
 @reading_flags()
-def predict(model: str, file: str, **options: object) -> None:
+def predict(model: str, file: str, output: str | None, **options: object) -> None:
     """Write the predictions for a file, which need not have labels."""
     loaded, data = _open(model, file, options)
-    for text in data.predictions(loaded):
-        write(text)
+    for path in (model, file) if output else ():
+        check_output(str(output), path)
+    if not names_parquet(output):
+        write_all(output, data.predictions(loaded))
+    elif isinstance(data, Parquet):
+        write_parquet(str(output), data.tables(loaded))
+    else:
+        raise ValueError("the output can be Parquet only if the input is")
 
 
 @click.command()

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import loglin_core as ll
 from loglin_core.cli.conll_matching import columns_for, header_names
@@ -13,6 +14,7 @@ from loglin_core.formats.conll_cells import conll_text
 from loglin_core.formats.conll_columns import Columns
 from loglin_core.formats.grid import LineNumbers, Row
 from loglin_core.formats.weights import given_weights
+from loglin_core.models.chains.generative import JointTagger
 from loglin_core.support import schemes
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import source_name
@@ -37,18 +39,31 @@ def can_score_spans(labels: Collection[Label]) -> bool:
     return True
 
 
+def tagger_scores(model: Any, examples: Examples) -> Scores:
+    """Return what `evaluate` reports of a tagger."""
+    y, predicted, classes = examples.y, model.predict(examples.X), model.classes_
+    if isinstance(model, JointTagger) and not any(isinstance(label, str) for label in classes):
+        return {"many_to_one": ll.metrics.many_to_one(y, predicted)}  # its states have no names
+    gold = list(chain.from_iterable(y))
+    scores = label_scores(classes, gold, chain.from_iterable(predicted))
+    if can_score_spans({*map(str, classes), *gold}):
+        spans = ll.metrics.span_report(y, predicted)
+        scores |= {f"span_{k}": spans.micro[k] for k in ("precision", "recall", "f1")}
+        scores["spans"] = spans
+    return scores
+
+
 class _TaggerFile(DataFile[_Tagger]):
     def scores(self, model: _Tagger, examples: Examples) -> Scores:
-        y, predicted, classes = examples.y, model.predict(examples.X), model.classes_
-        if self.settings.words and not any(isinstance(label, str) for label in classes):
-            return {"many_to_one": ll.metrics.many_to_one(y, predicted)}  # its states have no names
-        gold = list(chain.from_iterable(y))
-        scores = label_scores(classes, gold, chain.from_iterable(predicted))
-        if can_score_spans({*map(str, classes), *gold}):
-            spans = ll.metrics.span_report(y, predicted)
-            scores |= {f"span_{k}": spans.micro[k] for k in ("precision", "recall", "f1")}
-            scores["spans"] = spans
-        return scores
+        return tagger_scores(model, examples)
+
+    def _streamed(self, pairs: Iterable[tuple[_Sentence, list[str]]]) -> Examples:
+        def relabelled() -> Iterator[tuple[_Sentence, list[str | None]]]:
+            for batch in batches(pairs, _BATCH):
+                X, y, *_ = self._examples([x for x, _ in batch], [y for _, y in batch], [])
+                yield from zip(X, y, strict=True)
+
+        return self.read() if self.settings.unlabelled else Examples(relabelled(), None, [])
 
     def _examples(self, X: Sized, y: list[list[str]] | None, lines: LineNumbers) -> Examples:
         """Apply the flags that concern labels."""
@@ -80,14 +95,8 @@ class Conll(_TaggerFile):
 
     def read(self) -> Examples:
         labelled = not self.settings.unlabelled
-        file, columns = self._open(labelled)
-        if self.by_position and self.settings.columns is None:
-            if columns.token != [k for k in range(file.layout.width) if k != columns.label]:
-                raise ValueError(
-                    f"{source_name(self.source)} has a column that only counts, or its words are "
-                    "not first; say with --columns which columns the templates' numbers stand for"
-                )
-            self.by_position = False  # later files are matched with this one
+        file, columns = self._open(labelled, whole=labelled)
+        self._check_positions(file, columns)
         if labelled:
             X, y, lines = file.labelled(columns)
             return self._examples(self._inputs(X), y, lines)
@@ -95,9 +104,23 @@ class Conll(_TaggerFile):
         X = list(map(columns.tokens, sentences))
         return self._examples(self._inputs(X), None, list(map(_line_numbers, sentences)))
 
+    def stream(self) -> Examples:
+        file, columns = self._open(labelled=True, whole=False)
+        self._check_positions(file, columns)
+        return self._streamed(file.pairs(columns))
+
+    def _check_positions(self, file: conll.ConllFile, columns: Columns) -> None:
+        if self.by_position and self.settings.columns is None:
+            if columns.token != [k for k in range(file.layout.width) if k != columns.label]:
+                raise ValueError(
+                    f"{source_name(self.source)} has a column that only counts, or its words are "
+                    "not first; say with --columns which columns the templates' numbers stand for"
+                )
+            self.by_position = False  # later files are matched with this one
+
     def predictions(self, model: _Tagger) -> Iterator[str]:
         try:
-            file, columns = self._open(labelled=False)
+            file, columns = self._open(labelled=False, whole=False)
         except conll.EmptyFileError:
             return
         if columns.label is None and self.token_width == len(columns.token) - 1:
@@ -110,11 +133,11 @@ class Conll(_TaggerFile):
                 predicted = model.predict(self._inputs(list(map(columns.tokens, batch))))
             yield _tagged(([cells for _, cells in rows] for rows in batch), predicted)
 
-    def _open(self, labelled: bool) -> tuple[conll.ConllFile, Columns]:
+    def _open(self, labelled: bool, whole: bool) -> tuple[conll.ConllFile, Columns]:
         separator = self.settings.separator
         separator = separator and {"tab": "\t", "space": " "}.get(separator, separator)
         names = header_names(self.settings, labelled)
-        file = conll.ConllFile(self.source, self.encoding, separator, names, whole=labelled)
+        file = conll.ConllFile(self.source, self.encoding, separator, names, whole)
         return file, columns_for(file.layout, self.settings, labelled)
 
 

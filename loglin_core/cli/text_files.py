@@ -23,6 +23,15 @@ _BRACKETED_WORD = re.compile(r"\(\w+")
 _Brackets = list["str | _Brackets"]
 
 
+def language_model_scores(model: ll.NGram | ll.WordClusters, examples: Examples) -> Scores:
+    """Return what `evaluate` reports of a language model."""
+    if isinstance(model, ll.WordClusters):
+        return {"perplexity": model.perplexity(examples.X)}
+    # Unknown words may be probable, so a perplexity means little without their share.
+    scores = model.state_.score(examples.X, model.normalize, model.n_threads)
+    return {"perplexity": scores.perplexity(), "unknown_share": scores.unknown_share()}
+
+
 class PlainText(DataFile[ll.NGram | ll.WordClusters]):
     """A sentence a line, which the model streams."""
 
@@ -32,11 +41,7 @@ class PlainText(DataFile[ll.NGram | ll.WordClusters]):
         return Examples(Lines(self.source, self.encoding), None, [])
 
     def scores(self, model: ll.NGram | ll.WordClusters, examples: Examples) -> Scores:
-        if isinstance(model, ll.WordClusters):
-            return {"perplexity": model.perplexity(examples.X)}
-        # Unknown words may be probable, so a perplexity means little without their share.
-        scores = model.state_.score(examples.X, model.normalize, model.n_threads)
-        return {"perplexity": scores.perplexity(), "unknown_share": scores.unknown_share()}
+        return language_model_scores(model, examples)
 
 
 class ParallelText(DataFile[ll.Aligner]):

@@ -100,11 +100,13 @@ def _train(kind: type, file: str, output: str, quiet: bool, options: Options) ->
         partitions, examples = remote.read(client, data)
         arguments: tuple[object, ...] = (partitions,)
     else:
-        examples = data.read()
+        examples = data.stream() if options.get("memory") else data.read()
         arguments = examples.X, examples.y
     model = _model(kind, data, examples, options, resumed)
     if "verbose" in parameter_defaults(kind):
         model.set_params(verbose=not quiet and sys.stderr.isatty())
+    if kind is ll.SpanExtractor:
+        model.tagger.set_params(verbose=not quiet and sys.stderr.isatty())
 
     keywords = examples.weight_argument
     if validation is not None:
@@ -113,7 +115,7 @@ def _train(kind: type, file: str, output: str, quiet: bool, options: Options) ->
         keywords["metric"] = metric
     checkpoint = ll.Checkpoint(output, math.inf if seconds is None else seconds)
     checkpoint.reader_settings = data.settings.to_record()
-    if "callback" in signature(model.fit).parameters:
+    if "callback" in signature(model.fit).parameters and kind is not ll.SpanExtractor:
         keywords["callback"] = checkpoint
     try:
         with located(data.source, examples.lines):

@@ -37,6 +37,7 @@ from loglin_core.support.arrays import (
     refuse_masked,
     starts_of,
 )
+from loglin_core.support.arrow import arrow_column
 from loglin_core.support.columns import (
     Column,
     Frame,
@@ -331,7 +332,7 @@ def _column_type(table: Table, key: Hashable, trained: ColumnType | None) -> Col
 
 
 def as_texts(X: object) -> Iterable[str]:
-    """Return one text for each row. A missing cell is an empty text."""
+    """Return one text for each row. A missing cell is an empty text, or in Arrow a null."""
     if is_frame(X):
         if len((frame := Frame(X)).names) != 1:
             raise TypeError(
@@ -339,6 +340,8 @@ def as_texts(X: object) -> Iterable[str]:
                 "or use a TextFeatures for each column in a ColumnTransformer"
             )
         return frame[frame.names[0]].cells("")
+    if (column := arrow_column(X)) is not None and not column.is_nested:
+        return column
     if is_series(X):
         return Series(X).cells("")
     if isinstance(X, list) and X and isinstance(X[0], Mapping):

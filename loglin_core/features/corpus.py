@@ -61,6 +61,25 @@ class Corpus:
         corpus = cls.of_sparse(whole)
         return replace(corpus, values=None) if (corpus.entry_values() == 1).all() else corpus
 
+    @classmethod
+    def joined(cls, parts: list["Corpus"]) -> "Corpus":
+        """Put the rows of some corpora end to end."""
+        parts = [part for part in parts if len(part.bounds) > 1] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        filled = [part for part in parts if part.n_rows] or parts
+        if any(not np.array_equal(part.dense_ids, filled[0].dense_ids) for part in filled):
+            filled = [part.without_dense() for part in filled]
+        is_binary = all(part.values is None for part in filled)
+        return cls(
+            _joined_offsets([part.offsets for part in filled]),
+            np.concatenate([part.ids for part in filled]),
+            None if is_binary else np.concatenate([part.entry_values() for part in filled]),
+            filled[0].dense_ids,
+            np.concatenate([part.dense for part in filled]),
+            None if parts[0].starts is None else _joined_offsets([part.bounds for part in parts]),
+        )
+
     @property
     def n_rows(self) -> int:
         """The number of rows."""
@@ -102,6 +121,24 @@ class Corpus:
             raise ValueError("two dense columns have the same name")
         return replace(self, dense_ids=ids, dense=np.ascontiguousarray(block))
 
+    def without_dense(self) -> "Corpus":
+        """Turn the dense columns into sparse entries."""
+        if not len(self.dense_ids):
+            return self
+        rows, columns = np.nonzero(self.dense)
+        whole = self.with_entries(rows, self.dense_ids[columns], self.dense[rows, columns])
+        return replace(whole, dense_ids=_NO_IDS, dense=_NO_BLOCK)
+
+    def attributes_above(self, size: float) -> set[int]:
+        """Return the attributes that have a value beyond plus or minus `size`."""
+        found: set[int] = set()
+        if self.values is not None and _exceeds(self.values, size):
+            found.update(np.unique(self.ids[np.abs(self.values) > size]).tolist())
+        if _exceeds(self.dense, size):
+            is_large = np.maximum(self.dense.max(axis=0), -self.dense.min(axis=0)) > size
+            found.update(self.dense_ids[is_large].tolist())
+        return found
+
     def keeping(self, kept: Flags) -> "Corpus":
         """Keep some attributes, and renumber them from 0."""
         numbers = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
@@ -129,11 +166,16 @@ class Corpus:
         """Return a new compressed sparse row matrix, with repeats added up."""
         from scipy.sparse import csr_array
 
-        whole = self
-        if len(self.dense_ids):
-            rows, columns = np.nonzero(self.dense)
-            whole = self.with_entries(rows, self.dense_ids[columns], self.dense[rows, columns])
+        whole = self.without_dense()
         arrays = (whole.entry_values(), whole.ids, whole.offsets)
         matrix = csr_array(arrays, shape=(self.n_rows, n_attributes), copy=True)
         matrix.sum_duplicates()
         return matrix
+
+
+def _exceeds(values: Floats, size: float) -> bool:
+    return bool(values.max(initial=0) > size or values.min(initial=0) < -size)
+
+
+def _joined_offsets(parts: list[Offsets]) -> Offsets:
+    return starts_of(np.concatenate([np.diff(offsets) for offsets in parts]))

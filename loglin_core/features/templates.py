@@ -24,7 +24,7 @@ from loglin_core.features.template_files import LANGUAGES, parse_line, read_temp
 from loglin_core.features.tokens import Tokens
 from loglin_core.features.word_lists import WordLists, as_strings
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, split
+from loglin_core.support.arrays import Flags, is_mapped, split
 from loglin_core.support.lines import Source, codec_name
 from loglin_core.support.normalization import Form, normal_form
 from loglin_core.support.stored import Record, Stored, field
@@ -402,7 +402,8 @@ class TemplateEncoder(Encoder, kind="template-encoder"):
     def from_record(cls, record: Record) -> Self:
         templates = field(record, "templates", Templates)
         if "keys" in record:
-            self = cls(templates, KeyTable(templates.patterns, field(record, "keys", tuple)))
+            stored = field(record, "keys", tuple)
+            self = cls(templates, KeyTable(templates.patterns, stored, is_mapped(stored[1])))
         else:  # version 1 holds names
             self = cls.of_names(templates, field(record, "table", StringTable))
         self.schema, self._form = Schema.of_entry(record), normal_form(record.get("normalize"))

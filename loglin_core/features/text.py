@@ -15,7 +15,7 @@ from loglin_core.features.schema import check_known
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Offsets, is_frame
 from loglin_core.support.columns import Frame
-from loglin_core.support.errors import not_fitted
+from loglin_core.support.errors import counting_from, not_fitted
 from loglin_core.support.estimator import Estimator, as_output, estimator, set_output
 from loglin_core.support.normalization import Form, normal_form
 from loglin_core.support.stored import Record, array_field, expect, field
@@ -23,6 +23,8 @@ from loglin_core.support.types import Inputs
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
+
+_NO_WORDS = "the texts hold no word of two or more letters or digits"
 
 
 class TextEncoder(NamedEncoder, kind="text-encoder"):
@@ -45,6 +47,24 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
         counts[places] += other._batch[1]
         self._set_idf(known, self._batch[0] + other._batch[0], counts)
 
+    def learn(self, pieces: Iterable[tuple[int, object]], options: ReadOptions) -> None:
+        """Grow by one batch of texts, which comes in pieces, each after its first text's number."""
+        known, n_texts, counts = len(self), 0, np.zeros(len(self), np.int64)
+        form = options.normalize and self.normalize
+        for first, X in pieces:
+            table = StringTable()
+            with counting_from(first):
+                offsets, ids, *_ = count_terms(
+                    as_texts(X), self.ngrams, table, True, options.n_threads, form, self.marks
+                )
+            places = self.table.add(table)
+            counts = np.pad(counts, (0, len(self) - len(counts)))
+            counts[places] += np.bincount(ids, minlength=len(table))
+            n_texts += len(offsets) - 1
+        if not len(self):
+            raise ValueError(_NO_WORDS)
+        self._set_idf(known, n_texts, counts[known:])
+
     def pruned(self, kept: Flags) -> None:
         return None  # every term counts towards a row's length
 
@@ -61,7 +81,7 @@ class TextEncoder(NamedEncoder, kind="text-encoder"):
             elif len(table):
                 self.table = table
             else:
-                raise ValueError("the texts hold no word of two or more letters or digits")
+                raise ValueError(_NO_WORDS)
             self._set_idf(known, len(offsets) - 1, np.bincount(ids)[known:])
         values = weigh_terms(offsets, ids, counts, self.idf if self.tfidf else None)
         corpus = Corpus(offsets, ids, values)

@@ -1,6 +1,6 @@
 """Reads sequences of raw tokens into columns, and applies the functions of templates to those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from loglin_core._native.features import TokenColumn, read_columns
 from loglin_core.features.patterns import View
 from loglin_core.features.word_lists import WordLists
 from loglin_core.support.arrays import Floats, is_frame
+from loglin_core.support.arrow import arrow_column
 from loglin_core.support.columns import Frame, as_collection, cells_of
 from loglin_core.support.normalization import Form
 
@@ -15,18 +16,15 @@ from loglin_core.support.normalization import Form
 class Tokens(dict[View, TokenColumn]):
     """Sequences that have been read once. Each view of a column is computed when first used.
 
-    `names` are the columns to read: from a frame by name, and from a tuple by position.
+    `names` are the columns to read: from a frame by name, and from a tuple by position. Arrow's
+    structs go by name if they have those names.
     """
 
     def __init__(self, X: object, names: Sequence[str], word_lists: WordLists, form: Form) -> None:
         self._word_lists, self._names, self._by_name = word_lists, list(names), False
         self._form: Form = form
         self._tuple_lengths: list[int] = []
-        self.starts, columns, widths, dicts = read_columns(
-            (x if type(x) is list else self._listed(x) for x in as_collection(X, "sequences")),
-            len(names),
-            form,
-        )
+        self.starts, columns, widths, dicts = read_columns(self._sequences(X), len(names), form)
         for k, column in enumerate(columns):
             self[k, ()] = column
         # None, or for each token the dict of attributes that it ends in, or ().
@@ -62,6 +60,16 @@ class Tokens(dict[View, TokenColumn]):
         lengths = self._tuple_lengths
         alike = 1 < len(lengths) == len(self.starts) - 1 and len(set(lengths)) == 1
         return lengths[0] if alike else None
+
+    def _sequences(self, X: object) -> Iterable[object]:
+        if (column := arrow_column(X)) is not None:
+            if set(self._names) <= set(column.names):
+                self._by_name = True
+                return column.selecting([column.names.index(name) for name in self._names])
+            if column.is_nested and len(column.fields) >= len(self._names):
+                return column
+        sequences = as_collection(X, "sequences") if column is None else column
+        return (x if type(x) is list else self._listed(x) for x in sequences)
 
     def _listed(self, sequence: object) -> object:
         if type(sequence) is tuple and sequence and isinstance(sequence[0], str):

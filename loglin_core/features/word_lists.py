@@ -118,10 +118,13 @@ def _phrases(name: str, phrases: object) -> list[list[str]]:
 def _vectors(name: str, pair: object) -> Vectors:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"vectors[{name!r}] must be a pair (words, matrix)")
-    words, matrix = as_strings(pair[0], "words"), as_floats(pair[1], f"vectors[{name!r}]")
+    words = pair[0] if isinstance(pair[0], StringTable) else as_strings(pair[0], "words")
+    matrix = as_floats(pair[1], f"vectors[{name!r}]")
     if matrix.ndim != 2 or len(matrix) != len(words):
         raise ValueError(f"vectors[{name!r}] has {len(words)} words, but shape {matrix.shape}")
     check_values(Corpus.of_dense(matrix), lambda column: f"{name}:{column}")
+    if isinstance(words, StringTable):  # from a model file
+        return words, matrix
     table = StringTable()
     _, firsts = np.unique(table.add(words), return_index=True)  # a repeated word keeps its first
     return table, matrix[firsts]

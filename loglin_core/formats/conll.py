@@ -71,14 +71,51 @@ def read_conll(
     X : list of list of tuple
     y : list of list of str
     """
+    file, found = _opened(path, label, encoding, columns, sentence, separator, whole=True)
+    X, y, _ = file.labelled(found)
+    return X, schemes.repair(y) if repair else y
+
+
+def stream_conll(
+    path: Source,
+    label: int | str = -1,
+    *,
+    encoding: str = "utf-8-sig",
+    columns: Sequence[int | str] | None = None,
+    sentence: int | str | None = None,
+    separator: str | None = None,
+) -> Iterator[tuple[list[tuple[str, ...]], list[str]]]:
+    """Read a CoNLL file a sentence at a time, for ``CRF(memory=...).fit``.
+
+    Parameters
+    ----------
+    path, label, encoding, columns, sentence, separator
+        As for `read_conll`.
+
+    Returns
+    -------
+    iterator of (tokens, labels)
+    """
+    file, found = _opened(path, label, encoding, columns, sentence, separator, whole=False)
+    return file.pairs(found)
+
+
+def _opened(
+    path: Source,
+    label: int | str,
+    encoding: str,
+    columns: Sequence[int | str] | None,
+    sentence: int | str | None,
+    separator: str | None,
+    whole: bool,
+) -> "tuple[ConllFile, Columns]":
     if columns is not None:
         columns = [columns] if isinstance(columns, int | str) else list(columns)
         if not columns:
             raise ValueError("columns must name at least one column")
     names = [key for key in (label, sentence, *(columns or ())) if isinstance(key, str)]
-    file = ConllFile(path, encoding, separator, names, whole=True)
-    X, y, _ = file.labelled(find_columns(file.layout, label, columns, sentence))
-    return X, schemes.repair(y) if repair else y
+    file = ConllFile(path, encoding, separator, names, whole)
+    return file, find_columns(file.layout, label, columns, sentence)
 
 
 class EmptyFileError(ValueError):
@@ -132,12 +169,7 @@ class ConllFile:
 
     def labelled(self, columns: Columns) -> Labelled:
         """Read all the sentences, which must have labels."""
-        layout, label = self.layout, columns.label
-        if not layout.rows:
-            raise EmptyFileError(f"{source_name(layout.path)} holds no tokens")
-        if label is None or not columns.token:
-            cause = "found one column; a token and its label need spaces or tabs between them"
-            raise layout.error(cause)
+        layout, label = self.layout, self._label_column(columns)
         if (text := self._plain_text()) and not (columns.sentence_ids or columns.counters):
             tabs = layout.separator == "\t"
             if split := split_columns(text.encode(), tabs, layout.width, columns.token, label):
@@ -150,6 +182,26 @@ class ConllFile:
             y.append([cells[label] for _, cells in rows])
             lines.append([number for number, _ in rows])
         return _with_checked_labels(layout.path, (X, y, lines), set().union(*y))
+
+    def pairs(self, columns: Columns) -> Iterator[tuple[list[tuple[str, ...]], list[str]]]:
+        """Yield each sentence with its labels. Only the first few thousand are judged as a whole."""
+        label, sentences = self._label_column(columns), self.sentences(columns)
+        first = list(islice(sentences, 5000))
+        y = [[cells[label] for _, cells in rows] for rows in first]
+        lines = [[number for number, _ in rows] for rows in first]
+        _with_checked_labels(
+            self.layout.path, (list(map(columns.tokens, first)), y, lines), set().union(*y)
+        )
+        for rows in chain(first, sentences):
+            yield columns.tokens(rows), [cells[label] for _, cells in rows]
+
+    def _label_column(self, columns: Columns) -> int:
+        if not self.layout.rows:
+            raise EmptyFileError(f"{source_name(self.layout.path)} holds no tokens")
+        if columns.label is None or not columns.token:
+            cause = "found one column; a token and its label need spaces or tabs between them"
+            raise self.layout.error(cause)
+        return columns.label
 
     def _plain_text(self) -> str | None:
         """Return the text if compiled code can split it: it has no escapes, quotes or comments."""

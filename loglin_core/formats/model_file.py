@@ -5,17 +5,20 @@ docs/formats.md describes the layout. Nothing in a file is ever executed.
 
 import json
 import math
+import mmap
 import os
 import zlib
-from collections.abc import Iterable, KeysView, Mapping, ValuesView
+from collections.abc import KeysView, Mapping, ValuesView
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from loglin_core._native.features import StringTable, table_from_arrays
+from loglin_core._native.memory import crc32, drop_pages
 from loglin_core.support import checks, values
 from loglin_core.support.arrays import starts_of
+from loglin_core.support.errors import warn
 from loglin_core.support.lines import replacing
 from loglin_core.support.stored import Record, Storable, class_of, expect, is_storable, kind_of
 from loglin_core.support.types import Path
@@ -23,6 +26,8 @@ from loglin_core.support.unpacking import MOST_EXPANSION
 
 VERSION = 2
 MOST_HEADER = 100_000_000  # safetensors reads no more
+SMALL = 2**25  # bytes that are not worth sharing between processes
+_PIECE = 2**22  # bytes that are written at a time
 ALIGNMENT = 64  # a cache line; every tensor of at least this many bytes starts on one
 CHECKSUM_MARK = b'{\\"checksum\\": \\"'  # how the entry begins, within the JSON of the header
 _ALWAYS_INFLATED = 2**30  # a wide model whose weights are nearly all zero deflates a thousandfold
@@ -51,9 +56,16 @@ def write(path: Path, model: Storable, compact: bool) -> None:
             f"file; the limit is {MOST_HEADER:,}, so use pickle"
         )
     at = header.index(CHECKSUM_MARK) + len(CHECKSUM_MARK)
-    header[at : at + 8] = checksum(header, at, buffers)
+    crc = _crc_around(header, at)
     with replacing(path) as file:
-        file.writelines([header, *buffers])
+        file.write(header)
+        for buffer in buffers:
+            for first in range(0, len(buffer), _PIECE):
+                crc = crc32(piece := buffer[first : first + _PIECE], crc)
+                file.write(piece)
+                drop_pages(piece)
+        file.seek(at)
+        file.write(b"%08x" % crc)
 
 
 def is_model_file(path: Path) -> bool:
@@ -62,50 +74,79 @@ def is_model_file(path: Path) -> bool:
         return CHECKSUM_MARK in file.read(4096)
 
 
-def read(path: Path) -> Storable:
-    """Read a file, checking all of it."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import load
-
-    name = os.fspath(path)
-    with open(name, "rb", buffering=0) as file:
-        if CHECKSUM_MARK not in (data := file.read(4096)):
-            raise ValueError(f"{name} is not a loglin model file, or its start is damaged")
-        if file.seekable():  # reading the start again spares a copy of the rest
-            file.seek(0)
-            data = b""
-        data += file.read()
-    at = data.index(CHECKSUM_MARK) + len(CHECKSUM_MARK)
-    if data[at : at + 8] != checksum(data, at):
+def read(path: Path, is_mapped: bool = False) -> Storable:
+    """Read or map a file, checking all of it. The model's arrays are views of its bytes."""
+    data = _bytes_of(name := os.fspath(path), is_mapped)
+    at = bytes(data[:4096]).find(CHECKSUM_MARK) + len(CHECKSUM_MARK)
+    if at < len(CHECKSUM_MARK) or data[at : at + 8] != checksum(data, at):
         raise ValueError(f"{name} is damaged or cut short: its checksum does not match")
     try:
-        header = data[8 : 8 + int.from_bytes(data[:8], "little")]
-        entry = json.loads(json.loads(header)["__metadata__"]["loglin"])
+        size = checks.count(int.from_bytes(data[:8], "little"), "its header's size", 2, MOST_HEADER)
+        header = json.loads(bytes(data[8 : 8 + size]))
+        entry = json.loads(header.pop("__metadata__")["loglin"])
         if entry["version"] not in (1, VERSION):
             raise ValueError(f"its format is version {entry['version']}; upgrade loglin-core")
-        # Raise MemoryError now, since safetensors would abort or hang without the memory.
-        np.empty(3 * len(header) + len(data) + 2**20, np.uint8)
         # Version 1 was written without this limit, and its files must all open.
         if entry["version"] > 1 and _inflated_size(entry) > _most_inflated(len(data)):
             raise ValueError(
                 f"its tensors expand more than {MOST_EXPANSION} times, which is the limit"
             )
-        tensors = load(data)
-        del data  # the tensors are copies
+        tensors = _tensors(header, data[8 + size :])
+        if entry["version"] == 1 and not is_mapped:  # most are converted, so the rest can go
+            tensors = {key: tensor.copy() for key, tensor in tensors.items()}
         if not is_storable(model := _decode(entry, tensors)):
             raise ValueError("it holds no model")
-    except (*_BAD_RECORD, RecursionError, SafetensorError, zlib.error) as error:
+    except (*_BAD_RECORD, RecursionError, zlib.error) as error:
         raise ValueError(f"{name} cannot be read: {error}") from error
+    if is_mapped and entry["version"] > 1 and _inflated_size(entry) > SMALL:
+        cause = "is deflated, so processes cannot share it; save it again with deflate=False"
+        warn(f"{name} {cause}", UserWarning)
     return model
 
 
-def checksum(data: bytes | bytearray, at: int, rest: Iterable[memoryview] = ()) -> bytes:
-    """Return the CRC-32 of the data and the rest of a file, without the eight digits from `at`."""
+def checksum(data: bytes | bytearray | memoryview, at: int) -> bytes:
+    """Return the CRC-32 of a file, without the eight digits from `at`."""
+    return b"%08x" % _crc_around(data, at)
+
+
+def _crc_around(data: bytes | bytearray | memoryview, at: int) -> int:
     view = memoryview(data)
-    crc = zlib.crc32(view[:at])
-    for part in (view[at + 8 :], *rest):
-        crc = zlib.crc32(part, crc)
-    return b"%08x" % crc
+    return crc32(view[at + 8 :], crc32(view[:at]))
+
+
+def _bytes_of(name: str, is_mapped: bool) -> memoryview:
+    with open(name, "rb") as file:
+        if CHECKSUM_MARK not in (start := file.read(4096)):
+            raise ValueError(f"{name} is not a loglin model file, or its start is damaged")
+        if not file.seekable():
+            if is_mapped:
+                raise ValueError(f"{name} is not a regular file, so it cannot be mapped")
+            return memoryview(bytearray(start + file.read()))
+        if is_mapped:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        room = np.empty(file.seek(0, os.SEEK_END) + ALIGNMENT, np.uint8)
+        data = room[-room.ctypes.data % ALIGNMENT :].data
+        file.seek(0)
+        return data[: file.readinto(data)]
+
+
+def _tensors(header: Record, data: memoryview) -> dict[str, np.ndarray]:
+    """Return views of the tensors, which must cover the data and not overlap."""
+    tensors, done = {}, 0
+    for name, described in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        (start, end), shape = described["data_offsets"], described["shape"]
+        dtype = _DTYPES[described["dtype"]]
+        expect(start == done and end - start == _n_cells(shape) * dtype.itemsize, "tensors")
+        tensors[name], done = np.frombuffer(data[start:end], dtype).reshape(shape), end
+    expect(done == len(data), "tensors")
+    return tensors
+
+
+def _code_of(dtype: np.dtype[np.generic]) -> str:
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+
+
+_DTYPES = {_code_of(np.dtype(name)): np.dtype(name).newbyteorder("<") for name in _NUMERIC}
 
 
 def _lay_out(entry: Record, tensors: list[np.ndarray]) -> tuple[bytearray, list[memoryview]]:
@@ -119,9 +160,7 @@ def _lay_out(entry: Record, tensors: list[np.ndarray]) -> tuple[bytearray, list[
         gap = -end % (ALIGNMENT if tensor.nbytes >= ALIGNMENT else tensor.itemsize)
         padding = {f"padding {number}": np.zeros(gap, np.uint8)} if gap else {}
         for name, array in (padding | {str(number): tensor}).items():
-            code = (
-                "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-            )
+            code = _code_of(array.dtype)
             start, end = end, end + array.nbytes
             described[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
             buffers.append(array.ravel().view(np.uint8).data)

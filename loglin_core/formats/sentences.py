@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from loglin_core._native.features import Batch
+from loglin_core.support.arrow import arrow_column
 from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import Source, sentence_lines
@@ -12,6 +13,7 @@ from loglin_core.support.normalization import Form
 
 # Lists of words, or `Lines`, a `pathlib.Path` or an open file with a sentence a line.
 Sentences = Iterable[object] | os.PathLike[str]
+_BATCH_WORDS = 700_000
 
 
 class Lines:
@@ -28,14 +30,14 @@ class Lines:
     """
 
     def __init__(self, source: Source | Iterable[str], encoding: str = "utf-8-sig") -> None:
-        self._source, self._encoding = source, encoding
+        self.source, self._encoding = source, encoding
 
     def __iter__(self) -> Iterator[str]:
-        if isinstance(self._source, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
-            return (line for _, line in sentence_lines(self._source, self._encoding))
-        if isinstance(self._source, io.TextIOBase):
-            return (line.rstrip("\r\n").lstrip("\ufeff") for line in self._source)
-        return iter(as_collection(self._source, "lines"))
+        if isinstance(self.source, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
+            return (line for _, line in sentence_lines(self.source, self._encoding))
+        if isinstance(self.source, io.TextIOBase):
+            return (line.rstrip("\r\n").lstrip("\ufeff") for line in self.source)
+        return iter(as_collection(self.source, "lines"))
 
 
 def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Batch]:
@@ -44,6 +46,11 @@ def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Ba
         raise TypeError(f"expected a list of sentences, found {X!r:.60}; pass a file as a Path")
     if isinstance(X, os.PathLike | io.IOBase):
         X = Lines(X)  # type: ignore[arg-type]
+    column = arrow_column(X.source if isinstance(X, Lines) else X)
+    if column is not None and not column.names and not (characters and column.is_nested):
+        for piece in column.pieces(_BATCH_WORDS):
+            yield Batch(piece, 0, True, characters, form)
+        return
     rest, number = iter(as_collection(X, "sentences")), 0
     while batch := Batch(rest, number, isinstance(X, Lines), characters, form):
         if number == 0 and batch.n_long > len(batch):

@@ -6,6 +6,7 @@ from typing import Any
 
 from loglin_core.features.labels import sorted_labels
 from loglin_core.support.columns import as_collection
+from loglin_core.support.display import html_table
 from loglin_core.support.text import printable
 from loglin_core.support.types import Label
 
@@ -53,6 +54,10 @@ class Report(Mapping[Label, Scores]):
         line = "{:<{}}  {precision:9.4f}  {recall:6.4f}  {f1:6.4f}  {support:7}"
         head = f"{'':{width}}  precision  recall      f1  support"
         return "\n".join([head, *(line.format(name, width, **row) for name, row in rows)])
+
+    def _repr_html_(self) -> str:
+        rows = [*self._rows.items(), ("(micro)", self.micro), ("(macro)", self.macro)]
+        return html_table(["", *self.micro], [[name, *row.values()] for name, row in rows])
 
 
 def compare_spans(sentences: Iterable[tuple[Set[Span], Set[Span]]]) -> Report:

@@ -8,10 +8,11 @@ from loglin_core.features.encoder import ReadOptions
 from loglin_core.formats import model_file
 from loglin_core.solvers import Result
 from loglin_core.support import checks
+from loglin_core.support.display import html_table
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator, parameter_defaults
 from loglin_core.support.normalization import normal_form
-from loglin_core.support.stored import Record, expect, field
+from loglin_core.support.stored import Record, class_of, expect, field, kind_of
 from loglin_core.support.types import Path
 
 State = TypeVar("State")
@@ -34,6 +35,7 @@ class Fitted(NamedTuple, Generic[State]):
     given: State | None  # the state that the user made the model from, where a clone starts
     reader_settings: Record | None = None
     chosen_l2: float | None = None  # by l2="auto"
+    temperature: float | None = None  # by `calibrate`
 
 
 class Model(Estimator, Generic[State]):
@@ -90,15 +92,35 @@ class Model(Estimator, Generic[State]):
     def check_state(self) -> None:
         """Raise ValueError if a loaded `state_` does not suit this model. `load` calls it."""
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, deflate: bool | None = None) -> None:
         """Write the fitted model to one file, for `load`. A failure leaves an earlier file whole.
 
         Parameters
         ----------
         path : path
+            A process that has an earlier file of this name mapped goes on reading that one.
+        deflate : bool, optional
+            Make the file smaller, but of no use to ``load(mmap=True)``. By default that is done
+            if most weights are zero, or if `compress` has left only a few megabytes.
         """
         model = copy.copy(self)  # which no other thread refits
-        model_file.write(path, model, getattr(model.state_, "is_mostly_zeros", False))
+        is_compact = model.prefers_deflating if deflate is None else checks.flag(deflate, "deflate")
+        model_file.write(path, model, is_compact)
+
+    @property
+    def prefers_deflating(self) -> bool:
+        """Whether `save` deflates the file by default."""
+        return bool(getattr(self.state_, "prefers_deflating", False))
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether `calibrate` has been called since the last fit."""
+        return (fitted := self._fitted) is not None and fitted.temperature is not None
+
+    @property
+    def temperature_(self) -> float:
+        """What `calibrate` divides the scores by before they become probabilities; else 1."""
+        return self._require_fitted().temperature or 1.0
 
     @property
     def objective_(self) -> float:
@@ -158,6 +180,17 @@ class Model(Estimator, Generic[State]):
         given = state if before.given is before.state else before.given
         self._fitted = before._replace(state=state, summary=None, given=given)
 
+    def _changed_copy(self, change: Callable[[State], State]) -> Self:
+        """Return a copy with a changed state, which keeps no earlier one."""
+        other, fitted = copy.copy(self), self._require_fitted()
+        state = change(fitted.state)
+        other._fitted = fitted._replace(state=state, summary=None, given=fitted.given and state)
+        return other
+
+    def _set_temperature(self, fitted: Fitted[State], temperature: float) -> Self:
+        self._fitted = fitted._replace(temperature=temperature)
+        return self
+
     def _take_fit(self, other: Self, chosen_l2: float) -> Self:
         """Take over the fit of a copy, which was given a value in place of ``l2="auto"``."""
         self._fitted = other._require_fitted()._replace(chosen_l2=chosen_l2)
@@ -194,14 +227,35 @@ class Model(Estimator, Generic[State]):
 
     def to_record(self) -> Record:
         checks.threads(getattr(self, "n_threads", None))  # or the file would not open
-        state, summary, given, settings, l2 = self._require_fitted()
+        state, summary, given, settings, l2, temperature = self._require_fitted()
         return super().to_record() | {
             "state": state,
             "summary": summary and tuple(summary),
             "given": given is state if given is None or given is state else given,
             "input": settings,
             "l2": l2,
+            "temperature": temperature,
         }
+
+    def to_unfitted_record(self) -> Record:
+        """Return what a file holds of a model that is the parameter of another."""
+        return Estimator.to_record(self) | {"kind": kind_of(self)}
+
+    @staticmethod
+    def from_unfitted_record(record: Record) -> "Model[Any]":
+        """Build the model that `to_unfitted_record` described."""
+        kind = class_of(record["kind"])
+        if not issubclass(kind, Model):
+            raise ValueError(f"a {record['kind']!r:.40} is not a model")
+        return kind(**field(record, "parameters", dict))
+
+    def _repr_html_(self) -> str:
+        facts: Record = {"fitted": self._fitted is not None}
+        names = "classes_", "objective_", "n_iter_", "solver_", "converged_", "l2_"
+        facts |= {name: getattr(self, name) for name in names if hasattr(self, name)}
+        facts |= {"temperature_": self.temperature_} if self.is_calibrated else {}
+        rows = [(name, v if isinstance(v, float) else f"{v!s:.300}") for name, v in facts.items()]
+        return html_table((), rows, repr(self))
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -216,12 +270,17 @@ class Model(Estimator, Generic[State]):
         else:
             self.set_state(field(record, "given", cls._state_type)).check_state()
         l2 = None if record.get("l2") is None else checks.number(record["l2"], "l2")
-        self._fitted = Fitted(state, summary, given, field(record, "input", dict | None), l2)
+        if (temperature := record.get("temperature")) is not None:
+            expect(checks.number(temperature, "temperature", most=1e10) > 1e-10, "temperature")
+        settings = field(record, "input", dict | None)
+        self._fitted = Fitted(state, summary, given, settings, l2, temperature)
         self.check_state()
         return self
 
 
-def load(path: Path, feature_function: Callable[..., object] | None = None) -> Any:
+def load(
+    path: Path, feature_function: Callable[..., object] | None = None, *, mmap: bool = False
+) -> Any:
     """Open a file that a model's `save` wrote.
 
     Parameters
@@ -229,6 +288,9 @@ def load(path: Path, feature_function: Callable[..., object] | None = None) -> A
     path : path
     feature_function : function, optional
         The one that a `JointMaxEnt` was built on, since a file holds no code.
+    mmap : bool
+        Read the model's tables where they lie in the file, so that processes share them. The file
+        may be replaced, as `save` does, but must not be written to, as ``cp`` would.
 
     Returns
     -------
@@ -239,7 +301,7 @@ def load(path: Path, feature_function: Callable[..., object] | None = None) -> A
     ValueError
         If the file is damaged, or was written in a later format.
     """
-    model = model_file.read(path)
+    model = model_file.read(path, checks.flag(mmap, "mmap"))
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds no model")
     name = f"the {type(model).__name__} in {path}"

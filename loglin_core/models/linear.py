@@ -18,6 +18,7 @@ column is ``previous * labels + label``. Other blocks may follow, such as a gram
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import field as dataclass_field
 from functools import cached_property
 from itertools import product
 from typing import Any, Self
@@ -29,9 +30,19 @@ from loglin_core._native.features import ShortClassifying, ShortTagging
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
+from loglin_core.formats.model_file import SMALL
+from loglin_core.models.narrow import Narrow
 from loglin_core.problems import FeatureBlock
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, SparseCounts, starts_of
+from loglin_core.support.arrays import (
+    Flags,
+    Floats,
+    Ids,
+    Offsets,
+    SparseCounts,
+    is_mapped,
+    starts_of,
+)
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.support.types import Label
 
@@ -89,6 +100,10 @@ class Linear(StoredFields, kind="linear"):
     _: KW_ONLY
     constraints: Floats | None = None  # 0 or -inf for each cell of the transitions
     seen: float = 0.0  # examples trained on, which sets the steps of `partial_fit`
+    # The blocks that `compress` has narrowed. Their weights are then not among `weights`.
+    narrow: dict[str, Narrow] = dataclass_field(default_factory=dict)
+    # The attributes that had large values in training, whose weights `compress` must not change.
+    large_attributes: Ids = dataclass_field(default_factory=lambda: np.zeros(0, np.int32))
 
     @classmethod
     def zeros(cls, encoder: Encoder, classes: list[Any], **indexes: FeatureIndex) -> Self:
@@ -105,7 +120,36 @@ class Linear(StoredFields, kind="linear"):
 
     def with_weights(self, weights: Floats, seen: float | None = None) -> Self:
         """Return this state with other weights, and perhaps another count of examples."""
-        return replace(self, weights=weights, seen=self.seen if seen is None else seen)
+        return replace(self, weights=weights, seen=self.seen if seen is None else seen, narrow={})
+
+    def noting_large(self, attributes: set[int]) -> Self:
+        """Return this state with more `large_attributes`."""
+        if not attributes:
+            return self
+        large = np.union1d(self.large_attributes, list(attributes)).astype(np.int32)
+        return replace(self, large_attributes=large)
+
+    def widened(self) -> Self:
+        """Return the state whose `weights` are those of all its blocks."""
+        if not self.narrow:
+            return self
+        return self.with_weights(np.concatenate([self.weights_of(name) for name in self.blocks]))
+
+    def attribute_tables(self) -> dict[str, tuple[FeatureIndex, Floats]]:
+        """Return the index and the weights of each table that has a row for each attribute."""
+        names = [name for name in ("attributes", "edges") if name in self.blocks]
+        return {name: (self.blocks[name].index, self.weights_of(name)) for name in names}
+
+    def with_narrow_tables(self, tables: dict[str, tuple[FeatureIndex, Narrow]]) -> Self:
+        """Replace the `attribute_tables`."""
+        rest = [self.weights_of(name) for name in self.blocks if name not in tables]
+        return replace(
+            self,
+            blocks=self.blocks
+            | {k: replace(self.blocks[k], index=v[0]) for k, v in tables.items()},
+            weights=np.concatenate([np.zeros(0), *rest]),
+            narrow={name: weights for name, (_, weights) in tables.items()},
+        )
 
     @cached_property
     def labels(self) -> list[Any]:
@@ -137,18 +181,24 @@ class Linear(StoredFields, kind="linear"):
         return np.fromiter(classes, object, len(classes))
 
     @property
-    def is_mostly_zeros(self) -> bool:
-        """Whether compressing the model file is worth its time."""
+    def prefers_deflating(self) -> bool:
+        """Whether deflating the model file is worth its time, and the loss of mapping."""
+        if self.narrow:
+            return 40 * len(self.encoder) + 6 * sum(map(len, self.narrow.values())) < SMALL
         return 2 * int(np.count_nonzero(self.weights)) < len(self.weights)
 
     def weights_of(self, name: str) -> Floats:
-        """Return a view of one block's weights."""
-        return self.weights[self._slices[name]]
+        """Return a view of one block's weights, or if they are narrowed a copy."""
+        return np.asarray(self._stored(name))
+
+    def _stored(self, name: str) -> Floats | Narrow:
+        return self.narrow[name] if name in self.narrow else self.weights[self._slices[name]]
 
     @cached_property
     def _slices(self) -> dict[str, slice]:
-        starts = starts_of([block.index.size for block in self.blocks.values()]).tolist()
-        return {name: slice(*starts[k : k + 2]) for k, name in enumerate(self.blocks)}
+        names = [name for name in self.blocks if name not in self.narrow]
+        starts = starts_of([self.blocks[name].index.size for name in names]).tolist()
+        return {name: slice(*starts[k : k + 2]) for k, name in enumerate(names)}
 
     def table(self, name: str) -> Floats:
         """Return one block's weights as rows, with 0 in the cells that have none."""
@@ -180,13 +230,13 @@ class Linear(StoredFields, kind="linear"):
     def scorer(self) -> engine.Scorer:
         """The attributes' weights, arranged for prediction."""
         index = self.blocks["attributes"].index
-        return engine.Scorer(index, self.weights_of("attributes"), self.label_columns)
+        return new_scorer(index, self._stored("attributes"), self.label_columns)
 
     @cached_property
     def edge_scorer(self) -> engine.Scorer | None:
         """The same for the edges, if transitions depend on the input."""
         edges = self.blocks.get("edges")
-        return None if edges is None else engine.Scorer(edges.index, self.weights_of("edges"))
+        return None if edges is None else new_scorer(edges.index, self._stored("edges"))
 
     @cached_property
     def chain_kernel(self) -> engine.ChainKernel:
@@ -304,7 +354,7 @@ class Linear(StoredFields, kind="linear"):
         if block.forbidden is not None and block.forbidden.index(row, column) >= 0:
             return -np.inf
         k = block.index.index(row, column)
-        return None if k < 0 else float(self.weights_of(name)[k])
+        return None if k < 0 else float(self._stored(name)[k])
 
     def continuing(self, earlier: "Linear | None") -> Self:
         """Take over the features and weights of a state whose attributes are the first of ours."""
@@ -328,7 +378,8 @@ class Linear(StoredFields, kind="linear"):
                 keys = np.sort(self._renumbered(name, earlier, forbidden))
                 forbidden = FeatureIndex.of_keys(keys, *shape)
             blocks[name] = Block(index, forbidden)
-        return replace(self, blocks=blocks, weights=np.concatenate(weights), seen=earlier.seen)
+        state = replace(self, blocks=blocks, large_attributes=earlier.large_attributes)
+        return state.with_weights(np.concatenate(weights), earlier.seen)
 
     def pruned(self) -> tuple[Self, Flags | None]:
         """Forget the attributes that have no weight. If any go, also return which are kept."""
@@ -339,7 +390,10 @@ class Linear(StoredFields, kind="linear"):
         if (encoder := self.encoder.pruned(kept)) is None:
             return self, None
         blocks = self.blocks | {k: Block(index.keeping(kept)) for k, index in indexes.items()}
-        return replace(self, encoder=encoder, blocks=blocks), kept
+        large = np.flatnonzero(np.isin(np.flatnonzero(kept), self.large_attributes)).astype(
+            np.int32
+        )
+        return replace(self, encoder=encoder, blocks=blocks, large_attributes=large), kept
 
     def axes(self, name: str) -> tuple[list[tuple[str, Label]] | None, Sequence[Label]]:
         """Name a block's rows by (kind, source), unless they are attributes, and its columns."""
@@ -387,13 +441,25 @@ class Linear(StoredFields, kind="linear"):
         expect(list(blocks)[:1] == ["attributes"], "blocks")
         expect(len(self.labels) == n or (n, len(self.labels)) == (2, 1), "labels")
         self.check_blocks()
-        size = sum(block.index.size for block in blocks.values())
+        expect(self.narrow.keys() <= blocks.keys() & {"attributes", "edges"}, "blocks")
+        for name, narrow in self.narrow.items():
+            expect(isinstance(narrow, Narrow) and len(narrow) == blocks[name].index.size, "weights")
+        large = array_field(vars(self), "large_attributes", np.int32, None)
+        expect(((large >= 0) & (large < len(self.encoder))).all(), "large_attributes")
+        size = sum(block.index.size for name, block in blocks.items() if name not in self.narrow)
         weights = array_field(record, "weights", np.float64, size)
         expect(-1e150 <= weights.min(initial=0) <= weights.max(initial=0) <= 1e150, "weights")
         if self.constraints is not None:
             array_field(record, "constraints", np.float64, *blocks["transitions"].shape)
             expect(np.isin(self.constraints, (0, -np.inf)).all(), "constraints")
         return self.ready()
+
+
+def new_scorer(
+    index: FeatureIndex, weights: Floats | Narrow, label_columns: FeatureIndex | None = None
+) -> engine.Scorer:
+    """Arrange weights for prediction. Those of a mapped file are read where they lie."""
+    return engine.Scorer(index, weights, label_columns, is_mapped(weights))
 
 
 def positions(names: Sequence[Label], among: Sequence[Label]) -> Offsets:

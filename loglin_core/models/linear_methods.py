@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from numpy.typing import ArrayLike
 
 from loglin_core.models.base import Model
-from loglin_core.models.linear import WeightName
+from loglin_core.models.linear import Linear, WeightName
 from loglin_core.models.training import LinearState, State
 from loglin_core.sharding.shards import Part
 from loglin_core.solvers import Objective, uncertainty
@@ -18,18 +18,22 @@ from loglin_core.support.arrays import Floats, read_only
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
 
 
+def _whole(state: State) -> State:
+    return state.widened() if isinstance(state, Linear) else state
+
+
 def _get_weights(self: Model[State]) -> Floats:
     """Every parameter, in the order of `weight_names`.
 
     Assign a whole array to change them. That clears `objective_`, `converged_` and the other
     records of training.
     """
-    return read_only(self.state_.weights)
+    return read_only(_whole(self.state_).weights)
 
 
 def _set_weights(self: Model[State], values: ArrayLike) -> None:
     def change(state: State) -> State:
-        weights = checks.weight_vector(values, "weights_", len(state.weights))
+        weights = checks.weight_vector(values, "weights_", len(_whole(state).weights))
         return state.with_weights(weights.copy())
 
     self._change_state(change)
@@ -104,7 +108,7 @@ def objective(
     -------
     Objective
     """
-    state = self._state
+    state = self._state and _whole(self._state)
     return self._prepare(Part(X, y, sample_weight), state, grow=state is None)[1]
 
 
@@ -125,7 +129,7 @@ def expectations(
     -------
     observed, expected : ndarray, aligned with `weights_`
     """
-    state, likelihood = self._prepare(Part(X, y, sample_weight), self.state_, grow=False)
+    state, likelihood = self._prepare(Part(X, y, sample_weight), _whole(self.state_), grow=False)
     return likelihood.loss_and_counts(state.weights)[1:]
 
 
@@ -151,5 +155,5 @@ def standard_errors(
     -------
     ndarray, aligned with `weights_`
     """
-    state, likelihood = self._prepare(Part(X, y, sample_weight), self.state_, grow=False)
+    state, likelihood = self._prepare(Part(X, y, sample_weight), _whole(self.state_), grow=False)
     return uncertainty.standard_errors(likelihood, state.weights)

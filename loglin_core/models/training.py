@@ -1,15 +1,19 @@
 """What models train by: `train` for a solver, `train_one_pass` for a batch, and `train_em`."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from loglin_core.features.stream import Stream
 from loglin_core.models.base import Summary
 from loglin_core.models.checkpoint import Checkpoint, Freeze, watching
 from loglin_core.models.linear import Linear
 from loglin_core.models.tuning import is_auto
+from loglin_core.sharding.inputs import refuse_distributed
+from loglin_core.sharding.shards import Part
 from loglin_core.solvers import Objective, Result
 from loglin_core.solvers.em import Steps, Tables, em
 from loglin_core.solvers.likelihood import ExampleSum
@@ -19,7 +23,10 @@ from loglin_core.solvers.solve import solve as run_solver
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 from loglin_core.support.lines import check_writable
+from loglin_core.support.memory import budget_bytes, within
 from loglin_core.support.types import RandomState
+
+LARGE_VALUE = 100  # beyond this, a small weight may matter much, and so may its last digits
 
 
 class Weighted(Protocol):
@@ -156,13 +163,45 @@ def train(
     return run_solver(objective, weights, options.solver, monitor, options.model.random_state)
 
 
+def fit_linear(
+    data: Part,
+    prepare: Callable[[Part], tuple[LinearState, ExampleSum]],
+    scoring: Callable[[LinearState], Callable[[LinearState], float] | None],
+    options: Options,
+    nested: bool,
+) -> tuple[LinearState, Result]:
+    """Prepare a linear model's objective and `train` it, within any `memory` that it has.
+
+    `scoring` takes the state to start from, and returns the `score` of `train`.
+    """
+    n_bytes = budget_bytes(getattr(options.model, "memory", None))
+    if n_bytes is not None:
+        refuse_distributed(data.X, "a model with a budget of `memory`")
+        if Stream.suits(data.X):
+            data = Part(Stream(data.X, data.y, nested, n_bytes), None, data.sample_weight)
+    with within(n_bytes):
+        start, objective = prepare(data)
+        result = train(objective, start, options, scoring(start))
+        state = start.with_weights(result.weights, objective.n_examples)
+        state = state.noting_large(_large_attributes(objective))
+    # A copy holds no temporary file open.
+    return state if n_bytes is None else copy.deepcopy(state), result
+
+
+def _large_attributes(objective: ExampleSum) -> set[int]:
+    if objective.is_binary:
+        return set()
+    return objective.problems.sum(lambda problem: problem.corpus.attributes_above(LARGE_VALUE))
+
+
 def train_one_pass(
     objective: ExampleSum, start: LinearState, loss: Loss, random_state: RandomState
 ) -> tuple[LinearState, Result]:
     """Make one stochastic pass from `start`. Its steps shrink with the examples seen before."""
     solver, monitor = "sgd" if loss.is_likelihood else loss.solver, Monitor(tol=0, max_iter=1)
     result = run_solver(objective, start.weights, solver, monitor, random_state, seen=start.seen)
-    return start.with_weights(result.weights, start.seen + objective.n_examples), result
+    state = start.with_weights(result.weights, start.seen + objective.n_examples)
+    return state.noting_large(_large_attributes(objective)), result
 
 
 def train_em(

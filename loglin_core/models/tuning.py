@@ -81,6 +81,8 @@ def fit_with_auto_l2(
     `examples` are the arguments of `fit` that have an entry for each example, and `scored` names
     those that `score` takes, as `validation` holds them. `others` go to the last fit.
     """
+    if getattr(self, "memory", None) is not None and isinstance(examples["X"], Iterator):
+        raise ValueError("l2='auto' would hold a whole generator in memory; choose l2 on a sample")
     data = {name: _repeatable(value) for name, value in examples.items()}
     held_out = None if validation is None else list(map(_repeatable, validation))
     metric, problem, model = others.get("metric"), "", copy.copy(self)

@@ -7,7 +7,6 @@ the results travel as pickles, which Dask does not search for keys, and whose ar
 
 import functools
 import pickle
-import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any, Generic, NamedTuple
@@ -20,11 +19,11 @@ import numpy as np
 from loglin_core.sharding.shards import Arguments, Part, Shard, Shards, Value
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_sparse
+from loglin_core.support.errors import counting_from
 from loglin_core.support.sparse import checked_sparse
 
 FAN_IN = 4  # results that one node of the tree joins
 WORKER_TIMEOUT = 60  # seconds to wait for a first worker
-_EXAMPLE_NUMBER = re.compile(r"^(sequence|item|pair) (\d+)")  # at the start of an error message
 
 
 class _Held(Generic[Value]):
@@ -174,12 +173,8 @@ def _size(held: _Held[Any]) -> tuple[int, bool]:
 def _apply(held: _Held[object], call: bytes, first: int) -> _Held[object]:
     """Call a function on a shard. Errors name an example by its number in the whole bag."""
     function, arguments = pickle.loads(call)
-    try:
+    with counting_from(first):
         return _Held(function(held.value, *arguments))
-    except (ValueError, TypeError) as error:
-        if type(error) in (ValueError, TypeError):
-            error.args = (_EXAMPLE_NUMBER.sub(lambda m: f"{m[1]} {int(m[2]) + first}", str(error)),)
-        raise
 
 
 def _apply_and_send(held: _Held[object], call: bytes, first: int) -> bytes:

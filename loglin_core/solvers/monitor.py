@@ -4,13 +4,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, Self
 
+from loglin_core.solvers.progress import ProgressBar
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 Record = dict[str, Any]  # one iteration: its objective, seconds, solver, and perhaps validation
 Callback = Callable[[Record], object]
@@ -85,19 +83,17 @@ class Monitor:
         self._settling: tuple[int, float] | None = None
         self._callback, self._validate, self._verbose = callback, validate, verbose
         self._checkpoint = callback if isinstance(callback, CheckpointCallback) else None
-        self._bar: tqdm[NoReturn] | None = None
+        self._bar: ProgressBar | None = None
         self._began = time.perf_counter()
 
     def __enter__(self) -> Self:
         if self._verbose:
-            from tqdm import tqdm
-
-            self._bar = tqdm(total=self.max_iter, desc="training", unit=" iterations")
+            self._bar = ProgressBar(self.max_iter)
         return self
 
     def __exit__(self, kind: object, *error: object) -> None:
         if self._bar is not None:
-            self._bar.close()
+            self._bar.close(is_finished=kind is None)
         if kind is KeyboardInterrupt and self._checkpoint is not None:
             self._checkpoint.save()
 
@@ -151,9 +147,7 @@ class Monitor:
         if self._checkpoint is not None and point is not None:
             self._checkpoint.offer(self.history, point)
         if self._bar is not None:
-            shown = (f"{k} {record[k]:.7g}" for k in ("objective", "validation") if k in record)
-            self._bar.set_postfix_str(", ".join([solver, *shown]), refresh=False)
-            self._bar.update()
+            self._bar.update(record, self.tolerance(objective))
         if self._callback is not None and self._callback(dict(record)):
             self.stopped = True
 

@@ -37,6 +37,7 @@ class ChainBatch:
     edge_scorer: engine.Scorer | None = None
     edge_corpus: Corpus | None = None
     kernel: engine.ChainKernel | None = None  # `transitions` as prepared, and any second order
+    temperature: float = 1.0  # divides the scores of whole paths
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The array types that kernels take, and conversions to them."""
 
+import mmap
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -104,6 +105,13 @@ def read_only(array: _Array) -> _Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def is_mapped(array: object) -> bool:
+    """Tell whether an array lies in a mapped file, whose pages processes share."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.base if isinstance(array, np.ndarray) else array.obj
+    return isinstance(array, mmap.mmap)
 
 
 def log(values: Floats) -> Floats:

@@ -14,6 +14,7 @@ import numpy as np
 
 from loglin_core._native.features import encode_symbols
 from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance, is_sparse
+from loglin_core.support.arrow import arrow_column
 from loglin_core.support.sparse import checked_sparse
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ def as_collection(X: object, what: str) -> Iterable[Any]:
             f"expected a list of {what}, found a DataFrame; pass one of its columns, or its rows "
             "as lists"
         )
+    # Structs are feature dicts, except to templates.
+    if (column := arrow_column(X)) is not None and not column.names:
+        return column
     if isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
         raise TypeError(f"expected a list of {what}, found {X!r:.60}")
     return Series(X).cells() if is_series(X) else X

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -42,6 +43,18 @@ def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     while frame and frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def counting_from(first: int) -> Iterator[None]:
+    """Let errors about a part of the data name an example by its number in the whole."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if first and type(error) in (ValueError, TypeError):
+            pattern = r"^(sequence|item|pair|text) (\d+)"
+            error.args = (re.sub(pattern, lambda m: f"{m[1]} {int(m[2]) + first}", str(error)),)
+        raise
 
 
 @contextlib.contextmanager

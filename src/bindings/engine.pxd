@@ -20,9 +20,12 @@ cdef class ChainKernel:
     cdef object transitions
     cdef Index n_labels
     cdef list idle
+    cdef double temperature
+    cdef ChainKernel tempered  # what `at` last made
     cdef readonly object second_order  # None, or what holds the arrays of `model`
     cdef c.SecondOrderModel model
     cdef Index n_attributes  # that a corpus may have, if the model prunes
+    cdef ChainKernel at(self, double temperature)
     cdef int check(self, Scorer scorer) except -1
     cdef int run(self, c.LinearChains&, c.ChainOutputs&, int n_threads, bint keeps_gil) except -1
     cdef int run_briefly(self, c.LinearChains&, c.ChainOutputs&, int n_threads) except -1

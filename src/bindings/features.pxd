@@ -17,6 +17,7 @@ cdef extern from "ngrams/sentences.hpp" namespace "loglin" nogil:
 
 cdef class StringTable:
     cdef NativeTable table
+    cdef object borrowed  # the arrays that the table reads in place
     cdef object number(self, const Strings& texts, bint grow)
 
 
@@ -27,4 +28,6 @@ cdef class Batch:
     cdef bint characters
     cdef readonly Index n_long  # tokens that should have been single characters
     cdef int take_tokens(self, sentence, Index number) except -1
+    cdef int take_lines(self, str text) except -1
+    cdef int take_column(self, column) except -1
     cdef int take(self, token, Index number, Index k) except -1

@@ -1,6 +1,7 @@
 """Python's strings, dicts and lists, turned into the arrays that kernels read, and back."""
 
 include "strings.pxi"
+include "arrow.pxi"
 include "symbols.pxi"
 include "items.pxi"
 include "tokens.pxi"
@@ -13,4 +14,5 @@ include "cqdb.pxi"
 include "text_models.pxi"
 include "wapiti_macros.pxi"
 include "tagging.pxi"
+include "spans.pxi"
 include "short_calls.pxi"

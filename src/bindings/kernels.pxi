@@ -13,6 +13,7 @@ from . cimport records as c
 from .glue cimport (
     Index,
     copy_to_array,
+    flags,
     ids_within,
     offsets_data,
     out_ids,
@@ -43,6 +44,10 @@ def open_variant(path):
     entry = ctypes.CDLL(str(path)).loglin_engine
     entry.restype = ctypes.c_void_p
     _engine = <c.Engine*><size_t>entry()
+
+
+def use_allocator(size_t address):
+    _engine.use_allocator(<const c.LargeAllocator*>address)
 
 
 cdef c.Corpus corpus_of(object corpus, Index n_attributes) except *:
@@ -144,12 +149,26 @@ def exchange_words(following, preceding, Index n_classes, classes not None, int 
     return value
 
 
+cdef c.StoredWeights stored_weights_of(weights, Index size, bint is_shared) except *:
+    if not hasattr(weights, "codes"):
+        return c.StoredWeights(reals(weights, size), 8, NULL, is_shared)
+    codes, levels = weights.codes, weights.levels
+    if codes.dtype != np.float32 and (
+        codes.dtype not in (np.uint8, np.uint16) or (size and codes.max() >= len(levels))
+    ):
+        raise ValueError("the narrowed weights do not match their levels")
+    cdef const void* data = flags(codes.view(np.uint8), size * codes.itemsize)
+    return c.StoredWeights(data, codes.itemsize, reals(levels, len(levels)), is_shared)
+
+
 cdef class Scorer:
-    def __init__(self, pairs, weights, label_columns=None):
+    """The weights are float64, or have `codes` and `levels`. If `is_shared`, none is copied."""
+
+    def __init__(self, pairs, weights, label_columns=None, bint is_shared=False):
         if self.scorer != NULL:
             raise TypeError("a Scorer is made only once")
         cdef c.FeatureIndex p = feature_index_of(pairs)
-        cdef const double* w = reals(weights, pairs.size)
+        cdef c.StoredWeights w = stored_weights_of(weights, pairs.size, is_shared)
         cdef c.FeatureIndex columns = label_columns_of(label_columns, p.n_labels)
         self.shares_columns = label_columns is not None
         self.arguments = pairs, weights, label_columns
@@ -212,18 +231,29 @@ cdef class ChainKernel:
     A call takes a runner from those that are idle, or makes one, so it needs no lock.
     """
 
-    def __cinit__(self, transitions not None, second_order=None):
+    def __cinit__(self, transitions not None, second_order=None, double temperature=1):
+        if not 1e-100 < temperature < 1e100:
+            raise ValueError("the temperature must be positive")
+        self.temperature = temperature
         self.transitions, self.n_labels, self.idle = transitions, transitions.shape[1], []
         if self.n_labels < 1:
             raise ValueError("a chain needs at least one label")
         if second_order is not None:
             self.second_order = second_order
             self.model = second_order_model_of(second_order, transitions)
+            self.model.temperature = temperature
             if second_order.pruner is not None:
                 self.n_attributes = (<Scorer>second_order.pruner.scorer).n_attributes
 
     def __reduce__(self):
-        return ChainKernel, (self.transitions, self.second_order)
+        return ChainKernel, (self.transitions, self.second_order, self.temperature)
+
+    cdef ChainKernel at(self, double temperature):
+        """Return the kernel that divides the scores of paths by a temperature."""
+        cdef ChainKernel other = self if temperature == self.temperature else self.tempered
+        if other is None or other.temperature != temperature:
+            self.tempered = other = ChainKernel(self.transitions, self.second_order, temperature)
+        return other
 
     cdef int check(self, Scorer scorer) except -1:
         """Require that the pruner, if there is one, can read the corpus that a scorer reads."""
@@ -246,7 +276,9 @@ cdef class ChainKernel:
                 runner.native = _engine.new_second_order_runner(self.model)
             else:
                 with nogil:
-                    runner.native = _engine.new_chain_runner(block, self.n_labels, threads_of(1))
+                    runner.native = _engine.new_chain_runner(
+                        block, self.n_labels, self.temperature, threads_of(1)
+                    )
         if keeps_gil:
             runner.native.run(chains, out, threads_of(n_threads))
         else:
@@ -287,6 +319,7 @@ def run_chains(
     cdef ChainKernel kernel = batch.kernel
     if kernel is None or kernel.transitions is not batch.transitions:
         kernel = ChainKernel(batch.transitions)
+    kernel = kernel.at(batch.temperature)
     kernel.check(batch.scorer)
     cdef c.LinearChains chains = chains_of(batch)
     cdef c.ChainOutputs out

@@ -96,6 +96,17 @@ MARKS = ("<unk>", "<s>", "</s>")
 SMOOTHINGS = ("kneser-ney", "witten-bell", "additive", "none")
 
 
+cdef extern from "support/system.hpp" namespace "loglin":
+    cdef struct LargeAllocator:
+        pass
+
+    void use_native_allocator "loglin::use_allocator"(const LargeAllocator*)
+
+
+def use_allocator(size_t address):
+    use_native_allocator(<const LargeAllocator*>address)
+
+
 cdef class Counts:
     """Filled from text or from ARPA entries; `finish` then uses it up."""
 

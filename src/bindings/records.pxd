@@ -35,6 +35,15 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         const Scorer* scorer
         Corpus corpus
 
+    cdef struct LargeAllocator:
+        pass
+
+    cdef struct StoredWeights:
+        const void* codes
+        int width
+        const double* levels
+        bint is_shared
+
     cdef struct LinearChains:
         Index n_sequences
         Index n_labels
@@ -91,6 +100,7 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         LabelContexts contexts
         const double* weights[4]
         Pruner pruner
+        double temperature
 
     cdef cppclass ChainRunner:
         void run(const LinearChains&, const ChainOutputs&, Threads) except +raise_in_python
@@ -371,13 +381,14 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         void multiply_rows(
             const Corpus&, const double*, Index, double*, Threads
         ) except +raise_in_python
-        ChainRunner* new_chain_runner(const double*, Index, Threads) except +raise_in_python
+        ChainRunner* new_chain_runner(const double*, Index, double, Threads) except +raise_in_python
         ChainRunner* new_second_order_runner(const SecondOrderModel&) except +raise_in_python
         void select_candidates(
             const LinearChains&, const Pruner&, const double*, LabelSets, CandidateLists&, Threads
         ) except +raise_in_python
+        void use_allocator(const LargeAllocator*)
         Scorer* new_scorer(
-            const FeatureIndex&, const double*, const FeatureIndex&
+            const FeatureIndex&, const StoredWeights&, const FeatureIndex&
         ) except +raise_in_python
         void best_labels(
             const Scorer&, const Corpus&, const double*, const ScoreSource&, int32_t*, Threads

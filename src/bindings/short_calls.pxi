@@ -33,7 +33,7 @@ cdef class RowReader:
     cdef c.Corpus corpus
     cdef vector[Index] starts, offsets
     cdef vector[int32_t] ids, path
-    cdef vector[double] log_z
+    cdef vector[double] log_z, span_probabilities
 
     cdef bint read(self, X) except -1:
         """Fill `corpus`, and for sequences `starts`. Return False unless X is plain."""
@@ -304,8 +304,11 @@ cdef class ShortTagging(ShortCalls):
         ):
             raise ValueError("the weights do not match the labels")
 
-    def run(self, X, bint marginals, form, str normalization, int n_threads):
-        """Return for each sequence its best labels, or its marginals. Or return None."""
+    def run(
+        self, X, bint marginals, form, str normalization, int n_threads, double temperature=1,
+        SpanRoles roles=None,
+    ):
+        """Return for each sequence its best labels, marginals, or with `roles` spans. Or None."""
         cdef Index n = 0, i
         if type(X) is not list or len(<list>X) >= few_examples:
             return None
@@ -336,13 +339,24 @@ cdef class ShortTagging(ShortCalls):
         else:
             reader.path.resize(n)
             out.best = reader.path.data()
-        self.kernel.run_briefly(chains, out, n_threads)
+        if roles is not None and not marginals:
+            if len(roles.names) != len(self.labels):
+                raise ValueError("the roles do not match the labels")
+            reader.span_probabilities.resize(n)
+            out.span_types, out.span_continues = roles.type_data, roles.continue_data
+            out.span_probabilities = reader.span_probabilities.data()
+        self.kernel.at(temperature).run_briefly(chains, out, n_threads)
         results = []
         for i in range(chains.n_sequences):
             if not out.log_z[i] > -INFINITY:
                 return None
             if marginals:
                 results.append(rows[starts[i]:starts[i + 1]])
+            elif roles is not None:
+                results.append(roles.spans_of(
+                    out.best + starts[i], out.span_probabilities + starts[i],
+                    starts[i + 1] - starts[i],
+                ))
             else:
                 results.append(named(out.best + starts[i], starts[i + 1] - starts[i], self.labels))
         self.release(reader, form)

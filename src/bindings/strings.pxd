@@ -1,15 +1,23 @@
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t
-from libcpp.vector cimport vector
 
 from .glue cimport Index, raise_in_python
 
 
 cdef extern from "support/string_table.hpp" namespace "loglin" nogil:
+    cdef cppclass Array[T]:
+        size_t size()
+        T* data()
+        const T* const_data "data"()
+        T& operator[](size_t)
+        void push_back(T) except +raise_in_python
+        void resize(size_t) except +raise_in_python
+        void borrow(const T*, size_t)
+
     cdef cppclass Strings:
-        vector[char] bytes
+        Array[char] bytes
         Index end
-        vector[Index] offsets
+        Array[Index] offsets
         Index size()
         void extend(const char*, Index) except +raise_in_python
         void close() except +raise_in_python
@@ -21,6 +29,8 @@ cdef extern from "support/string_table.hpp" namespace "loglin" nogil:
         void find_all(const Strings&, int32_t*)
         void add_all(const Strings&, int32_t*) except +raise_in_python
         void reserve(Index) except +raise_in_python
+        void borrow(const NativeTable&)
+        bint is_borrowed()
         Index n_slots()
         void write_slots(int32_t*)
         void restore(Strings&, const int32_t*, Index) except +raise_in_python

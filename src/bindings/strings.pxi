@@ -7,6 +7,17 @@ from libc.stdint cimport INT32_MAX, INT32_MIN
 from .glue cimport Index, copy_to_array, flags, ids_within, indices_within, offsets_data, out_ids
 
 
+cdef extern from "support/system.hpp" namespace "loglin":
+    cdef struct LargeAllocator:
+        pass
+
+    void use_native_allocator "loglin::use_allocator"(const LargeAllocator*)
+
+
+def use_allocator(size_t address):
+    use_native_allocator(<const LargeAllocator*>address)
+
+
 cdef class StringTable:
     def __init__(self, texts=()):
         self.add(texts)
@@ -76,7 +87,10 @@ cdef class StringTable:
 
 
 def table_from_arrays(data not None, offsets not None, slots=None):
-    """Check what `to_arrays` and `slots` returned. Without the slots, they are computed."""
+    """Check what `to_arrays` and `slots` returned.
+
+    With the slots, the table reads all three arrays in place. Without, it is built anew.
+    """
     cdef StringTable result = StringTable()
     cdef Strings batch
     cdef Index n = len(offsets) - 1, size = len(data), i
@@ -86,10 +100,12 @@ def table_from_arrays(data not None, offsets not None, slots=None):
     for i in range(n):
         if bounds[i] < size and raw[bounds[i]] & 0xC0 == 0x80:
             raise ValueError("a string starts inside a character")
-    batch.extend(<const char*>raw, size)
-    batch.offsets.assign(<Index*>bounds, <Index*>bounds + n + 1)
+    batch.bytes.borrow(<const char*>raw, size)
+    batch.offsets.borrow(bounds, n + 1)
+    batch.end = size
     if slots is not None:
         cells = ids_within(slots, 2 * len(slots), INT32_MIN, <Index>INT32_MAX + 1)
+        result.borrowed = data, offsets, slots
         result.table.restore(batch, cells, len(slots))
         return result
     result.table.reserve(n)

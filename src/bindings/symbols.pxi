@@ -51,6 +51,11 @@ def encode_symbols(sequences, dict numbers, str noun, prepare=None):
     cdef IdCache cache
     cdef int32_t number
     cdef Index k
+    if type(sequences) is ArrowColumn and sequences.is_nested and not sequences.names:
+        codes, bounds, distinct = sequences.factorize()
+        distinct += [None] * int(codes.min(initial=0) < 0)
+        found_ids = [numbers.setdefault(symbol, len(numbers)) for symbol in distinct]
+        return np.array(found_ids, np.int32)[codes], bounds
     if type(sequences) is list:  # reserving once avoids repeated page faults
         k = 0
         for sequence in <list>sequences:

@@ -41,6 +41,7 @@ cdef extern from "features/templates.hpp" namespace "loglin" nogil:
         void write_formats(int32_t*) except +raise_in_python
         void write_list(vector[int32_t]&) except +raise_in_python
         void add_list(const int32_t*, Index) except +raise_in_python
+        void index_by_value() except +raise_in_python
         void restore(const int32_t*, const Index*) except +raise_in_python
 
     cdef enum Anchor "loglin::Reference::Anchor":
@@ -74,14 +75,16 @@ cdef extern from "features/templates.hpp" namespace "loglin" nogil:
 cdef class KeyTable:
     """Numbers the attributes that some patterns make; see features/key_table.hpp.
 
-    `stored` is what `to_stored` returned for the same patterns, and is checked.
+    `stored` is what `to_stored` returned for the same patterns, and is checked. If it
+    `is_shared` with other processes, no table is built beside it.
     """
 
     cdef NativeKeys* native
     cdef TemplateSet compiled
+    cdef object borrowed  # the stored tables, which are read in place
     cdef list views  # the columns that the patterns read
 
-    def __cinit__(self, patterns, stored=None):
+    def __cinit__(self, patterns, stored=None, bint is_shared=False):
         cdef vector[vector[string]] formats
         cdef Template* template
         cdef Index k, j
@@ -108,6 +111,8 @@ cdef class KeyTable:
         if stored is not None:
             values, cells, starts = stored
             self.restore(values, cells, starts)
+        if not is_shared:
+            self.native.index_by_value()
 
     def __dealloc__(self):
         del self.native
@@ -141,6 +146,8 @@ cdef class KeyTable:
                 expansion.run(self.native[0], grow, bounds, n_sequences, ends, ids, threads)
         finally:
             del expansion
+        if grow:
+            self.native.index_by_value()
         return offsets, attributes[:ends[n]]
 
     def numbers(self, names, bint grow):
@@ -154,6 +161,8 @@ cdef class KeyTable:
                 push(batch, name)
         result = np.empty(texts.size(), np.int32)
         self.native.number_all(texts[0], grow, out_ids(result, texts.size()), threads_of(1))
+        if grow:
+            self.native.index_by_value()
         return result
 
     def names(self):
@@ -178,6 +187,7 @@ cdef class KeyTable:
     def absorb(self, KeyTable other not None, kept=None):
         """Add the attributes of a table of the same patterns, or only those that are `kept`."""
         self.native.absorb(other.native[0], flags(kept, len(other)))
+        self.native.index_by_value()
 
     def to_stored(self, bint compact=False):
         """Return the values, the slots of all formats end to end, and where each format's begin.
@@ -202,8 +212,12 @@ cdef class KeyTable:
         cdef const int32_t* checked = ids_within(cells, n, -1, 2**30)
         if not isinstance(values, StringTable):
             raise ValueError("the keys have no table of values")
-        copy_table((<StringTable>values).table, self.native.values)
+        if starts is None or not (<StringTable>values).table.is_borrowed():
+            copy_table((<StringTable>values).table, self.native.values)
+        else:
+            self.native.values.borrow((<StringTable>values).table)
         if starts is None:
             self.native.add_list(checked, n)
         else:
+            self.borrowed = cells, (<StringTable>values).borrowed
             self.native.restore(checked, offsets_data(starts, self.native.n_formats(), n, 0))

@@ -8,6 +8,7 @@ cimport cython
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport log, sqrt
 from libc.stdint cimport int32_t, uint8_t, uint32_t
+from libcpp.string_view cimport string_view
 
 from .glue cimport (
     Index,
@@ -21,11 +22,15 @@ from .glue cimport (
     reals,
     threads_of,
 )
-from .strings cimport NativeTable, PyUnicode_IS_ASCII
+from .strings cimport NativeTable, PyUnicode_IS_ASCII, text_at
 
 
 cdef extern from "Python.h":
     bint Py_UNICODE_ISALNUM(Py_UCS4) noexcept nogil
+
+
+cdef extern from "features/arrow.hpp" namespace "loglin" nogil:
+    bint is_ascii(string_view)
 
 
 cdef extern from "features/text.hpp" namespace "loglin" nogil:
@@ -72,6 +77,12 @@ cdef CharacterClass class_with_marks(uint32_t code_point) noexcept nogil:
     return <CharacterClass>(classes[code_point] - 1)
 
 
+cdef bytes in_lower_case(text, form):
+    text = str.lower(text if form is None else unicodedata.normalize(form, text))
+    enter_classes(text)
+    return text.encode("utf-8", "surrogatepass")
+
+
 def count_terms(
     texts, Index order, StringTable table not None, bint grow, int n_threads, form, bint marks
 ):
@@ -88,24 +99,35 @@ def count_terms(
     cdef Index* offsets_out
     cdef int32_t* columns_out
     cdef int32_t* counts_out
+    cdef ArrowRows rows
+    cdef Index k, n_texts = 0
     kept = []
     try:
+        if type(texts) is ArrowColumn and not texts.is_nested:
+            (<ArrowColumn>texts).read(0, rows)
+            n_texts, texts = rows.strings.size(), ()
+        for k in range(n_texts):
+            data = rows.strings.bytes.data() + rows.strings.offsets[k]
+            size = rows.strings.offsets[k + 1] - rows.strings.offsets[k]
+            if not is_ascii(string_view(data, size)):
+                kept.append(text := in_lower_case(text_at(rows.strings, k), form))
+                data, size = text, len(text)
+            counter.add(data, size)
         for text in texts:
             if not isinstance(text, str):
-                raise TypeError(f"text {len(kept)} should be a string, found {text!r:.60}")
+                raise TypeError(f"text {n_texts} should be a string, found {text!r:.60}")
             if PyUnicode_IS_ASCII(text):
                 data = PyUnicode_AsUTF8AndSize(text, &size)
             else:
-                text = str.lower(text if form is None else unicodedata.normalize(form, text))
-                enter_classes(text)
-                text = text.encode("utf-8", "surrogatepass")
+                text = in_lower_case(text, form)
                 data, size = text, len(text)
             kept.append(text)
             counter.add(data, size)
+            n_texts += 1
         with nogil:
             n_entries = counter.count(table.table, grow, threads_of(n_threads))
         n_unknown = counter.n_found() - n_entries
-        offsets = np.empty(len(kept) + 1, np.int64)
+        offsets = np.empty(n_texts + 1, np.int64)
         columns, counts = np.empty(n_entries, np.int32), np.empty(n_entries, np.int32)
         offsets_out = out_offsets(offsets, len(offsets))
         columns_out, counts_out = out_ids(columns, n_entries), out_ids(counts, n_entries)

@@ -4,11 +4,14 @@ from collections.abc import Set
 from unicodedata import normalize
 
 cimport cython
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t
+from libc.string cimport memchr
+from libcpp.string_view cimport string_view
 from libcpp.vector cimport vector
 
 from .glue cimport Index, check_sequence, copy_to_array
-from .strings cimport Strings, push
+from .strings cimport Strings, push, text_at
 
 
 cdef extern from "Python.h":
@@ -22,9 +25,18 @@ cdef Index BATCH_BYTES = 1 << 22
 @cython.final
 cdef class Batch:
     def __cinit__(self, rest, Index number, bint lines, bint characters, str form):
-        """Take sentences from an iterator. `number` is that of the first, for messages."""
+        """Take sentences from an iterator, or all of an Arrow column, or all lines of a text.
+
+        `number` is that of the first sentence, for messages.
+        """
         self.native = new TextBatch(characters)
         self.characters, self.form = characters, form
+        if type(rest) is ArrowColumn:
+            self.take_column(rest)
+            return
+        if type(rest) is str:
+            self.take_lines(rest)
+            return
         for sentence in rest:
             if isinstance(sentence, str) and (lines or characters):
                 self.take(sentence.rstrip("\r\n") if lines and characters else sentence, number, 0)
@@ -42,6 +54,40 @@ cdef class Batch:
 
     def __len__(self):
         return self.native.size()
+
+    cdef int take_lines(self, str text) except -1:
+        """Each line ends in a line feed."""
+        cdef Py_ssize_t size
+        if self.form is not None and <Index>PyUnicode_MAX_CHAR_VALUE(text) > 0xff:
+            text = normalize(self.form, text)
+        cdef const char* start = PyUnicode_AsUTF8AndSize(text, &size)
+        cdef const char* stop = start + size
+        cdef const char* end
+        while (end := <const char*>memchr(start, 10, stop - start)) != NULL:
+            self.native.pieces.extend(start, end - start)
+            self.native.pieces.close()
+            self.native.close(True)
+            start = end + 1
+        return 0
+
+    cdef int take_column(self, column) except -1:
+        """A string is a line, and a list holds words. A null row is an empty sentence."""
+        cdef ArrowRows rows
+        cdef Index row, k
+        cdef bint is_line = not column.is_nested
+        (<ArrowColumn?>column).read_words(0, rows)
+        cdef bint is_normal = self.form is None or is_latin(rows.strings)
+        for row in range(<Index>rows.starts.size() - 1):
+            for k in range(rows.starts[row], rows.starts[row + 1]):
+                if is_normal or is_ascii(string_view(
+                    rows.strings.bytes.data() + rows.strings.offsets[k],
+                    rows.strings.offsets[k + 1] - rows.strings.offsets[k],
+                )):
+                    push_copy(self.native.pieces, rows.strings, k)
+                else:
+                    self.take(text_at(rows.strings, k), row, k)
+            self.native.close(is_line)
+        return 0
 
     cdef int take_tokens(self, sentence, Index number) except -1:
         cdef Index k = 0

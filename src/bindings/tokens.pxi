@@ -16,6 +16,10 @@ from .id_cache cimport IdCache
 from .strings cimport NativeTable, PyUnicode_IS_ASCII, Strings, prefetch, push, text_at
 
 
+cdef extern from "<utility>" namespace "std" nogil:
+    void swap(Strings&, Strings&)
+
+
 cdef extern from "features/lexicon.hpp" namespace "loglin" nogil:
     cdef cppclass NativeColumn "loglin::TokenColumn":
         const Strings* values
@@ -214,7 +218,11 @@ cdef class TokenColumn:
     cdef inline int merge(self) except -1:
         if not self.is_reused:
             self.values = StringTable.__new__(StringTable)
-            self.native.merge_values(self.values.table)
+            if self.native.values.size() < 10_000:  # taking the GIL back could cost more
+                self.native.merge_values(self.values.table)
+            else:
+                with nogil:
+                    self.native.merge_values(self.values.table)
         return 0
 
 
@@ -237,6 +245,8 @@ cdef class TokenReader:
         self.starts.assign(1, 0)
         self.dicts = None
         self.n_tokens, self.narrowest, self.widest = 0, 2**31 - 1, 0
+        if type(sequences) is ArrowColumn:
+            return self.read_column(sequences, form)
         for sequence in sequences:
             if type(sequence) is list:
                 prefetch_tokens(<list>sequence)
@@ -250,6 +260,26 @@ cdef class TokenReader:
             PyErr_CheckSignals()
         for column in self.columns:
             (<TokenColumn>column).finish_reading(form)
+        return 0
+
+    cdef int read_column(self, ArrowColumn source, form) except -1:
+        """Read lists whose items have a field for each column."""
+        cdef ArrowRows rows
+        cdef TokenColumn column
+        cdef Index k
+        for field, column in enumerate(self.columns):
+            source.read_words(field, rows)
+            if rows.strings.size() >= 2**31 - 1:
+                raise MemoryError("there are too many tokens for one call")
+            swap(column.texts, rows.strings)
+            column.native.ids.resize(column.texts.size())
+            for k in range(column.texts.size()):
+                column.native.ids[k] = k
+            column.has_non_ascii = True
+            column.finish_reading(form)
+        self.starts = rows.starts
+        if self.starts.back():
+            self.narrowest = self.widest = len(source.fields)
         return 0
 
     cdef inline Index add(self, token) except -1:

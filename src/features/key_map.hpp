@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "support/array.hpp"
 #include "support/huge_pages.hpp"
 
 namespace loglin {
@@ -27,7 +28,7 @@ class KeyMap {
     out.insert(out.end(), cells_.data(), cells_.data() + n_cells());
   }
 
-  // Takes the cells of a stored map whose ids are below `n_values`, and returns how many keys it
+  // Borrows the cells of a stored map whose ids are below `n_values`, and returns how many keys it
   // has.
   Index restore(const std::int32_t* cells, Index n_cells, Index n_values) {
     const Index n_slots = n_cells / (arity_ + 1);
@@ -43,8 +44,8 @@ class KeyMap {
       for (Index j = 0; j < arity_; ++j) damaged |= used & ((slot[j] < 0) | (slot[j] >= n_values));
     }
     if (damaged || 2 * size > n_slots) throw std::invalid_argument("a table of keys is damaged");
-    reserve(n_slots);
-    std::copy_n(cells, n_cells, cells_.data());
+    cells_.borrow(cells, n_cells);
+    set_size(n_slots);
     return size_ = size;
   }
 
@@ -60,6 +61,7 @@ class KeyMap {
 
   // Returns the key's attribute, which becomes `attribute` if the key is new.
   std::int32_t add(const std::int32_t* key, std::int32_t attribute) {
+    cells_.own();
     std::int32_t* slot = &cells_[slot_of(key)];
     if (slot[arity_] >= 0) return slot[arity_];
     fill(slot, key, attribute);
@@ -82,7 +84,7 @@ class KeyMap {
 
   // Raises the attributes from `first` on.
   void renumber(std::int32_t first, std::int32_t increase) {
-    by_value_.clear();
+    by_value_.clear(), cells_.own();
     for (Index k = arity_, end = increase ? n_cells() : 0; k < end; k += arity_ + 1)
       cells_[k] += increase & -(cells_[k] >= first);
   }
@@ -203,7 +205,11 @@ class KeyMap {
   }
 
   void reserve(Index n_slots) {
-    reserve_table(cells_, n_slots * (arity_ + 1));
+    cells_.resize_unset(table_size<std::int32_t>(n_slots * (arity_ + 1)));
+    set_size(n_slots);
+  }
+
+  void set_size(Index n_slots) {
     by_value_.clear();
     mask_ = static_cast<std::uint32_t>(n_slots - 1);
     shift_ = __builtin_clzll(n_slots - 1);
@@ -219,7 +225,7 @@ class KeyMap {
   }
 
   Index arity_, size_ = 0;
-  Buffer<std::int32_t> cells_;
+  Array<std::int32_t> cells_;
   std::vector<std::int32_t> by_value_;  // empty, or each id's attribute and then a -1
   std::uint32_t mask_;                  // the number of slots, less 1
   int shift_;                           // leaves as many bits of a hash as number a slot

@@ -108,7 +108,7 @@ class KeyTable {
     return add(f, key.data());
   }
 
-  // Makes look-ups faster, once attributes have been added.
+  // Makes look-ups faster, for some more memory. Call it once the attributes have been added.
   void index_by_value() {
     for (KeyMap& map : maps_) map.index_by_value(values.size());
   }
@@ -125,7 +125,6 @@ class KeyTable {
       for (Index k = 0; k < names.size(); ++k, worker.tick(200 + n_formats()))
         attributes[k] = grow ? add(names[k], key) : find(names[k], key);
     });
-    if (grow) index_by_value();
   }
 
   // Adds the attributes of another table with the same formats, in their order. `kept` has a flag
@@ -144,7 +143,6 @@ class KeyTable {
       }
       add(entry.format, key.data());
     }
-    index_by_value();
   }
 
   // Appends each attribute's name.
@@ -183,10 +181,9 @@ class KeyTable {
           add(f, list + k + 1) != attribute)
         throw std::invalid_argument("a list of keys is damaged");
     }
-    index_by_value();
   }
 
-  // Takes stored maps, of which the f-th is cells[starts[f]] to cells[starts[f + 1]]. They must
+  // Borrows stored maps, of which the f-th is cells[starts[f]] to cells[starts[f + 1]]. They must
   // number the attributes 0, 1, ... once each, and hold only ids of `values`.
   void restore(const std::int32_t* cells, const Index* starts) {
     Index n = 0;
@@ -199,7 +196,6 @@ class KeyTable {
     if (n > (1 << 30) || std::count(seen.begin() + 1, seen.end() - 1, 1) != n)
       throw std::invalid_argument("the keys do not number their attributes once each");
     size_ = static_cast<std::int32_t>(n);
-    index_by_value();
   }
 
  private:

@@ -103,7 +103,6 @@ class Expansion : TemplateReader {
       for (std::size_t task = 0; task < by_name.size(); ++task)
         add_names(table, set_.templates[task / n_parts], by_name[task], worker);
     });
-    table.index_by_value();
   }
 
   // Returns the canonical keys of the tokens [first, last), and lists the tokens that go by name.

@@ -19,12 +19,19 @@ bool wants_log_z(const ChainOutputs& out) {
          out.top_paths;
 }
 
+struct Tempering {
+  double temperature;
+  Transitions untempered;
+};
+
 // Scores chains batch by batch, and writes what is wanted of each. It serves one thread.
 class Predictor {
  public:
   Predictor(const LinearChains& in, const ChainOutputs& out, const Transitions& transitions,
-            Worker& worker)
-      : in_(in), out_(out), n_(in.n_labels), driver_(transitions, worker) {}
+            const Tempering* tempering, Worker& worker)
+      : in_(in), out_(out), n_(in.n_labels), driver_(transitions, worker), tempering_(tempering) {
+    if (tempering) untempered_.emplace(tempering->untempered, worker);
+  }
 
   // Writes the summed transition counts to `counts`, unless that is null.
   void run(Index piece, Index n_pieces, double* counts) {
@@ -97,12 +104,18 @@ class Predictor {
         in_.edges.is_given() ? load_rows(in_.edges, row, n_rows, n_ * n_, edges_) : nullptr;
     // Given rows that need no padding and no change are read where they lie.
     if (in_.labels.scores && !in_.labels.scorer && !is_local && !in_.allowed.codes &&
-        driver_.stride == n_)
+        !tempering_ && driver_.stride == n_)
       return {in_.labels.scores + row * n_, edges};
     const ChainRows<double> scores{load_rows(in_.labels, row, n_rows, n_, scores_), edges};
     for (Index i = first; is_local && i < last; ++i)
       if (const Index length = in_.starts[i + 1] - in_.starts[i])
-        driver_.normalize_locally(driver_.skip(scores, in_.starts[i] - row), length);
+        (untempered_ ? *untempered_ : driver_)
+            .normalize_locally(driver_.skip(scores, in_.starts[i] - row), length);
+    if (tempering_) {
+      const double scale = 1 / tempering_->temperature;
+      for (Index k = 0; k < n_rows * driver_.stride; ++k) scores.labels[k] *= scale;
+      for (Index k = 0; edges && k < n_rows * padded(n_ * n_); ++k) edges[k] *= scale;
+    }
     for (Index t = 0; in_.allowed.codes && t < n_rows; ++t)
       in_.allowed.restrict(row + t, n_, scores.labels + t * driver_.stride);
     return scores;
@@ -138,6 +151,8 @@ class Predictor {
   const ChainOutputs& out_;
   const Index n_;
   ChainDriver<double> driver_;
+  const Tempering* const tempering_;
+  std::optional<ChainDriver<double>> untempered_;
   std::optional<Posterior> posterior_;
   Buffer<double> scores_, marginals_, clamped_;  // positions x stride
   Buffer<double> edges_, edge_marginals_;        // positions x edge stride
@@ -157,9 +172,16 @@ Index count_pieces(const LinearChains& in, const ChainOutputs& out, Index block_
 
 class Runner : public ChainRunner {
  public:
-  Runner(const double* block, Index n_labels, Threads threads)
+  Runner(const double* block, Index n_labels, double temperature, Threads threads)
       : transitions_(n_labels), worker_(0, {1, threads.interrupted}, stop_) {
-    transitions_.set(block, n_labels);
+    std::vector<double> scaled;
+    if (temperature != 1) {
+      tempering_.reset(new Tempering{temperature, Transitions(n_labels)});
+      tempering_->untempered.set(block, n_labels), tempering_->untempered.prepare_sums();
+      scaled.assign(block, block + (n_labels + 2) * n_labels);
+      for (double& score : scaled) score /= temperature;
+    }
+    transitions_.set(tempering_ ? scaled.data() : block, n_labels);
   }
 
   void run(const LinearChains& in, const ChainOutputs& out, Threads threads) override {
@@ -183,7 +205,8 @@ class Runner : public ChainRunner {
   void run_short(const LinearChains& in, const ChainOutputs& out, Index n_pieces) {
     in_ = in, out_ = out;
     std::unique_ptr<Predictor> predictor = std::move(kept_);  // an interrupted one is dropped
-    if (!predictor) predictor = std::make_unique<Predictor>(in_, out_, transitions_, worker_);
+    if (!predictor)
+      predictor = std::make_unique<Predictor>(in_, out_, transitions_, tempering_.get(), worker_);
     stop_.store(false, std::memory_order_relaxed);
     for (Index piece = 0; piece < n_pieces; ++piece) predictor->run(piece, n_pieces, nullptr);
     kept_ = std::move(predictor);
@@ -197,7 +220,7 @@ class Runner : public ChainRunner {
     if (out.transition_counts) counts.reserve(n_pieces * size);
     std::atomic<Index> next{0};
     parallel(threads, [&](Worker& worker) {
-      Predictor predictor(in, out, transitions_, worker);
+      Predictor predictor(in, out, transitions_, tempering_.get(), worker);
       for (Index piece; (piece = next++) < n_pieces;)
         predictor.run(piece, n_pieces, out.transition_counts ? &counts[piece * size] : nullptr);
     });
@@ -210,6 +233,7 @@ class Runner : public ChainRunner {
   }
 
   Transitions transitions_;
+  std::unique_ptr<Tempering> tempering_;  // null at a temperature of 1
   bool has_sums_ = false, has_search_ = false;
   // The predictor of short calls, and what it refers to.
   std::atomic<bool> stop_{false};
@@ -221,8 +245,9 @@ class Runner : public ChainRunner {
 
 }  // namespace
 
-ChainRunner* new_chain_runner(const double* transitions, Index n_labels, Threads threads) {
-  return new Runner(transitions, n_labels, threads);
+ChainRunner* new_chain_runner(const double* transitions, Index n_labels, double temperature,
+                              Threads threads) {
+  return new Runner(transitions, n_labels, temperature, threads);
 }
 
 }  // namespace loglin

@@ -20,7 +20,9 @@ inline void write_empty_chain(const ChainOutputs& out, Index i) {
   if (out.top_paths) out.top_scores[i].push_back(0);
 }
 
-// The runner copies the transition block.
-ChainRunner* new_chain_runner(const double* transitions, Index n_labels, Threads threads);
+// The runner copies the transition block. The temperature divides the scores of paths, after any
+// local normalisation, so it never changes their order.
+ChainRunner* new_chain_runner(const double* transitions, Index n_labels, double temperature,
+                              Threads threads);
 
 }  // namespace loglin

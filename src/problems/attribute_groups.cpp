@@ -131,7 +131,7 @@ class Finder {
     for (const std::int32_t id : rows.ids)
       if (++uses[id] == x_.n_rows / 4 + 1 && common.size() < kCandidates) common.push_back(id);
     if (common.size() < 4) return;
-    std::vector<std::uint64_t> bits(uses.size()), sets(x_.n_rows);  // by id; by row
+    LargeVector<std::uint64_t> bits(uses.size()), sets(x_.n_rows);  // by id; by row
     for (std::size_t k = 0; k < common.size(); ++k) bits[common[k]] = std::uint64_t{1} << k;
     struct Combination {
       Index uses = 0, group = -1;

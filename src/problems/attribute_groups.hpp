@@ -16,8 +16,8 @@ namespace loglin {
 
 struct AttributeGroups {
   struct Rows {
-    std::vector<Index> offsets{0};
-    std::vector<std::int32_t> ids;
+    LargeVector<Index> offsets{0};
+    LargeVector<std::int32_t> ids;
   };
 
   // Null where grouping would save little.

@@ -55,7 +55,7 @@ DesignMatrix<Real>::DesignMatrix(const Corpus& corpus, const WeightLayout& layou
         worker.tick(10 * (n_ids + n_listed));
       }
     });
-    for (std::vector<Index>* offsets : {&row_offsets_, &list_offsets_})
+    for (LargeVector<Index>* offsets : {&row_offsets_, &list_offsets_})
       std::partial_sum(offsets->begin(), offsets->end(), offsets->begin());
   } else {
     std::copy_n(corpus.offsets, n_rows + 1, row_offsets_.begin());

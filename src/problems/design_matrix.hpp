@@ -56,7 +56,7 @@ struct MatrixPattern {
     std::uint32_t weight, cell;
   };
 
-  std::vector<Index> row_offsets, list_offsets;  // n_rows + 1, into the ids and the entries
+  LargeVector<Index> row_offsets, list_offsets;  // n_rows + 1, into the ids and the entries
   Buffer<std::int32_t> row_ids;
   Buffer<Entry> entries;
 };
@@ -178,7 +178,7 @@ class DesignMatrix {
 
   const Corpus corpus_;
   const WeightLayout& layout_;
-  std::vector<Index>&row_offsets_ = pattern->row_offsets, &list_offsets_ = pattern->list_offsets;
+  LargeVector<Index>&row_offsets_ = pattern->row_offsets, &list_offsets_ = pattern->list_offsets;
   Buffer<std::int32_t>& row_ids_ = pattern->row_ids;
   Buffer<Entry>& entries_ = pattern->entries;
   Buffer<Chunk> chunks_;  // may replace the ids, and `row_offsets_` then counts these

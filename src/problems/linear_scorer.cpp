@@ -6,15 +6,17 @@
 // that are exactly zero are left out, so a model trained with l1 is smaller and faster.
 //
 // A full matrix with very many labels may fill much of the memory, so it is read where it is.
+// So are weights that processes share, and narrowed ones (see stored_scores.hpp).
 #include "problems/linear_scorer.hpp"
 
 #include <cstring>
+#include <functional>
 
 #include "kernels/dense.hpp"
 #include "kernels/softmax.hpp"
 #include "kernels/sparse.hpp"
 #include "problems/label_parts.hpp"
-#include "problems/weight_layout.hpp"
+#include "problems/stored_scores.hpp"
 #include "support/huge_pages.hpp"
 
 namespace loglin {
@@ -40,12 +42,18 @@ bool is_read_in_place(const FeatureIndex& index) {
 
 class LinearScorer : public Scorer {
  public:
-  LinearScorer(const FeatureIndex& index, const double* weights)
+  LinearScorer(const FeatureIndex& index, const StoredWeights& stored)
       : n_labels_(index.n_labels), stride_(padded(n_labels_)), is_matrix_(!index.offsets) {
-    if (is_read_in_place(index)) {
+    const auto* weights = static_cast<const double*>(stored.codes);
+    if (stored.width == 8 && (is_read_in_place(index) || (stored.is_shared && is_matrix_))) {
       in_place_ = weights, n_attributes_ = index.n_attributes;
       return;
     }
+    if (stored.width == 8 && stored.is_shared) read_as_stored<double>(index, stored);
+    if (stored.width == 4) read_as_stored<float>(index, stored);
+    if (stored.width == 2) read_as_stored<std::uint16_t>(index, stored);
+    if (stored.width == 1) read_as_stored<std::uint8_t>(index, stored);
+    if (add_stored_row_) return;
     const WeightLayout layout = WeightLayout::for_prediction(index, stride_);
     reserve_table(places_, index.n_attributes);
     std::fill_n(reserve_table(rows_, layout.n_rows * stride_), layout.n_rows * stride_, 0.0);
@@ -67,6 +75,10 @@ class LinearScorer : public Scorer {
   void score(const Corpus& x, Index first, Index n, double* out) const override {
     std::fill_n(out, n * stride_, 0.0);
     if (in_place_) return score_in_place(x, first, n, out);
+    if (add_stored_row_) {
+      for (Index r = 0; r < n; ++r) add_stored_row_(x, first + r, out + r * stride_);
+      return;
+    }
     is_matrix_ ? add_matrix_rows(x, first, n, out) : add_stretches(x, first, n, out);
     if (x.n_dense) add_dense(x, first, n, out);
   }
@@ -116,6 +128,12 @@ class LinearScorer : public Scorer {
     double weight;
     std::int32_t label, has_next;
   };
+
+  template <class Code>
+  void read_as_stored(const FeatureIndex& index, const StoredWeights& stored) {
+    add_stored_row_ = [scores = StoredScores<Code>(index, stored, stride_)](
+                          const Corpus& x, Index r, double* out) { scores.add_row(x, r, out); };
+  }
 
   Threads threads_for(const Corpus& x, Threads threads) const {
     return threads.for_work((x.offsets[x.n_rows] + x.n_rows * (x.n_dense + 1.0)) * (stride_ + 8));
@@ -314,6 +332,7 @@ class LinearScorer : public Scorer {
   Buffer<Listed> lists_;
   const double* in_place_ = nullptr;  // the caller's matrix, which then replaces those three
   Index n_attributes_ = 0;            // its rows
+  std::function<void(const Corpus&, Index, double*)> add_stored_row_;  // or this replaces them
 };
 
 // Scores labels that share columns.
@@ -363,11 +382,13 @@ class SharingScorer final : public Scorer {
   const Index stride_;
 };
 
-Scorer* new_linear_scorer(const FeatureIndex& index, const double* weights) {
+Scorer* new_linear_scorer(const FeatureIndex& index, const StoredWeights& stored) {
+  if (stored.is_shared || stored.width != 8) return new LinearScorer(index, stored);
+  const auto* weights = static_cast<const double*>(stored.codes);
   const Index n_zeros = std::count(weights, weights + index.size(), 0.0);
   // A few zeros do not matter, and a copy of a matrix that could be read in place must be small.
   if (16 * n_zeros <= (is_read_in_place(index) ? 15 : 2) * index.size())
-    return new LinearScorer(index, weights);
+    return new LinearScorer(index, stored);
   std::vector<Index> offsets{0};
   std::vector<std::int32_t> labels;
   std::vector<double> nonzero;
@@ -380,12 +401,12 @@ Scorer* new_linear_scorer(const FeatureIndex& index, const double* weights) {
     offsets.push_back(labels.size());
   }
   return new LinearScorer({index.n_attributes, index.n_labels, offsets.data(), labels.data()},
-                          nonzero.data());
+                          {nonzero.data(), 8, nullptr, false});
 }
 
 }  // namespace
 
-Scorer* new_scorer(const FeatureIndex& index, const double* weights,
+Scorer* new_scorer(const FeatureIndex& index, const StoredWeights& weights,
                    const FeatureIndex& label_columns) {
   Scorer* scorer = new_linear_scorer(index, weights);
   return label_columns.offsets ? new SharingScorer(scorer, label_columns) : scorer;

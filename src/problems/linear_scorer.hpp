@@ -5,9 +5,9 @@
 
 namespace loglin {
 
-// The scorer copies what it needs of the index. It may go on reading the flat weights, and
-// `label_columns`, which is as in BlockData.
-Scorer* new_scorer(const FeatureIndex& index, const double* weights,
+// The scorer may go on reading the index, the weights, and `label_columns`, which is as in
+// BlockData.
+Scorer* new_scorer(const FeatureIndex& index, const StoredWeights& weights,
                    const FeatureIndex& label_columns);
 
 // Writes each row's first label with the highest score + intercept, or -1 if all are impossible.

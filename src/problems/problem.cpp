@@ -132,7 +132,7 @@ double Problem::row_mass(Index row) const {
 
 double Problem::squared_norm(Index row) const {
   double total = 0;
-  for (const std::vector<double>& norms : squared_norms_) total += norms.empty() ? 0 : norms[row];
+  for (const LargeVector<double>& norms : squared_norms_) total += norms.empty() ? 0 : norms[row];
   return total;
 }
 
@@ -147,9 +147,9 @@ double Problem::mean_squared_norm() const {
   return sum > 0 ? sum / total : 1;
 }
 
-std::vector<double> Problem::squared_norms_of(const BlockData& block) const {
+LargeVector<double> Problem::squared_norms_of(const BlockData& block) const {
   const Corpus& x = block.corpus;
-  std::vector<double> norms(x.n_rows), sums(diagonal_is_exact ? block.index.n_attributes : 0);
+  LargeVector<double> norms(x.n_rows), sums(diagonal_is_exact ? block.index.n_attributes : 0);
   for (Index r = 0; r < x.n_rows; ++r) {
     double norm = x.n_dense ? dot(x.dense + r * x.n_dense, x.dense + r * x.n_dense, x.n_dense) : 0;
     // An attribute may repeat within a row. That is ignored where the norm is only a guide.

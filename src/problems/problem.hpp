@@ -36,7 +36,7 @@ class Problem {
   // Whether the second block is left out of the parts, and a workspace returns its counts as
   // sparse.
   bool has_sparse_counts = false;
-  std::vector<Index> work;  // size() + 1: the running total of a pass's multiply-adds
+  LargeVector<Index> work;  // size() + 1: the running total of a pass's multiply-adds
   Index most_parts = 0;     // of any example, in double precision
 
   // Returns the blocks, which are arranged on first use. That must not happen on two threads.
@@ -121,11 +121,11 @@ class Problem {
   Index most_columns_ = 1;
 
   bool find_groups() const;
-  std::vector<double> squared_norms_of(const BlockData& block) const;
+  LargeVector<double> squared_norms_of(const BlockData& block) const;
 
   mutable std::tuple<Arranged<double>, Arranged<float>> arranged_;
   mutable std::vector<std::unique_ptr<AttributeGroups>> groups_;  // by block, once sought
-  mutable std::vector<std::vector<double>> squared_norms_;        // by block, then by row
+  mutable std::vector<LargeVector<double>> squared_norms_;        // by block, then by row
 };
 
 // One thread's access to a Problem. Only `accumulate` and `add_hessian` apply example weights.

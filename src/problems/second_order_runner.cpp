@@ -85,6 +85,8 @@ class Predictor {
     add_scaled(1, lists_.scores.data(), lists_.scores.size(), scores);
     for_weights([&](Index cell, int block, Index k)
                     LOGLIN_LAMBDA { scores[cell] += model_.weights[block][k]; });
+    for (Index k = 0; model_.temperature != 1 && k < trellis_.size; ++k)
+      scores[k] /= model_.temperature;
     if (in_.allowed.codes) trellis_.restrict(in_.allowed, first, scores);
     return scores;
   }

@@ -37,7 +37,7 @@ struct StepRates {
   const bool are_all_one;                  // then nothing was measured, and there is one range
   const double of_shared;                  // the rate of a shared block that is penalised
   std::vector<std::vector<Real>> of_rows;  // by block, then by row of weights; empty if all are 1
-  std::vector<std::vector<Real>> norms;    // by block, then by corpus row: sum rate * value^2
+  std::vector<LargeVector<Real>> norms;    // by block, then by corpus row: sum rate * value^2
   std::vector<Range> ranges;               // they cover the penalised weights, in order
   // Empty, or for each row of the first block its number among those whose value_rate is below 1.
   std::vector<std::int32_t> large_columns;  // -1 for the others

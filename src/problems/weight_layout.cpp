@@ -8,8 +8,6 @@
 namespace loglin {
 namespace {
 
-constexpr std::uint32_t kAssumedUses = 4;  // of each attribute, where no corpus tells
-
 // Counts each attribute's uses, and returns the attributes by falling frequency and first use.
 std::vector<std::int32_t> order_by_use(const Corpus& corpus, std::vector<std::uint32_t>& uses) {
   const Index n = uses.size();
@@ -54,9 +52,8 @@ WeightLayout::WeightLayout(const FeatureIndex& index, Index stride, const Corpus
 
 WeightLayout WeightLayout::for_prediction(const FeatureIndex& index, Index stride) {
   WeightLayout layout(index, stride);
-  // Any attribute that has every label may turn out to be a dense column.
   for (Index a = 0; a < index.n_attributes; ++a)
-    layout.append(a, kAssumedUses, index.count(a) == index.n_labels);
+    layout.append(a, 0, has_row_in_prediction(index.count(a), index.n_labels, stride));
   layout.close();
   return layout;
 }
@@ -76,10 +73,9 @@ WeightLayout WeightLayout::with_stride(Index new_stride) const {
   return layout;
 }
 
-void WeightLayout::append(Index attribute, Index n_uses, bool is_dense) {
-  // Below 4 labels a list is faster, and a rare attribute's list is far smaller than its row.
+void WeightLayout::append(Index attribute, Index n_uses, bool needs_row) {
   const Index count = index.count(attribute);
-  if (is_dense || !index.offsets || (count >= 4 && 2 * count * n_uses >= stride)) {
+  if (needs_row || !index.offsets || prefers_row(count, n_uses, stride)) {
     places_[attribute] = static_cast<std::int32_t>(n_rows++);
     return;
   }

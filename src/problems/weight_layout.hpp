@@ -24,6 +24,12 @@ class WeightLayout {
   // `for_weights` is not available.
   static WeightLayout for_prediction(const FeatureIndex& index, Index stride);
 
+  static bool has_row_in_prediction(Index count, Index n_labels, Index stride) {
+    constexpr Index kAssumedUses = 4;  // of each attribute, where no corpus tells
+    // Any attribute that has every label may turn out to be a dense column.
+    return count == n_labels || prefers_row(count, kAssumedUses, stride);
+  }
+
   // A row for every attribute, in order, and no spare row: the weights are a padded matrix.
   static WeightLayout of_matrix(const FeatureIndex& index, Index stride);
 
@@ -81,8 +87,13 @@ class WeightLayout {
   WeightLayout(const FeatureIndex& index, Index stride)
       : index(index), stride(stride), places_(index.n_attributes) {}
 
+  // Below 4 labels a list is faster, and a rare attribute's list is far smaller than its row.
+  static bool prefers_row(Index count, Index n_uses, Index stride) {
+    return count >= 4 && 2 * count * n_uses >= stride;
+  }
+
   // Assigns the next row or the next list to an attribute.
-  void append(Index attribute, Index n_uses, bool is_dense);
+  void append(Index attribute, Index n_uses, bool needs_row);
   void close();
   void find_positions();
 

@@ -181,7 +181,7 @@ class Sdca final : public Solver, public SdcaShard {
     const auto cost = [&](Index i) { return static_cast<double>(dual_.n_parts(i)); };
     double total = 0, budget = 0;
     for (const Index i : order_) total += std::sqrt(dual_.gaps[i] * cost(i)), budget += cost(i);
-    random_.shuffle(order_);
+    run_length_ ? shuffle_runs() : random_.shuffle(order_);
     visits_ = order_;
     if (n_epochs_ > 0 && total > 0 && total < kInfinity) {
       constexpr double kUniform = 0.15;
@@ -193,10 +193,39 @@ class Sdca final : public Solver, public SdcaShard {
         for (owed += kUniform + scale * std::sqrt(dual_.gaps[i] / cost(i)); owed >= 1; --owed)
           visits_.push_back(i);
       }
-      random_.shuffle(visits_);
+      if (!run_length_) random_.shuffle(visits_);
     }
+    if (run_length_) shuffle_nearby_visits();
     round_ = 0;
     share_round();
+  }
+
+  // Where the examples lie in files, they are read in runs of about 256 KB, in random order. The
+  // visits to a few dozen runs are then mixed, which is nearly as good as mixing all of them.
+  Index choose_run_length() const {
+    if (!is_out_of_core()) return 0;
+    const Corpus& x = problem_.examples.blocks[0].corpus;
+    const double bytes = 4.0 * (dual_.starts.back() + x.offsets[x.n_rows] + x.n_rows * x.n_dense);
+    return std::max<Index>(1, problem_.size() / std::max(bytes / (1 << 18), 512.0));
+  }
+
+  void shuffle_runs() {
+    std::vector<Index> runs((problem_.size() + run_length_ - 1) / run_length_);
+    std::iota(runs.begin(), runs.end(), 0);
+    random_.shuffle(runs);
+    order_.clear();
+    for (const Index run : runs)
+      for (Index i = run * run_length_; i < std::min((run + 1) * run_length_, problem_.size()); ++i)
+        if (problem_.weight(i) > 0) order_.push_back(i);
+  }
+
+  void shuffle_nearby_visits() {
+    std::vector<Index> window;
+    for (auto first = visits_.begin(); first < visits_.end(); first += window.size()) {
+      window.assign(first, first + std::min<Index>(64 * run_length_, visits_.end() - first));
+      random_.shuffle(window);
+      std::copy(window.begin(), window.end(), first);
+    }
   }
 
   // Divides the next round's visits among the threads. All visits to one example go to one thread.
@@ -324,11 +353,12 @@ class Sdca final : public Solver, public SdcaShard {
   std::vector<Real> remainder_, remainder_change_;  // the second is for the next merge
 
   Random random_;
+  const Index run_length_ = choose_run_length();  // in examples; 0 if they are all in memory
   std::vector<Index> order_;                // the examples that have any weight
   std::vector<Index> visits_;               // of this epoch
   std::vector<std::vector<Index>> shares_;  // of this round, by thread
-  std::vector<int> owners_;                 // by example: -1, except while a round is divided
-  std::vector<double> owed_;                // by example: a fraction of a visit
+  LargeVector<int> owners_;                 // by example: -1, except while a round is divided
+  LargeVector<double> owed_;                // by example: a fraction of a visit
   Index n_epochs_ = 0, round_ = 0;
   std::size_t n_done_ = 0;  // visits of this round that were made during `loss`
   double damping_;          // shortens steps, the more after an epoch that widens the gap

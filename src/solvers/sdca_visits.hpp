@@ -37,12 +37,12 @@ struct DualVariables {
   Index n_parts(Index i) const { return starts[i + 1] - starts[i]; }
 
   Index most_parts = 0;
-  std::vector<Index> starts;  // of each example's residual
+  LargeVector<Index> starts;  // of each example's residual
   Buffer<float> residuals;    // labels - mu, which is small where single precision would hurt
   std::vector<SparseCounts> sparse;  // the same, for a block whose counts are sparse
-  std::vector<double> gaps;          // as of each example's last visit
-  std::vector<double> couplings;     // an example's true q over its diagonal's, if ever measured
-  std::vector<float> dampings;       // shorten the steps of an example that does not settle
+  LargeVector<double> gaps;          // as of each example's last visit
+  LargeVector<double> couplings;     // an example's true q over its diagonal's, if ever measured
+  LargeVector<float> dampings;       // shorten the steps of an example that does not settle
 };
 
 // One thread's scratch vectors and running estimates.

@@ -30,6 +30,22 @@ void resize_table(std::vector<T>& table, Index n) {
   table.resize(n);
 }
 
+template <class T>
+struct AlignedAllocator {
+  using value_type = T;
+  AlignedAllocator() = default;
+  template <class U>
+  AlignedAllocator(AlignedAllocator<U>) {}
+  T* allocate(std::size_t n) { return static_cast<T*>(allocate_aligned(n * sizeof(T))); }
+  void deallocate(T* memory, std::size_t) { free_aligned(memory); }
+  bool operator==(AlignedAllocator) const { return true; }
+  bool operator!=(AlignedAllocator) const { return false; }
+};
+
+// For what grows with the corpus. Like a Buffer, it obeys a budget of memory.
+template <class T>
+using LargeVector = std::vector<T, AlignedAllocator<T>>;
+
 // An array of plain values that starts on a cache line.
 template <class T>
 class Buffer {

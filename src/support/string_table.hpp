@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/basics.hpp"
+#include "support/array.hpp"
 
 namespace loglin {
 
@@ -62,7 +62,7 @@ class Strings {
   // Adds to the string that `close` will end.
   void extend(const char* text, Index length) {
     if (static_cast<std::size_t>(end + length) > bytes.size())
-      bytes.resize(end + length + std::min<Index>(end + 64, 1 << 16));
+      bytes.resize_unset(end + length + std::min<Index>(end + 64, 1 << 16));
     char* to = bytes.data() + end;
     end += length;
     for_pieces(length,
@@ -82,9 +82,9 @@ class Strings {
     offsets.resize(1);
   }
 
-  std::vector<char> bytes;  // the first `end` are in use
+  Array<char> bytes;  // the first `end` are in use
   Index end = 0;
-  std::vector<Index> offsets{0};
+  Array<Index> offsets{0};
 };
 
 class StringTable {
@@ -110,7 +110,7 @@ class StringTable {
     std::size_t n_slots = slots_.size();
     while (n_slots < 2 * static_cast<std::size_t>(n)) n_slots *= 2;
     if (n_slots == slots_.size()) return;
-    std::vector<Slot> slots(n_slots);
+    Array<Slot> slots(n_slots);
     for (const Slot& slot : slots_) {
       if (slot.id < 0) continue;
       std::size_t at = slot.hash & (n_slots - 1);
@@ -120,6 +120,14 @@ class StringTable {
     slots_.swap(slots);
   }
 
+  // Reads another table, which must outlive this one and never change, until a string is added.
+  void borrow(const StringTable& other) {
+    strings_.bytes.borrow(other.strings_.bytes.data(), strings_.end = other.strings_.end);
+    strings_.offsets.borrow(other.strings_.offsets.data(), other.strings_.offsets.size());
+    slots_.borrow(other.slots_.data(), other.slots_.size());
+  }
+  bool is_borrowed() const { return slots_.is_borrowed(); }
+
   Index n_slots() const { return slots_.size(); }
 
   // Writes two numbers for each slot: its string's hash, and its string's number or -1.
@@ -127,7 +135,7 @@ class StringTable {
     std::memcpy(out, slots_.data(), slots_.size() * sizeof(Slot));
   }
 
-  // Takes over stored strings with the slots that `write_slots` wrote, and checks that they agree.
+  // Takes over stored strings, borrows the slots that `write_slots` wrote, and checks the two.
   void restore(Strings& strings, const std::int32_t* slots, Index n) {
     Index n_used = 0;
     bool damaged = n < 2 || n & (n - 1) || 2 * strings.size() > n || strings.size() > (1 << 30);
@@ -136,8 +144,7 @@ class StringTable {
       damaged |= (slots[2 * k + 1] < -1) | (slots[2 * k + 1] >= strings.size());
     }
     if (!damaged && n_used == strings.size()) {
-      resize_table(slots_, n);
-      std::memcpy(static_cast<void*>(slots_.data()), slots, n * sizeof(Slot));
+      slots_.borrow(reinterpret_cast<const Slot*>(slots), n);
       std::swap(strings_, strings);
       pipeline(strings_,
                [&](Index i, std::uint32_t h) { damaged |= slots_[probe(strings_[i], h)].id != i; });
@@ -175,6 +182,7 @@ class StringTable {
     if (size() >= (1 << 30)) throw std::invalid_argument("more than 2**30 distinct strings");
     const auto id = static_cast<std::int32_t>(size());
     strings_.push(text);
+    slots_.own();
     slots_[at] = {h, id};
     if (2 * static_cast<std::size_t>(size()) > slots_.size()) reserve(size());
     return id;
@@ -205,7 +213,7 @@ class StringTable {
   }
 
   Strings strings_;
-  std::vector<Slot> slots_ = std::vector<Slot>(16);  // open addressing, at most half full
+  Array<Slot> slots_ = Array<Slot>(16);  // open addressing, at most half full
 };
 
 // Cython cannot catch the exceptions of an assignment, but can those of a call.

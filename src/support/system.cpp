@@ -1,5 +1,6 @@
 #include "support/system.hpp"
 
+#include <atomic>
 #include <cerrno>
 #include <charconv>
 #include <clocale>
@@ -88,26 +89,41 @@ void use_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t 
 
 #if defined(_WIN32)
 
-void* allocate_aligned(std::size_t bytes) {
-  if (void* memory = _aligned_malloc(bytes, kCacheLine)) return memory;
-  throw std::bad_alloc();
-}
-
-void free_aligned(void* memory) { _aligned_free(memory); }
+static void* allocate_on_heap(std::size_t bytes) { return _aligned_malloc(bytes, kCacheLine); }
+static void free_on_heap(void* memory) { _aligned_free(memory); }
 
 #else
 
-void* allocate_aligned(std::size_t bytes) {
+static void* allocate_on_heap(std::size_t bytes) {
   void* memory = nullptr;
-  if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : kCacheLine, bytes))
-    throw std::bad_alloc();
-  use_huge_pages(memory, bytes);
-  return memory;
+  if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : kCacheLine, bytes)) return nullptr;
+  return use_huge_pages(memory, bytes), memory;
 }
 
-void free_aligned(void* memory) { std::free(memory); }
+static void free_on_heap(void* memory) { std::free(memory); }
 
 #endif
+
+static std::atomic<const LargeAllocator*> large_allocator{nullptr};
+
+void use_allocator(const LargeAllocator* allocator) { large_allocator = allocator; }
+
+bool is_out_of_core() {
+  const LargeAllocator* large = large_allocator;
+  return large && large->is_exceeded();
+}
+
+void* allocate_aligned(std::size_t bytes) {
+  const LargeAllocator* large = large_allocator;
+  void* memory;
+  if (!large || !large->takes(bytes, &memory)) memory = allocate_on_heap(bytes);
+  return memory ? memory : throw std::bad_alloc();
+}
+
+void free_aligned(void* memory) {
+  const LargeAllocator* large = large_allocator;
+  if (!large || !large->frees(memory)) free_on_heap(memory);
+}
 
 // Numbers as text
 

@@ -24,6 +24,26 @@ bool cpu_runs(const std::string& variant);
 void* allocate_aligned(std::size_t bytes);
 void free_aligned(void* memory);
 
+// Takes over large allocations while a job has a budget of memory; see memory/budget.hpp.
+struct LargeAllocator {
+  bool (*allocate)(std::size_t bytes, void** memory);  // false if this thread has no budget
+  bool (*release)(void* memory);                       // false if it is not one of these
+  bool (*is_exceeded)();                               // whether much now lies in files
+
+  bool takes(std::size_t bytes, void** memory) const {
+    return bytes >= 1 << 16 && allocate(bytes, memory);
+  }
+  bool frees(void* memory) const {
+    return reinterpret_cast<std::uintptr_t>(memory) % 4096 == 0 && release(memory);
+  }
+};
+
+// Makes `allocate_aligned` ask it first, in this library.
+void use_allocator(const LargeAllocator* allocator);
+
+// Whether this thread's arrays lie mostly in files, so that they should be visited in long runs.
+bool is_out_of_core();
+
 // Large tables are visited at random, so with small pages most visits would miss the TLB.
 void use_huge_pages(void* memory, std::size_t bytes);
 

@@ -48,14 +48,19 @@ def words():
     return helpers.sentences(12)
 
 
-def many_labels():
-    X, y = helpers.sentences(12, 20, longest=40)
+def many_labels(seed=0):
+    X, y = helpers.sentences(12, 20, longest=40, seed=seed)
     return X, [[f"T{int(label[1:]) % 4}|F{int(label[1:]) % 5}" for label in row] for row in y]
 
 
 def spans():
     X, y = words()
     return X, repair([[{"L0": "O", "L1": "B-X", "L2": "I-X"}[label] for label in row] for row in y])
+
+
+def marked_texts():
+    X, _ = texts()
+    return X, [[(0, 2, text[0])] for text in X]
 
 
 def trees():
@@ -71,8 +76,8 @@ def count_ones(row):
     return {"ones": sum(row), "first": row[0]}
 
 
-def load(path, model):
-    return ll.load(path, getattr(model, "feature_function", None))
+def load(path, model, mmap=False):
+    return ll.load(path, getattr(model, "feature_function", None), mmap=mmap)
 
 
 EXAMPLES = {
@@ -103,6 +108,7 @@ EXAMPLES = {
 # Models that do not learn y from X. Each returns the arguments of its `fit`.
 OTHERS = {
     "ngram": lambda: (ll.NGram(3, "witten-bell"), words()[0]),
+    "span-extractor": lambda: (ll.SpanExtractor(ll.CRF("words")), *marked_texts()),
     "word-clusters": lambda: (ll.WordClusters((2, 4)), words()[0]),
     "aligner-ibm3": lambda: (ll.Aligner("ibm3"), *words()),
     "aligner-gibbs": lambda: (ll.Aligner("gibbs"), *words()),
@@ -155,6 +161,10 @@ VARIANTS = {
         ),
         partial(data_of, "memm"),
     ),
+    "compressed": (
+        lambda: trained("crf-second-order").calibrate(*many_labels(1)).compress(300, 8),
+        partial(data_of, "crf-second-order"),
+    ),
     "from-weights": (
         lambda: ll.MaxEnt.from_weights({("a0", "A"): 1.0, ("b1", "B"): 2.0}),
         lambda: [["a0"], ["b1"], ["a0", "b1"]],
@@ -194,6 +204,9 @@ def outputs(model, X):
         target = words()[1][: len(X)]
         shares = np.concatenate([each.ravel() for each in model.predict_proba(X, target)])
         return {"labels": str(model.predict(X, target)), "numbers": shares.tolist()}
+    if isinstance(model, ll.SpanExtractor):
+        found = [span for spans in model.predict(X) for span in spans]
+        return {"labels": [list(span[:3]) for span in found], "numbers": [s[3] for s in found]}
     if not hasattr(model, "predict"):
         return {"labels": [], "numbers": model.log_probability(X).tolist()}
     if hasattr(model, "chart"):

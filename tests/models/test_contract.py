@@ -77,7 +77,9 @@ def test_save_pickle_and_clone(any_example, tmp_path):
     folder.mkdir()
     model.save(folder / "model.loglin")
     assert os.listdir(folder) == ["model.loglin"]
-    for other in (load(folder / "model.loglin", model), pickle.loads(pickle.dumps(model))):
+    mapped = load(folder / "model.loglin", model, mmap=True)
+    copies = [pickle.loads(pickle.dumps(each)) for each in (model, mapped)]
+    for other in (load(folder / "model.loglin", model), mapped, *copies):
         assert_equal(outputs(other, X), expected)
         assert (repr(other), other.history_) == (repr(model), model.history_)
     assert_equal(outputs(clone(model).fit(X, *y), X), expected)
@@ -141,9 +143,10 @@ def test_scikit_learn_can_search_over_a_tagger():
 def test_files_of_released_versions_open_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     model, X, *_ = ALL[path.stem]() if path.stem in ALL else (None, VARIANTS[path.stem][1]())
-    actual = outputs(load(path, model), X[:4])
-    assert actual["labels"] == expected["labels"]
-    assert_allclose(actual["numbers"], expected["numbers"], 1e-9, 1e-12)
+    for mmap in (False, True):
+        actual = outputs(load(path, model, mmap), X[:4])
+        assert actual["labels"] == expected["labels"]
+        assert_allclose(actual["numbers"], expected["numbers"], 1e-9, 1e-12)
 
 
 def test_every_kind_has_a_saved_file():

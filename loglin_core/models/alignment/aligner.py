@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
-from typing import Self
+from typing import Literal, Self, overload
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from loglin_core.sharding.inputs import refuse_distributed, shards_of
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets
+from loglin_core.support.arrow import ArrowArray, wants_arrow
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form, normalized
 from loglin_core.support.types import RandomState
@@ -135,15 +136,34 @@ class Aligner(Model[AlignerTables], kind="aligner"):
             tables, summary = train_em(self, EMSteps(*setup), callback, freeze, n_iterations)
         return self.set_state(AlignerTables(*words, *tables), summary)
 
+    @overload
     def predict(
-        self, source: Sentences, target: Sentences, symmetrize: str = "grow-diag-final-and"
-    ) -> Links:
+        self, source: Sentences, target: Sentences, symmetrize: str = ..., output: None = None
+    ) -> Links: ...
+    @overload
+    def predict(
+        self,
+        source: Sentences,
+        target: Sentences,
+        symmetrize: str = ...,
+        *,
+        output: Literal["arrow"],
+    ) -> ArrowArray: ...
+    def predict(
+        self,
+        source: Sentences,
+        target: Sentences,
+        symmetrize: str = "grow-diag-final-and",
+        output: str | None = None,
+    ) -> Links | ArrowArray:
         """Align pairs, which need not have been seen in training.
 
         Parameters
         ----------
         source, target : sentences
         symmetrize : {"grow-diag-final-and", "intersection", "union", "forward", "reverse"}
+        output : "arrow", optional
+            Return an Arrow column of lists of structs (source, target).
 
         Returns
         -------
@@ -151,7 +171,8 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         """
         state, method = self.state_, checks.choice(symmetrize, "symmetrize", SYMMETRIZATIONS)
         text = self._read(state, source, target)[0]
-        return state.align(text, method, checks.threads(self.n_threads))
+        align = state.align_to_arrow if wants_arrow(output) else state.align
+        return align(text, method, checks.threads(self.n_threads))
 
     def predict_proba(
         self, source: Sentences, target: Sentences, direction: str = "forward"

@@ -12,6 +12,7 @@ from loglin_core._native.features import StringTable, decode_symbols
 from loglin_core.models.alignment.bitext import MARKS, NULL, UNSEEN, Bitext
 from loglin_core.models.mappings import Key, View
 from loglin_core.support.arrays import Floats, Ids, Offsets, find_sorted, split, starts_of
+from loglin_core.support.arrow import ArrowArray
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 MAX_TENSION = 50
@@ -121,15 +122,24 @@ class AlignerTables(StoredFields, kind="aligner-tables"):
 
     def align(self, text: Bitext, method: str, n_threads: int) -> Links:
         """Return each pair's links, symmetrised by the named method."""
+        codes, starts = self._links(text, method, n_threads)
+        distinct, places = np.unique(codes, return_inverse=True)  # equal links share one tuple
+        links = [divmod(code, LONGEST) for code in distinct.tolist()]
+        return decode_symbols(places.astype(np.int32), starts, links)
+
+    def align_to_arrow(self, text: Bitext, method: str, n_threads: int) -> ArrowArray:
+        """Return the same as a column of lists of structs."""
+        codes, starts = self._links(text, method, n_threads)
+        source, target = np.divmod(codes, LONGEST)
+        return ArrowArray.of_structs(source=source, target=target).in_lists(starts)
+
+    def _links(self, text: Bitext, method: str, n_threads: int) -> tuple[Ids, Offsets]:
         forward, reverse = (np.zeros(len(side.ids), np.int32) for side in text.reversed())
         if method != "reverse":
             forward = self.forward.viterbi(text, n_threads)
         if method != "forward":
             reverse = self.reverse.viterbi(text.reversed(), n_threads)
-        codes, starts = alignment.symmetrize(text, forward, reverse, method)
-        distinct, places = np.unique(codes, return_inverse=True)  # equal links share one tuple
-        links = [divmod(code, LONGEST) for code in distinct.tolist()]
-        return decode_symbols(places.astype(np.int32), starts, links)
+        return alignment.symmetrize(text, forward, reverse, method)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:

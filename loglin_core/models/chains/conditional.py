@@ -11,9 +11,10 @@ import numpy as np
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.labels import accuracy
+from loglin_core.features.stream import Stream
 from loglin_core.features.templates import TemplateEncoder, Templates
-from loglin_core.models import linear_methods
-from loglin_core.models.base import Model, Summary
+from loglin_core.models import compression, linear_methods
+from loglin_core.models.base import Fitted, Model, Summary
 from loglin_core.models.chains import tagger
 from loglin_core.models.chains.constraints import Constraints
 from loglin_core.models.chains.examples import Examples
@@ -23,7 +24,7 @@ from loglin_core.models.chains.weights import ChainWeights
 from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.linear import Explanation, Linear
 from loglin_core.models.mappings import Key, WeightView
-from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
+from loglin_core.models.training import Loss, Options, check_validation, fit_linear, train_one_pass
 from loglin_core.models.tuning import (
     Metric,
     check_metric,
@@ -81,7 +82,8 @@ class LinearTagger(Model[ChainWeights]):
         ----------
         X, y
             The sequences and their labels. Each is read once. `CRF` and `MEMM` also take, as `X`
-            alone, a Dask bag of (x, y) pairs or a list of its partitions.
+            alone, a Dask bag of (x, y) pairs or a list of its partitions. With `memory`, `X` alone
+            may be any iterable of such pairs.
         sample_weight : array, optional
             How many times each sequence counts.
         validation : (X, y), optional
@@ -101,10 +103,13 @@ class LinearTagger(Model[ChainWeights]):
             data = {"X": X, "y": y, "sample_weight": sample_weight}
             return fit_with_auto_l2(self, data, validation, "Xy", callback=callback, metric=metric)
         options = Options(self, self._loss(), validation, callback)
-        start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
-        score = validation_score(self, metric, validation, partial(self._scoring, start))
-        result = train(objective, start, options, score)
-        state = start.with_weights(result.weights, seen=objective.n_examples)
+        state, result = fit_linear(
+            Part(X, y, sample_weight),
+            partial(self._prepare, earlier=self._warm_state(), grow=True),
+            lambda start: validation_score(self, metric, validation, partial(self._scoring, start)),
+            options,
+            nested=True,
+        )
         return self.set_state(state.ready(), result)
 
     def partial_fit(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> Self:
@@ -129,6 +134,8 @@ class LinearTagger(Model[ChainWeights]):
     predict = tagger.predict
     score = tagger.score
     chain = tagger.chain
+    calibrate = tagger.calibrate
+    compress = compression.compress
     weights_ = linear_methods.weights_
     weight_names = linear_methods.weight_names
     top_features = linear_methods.top_features
@@ -230,6 +237,17 @@ class LinearTagger(Model[ChainWeights]):
             return None
         return calls.run(X, marginals, form, self._normalization, n_threads)
 
+    def _short_spans(
+        self, X: object, fitted: Fitted[ChainWeights], scheme: str | None
+    ) -> list[Any] | None:
+        state, form = fitted.state, normal_form(self.normalize)
+        if (calls := state.short_tagging) is None:
+            return None
+        if (roles := state.span_roles.get(scheme)) is None:
+            roles = state.span_roles[scheme] = tagger.span_roles(state.printed_labels, scheme)
+        n_threads, temperature = checks.threads(self.n_threads), fitted.temperature or 1.0
+        return calls.run(X, False, form, self._normalization, n_threads, temperature, roles)
+
     def _chains(self, state: ChainWeights, corpus: Corpus, n_threads: int) -> ChainBatch:
         numbers = state.user_numbers
         return (ChainBatch if numbers is None else partial(MergedBatch, numbers=numbers))(
@@ -267,7 +285,7 @@ class LinearTagger(Model[ChainWeights]):
         if not loss.is_likelihood:
             refuse_distributed(data.X, name)
         parts = shards_of(*data)
-        if data.y is None and not parts.remote:
+        if data.y is None and not parts.remote and not isinstance(data.X, Stream):
             raise unlabelled(name)
         options = self._reading(nested=True)._replace(n_threads=parts.threads(self.n_threads))
         read = partial(Examples.read, options)

@@ -14,6 +14,7 @@ from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.training import Loss
 from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import write_lines
+from loglin_core.support.memory import Memory
 from loglin_core.support.types import Path, RandomState
 
 
@@ -68,6 +69,9 @@ class CRF(LinearTagger, kind="crf"):
     normalize : "NFC" or None
         Put words and attributes into this Unicode normal form, so that an accented letter is the
         same whether it is one character or two. Labels stay as they are written.
+    memory : int or str, optional
+        The bytes that `fit` may keep of the data, such as "500MB". It then reads a piece at a
+        time, and puts the rest into temporary files.
 
     Examples
     --------
@@ -98,6 +102,7 @@ class CRF(LinearTagger, kind="crf"):
     random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+    memory: Memory = None
 
     predict_marginals = tagger.predict_marginals
     predict_top_k = tagger.predict_top_k
@@ -249,6 +254,7 @@ class MEMM(LinearTagger, kind="memm"):
     random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+    memory: Memory = None
 
     predict_marginals = tagger.predict_marginals
     predict_top_k = tagger.predict_top_k

@@ -14,6 +14,7 @@ from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, ReadOptions
 from loglin_core.features.index import FeatureIndex, PairCounts
 from loglin_core.features.labels import ANY, LabelSequences, LabelSets
+from loglin_core.features.stream import Stream
 from loglin_core.models.chains.constraints import check_gold
 from loglin_core.models.chains.span_coding import Places, SpanCoding, count_places
 from loglin_core.models.chains.weights import ChainWeights
@@ -37,9 +38,13 @@ class Examples(NamedTuple):
     @classmethod
     def read(cls, options: ReadOptions, part: Part, encoder: Encoder | None, grow: bool) -> Self:
         """Read the arguments of `fit`, with a new encoder if none is given."""
-        encoder, X = encoder_for(part.X, nested=True) if encoder is None else (encoder, part.X)
-        corpus = encoder.read(X, options._replace(grow=grow))
-        y = part.y if isinstance(part.y, LabelSequences) else LabelSequences(part.y)
+        options, new_encoder = options._replace(grow=grow), partial(encoder_for, nested=True)
+        if isinstance(part.X, Stream):
+            encoder, corpus, y = part.X.read(encoder, new_encoder, options, LabelSequences)
+        else:
+            encoder, X = new_encoder(part.X) if encoder is None else (encoder, part.X)
+            corpus = encoder.read(X, options)
+            y = part.y if isinstance(part.y, LabelSequences) else LabelSequences(part.y)
         y.check_lengths(corpus.bounds)
         lengths = np.diff(corpus.bounds)
         if not corpus.n_rows:

@@ -77,7 +77,7 @@ def to_crfsuite(state: ChainWeights) -> Contents:
         )
     index = state.blocks["attributes"].index.followed_by(state.blocks["transitions"].index)
     end = index.first(index.n_attributes - 2)
-    if state.weights[end:].any():
+    if (weights := state.widened().weights)[end:].any():
         raise ValueError(
             "CRFsuite has no start or end weights, but the model has; train with boundaries=False, "
             "and mark the first and the last item with attributes if they matter"
@@ -89,5 +89,5 @@ def to_crfsuite(state: ChainWeights) -> Contents:
         attributes = encoder.names
     else:
         attributes = StringTable(str(encoder.name(k)) for k in range(len(encoder)))
-    keys, weights = index.keys()[:end], state.weights[:end]
+    keys, weights = index.keys()[:end], weights[:end]
     return Contents(StringTable(map(str, state.labels)), attributes, keys, weights).without_zeros()

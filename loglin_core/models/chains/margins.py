@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY
 
 from loglin_core.features.templates import Templates
+from loglin_core.models.calibration import once_calibrated
+from loglin_core.models.chains import tagger
 from loglin_core.models.chains.conditional import LinearTagger
 from loglin_core.models.chains.constraints import Constraints
 from loglin_core.models.chains.word_clusters import WordClusters
@@ -48,6 +50,9 @@ class StructuredPerceptron(LinearTagger, kind="structured-perceptron"):
 
     tol = 0.0  # it runs all its passes
 
+    predict_marginals = once_calibrated(tagger.predict_marginals)
+    predict_spans = once_calibrated(tagger.predict_spans)
+
     def _loss(self) -> Loss:
         return Loss("perceptron")
 
@@ -90,6 +95,9 @@ class StructuredSVM(LinearTagger, kind="structured-svm"):
     random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+
+    predict_marginals = once_calibrated(tagger.predict_marginals)
+    predict_spans = once_calibrated(tagger.predict_spans)
 
     def _loss(self) -> Loss:
         return Loss.hinge(self.C)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSequences, joined_labels, sorted_labels
 from loglin_core.features.rich import WordCounts, rich_templates
+from loglin_core.features.stream import Stream
 from loglin_core.features.templates import TemplateEncoder, Templates, as_templates
 from loglin_core.models.chains.constraints import Constraints, constraint_block
 from loglin_core.models.chains.examples import Examples
@@ -21,11 +23,12 @@ from loglin_core.models.chains.weights import (
 )
 from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.linear import MOST_EDGE_LABELS, Block
-from loglin_core.sharding.shards import Part, Shards
+from loglin_core.sharding.shards import Part, Shards, add
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.structures.second_order import all_trigrams
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats
+from loglin_core.support.arrow import arrow_column
 from loglin_core.support.columns import as_collection
 from loglin_core.support.normalization import Form
 
@@ -82,11 +85,19 @@ def new_encoder(
 
 
 def _listed(part: Part) -> Part:
-    X = [list(x) if isinstance(x, Iterator) else x for x in as_collection(part.X, "sequences")]
+    if isinstance(part.X, Stream):
+        return part
+    if (column := arrow_column(part.X)) is not None and column.is_nested:
+        X = [x or [] for x in column]
+    else:
+        X = [list(x) if isinstance(x, Iterator) else x for x in as_collection(part.X, "sequences")]
     return Part(X, LabelSequences(part.y), part.sample_weight)
 
 
 def _count_words(part: Part, form: Form) -> WordCounts:
+    if isinstance(part.X, Stream):
+        counts = (WordCounts.of(X, LabelSequences(y), form) for X, y in part.X.preview())
+        return cast("WordCounts", reduce(add, counts))
     return WordCounts.of(cast("list[object]", part.X), cast("LabelSequences", part.y), form)
 
 

@@ -20,7 +20,8 @@ from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex, PairCounts
 from loglin_core.features.labels import ANY, LabelSets
-from loglin_core.models.linear import Block
+from loglin_core.models.linear import Block, new_scorer
+from loglin_core.models.narrow import Narrow
 from loglin_core.models.training import LinearState
 from loglin_core.problems import ChoiceProblem, FeatureBlock, SecondOrderProblem
 from loglin_core.sharding.shards import Shards
@@ -43,19 +44,19 @@ class Pruner(StoredFields, kind="pruner"):
     """Weights for pairs of an attribute and a label or part, and an intercept for each label."""
 
     index: FeatureIndex
-    weights: Floats
+    weights: Floats | Narrow
     intercepts: Floats
 
     def pruning(self, label_parts: FeatureIndex | None) -> Pruning:
         """Arrange the weights for the kernel."""
-        return Pruning(engine.Scorer(self.index, self.weights, label_parts), self.intercepts)
+        return Pruning(new_scorer(self.index, self.weights, label_parts), self.intercepts)
 
     def renumbered(
         self, n: int, places: Offsets, n_columns: int, labels: Offsets, n_labels: int
     ) -> Self:
         """Make room for n attributes and for more columns and labels, given the places of ours."""
         rows, old = np.divmod(self.index.keys(), self.index.n_labels)
-        weights = SparseCounts.of(rows * n_columns + places[old], self.weights)
+        weights = SparseCounts.of(rows * n_columns + places[old], np.asarray(self.weights))
         intercepts = np.full(n_labels, self.intercepts.min())
         intercepts[labels] = self.intercepts
         return type(self)(
@@ -65,9 +66,11 @@ class Pruner(StoredFields, kind="pruner"):
     @classmethod
     def from_record(cls, record: Record) -> Self:
         index = field(record, "index", FeatureIndex)
-        weights = array_field(record, "weights", np.float64, index.size)
+        if not isinstance(weights := record["weights"], Narrow):
+            weights = array_field(record, "weights", np.float64, index.size)
+            expect(-1e150 <= weights.min(initial=0) <= weights.max(initial=0) <= 1e150, "weights")
         intercepts = array_field(record, "intercepts", np.float64, None)
-        expect((np.abs(weights) <= 1e150).all() and (np.abs(intercepts) <= 1e150).all(), "weights")
+        expect(len(weights) == index.size and (np.abs(intercepts) <= 1e150).all(), "weights")
         return cls(index, weights, intercepts)
 
 
@@ -92,7 +95,7 @@ class Cascade(NamedTuple):
             EPOCHS,
         )
         n, n_columns = index.n_attributes // 2, index.n_labels
-        mean = SparseCounts.of(index.keys() % (n * n_columns), both.weights / 2)
+        mean = SparseCounts.of(index.keys() % (n * n_columns), np.asarray(both.weights) / 2)
         pruner = Pruner(FeatureIndex.of_keys(mean.keys, n, n_columns), mean.sums, both.intercepts)
         return pruner, self._pruned(both, crosses=True)
 
@@ -100,7 +103,7 @@ class Cascade(NamedTuple):
         """Prune a batch that `earlier` has not seen, and then train that on it."""
         keys = self._observed(self.problems).keys()
         start = SparseCounts(keys, np.zeros(len(keys))) + SparseCounts(
-            earlier.index.keys(), earlier.weights
+            earlier.index.keys(), np.asarray(earlier.weights)
         )
         index = FeatureIndex.of_keys(start.keys, earlier.index.n_attributes, earlier.index.n_labels)
         pruner = self._train(
@@ -131,7 +134,7 @@ class Cascade(NamedTuple):
         l2 = L2 * problems.first(_usual_weight)
         objective = likelihood_of(choices, 0, l2, self.n_threads)
         factors = 1.0 if scales is None else np.repeat(scales, start.index.counts())
-        weights = np.append(start.weights * factors, start.intercepts)
+        weights = np.append(np.asarray(start.weights) * factors, start.intercepts)
         run = Run(objective, Monitor(1e-4, n_epochs), self.seed, seen, is_rough=True)
         weights, intercepts = np.split(
             run.solve(solver, Solution(weights)).weights, [start.index.size]

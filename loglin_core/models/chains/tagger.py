@@ -4,20 +4,26 @@ The first three need only scores. The others need chains that are distributions 
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar, overload, runtime_checkable
 
 import numpy as np
 
-from loglin_core._native.features import decode_symbols
+from loglin_core._native.features import SpanRoles, decode_symbols
 from loglin_core.features.labels import LabelSequences, LabelSets, accuracy
+from loglin_core.features.templates import TemplateEncoder
+from loglin_core.models.base import Fitted
+from loglin_core.models.calibration import best_temperature
 from loglin_core.structures.chain import Chain, chain_of
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks, schemes
-from loglin_core.support.arrays import Floats, Offsets, split
+from loglin_core.support.arrays import Floats, Offsets, split, starts_of
+from loglin_core.support.arrow import ArrowArray, arrow_column, map_pieces, narrowed, wants_arrow
 from loglin_core.support.predictions import Predictions
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
 
 State = TypeVar("State")
+_Model = TypeVar("_Model", bound="FittedTagger[Any]")
 _Read = TypeVar("_Read", contravariant=True)
 
 
@@ -26,6 +32,12 @@ class Lattices(NamedTuple):
 
     chains: ChainBatch
     labels: list[Label]
+
+    def at(self, temperature: float | None) -> "Lattices":
+        """Divide the scores of paths by a temperature."""
+        if temperature is None:
+            return self
+        return Lattices(replace(self.chains, temperature=temperature), self.labels)
 
     def allowing(self, allowed: object) -> "Lattices":
         """Keep only the paths through the allowed labels."""
@@ -60,29 +72,102 @@ class FittedTagger(Tagger[State], Protocol[State]):
     def state_(self) -> State:
         """The fitted state."""
 
+    n_threads: int | None
 
+    def _require_fitted(self) -> Fitted[State]: ...
+    def _set_temperature(self, fitted: Fitted[State], temperature: float) -> Self: ...
+
+
+def _calibrated(self: FittedTagger[State], X: object, fitted: Fitted[State]) -> Lattices:
+    return self._lattices(X, fitted.state).at(fitted.temperature)
+
+
+@overload
 def predict(
-    self: FittedTagger[State], X: Inputs, allowed: Iterable[object] | None = None
-) -> list[list[Any]]:
+    self: FittedTagger[State],
+    X: Inputs,
+    allowed: Iterable[object] | None = None,
+    output: None = None,
+) -> list[list[Any]]: ...
+@overload
+def predict(
+    self: FittedTagger[State],
+    X: Inputs,
+    allowed: Iterable[object] | None = None,
+    *,
+    output: Literal["arrow"],
+) -> ArrowArray: ...
+def predict(
+    self: FittedTagger[State],
+    X: Inputs,
+    allowed: Iterable[object] | None = None,
+    output: str | None = None,
+) -> list[list[Any]] | ArrowArray:
     """Return the best labels for each sequence.
 
     Parameters
     ----------
     X : iterable of sequences
+        Or an Arrow column of lists, in which a null is an empty sequence.
     allowed : iterable of sequences, optional
         Shaped like `y`: for each item a label, a set of labels, or None for any.
+    output : "arrow", optional
+        Return an Arrow column of lists, with a null where `X` has one.
 
     Returns
     -------
     list of list of labels
     """
     state = self.state_
-    if allowed is None and (paths := self._short_call(X, state, False)) is not None:
+    if allowed is output is None and (paths := self._short_call(X, state, False)) is not None:
         return Predictions(paths)
-    chains, labels = self._lattices(X, state).allowing(allowed)
+    is_arrow, column = wants_arrow(output), arrow_column(X)
+
+    def decode(sequences: object) -> tuple[np.ndarray, Offsets, list[Label]]:
+        chains, labels = self._lattices(sequences, state).allowing(allowed)
+        best = narrowed(chains.best(), len(labels)) if is_arrow else chains.best()
+        return best, np.diff(chains.starts), labels
+
+    if column is None or (column.names and not _reads_structs(state)):
+        pieces = [decode(X)]
+    elif allowed is not None:
+        pieces = [decode(column)]
+    else:
+        pieces = map_pieces(decode, column, checks.threads(self.n_threads))
+    best, lengths = (np.concatenate([piece[k] for piece in pieces]) for k in (0, 1))
+    starts, labels = starts_of(lengths), pieces[0][2]
+    if is_arrow:
+        return ArrowArray.of_labels(best, labels).in_lists(starts, column)
     predictions = Predictions()  # made after the labels, it would set off a collection of them all
-    predictions += decode_symbols(chains.best(), chains.starts, labels)
+    predictions += decode_symbols(best, starts, labels)
     return predictions
+
+
+def _reads_structs(state: object) -> bool:
+    """Tell whether a model takes structs as the columns of tokens, rather than as feature dicts."""
+    return isinstance(getattr(state, "encoder", None), TemplateEncoder)
+
+
+def calibrate(self: _Model, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> _Model:
+    """Fit the temperature that makes the probabilities agree with how often they are right.
+
+    It divides the score of every labelling, so the best labels do not change. It is kept in
+    `temperature_` and saved with the model, and the next fit clears it.
+
+    Parameters
+    ----------
+    X, y, sample_weight
+        As for `fit`, but not the training data.
+
+    Returns
+    -------
+    self
+    """
+    lattices = self._lattices(X, (fitted := self._require_fitted()).state)
+    gold = label_sets(y, lattices.chains.starts, lattices.labels)
+    weights = checks.sample_weights(sample_weight, len(lattices.chains.starts) - 1)
+    temperature = best_temperature(lambda t: lattices.at(t).chains.log_probability(gold), weights)
+    return self._set_temperature(fitted, temperature)
 
 
 def score(
@@ -118,7 +203,7 @@ def chain(self: FittedTagger[State], x: Inputs) -> Chain:
     -------
     Chain
     """
-    return chain_of(self._lattices([x], self.state_).chains)
+    return chain_of(_calibrated(self, [x], self._require_fitted()).chains)
 
 
 def predict_marginals(
@@ -136,10 +221,11 @@ def predict_marginals(
     list of ndarray
         Shape (T, L) for each sequence, with columns as in `classes_`.
     """
-    state = self.state_
-    if allowed is None and (marginals := self._short_call(X, state, True)) is not None:
+    fitted = self._require_fitted()
+    is_plain = allowed is None and fitted.temperature is None
+    if is_plain and (marginals := self._short_call(X, fitted.state, True)) is not None:
         return marginals
-    chains = self._lattices(X, state).allowing(allowed).chains
+    chains = _calibrated(self, X, fitted).allowing(allowed).chains
     return split(chains.marginals(), chains.starts)
 
 
@@ -158,7 +244,7 @@ def predict_top_k(
     -------
     list of list of (labels, log probability), best first
     """
-    chains, labels = self._lattices(X, self.state_).allowing(allowed)
+    chains, labels = _calibrated(self, X, self._require_fitted()).allowing(allowed)
     return [
         [([labels[j] for j in path.tolist()], value) for path, value in paths]
         for paths in chains.top_k(k)
@@ -186,17 +272,23 @@ def predict_spans(
     list of list of (start, end, type, probability)
         The probability is that of all labellings that have just this span.
     """
-    chains, labels = self._lattices(X, self.state_).allowing(allowed)
+    fitted, short_spans = self._require_fitted(), getattr(self, "_short_spans", None)
+    if allowed is outside is None and short_spans is not None:
+        found: list[list[tuple[int, int, Any, float]]] | None = short_spans(X, fitted, scheme)
+        if found is not None:
+            return found
+    chains, labels = _calibrated(self, X, fitted).allowing(allowed)
+    roles = span_roles(labels, scheme, outside)
+    return roles.spans(*chains.best_with_spans(roles.types, roles.continues), chains.starts)
+
+
+def span_roles(labels: list[Label], scheme: str | None, outside: Label = None) -> SpanRoles:
+    """Describe how labels mark spans. A label may be listed several times."""
     roles = schemes.roles_of(labels, scheme, outside)
-    kinds = [kind for _, kind in roles.values()]
+    kinds = [roles[label][1] for label in labels]
     types = np.array([-1 if kind is None else kinds.index(kind) for kind in kinds], np.int32)
     continues = [[schemes.continues(roles[a], roles[b]) for b in labels] for a in labels]
-    best, probabilities = chains.best_with_spans(types, np.array(continues, float))
-    paths = decode_symbols(best, chains.starts, labels)
-    return [
-        [(*span, float(by_start[span[0]])) for span in schemes.spans(path, roles)]
-        for path, by_start in zip(paths, split(probabilities, chains.starts), strict=True)
-    ]
+    return SpanRoles(types, np.array(continues, float), kinds)
 
 
 def log_probability(self: FittedTagger[State], X: Inputs, y: Targets) -> Floats:
@@ -211,5 +303,5 @@ def log_probability(self: FittedTagger[State], X: Inputs, y: Targets) -> Floats:
     -------
     ndarray
     """
-    chains, labels = self._lattices(X, self.state_)
+    chains, labels = _calibrated(self, X, self._require_fitted())
     return chains.log_probability(label_sets(y, chains.starts, labels))

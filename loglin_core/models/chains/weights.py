@@ -22,19 +22,21 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_core._native import engine
+from loglin_core._native.features import SpanRoles
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.label_parts import LabelParts
 from loglin_core.models.chains.pruner import Pruner
 from loglin_core.models.chains.span_coding import SpanCoding
 from loglin_core.models.linear import Block, Explanation, Linear, positions
+from loglin_core.models.narrow import Narrow
 from loglin_core.structures.second_order import (
     MOST_CANDIDATES,
     LabelContexts,
     SecondOrder,
     trigram_index,
 )
-from loglin_core.support.arrays import Ids, Offsets, SparseCounts
+from loglin_core.support.arrays import Floats, Ids, Offsets, SparseCounts
 from loglin_core.support.stored import Record, array_field, expect, field
 from loglin_core.support.types import Label
 
@@ -89,6 +91,11 @@ class ChainWeights(Linear, kind="chain-weights"):
         return self.labels if self.spans is None else [self.spans.outer[k] for k in self.labels]
 
     @cached_property
+    def span_roles(self) -> dict[str | None, SpanRoles]:
+        """A cache of how the labels mark spans, by scheme."""
+        return {}
+
+    @cached_property
     def contexts(self) -> LabelContexts | None:
         """Which weights beyond the transitions a second-order model has."""
         if self.trigram_keys is None:
@@ -135,14 +142,22 @@ class ChainWeights(Linear, kind="chain-weights"):
         places = positions(self._pruner_columns, self.column_names)
         added = pruner.renumbered(index.n_attributes, places, index.n_labels, np.arange(n), n)
         sums = SparseCounts(index.keys(), self.weights_of("attributes")) + SparseCounts(
-            added.index.keys(), added.weights
+            added.index.keys(), np.asarray(added.weights)
         )
         index = FeatureIndex.of_keys(sums.keys, index.n_attributes, index.n_labels)
         blocks = self.blocks | {"attributes": Block(index), "intercepts": Block(FeatureIndex(1, n))}
-        rest = self.weights[self.blocks["attributes"].index.size :]
-        return replace(
-            self, blocks=blocks, weights=np.concatenate([sums.sums, rest, pruner.intercepts])
-        )
+        rest = [self.weights_of(name) for name in list(self.blocks)[1:]]
+        weights = np.concatenate([sums.sums, *rest, pruner.intercepts])
+        return replace(self, blocks=blocks).with_weights(weights)
+
+    def attribute_tables(self) -> dict[str, tuple[FeatureIndex, Floats]]:
+        tables, pruner = super().attribute_tables(), self.pruner
+        return tables | ({"pruner": (pruner.index, np.asarray(pruner.weights))} if pruner else {})
+
+    def with_narrow_tables(self, tables: dict[str, tuple[FeatureIndex, Narrow]]) -> Self:
+        state = super().with_narrow_tables({k: v for k, v in tables.items() if k != "pruner"})
+        pruner = self.pruner and Pruner(*tables["pruner"], self.pruner.intercepts)
+        return replace(state, pruner=pruner)
 
     @property
     def _pruner_columns(self) -> list[Any]:

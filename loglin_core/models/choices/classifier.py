@@ -1,7 +1,8 @@
 """The base class of classifiers, and the methods that the probabilistic ones list."""
 
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from loglin_core.features.corpus import Corpus
 from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.labels import accuracy
+from loglin_core.features.stream import Stream
 from loglin_core.features.text import TextFeatures
 from loglin_core.models.base import Model, State
+from loglin_core.models.calibration import best_temperature
 from loglin_core.models.choices.examples import Rows
 from loglin_core.models.choices.targets import ClassTargets
 from loglin_core.models.linear import Explanation, Linear
@@ -19,6 +22,7 @@ from loglin_core.sharding.inputs import read_alike
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, is_frame, is_instance, is_sparse, read_only
+from loglin_core.support.arrow import ArrowArray, arrow_column, map_pieces, wants_arrow
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
@@ -49,22 +53,63 @@ class Classifier(Model[State]):
         scores = self._scores(self._linear, X)
         return _possible(scores)[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-    def predict(self, X: Inputs) -> np.ndarray:
+    @overload
+    def predict(self, X: Inputs, output: None = None) -> np.ndarray: ...
+    @overload
+    def predict(self, X: Inputs, output: Literal["arrow"]) -> ArrowArray: ...
+    def predict(self, X: Inputs, output: str | None = None) -> np.ndarray | ArrowArray:
         """Return the class with the highest score for each row.
 
         Parameters
         ----------
-        X : matrix, DataFrame or iterable of items
+        X : matrix, DataFrame, Arrow column or iterable of items
+        output : "arrow", optional
+            Return an Arrow column.
 
         Returns
         -------
         ndarray
         """
         state = self._linear
-        if (scores := self._short_call(state, X)) is not None:
+        if output is None and (scores := self._short_call(state, X)) is not None:
             return np.asarray(state.class_array.take(scores.argmax(1)))
-        corpus = self._read(state.encoder, X)
-        return state.class_array.take(best(state, corpus, checks.threads(self.n_threads)))
+        is_arrow, n_threads = wants_arrow(output), checks.threads(self.n_threads)
+
+        def classify(rows: object) -> Ids:
+            return best(state, self._read(state.encoder, rows), n_threads)
+
+        if (column := arrow_column(X)) is None or column.names:
+            found = classify(X)
+        else:
+            found = np.concatenate(map_pieces(classify, column, n_threads))
+        if is_arrow:
+            return ArrowArray.of_labels(found, state.classes)
+        return state.class_array.take(found)
+
+    def calibrate(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> Self:
+        """Fit the temperature that makes the probabilities agree with how often they are right.
+
+        It divides the score of every class, so the best class does not change. It is kept in
+        `temperature_` and saved with the model, and the next fit clears it.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`, but not the training data.
+
+        Returns
+        -------
+        self
+        """
+        fitted, state, n_threads = self._require_fitted(), self._linear, self.n_threads
+        targets = ClassTargets(y, len(scores := self._scores(state, X)))
+
+        def log_probabilities(temperature: float) -> Floats:
+            logs = _log_softmax(scores / temperature, n_threads)
+            return targets.log_probability(logs, state.classes, n_threads)
+
+        weights = checks.sample_weights(sample_weight, len(scores))
+        return self._set_temperature(fitted, best_temperature(log_probabilities, weights))
 
     def score(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> float:
         """Return the share of rows that are classified right.
@@ -162,6 +207,10 @@ class Classifier(Model[State]):
         shares_a_column = scores.shape[1] < len(state.classes)
         return np.hstack([np.zeros_like(scores), scores]) if shares_a_column else scores
 
+    def _calibrated_scores(self, state: Linear, X: object) -> Floats:
+        scores = self._scores(state, X)
+        return scores / self.temperature_ if self.is_calibrated else scores
+
     def _read(self, encoder: Encoder, X: object, grow: bool = False) -> Corpus:
         try:
             return encoder.read(X, self._reading(nested=False, grow=grow))
@@ -179,9 +228,13 @@ class Classifier(Model[State]):
         return read_alike(parts, parts.delegate(self)._read_part, encoder, grow)
 
     def _read_part(self, part: Part, encoder: Encoder | None, grow: bool) -> Rows:
-        encoder, X = self._new_encoder(part.X) if encoder is None else (encoder, part.X)
-        corpus = self._read(encoder, X, grow)
-        targets, n = ClassTargets(part.y, corpus.n_rows), corpus.n_rows
+        if isinstance(part.X, Stream):
+            options = self._reading(nested=False, grow=grow)
+            encoder, corpus, y = part.X.read(encoder, self._new_encoder, options, _interned)
+        else:
+            encoder, X = self._new_encoder(part.X) if encoder is None else (encoder, part.X)
+            corpus, y = self._read(encoder, X, grow), part.y
+        targets, n = ClassTargets(y, corpus.n_rows), corpus.n_rows
         if not n:
             raise ValueError("there is nothing to train on: X has 0 sample(s)")
         return Rows(encoder, corpus, targets, checks.sample_weights(part.sample_weight, n))
@@ -198,9 +251,10 @@ def predict_proba(self: Classifier[State], X: Inputs) -> Floats:
     -------
     ndarray, shape (n, classes)
     """
-    if (found := self._short_call(state := self._linear, X, probabilities=True)) is not None:
+    state = self._linear
+    if not self.is_calibrated and (found := self._short_call(state, X, True)) is not None:
         return found
-    return kernels.softmax(_possible(self._scores(state, X)), n_threads=self.n_threads)
+    return kernels.softmax(_possible(self._calibrated_scores(state, X)), n_threads=self.n_threads)
 
 
 def predict_log_proba(self: Classifier[State], X: Inputs) -> Floats:
@@ -214,7 +268,7 @@ def predict_log_proba(self: Classifier[State], X: Inputs) -> Floats:
     -------
     ndarray, shape (n, classes)
     """
-    return _log_softmax(self._scores(self._linear, X), self.n_threads)
+    return _log_softmax(self._calibrated_scores(self._linear, X), self.n_threads)
 
 
 def log_probability(self: Classifier[State], X: Inputs, y: Targets) -> Floats:
@@ -229,7 +283,7 @@ def log_probability(self: Classifier[State], X: Inputs, y: Targets) -> Floats:
     -------
     ndarray
     """
-    logs = _log_softmax(self._scores(state := self._linear, X), self.n_threads)
+    logs = _log_softmax(self._calibrated_scores(state := self._linear, X), self.n_threads)
     return ClassTargets(y, len(logs)).log_probability(logs, state.classes, self.n_threads)
 
 
@@ -241,6 +295,11 @@ def best(state: Linear, corpus: Corpus, n_threads: int) -> Ids:
     if len(found) and found[row := found.argmin()] < 0:
         raise ValueError(_IMPOSSIBLE.format(row))
     return found
+
+
+def _interned(labels: Iterable[object]) -> list[object]:
+    """List labels, with one object for equal strings."""
+    return [sys.intern(label) if type(label) is str else label for label in labels]
 
 
 def _log_softmax(scores: Floats, n_threads: int | None) -> Floats:

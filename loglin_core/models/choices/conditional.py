@@ -7,12 +7,12 @@ from typing import ClassVar, Self
 from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import accuracy
-from loglin_core.models import linear_methods
+from loglin_core.models import compression, linear_methods
 from loglin_core.models.choices.classifier import Classifier, best
 from loglin_core.models.choices.examples import Examples, classes_of
 from loglin_core.models.choices.targets import ClassTargets, ClassWeight, class_weights
 from loglin_core.models.linear import Linear
-from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
+from loglin_core.models.training import Loss, Options, check_validation, fit_linear, train_one_pass
 from loglin_core.models.tuning import (
     Metric,
     check_metric,
@@ -59,7 +59,8 @@ class LinearClassifier(Classifier[Linear]):
         ----------
         X, y
             The rows and their labels. Each is read once. `MaxEnt` and `LogisticRegression` also
-            take, as `X` alone, a Dask bag of (x, y) pairs or a list of its partitions.
+            take, as `X` alone, a Dask bag of (x, y) pairs or a list of its partitions. With
+            `memory`, `X` alone may be any iterable of such pairs, or of (matrix, labels) batches.
         sample_weight, validation, callback, metric
             As for `CRF.fit`.
 
@@ -72,10 +73,13 @@ class LinearClassifier(Classifier[Linear]):
             data = {"X": X, "y": y, "sample_weight": sample_weight}
             return fit_with_auto_l2(self, data, validation, "Xy", callback=callback, metric=metric)
         options = Options(self, loss := self._loss(), validation, callback)
-        start, objective = self._prepare(Part(X, y, sample_weight), self._warm_state(), grow=True)
-        score = validation_score(self, metric, validation, partial(self._scoring, start))
-        result = train(objective, start, options, score)
-        state = start.with_weights(result.weights, objective.n_examples)
+        state, result = fit_linear(
+            Part(X, y, sample_weight),
+            partial(self._prepare, earlier=self._warm_state(), grow=True),
+            lambda start: validation_score(self, metric, validation, partial(self._scoring, start)),
+            options,
+            nested=False,
+        )
         return self.set_state(_centred(state, loss), result)
 
     def partial_fit(
@@ -104,6 +108,7 @@ class LinearClassifier(Classifier[Linear]):
         state, result = train_one_pass(objective, start, loss := self._loss(), self.random_state)
         return self.set_state(_centred(state, loss), result)
 
+    compress = compression.compress
     weights_ = linear_methods.weights_
     weight_names = linear_methods.weight_names
     top_features = linear_methods.top_features

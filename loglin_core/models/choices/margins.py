@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY
 
 from loglin_core.features.text import TextFeatures
+from loglin_core.models.calibration import once_calibrated
+from loglin_core.models.choices import classifier
 from loglin_core.models.choices.conditional import LinearClassifier
 from loglin_core.models.choices.targets import ClassWeight
 from loglin_core.models.training import Loss
@@ -38,6 +40,8 @@ class Perceptron(LinearClassifier, kind="perceptron"):
 
     tol = 0.0  # it runs all its passes
 
+    predict_proba = once_calibrated(classifier.predict_proba)
+
     def _loss(self) -> Loss:
         return Loss("perceptron")
 
@@ -71,6 +75,8 @@ class LinearSVM(LinearClassifier, kind="linear-svm"):
     random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+
+    predict_proba = once_calibrated(classifier.predict_proba)
 
     def _loss(self) -> Loss:
         return Loss.hinge(self.C)

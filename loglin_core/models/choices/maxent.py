@@ -24,6 +24,7 @@ from loglin_core.models.training import Loss
 from loglin_core.solvers.solve import SOLVERS
 from loglin_core.support import checks
 from loglin_core.support.estimator import estimator
+from loglin_core.support.memory import Memory
 from loglin_core.support.normalization import normalized_names
 from loglin_core.support.types import RandomState
 from loglin_core.support.values import to_python
@@ -47,6 +48,8 @@ class MaxEnt(LinearClassifier, kind="maxent"):
     features : TextFeatures, optional
         Makes the model take raw strings.
     l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
+        As for `CRF`.
+    memory : int or str, optional
         As for `CRF`.
 
     Examples
@@ -74,6 +77,7 @@ class MaxEnt(LinearClassifier, kind="maxent"):
     random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+    memory: Memory = None
 
     predict_proba = classifier.predict_proba
     predict_log_proba = classifier.predict_log_proba
@@ -134,6 +138,8 @@ class LogisticRegression(LinearClassifier, kind="logistic-regression"):
         As for `MaxEnt`.
     solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
+    memory : int or str, optional
+        As for `CRF`.
     """
 
     C: float = 1.0
@@ -151,6 +157,7 @@ class LogisticRegression(LinearClassifier, kind="logistic-regression"):
     random_state: RandomState = 0
     verbose: bool = False
     normalize: str | None = "NFC"
+    memory: Memory = None
 
     predict_proba = classifier.predict_proba
     predict_log_proba = classifier.predict_log_proba

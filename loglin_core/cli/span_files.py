@@ -1,0 +1,69 @@
+"""JSON files of texts and their spans, for a SpanExtractor. Output is JSONL."""
+
+from collections.abc import Iterable, Iterator
+
+import loglin_core as ll
+from loglin_core.cli.data_files import DataFile, Examples, Scores, batches
+from loglin_core.formats import spans
+from loglin_core.formats.json_records import Record, json_line, json_records
+
+_BATCH = 200  # texts at a time
+
+
+def span_scores(model: ll.SpanExtractor, examples: Examples) -> Scores:
+    """Return what `evaluate` reports of an extractor."""
+    report = model.report(examples.X, examples.y)
+    return {
+        **{f"span_{k}": report.micro[k] for k in ("precision", "recall", "f1")},
+        "spans": report,
+    }
+
+
+def _with_spans(model: ll.SpanExtractor, records: Iterable[tuple[Record, str]]) -> Iterator[str]:
+    for batch in batches(records, _BATCH):
+        lines = []
+        for (record, text), found in zip(batch, model.predict([t for _, t in batch]), strict=True):
+            listed = [
+                {"start": start, "end": end, "label": label, "text": text[start:end]}
+                | {"probability": round(share, 4) if share == share else None}
+                for start, end, label, share in found
+            ]
+            lines.append(json_line(record | {"spans": listed}))
+        yield "".join(lines)
+
+
+class Annotations(DataFile[ll.SpanExtractor]):
+    """An export of doccano, Label Studio or Prodigy. Output is each record, with its "spans"."""
+
+    flags = ("text", "offsets")
+
+    def read(self) -> Examples:
+        settings = self.settings
+        texts, y, lines = spans.read_all(
+            self.source, settings.text, settings.offsets, self.encoding
+        )
+        return Examples(texts, y, [[line] for line in lines])
+
+    def predictions(self, model: ll.SpanExtractor) -> Iterator[str]:
+        return _with_spans(model, self.texts())
+
+    def scores(self, model: ll.SpanExtractor, examples: Examples) -> Scores:
+        return span_scores(model, examples)
+
+    def texts(self) -> Iterator[tuple[Record, str]]:
+        """Yield each record, and its text."""
+        for line, record in json_records(self.source, self.encoding):
+            try:
+                yield record, spans.text_of(record, self.settings.text)
+            except ValueError as error:
+                raise self.error(str(error), line) from None
+
+
+class RawTexts(DataFile[ll.SpanExtractor]):
+    """A text a line."""
+
+    def read(self) -> Examples:
+        raise self.error("plain text has no spans; use the JSON that an annotation tool exports")
+
+    def predictions(self, model: ll.SpanExtractor) -> Iterator[str]:
+        return _with_spans(model, (({"text": text}, text) for _, text in self.lines()))

@@ -1,0 +1,200 @@
+"""Texts with labelled spans, as doccano, Label Studio and Prodigy export them."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from loglin_core.formats.json_records import Record, json_records
+from loglin_core.support import checks
+from loglin_core.support.lines import Source, problem, source_name, warn_at
+from loglin_core.support.spans import Labelled, checked_spans
+
+OFFSETS = ("characters", "utf-16")
+_Marked = tuple[
+    Any, Any, Any, Any
+]  # start, end, label, and the text that the export quotes or None
+
+
+class _Annotated(NamedTuple):
+    line: int
+    name: str  # of the record, for messages
+    text: str
+    spans: list[_Marked]
+
+
+def read_spans(
+    path: Source, text: str | None = None, offsets: str | None = None, encoding: str = "utf-8-sig"
+) -> tuple[list[str], list[list[Labelled]]]:
+    """Read doccano's JSONL, Label Studio's JSON or JSON-MIN, or Prodigy's JSONL.
+
+    Records that were rejected, ignored, cancelled or never annotated are left out, with a warning.
+
+    Parameters
+    ----------
+    path : path
+    text : str, optional
+        The field that holds the text, if that is not "text" and does not show.
+    offsets : {"characters", "utf-16"}, optional
+        What the file's offsets count. Tools that run in a browser may count an emoji as two. It is
+        needed only where the quoted texts and the ends of words do not show that.
+    encoding : str
+
+    Returns
+    -------
+    texts : list of str
+    spans : list of list of (start, end, label)
+        The offsets count the characters of Python's strings.
+
+    Raises
+    ------
+    ValueError
+        If a span overlaps another, lies outside its text, or is not the text that it quotes.
+    """
+    return read_all(path, text, offsets, encoding)[:2]
+
+
+def read_all(
+    path: Source, key: str | None, offsets: str | None, encoding: str
+) -> tuple[list[str], list[list[Labelled]], list[int]]:
+    """Also return the line on which each record starts."""
+    records, skipped = [], []
+    for k, (line, record) in enumerate(json_records(path, encoding), 1):
+        name = f"record {k}" + (f" (id {record['id']!r:.40})" if "id" in record else "")
+        try:
+            if (spans := _marked(record)) is None:
+                skipped.append(line)
+            else:
+                records.append(_Annotated(line, name, text_of(record, key), spans))
+        except ValueError as error:
+            raise problem(path, line, f"{name}: {error}") from None
+        except (TypeError, LookupError, AttributeError):
+            cause = "its spans are not laid out as doccano, Label Studio or Prodigy writes them"
+            raise problem(path, line, f"{name}: {cause}") from None
+    if not any(record.spans for record in records):
+        raise ValueError(f"{source_name(path)} holds no accepted record with a labelled span")
+    if skipped:
+        cause = f"{len(skipped):,} record(s) were rejected, skipped or never annotated"
+        warn_at(path, skipped[0], f"{cause}, and are left out; this is the first")
+    unit = _unit(path, records) if offsets is None else checks.choice(offsets, "offsets", OFFSETS)
+    checked = []
+    for record in records:
+        try:
+            checked.append(_in_characters(record, unit))
+        except (TypeError, ValueError) as error:
+            raise problem(path, record.line, f"{record.name}: {error}") from None
+    return [record.text for record in records], checked, [record.line for record in records]
+
+
+def text_of(record: Record, key: str | None) -> str:
+    """Return a record's text. Label Studio keeps it under "data", by a name of the user's."""
+    fields = record["data"] if isinstance(record.get("data"), dict) else record
+    names = [name for name, value in fields.items() if isinstance(value, str)]
+    wanted = [key] if key else ["text", "data", *names[: len(names) == 1]]
+    for name in wanted:
+        for found in sorted(names, key=lambda other: other != name):
+            if found.lower() == name.lower():
+                return str(fields[found])
+    raise ValueError(f"it has no text named {wanted[0]!r}; set `text` to one of {names!r:.200}")
+
+
+def _marked(record: Record) -> list[_Marked] | None:
+    """Return a record's spans, or None if it is not to be used."""
+    if record.get("answer", "accept") != "accept":
+        return None
+    if isinstance(record.get("data"), dict):
+        return _of_task(record.get("annotations", record.get("completions")) or [])
+    if "annotation_id" in record and not record["annotation_id"]:
+        return None
+    found = []
+    for name, value in record.items():
+        is_usual = name.lower() in ("spans", "label", "labels", "entities", "annotations")
+        if isinstance(value, list) and value:
+            # In Label Studio's JSON-MIN, the name is that of the user's Labels tag.
+            is_min = isinstance(value[0], dict) and {"start", "labels"} <= value[0].keys()
+            if is_min or (is_usual and not isinstance(value[0], str)):
+                found += [span for each in value for span in _of_span(each)]
+    return found
+
+
+def _of_task(annotations: list[Record]) -> list[_Marked] | None:
+    done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
+    done = [each for each in done if each.get("ground_truth")] or done
+    results = [[r for r in each["result"] if r.get("type") == "labels"] for each in done]
+    if len({result.get("to_name") for result in sum(results, [])}) > 1:  # noqa: RUF017
+        raise ValueError("its spans lie in several texts, but one is needed")
+    versions = [[span for r in each for span in _of_span(r["value"])] for each in results]
+    if len({frozenset(span[:3] for span in version) for version in versions}) > 1:
+        raise ValueError("its annotations differ; mark one as the ground truth, or delete the rest")
+    return versions[0] if versions else None
+
+
+def _of_span(span: Any) -> Iterator[_Marked]:
+    if isinstance(span, list):
+        yield span[0], span[1], _label(span[2]), span[3] if len(span) > 3 else None
+    elif span.get("answer", "accept") == "accept":
+        start, end = (span[k] if k in span else span[f"{k}_offset"] for k in ("start", "end"))
+        for label in span["labels"] if "labels" in span else [span["label"]]:
+            yield start, end, _label(label), span.get("text")
+
+
+def _label(label: object) -> object:
+    return str(label) if type(label) is int else label  # doccano once exported their ids
+
+
+def _in_characters(record: _Annotated, unit: str) -> list[Labelled]:
+    text, spans = record.text, record.spans
+    if unit == "utf-16" and _has_wide_characters(text):
+        units = accumulate((1 + (character > "\uffff") for character in text), initial=0)
+        places = {at: k for k, at in enumerate(units)}
+        for span in spans:
+            if span[0] not in places or span[1] not in places:
+                raise ValueError(
+                    f"the span {span[:3]!r:.60} lies outside its text, or cuts an emoji"
+                )
+        spans = [(places[start], places[end], *rest) for start, end, *rest in spans]  # type: ignore
+    checked = checked_spans([span[:3] for span in spans], text)
+    for start, end, label, quoted in spans:
+        # Label Studio writes a line break within a quotation as a backslash and an n.
+        if quoted not in (None, found := text[start:end], found.replace("\n", "\\n")):
+            raise ValueError(
+                f"the span {(start, end, label)!r:.60} quotes {quoted!r:.60}, but the text has "
+                f"{found!r:.60} there"
+            )
+    return checked
+
+
+def _has_wide_characters(text: str) -> bool:
+    return not text.isascii() and max(text) > "\uffff"
+
+
+def _unit(path: Source, records: list[_Annotated]) -> str:
+    """Tell what the offsets count, by the records in which that makes a difference."""
+    costs, first = dict.fromkeys(OFFSETS, (0, 0)), None
+    for record in records:
+        if not _has_wide_characters(record.text):
+            continue
+        readings = {unit: _attempt(record, unit) for unit in OFFSETS}
+        if readings["characters"] != readings["utf-16"]:
+            first = first or record
+            for unit, spans in readings.items():
+                n_ragged = sum(_is_ragged(record.text, *span[:2]) for span in spans or ())
+                costs[unit] = costs[unit][0] + (spans is None), costs[unit][1] + n_ragged
+    best, other = sorted(OFFSETS, key=costs.__getitem__)
+    is_clear = costs[best][0] < costs[other][0] or 2 * costs[best][1] < costs[other][1]
+    if first is not None and not is_clear:
+        cause = "its offsets may count an emoji as one or as two; set `offsets` to 'characters' or"
+        raise problem(path, first.line, f"{first.name}: {cause} 'utf-16'")
+    return best
+
+
+def _attempt(record: _Annotated, unit: str) -> list[Labelled] | None:
+    try:
+        return _in_characters(record, unit)
+    except (TypeError, ValueError):
+        return None
+
+
+def _is_ragged(text: str, start: int, end: int) -> bool:
+    """Tell whether a span cuts a word, or starts or ends in a space."""
+    pairs = (text[at - 1 : at + 1] for at in (start, end) if 0 < at < len(text))
+    return text[start].isspace() or text[end - 1].isspace() or any(map(str.isalnum, pairs))
