@@ -32,7 +32,7 @@ def test_training(race, note, arpa, tmp_path):
     peer = "kenlm, loading the result", run
     lm = race("Training a 5-gram model", peer, prepare, 1, judge, cores=1, rounds=5).result
     lm.save(tmp_path / "model")
-    held = sum(array.nbytes for level in lm.state_.table.arrays() for array in level)
+    held = sum(array.nbytes for level in lm.state_.table.arrays() for array in level[1:])
     sizes = np.array([held, os.path.getsize(tmp_path / "model")]) / len(lm.counts_)
     text = f"{sizes[0]:.1f} in memory, {sizes[1]:.1f} in the file"
     note("Bytes for each n-gram of that model", text, sizes.max(), at_most=20)

@@ -22,7 +22,7 @@ struct Engine {
   void (*multiply_rows)(const Corpus& x, const double* matrix, Index n, double* out,
                         Threads threads);
   ChainRunner* (*new_chain_runner)(const double* transitions, Index n_labels, double temperature,
- Threads threads);
+                                   Threads threads);
   ChainRunner* (*new_second_order_runner)(const SecondOrderModel& model);
   void (*select_candidates)(const LinearChains& chains, const Pruner& pruner,
                             const double* transitions, LabelSets given, CandidateLists& out,

@@ -12,7 +12,17 @@ from collections.abc import Iterator, Sequence
 import click
 
 import loglin_core as ll
-from loglin_core.cli import bench, compare, convert, demo, describe, inference, predict, train
+from loglin_core.cli import (
+    bench,
+    compare,
+    convert,
+    demo,
+    describe,
+    inference,
+    predict,
+    scoring,
+    train,
+)
 from loglin_core.support.system import is_closed_pipe, termination_signals
 from loglin_core.support.text import printable
 
@@ -28,7 +38,7 @@ def loglin() -> None:
 
 for command in (
     *(train.train, predict.predict, predict.evaluate, compare.compare, convert.convert, demo.demo),
-    *(inference.score, inference.sample, inference.query, describe.inspect, describe.info),
+    *(scoring.score, inference.sample, inference.query, describe.inspect, describe.info),
     bench.bench,
 ):
     loglin.add_command(command)

@@ -8,7 +8,7 @@ import click
 
 import loglin_core as ll
 from loglin_core.cli.data_files import located
-from loglin_core.formats import text_models
+from loglin_core.formats import kenlm_binary, text_models
 from loglin_core.formats.model_file import is_model_file
 from loglin_core.support.lines import check_writable, numbered_lines, write_lines
 
@@ -60,8 +60,10 @@ def _format_of(path: str) -> _Format | None:
     return _FORMATS.get(os.path.splitext(path.lower().removesuffix(".gz"))[1][1:])
 
 
-def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
-    """Open a model file, a model of CRF++ or Wapiti, or another format that its name shows."""
+def open_model(path: str, encoding: str = "utf-8-sig", mmap: bool = False) -> Any:
+    """Open a model file, a model of KenLM, CRF++ or Wapiti, or a format that its name shows."""
+    if kenlm_binary.is_binary(path):
+        return ll.NGram.from_kenlm(path)
     if read := _TEXT_MODELS.get(text_models.kind_of(path)):
         model = read(path, encoding)
         if isinstance(model.templates, ll.Templates):  # they read a file's columns by position
@@ -69,7 +71,9 @@ def open_model(path: str, encoding: str = "utf-8-sig") -> Any:
             model.reader_settings = {"format": "conll", "columns": columns}
         return model
     foreign = _format_of(path)
-    return foreign.read(path, encoding) if foreign and not is_model_file(path) else ll.load(path)
+    if foreign and not is_model_file(path):
+        return foreign.read(path, encoding)
+    return ll.load(path, mmap=mmap and os.path.isfile(path))
 
 
 @click.command()
@@ -83,7 +87,12 @@ def convert(source: str, target: str, encoding: str) -> None:
     """
     check_output(target, source)
     wanted = _format_of(target)
-    if not (wanted or _format_of(source) or text_models.kind_of(source)):
+    if not (
+        wanted
+        or _format_of(source)
+        or text_models.kind_of(source)
+        or kenlm_binary.is_binary(source)
+    ):
         raise ValueError(f"one of the two names must end in .{' or .'.join(_FORMATS)}")
     model = open_model(source, encoding)
     if wanted and wanted.kind is ll.MarkovNetwork and isinstance(model, ll.BayesianNetwork):

@@ -10,6 +10,7 @@ import click
 import numpy as np
 
 import loglin_core as ll
+from loglin_core._native.ngrams import PackedTable, PlainTable
 from loglin_core.cli.convert import open_model
 from loglin_core.cli.data_files import write
 from loglin_core.cli.file_formats import json_flag
@@ -92,8 +93,10 @@ def _(model: ll.PCFG, top: int) -> _Description:
 
 @_describe.register
 def _(model: ll.NGram, top: int) -> _Description:
-    sizes = {f"{k}-grams": n for k, n in enumerate(model.state_.table.sizes(), 1)}
-    words = ((word, model.probabilities_[(), word]) for word in model.vocabulary_)
+    state, sizes = model.state_, {"1-grams": len(model.state_.vocabulary)}
+    if isinstance(state.table, PlainTable | PackedTable):
+        sizes = {f"{k}-grams": n for k, n in enumerate(state.table.sizes(), 1)}
+    words = zip(state.words, np.exp(state.table.next(np.zeros(0, np.int32))).tolist(), strict=True)
     return sizes, {"unigrams": _likeliest(words, top)}
 
 

@@ -129,7 +129,7 @@ def open_data(
     flags = {k: v for k in _flags_of(_FORMATS) if (v := options.pop(k, None)) is not None}
     trained = Settings.checked(record or {})
     if name is None:
-        name = _named_format(path)
+        name = named_format(path)
         if issubclass(kind, ll.NGram | ll.WordClusters | Parser) and name not in formats.keys() - {
             "text"
         }:
@@ -163,11 +163,12 @@ def family_for(path: str, options: Options) -> type:
     if (name := flags.get("format", "").lower()) and name not in _LABELLED:
         known = "conll, conllu, crfsuite, csv, libsvm or trees"
         raise ValueError(f"compare reads {known}, not {name!r}")
-    names = chain([name, _named_format(path)], _apparent_formats(path, flags["encoding"], flags))
+    names = chain([name, named_format(path)], _apparent_formats(path, flags["encoding"], flags))
     return next((_LABELLED[name] for name in names if name in _LABELLED), Tagger)
 
 
-def _named_format(path: str) -> str:
+def named_format(path: str) -> str:
+    """Return the format that a file's name suggests."""
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1][1:]
     return _SUFFIXES.get(suffix, suffix)
 
@@ -177,7 +178,7 @@ def _refuse_records(kind: type, path: str, encoding: str) -> None:
     expected = "a sentence or a tree a line" if issubclass(kind, Parser) else "a sentence a line"
     expected += "; to read it as that, pass --format text"
     if path.lower().removesuffix(".gz").endswith((".conll", ".conllu", ".csv")):
-        raise ValueError(f"{path} is named as a {_named_format(path)} file; expected {expected}")
+        raise ValueError(f"{path} is named as a {named_format(path)} file; expected {expected}")
     if os.path.isfile(path):
         refuse_other_formats(path, islice(numbered_lines(path, encoding), 5), expected)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import loglin_core as ll
 from loglin_core.cli.data_files import DataFile, Examples, Scores, label_scores, located
@@ -28,7 +28,7 @@ def _pyarrow() -> Any:
 class Parquet(DataFile[Any]):
     """--text names the column of texts or of tokens. Output has a further column, "predicted"."""
 
-    flags = ("label", "text")
+    flags: ClassVar[tuple[str, ...]] = ("label", "text")
     takes_text = True  # whether the model reads one column, rather than all but the label
 
     def read(self) -> Examples:

@@ -84,7 +84,7 @@ class Stream:
         return encoder, Corpus.joined(corpora), y
 
     def _pieces(self) -> Iterator[Piece]:
-        X, y, size, is_empty = [], [], 0, True
+        X, y, size, is_empty = list[Any](), list[Any](), 0, True
         for x, label in self._pairs:
             if not self._nested and (is_frame(x) or is_sparse(x) or getattr(x, "ndim", 0) == 2):
                 labels = list(as_collection(label, "labels, one for each row"))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import compress
 
 from loglin_core._native.features import StringTable
-from loglin_core._native.ngrams import Counts, Listing, Table
+from loglin_core._native.ngrams import ArpaReader, Listing, PlainTable
 from loglin_core.support.lines import BLANKS, Source, numbered_lines, problem, warn_at
 
 MAX_ORDER = 1000
@@ -27,11 +27,11 @@ _OTHER_FORMATS = {
     "iARPA": f"IRSTLM's intermediate format, whose numbers mean something else{_FROM_IRSTLM}",
     "qARPA": "IRSTLM's quantised format; use the ARPA file that it was made from",
     "blmt": f"IRSTLM's binary format{_FROM_IRSTLM}",
-    "mmap lm ": "KenLM's binary format; use the ARPA file that it was built from",
+    "mmap lm ": "KenLM's binary format; open it with NGram.from_kenlm",
 }
 
 
-def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
+def read(source: Source, encoding: str) -> tuple[StringTable, PlainTable, bool]:
     """Return the vocabulary, the n-grams, and whether a comment says they are of characters."""
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
         with open(source, "rb") as file:  # a binary format would fail as text first
@@ -63,7 +63,7 @@ def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
         if match[3]:
             warnings.setdefault(_TRAILING_TEXT, number)
 
-    counts = Counts(len(sizes), _ZEROS in comments)
+    reader = ArpaReader(len(sizes), _ZEROS in comments)
     for order, size in enumerate([*sizes, 0], 1):
         heading = "\\end\\" if order > len(sizes) else f"\\{order}-grams:"
         if not sizes or line.lower() != heading:
@@ -71,7 +71,7 @@ def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
             raise problem(source, number, f"expected {wanted}; found {line!r:.60}")
         try:
             if order == 2:  # the 1-grams are complete
-                counts.check_marks()
+                reader.check_marks()
         except ValueError as error:
             raise problem(source, number, str(error)) from None
         for left, line in zip(range(size, 0, -1), lines, strict=False):
@@ -79,7 +79,7 @@ def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
                 if line.lstrip(BLANKS)[0] == "\\":
                     cause = f"the header promises {left:,} more {order}-grams than there are"
                     raise ValueError(cause)
-                if not counts.add_entry(line, order - 1):
+                if not reader.add_entry(line, order - 1):
                     warnings.setdefault(_REPEATED, number)
             except ValueError as error:
                 raise problem(source, number, str(error)) from None
@@ -91,7 +91,7 @@ def read(source: Source, encoding: str) -> tuple[StringTable, Table, bool]:
     for cause, first in warnings.items():
         warn_at(source, first, cause)
     blanks = {name: blank for blank, name in _BLANK_NAMES.items()}
-    return _renamed(counts.vocabulary, blanks), counts.finish(), _CHARACTERS in comments
+    return _renamed(reader.vocabulary, blanks), reader.finish(), _CHARACTERS in comments
 
 
 def _refuse_other_formats(source: Source, number: int, text: str) -> None:
@@ -100,7 +100,7 @@ def _refuse_other_formats(source: Source, number: int, text: str) -> None:
             raise problem(source, number, f"this is {name}")
 
 
-def write(vocabulary: StringTable, table: Table, characters: bool) -> Iterator[str | bytes]:
+def write(vocabulary: StringTable, table: PlainTable, characters: bool) -> Iterator[str | bytes]:
     """Yield the file's text piece by piece."""
     written, sizes, listing = _renamed(vocabulary, _BLANK_NAMES), table.sizes(), Listing(table)
     for word in written:

@@ -3,12 +3,13 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from loglin_core._native.features import Batch
 from loglin_core.support.arrow import arrow_column
 from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import InputWarning, warn
-from loglin_core.support.lines import Source, sentence_lines
+from loglin_core.support.lines import Source, line_blocks, sentence_lines
 from loglin_core.support.normalization import Form
 
 # Lists of words, or `Lines`, a `pathlib.Path` or an open file with a sentence a line.
@@ -30,14 +31,20 @@ class Lines:
     """
 
     def __init__(self, source: Source | Iterable[str], encoding: str = "utf-8-sig") -> None:
-        self.source, self._encoding = source, encoding
+        self.source, self.encoding = source, encoding
 
     def __iter__(self) -> Iterator[str]:
         if isinstance(self.source, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
-            return (line for _, line in sentence_lines(self.source, self._encoding))
+            return (line for _, line in sentence_lines(self.source, self.encoding))
         if isinstance(self.source, io.TextIOBase):
             return (line.rstrip("\r\n").lstrip("\ufeff") for line in self.source)
         return iter(as_collection(self.source, "lines"))
+
+
+class Blocks(NamedTuple):
+    """Texts of whole lines, each line ending in a line feed."""
+
+    texts: Iterable[str]
 
 
 def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Batch]:
@@ -46,6 +53,11 @@ def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Ba
         raise TypeError(f"expected a list of sentences, found {X!r:.60}; pass a file as a Path")
     if isinstance(X, os.PathLike | io.IOBase):
         X = Lines(X)  # type: ignore[arg-type]
+    if isinstance(X, Lines) and isinstance(X.source, str | os.PathLike):
+        X = Blocks(line_blocks(X.source, X.encoding))
+    if isinstance(X, Blocks):
+        yield from (Batch(text, 0, True, characters, form) for text in X.texts)
+        return
     column = arrow_column(X.source if isinstance(X, Lines) else X)
     if column is not None and not column.names and not (characters and column.is_nested):
         for piece in column.pieces(_BATCH_WORDS):

@@ -77,11 +77,11 @@ def read_all(
         warn_at(path, skipped[0], f"{cause}, and are left out; this is the first")
     unit = _unit(path, records) if offsets is None else checks.choice(offsets, "offsets", OFFSETS)
     checked = []
-    for record in records:
+    for each in records:
         try:
-            checked.append(_in_characters(record, unit))
+            checked.append(_in_characters(each, unit))
         except (TypeError, ValueError) as error:
-            raise problem(path, record.line, f"{record.name}: {error}") from None
+            raise problem(path, each.line, f"{each.name}: {error}") from None
     return [record.text for record in records], checked, [record.line for record in records]
 
 
@@ -151,7 +151,7 @@ def _in_characters(record: _Annotated, unit: str) -> list[Labelled]:
                 raise ValueError(
                     f"the span {span[:3]!r:.60} lies outside its text, or cuts an emoji"
                 )
-        spans = [(places[start], places[end], *rest) for start, end, *rest in spans]  # type: ignore
+        spans = [(places[start], places[end], *rest) for start, end, *rest in spans]
     checked = checked_spans([span[:3] for span in spans], text)
     for start, end, label, quoted in spans:
         # Label Studio writes a line break within a quotation as a backslash and an n.

@@ -154,7 +154,7 @@ def _encoded(codes: np.ndarray, labels: Sequence[Any]) -> tuple[np.ndarray, Arro
     if all(isinstance(label, str) for label in labels):
         texts = [label.encode() for label in labels]
         offsets = starts_of(list(map(len, texts))).astype(np.int32)
-        buffers = [_NO_BITS, offsets, np.frombuffer(b"".join(texts), np.uint8)]
+        buffers: list[np.ndarray] = [_NO_BITS, offsets, np.frombuffer(b"".join(texts), np.uint8)]
         return narrowed(codes, len(labels)), ArrowData("u", len(texts), buffers)
     if all(isinstance(label, int | float) and abs(label) < 2**63 for label in labels):
         return np.array(labels)[codes], None
@@ -166,7 +166,7 @@ def _encoded(codes: np.ndarray, labels: Sequence[Any]) -> tuple[np.ndarray, Arro
 def _listed(values: _Values) -> list[Any]:
     if isinstance(values, _Lists):
         items = _listed(values.items)
-        rows: list[Any] = split(items, values.starts)  # type: ignore[type-var]
+        rows: list[Any] = split(items, values.starts)
         for row in values.null_rows.tolist():
             rows[row] = None
         return rows

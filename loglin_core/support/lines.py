@@ -109,6 +109,32 @@ def sentence_lines(source: Source, encoding: str) -> Iterator[Line]:
         yield from enumerate(first[1].split("\r"), 1)
 
 
+def line_blocks(source: Source, encoding: str) -> Iterator[str]:
+    """Yield the `sentence_lines` a few megabytes at a time, with a line feed after each."""
+    n_done = 0
+    # A file is read in bulk as far as it is plain. From anything odd on, it is read line by line.
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        with contextlib.suppress(UnicodeError, GzipError), _opened(source, encoding, "\n") as file:
+            while block := file.read(2 * _PIECE):
+                block += file.readline(LONGEST_LINE - len(block) - 1)
+                block = block.replace("\r\n", "\n") if "\r" in block else block
+                if block[-1] != "\n" and not file.read(1):
+                    block += "\n"
+                if block[-1] != "\n" or any(odd in block for odd in "\0\r\ufeff"):
+                    break
+                n_done += block.count("\n")
+                yield block
+            else:
+                return
+    pending, size = [], 0
+    for _, line in islice(sentence_lines(source, encoding), n_done, None):
+        pending.append(line + "\n")
+        if (size := size + len(line) + 1) > _PIECE:
+            yield "".join(pending)
+            pending, size = [], 0
+    yield from ["".join(pending)] * bool(pending)
+
+
 def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
     """Group lines that have no blank line between them."""
     block: list[Line] = []

@@ -103,8 +103,8 @@ class Predictor {
     double* edges =
         in_.edges.is_given() ? load_rows(in_.edges, row, n_rows, n_ * n_, edges_) : nullptr;
     // Given rows that need no padding and no change are read where they lie.
-    if (in_.labels.scores && !in_.labels.scorer && !is_local && !in_.allowed.codes &&
-        !tempering_ && driver_.stride == n_)
+    if (in_.labels.scores && !in_.labels.scorer && !is_local && !in_.allowed.codes && !tempering_ &&
+        driver_.stride == n_)
       return {in_.labels.scores + row * n_, edges};
     const ChainRows<double> scores{load_rows(in_.labels, row, n_rows, n_, scores_), edges};
     for (Index i = first; is_local && i < last; ++i)

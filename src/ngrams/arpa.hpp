@@ -4,18 +4,20 @@
 
 #include <string>
 
-#include "ngrams/model.hpp"
+#include "ngrams/backoff_model.hpp"
+#include "ngrams/counting.hpp"
+#include "ngrams/numbered_keys.hpp"
 
 namespace loglin {
 
-constexpr double kLogTen = 2.302585092994046;
-
 class ArpaReader {
  public:
-  bool has_zeros = false;  // whether -99 is the logarithm of 0, and not a number like any other
+  // If it `has_zeros`, -99 is the logarithm of 0, and not a number like any other.
+  ArpaReader(Index order, bool has_zeros) : orders_(order), has_zeros_(has_zeros) {}
 
   // Adds one entry of the given order, counted from 0. Returns false if it was listed before.
-  bool add(std::string_view line, Index order, StringTable& vocabulary, NGramCounts& all) {
+  bool add(std::string_view line, Index order, StringTable& vocabulary) {
+    Entries& grams = orders_.at(order);
     split_fields(line);
     const Index n = order + 1;
     const Index n_fields = fields_.size();
@@ -32,15 +34,12 @@ class ArpaReader {
                          : order         ? vocabulary.find(text)
                                          : vocabulary.add(text);
       if (word < 0) fail("word " + std::to_string(k + 1) + " is not among the 1-grams");
-      if (order == 0) all.cover(vocabulary.size());
-      const auto key = Grams::key(id, word);
-      id = k == 0      ? word
-           : k < order ? all.orders[k].table.find(key)
-                       : all.orders[k].count(key, 0, 0);
+      const std::uint64_t key = id << 32 | word;
+      id = k == 0 ? word : k < order ? orders_[k].keys.find(key) : grams.keys.add(key);
       if (id < 0) fail("its first " + std::to_string(k + 1) + " words are not listed as an n-gram");
     }
-    Grams& grams = all.orders[order];
-    grams.scores.resize(grams.size(), NAN), grams.backoffs.resize(grams.size());
+    const Index size = order ? grams.keys.size() : vocabulary.size();
+    grams.scores.resize(size, NAN), grams.backoffs.resize(size);
     const bool is_new = std::isnan(grams.scores[id]);
     const bool differs = grams.scores[id] != std::min(score, 0.0) || grams.backoffs[id] != backoff;
     // If a word is listed twice, so are the longer n-grams that contain it.
@@ -54,15 +53,52 @@ class ArpaReader {
   }
 
   // After the 1-grams. As in KenLM, a missing <unk> scores -100, and <s> is never predicted.
-  static void check_marks(NGramCounts& all) {
-    std::vector<double>& scores = all.orders[0].scores;
+  void check_marks() {
+    std::vector<double>& scores = orders_[0].scores;
     if (scores.empty() || std::isnan(scores[kStartWord]) || std::isnan(scores[kEndWord]))
       fail("the 1-grams must include <s> and </s>");
     if (std::isnan(scores[kUnknownWord])) scores[kUnknownWord] = -100 * kLogTen;
     scores[kStartWord] = -kInfinity;
   }
 
+  // Lays the entries out, and forgets them.
+  NGramModel* finish(Threads threads) {
+    check_marks();
+    if (orders_[0].scores.size() > Level::kMostWords) fail("more than 2**27 words");
+    auto model = std::make_unique<NGramModel>();
+    DistributionSort sort(threads);
+    Array<std::int32_t> below(orders_[0].scores.size()), ids, origins;
+    std::iota(below.begin(), below.end(), 0);
+    for (Entries& grams : orders_) {
+      const Index n = grams.scores.size();
+      Level level;
+      if (model->levels.empty()) {
+        origins = ids = below, level.codes.resize(n);
+      } else {
+        const auto at = [&](Index k) {
+          const std::uint64_t key = grams.keys.keys[k];
+          return Occurrence{below[key >> 32], std::int32_t(key), std::int32_t(k), 0};
+        };
+        ids.resize_unset(n);
+        level = place_ngrams(sort, n, below.size(), at, origins,
+                             [&](Index k, std::int32_t id) { ids[k] = id; });
+      }
+      level.scores.resize_unset(n);
+      for (Index k = 0; k < n; ++k) level.scores[k] = grams.scores[origins[k]];
+      encode_pairs(level, [&](Index k) { return grams.backoffs[origins[k]]; }, threads);
+      model->levels.push_back(std::move(level));
+      grams = {}, below.swap(ids);
+    }
+    return model.release();
+  }
+
  private:
+  // A key is the number of the context, one order down, and the last word.
+  struct Entries {
+    NumberedKeys keys;
+    std::vector<double> scores, backoffs;
+  };
+
   [[noreturn]] static void fail(const std::string& cause) { throw std::invalid_argument(cause); }
 
   // As in KenLM, only spaces and tabs end a field: a word may hold any other white space.
@@ -77,9 +113,11 @@ class ArpaReader {
   double number(std::string_view text) const {
     const double value = parse_number(text.substr(text[0] == '+'));
     if (!(value < kInfinity)) fail("a log probability or a back-off is not a number");
-    return has_zeros && value == -99 ? -kInfinity : value * kLogTen;
+    return has_zeros_ && value == -99 ? -kInfinity : value * kLogTen;
   }
 
+  std::vector<Entries> orders_;
+  const bool has_zeros_;
   std::vector<std::string_view> fields_;
   bool has_repeated_word_ = false;
 };
@@ -87,12 +125,15 @@ class ArpaReader {
 // Enumerates a model's n-grams, from an index of each one's context and last word.
 class NGramListing {
  public:
-  explicit NGramListing(const NGramModel& model) : model_(model), keys_(model.levels.size()) {
-    for (std::size_t order = 0; order < keys_.size(); ++order) {
-      keys_[order].resize(model.levels[order].size());
-      model.levels[order].for_each(
-          [&](Index k, Index context, Index word) { keys_[order][k] = {context, word}; });
-    }
+  NGramListing(const NGramModel& model, Threads threads) : model_(model), keys_(model.order()) {
+    serial(threads, [&](Worker& worker) {
+      for (Index order = 0; order < model.order(); ++order) {
+        keys_[order].resize(model.levels[order].size());
+        for_each_ngram(model, order, worker, [&](Index k, Index context, Index word) {
+          keys_[order][k] = {context, word};
+        });
+      }
+    });
   }
 
   void write_words(Index order, Index k, std::int32_t* words) const {

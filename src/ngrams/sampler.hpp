@@ -1,15 +1,56 @@
-// Draws sentences from a back-off model.
-//
-// A context draws one of its listed words, or else draws from the next shorter context until it
-// gets a word that it does not list. On average that takes no more tries than the back-off weight.
+// Draws sentences from a language model.
 #pragma once
 
-#include "ngrams/model.hpp"
+#include <numeric>
+
+#include "ngrams/backoff_model.hpp"
 #include "support/random.hpp"
 
 namespace loglin {
 
-class NGramSampler {
+class Sampler {
+ public:
+  virtual ~Sampler() = default;
+
+  // Adds n sentences that continue `prefix`, which begins with kStartWord.
+  virtual void sample(Index n, const std::vector<std::int32_t>& prefix, Index longest,
+                      std::uint64_t seed, std::vector<std::int32_t>& words,
+                      std::vector<Index>& ends, Threads threads) const = 0;
+};
+
+// Scores the whole vocabulary at each step. It serves models whose n-grams cannot be listed.
+class VocabularySampler final : public Sampler {
+ public:
+  explicit VocabularySampler(const LanguageModel& model) : model_(model) {}
+
+  void sample(Index n, const std::vector<std::int32_t>& prefix, Index longest, std::uint64_t seed,
+              std::vector<std::int32_t>& words, std::vector<Index>& ends,
+              Threads threads) const override {
+    serial(threads, [&](Worker& worker) {
+      std::vector<double> totals(model_.n_words());
+      for (Index i = 0; i < n; ++i, ends.push_back(words.size())) {
+        Random random(seed, i);
+        std::vector<std::int32_t> sentence = prefix;
+        for (Index length = 0; length < longest; ++length, worker.tick(200 * totals.size())) {
+          model_.next(sentence.data(), sentence.size(), totals.data());
+          double mass = 0;
+          for (double& total : totals) total = mass += std::exp(total);
+          const auto found =
+              std::upper_bound(totals.begin(), totals.end() - 1, random.uniform() * mass);
+          if (found - totals.begin() == kEndWord) break;
+          sentence.push_back(found - totals.begin()), words.push_back(sentence.back());
+        }
+      }
+    });
+  }
+
+ private:
+  const LanguageModel& model_;
+};
+
+// A context draws one of its listed words, or else draws from the next shorter context until it
+// gets a word that it does not list. On average that takes no more tries than the back-off weight.
+class NGramSampler final : public Sampler {
  public:
   NGramSampler(const NGramModel& model, Threads threads)
       : model_(model), lists_(model.levels.size()) {
@@ -18,12 +59,11 @@ class NGramSampler {
         const Level& level = model.levels[order];
         Lists& lists = lists_[order];
         lists.starts.resize((order ? model.levels[order - 1].size() : 1) + 1);
-        level.for_each(
-            [&](Index, Index context, Index) { ++lists.starts[context], worker.tick(50); });
+        for_each_ngram(model, order, worker,
+                       [&](Index, Index context, Index) { ++lists.starts[context]; });
         std::partial_sum(lists.starts.begin(), lists.starts.end(), lists.starts.begin());
         lists.words.resize(level.size()), lists.totals.resize(level.size());
-        level.for_each([&](Index k, Index context, Index word) {
-          worker.tick(50);
+        level.for_each(worker, [&](Index k, Index context, Index word) {
           const Index at = --lists.starts[context];
           lists.words[at] = word,
           lists.totals[at] = word == kStartWord ? 0 : std::exp(level.scores[k]);
@@ -36,9 +76,9 @@ class NGramSampler {
     });
   }
 
-  // Adds n sentences that continue `prefix`, which begins with kStartWord.
   void sample(Index n, const std::vector<std::int32_t>& prefix, Index longest, std::uint64_t seed,
-              std::vector<std::int32_t>& words, std::vector<Index>& ends, Threads threads) const {
+              std::vector<std::int32_t>& words, std::vector<Index>& ends,
+              Threads threads) const override {
     serial(threads, [&](Worker& worker) {
       std::vector<Index> first(lists_.size(), -1);  // the context of each order, or -1
       first[0] = 0;
@@ -96,5 +136,11 @@ class NGramSampler {
   const NGramModel& model_;
   std::vector<Lists> lists_;
 };
+
+inline Sampler* new_sampler(const LanguageModel& model, Threads threads) {
+  if (const auto* plain = dynamic_cast<const NGramModel*>(&model))
+    return new NGramSampler(*plain, threads);
+  return new VocabularySampler(model);
+}
 
 }  // namespace loglin

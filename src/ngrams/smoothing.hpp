@@ -8,10 +8,8 @@
 // Kneser-Ney is the modified form of Chen and Goodman (1998), as Heafield et al. (2013) state it.
 #pragma once
 
-#include <array>
-#include <cmath>
-
-#include "ngrams/counts.hpp"
+#include "ngrams/backoff_model.hpp"
+#include "ngrams/counting.hpp"
 
 namespace loglin {
 
@@ -19,87 +17,199 @@ enum class Smoothing { kKneserNey, kWittenBell, kAdditive, kNone };
 
 struct Discounts {
   std::array<double, 4> by_count{0, 0.5, 1, 1.5};
-  bool estimated = false;
 
-  explicit Discounts(const std::vector<Index>& counts) {
-    double n[6] = {};  // how many n-grams have each count
-    for (const Index count : counts) ++n[std::min<Index>(count, 5)];
+  // Takes how many n-grams have each count up to 4. Returns false if those do not suffice.
+  bool estimate(const double* n) {
     std::array<double, 4> found{};
     for (int k = 1; k <= 3; ++k) {
       found[k] = k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k];
-      if (!(n[k] > 0 && found[k] > 0)) return;
+      if (!(n[k] > 0 && found[k] > 0)) return false;
     }
-    by_count = found, estimated = true;
+    return by_count = found, true;
   }
 };
 
-// Fills the scores and back-offs. An n-gram is kept if its count is above its order's threshold.
-// Returns the log-likelihood of the counted text, and lists the orders, from 1, whose Kneser-Ney
-// discounts could not be estimated.
-inline double smooth(NGramCounts& all, Smoothing method, double alpha, const Index* thresholds,
-                     std::vector<Index>& fallbacks, Threads threads) {
-  double likelihood = 0;
-  serial(threads, [&](Worker& worker) {
-    const Index n_orders = all.orders.size();
-    const double n_words = all.orders[0].size() - 1;
-    std::vector<double> lower{1 / n_words};
-    std::vector<bool> from_start{false};
-    for (Grams& grams : all.orders) grams.table.release();
-    for (Index order = 0; order < n_orders; ++order) {
-      Grams& grams = all.orders[order];
-      const Index n = grams.size();
-      const bool top = order + 1 == n_orders;
-      std::vector<bool> starts(n);
-      for (Index k = 0; k < n; ++k)
-        starts[k] = order ? from_start[grams.context(k)] : k == kStartWord;
+class Estimation {
+ public:
+  // An n-gram is kept if its count is above its order's threshold.
+  Estimation(Smoothing method, double alpha, std::vector<Index> thresholds, Threads threads)
+      : method_(method), alpha_(alpha), thresholds_(std::move(thresholds)), sort_(threads) {}
 
-      // Below the highest order, Kneser-Ney uses continuation counts, and additive smoothing none.
-      std::vector<Index> counts = grams.counts;
-      if (!top && (method == Smoothing::kKneserNey || method == Smoothing::kAdditive))
-        for (Index k = 0; k < n; ++k) counts[k] *= starts[k];
-      if (!top && method == Smoothing::kKneserNey)
-        for (const Index suffix : all.orders[order + 1].suffixes) ++counts[suffix];
-      Discounts discounts(counts);
-      if (method != Smoothing::kKneserNey) {
-        discounts.by_count = {};
-      } else if (n && !discounts.estimated) {
-        fallbacks.push_back(order + 1);
-      }
-      const auto pruned = [&](Index k) { return order && grams.counts[k] <= thresholds[order]; };
-      const auto discounted = [&](Index k) {
-        return pruned(k) ? 0 : counts[k] - discounts.by_count[std::min<Index>(counts[k], 3)];
+  double log_likelihood = 0;     // of the counted text
+  std::vector<Index> fallbacks;  // the orders, from 1, whose discounts could not be estimated
+
+  // Empties the stream, to make room.
+  NGramModel* run(WordStream& text, Index n_words) {
+    NGramCounts all(text, n_words, thresholds_.size(), sort_);
+    text.words = {}, text.weights = {};
+    added_ = method_ == Smoothing::kAdditive ? alpha_ * (n_words - 1) : 0;
+    for (std::size_t order = 0; order < all.levels.size(); ++order) smooth(all, order);
+    finish(all.levels.back(), [](Index) { return 1.0; });
+    all.levels[0].scores[kStartWord] = -kInfinity;
+    prune(all.levels);
+    auto model = std::make_unique<NGramModel>();
+    model->levels = std::move(all.levels);
+    return model.release();
+  }
+
+ private:
+  // Each n-gram's number of different words before it. It is 0 for just those that open with <s>.
+  Array<std::uint32_t> count_continuations(Index n, const Array<std::int32_t>& suffixes) {
+    Array<std::uint32_t> counts;
+    counts.resize_unset(n);
+    const auto suffix = [suffixes = suffixes.data()](Index k) { return suffixes[k]; };
+    sort_.distribute<std::int32_t>(suffixes.size(), n, suffix, suffix);
+    sort_.for_runs<std::int32_t>([&](std::int32_t* id, std::int32_t* end, Index low, Index high) {
+      std::fill(counts.data() + low, counts.data() + high, 0);
+      for (; id < end; ++id) ++counts[*id];
+    });
+    return counts;
+  }
+
+  // Fills a level's `scores` with probabilities, and finishes the level below.
+  void smooth(NGramCounts& all, Index order) {
+    Level& level = all.levels[order];
+    const Index n = level.size(), n_contexts = order ? all.levels[order - 1].size() : 1;
+    const bool is_top = order + 1 == Index(all.levels.size());
+    const auto continuations =
+        is_top ? Array<std::uint32_t>() : count_continuations(n, all.suffixes[order + 1]);
+    const auto is_longest = [&](Index k) { return is_top || !continuations[k]; };
+    // Below the highest order, Kneser-Ney uses continuation counts, and additive smoothing none.
+    const auto adjusted = [&](Index k) -> std::uint32_t {
+      if (is_longest(k) || method_ == Smoothing::kWittenBell || method_ == Smoothing::kNone)
+        return level.codes[k];
+      return method_ == Smoothing::kKneserNey ? continuations[k] : 0;
+    };
+    const Discounts discounts = discounts_of(order, n, adjusted);
+
+    Array<std::int32_t> ids = std::move(all.suffixes[order]);
+    double* scores = level.scores.resize_unset(n);
+    if (order) {
+      sort_.gather(
+          n, all.levels[order - 1].scores, [&](Index k) { return ids[k]; },
+          [=](Index k, double lower) { scores[k] = lower; });
+    } else {
+      std::fill_n(scores, n, 1.0 / (n - 1));
+    }
+
+    struct Record {
+      std::uint32_t context : 31, is_pruned : 1, count;
+      double probability;  // at first that of the lower order
+    };
+    list_contexts(level, ids, sort_.threads);
+    sort_.distribute<Record>(
+        n, n_contexts, [&](Index k) { return ids[k]; },
+        [&](Index k) {
+          const bool is_pruned = order && level.codes[k] <= thresholds_[order];
+          return Record{static_cast<std::uint32_t>(ids[k]), is_pruned, adjusted(k), scores[k]};
+        });
+    ids = {};
+    Array<double> backoffs;
+    backoffs.resize_unset(n_contexts);
+    sort_.for_runs<Record>([&](Record* first, Record* end, Index low, Index high) {
+      const auto discounted = [&](const Record* r) {
+        return r->is_pruned ? 0 : r->count - discounts.by_count[std::min<Index>(r->count, 3)];
       };
-
       struct Context {
         double total, reserved;
       };
-      const double added = method == Smoothing::kAdditive ? alpha * n_words : 0;
-      std::vector<Context> contexts(lower.size(), {added, added});
-      for (Index k = 0; k < n; ++k) {
-        const double total = counts[k] + (method == Smoothing::kWittenBell && counts[k]);
-        Context& context = contexts[grams.context(k)];
-        context.total += total, context.reserved += total - discounted(k);
+      std::vector<Context> contexts(high - low, {added_, added_});
+      for (const Record* r = first; r < end; ++r) {
+        const double total = double(r->count) + (method_ == Smoothing::kWittenBell && r->count);
+        Context& context = contexts[r->context - low];
+        context.total += total, context.reserved += total - discounted(r);
       }
-      for (Context& context : contexts)
+      for (Index k = low; k < high; ++k) {
+        Context& context = contexts[k - low];
         if (context.total == 0) context = {1, 1};
-      worker.tick(20 * n);
-
-      std::vector<double> probabilities;
-      for (auto* table : {&probabilities, &grams.scores, &grams.backoffs}) resize_table(*table, n);
-      for (Index k = 0; k < n; ++k, worker.tick(50)) {
-        const auto [total, reserved] = contexts[grams.context(k)];
-        probabilities[k] = (discounted(k) + reserved * lower[grams.suffixes[k]]) / total;
-        const double score = std::min(std::log(probabilities[k]), 0.0);
-        grams.scores[k] = pruned(k) ? NAN : score;
-        if ((top || starts[k]) && grams.counts[k]) likelihood += grams.counts[k] * score;
+        backoffs[k] = context.reserved / context.total;
       }
-      if (order == 0) grams.scores[kStartWord] = -kInfinity;
-      for (std::size_t k = 0; order && k < contexts.size(); ++k)
-        all.orders[order - 1].backoffs[k] = std::log(contexts[k].reserved / contexts[k].total);
-      lower.swap(probabilities), from_start.swap(starts);
+      for (Record* r = first; r < end; ++r) {
+        const auto [total, reserved] = contexts[r->context - low];
+        r->probability = (discounted(r) + reserved * r->probability) / total;
+      }
+    });
+    sort_.replay<Record>([=](Index k, const Record* r) { scores[k] = r->probability; });
+    if (is_top) sort_.release();
+    if (order) finish(all.levels[order - 1], [&](Index k) { return backoffs[k]; });
+    longest_.resize_unset(n);
+    parallel(sort_.threads.for_work(n), [&](Worker& worker) {
+      for (auto [k, last] = worker.share(n); k < last; ++k) longest_[k] = is_longest(k);
+    });
+  }
+
+  template <class Adjusted>
+  Discounts discounts_of(Index order, Index n, Adjusted&& adjusted) {
+    Discounts discounts;
+    if (method_ != Smoothing::kKneserNey) return discounts.by_count = {}, discounts;
+    const Threads threads = sort_.threads.for_work(4.0 * n);
+    std::vector<std::array<Index, 24>> found(threads.count);
+    parallel(threads, [&](Worker& worker) {
+      std::array<Index, 24> sizes{};  // four tallies, so that equal counts do not wait in line
+      for (auto [k, last] = worker.share(n); k < last; ++k)
+        ++sizes[4 * std::min<Index>(adjusted(k), 5) + (k & 3)];
+      found[worker.index] = sizes;
+    });
+    double sizes[6] = {};
+    for (const auto& share : found)
+      for (int j = 0; j < 24; ++j) sizes[j / 4] += share[j];
+    if (!discounts.estimate(sizes) && n) fallbacks.push_back(order + 1);
+    return discounts;
+  }
+
+  // Takes the logarithms of a level, once the one above has no more need of its probabilities.
+  template <class BackoffOf>
+  void finish(Level& level, BackoffOf&& backoff_of) {
+    log_likelihood +=
+        parallel_sum(sort_.threads.for_work(30.0 * level.size()), [&](Worker& worker) {
+          double sum = 0;
+          for (auto [k, last] = worker.share(level.size()); k < last; ++k, worker.tick(30)) {
+            level.scores[k] = std::min(std::log(level.scores[k]), 0.0);
+            if (longest_[k] && level.codes[k]) sum += level.codes[k] * level.scores[k];
+          }
+          return sum;
+        });
+    encode_pairs(level, backoff_of, sort_.threads);
+    for (double& backoff : level.backoffs) backoff = std::log(backoff);
+  }
+
+  // Lays out again each level that loses n-grams, or whose contexts have new ids.
+  void prune(std::vector<Level>& levels) {
+    Array<std::int32_t> new_ids, contexts, origins;
+    for (std::size_t order = 1; order < levels.size(); ++order) {
+      if (!thresholds_[order]) continue;
+      const Level& old = levels[order];
+      list_contexts(old, contexts, sort_.threads);
+      if (!new_ids.empty())
+        sort_.gather(
+            old.size(), new_ids, [&](Index k) { return contexts[k]; },
+            [&](Index k, std::int32_t id) { contexts[k] = id; });
+      new_ids.resize_unset(old.size());
+      const auto at = [&](Index k) {
+        const std::int32_t context = old.count(k) > thresholds_[order] ? contexts[k] : -1;
+        return Occurrence{context, old.tags[k] >> old.shift, std::int32_t(k), old.codes[k]};
+      };
+      Level level = place_ngrams(sort_, old.size(), levels[order - 1].size(), at, origins,
+                                 [&](Index k, std::int32_t id) { new_ids[k] = id; });
+      level.scores.resize_unset(level.size());
+      sort_.gather(
+          level.size(), old.scores, [&](Index k) { return origins[k]; },
+          [&](Index k, double score) { level.scores[k] = score; });
+      // The weights that were summed are the old codes, of which many are no longer used.
+      contexts.resize_unset(level.size());
+      for (Index k = 0; k < level.size(); ++k)
+        contexts[k] = level.codes[k], level.codes[k] = old.counts[contexts[k]];
+      encode_pairs(level, [&](Index k) { return old.backoffs[contexts[k]]; }, sort_.threads);
+      levels[order] = std::move(level);
     }
-  });
-  return likelihood;
-}
+  }
+
+  const Smoothing method_;
+  const double alpha_;
+  const std::vector<Index> thresholds_;
+  DistributionSort sort_;
+  double added_ = 0;
+  Array<bool> longest_;  // of the unfinished level: whether no longer n-gram holds its occurrences
+};
 
 }  // namespace loglin

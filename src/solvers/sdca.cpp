@@ -354,11 +354,11 @@ class Sdca final : public Solver, public SdcaShard {
 
   Random random_;
   const Index run_length_ = choose_run_length();  // in examples; 0 if they are all in memory
-  std::vector<Index> order_;                // the examples that have any weight
-  std::vector<Index> visits_;               // of this epoch
-  std::vector<std::vector<Index>> shares_;  // of this round, by thread
-  LargeVector<int> owners_;                 // by example: -1, except while a round is divided
-  LargeVector<double> owed_;                // by example: a fraction of a visit
+  std::vector<Index> order_;                      // the examples that have any weight
+  std::vector<Index> visits_;                     // of this epoch
+  std::vector<std::vector<Index>> shares_;        // of this round, by thread
+  LargeVector<int> owners_;                       // by example: -1, except while a round is divided
+  LargeVector<double> owed_;                      // by example: a fraction of a visit
   Index n_epochs_ = 0, round_ = 0;
   std::size_t n_done_ = 0;  // visits of this round that were made during `loss`
   double damping_;          // shortens steps, the more after an epoch that widens the gap

@@ -15,6 +15,8 @@ from loglin_core.support.schemes import repair
 from loglin_core.trees.treebank import stripped
 from tests import grammars, helpers
 
+PROBING = Path(__file__).parents[1] / "formats/kenlm/small.probing"
+
 
 def templates():
     return ll.Templates(
@@ -185,6 +187,12 @@ VARIANTS = {
                 "from-uai",
                 "markov-network",
                 lambda: through(trained("markov-network").to_uai, ll.MarkovNetwork.from_uai),
+            ),
+            ("ngram-packed", "ngram", lambda: trained("ngram").compress()),
+            (
+                "ngram-mixture",
+                "ngram",
+                lambda: ll.NGram.mix([trained("ngram"), ll.NGram.from_kenlm(PROBING)], words()[0]),
             ),
             ("hmm-joint-twin", "hmm", lambda: trained("hmm").to_loglinear(joint=True)),
             ("aligner-ibm5", "aligner-ibm3", lambda: trained("aligner-ibm3", model="ibm5")),

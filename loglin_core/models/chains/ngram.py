@@ -1,24 +1,29 @@
 """The n-gram language model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core._native.features import decode_symbols
-from loglin_core._native.ngrams import MARKS, SMOOTHINGS, Counts
-from loglin_core.formats import arpa
+from loglin_core._native.ngrams import MARKS, SMOOTHINGS
+from loglin_core.formats import arpa, kenlm_binary
 from loglin_core.formats.sentences import Sentences, text_batches
 from loglin_core.models.base import Model, Summary
-from loglin_core.models.chains.ngram_tables import END, START, NGramTables, NGramView
+from loglin_core.models.chains.ngram_counting import counted, limit_vocabulary
+from loglin_core.models.chains.ngram_mixture import mixture_weights
+from loglin_core.models.chains.ngram_tables import START, NGramTables, NGramView
 from loglin_core.models.mappings import Key
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, split, starts_of
 from loglin_core.support.errors import warn
 from loglin_core.support.estimator import estimator
 from loglin_core.support.lines import Source, write_lines
+from loglin_core.support.memory import Memory, within
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.types import Path, RandomState
 
@@ -51,9 +56,11 @@ class NGram(Model[NGramTables], kind="ngram"):
         each order from 1, as KenLM's ``--prune`` has: it starts at 0 and never decreases, and its
         last holds for the higher orders.
     n_threads : int, optional
-        For scoring.
     normalize : "NFC" or None
-        As for `CRF`. `from_arpa` sets None.
+        As for `CRF`. `from_arpa` and `from_kenlm` set None.
+    memory : int or str, optional
+        The bytes that `fit` may hold, such as "500MB". The rest goes to temporary files, where the
+        fitted model then stays until it is deleted. The vocabulary must fit into memory.
 
     Examples
     --------
@@ -72,6 +79,7 @@ class NGram(Model[NGramTables], kind="ngram"):
     prune: int | Sequence[int] = 0
     n_threads: int | None = None
     normalize: str | None = "NFC"
+    memory: Memory = None
 
     @classmethod
     def from_arpa(cls, path: Source, encoding: str = "utf-8-sig", unit: str | None = None) -> Self:
@@ -91,7 +99,104 @@ class NGram(Model[NGramTables], kind="ngram"):
         vocabulary, table, characters = arpa.read(path, encoding)
         unit = UNITS[characters] if unit is None else checks.choice(unit, "unit", UNITS)
         state = NGramTables(vocabulary, table, unit == "characters")
-        return cls(len(state.table.sizes()), unit=unit, normalize=None).set_state(state)
+        return cls(table.order, unit=unit, normalize=None).set_state(state)
+
+    @classmethod
+    def from_kenlm(cls, path: Path, mmap: bool = True) -> Self:
+        """Open a binary file of KenLM's default kind, "probing".
+
+        It holds hashes in place of n-grams, so the model can score, but not list them.
+
+        Parameters
+        ----------
+        path : path
+        mmap : bool
+            As for `load`.
+
+        Returns
+        -------
+        NGram
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged, or is of another kind, such as a trie.
+        """
+        try:
+            vocabulary, data, tables, ids = kenlm_binary.read(path, checks.flag(mmap, "mmap"))
+            parts = {"kenlm": data, "tables": tables, "ids": ids}
+            state = NGramTables.of_parts(vocabulary, False, parts)
+        except ValueError as error:
+            raise ValueError(f"{os.fspath(path)} cannot be read: {error}") from None
+        return cls(len(tables), normalize=None).set_state(state)
+
+    @classmethod
+    def mix(
+        cls, models: Iterable["NGram"], X: Sentences | None = None, weights: ArrayLike | None = None
+    ) -> Self:
+        """Interpolate models linearly, as to adapt a large one to a domain.
+
+        The mixture knows all their words. Each model shares its probability of ``<unk>`` equally
+        with the words that only the others know.
+
+        Parameters
+        ----------
+        models : list of NGram
+        X : sentences, optional
+            Held-out text, on which EM finds the weights. They are kept in `mixture_weights_`.
+        weights : array, optional
+            In place of `X`.
+
+        Returns
+        -------
+        NGram
+        """
+        models = list(models)
+        if not models or not all(isinstance(model, NGram) for model in models):
+            raise TypeError("models must be a list of fitted NGram models")
+        states, summary = [model.state_ for model in models], None
+        if len({state.characters for state in states}) > 1:
+            raise ValueError("models of words cannot be mixed with models of characters")
+        if (X is None) == (weights is None):
+            raise ValueError("pass either held-out sentences or weights")
+        form = next((model.normalize for model in models if model.normalize), None)
+        if weights is None:
+            alone = [NGramTables.mixture(states, row) for row in np.eye(len(states))]
+            words, n_threads = alone[0].vocabulary, checks.threads(None)
+            scores = [
+                np.c_[
+                    tuple(
+                        k.table.score(batch, words, True, True, True, n_threads)[3] for k in alone
+                    )
+                ]
+                for batch in text_batches(X, normal_form(form), states[0].characters)
+            ]
+            weights, summary = mixture_weights(np.vstack([np.empty((0, len(states))), *scores]))
+        shares = checks.weight_vector(weights, "weights", len(states))
+        if shares.min() < 0 or abs(shares.sum() - 1) > 1e-4:
+            raise ValueError(f"weights must not be negative, and must sum to 1; found {shares}")
+        state = NGramTables.mixture(states, shares / shares.sum())
+        model = cls(state.table.order, unit=UNITS[state.characters], normalize=form)
+        return model.set_state(state, summary)
+
+    def compress(self, *, bits: int = 8) -> Self:
+        """Return a copy in about a quarter of the space, which is queried as it is.
+
+        It keeps every n-gram, but rounds their probabilities and back-offs, and drops their counts.
+        To drop n-grams, train with `prune`.
+
+        Parameters
+        ----------
+        bits : {8, 16}
+            The size of a probability, and of a back-off.
+
+        Returns
+        -------
+        NGram
+        """
+        if checks.count(bits, "bits") not in (8, 16):
+            raise ValueError(f"bits must be 8 or 16, found {bits}")
+        return self._changed_copy(lambda state: state.compressed(bits))
 
     def to_arpa(self, path: Path) -> None:
         """Write an ARPA file in UTF-8, gzipped if the name ends in ``.gz``.
@@ -103,7 +208,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         path : path
         """
         state = self.state_
-        write_lines(path, arpa.write(state.vocabulary, state.table, state.characters))
+        write_lines(path, arpa.write(state.vocabulary, state.listable("write"), state.characters))
 
     def fit(self, X: Sentences, y: object = None) -> Self:
         """Count the n-grams in one streaming pass, and smooth.
@@ -111,6 +216,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         Parameters
         ----------
         X : sentences
+            Or a Dask bag of lists of words, or of lines.
         y
             Ignored; it is there for pipelines.
 
@@ -124,18 +230,10 @@ class NGram(Model[NGramTables], kind="ngram"):
         characters = checks.choice(self.unit, "unit", UNITS) == "characters"
         least = checks.count(self.min_count, "min_count")
         most = None if self.max_words is None else checks.count(self.max_words, "max_words")
-        counts = Counts(order)
-        for batch in text_batches(X, normal_form(self.normalize), characters):
-            counts.add(batch)
-        totals = counts.word_counts()
-        if totals.sum() == totals[END]:
-            raise ValueError("there is nothing to train on")
-        kept = np.arange(len(totals)) < len(MARKS)
-        ranked = np.argsort(-totals[len(MARKS) :], kind="stable")[:most] + len(MARKS)
-        kept[ranked] = totals[ranked] >= least
-        if not kept.all():
-            counts.keep_words(kept)
-        likelihood, fallbacks = counts.smooth(smoothing, alpha, thresholds)
+        with within(self.memory):
+            counts = counted(X, order, normal_form(self.normalize), characters, self.n_threads)
+            limit_vocabulary(counts, least, most)
+            table, likelihood, fallbacks = counts.estimate(smoothing, alpha, thresholds)
         # An alphabet has too few rare letters to estimate their discounts, however long the text.
         if fallbacks and not (characters and fallbacks == [1]):
             warn(
@@ -143,13 +241,20 @@ class NGram(Model[NGramTables], kind="ngram"):
                 f"{', '.join(map(str, fallbacks)):.60}, so they fall back to 0.5, 1 and 1.5",
                 UserWarning,
             )
-        state = NGramTables(counts.vocabulary, counts.finish(), characters)
+        state = NGramTables(counts.vocabulary, table, characters)
         return self.set_state(state, Summary(-likelihood, "counting", True, []))
 
     @property
     def vocabulary_(self) -> list[str]:
         """The words that can be predicted, ``<unk>`` and ``</s>`` among them."""
         return [word for k, word in enumerate(self.state_.words) if k != START]
+
+    @property
+    def mixture_weights_(self) -> Floats:
+        """The weight of each model of a `mix`."""
+        if "weights" not in (parts := self.state_.parts):
+            raise AttributeError("this model is not a mixture")
+        return np.array(parts["weights"])
 
     @property
     def counts_(self) -> Mapping[Key, float]:
@@ -178,6 +283,56 @@ class NGram(Model[NGramTables], kind="ngram"):
         ndarray
         """
         return self.state_.score(X, self.normalize, self.n_threads, bos, eos).totals
+
+    def sentence_log_probability(
+        self, sentence: str | Iterable[str], bos: bool = True, eos: bool = True
+    ) -> float:
+        """Return the log probability of one sentence, at far less cost than a batch of one.
+
+        Parameters
+        ----------
+        sentence : str, or list of words
+            A string is a line, which is split as those of a file are.
+        bos, eos : bool
+            As for `log_probability`.
+
+        Returns
+        -------
+        float
+        """
+        return self.state_.queries.sentence(sentence, self.normalize, bos, eos)
+
+    def start(self, bos: bool = True) -> Hashable:
+        """Return the state from which a decoder scores a sentence, by `step`.
+
+        Parameters
+        ----------
+        bos : bool
+            Whether the first word follows ``<s>``.
+
+        Returns
+        -------
+        state
+            It can be hashed and pickled. Equal states score all later words alike.
+        """
+        return np.int32(START).tobytes() * (bos and self.state_.table.order > 1)
+
+    def step(self, state: Hashable, word: str) -> tuple[float, Hashable]:
+        """Score one more word.
+
+        Parameters
+        ----------
+        state
+            From `start`, or from the last step.
+        word : str
+            ``"</s>"`` ends the sentence.
+
+        Returns
+        -------
+        log_probability : float
+        state
+        """
+        return self.state_.queries.step(state, word, self.normalize)
 
     def perplexity(self, X: Sentences, bos: bool = True, eos: bool = True) -> float:
         """Return the perplexity of all the sentences together.
@@ -303,7 +458,8 @@ class NGram(Model[NGramTables], kind="ngram"):
         state, longest = self.state_, checks.count(max_length, "max_length", 0, 2**31)
         checks.cells(10 * checks.count(n, "n", 0), "the samples")
         prefix, seed = state.prefix(context, self.normalize), checks.seed(random_state)
-        return decode_symbols(*state.table.sample(n, prefix, longest, seed), state.words)
+        table = state.listable("sample") if "packed" in state.parts else state.table
+        return decode_symbols(*table.sample(n, prefix, longest, seed), state.words)
 
     def _thresholds(self, order: int) -> list[int]:
         given = list(self.prune) if isinstance(self.prune, Iterable) else [0, self.prune]

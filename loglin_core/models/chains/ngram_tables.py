@@ -1,22 +1,33 @@
 """The fitted state of an n-gram model, and its view by n-gram."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from loglin_core._native.features import StringTable
-from loglin_core._native.ngrams import MARKS, Listing, Table
+from loglin_core._native.ngrams import (
+    MARKS,
+    Listing,
+    MixtureTable,
+    PackedTable,
+    PlainTable,
+    ProbingTable,
+    Queries,
+    Table,
+)
 from loglin_core.features.schema import check_known_words
 from loglin_core.formats.sentences import text_batches
 from loglin_core.models.mappings import Key, View
+from loglin_core.models.narrow import Narrow
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids, Offsets
+from loglin_core.support.arrays import Floats, Ids, Offsets, starts_of
 from loglin_core.support.normalization import normal_form
-from loglin_core.support.stored import Record, Stored, expect, field
+from loglin_core.support.stored import Record, Stored, array_field, expect, field
 
 UNKNOWN, START, END = range(len(MARKS))
 _CHUNK = 10_000
@@ -54,6 +65,13 @@ class NGramTables(Stored, kind="ngram-tables"):
     vocabulary: StringTable
     table: Table
     characters: bool
+    # What the table was built from, unless it is a plain one, which has its own arrays.
+    parts: Record = dataclass_field(default_factory=dict)
+
+    @cached_property
+    def queries(self) -> Queries:
+        """What answers calls on one sentence or one word."""
+        return Queries(self.table, self.vocabulary, self.characters)
 
     @cached_property
     def words(self) -> list[str]:
@@ -96,35 +114,123 @@ class NGramTables(Stored, kind="ngram-tables"):
         ids = ids[1:] if len(ids) and ids[0] == START else ids
         return np.append(START, np.where(ids < len(MARKS), UNKNOWN, ids)).astype(np.int32)
 
+    def listable(self, purpose: str) -> PlainTable:
+        """Return the n-grams in the form that can be listed, or say why there is none."""
+        if isinstance(self.table, PlainTable | PackedTable):
+            return self._plain
+        if isinstance(self.table, MixtureTable):
+            raise ValueError(f"a mixture has no n-grams of its own to {purpose}; use its models")
+        raise ValueError(
+            f"KenLM's binary file holds hashes, not n-grams to {purpose}; use its ARPA file"
+        )
+
+    @cached_property
+    def _plain(self) -> PlainTable:
+        assert isinstance(self.table, PlainTable | PackedTable)
+        return self.table if isinstance(self.table, PlainTable) else self.table.unpacked()
+
+    def compressed(self, bits: int) -> Self:
+        """Round each order's scores and back-offs to so many levels, and pack the n-grams."""
+        if "components" in self.parts:
+            components = [each.compressed(bits) for each in self.parts["components"]]
+            return self.of_parts(
+                self.vocabulary, self.characters, self.parts | {"components": components}
+            )
+        table, levels = self.listable("compress"), []
+        for order, (_, _, _, scores, _, backoffs, _) in enumerate(table.arrays()):
+            codes = [_codes(values, bits if order else None) for values in (scores, backoffs)]
+            levels.append(table.packed_level(order, *codes[0], *codes[1]))
+        return self.of_parts(self.vocabulary, self.characters, {"packed": levels})
+
+    @classmethod
+    def mixture(cls, components: "list[NGramTables]", weights: Floats) -> Self:
+        """Return the linear interpolation of some models."""
+        vocabulary = StringTable()
+        for component in components:
+            vocabulary.add(component.vocabulary)
+        ids = np.maximum([component.vocabulary.find(vocabulary) for component in components], 0)
+        parts = {"components": components, "ids": ids, "weights": weights}
+        return cls.of_parts(vocabulary, components[0].characters, parts)
+
+    @classmethod
+    def of_parts(cls, vocabulary: StringTable, characters: bool, parts: Record) -> Self:
+        """Build the table from what a model file holds of it, and check it."""
+        table: Table
+        if "packed" in parts:
+            table = PackedTable(_with_arrays(parts["packed"], 2))
+        elif "kenlm" in parts:
+            data, ids = (
+                array_field(parts, "kenlm", np.uint8, None),
+                array_field(parts, "ids", np.int32, None),
+            )
+            table = ProbingTable(data, parts["tables"], ids, checks.threads(None))
+        elif "components" in parts:
+            components = field(parts, "components", list)
+            expect(all(isinstance(each, NGramTables) for each in components), "components")
+            weights = array_field(parts, "weights", np.float64, len(components))
+            expect((weights >= 0).all() and abs(weights.sum() - 1) < 1e-6, "weights")
+            ids = array_field(parts, "ids", np.int32, len(components), None)
+            table = MixtureTable([each.table for each in components], ids, weights)
+        else:
+            table, parts = (
+                PlainTable(_with_arrays(map(_migrated, parts["levels"]), 1), checks.threads(None)),
+                {},
+            )
+        expect(len(vocabulary) == table.n_words, "vocabulary")
+        expect(vocabulary.find(MARKS).tolist() == [UNKNOWN, START, END], "vocabulary")
+        return cls(vocabulary, table, characters, parts)
+
     def __reduce__(self) -> tuple[object, ...]:
         return self.from_record, (self.to_record(),)
 
     def to_record(self) -> Record:
-        levels = self.table.arrays()
-        return {"vocabulary": self.vocabulary, "levels": levels, "characters": self.characters}
+        parts = self.parts or {"levels": self._plain.arrays()}
+        return {"vocabulary": self.vocabulary, "characters": self.characters} | parts
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        levels = field(record, "levels", list)
-        expect(all(isinstance(array, np.ndarray) for level in levels for array in level), "n-grams")
-        vocabulary, table = field(record, "vocabulary", StringTable), Table(levels)
-        expect(len(vocabulary) == table.sizes()[0], "vocabulary")
-        expect(vocabulary.find(MARKS).tolist() == [UNKNOWN, START, END], "vocabulary")
-        return cls(vocabulary, table, field(record, "characters", bool))
+        parts = {k: v for k, v in record.items() if k not in ("vocabulary", "characters")}
+        return cls.of_parts(
+            field(record, "vocabulary", StringTable), field(record, "characters", bool), parts
+        )
+
+
+def _codes(values: Floats, bits: int | None) -> tuple[Ids, Floats]:
+    """Return a code for each value, and the value of each code. Without `bits`, none changes."""
+    if bits is None:
+        levels, codes = np.unique(values, return_inverse=True)
+        return codes.astype(np.int32), levels
+    narrow = Narrow.of(values, bits, np.isinf(values))
+    return narrow.codes.astype(np.int32), narrow.levels if len(values) else np.zeros(1)
+
+
+def _migrated(level: list[Any]) -> list[Any]:
+    """Convert a level that has no shape, and the sizes of its buckets in place of their starts."""
+    if len(level) != 6:
+        return level
+    expect(level[0].dtype == np.int32 and level[0].sum() == len(level[1]), "n-grams")
+    return [None, starts_of(level[0]).astype(np.int32), *level[1:]]
+
+
+def _with_arrays(levels: Iterable[list[Any]], first: int) -> list[list[Any]]:
+    """Require that the entries of each level are arrays, from one on."""
+    levels = list(levels)
+    expect(all(isinstance(x, np.ndarray) for level in levels for x in level[first:]), "n-grams")
+    return levels
 
 
 class NGramView(View):
     """The listed n-grams' counts or probabilities, keyed (context, word)."""
 
     def __init__(self, state: NGramTables, counts: bool) -> None:
-        self._state, self._counts = state, counts
+        self._state, self._counts, self._table = state, counts, state.listable("list")
 
     def __len__(self) -> int:
-        return sum(self._state.table.sizes())
+        return sum(self._table.sizes())
 
     def __iter__(self) -> Iterator[Key]:
-        listing, name = Listing(self._state.table), self._state.words.__getitem__
-        for order, size in enumerate(self._state.table.sizes()):
+        listing, name = Listing(self._table), self._state.words.__getitem__
+        for order, size in enumerate(self._table.sizes()):
             for first in range(0, size, _CHUNK):
                 for *context, word in listing.words(order, first, _CHUNK).tolist():
                     yield tuple(map(name, context)), name(word)
@@ -135,5 +241,5 @@ class NGramView(View):
         if not all(isinstance(word, str) for word in first):
             return None
         words = self._state.vocabulary.find([*first, second])
-        found = self._state.table.find(words) if words.min() >= 0 else None
+        found = self._table.find(words) if words.min() >= 0 else None
         return found and (found[1] if self._counts else math.exp(found[0]))

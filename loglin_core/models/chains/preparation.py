@@ -97,7 +97,7 @@ def _listed(part: Part) -> Part:
 def _count_words(part: Part, form: Form) -> WordCounts:
     if isinstance(part.X, Stream):
         counts = (WordCounts.of(X, LabelSequences(y), form) for X, y in part.X.preview())
-        return cast("WordCounts", reduce(add, counts))
+        return reduce(add, counts)
     return WordCounts.of(cast("list[object]", part.X), cast("LabelSequences", part.y), form)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from loglin_core._native import engine
 from loglin_core._native.features import StringTable
-from loglin_core._native.ngrams import MARKS, Counts
+from loglin_core._native.ngrams import MARKS, Counts, Listing
 from loglin_core.features.corpus import Corpus
 from loglin_core.formats.brown import read_paths
 from loglin_core.formats.sentences import Sentences, text_batches
@@ -263,7 +263,7 @@ class _Bigrams:
         n, self.unknown = len(order), int(np.argmin(order))
         numbers = np.full(len(totals), self.unknown, np.int32)
         numbers[order], numbers[[START, END]] = np.arange(n), n
-        before, after, times = counts.bigrams()
+        before, after, times = _bigrams(counts)
         self.matrix = csr_array(
             (times.astype(float), (numbers[before], numbers[after])), (n + 1, n + 1)
         )
@@ -320,3 +320,11 @@ def _sizes(given: object, name: str, most: int) -> list[int]:
     if not (sizes := sorted({checks.count(size, name, 1, most) for size in listed})):
         raise ValueError(f"{name} is empty")
     return sizes
+
+
+def _bigrams(counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the first word, the second word and the count of each bigram."""
+    table = counts.estimate("none", 0, [])[0]
+    *_, codes, _, by_code = table.arrays()[1]
+    before, after = Listing(table).words(1, 0, len(codes)).T
+    return before, after, by_code[codes]
