@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import math
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -150,9 +151,46 @@ def iteration_seconds(model):
 
 def peak_megabytes(code):
     """Return the peak resident memory of a new process that runs some code."""
-    report = "\nprint(next(s for s in open('/proc/self/status') if 'VmHWM' in s).split()[1])"
-    done = subprocess.run([sys.executable, "-c", code + report], capture_output=True, check=True)
-    return int(done.stdout.split()[-1]) * 1024 / 1e6
+    return in_new_process(code).megabytes
+
+
+def in_new_process(code, python=sys.executable, folder=None):
+    """Return the Run of some code, which may print a result, with the process's whole peak."""
+    lines = ["import time, loglin_core as ll", "began = time.perf_counter()", code]
+    lines.append("status = dict(line.split(':', 1) for line in open('/proc/self/status'))")
+    lines.append("print(time.perf_counter() - began, status['VmHWM'].split()[0])")
+    command = [python, "-c", "\n".join(lines)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, cwd=folder)
+    *printed, seconds, peak = done.stdout.split()
+    return Run(float(seconds), int(peak) * 1024 / 1e6, printed)
+
+
+def private_megabytes(path, data, method, n_processes=4, mmap=True):
+    """Return what each of some spawned processes holds privately for a model that it has used."""
+    context = multiprocessing.get_context("spawn")
+    barrier, results = context.Barrier(n_processes), context.SimpleQueue()
+    arguments = path, data, method, mmap, barrier, results
+    workers = [context.Process(target=_serve, args=arguments) for _ in range(n_processes)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(120)
+        assert worker.exitcode == 0
+    return [results.get() for _ in workers]
+
+
+def _serve(path, data, method, mmap, barrier, results):
+    def private():
+        barrier.wait(100)
+        lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith("Private_")) * 1024e-6
+
+    before = private()
+    call = getattr(ll.load(path, mmap=mmap), method)
+    for example in data:
+        call([example])
+    results.put(private() - before)
+    barrier.wait(100)
 
 
 def _use_cores(cores):

@@ -184,7 +184,7 @@ class ConllFile:
         return _with_checked_labels(layout.path, (X, y, lines), set().union(*y))
 
     def pairs(self, columns: Columns) -> Iterator[tuple[list[tuple[str, ...]], list[str]]]:
-        """Yield each sentence with its labels. Only the first few thousand are judged as a whole."""
+        """Yield each sentence with its labels. The first thousands are checked as a whole."""
         label, sentences = self._label_column(columns), self.sentences(columns)
         first = list(islice(sentences, 5000))
         y = [[cells[label] for _, cells in rows] for rows in first]
