@@ -115,7 +115,7 @@ def line_blocks(source: Source, encoding: str) -> Iterator[str]:
     # A file is read in bulk as far as it is plain. From anything odd on, it is read line by line.
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
         with contextlib.suppress(UnicodeError, GzipError), _opened(source, encoding, "\n") as file:
-            while block := file.read(2 * _PIECE):
+            while block := file.read(_PIECE):
                 block += file.readline(LONGEST_LINE - len(block) - 1)
                 block = block.replace("\r\n", "\n") if "\r" in block else block
                 if block[-1] != "\n" and not file.read(1):

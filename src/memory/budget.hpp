@@ -105,7 +105,8 @@ class MemoryBudget {
   void watch() {
     constexpr Index kLeast = 16 << 20;  // with fewer pages, a job would do little but fault
     for (; !is_done_; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
-      const Index allowed = std::max<Index>(bytes_ - in_memory_, kLeast);
+      // An eighth is left for what the job touches before the next look.
+      const Index allowed = std::max<Index>(bytes_ - bytes_ / 8 - in_memory_, kLeast);
       if (in_files_ > allowed && resident_file_bytes() - resident_before_ > allowed)
         drop_all_pages();
     }

@@ -49,16 +49,54 @@ Index estimate_distinct(Index n, OccurrenceAt&& at, Threads threads) {
   return std::llround(raw < 2.5 * kSize && n_empty ? kSize * std::log(kSize / n_empty) : raw);
 }
 
+// A repeat has a negative `place`, and in place of its word the distance back to the first.
+struct PlacedOccurrence {
+  std::int32_t place, word, note;
+  std::uint32_t weight;
+};
+
+// Adds the weight of each repeat to its first occurrence, and counts the others in their buckets.
+// Which of the two a record is cannot be predicted, so only a collision takes a branch.
+inline void merge_repeats(PlacedOccurrence* first, PlacedOccurrence* end, Level& level) {
+  if (first == end) return;
+  int bits = 64 - __builtin_clzll(4 * std::min<Index>(end - first, 1 << 15) - 1);
+  std::vector<std::int32_t> slots(Index{1} << bits, -1);  // the number of a first occurrence
+  const auto key_of = [](const PlacedOccurrence& record) {
+    return read_bytes<std::uint64_t>(reinterpret_cast<const char*>(&record));
+  };
+  const auto slot_of = [&](const PlacedOccurrence& record) -> std::int32_t& {
+    const std::uint64_t key = key_of(record);
+    Index at = key * 0x9e3779b97f4a7c15 >> (64 - bits);
+    while ((slots[at] >= 0) & (key_of(first[std::max(slots[at], 0)]) != key))
+      at = (at + 1) & (slots.size() - 1);
+    return slots[at];
+  };
+  Index n_distinct = 0;
+  bool overflows = false;
+  for (std::int32_t k = 0; k < end - first; ++k) {
+    PlacedOccurrence& record = first[k];
+    std::int32_t& slot = slot_of(record);
+    const std::int32_t is_repeat = ~(slot >> 31);  // a mask
+    slot = (slot & is_repeat) | (k & ~is_repeat);
+    level.buckets[record.place >> level.shift] += 1 + is_repeat;
+    std::uint32_t& total = first[slot].weight;
+    overflows |= __builtin_add_overflow(total, record.weight & is_repeat, &total);
+    record.place |= is_repeat, record.word ^= (record.word ^ (k - slot)) & is_repeat;
+    if (3 * (n_distinct += 1 + is_repeat) > Index(slots.size())) {
+      slots.assign(Index{1} << ++bits, -1);
+      for (std::int32_t j = 0; j <= k; ++j)
+        if (first[j].place >= 0) slot_of(first[j]) = j;
+    }
+  }
+  if (overflows) throw std::invalid_argument("an n-gram occurs more than 2**32 times");
+}
+
 // Makes the level of the n occurrences at(k). Its `codes` are for now their summed weights, and
 // `notes` gets the note of each n-gram's first occurrence. Then calls take(k, its id or -1).
 template <class OccurrenceAt, class Take>
 Level place_ngrams(DistributionSort& sort, Index n, Index n_contexts, OccurrenceAt&& at,
                    Array<std::int32_t>& notes, Take&& take) {
-  // A repeat has a negative `place`, and in place of its word the distance back to the first.
-  struct Record {
-    std::int32_t place, word, note;
-    std::uint32_t weight;
-  };
+  using Record = PlacedOccurrence;
   const auto too_many = [] { throw std::invalid_argument("more than 2**31 n-grams of one order"); };
   const Index estimate = estimate_distinct(n, at, sort.threads);
   if (estimate > INT32_MAX) too_many();
@@ -74,27 +112,9 @@ Level place_ngrams(DistributionSort& sort, Index n, Index n_contexts, Occurrence
   });
 
   level.buckets.resize(level.n_buckets() + 1);
-  sort.for_runs<Record>([&](Record* first, Record* end, Index low, Index high) {
-    struct Link {
-      std::int32_t word, next, record;
-    };
+  sort.for_runs<Record>([&](Record* first, Record* end, Index, Index) {
     if (end - first > INT32_MAX) too_many();
-    std::vector<std::int32_t> heads(high - low, -1);  // of a list of the n-grams at each place
-    std::vector<Link> links;
-    for (Record* record = first; record < end; ++record) {
-      std::int32_t &head = heads[record->place - low], k = head;
-      while (k >= 0 && links[k].word != record->word) k = links[k].next;
-      const auto number = static_cast<std::int32_t>(record - first);
-      if (k < 0) {
-        links.push_back({record->word, head, number}), head = links.size() - 1;
-        ++level.buckets[record->place >> level.shift];
-        continue;
-      }
-      std::uint32_t& total = first[links[k].record].weight;
-      if (__builtin_add_overflow(total, record->weight, &total))
-        throw std::invalid_argument("an n-gram occurs more than 2**32 times");
-      record->place = -1, record->word = number - links[k].record;
-    }
+    merge_repeats(first, end, level);
   });
   Index size = 0;
   for (std::int32_t& bucket : level.buckets) bucket = static_cast<std::int32_t>(size += bucket);

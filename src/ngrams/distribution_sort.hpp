@@ -23,7 +23,9 @@ class DistributionSort {
   template <class Record, class Key, class Make>
   void distribute(Index n, Index n_keys, Key&& key_of, Make&& make) {
     n_ = n, n_keys_ = n_keys, busy_ = threads.for_work(20.0 * n);
-    for (shift_ = 15; n_keys >> shift_ >= kMostRuns;) ++shift_;
+    // A run's records and its keys should both fit into the second-level cache.
+    const Index wanted = std::min(std::max(n, n_keys) >> 14 | 1, kMostRuns);
+    for (shift_ = 4; n_keys >> shift_ >= wanted;) ++shift_;
     n_runs_ = (n_keys >> shift_) + 1;
     if (Index(runs_.size()) < n) runs_ = {}, runs_.resize_unset(n);
     std::uint16_t* runs = runs_.data();

@@ -41,7 +41,7 @@ class Estimation {
   // Empties the stream, to make room.
   NGramModel* run(WordStream& text, Index n_words) {
     NGramCounts all(text, n_words, thresholds_.size(), sort_);
-    text.words = {}, text.weights = {};
+    text.clear(), sort_.release();
     added_ = method_ == Smoothing::kAdditive ? alpha_ * (n_words - 1) : 0;
     for (std::size_t order = 0; order < all.levels.size(); ++order) smooth(all, order);
     finish(all.levels.back(), [](Index) { return 1.0; });

@@ -60,6 +60,8 @@ class WordStream {
       push(others[t] == kGap ? kGap : numbers[others[t]], their_weights[t]);
   }
 
+  void clear() { words = {}, weights = {}, latest_ = {}, shares_.clear(); }
+
   void renumber(const std::int32_t* numbers) {
     for (std::int32_t& word : words) word = word == kGap ? kGap : numbers[word];
   }
@@ -123,7 +125,7 @@ class WordStream {
   const bool is_thorough_;
   std::vector<Share> shares_;
   std::vector<std::int32_t> framed_;
-  std::vector<std::uint32_t> latest_;  // by hash: the position of an n-gram, modulo 2^32
+  Array<std::uint32_t> latest_;  // by hash: the position of an n-gram, modulo 2^32
   Index n_seen_ = 0, n_repeats_ = 0;   // in this block, and in its trial
 };
 
