@@ -14,7 +14,9 @@ import loglin_core as ll
 from loglin_core.integrations import plot_axes as draw
 from loglin_core.integrations import plot_tables as tables
 from loglin_core.integrations.plot_axes import Axes
+from loglin_core.integrations.plot_series import series
 from loglin_core.models.base import Model
+from loglin_core.models.chains.series_hmm import SeriesHMM
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, is_frame
@@ -27,6 +29,7 @@ __all__ = [
     "couplings",
     "learning_curves",
     "marginals",
+    "series",
     "top_features",
     "transitions",
 ]
@@ -171,7 +174,7 @@ def marginals(
     -------
     Axes
     """
-    if not isinstance(model, Parser | ll.CRF | ll.MEMM | ll.HMM | ll.FeatureHMM):
+    if not isinstance(model, Parser | ll.CRF | ll.MEMM | ll.HMM | ll.FeatureHMM | SeriesHMM):
         wanted = "a grammar, or a tagger that has probabilities"
         raise tables.wrong_model("marginals", wanted, model)
     x = x if hasattr(x, "shape") else list(as_collection(x, "tokens"))

@@ -12,8 +12,9 @@ from loglin_core.support.text import printable
 
 with needs("plot"):
     from matplotlib import colormaps
-    from matplotlib.artist import Artist
+    from matplotlib.artist import Artist as Artist
     from matplotlib.axes import Axes as Axes
+    from matplotlib.collections import PolyCollection
     from matplotlib.figure import Figure as Figure
     from matplotlib.ticker import MaxNLocator as MaxNLocator
     from matplotlib.typing import ColorType
@@ -94,6 +95,17 @@ def heatmap(
     name_ticks(ax, "x", columns)
     name_ticks(ax, "y", rows)
     return ax
+
+
+def bands(runs: Floats, **style: Any) -> PolyCollection:
+    """Return upright bands from 0 to 1, each between the two places in a row of `runs`."""
+    corners = np.stack(np.broadcast_arrays(runs[:, [0, 0, 1, 1]], [0, 1, 1, 0]), axis=2)
+    return PolyCollection(corners, **style)  # type: ignore[arg-type]
+
+
+def category_colour(k: int, n: int) -> ColorType:
+    """Return the k-th of n different colours."""
+    return f"C{k}" if n <= 10 else colormaps["turbo"](k / (n - 1))
 
 
 def legend(ax: Axes) -> None:

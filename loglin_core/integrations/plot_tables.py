@@ -81,6 +81,10 @@ def transition_block(model: object) -> tuple[Floats, list[Label], bool]:
         if not scores.ends:
             block[-1] = np.nan
         return block, model.classes_, scores.local
+    if isinstance(model, ll.GaussianHMM | ll.PoissonHMM):
+        block = model.state_.block.copy()
+        block[-1] = np.nan
+        return block, model.classes_, True
     if not isinstance(model, LinearTagger):
         raise wrong_model("transitions", "a tagger or a CRFLayer", model)
     return model.state_.transitions, list(model.state_.labels), False

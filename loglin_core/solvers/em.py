@@ -15,7 +15,11 @@ DEFAULT_ITERATIONS = 500
 
 
 class Steps(Protocol[Tables]):
-    """A model's part in EM. Its objective is the negative log-likelihood, with any prior."""
+    """A model's part in EM. Its objective is the negative log-likelihood, with any prior.
+
+    `tol` is relative to the objective. That of a density shifts with the data's units, so there the
+    steps have an attribute `scale`, which takes the objective's place in that rule.
+    """
 
     def start(self, random: "np.random.Generator", attempt: int) -> Tables:
         """Return the first tables of one attempt."""
@@ -60,7 +64,9 @@ def em(
                 value, tables = steps.step(tables)
                 values.append(value)
                 monitor.record("em", value, lambda now=tables: now)  # type: ignore[misc]
-                converged = remaining_decrease(values) < monitor.tolerance(value)
+                scale = getattr(steps, "scale", None)
+                tolerance = monitor.tolerance(value) if scale is None else monitor.tol * scale
+                converged = remaining_decrease(values) < tolerance
                 if converged or monitor.stopped:
                     break
         fits.append(Fit(tables, steps.value(tables), converged, monitor.history))

@@ -20,14 +20,16 @@ TAGGERS = {
     "hmm",
     "feature-hmm",
 }
+SERIES = {"gaussian-hmm", "poisson-hmm"}
 MARGINS = {"structured-perceptron", "structured-svm"}
 CHOICES = {"maxent", "logistic-regression", "perceptron", "linear-svm", "naive-bayes", "ranker"}
 GRAMMARS = {"pcfg", "tree-crf"}
 UNITS = {"boltzmann-machine", "rbm", "hopfield", "sigmoid-belief-net"}
 SUITED = {
     "top_features": TAGGERS | MARGINS | CHOICES | GRAMMARS | {"joint-maxent"},
-    "transitions": TAGGERS | MARGINS,
-    "marginals": TAGGERS | GRAMMARS,
+    "transitions": TAGGERS | MARGINS | SERIES,
+    "marginals": TAGGERS | GRAMMARS | SERIES,
+    "series": SERIES,
     "alignment": {"aligner-ibm3", "aligner-gibbs"},
     "couplings": UNITS | {"bayesian-network", "markov-network"},
 }
@@ -51,6 +53,7 @@ def test_each_model_is_drawn_or_refused(name):
     model.fit(X, *y)
     first = [part[0] for part in (X, *y) if isinstance(part, list)]
     given = {"marginals": [*first, None][:1], "alignment": [*first, None, None][:2]}
+    given["series"] = given["marginals"]
     for picture, suited in SUITED.items():
         draw, ax = getattr(plot, picture), blank()
         if name in suited:

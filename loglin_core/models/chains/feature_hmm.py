@@ -146,6 +146,9 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
             label = state.labels[state.joint_scores.table[row].argmax()]
         return state.explain(state.corpus, row, label)
 
+    def _n_parameters(self, state: FeatureTables) -> int:
+        return int((state.weights != 0).sum())
+
     def _prepare(
         self, data: Part, earlier: FeatureTables | None, grow: bool
     ) -> tuple[FeatureTables, DirectGradient]:

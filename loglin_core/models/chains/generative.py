@@ -4,8 +4,9 @@ A table has a column for each state. Its rows are the emissions, one for each sy
 transitions: one row for each previous state, one for the start and one for the end.
 """
 
+import contextlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -16,11 +17,11 @@ from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder, SymbolSequences, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
 from loglin_core.models.base import Model
-from loglin_core.models.chains import tagger
+from loglin_core.models.chains import filtering, tagger
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, log, starts_of
-from loglin_core.support.normalization import normal_form
+from loglin_core.support.normalization import Form, normal_form
 from loglin_core.support.types import Inputs, Label, RandomState, Targets
 
 LONGEST_SAMPLE = 100_000
@@ -84,6 +85,17 @@ class JointScores:
         """Put this table in the chains that another one over the same symbols made."""
         return replace(chains, transitions=self.transitions, scorer=self._scorer)
 
+    @cached_property
+    def dynamics(self) -> filtering.Dynamics:
+        """What filtering needs. Where Z is finite, each state is weighed by all that may follow."""
+        block = self.transitions.copy()
+        if self.local:
+            block[-1] = 0
+        elif self.ends:
+            with contextlib.suppress(ValueError):
+                block[-1] = log(self._backward)
+        return filtering.Dynamics(block, self._any_symbol, self.states)
+
     def log_partition(self, length: int | None) -> float:
         """Return log Z for one length, or for None over all lengths."""
         if length is None:
@@ -111,7 +123,7 @@ class JointScores:
             chains = self._summed_out([checks.count(length, "length")], 1)
             states, starts = chains.sample(n, random)[0].ravel(), np.arange(n + 1) * length
         emissions = np.exp(split_table(self.table)[0] - np.maximum(self._any_symbol, FLOOR))
-        symbols = _draw(emissions.T, states, random)
+        symbols = draw_columns(emissions.T, states, random)
         return (
             decode_symbols(symbols, starts, self.symbols.names),
             decode_symbols(states, starts, self.states),
@@ -162,7 +174,7 @@ class JointScores:
         while len(going[-1]):
             if len(going) > LONGEST_SAMPLE:
                 raise ValueError(f"a sample grew past {LONGEST_SAMPLE:,} items; pass `length`")
-            following = _draw(moves, states[-1], random)
+            following = draw_columns(moves, states[-1], random)
             going.append(going[-1][following < edge])
             states.append(following[following < edge])
         sequence, state = np.concatenate(going)[n:], np.concatenate(states)[n:]
@@ -170,13 +182,18 @@ class JointScores:
         return state[np.argsort(sequence, kind="stable")], starts_of(lengths)
 
 
-def _draw(weights: Floats, rows: Ids, random: "np.random.Generator") -> Ids:
+def draw_columns(weights: Floats, rows: Ids, random: "np.random.Generator") -> Ids:
     """Draw a column for each of `rows`, in proportion to that row's weights."""
     drawn, uniform = np.empty(len(rows), np.int32), random.random(len(rows))
     for row in np.unique(rows):
         totals, members = np.cumsum(weights[row]), rows == row
         drawn[members] = np.searchsorted(totals / totals[-1], uniform[members], "right")
     return drawn
+
+
+def _symbol_scores(scores: JointScores, form: Form, symbol: object) -> Floats:
+    row = scores.symbols.rows(read_symbols([[symbol]], form), warns=True)[0]
+    return scores.table[row : row + 1] if row >= 0 else np.full((1, len(scores.states)), -np.inf)
 
 
 class _HasJointScores(Protocol):
@@ -198,6 +215,9 @@ class JointTagger(Model[State]):
     predict_spans = tagger.predict_spans
     score = tagger.score
     chain = tagger.chain
+    filter = filtering.filter
+    aic = filtering.aic
+    bic = filtering.bic
 
     @property
     def classes_(self) -> list[Label]:
@@ -236,8 +256,7 @@ class JointTagger(Model[State]):
         """
         if y is not None:
             return tagger.log_probability(self, X, y)
-        chains = self._lattices(X, state := self.state_).chains
-        return chains.log_partition() - state.joint_scores.log_normalizers(chains)
+        return self._log_probability(self._lattices(X, state := self.state_).chains, state)
 
     def log_partition(self, length: int | None = None) -> float:
         """Return the log of the summed weight of all sequences of a length.
@@ -271,6 +290,31 @@ class JointTagger(Model[State]):
         """
         random, scores = checks.generator(random_state), self.state_.joint_scores
         return scores.sample(checks.count(n, "n", 0, checks.MOST_CELLS), length, random)
+
+    def stream(self) -> filtering.Stream:
+        """Start filtering a sequence whose symbols come one at a time.
+
+        Returns
+        -------
+        Stream
+            Its `update` takes a symbol, and its `forecast` looks ahead.
+        """
+        scores, form = self.state_.joint_scores, normal_form(self.normalize)
+        return filtering.Stream(scores.dynamics, partial(_symbol_scores, scores, form))
+
+    @property
+    def n_parameters_(self) -> int:
+        """The number of free parameters, as `aic` and `bic` count them."""
+        return self._n_parameters(self.state_)
+
+    def _n_parameters(self, state: State) -> int:
+        raise NotImplementedError
+
+    def _dynamics(self, state: State) -> filtering.Dynamics:
+        return state.joint_scores.dynamics
+
+    def _log_probability(self, chains: ChainBatch, state: State) -> Floats:
+        return chains.log_partition() - state.joint_scores.log_normalizers(chains)
 
     def _lattices(self, X: object, state: State) -> tagger.Lattices:
         text = read_symbols(X, normal_form(self.normalize))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loglin_core.features.symbols import SymbolEncoder
+from loglin_core.features.symbols import SymbolEncoder, is_class
 from loglin_core.models.base import Summary
 from loglin_core.models.chains.crf import CRF
 from loglin_core.models.chains.feature_hmm import FeatureHMM
@@ -109,13 +109,16 @@ class HMM(JointTagger[HMMTables], kind="hmm"):
         n, n_symbols = emissions.shape
         table = np.vstack(
             [
-                _probabilities(emissions, "emissions", n, n_symbols).T,
-                _probabilities(transitions, "transitions", n, n),
-                _probabilities(start, "start", n),
-                _probabilities(end if ends else np.ones(n), "end", n),
+                given_probabilities(emissions, "emissions", n, n_symbols).T,
+                given_probabilities(transitions, "transitions", n, n),
+                given_probabilities(start, "start", n),
+                given_probabilities(end if ends else np.ones(n), "end", n),
             ]
         )
-        states, symbols = _names(states, n, "states"), _names(symbols, n_symbols, "symbols")
+        states, symbols = (
+            given_names(states, n, "states"),
+            given_names(symbols, n_symbols, "symbols"),
+        )
         emitted, left = decision_totals(table, ends)
         moves = "transitions and end" if ends else "transitions"
         sums = {"start": left[n, 0]}
@@ -203,6 +206,16 @@ class HMM(JointTagger[HMMTables], kind="hmm"):
         blocks = {"attributes": emissions, "transitions": transitions}
         return crf.set_state(Linear.of_scores(scores.symbols, scores.states, **blocks))
 
+    def _n_parameters(self, state: HMMTables) -> int:
+        """Count each decision's outcomes but one, less the zeros of tables that the user gave."""
+        free, given = np.ones(state.probabilities.shape, bool), self._starting_state()
+        if given is not None and given.probabilities.shape == free.shape:
+            free = (given.probabilities > 0) | (state.probabilities > 0)
+        emissions, transitions = free[: len(state.encoder)], free[len(state.encoder) :]
+        n_emissions = emissions[[not is_class(name) for name in state.encoder.names]].sum()
+        n_transitions = transitions[:-1].sum() + state.ends * transitions[-1].sum()
+        return int(n_emissions + n_transitions) - 2 * len(state.states) - 1
+
 
 def _view(state: HMMTables, table: Floats) -> TableView:
     emissions, transitions = split_table(table)
@@ -215,14 +228,16 @@ def _view(state: HMMTables, table: Floats) -> TableView:
     )
 
 
-def _probabilities(values: object, name: str, *shape: int) -> Floats:
+def given_probabilities(values: object, name: str, *shape: int) -> Floats:
+    """Check a table of probabilities that the user gave."""
     table = as_floats(values, name)
     if table.shape != shape or not ((table >= 0) & (table <= 1 + 1e-6)).all():
         raise ValueError(f"{name} must hold probabilities, in the shape {shape}")
     return table
 
 
-def _names(names: Sequence[Label] | None, n: int, what: str) -> list[Label]:
+def given_names(names: Sequence[Label] | None, n: int, what: str) -> list[Label]:
+    """Check n names that the user gave; None stands for numbers."""
     listed = [to_python(name) for name in (range(n) if names is None else names)]
     if len(listed) != n or len(set(listed) - {None}) != n:
         raise ValueError(f"{what} must be {n} different names, found {listed!r:.80}")

@@ -70,6 +70,34 @@ class EStep:
             raise ValueError(f"sequence {i} is impossible under the starting tables; set alpha > 0")
 
 
+def labels_and_weights(part: Part, starts: Offsets) -> tuple[LabelSequences | None, Floats]:
+    """Read what goes with some training sequences. In y, None may stand for a whole sequence."""
+    labels, lengths = None, np.diff(starts)
+    if part.y is not None:
+        sizes = iter(lengths.tolist())
+        sized = ((y, next(sizes, 0)) for y in as_collection(part.y, "label sequences"))
+        labels = LabelSequences([None] * n if y is None else y for y, n in sized)
+        labels.check_lengths(starts)
+    if not starts[-1]:
+        raise ValueError(f"there is nothing to train on: X has {len(lengths)} sequences, no items")
+    weights = checks.sample_weights(part.sample_weight, len(lengths))
+    if not weights[lengths > 0].any():
+        raise ValueError("every sequence that has items has a sample_weight of zero")
+    return labels, weights
+
+
+def states_for(known: list[Label], labels: set[Label], n_hidden: int | None) -> list[Label]:
+    """Return the `known` states, the labels, and without known ones numbers up to `n_hidden`."""
+    states = joined_labels(known, labels)
+    if n_hidden is None and not states:
+        raise ValueError("without labels, set n_hidden to the number of states")
+    if n_hidden is not None and not known:
+        n = checks.count(n_hidden, "with these labels, n_hidden", len(states) or 1, MOST_LABELS)
+        states += [k for k in range(n) if k not in states][: n - len(states)]
+    checks.count(len(states), "the number of states", 1, MOST_LABELS)
+    return states
+
+
 class _Shard(NamedTuple):
     text: SymbolSequences
     labels: LabelSequences | None
@@ -77,22 +105,9 @@ class _Shard(NamedTuple):
 
     @classmethod
     def read(cls, part: Part, form: Form) -> Self:
-        text, labels = read_symbols(part.X, form), None
+        text = read_symbols(part.X, form)
         refuse_measurements(text)
-        lengths = np.diff(text.starts)
-        if part.y is not None:  # in which None may stand for a whole sequence
-            sizes = iter(lengths.tolist())
-            sized = ((y, next(sizes, 0)) for y in as_collection(part.y, "label sequences"))
-            labels = LabelSequences([None] * n if y is None else y for y, n in sized)
-            labels.check_lengths(text.starts)
-        if not len(text.ids):
-            raise ValueError(
-                f"there is nothing to train on: X has {len(lengths)} sequences, no items"
-            )
-        weights = checks.sample_weights(part.sample_weight, len(lengths))
-        if not weights[lengths > 0].any():
-            raise ValueError("every sequence that has items has a sample_weight of zero")
-        return cls(text, labels, weights)
+        return cls(text, *labels_and_weights(part, text.starts))
 
     def names(self) -> tuple[dict[Label, None], set[Label]]:
         return dict.fromkeys(self.text.distinct), set(self.labels.labels() if self.labels else ())
@@ -151,13 +166,7 @@ class HMMData:
     ) -> None:
         self._shards = shards_of(*data, needs_y=False).map(_Shard.read, normal_form(normalize))
         self.symbols, labels = self._shards.sum(_Shard.names)
-        self.states = states = joined_labels(known, labels)
-        if n_hidden is None and not states:
-            raise ValueError("without labels, set n_hidden to the number of states")
-        if n_hidden is not None and not known:
-            n = checks.count(n_hidden, "with these labels, n_hidden", len(states) or 1, MOST_LABELS)
-            states += [k for k in range(n) if k not in states][: n - len(states)]
-        checks.count(len(states), "the number of states", 1, MOST_LABELS)
+        self.states = states = states_for(known, labels, n_hidden)
         self.n_labelled, self.lengths, n_tokens, n = self._shards.sum(_Shard.sizes, states)
         self.mean_length, self.hides_labels = n_tokens / n, self.n_labelled.sum() < n_tokens
 
