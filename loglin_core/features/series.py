@@ -95,6 +95,10 @@ def as_sequence(item: Any, width: int) -> object:
     """Return the sequence that holds just one item: a number, a row, a dict, or None."""
     if item is None:
         return np.full((1, width), np.nan)
+    if isinstance(item, float):  # the usual items skip the tests for other types
+        return np.array([item])
+    if type(item) is np.ndarray:
+        return item[None]
     if is_instance(item, "pandas", "Series"):
         item = item.to_dict()
     if isinstance(item, Mapping):

@@ -7,7 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loglin_core.compat.hmmlearn import _numeric as numeric
+from loglin_core.compat.hmmlearn._numeric import (
+    COVARIANCE_TYPES,
+    NumericHMM,
+    first_covariances,
+    gaussians,
+    regular,
+)
 from loglin_core.compat.hmmlearn.base import BaseHMM, Step, checked_matrix, mode
 from loglin_core.features.labels import ANY, LabelSets
 from loglin_core.features.series import read_series
@@ -115,7 +121,7 @@ class CategoricalHMM(BaseHMM):
 
 
 @estimator
-class GaussianHMM(numeric.NumericHMM):
+class GaussianHMM(NumericHMM):
     """An HMM with a Gaussian for each state, in the tables `means_` and `covars_`."""
 
     _tables: ClassVar[dict[str, str]] = _CHAIN | {"m": "means_", "c": "_covars_"}
@@ -178,15 +184,13 @@ class GaussianHMM(numeric.NumericHMM):
 
     def _emissions(self) -> Gaussians:
         means, table = self._means("means_")[:, None], self._covariances(self._table("_covars_"))
-        return numeric.gaussians(
-            np.ones((len(means), 1)), means, _kind(self.covariance_type), table
-        )
+        return gaussians(np.ones((len(means), 1)), means, _kind(self.covariance_type), table)
 
     def _set_start(self, found: Emissions, values: Floats, unset: set[str]) -> None:
         if "m" in unset:
             self.means_ = found.means[:, 0]
         if "c" in unset:
-            self._set_covariances(numeric.first_covariances(found, values, unset, self.min_covar))
+            self._set_covariances(first_covariances(found, values, unset, self.min_covar))
 
     def _update(self, old: Emissions, moments: Moments, floors: Floors) -> None:
         weight, prior = (
@@ -210,14 +214,14 @@ class GaussianHMM(numeric.NumericHMM):
             mass = np.maximum(mass + max(self.covars_weight - 1, 0), 1e-5)
         if self.covariance_type == "spherical":
             scatter = scatter.mean(axis=2, keepdims=True)
-        self._set_covariances(numeric.regular(old, scatter, mass, floors))
+        self._set_covariances(regular(old, scatter, mass, floors))
 
     def _n_parameters(self) -> int:
         return super()._n_parameters() + self._emissions().n_parameters
 
 
 @estimator
-class GMMHMM(numeric.NumericHMM):
+class GMMHMM(NumericHMM):
     """An HMM with `n_mix` Gaussians for each state, in `weights_`, `means_` and `covars_`."""
 
     _tables: ClassVar[dict[str, str]] = _CHAIN | {"m": "means_", "c": "covars_", "w": "weights_"}
@@ -264,7 +268,7 @@ class GMMHMM(numeric.NumericHMM):
         if table.shape != (shape := shapes.get(kind, (n, size))):
             raise ValueError(f"covars_ must have the shape {shape}, found {table.shape}")
         table = table[:, None] if kind == "tied" else table[..., None] if table.ndim == 2 else table
-        return numeric.gaussians(weights, means, kind, table)
+        return gaussians(weights, means, kind, table)
 
     def _set_start(self, found: Emissions, values: Floats, unset: set[str]) -> None:
         if "w" in unset:
@@ -272,7 +276,7 @@ class GMMHMM(numeric.NumericHMM):
         if "m" in unset:
             self.means_ = found.means
         if "c" in unset:
-            self._set_covariances(numeric.first_covariances(found, values, unset, self.min_covar))
+            self._set_covariances(first_covariances(found, values, unset, self.min_covar))
 
     def _update(self, old: Emissions, moments: Moments, floors: Floors) -> None:
         weight = np.broadcast_to(self.means_weight, old.weights.shape)[..., None]
@@ -286,7 +290,7 @@ class GMMHMM(numeric.NumericHMM):
             # hmmlearn takes the squares about the means from before this step.
             pull = np.sqrt(weight) * (means - prior)
             scatter = moments.squares + (outer(pull, pull) if old.is_full else pull**2)
-            self._set_covariances(numeric.regular(old, *self._with_prior(scatter, moments), floors))
+            self._set_covariances(regular(old, *self._with_prior(scatter, moments), floors))
 
     def _with_prior(self, scatter: Floats, moments: Moments) -> tuple[Floats, Floats]:
         """Add an inverse Wishart or inverse gamma prior to sums of squares and to their mass."""
@@ -318,7 +322,7 @@ class GMMHMM(numeric.NumericHMM):
 
 
 @estimator
-class PoissonHMM(numeric.NumericHMM):
+class PoissonHMM(NumericHMM):
     """An HMM over counts, with each state's rates in `lambdas_`."""
 
     _tables: ClassVar[dict[str, str]] = _CHAIN | {"l": "lambdas_"}
@@ -358,5 +362,4 @@ class PoissonHMM(numeric.NumericHMM):
 
 
 def _kind(covariance_type: str) -> str:
-    kinds = numeric.COVARIANCE_TYPES
-    return kinds[checks.choice(covariance_type, "covariance_type", kinds)]
+    return COVARIANCE_TYPES[checks.choice(covariance_type, "covariance_type", COVARIANCE_TYPES)]

@@ -11,6 +11,7 @@ from loglin_core.features.items import ItemEncoder
 from loglin_core.features.labels import accuracy
 from loglin_core.features.symbols import SymbolEncoder, read_symbols
 from loglin_core.models import linear_methods, tuning
+from loglin_core.models.base import Fitted
 from loglin_core.models.chains import tagger
 from loglin_core.models.chains.feature_hmm_training import (
     DirectGradient,
@@ -146,8 +147,8 @@ class FeatureHMM(JointTagger[FeatureTables], kind="feature-hmm"):
             label = state.labels[state.joint_scores.table[row].argmax()]
         return state.explain(state.corpus, row, label)
 
-    def _n_parameters(self, state: FeatureTables) -> int:
-        return int((state.weights != 0).sum())
+    def _n_parameters(self, fitted: Fitted[FeatureTables]) -> int:
+        return int((fitted.state.weights != 0).sum())
 
     def _prepare(
         self, data: Part, earlier: FeatureTables | None, grow: bool

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from loglin_core._native import engine
+from loglin_core.models.base import Fitted
 from loglin_core.models.chains.tagger import FittedTagger
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
@@ -30,7 +31,10 @@ class FittedHMM(FittedTagger[State], Protocol[State]):
     def _dynamics(self, state: State) -> Dynamics:
         """Return what filtering needs besides the items' scores."""
 
-    def _n_parameters(self, state: State) -> int:
+    def _require_fitted(self) -> Fitted[State]:
+        """Return the state, with any tables that the user gave."""
+
+    def _n_parameters(self, fitted: Fitted[State]) -> int:
         """Return the number of free parameters."""
 
     def _log_probability(self, chains: ChainBatch, state: State) -> Floats:
@@ -146,8 +150,8 @@ def aic(self: FittedHMM[State], X: Inputs) -> float:
     float
         Lower is better.
     """
-    chains = self._lattices(X, state := self.state_).chains
-    return 2 * self._n_parameters(state) - 2 * float(self._log_probability(chains, state).sum())
+    deviance, n_parameters, _ = _measures(self, X)
+    return deviance + 2 * n_parameters
 
 
 def bic(self: FittedHMM[State], X: Inputs) -> float:
@@ -162,8 +166,15 @@ def bic(self: FittedHMM[State], X: Inputs) -> float:
     float
         Lower is better.
     """
-    chains = self._lattices(X, state := self.state_).chains
-    if not (n := chains.shape[0]):
+    deviance, n_parameters, n_items = _measures(self, X)
+    return deviance + n_parameters * math.log(n_items)
+
+
+def _measures(self: FittedHMM[State], X: Inputs) -> tuple[float, int, int]:
+    """Return -2 log p(X), the number of parameters, and the number of items."""
+    fitted = self._require_fitted()
+    chains = self._lattices(X, fitted.state).chains
+    if not (n_items := chains.shape[0]):
         raise ValueError("X has no items")
-    log_likelihood = float(self._log_probability(chains, state).sum())
-    return self._n_parameters(state) * math.log(n) - 2 * log_likelihood
+    log_likelihood = float(self._log_probability(chains, fitted.state).sum())
+    return -2 * log_likelihood, self._n_parameters(fitted), n_items

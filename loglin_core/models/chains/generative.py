@@ -16,7 +16,7 @@ from loglin_core._native.features import ShortTagging, decode_symbols
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder, SymbolSequences, corpus_of, read_symbols
 from loglin_core.kernels import logsumexp
-from loglin_core.models.base import Model
+from loglin_core.models.base import Fitted, Model
 from loglin_core.models.chains import filtering, tagger
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
@@ -305,9 +305,9 @@ class JointTagger(Model[State]):
     @property
     def n_parameters_(self) -> int:
         """The number of free parameters, as `aic` and `bic` count them."""
-        return self._n_parameters(self.state_)
+        return self._n_parameters(self._require_fitted())
 
-    def _n_parameters(self, state: State) -> int:
+    def _n_parameters(self, fitted: Fitted[State]) -> int:
         raise NotImplementedError
 
     def _dynamics(self, state: State) -> filtering.Dynamics:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loglin_core.features.symbols import SymbolEncoder, is_class
-from loglin_core.models.base import Summary
+from loglin_core.models.base import Fitted, Summary
 from loglin_core.models.chains.crf import CRF
 from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.feature_hmm_training import FeatureTables
@@ -206,9 +206,10 @@ class HMM(JointTagger[HMMTables], kind="hmm"):
         blocks = {"attributes": emissions, "transitions": transitions}
         return crf.set_state(Linear.of_scores(scores.symbols, scores.states, **blocks))
 
-    def _n_parameters(self, state: HMMTables) -> int:
+    def _n_parameters(self, fitted: Fitted[HMMTables]) -> int:
         """Count each decision's outcomes but one, less the zeros of tables that the user gave."""
-        free, given = np.ones(state.probabilities.shape, bool), self._starting_state()
+        state, given = fitted.state, fitted.given
+        free = np.ones(state.probabilities.shape, bool)
         if given is not None and given.probabilities.shape == free.shape:
             free = (given.probabilities > 0) | (state.probabilities > 0)
         emissions, transitions = free[: len(state.encoder)], free[len(state.encoder) :]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from loglin_core._native.features import decode_symbols
 from loglin_core.features.series import as_sequence
-from loglin_core.models.base import Model, Summary
+from loglin_core.models.base import Fitted, Model, Summary
 from loglin_core.models.chains import filtering, tagger
 from loglin_core.models.chains.crf import CRF
 from loglin_core.models.chains.emissions import Emissions
@@ -116,7 +116,7 @@ class SeriesHMM(Model[SeriesTables]):
         size = len(data.states) * recipe.n_mixtures * data.width ** (1 + is_full)
         advice = "check that each sequence has a row for each time, and not a column"
         checks.memory(200.0 * size, f"a model of {data.width:,} columns", advice)
-        steps = SeriesSteps(data, recipe, earlier, self._possible(data.states))
+        steps = SeriesSteps(data, recipe, earlier, _possible(self._starting_state(), data.states))
         if data.hides_labels or recipe.n_mixtures > 1 or (is_full and data.has_missing):
             tables, summary = train_em(self, steps, callback, lambda now: lambda: steps.state(now))
         else:
@@ -152,7 +152,7 @@ class SeriesHMM(Model[SeriesTables]):
     @property
     def n_parameters_(self) -> int:
         """The number of free parameters, as `aic` and `bic` count them."""
-        return self._n_parameters(self.state_)
+        return self._n_parameters(self._require_fitted())
 
     def log_probability(self, X: Inputs, y: "Targets | None" = None) -> Floats:
         """Return log p(x) for each sequence, given its length, or with `y` log p(y | x).
@@ -267,16 +267,18 @@ class SeriesHMM(Model[SeriesTables]):
     def _log_probability(self, chains: ChainBatch, state: SeriesTables) -> Floats:
         return chains.log_partition()
 
-    def _n_parameters(self, state: SeriesTables) -> int:
+    def _n_parameters(self, fitted: Fitted[SeriesTables]) -> int:
         """Count each distribution's outcomes but one, less the zeros of tables that were given."""
-        free = self._possible(state.states) | (state.probabilities > 0)
+        state = fitted.state
+        free = _possible(fitted.given, state.states) | (state.probabilities > 0)
         return int(free.sum()) - len(free) + state.emissions.n_parameters
 
-    def _possible(self, states: list[Label]) -> Flags:
-        """Tell which transitions and first states are not ruled out by tables that were given."""
-        if (given := self._starting_state()) is not None and given.states == states:
-            return given.probabilities > 0
-        return np.ones((len(states) + 1, len(states)), bool)
+
+def _possible(given: SeriesTables | None, states: list[Label]) -> Flags:
+    """Tell which transitions and first states are not ruled out by tables that were given."""
+    if given is not None and given.states == states:
+        return given.probabilities > 0
+    return np.ones((len(states) + 1, len(states)), bool)
 
 
 def given_distributions(values: ArrayLike, name: str, *shape: int) -> Floats:
