@@ -43,6 +43,7 @@ __all__ = [
     "ConvergenceWarning",
     "FactorGraph",
     "FeatureHMM",
+    "GaussianHMM",
     "Hopfield",
     "InputWarning",
     "JointMaxEnt",
@@ -55,6 +56,7 @@ __all__ = [
     "NaiveBayes",
     "NotFittedError",
     "Perceptron",
+    "PoissonHMM",
     "Ranker",
     "SigmoidBeliefNet",
     "Span",
@@ -79,6 +81,8 @@ __all__ = [
 # These are imported when first named or loaded, so that a program that only tags starts sooner.
 _LATE = {
     "Aligner": "models.alignment.aligner",
+    "GaussianHMM": "models.chains.series_models",
+    "PoissonHMM": "models.chains.series_models",
     "PCFG": "models.grammars.pcfg",
     "TreeCRF": "models.grammars.tree_crf",
     "BayesianNetwork": "models.networks.bayesian",
@@ -96,6 +100,7 @@ LAZY_MODULES.extend(f"{__name__}.{module}" for module in _LATE.values())
 if TYPE_CHECKING:
     from loglin_core import compat, integrations
     from loglin_core.models.alignment.aligner import Aligner
+    from loglin_core.models.chains.series_models import GaussianHMM, PoissonHMM
     from loglin_core.models.grammars.pcfg import PCFG
     from loglin_core.models.grammars.tree_crf import TreeCRF
     from loglin_core.models.networks.bayesian import BayesianNetwork

@@ -7,6 +7,7 @@
 #include "kernels/exchange.hpp"
 #include "kernels/graph/graph.hpp"
 #include "kernels/rows.hpp"
+#include "kernels/series.hpp"
 #include "problems/linear_scorer.hpp"
 #include "problems/second_order_runner.hpp"
 #include "solvers/solvers.hpp"
@@ -64,6 +65,9 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   new_chain_runner,
                                   new_second_order_runner,
                                   select_candidates,
+                                  filter_chains,
+                                  score_series,
+                                  count_series,
                                   new_scorer,
                                   best_labels,
                                   new_likelihood<ChainData>,

@@ -10,6 +10,7 @@
 #include "graph_records.hpp"
 #include "kernels/chain_batch.hpp"
 #include "records.hpp"
+#include "series_records.hpp"
 #include "solvers/objective.hpp"
 
 namespace loglin {
@@ -27,6 +28,12 @@ struct Engine {
   void (*select_candidates)(const LinearChains& chains, const Pruner& pruner,
                             const double* transitions, LabelSets given, CandidateLists& out,
                             Threads threads);
+  void (*filter_chains)(const FilterTask& task, Threads threads);
+  void (*score_series)(const EmissionTables& tables, const Series& series, double* scores,
+                       Threads threads);
+  bool (*count_series)(const EmissionTables& tables, const Series& series,
+                       const double* transitions, Index margin, const SeriesCounts& out,
+                       Threads threads);
   Scorer* (*new_scorer)(const FeatureIndex& pairs, const StoredWeights& weights,
                         const FeatureIndex& label_columns);
   void (*best_labels)(const Scorer& scorer, const Corpus& corpus, const double* intercepts,

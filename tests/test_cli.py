@@ -33,7 +33,7 @@ FILES = {
 
 def test_every_model_is_tried():
     tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, *NETWORKS, "ranker", "ngram", "aligner"]
-    tried.append("wordclusters")
+    tried += ["wordclusters", "gaussianhmm", "poissonhmm"]
     assert sorted(name.replace("-", "") for name in tried) == sorted(MODELS)
 
 

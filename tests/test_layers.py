@@ -33,8 +33,8 @@ COMPILED = [
     "engine",
     "solvers",
     "problems alignment",
-    "kernels features ngrams",
-    "alignment_records grammar_records graph_records",
+    "kernels features ngrams memory",
+    "alignment_records grammar_records graph_records series_records",
     "records",
     "support",
 ]

@@ -72,7 +72,8 @@ def test_the_joint_is_the_marginal_times_the_conditional(name):
 @pytest.mark.parametrize("name", having("sample"))
 def test_samples_follow_their_seed(name):
     model = fitted(name)[0]
-    first, again, other = (str(model.sample(20, random_state=seed)) for seed in (1, 1, 2))
+    more = {"length": 3} if name in ("gaussian-hmm", "poisson-hmm") else {}
+    first, again, other = (str(model.sample(20, random_state=seed, **more)) for seed in (1, 1, 2))
     assert first == again != other
 
 

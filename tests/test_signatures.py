@@ -17,6 +17,10 @@ LISTING = Path(__file__).with_name("signatures.txt")
 PARTS = {
     "ll": None,
     "ll.compat": None,
+    "ll.compat.hmmlearn": None,
+    "ll.compat.hmmlearn.base": None,
+    "ll.compat.hmmlearn.hmm": None,
+    "ll.compat.kenlm": None,
     "ll.compat.pycrfsuite": None,
     "ll.compat.sklearn_crfsuite": None,
     "ll.compat.sklearn_crfsuite.metrics": None,

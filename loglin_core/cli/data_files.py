@@ -42,6 +42,7 @@ class Settings:
     text: str | None = None
     columns: str | None = None
     sentence: str | None = None
+    sequence: str | None = None
     separator: str | None = None
     hidden: str | None = None
     unlabelled: bool | None = None

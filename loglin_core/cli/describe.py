@@ -11,6 +11,7 @@ import numpy as np
 
 import loglin_core as ll
 from loglin_core._native.ngrams import PackedTable, PlainTable
+from loglin_core.cli import series_files
 from loglin_core.cli.convert import open_model
 from loglin_core.cli.data_files import write
 from loglin_core.cli.file_formats import json_flag
@@ -89,6 +90,11 @@ def _(model: ll.PCFG, top: int) -> _Description:
         rules[parent].append((shown, probability))
     sizes = {"labels": model.classes_, "symbols": len(rules), "rules": len(model.probabilities_)}
     return sizes, {parent: _likeliest(choices, top) for parent, choices in rules.items()}
+
+
+@_describe.register
+def _(model: ll.GaussianHMM | ll.PoissonHMM, top: int) -> _Description:
+    return series_files.describe(model, top)
 
 
 @_describe.register

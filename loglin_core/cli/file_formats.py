@@ -14,11 +14,13 @@ from loglin_core.cli.data_files import DataFile, Options, Settings, source_of
 from loglin_core.cli.network_files import BitTable, StateTable
 from loglin_core.cli.parquet_files import Parquet, ParquetRows, ParquetText
 from loglin_core.cli.span_files import Annotations, RawTexts
+from loglin_core.cli.series_files import SeriesTable
 from loglin_core.cli.tagger_files import Conll, Conllu, Crfsuite, Sentences
 from loglin_core.cli.text_files import SURELY_A_TREE, ParallelText, PlainText, Trees
 from loglin_core.formats.other_formats import refuse_other_formats
 from loglin_core.formats.spans import OFFSETS
 from loglin_core.models.chains.generative import JointTagger
+from loglin_core.models.chains.series_hmm import SeriesHMM
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.grammars.parser import Parser
@@ -31,6 +33,7 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 
 # The formats that each family of models reads, with its default first.
 _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
+    SeriesHMM: {"csv": SeriesTable},
     Tagger: {
         "conll": Conll,
         "conllu": Conllu,
@@ -65,6 +68,7 @@ _FLAGS = {
     "text": "The column or JSON field of the text. A classifier reads it in place of the others.",
     "columns": "The columns or CoNLL-U fields that make a token, with commas between.",
     "sentence": "The column that numbers the sentences, if that does not show.",
+    "sequence": "In a table of series, the column that tells one sequence from the next.",
     "separator": "What stands between CoNLL columns, if that does not show: space, tab, or , ; |",
     "hidden": "A label that stands for an unknown one, such as ?.",
     "unlabelled": "The file has no labels, or they are to be ignored.",

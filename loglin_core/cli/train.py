@@ -25,7 +25,8 @@ MODELS: dict[str, Any] = {
 }
 _ON_CLUSTERS = (
     *(ll.CRF, ll.MEMM, ll.MaxEnt, ll.LogisticRegression, ll.HMM, ll.FeatureHMM),
-    *(ll.NaiveBayes, ll.PCFG, ll.Aligner, ll.BayesianNetwork, ll.NGram),
+    ll.NGram,
+    *(ll.NaiveBayes, ll.PCFG, ll.Aligner, ll.BayesianNetwork, ll.GaussianHMM, ll.PoissonHMM),
 )
 _SAVE = "Save the best model so far to the output this often. Ctrl-C always does."
 _METRIC = "What --validation and --l2 auto are scored by.  [default: accuracy]"

@@ -6,6 +6,7 @@ to compile, whatever it holds.
 
 include "kernels.pxi"
 include "second_order.pxi"
+include "series.pxi"
 include "charts.pxi"
 include "graphs.pxi"
 include "training.pxi"

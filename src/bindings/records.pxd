@@ -24,6 +24,40 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         const int32_t* codes
         const double* sets
 
+    cdef enum class EmissionFamily:
+        kDiagonal
+
+    cdef struct EmissionTables:
+        EmissionFamily family
+        Index n_states, n_mixtures, width
+        const double* log_weights
+        const double* offsets
+        const double* means
+        const double* factors
+
+    cdef struct Series:
+        Index n_sequences
+        const Index* starts
+        const double* values
+        bint has_missing
+        LabelSets labels
+        const double* weights
+
+    cdef struct SeriesCounts:
+        double* log_likelihood
+        double* transitions
+        double* moments
+
+    cdef struct FilterTask:
+        Index n_sequences, n_labels
+        const Index* starts
+        const double* scores
+        const double* transitions
+        const double* log_belief
+        double* probabilities
+        double* last_beliefs
+        double* log_z
+
     cdef cppclass Scorer:
         void score_all(const Corpus&, double*, Threads) except +raise_in_python
 
@@ -387,6 +421,13 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
             const LinearChains&, const Pruner&, const double*, LabelSets, CandidateLists&, Threads
         ) except +raise_in_python
         void use_allocator(const LargeAllocator*)
+        void filter_chains(const FilterTask&, Threads) except +raise_in_python
+        void score_series(
+            const EmissionTables&, const Series&, double*, Threads
+        ) except +raise_in_python
+        bint count_series(
+            const EmissionTables&, const Series&, const double*, Index, const SeriesCounts&, Threads
+        ) except +raise_in_python
         Scorer* new_scorer(
             const FeatureIndex&, const StoredWeights&, const FeatureIndex&
         ) except +raise_in_python

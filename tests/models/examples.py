@@ -74,6 +74,13 @@ def bits():
     return [[k % 2, k % 3 % 2, k % 5 % 2, k % 2 * (k > 4)] for k in range(20)]
 
 
+def levels():
+    """Sequences of two counts, whose level follows the label."""
+    y, random = words()[1], np.random.RandomState(0)
+    rates = [[[2 + 6 * int(label[1:]), 3] for label in row] for row in y]
+    return [random.poisson(each).astype(float) for each in rates], y
+
+
 def count_ones(row):
     return {"ones": sum(row), "first": row[0]}
 
@@ -96,6 +103,8 @@ EXAMPLES = {
     "structured-svm": lambda: (ll.StructuredSVM(), *helpers.sequences(12)),
     "hmm": lambda: (ll.HMM(), *words()),
     "feature-hmm": lambda: (ll.FeatureHMM(), *words()),
+    "gaussian-hmm": lambda: (ll.GaussianHMM(covariance="full"), *levels()),
+    "poisson-hmm": lambda: (ll.PoissonHMM(), *levels()),
     "maxent": lambda: (ll.MaxEnt(pairs="observed"), *items()),
     "logistic-regression": lambda: (ll.LogisticRegression(), *frame()),
     "perceptron": lambda: (ll.Perceptron(features=ll.TextFeatures(2)), *texts()),
@@ -175,6 +184,10 @@ VARIANTS = {
         lambda: ll.HMM.from_tables([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.9, 0.1], [0.3, 0.7]]),
         bits,
     ),
+    "gaussian-mixtures": (
+        lambda: ll.GaussianHMM(2, "diagonal", 2, tol=1e-3).fit(levels()[0]),
+        lambda: levels()[0],
+    ),
     "from-string": (
         lambda: ll.PCFG.from_string("S -> 'a' S [0.4] | 'b' [0.6]"),
         lambda: [["b"], ["a", "a", "b"]],
@@ -200,7 +213,7 @@ VARIANTS = {
     },
     **{
         f"{name}-twin": (lambda name=name: trained(name).to_loglinear(), partial(data_of, name))
-        for name in ("hmm", "naive-bayes", "pcfg", "bayesian-network")
+        for name in ("hmm", "gaussian-hmm", "naive-bayes", "pcfg", "bayesian-network")
     },
 }
 

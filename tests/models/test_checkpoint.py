@@ -16,6 +16,8 @@ from tests.models import examples
 
 ITERATIVE = examples.ALL | {
     "hmm": lambda: (ll.HMM(2), examples.words()[0]),
+    "gaussian-hmm": lambda: (ll.GaussianHMM(), examples.levels()[0]),
+    "poisson-hmm": lambda: (ll.PoissonHMM(), examples.levels()[0]),
     "pcfg": lambda: (ll.PCFG(n_hidden=2), examples.trees()[0]),
     "naive-bayes": lambda: (
         ll.NaiveBayes(kind="bernoulli"),

@@ -15,7 +15,7 @@ from loglin_core.support.arrays import is_mapped
 from tests import helpers
 from tests.models.examples import EXAMPLES, outputs
 
-TAGGERS = ["crf", "crf-edges", "crf-spans", "memm", "structured-svm"]
+TAGGERS = ["crf", "crf-edges", "crf-spans", "memm", "structured-svm", "hmm"]
 LINEAR = [name for name in EXAMPLES if hasattr(EXAMPLES[name]()[0], "compress")]
 
 

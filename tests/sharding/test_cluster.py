@@ -17,7 +17,7 @@ import loglin_core as ll
 from loglin_core.cli import main
 from loglin_core.sharding import cluster
 from loglin_core.sharding.inputs import shards_of
-from tests import helpers
+from tests import helpers, series
 from tests.models import examples
 from tests.models.chains.test_second_order import many
 from tests.solvers.test_sdca import TEMPLATES, assert_near_optimum, tagged
@@ -223,3 +223,18 @@ def test_a_worker_that_dies_costs_only_time(client):
     hurt = ll.CRF("words").fit(bag(X, y), callback=kill)
     assert not victims
     np.testing.assert_array_equal(hurt.weights_, whole.weights_)
+
+
+@pytest.mark.parametrize("kind", ["full", "poisson"])
+def test_series_of_numbers(client, kind):
+    truth = series.random_model(kind, stay=0.9)
+    X = series.sequences(truth, [40] * 10, 0.1)
+    y = [None] * 9 + [[{0, 1}, *truth.predict(X[9:])[0][1:]]]
+    model = ll.PoissonHMM(3, tol=1e-2) if kind == "poisson" else ll.GaussianHMM(3, kind, tol=1e-2)
+    for labels in (None, y):
+        expected = series.parameters(model.fit(X, labels))
+        np.testing.assert_allclose(
+            series.parameters(model.fit(bag(X, labels))), expected, 1e-6, 1e-9
+        )
+    with pytest.raises(ValueError, match="sequence 10, item 0: column 1 is inf"):
+        model.fit(bag([*X, [[1, np.inf]]]))

@@ -215,6 +215,7 @@ class JointTagger(Model[State]):
     predict_spans = tagger.predict_spans
     score = tagger.score
     chain = tagger.chain
+    calibrate = tagger.calibrate
     filter = filtering.filter
     aic = filtering.aic
     bic = filtering.bic

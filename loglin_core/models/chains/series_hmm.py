@@ -77,6 +77,7 @@ class SeriesHMM(Model[SeriesTables]):
     predict_spans = tagger.predict_spans
     score = tagger.score
     chain = tagger.chain
+    calibrate = tagger.calibrate
     filter = filtering.filter
     aic = filtering.aic
     bic = filtering.bic
