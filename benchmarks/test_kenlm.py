@@ -134,7 +134,8 @@ def test_one_line_a_call(compare, files, kind):
         np.vstack([list(m.full_scores(k)) for k in files.lines]) for m in (model, real)
     )
     assert_allclose(found, expected, 0, 1e-5)
-    job = f"One line a call through the stand-in, on {'our' if kind == 'ours' else 'the probing'} file"
+    file = "our file" if kind == "ours" else "the probing file"
+    job = f"One line a call through the stand-in, on {file}"
     compare(job, ("kenlm, probing", theirs), [ours], 1, "", cores=1)
 
 

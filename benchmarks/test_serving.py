@@ -81,7 +81,8 @@ def calibration_error(model):
 def test_calibration(note, extractor):
     calibrated = copy.copy(extractor).calibrate(*running_text("testa"))
     before, after = calibration_error(extractor), calibration_error(calibrated)
-    text = f"{after:.4f} at a temperature of {calibrated.tagger_.temperature_:.2f}; before, {before:.4f}"
+    temperature = calibrated.tagger_.temperature_
+    text = f"{after:.4f} at a temperature of {temperature:.2f}; before, {before:.4f}"
     note("Expected calibration error of its spans, in ten bins", text, after, at_most=0.03)
 
 

@@ -1,11 +1,29 @@
 import io
 import sys
+from collections import defaultdict
+from random import Random
 
 import pytest
 
 from loglin_core import _native
 from loglin_core.cli import main
 from tests import real_data
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="run at most this many cases of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Thin out the parametrised tests, for builds on which they are slow. The choice is fixed."""
+    if most := config.getoption("cases"):
+        cases = defaultdict(list)
+        for item in items:
+            cases[item.nodeid.partition("[")[0]].append(item)
+        random = Random(0)
+        kept = {k for each in cases.values() for k in random.sample(each, min(most, len(each)))}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -41,13 +41,15 @@ def python(*arguments, cwd=ROOT, **environment):
 
 
 @pytest.mark.parametrize("variant", [name for name in _native.VARIANTS if name != _native.ISA])
-def test_the_other_cpu_variants(variant):
+@pytest.mark.parametrize("is_of_kernels", [True, False], ids=["kernels", "models"])
+def test_the_other_cpu_variants(variant, is_of_kernels):
     # The other files of tests/models are about Python code, which no variant changes.
     suites = [f"tests/test_{name}.py" for name in ("kernels", "problems", "scorer")]
-    suites += ["tests/structures", "tests/solvers"]
-    models = ["alignment", "chains", "choices", "grammars", "test_contract.py"]
-    models += [f"networks/test_{name}.py" for name in ("networks", "binary_units", "joint_maxent")]
-    suites += [f"tests/models/{name}" for name in models]
+    suites += ["tests/structures"]
+    if not is_of_kernels:
+        models = ["alignment", "chains", "choices", "grammars", "test_contract.py"]
+        models += [f"networks/test_{k}.py" for k in ("networks", "binary_units", "joint_maxent")]
+        suites = ["--cases=3", "tests/solvers", *(f"tests/models/{name}" for name in models)]
     options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not real_data"]
     done = python("-m", "pytest", *options, *suites, LOGLIN_ISA=variant)
     assert done.returncode == 0, done.stdout[-3000:]

@@ -13,8 +13,8 @@ from loglin_core.cli.classifier_files import Csv, Libsvm, Queries, Texts
 from loglin_core.cli.data_files import DataFile, Options, Settings, source_of
 from loglin_core.cli.network_files import BitTable, StateTable
 from loglin_core.cli.parquet_files import Parquet, ParquetRows, ParquetText
-from loglin_core.cli.span_files import Annotations, RawTexts
 from loglin_core.cli.series_files import SeriesTable
+from loglin_core.cli.span_files import Annotations, RawTexts
 from loglin_core.cli.tagger_files import Conll, Conllu, Crfsuite, Sentences
 from loglin_core.cli.text_files import SURELY_A_TREE, ParallelText, PlainText, Trees
 from loglin_core.formats.other_formats import refuse_other_formats

@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import fields
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self, TypeGuard
 
 import numpy as np
@@ -65,6 +66,42 @@ class StoredFields(Stored):
 
     def to_record(self) -> Record:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+class StoredWithScores(StoredFields):
+    """A state whose file also holds its table of scores, if that is large.
+
+    The table follows from the fields, but processes that map the file can then share it.
+    """
+
+    @cached_property
+    def score_table(self) -> np.ndarray:
+        """The scores, which are finite or -inf."""
+        raise NotImplementedError
+
+    def __getstate__(self) -> Record:
+        return self.to_compact_record()
+
+    def to_compact_record(self) -> Record:
+        """Return the fields alone."""
+        return super().to_record()
+
+    def to_record(self) -> Record:
+        is_large = self.score_table.size > 2**16
+        return super().to_record() | ({"score_table": self.score_table} if is_large else {})
+
+    @staticmethod
+    def fields_in(record: Record) -> Record:
+        """Return a record without the table."""
+        return {name: value for name, value in record.items() if name != "score_table"}
+
+    def with_scores_in(self, record: Record, *shape: int) -> Self:
+        """Check and adopt a record's table, if it has one."""
+        if "score_table" in record:
+            table = array_field(record, "score_table", np.float64, *shape)
+            expect(table.max() <= 1e150, "scores")
+            self.__dict__["score_table"] = table
+        return self
 
 
 def is_storable(thing: object) -> TypeGuard[Storable]:

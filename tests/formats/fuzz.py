@@ -28,6 +28,7 @@ from tests.formats import mutations, samples
 from tests.models.examples import ALL, load, outputs
 
 TEXT_MODELS = Path(__file__).parent / "text_models"
+PROBING = Path(__file__).parent / "kenlm" / "small.probing"
 SAVED = Path(__file__).parents[1] / "models" / "saved"
 PATIENCE = 10  # seconds of CPU time for one file
 refusals = partial(contextlib.suppress, ValueError, OSError)
@@ -56,7 +57,10 @@ def use(model, path, X, *y):
 
 def model_file(path, name):
     model, X, *y = example(name)
-    use(load(path, model), path, X.to_dict("records") if hasattr(X, "to_dict") else X, *y)
+    is_mapped = Random(path.read_bytes()).random() > 0.5
+    use(
+        load(path, model, is_mapped), path, X.to_dict("records") if hasattr(X, "to_dict") else X, *y
+    )
 
 
 def using(read, X=None, *y):
@@ -96,6 +100,7 @@ PARSERS = {
     "wapiti-model": using(lambda path: open_model(str(path)), TOKENS[:1], [["A", "Z", "A"]]),
     "crfpp-model": using(ll.CRF.from_crfpp, TOKENS[:1], [["A", "Z", "A"]]),
     "arpa": using(ll.NGram.from_arpa, [["a", "b", "c"], []]),
+    "probing": using(ll.NGram.from_kenlm, [["a", "b", "the"], []]),
     "bif": using(ll.BayesianNetwork.from_bif),
     "uai": using(ll.MarkovNetwork.from_uai),
     "evidence": reading(formats.read_uai_evidence),
@@ -109,6 +114,7 @@ PARSERS = {
     "conllu": reading(formats.read_conllu),
     "csv": reading(*(partial(formats.read_csv, label=label) for label in (-1, 0, "label", None))),
     "crfsuite-text": reading(formats.read_crfsuite),
+    "spans": reading(formats.read_spans, partial(formats.read_spans, offsets="utf-16")),
     "alignments": reading(formats.read_alignments),
 }
 
@@ -121,6 +127,8 @@ def originals(parser):
         return {path.stem: path.read_bytes() for path in paths}, mutations.of_model
     if parser == "crfsuite":
         return crfsuite_model(), mutations.of_bytes
+    if parser == "probing":
+        return {"small": PROBING.read_bytes()}, mutations.of_bytes
     if parser.endswith("-model"):
         paths = sorted(TEXT_MODELS.glob(f"*.{parser.removesuffix('-model')}"))
         sound = {path.stem: path.read_bytes() for path in paths}

@@ -83,5 +83,11 @@ TEXTS = {
     "conllu": [CONLLU + "\n" + CONLLU],
     "csv": [TABLE, 'A title\n\n;size;label\n0;"1.234,5";a\n1;(5 %);"b\nc"\n', "1\ta\n2\ta\n?\tb\n"],
     "crfsuite-text": ["a\tx\tx:2\ty\\:z\\\\:-1\n\nb\tends \n"],
+    "spans": [
+        '{"id": 1, "text": "Ann 😀 met Bo", "label": [[0, 3, "PER"], [10, 12, "PER"]]}\n',
+        '{"text": "Ann", "answer": "accept", "spans": [{"start": 0, "end": 3, "label": "P"}]}\n',
+        '[{"data": {"text": "😀 Ann"}, "annotations": [{"result": [{"type": "labels",\n'
+        '"value": {"start": 3, "end": 6, "text": "Ann", "labels": ["P"]}}]}]}]',
+    ],
     "alignments": ["0-0 1?2 2p1\n\n3-4-P\n", "1 1 1 S\n1 2 0 P 0.5\n3 2 2\n"],
 }

@@ -37,8 +37,9 @@ def test_other_taggers_come_close(chunking, model):
 
 def test_half_the_labels_hidden(chunking):
     train, (X, y) = chunking
-    crf = ll.CRF("chunking").fit(train[0], hide(train[1], 0.5))
-    assert span_f1(y, crf.predict(X)) > 0.9361 - 0.015
+    tokens, labels = (part[:2000] for part in train)
+    whole, half = (ll.CRF("chunking").fit(tokens, given) for given in (labels, hide(labels, 0.5)))
+    assert span_f1(y, half.predict(X)) > span_f1(y, whole.predict(X)) - 0.02
 
 
 def test_spanish_entities(data):

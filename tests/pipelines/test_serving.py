@@ -1,6 +1,7 @@
 """Calibrated, mapped and compressed models."""
 
 import itertools
+import pickle
 import sys
 import zlib
 
@@ -70,6 +71,21 @@ def test_saving_over_a_mapped_model(tmp_path):
     path.write_bytes(path.read_bytes()[:-1] + b"!")
     with pytest.raises(ValueError, match="checksum"):
         ll.load(path, mmap=True)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [ll.HMM(), ll.FeatureHMM(max_iter=1, tol=0), ll.NaiveBayes(), ll.NaiveBayes(0.5, "bernoulli")],
+)
+@pytest.mark.filterwarnings("ignore::loglin_core.ConvergenceWarning")
+def test_large_tables_of_log_probabilities_are_mapped_too(model, tmp_path):
+    X, y = [[f"w{k}", f"v{k}"] for k in range(1500)] * 2, [k % 30 for k in range(3000)]
+    is_tagger = not isinstance(model, ll.NaiveBayes)
+    model.fit(X, [[k, k] for k in y] if is_tagger else y).save(tmp_path / "model")
+    mapped = ll.load(tmp_path / "model", mmap=True)
+    assert is_mapped(mapped.state_.score_table)
+    assert_array_equal(mapped.log_probability(X[:50]), model.log_probability(X[:50]))
+    assert "score_table" not in vars(pickle.loads(pickle.dumps(mapped.state_)))
 
 
 def test_the_checksum_is_zlibs():

@@ -92,6 +92,7 @@ CASES = {
     "pcfg em": lambda: (ll.PCFG(n_hidden=2, max_iter=4, tol=0), *words_of(*examples.trees())),
     "ibm2": lambda: (ll.Aligner("ibm2", max_iter=2), *helpers.sentences(20)),
     "ibm4": lambda: (ll.Aligner("ibm4"), *helpers.sentences(20)),
+    "ngram": lambda: (ll.NGram(3, "witten-bell"), helpers.sentences(30)[0], None),
     "network em": lambda: (ll.BayesianNetwork(), [*examples.bits(), [None, 2, 0, None]], None),
 }
 

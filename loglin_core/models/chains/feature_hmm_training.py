@@ -23,7 +23,7 @@ from loglin_core.models.chains.hmm_data import EStep, HMMData
 from loglin_core.models.linear import Linear
 from loglin_core.solvers.objective import LogLinearObjective, Traits
 from loglin_core.support.arrays import Floats, starts_of
-from loglin_core.support.stored import Record, expect
+from loglin_core.support.stored import Record, StoredWithScores, expect
 from loglin_core.support.types import Label
 
 
@@ -50,7 +50,7 @@ def attributes_of(symbol: Label) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FeatureTables(Linear, kind="feature-hmm-tables"):
+class FeatureTables(Linear, StoredWithScores, kind="feature-hmm-tables"):
     """Weights for the attributes of symbols, and for transitions."""
 
     symbols: SymbolEncoder = field(default_factory=SymbolEncoder)
@@ -72,22 +72,26 @@ class FeatureTables(Linear, kind="feature-hmm-tables"):
         return self.encoder.read(rows, ReadOptions(nested=False, grow=False, n_threads=1))
 
     @cached_property
-    def joint_scores(self) -> JointScores:
-        """The table of scores that these weights define."""
+    def score_table(self) -> Floats:
         table = np.vstack([self.scores(self.corpus, 1), self.transitions])
         if self.local:
             _normalize(table)
-        return JointScores(self.symbols, self.classes, table, self.ends, self.local)
+        return table
+
+    @cached_property
+    def joint_scores(self) -> JointScores:
+        """The table of scores that these weights define."""
+        return JointScores(self.symbols, self.classes, self.score_table, self.ends, self.local)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        self = super().from_record(record)
+        self = super().from_record(cls.fields_in(record))
         expect(isinstance(self.symbols, SymbolEncoder) and len(self.symbols), "symbols")
         expect(isinstance(self.encoder, ItemEncoder), "attributes")
         expect(list(self.blocks) == ["attributes", "transitions"], "blocks")
         expect(all(block.index.offsets is None for block in self.blocks.values()), "blocks")
         expect(self.labels == self.classes, "labels")
-        return self
+        return self.with_scores_in(record, len(self.symbols) + (n := len(self.classes)) + 2, n)
 
 
 def _normalize(table: Floats) -> None:

@@ -18,6 +18,7 @@ from loglin_core.features.symbols import SymbolEncoder, SymbolSequences, corpus_
 from loglin_core.kernels import logsumexp
 from loglin_core.models.base import Fitted, Model
 from loglin_core.models.chains import filtering, tagger
+from loglin_core.models.linear import new_scorer
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, log, starts_of
@@ -131,7 +132,7 @@ class JointScores:
 
     @cached_property
     def _scorer(self) -> engine.Scorer:
-        return engine.Scorer(FeatureIndex(*self.table.shape), self.table)
+        return new_scorer(FeatureIndex(*self.table.shape), self.table)
 
     @cached_property
     def _kernel(self) -> engine.ChainKernel:

@@ -14,12 +14,12 @@ from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.solvers.em import Steps
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log
-from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
+from loglin_core.support.stored import Record, StoredWithScores, array_field, expect, field
 from loglin_core.support.types import Label
 
 
 @dataclass(frozen=True, eq=False)
-class HMMTables(StoredFields, kind="hmm-tables"):
+class HMMTables(StoredWithScores, kind="hmm-tables"):
     """Tables of probabilities and counts, laid out as `generative.py` describes."""
 
     encoder: SymbolEncoder
@@ -29,9 +29,13 @@ class HMMTables(StoredFields, kind="hmm-tables"):
     ends: bool  # without an end decision, the last row of probabilities is all 1
 
     @cached_property
+    def score_table(self) -> Floats:
+        return log(self.probabilities)
+
+    @cached_property
     def joint_scores(self) -> JointScores:
         """The log probabilities."""
-        return JointScores(self.encoder, self.states, log(self.probabilities), self.ends, True)
+        return JointScores(self.encoder, self.states, self.score_table, self.ends, True)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -43,7 +47,7 @@ class HMMTables(StoredFields, kind="hmm-tables"):
         if record["counts"] is not None:
             array_field(record, "counts", np.float64, *shape)
         field(record, "ends", bool)
-        return cls(**record)
+        return cls(**cls.fields_in(record)).with_scores_in(record, *shape)
 
 
 def normalized(counts: Floats, ends: bool, fallback: Floats | None = None) -> Floats:

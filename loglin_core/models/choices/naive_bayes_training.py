@@ -1,5 +1,6 @@
 """Naive Bayes's fitted state, and how counting and EM estimate it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -13,14 +14,14 @@ from loglin_core.models.linear import Block, Linear
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.em import Steps
 from loglin_core.support.arrays import Flags, Floats, log, sums_by
-from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
+from loglin_core.support.stored import Record, StoredWithScores, array_field, expect, field
 from loglin_core.support.types import Label
 
 _CELLS_AT_ONCE = 2**16  # a table may fill much of the memory, so temporary arrays are kept small
 
 
 @dataclass(frozen=True, eq=False)
-class BayesCounts(StoredFields, kind="naive-bayes-counts"):
+class BayesCounts(StoredWithScores, kind="naive-bayes-counts"):
     """A row of counts for each attribute, and then one for the classes themselves."""
 
     encoder: Encoder
@@ -38,14 +39,23 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
         """The counts, smoothed and normalised. The class prior is not smoothed."""
         return self._normalized()
 
-    @property
+    @cached_property
     def linear(self) -> Linear:
         """The weights whose scores are log p(x, class)."""
-        return self._weights[0]
+        table = self.score_table
+        blocks = {
+            "attributes": Block.of_scores(table[:-1]),
+            "intercepts": Block.of_scores(table[-1:]),
+        }
+        if any(block.forbidden is not None for block in blocks.values()):
+            table = np.where(table == -np.inf, 0, table)
+        return Linear(self.encoder, self.classes, blocks, table.ravel())
 
     def objective(self, log_likelihood: float) -> float:
         """Return minus the sum of a log-likelihood and the log prior that `alpha` stands for."""
-        log_prior = self.linear.weights_of("attributes").sum() + 2 * self._weights[1]
+        log_prior = self.linear.weights_of("attributes").sum()
+        if self.bernoulli:
+            log_prior += 2 * sum(logs.sum() for _, logs in self._log_absences())
         return -float(log_likelihood + self.alpha * log_prior)
 
     def plus(self, earlier: "BayesCounts") -> Self:
@@ -65,32 +75,38 @@ class BayesCounts(StoredFields, kind="naive-bayes-counts"):
         table[-1] = sizes / sizes.sum()
         return table
 
+    def _row_ranges(self) -> Iterator[slice]:
+        step = _CELLS_AT_ONCE // len(self.classes) + 1
+        return (slice(first, first + step) for first in range(0, len(self.counts) - 1, step))
+
+    def _log_absences(self) -> Iterator[tuple[slice, Floats]]:
+        """Yield the Bernoulli model's log p(absent | class), for some attributes at a time."""
+        sizes = self.counts[-1]
+        for rows in self._row_ranges():
+            others = np.maximum(sizes - self.counts[:-1][rows], 0)
+            yield rows, log((others + self.alpha) / (sizes + 2 * self.alpha))
+
     @cached_property
-    def _weights(self) -> tuple[Linear, float]:
-        """The linear model, and for the Bernoulli model the sum of all log p(absent | class)."""
-        table, sizes, alpha = self._normalized(), self.counts[-1], self.alpha
-        weights, absent = table[:-1], np.zeros(len(sizes))
-        for first in range(0, len(weights), step := _CELLS_AT_ONCE // len(sizes) + 1):
-            rows = slice(first, first + step)
+    def score_table(self) -> Floats:
+        table = self._normalized()
+        weights, absent = table[:-1], np.zeros(len(self.classes))
+        for rows in self._row_ranges():
             weights[rows] = log(weights[rows])
-            if self.bernoulli:
-                others = np.maximum(sizes - self.counts[:-1][rows], 0)
-                weights[rows] -= (logs := log((others + alpha) / (sizes + 2 * alpha)))
-                absent += logs.sum(axis=0)
+        for rows, logs in self._log_absences() if self.bernoulli else ():
+            weights[rows] -= logs
+            absent += logs.sum(axis=0)
         table[-1] = log(table[-1]) + absent
-        blocks = {"attributes": Block.of_scores(weights), "intercepts": Block.of_scores(table[-1:])}
-        table[table == -np.inf] = 0
-        return Linear(self.encoder, self.classes, blocks, table.ravel()), float(absent.sum())
+        return table
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        self, n = cls(**record), len(set(field(record, "classes", list)))
+        self, n = cls(**cls.fields_in(record)), len(set(field(record, "classes", list)))
         shape = len(field(record, "encoder", Encoder)) + 1, n
         counts = array_field(record, "counts", np.float64, *shape)
         expect(n == len(self.classes) and ((counts >= 0) & (counts < 1e300)).all(), "counts")
         expect(counts[-1].any() and 0 <= field(record, "alpha", float) <= 1e100, "counts")
         expect(self.alpha or not self.bernoulli, "alpha")
-        return self
+        return self.with_scores_in(record, *shape)
 
 
 class _Shard:
