@@ -15,6 +15,7 @@ from loglin_core.models.chains.ngram import NGram
 from loglin_core.models.chains.span_extractor import SpanExtractor
 from loglin_core.models.chains.word_clusters import WordClusters
 from loglin_core.models.checkpoint import Checkpoint
+from loglin_core.models.choices.coefficients import CoefficientTable
 from loglin_core.models.choices.margins import LinearSVM, Perceptron
 from loglin_core.models.choices.maxent import LogisticRegression, MaxEnt
 from loglin_core.models.choices.naive_bayes import NaiveBayes
@@ -40,6 +41,7 @@ __all__ = [
     "Chain",
     "Chart",
     "Checkpoint",
+    "CoefficientTable",
     "ConvergenceWarning",
     "FactorGraph",
     "FeatureHMM",

@@ -168,6 +168,17 @@ class ChoiceProblem(Problem):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class MultilabelProblem(ChoiceProblem):
+    """A yes or a no for each label of a row. Its entry in `gold` is the set of all that it has."""
+
+    kernel = "multilabel"
+
+    def _mistakes(self) -> Floats:
+        assert self.gold is not None
+        return np.where(self.gold.sets == 0, -1.0, 1.0)[-2 - self.gold.codes]  # relative to a no
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TreeProblem(Problem):
     """Parse trees, with a row for each word. The second block is the weights of the rules."""
 

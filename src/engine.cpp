@@ -10,6 +10,7 @@
 #include "kernels/series.hpp"
 #include "problems/linear_scorer.hpp"
 #include "problems/second_order_runner.hpp"
+#include "solvers/multilabel_dual.hpp"
 #include "solvers/solvers.hpp"
 
 namespace loglin {
@@ -27,6 +28,8 @@ Solver* make_solver(Method method, Objective* objective, Start start, Threads th
     return make_scaling(static_cast<Likelihood&>(*objective), start, method == Method::kIis)
         .release();
   auto& of_problem = static_cast<ProblemObjective&>(*objective);
+  if (auto solver = make_multilabel_dual(method, of_problem, start, threads))
+    return solver.release();
   switch (method) {
     case Method::kSdca:
       return make_sdca(of_problem, start, threads).release();

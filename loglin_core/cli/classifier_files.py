@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby, pairwise
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 import loglin_core as ll
+from loglin_core.cli import label_cells
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
 from loglin_core.formats import libsvm
 from loglin_core.formats.cells import NameMatcher
@@ -15,6 +16,9 @@ from loglin_core.formats.delimited import line_text
 from loglin_core.formats.grid import Key, parse_key
 from loglin_core.formats.tables import Table
 from loglin_core.formats.weights import given_weights
+from loglin_core.models.choices.long_format import LongFormat
+from loglin_core.models.choices.multilabel import MultilabelWeights
+from loglin_core.support.arrays import split
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import source_name
 
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 _BATCH = 5000  # rows classified at a time
+_MARKS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}  # of a chosen candidate, or another
 _Classifier = ll.MaxEnt | ll.Perceptron | ll.LinearSVM | ll.NaiveBayes
 _Model = TypeVar("_Model", _Classifier, ll.Ranker)
 
@@ -33,19 +38,32 @@ def _output(predicted: Iterable[object]) -> str:
 
 
 class _ClassifierFile(DataFile[_Classifier]):
+    def adapt_to(self, model: _Classifier) -> None:
+        self.settings.multilabel = isinstance(model.state_, MultilabelWeights)
+
     def scores(self, model: _Classifier, examples: Examples) -> Scores:
+        if self.settings.multilabel:
+            predicted = label_cells.predicted_lists(model, examples.X)
+            return label_cells.list_scores(model.classes_, examples.y, predicted)
         return label_scores(model.classes_, examples.y, model.predict(examples.X))
+
+    def _predicted(self, model: _Classifier, X: Any) -> str:
+        if self.settings.multilabel:
+            return label_cells.lines_of(label_cells.predicted_lists(model, X))
+        return _output(model.predict(X))
 
 
 class _SparseRows(DataFile[_Model]):
     """LIBSVM's format. Columns that training never saw are ignored."""
 
     def adapt_to(self, model: _Model) -> None:
+        self.settings.multilabel = isinstance(model.state_, MultilabelWeights)
         if self.settings.width is None:
             self.settings.width = len(model.state_.encoder)
 
-    def _labelled(self, rows: list[libsvm.Row]) -> tuple["csr_matrix", np.ndarray]:
-        y = libsvm.labels_of(self.source, rows)
+    def _labelled(self, rows: list[libsvm.Row]) -> tuple["csr_matrix", Any]:
+        lists = [list(row.labels) for row in rows] if self.settings.multilabel else None
+        y = lists or libsvm.labels_of(self.source, rows)
         if self.settings.base is None:
             self.settings.base = libsvm.first_index(rows)
         X = self._matrix(rows)
@@ -61,14 +79,17 @@ class Libsvm(_SparseRows[_Classifier], _ClassifierFile):
     """LIBSVM rows, each an example."""
 
     def read(self) -> Examples:
-        rows = list(libsvm.rows(self.source, self.encoding))
+        rows = list(self._rows())
         weights = given_weights([row.weight for row in rows])
         return Examples(*self._labelled(rows), [[row.number] for row in rows], weights)
 
     def predictions(self, model: _Classifier) -> Iterator[str]:
-        for rows in batches(libsvm.rows(self.source, self.encoding), _BATCH):
+        for rows in batches(self._rows(), _BATCH):
             with located(self.source, [[row.number] for row in rows]):
-                yield _output(model.predict(self._matrix(rows)))
+                yield self._predicted(model, self._matrix(rows))
+
+    def _rows(self) -> Iterator[libsvm.Row]:
+        return libsvm.rows(self.source, self.encoding, bool(self.settings.multilabel))
 
 
 class Queries(_SparseRows[ll.Ranker]):
@@ -119,10 +140,12 @@ def _slices(queries: list[list[libsvm.Row]]) -> list[slice]:
 class Csv(_ClassifierFile):
     """A table. It is read whole, since a column's type and decimal mark show only in all of it."""
 
-    flags = ("label", "text", "header", "decimal")
+    flags = ("label", "text", "columns", "header", "decimal")
     _attributes: Sequence[str] = ()  # those of the fitted model, such as colour:red
+    _table: Table  # as `read` found it
 
     def adapt_to(self, model: _Classifier) -> None:
+        super().adapt_to(model)
         if getattr(model, "features", None) is None:
             encoder = model.state_.encoder
             self._attributes = [str(encoder.name(k)) for k in range(len(encoder))]
@@ -134,14 +157,20 @@ class Csv(_ClassifierFile):
         if (label := self._key(settings.label, settings.label_name)) is None:
             raise ValueError("say which column holds the label: --label NAME, or its number from 0")
         text = self._key(settings.text, settings.text_name)
-        keys = [label] if text is None else [label, text]
-        table = Table(self.source, self.encoding, keys, settings.header, settings.decimal)
+        keys = [label, *self._other_keys()] if text is None else [label, text]
+        self._table = table = Table(
+            self.source, self.encoding, keys, settings.header, settings.decimal
+        )
         settings.header, settings.names = table.has_header, settings.names or table.names
-        settings.label_name, y = settings.label_name or table.name(label), table.labels(label)
+        is_training = settings.label_name is None and not self._attributes
+        settings.label_name = settings.label_name or table.name(label)
+        y = self._labels(table, label, is_training)
         if text is not None:
+            if settings.columns is not None:
+                raise ValueError("--columns does not apply with --text, which names the only one")
             settings.text_name = settings.text_name or table.name(text)
         elif settings.kinds is None:
-            settings.kinds = table.numeric_columns(without=label)
+            settings.kinds = self._feature_columns(table, label)
             for name, is_numeric in settings.kinds.items():
                 if not is_numeric and _is_free_text(table.column(name)):
                     self._warn(
@@ -151,11 +180,41 @@ class Csv(_ClassifierFile):
         X = self._features(table) if text is None else table.column(text)
         return Examples(X, y, table.line_numbers)
 
+    def ids_in(self, column: str) -> list[str]:
+        """Return a column's cell for each example that `read` found. None may be empty."""
+        return _ids(self._table, parse_key(column))
+
     def predictions(self, model: _Classifier) -> Iterator[str]:
+        table, X = self._unlabelled()
+        with located(self.source, table.line_numbers):
+            yield self._predicted(model, X)
+
+    def _labels(self, table: Table, label: Key, is_training: bool) -> Sequence[object]:
+        if self.settings.multilabel:
+            return label_cells.label_lists(table, label, is_training)
+        return table.labels(label)
+
+    def _other_keys(self) -> list[Key]:
+        """Return the columns that are needed, though they hold neither features nor the label."""
+        return []
+
+    def _feature_columns(self, table: Table, label: Key) -> dict[str, bool]:
+        """Tell whether each column of features is numeric."""
+        kinds, others = table.numeric_columns(label), list(map(table.name, self._other_keys()))
+        names = [name for name in kinds if name not in others]
+        if self.settings.columns is not None:
+            wanted = [table.name(parse_key(key)) for key in self.settings.columns.split(",")]
+            for name in (name for name in wanted if name not in names):
+                raise self.error(f"--columns names {name!r}, which holds no features")
+            names = wanted
+        return {name: kinds[name] for name in names}
+
+    def _unlabelled(self) -> tuple[Table, Any]:
+        """Read a table that need not have labels, and return its X too."""
         settings = self.settings
         text = settings.text_name or self._key(settings.text, None)
         header = settings.header is not False
-        needed = list[Key](settings.kinds or ()) if text is None else [text]
+        needed = list[Key](settings.kinds or ()) + self._other_keys() if text is None else [text]
         try:
             table = Table(self.source, self.encoding, needed * header, header, settings.decimal)
         except ValueError as error:
@@ -168,9 +227,7 @@ class Csv(_ClassifierFile):
                 cause = f"found {width} columns, but training had {len(unlabelled) + 1}"
                 raise table.error(cause)
             table.rename(unlabelled if width == len(unlabelled) else settings.names)
-        X = self._features(table) if text is None else table.column(text)
-        with located(self.source, table.line_numbers):
-            yield _output(model.predict(X))
+        return table, self._features(table) if text is None else table.column(text)
 
     def _key(self, flag: str | None, name: str | None) -> Key | None:
         """Return a flagged column. Under a header, its name in training outranks its number."""
@@ -181,6 +238,8 @@ class Csv(_ClassifierFile):
     def _features(self, table: Table) -> Sequence[Mapping[str, object]]:
         """Return the rows as feature dicts, with categories written as the model knows them."""
         numeric = self.settings.kinds or table.numeric_columns(without=None)
+        others = list(map(table.name, self._other_keys()))
+        numeric = {name: is_numeric for name, is_numeric in numeric.items() if name not in others}
         from_python = self.settings.names is None
         known = {k: self._categories(k) for k in numeric if from_python or not numeric[k]}
         if from_python:  # whose categories may look like numbers
@@ -205,6 +264,57 @@ class Csv(_ClassifierFile):
         warn(f"{source_name(self.source)}: {cause}", InputWarning)
 
 
+class Choices(Csv):
+    """A table in long format: a row for each candidate, of which the label marks the chosen."""
+
+    flags = ("label", "cases", "columns", "header", "decimal")
+
+    def read(self) -> Examples:
+        rows, marks, lines, _ = super().read()
+        self._layout = layout = self._layout_of(self._table)
+        cases = [part.tolist() for part in split(layout.rows, layout.starts)]
+        with located(self.source, lines):
+            chosen = split(layout.chosen(marks), layout.starts)
+        X = [[rows[k] for k in case] for case in cases]
+        return Examples(X, chosen, [[lines[k][0] for k in case] for case in cases])
+
+    def ids_in(self, column: str) -> list[str]:
+        with located(self.source):
+            ids = self._layout.by_case(np.array(super().ids_in(column), object), repr(column))
+        return list(ids)
+
+    def predictions(self, model: Any) -> Iterator[str]:
+        table, X = self._unlabelled()
+        with located(self.source, table.line_numbers):
+            yield _output(model.predict(X, cases=_ids(table, self._other_keys()[0])))
+
+    def scores(self, model: Any, examples: Examples) -> Scores:
+        return {"accuracy": model.score(examples.X, examples.y)}
+
+    def _layout_of(self, table: Table) -> LongFormat:
+        if table.has_header:  # so that a file without the label's column can be read
+            self.settings.cases = table.name(self._other_keys()[0])
+        return LongFormat.of(_ids(table, self._other_keys()[0]))
+
+    def _labels(self, table: Table, label: Key, is_training: bool) -> Sequence[object]:
+        column = table.column(label)
+        values = table.numbers({label: [k for k in column if k.lower() not in _MARKS]})[label]
+        for cell in (k for k in column if k not in values and k.lower() not in _MARKS):
+            raise table.cell_error(label, cell, f"expected 1 if it is chosen or 0, found {cell!r}")
+        return [values[k] if k in values else _MARKS[k.lower()] for k in column]
+
+    def _other_keys(self) -> list[Key]:
+        if self.settings.cases is None:
+            raise ValueError("say which column tells the cases apart: --cases NAME, or its number")
+        return [parse_key(self.settings.cases)]
+
+
+def _ids(table: Table, key: Key) -> list[str]:
+    if "" in (ids := table.categories(key)):
+        raise table.cell_error(key, "", f"the id in column {table.name(key)!r} is missing")
+    return ids
+
+
 def _is_free_text(column: list[str]) -> bool:
     """Tell whether most filled cells are phrases that occur in no other row."""
     counts = Counter(filter(None, column))
@@ -220,4 +330,4 @@ class Texts(_ClassifierFile):
 
     def predictions(self, model: _Classifier) -> Iterator[str]:
         for lines in batches(self.lines(), _BATCH // 10):
-            yield _output(model.predict([text for _, text in lines]))
+            yield self._predicted(model, [text for _, text in lines])

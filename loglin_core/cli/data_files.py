@@ -50,6 +50,7 @@ class Settings:
     header: bool | None = None
     decimal: str | None = None
     offsets: str | None = None
+    cases: str | None = None
     target: str | None = None
     links: str | None = None
     links_base: int | None = None
@@ -57,6 +58,7 @@ class Settings:
     symmetrize: str | None = None
     # What the model or its training file showed.
     words: bool | None = None  # whether a token is its first column alone, as for an HMM
+    multilabel: bool | None = None  # whether a row has a list of labels
     width: int | None = None  # the number of columns
     names: list[str] | None = None  # of the columns
     positions: list[Any] | None = None  # the fields of a CoNLL file's `Columns`

@@ -14,7 +14,8 @@ from loglin_core._native.ngrams import PackedTable, PlainTable
 from loglin_core.cli import series_files
 from loglin_core.cli.convert import open_model
 from loglin_core.cli.data_files import write
-from loglin_core.cli.file_formats import json_flag
+from loglin_core.cli.file_formats import json_flag, reading_flags
+from loglin_core.cli.summary import write_summary
 from loglin_core.models.alignment.bitext import MARKS, NULL
 from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.tuning import is_auto
@@ -27,11 +28,28 @@ _Description = tuple[Mapping[str, object], Mapping[str, Sequence[tuple[object, f
 
 @click.command()
 @click.argument("model")
+@click.argument("file", required=False)
 @click.option("--top", default=5, type=click.IntRange(0), help="Attributes to show for each label.")
+@click.option("--covariance", type=click.Choice(["hessian", "robust"]), help="[default: hessian]")
+@click.option(
+    "--clusters", metavar="COLUMN", help="The column of ids that errors are clustered by."
+)
+@click.option("--reference", multiple=True, metavar="COLUMN=LEVEL", help="A reference level.")
+@click.option("--reference-class", metavar="CLASS", help="[default: the first]")
 @json_flag
-def inspect(model: str, top: int, as_json: bool) -> None:
-    """Describe a model: its parameters, its size and its strongest attributes."""
+@reading_flags(ll.MaxEnt, ll.Ranker)
+def inspect(model: str, file: str | None, top: int, as_json: bool, **options: Any) -> None:
+    """Describe a model: its parameters, its size and its strongest attributes.
+
+    With its training FILE, show the estimates of a logistic regression, a MaxEnt or a ranker with
+    their errors.
+    """
     loaded = open_model(model)
+    if file is not None:
+        write_summary(loaded, file, as_json, options)
+        return
+    for name in (k for k, value in options.items() if k != "encoding" and value not in (None, ())):
+        raise ValueError(f"--{name.replace('_', '-')} needs the training file after the model")
     sizes, strongest = _describe(loaded, top)
     facts = {"model": repr(loaded), **sizes}
     if is_auto(loaded):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 import loglin_core as ll
-from loglin_core.cli.classifier_files import Csv, Libsvm, Queries, Texts
+from loglin_core.cli.classifier_files import Choices, Csv, Libsvm, Queries, Texts
 from loglin_core.cli.data_files import DataFile, Options, Settings, source_of
 from loglin_core.cli.network_files import BitTable, StateTable
 from loglin_core.cli.parquet_files import Parquet, ParquetRows, ParquetText
@@ -49,7 +49,7 @@ _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
     ll.NGram: {"text": PlainText, "parquet": ParquetText},
     ll.WordClusters: {"text": PlainText},
     ll.Aligner: {"pairs": ParallelText},
-    ll.Ranker: {"libsvm": Queries},
+    ll.Ranker: {"libsvm": Queries, "csv": Choices},
 }
 _LABELLED: dict[str, type] = dict.fromkeys(["conll", "conllu", "crfsuite"], Tagger)
 _LABELLED |= dict.fromkeys(["csv", "libsvm"], Classifier)
@@ -66,7 +66,8 @@ _FLAGS = {
     "label": "The label's column: a name or a number from 0. In CoNLL-U, fields such as "
     "upos,feats or misc:name.",
     "text": "The column or JSON field of the text. A classifier reads it in place of the others.",
-    "columns": "The columns or CoNLL-U fields that make a token, with commas between.",
+    "columns": "The columns or CoNLL-U fields that make a token or a row, with commas between.",
+    "cases": "For a ranker: the column whose equal cells make the rows of one case.",
     "sentence": "The column that numbers the sentences, if that does not show.",
     "sequence": "In a table of series, the column that tells one sequence from the next.",
     "separator": "What stands between CoNLL columns, if that does not show: space, tab, or , ; |",
@@ -191,7 +192,7 @@ def _apparent_formats(path: str, encoding: str, flags: Options) -> Iterator[str]
     """Yield the formats that the flags and the first lines suggest, the likeliest first."""
     if flags.keys() & {"sentence", "separator"}:
         yield "conll"
-    if flags.keys() & {"text", "header", "decimal"}:
+    if flags.keys() & {"text", "header", "decimal", "cases"}:
         yield "csv"
     lines = numbered_lines(path, encoding) if os.path.isfile(path) else ()  # a pipe is read once
     texts = list(islice((text for _, text in lines if text.strip() and text[0] != "#"), 20))

@@ -79,6 +79,7 @@ def _flag(parameter: Parameter) -> click.Option:
 
 def parse_features(kind: type, data: AnyFile, options: Options) -> None:
     """Parse the flags that say how to make features, before the file is read."""
+    data.settings.multilabel = options.get("multilabel") or data.settings.multilabel
     text = {k: v for k in ("ngrams", "tfidf") if (v := options.pop(k, None)) is not None}
     if data.settings.text is not None and "features" in parameter_defaults(kind):
         text.setdefault("tfidf", kind is not ll.NaiveBayes)

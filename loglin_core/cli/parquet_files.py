@@ -6,12 +6,14 @@ from typing import Any, ClassVar
 
 import loglin_core as ll
 from loglin_core.cli.data_files import DataFile, Examples, Scores, label_scores, located
+from loglin_core.cli.label_cells import list_scores, predicted_lists
 from loglin_core.cli.span_files import span_scores
 from loglin_core.cli.tagger_files import tagger_scores
 from loglin_core.cli.text_files import language_model_scores
 from loglin_core.formats.json_records import json_line
 from loglin_core.models.chains.tagger import Tagger
 from loglin_core.models.choices.classifier import Classifier
+from loglin_core.models.choices.multilabel import MultilabelWeights
 from loglin_core.support.errors import counting_from, needs
 from loglin_core.support.lines import replacing
 
@@ -59,6 +61,8 @@ class Parquet(DataFile[Any]):
         return as_json_lines(self.tables(model))
 
     def scores(self, model: Any, examples: Examples) -> Scores:
+        if isinstance(model.state_, MultilabelWeights):
+            return list_scores(model.classes_, examples.y, predicted_lists(model, examples.X))
         if isinstance(model, Classifier):
             return label_scores(model.classes_, examples.y, model.predict(examples.X))
         if isinstance(model, Tagger):

@@ -29,6 +29,7 @@ class Row(NamedTuple):
     values: list[float]
     weight: float
     zero_based: bool  # whether it has index 0, or a comment above says that indices count from 0
+    labels: tuple[int, ...] = ()  # in place of `label`, in a multi-label file
 
 
 def read_libsvm(
@@ -72,7 +73,7 @@ def read_libsvm(
     return with_weights(path, data, [row.weight for row in read], return_weights)
 
 
-def rows(path: Source, encoding: str) -> Iterator[Row]:
+def rows(path: Source, encoding: str, multilabel: bool = False) -> Iterator[Row]:
     """Yield the lines that hold data, as they are read."""
     says_zero_based = False
     for number, text in numbered_lines(path, encoding):
@@ -81,8 +82,11 @@ def rows(path: Source, encoding: str) -> Iterator[Row]:
             says_zero_based |= comment.strip() == "Column indices are zero-based"
             continue
         cell, label, query, weight, indices, values = cells[0], None, None, 1.0, [], []
+        several: list[int] = []
         try:
-            if ":" not in cell:
+            while multilabel and cells and ":" not in (cell := cells[0]):
+                several += map(int, filter(None, cells.pop(0).split(",")))
+            if ":" not in cell and not multilabel:
                 label = _finite(cells.pop(0))
             for cell in cells:
                 index, value = cell.split(":")
@@ -95,9 +99,10 @@ def rows(path: Source, encoding: str) -> Iterator[Row]:
                     weight = _finite(value)
         except ValueError:
             cause = f"expected a numeric label, then index:value with a finite value: {cell!r:.60}"
-            if labels := _SEVERAL_LABELS.match(data):
-                cause = f"found the labels {labels[1]!r:.60}, but multi-label files are not read"
-                cause += "; a row has one label, in which the decimal mark is a point"
+            if not multilabel and (labels := _SEVERAL_LABELS.match(data)):
+                cause = f"found the labels {labels[1]!r:.60}, but a multi-label file needs"
+                cause += " the command's --multilabel; else a row has one label,"
+                cause += " in which the decimal mark is a point"
             raise problem(path, number, cause) from None
         if weight < 0:
             raise problem(path, number, "a cost cannot be negative")
@@ -105,7 +110,8 @@ def rows(path: Source, encoding: str) -> Iterator[Row]:
             raise problem(path, number, f"indices must be from 0 to {MOST_COLUMNS - 1}")
         if len(set(indices)) < len(indices):
             raise problem(path, number, "an index stands twice")
-        yield Row(number, label, query, indices, values, weight, says_zero_based or 0 in indices)
+        zero_based = says_zero_based or 0 in indices
+        yield Row(number, label, query, indices, values, weight, zero_based, tuple(several))
 
 
 def first_index(read: Iterable[Row]) -> int:

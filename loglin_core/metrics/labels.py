@@ -2,11 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Iterator, Set
 from itertools import chain
 
+import numpy as np
+
+from loglin_core.features.label_lists import LabelList, LabelLists
 from loglin_core.features.labels import type_of
 from loglin_core.metrics.report import Report, compare_spans, listed
+from loglin_core.support import checks
+from loglin_core.support.arrays import is_frame, is_sparse
+from loglin_core.support.columns import cells_of
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import normalized
 from loglin_core.support.schemes import roles_of, spans
 from loglin_core.support.types import Label, Targets
@@ -15,19 +22,30 @@ from loglin_core.support.values import to_python
 _Sequences = list[list[Label]]
 
 
-def label_report(gold: Targets, predicted: Targets) -> Report:
-    """Score each label. The micro-averaged F1 is the accuracy.
+def label_report(gold: Targets, predicted: Targets, multilabel: bool | None = None) -> Report:
+    """Score each label. With one label an item, the micro-averaged F1 is the accuracy.
 
     Parameters
     ----------
     gold, predicted : list of labels, or of lists of labels
         Items whose gold label is None or NaN are left out. The two sides must be of one type:
         strings are never compared with numbers.
+    multilabel : bool, optional
+        Whether each inner list holds all the labels of one row, in any order, rather than those
+        of a sequence. The two sides may then also be matrices of 0 and 1. It is assumed for the
+        lists that a multi-label model predicts, for predicted sets, and for sparse matrices.
 
     Returns
     -------
     Report
     """
+    gold, predicted = (list(k) if isinstance(k, Iterator) else k for k in (gold, predicted))
+    if (
+        _is_multilabel(gold, predicted)
+        if multilabel is None
+        else checks.flag(multilabel, "multilabel")
+    ):
+        return _multilabel_report(gold, predicted)
     true, found, right = Counter[Label](), Counter[Label](), Counter[Label]()
     first: dict[Label, Label] = {}  # of the labels that differ only in their Unicode form
     for pair, count in _confusion(gold, predicted).items():
@@ -110,7 +128,55 @@ def span_f1(
     return span_report(gold, predicted, scheme, outside).micro["f1"]
 
 
-def _sequences(gold: object, predicted: object) -> tuple[_Sequences, _Sequences]:
+def _is_multilabel(gold: object, predicted: object) -> bool:
+    """Tell whether the forms show several labels a row, and warn where they only suggest it."""
+    if is_sparse(gold) or is_sparse(predicted):
+        return True
+    if isinstance(gold, np.ndarray) and isinstance(predicted, np.ndarray) and predicted.ndim == 2:
+        if _is_indicator(gold) and _is_indicator(predicted):
+            warn(
+                "the rows of 0 and 1 are scored as sequences; if each column is a label, pass "
+                "multilabel=True, and otherwise multilabel=False",
+                InputWarning,
+            )
+        return False
+    if is_frame(predicted) or not isinstance(predicted := cells_of(predicted), Iterable):
+        return False
+    return isinstance(next(iter(predicted), None), LabelList | Set)
+
+
+def _is_indicator(array: np.ndarray) -> bool:
+    is_matrix = array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf"
+    return is_matrix and bool(np.isin(array, (0, 1)).all())
+
+
+def _multilabel_report(gold: object, predicted: object) -> Report:
+    """Score rows that each have any number of labels."""
+    is_listed = isinstance(predicted, list) and any(isinstance(k, LabelList) for k in predicted[:1])
+    true, found = LabelLists(gold, "gold", is_listed), LabelLists(predicted, "predicted", is_listed)
+    if true.n_rows != found.n_rows:
+        raise ValueError(f"there are {true.n_rows} gold rows, but {found.n_rows} predicted")
+    if not true.n_rows:
+        raise ValueError("there is no label to score against")
+    if not (true.is_named and found.is_named) and true.is_matrix and found.is_matrix:
+        if len(true.names) != len(found.names):
+            raise ValueError(
+                f"gold has {len(true.names)} columns, but predicted has {len(found.names)}"
+            )
+        true.names = found.names = true.names if true.is_named else found.names
+    first: dict[Label, Label] = {}  # of the labels that differ only in their Unicode form
+    sides = []
+    for side in (true, found):
+        names = [first.setdefault(normalized(label, "NFC"), label) for label in side.names]
+        sides.append(
+            {(i, names[k]) for i, k in zip(side.rows.tolist(), side.ids.tolist(), strict=True)}
+        )
+    if true.names:
+        _check_comparable(true.names, found.names)
+    return compare_spans([(sides[0], sides[1])])
+
+
+def _sequences(gold: object, predicted: object, hint: str = "") -> tuple[_Sequences, _Sequences]:
     """Read two lists of sequences, which must match in shape."""
     true, found = (
         [listed(labels, "labels") for labels in listed(side, "sequences")]
@@ -120,7 +186,7 @@ def _sequences(gold: object, predicted: object) -> tuple[_Sequences, _Sequences]
         raise ValueError(f"there are {len(true)} gold sequences, but {len(found)} predicted")
     for i, (n, m) in enumerate(zip(map(len, true), map(len, found), strict=True)):
         if n != m:
-            raise ValueError(f"sequence {i} has {n} gold labels, but {m} predicted")
+            raise ValueError(f"sequence {i} has {n} gold labels, but {m} predicted{hint}")
     return true, found
 
 
@@ -129,7 +195,9 @@ def _confusion(gold: object, predicted: object) -> Counter[tuple[Label, Label]]:
     sides = listed(gold, "labels"), listed(predicted, "labels")
     first = next(iter(sides[0]), None)
     if isinstance(first, Iterable) and not isinstance(first, str | bytes | Set):
-        nested = _sequences(*sides)
+        nested = _sequences(
+            *sides, "; for several labels a row, label_report takes multilabel=True"
+        )
     else:
         nested = _sequences([sides[0]], [sides[1]])
     counts = Counter(

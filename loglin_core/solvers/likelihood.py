@@ -128,7 +128,7 @@ class Likelihood(ExampleSum):
         corpus, index, hessian_cost = problem.corpus, problem.blocks[0].index, 3.0 * self.n_weights
         if problem.starts is None and index.offsets is None:
             # Each value of a row adds that row once more for each label; dense rows from cache.
-            row = len(corpus.ids) / corpus.n_rows / 2 + len(corpus.dense_ids) / 4
+            row = len(corpus.ids) / corpus.n_rows / 2 + len(corpus.dense_ids) / 16
             hessian_cost = 1 + (row + 1) * index.n_labels
         self.total_work = native.work
         self.traits = Traits(

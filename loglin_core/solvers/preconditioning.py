@@ -21,6 +21,7 @@ from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.monitor import Monitor, NestedMonitor
 from loglin_core.solvers.run import SCALING, STOCHASTIC, Run, Solution
 from loglin_core.solvers.stopping import SLACK, Check
+from loglin_core.solvers.tall_tables import try_newton
 from loglin_core.support.arrays import Floats
 
 # A column dwarfs binary features if its values are this far from zero, or spread by its square.
@@ -53,8 +54,10 @@ def solve(
     centred, apply, undo, offsets = centre(objective, moments)
     moments = moments if centred is objective else columns.measure(centred)
     run = Run(centred, NestedMonitor(monitor, undo), seed)
-    analysis = ColumnAnalysis(centred, moments, offsets)
-    found = _solve_centred(run, analysis, solver, apply(start), checks_outliers)
+    found = try_newton(run, moments, apply(start)) if solver == "auto" else Solution(apply(start))
+    if not found.converged and (monitor.iterations_left() > 0 or math.isnan(found.value)):
+        analysis = ColumnAnalysis(centred, moments, offsets)
+        found = _solve_centred(run, analysis, solver, found.weights, checks_outliers)
     weights = undo(found.weights)
     value = (smoothing.hinge_of(objective) if solver == "margin" else objective.value_at)(weights)
     tolerance = SLACK * monitor.tolerance(found.value) + 1e-9 * max(1.0, found.value)

@@ -47,25 +47,26 @@ def _full_rows(objective: Objective) -> Iterator[slice]:
 def _spectrum(objective: Objective, w: Floats) -> tuple[Floats, Floats, Floats]:
     """Return scales, and the scaled Hessian's root eigenvalues and vectors. Flat ones get 0."""
     if not isinstance(objective, ExampleSum):
-        return _decompose(objective.hessian_matrix(w))
+        return decompose(objective.hessian_matrix(w))
     analysis = ColumnAnalysis(objective, columns.measure(objective))
     if not len(analysis.suspects):
-        return _decompose(objective.hessian_matrix(w))
+        return decompose(objective.hessian_matrix(w))
     # On ill-conditioned columns the Hessian has lost twice the digits that its square root has.
     to_loss = np.array([analysis.basis.loss_weights(unit) for unit in np.eye(len(w))]).T
     used = to_loss.any(axis=1)
     hessian = analysis.basis.loss(objective).hessian_matrix(to_loss @ w)[np.ix_(used, used)]
     ridge = np.sqrt(2 * objective.l2) * (np.arange(len(w)) < objective.n_penalized)
     if not objective.traits.convex:  # the loss alone may then have no square root
-        return _decompose(to_loss[used].T @ hessian @ to_loss[used] + np.diag(ridge**2))
-    scales, roots, vectors = _decompose(hessian)
+        return decompose(to_loss[used].T @ hessian @ to_loss[used] + np.diag(ridge**2))
+    scales, roots, vectors = decompose(hessian)
     root = np.vstack([(vectors * roots).T / scales @ to_loss[used], np.diag(ridge)])
     scales = 1 / np.where(root.any(axis=0), np.linalg.norm(root, axis=0), 1)
     _, roots, rows = np.linalg.svd(root * scales, full_matrices=False)
     return scales, np.where(roots > 1e-13, roots, 0), rows.T
 
 
-def _decompose(hessian: Floats) -> tuple[Floats, Floats, Floats]:
+def decompose(hessian: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return what `_spectrum` does, for a Hessian."""
     diagonal = hessian.diagonal()
     scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
     values, vectors = np.linalg.eigh(hessian * scales * scales[:, None])

@@ -122,11 +122,16 @@ cdef c.Likelihood* new_choice_likelihood(problem, c.Penalty penalty, Threads thr
     cdef c.ChoiceData data
     cdef Index n = problem.n_labels
     check_later_blocks(problem, [[], [(1, n)]])
-    read_examples(&data.examples, problem, max(n, 2))
+    is_multilabel = problem.kernel == "multilabel"
+    read_examples(&data.examples, problem, n if is_multilabel else max(n, 2))
     data.examples.blocks.back().is_penalized = len(problem.blocks) == 1
     data.targets = reals(problem.targets, problem.corpus.n_rows * n)
     data.any_of = flags(problem.any_of, data.examples.size)
-    if problem.targets is None and problem.gold.codes.min() < 0:
+    if is_multilabel:
+        extras = problem.starts, problem.targets, problem.any_of, problem.label_columns
+        if any([extra is not None for extra in extras]) or problem.gold.codes.max() > -2:
+            raise ValueError("every example must be one row, with a set of labels")
+    elif problem.targets is None and problem.gold.codes.min() < 0:
         raise ValueError("every example needs a label")
     with nogil:
         return engine().new_choice_likelihood(data, penalty, threads)

@@ -1,57 +1,16 @@
-// Rows joined to the softmax: one choice an example, with one part for each option.
-//
-//   loss = log Z - targets . scores,  or, when any marked option will do,  log Z - log Z(marked)
-//
-// The options are a row's labels, an example's rows, or a row's one label against a score of 0.
-// The intercepts are not separate parts: they add to each row's scores.
+#include "problems/choice_problem.hpp"
+
 #include <numeric>
 
+#include "kernels/logistic.hpp"
 #include "kernels/softmax.hpp"
-#include "problems/problem.hpp"
+#include "problems/dense_hessian.hpp"
 #include "problems/single_choice_workspace.hpp"
 
 namespace loglin {
 namespace {
 
-class ChoiceProblem : public Problem {
- public:
-  explicit ChoiceProblem(const ChoiceData& data)
-      : Problem(data.examples, row_stride(data.examples.n_labels())),
-        targets(data.targets),
-        any_of(data.any_of),
-        n_labels(examples.n_labels()),
-        binary(n_labels == 1 && !examples.starts) {
-    diagonal_is_exact = !examples.starts && !examples.blocks[0].index.offsets &&
-                        !examples.blocks[0].label_columns.offsets;
-    fully_observed = !any_of || std::none_of(any_of, any_of + size(), [](auto is) { return is; });
-    // With few labels the rows of weights are too short for floats to pay.
-    has_single_kernel = n_labels >= 128 && !examples.starts && !targets && !examples.fixed_scores;
-    measure(30 * row_stride(n_labels));
-  }
-
-  static Index row_stride(Index n_labels) { return n_labels == 1 ? 1 : padded(n_labels); }
-
-  std::unique_ptr<Workspace<double>> open(const FeatureBlocks<double>&, Worker&) const override;
-  std::unique_ptr<Workspace<float>> open(const FeatureBlocks<float>& blocks,
-                                         Worker& worker) const override {
-    return std::make_unique<SingleChoiceWorkspace>(*this, blocks, worker);
-  }
-  Index n_options(Index i) const { return binary ? 2 : n_rows(i) * n_labels; }
-  Index n_parts(Index i, Precision precision = Precision::kDouble) const override {
-    return precision == Precision::kSingle ? padded_for<float>(n_options(i)) : padded(n_options(i));
-  }
-
-  double mass(Index i) const override {
-    double most = 0;
-    for (Index r = first_row(i); r < first_row(i + 1); ++r) most = std::max(most, row_mass(r));
-    return most + has_intercepts();
-  }
-
-  const double* const targets;
-  const std::uint8_t* const any_of;
-  const Index n_labels;
-  const bool binary;
-};
+Index row_stride(Index n_labels) { return n_labels == 1 ? 1 : padded(n_labels); }
 
 class ChoiceWorkspace final : public Workspace<double> {
  public:
@@ -86,12 +45,14 @@ class ChoiceWorkspace final : public Workspace<double> {
   }
 
   double divergence(Index i, const double* p, const double* difference) const override {
-    return chi_square(p, difference, p_.n_parts(i));
+    const Index n = p_.n_parts(i);
+    return p_.multilabel ? bernoulli_divergence(p, difference, n) : chi_square(p, difference, n);
   }
 
   // The same as `expectations`, and it returns the loss.
   double infer(Index i, const double* scores, double* observed, double* expected) {
     const Index n = p_.n_options(i);
+    if (p_.multilabel) return independent_labels(scores, p_.labels_of(i), n, observed, expected);
     store(expected + padded(n) - kLanes, Vec{});
     const double log_z = softmax(scores, n, expected);
     gold_counts(i, observed);
@@ -109,6 +70,10 @@ class ChoiceWorkspace final : public Workspace<double> {
                       double* out) override {
     const Index n = p_.n_parts(i);
     infer(i, scores, observed_.data(), expected_.data());
+    if (p_.multilabel) {
+      for (Index j = 0; j < n; ++j) out[j] = expected_[j] * (1 - expected_[j]) * direction[j];
+      return;
+    }
     std::fill_n(out, n, 0.0);
     const auto add_change = [&](const double* p, double sign) {
       const double mean = dot(p, direction, n);
@@ -120,6 +85,7 @@ class ChoiceWorkspace final : public Workspace<double> {
   }
 
   void gold_counts(Index i, double* counts) override {
+    if (p_.multilabel) refuse();  // the hinge loss has a solver of its own there
     for (Index j = 0; j < p_.n_parts(i); j += kLanes) store(counts + j, Vec{});
     if (p_.targets) {
       std::copy_n(p_.targets + p_.first_row(i) * p_.n_labels, p_.n_options(i), counts);
@@ -158,16 +124,21 @@ class ChoiceWorkspace final : public Workspace<double> {
 
   // Row (a, k) of the Hessian is the sum over the examples of x_a F'(row k of diag p - p p').
   void add_hessian(Index first, Index last, const double* packed, double* hessian) override {
-    const Index n_dense = p_.examples.blocks[0].corpus.n_dense, size = blocks_.size;
-    const bool halved = p_.binary && !n_dense;
+    const Corpus& corpus = p_.examples.blocks[0].corpus;
+    const Index size = blocks_.size;
+    const bool halved = p_.binary && !corpus.n_dense, is_softmax = !p_.binary && !p_.multilabel;
+    DenseHessian dense(corpus, has_intercepts_, p_.n_labels, is_softmax);
     for_batches(first, last, packed, [&](Index i, Index end, double* p) {
       const Index n = end - i;
-      if (p_.binary) {
-        for (Index r = 0; r < n; r += kLanes) store(p + r, logistic(load(p + r)).p);
-      } else {
+      if (is_softmax) {
         for (Index r = 0; r < n; ++r) softmax(p + r * stride_, p_.n_labels, p + r * stride_);
+      } else {
+        for (Index j = 0; j < n * stride_; j += kLanes)
+          store(p + j, logistic(load(p + j), decay_of(load(p + j))));
       }
-      double *change = changes_.reserve(2 * n * stride_), *scaled = change + n * stride_;
+      if (corpus.n_dense) dense.add(i, n, p_.examples.weights + i, p, stride_, worker_);
+      if (corpus.n_dense && corpus.offsets[i] == corpus.offsets[end]) return;
+      double* change = changes_.reserve(n * stride_);
       for (Index k = 0; k < p_.n_labels; ++k) {
         const auto row_of = [&](Index row) {
           return Target<double>::sums(hessian + (row * stride_ + k) * size, Terms::kSigned);
@@ -175,7 +146,8 @@ class ChoiceWorkspace final : public Workspace<double> {
         for (Index r = 0; r < n; ++r) {
           double* row = change + r * stride_;
           const double share = p_.weight(i + r) * p[r * stride_ + k];
-          for (Index j = 0; j < stride_; ++j) row[j] = share * ((j == k) - p[r * stride_ + j]);
+          for (Index j = 0; j < stride_; ++j)
+            row[j] = is_softmax || j == k ? share * ((j == k) - p[r * stride_ + j]) : 0;
           const SparseRow x = blocks_[0].matrix().sparse_row(i + r);
           if (halved) {
             add_half_square(x, *row, has_intercepts_ ? size - 1 : -1, hessian, size);
@@ -186,18 +158,12 @@ class ChoiceWorkspace final : public Workspace<double> {
             add_rows(i + r, i + r + 1, row, {value, value}, row_of(x.ids[e]));
           }
         }
-        for (Index a = 0; a < n_dense; ++a) {
-          const double* x = p_.examples.blocks[0].corpus.dense + i * n_dense + a;
-          for (Index r = 0; r < n; ++r)
-            for (Index j = r * stride_; j < (r + 1) * stride_; ++j)
-              scaled[j] = x[r * n_dense] * change[j];
-          add_rows(i, end, scaled, {1, 1}, row_of(a));
-        }
-        if (has_intercepts_ && !halved)
+        if (has_intercepts_ && !halved && !corpus.n_dense)
           add_rows(i, end, change, {1, 1}, row_of(size / stride_ - 1));
-        worker_.tick((n_dense + 16) * (p_.work[end] - p_.work[i]));
+        worker_.tick(16 * (p_.work[end] - p_.work[i]));
       }
     });
+    if (corpus.n_dense) dense.finish(hessian, size, stride_);
     for (Index a = 0; halved && a < size; ++a)
       for (Index b = 0; b <= a; ++b)
         hessian[a * size + b] = hessian[b * size + a] += hessian[a * size + b];
@@ -220,21 +186,12 @@ class ChoiceWorkspace final : public Workspace<double> {
     if (constant >= 0) matrix[constant * size + constant] += scale / 2;
   }
 
-  struct Logistic {
-    Vec p, log_z;
-  };
-
-  static LOGLIN_INLINE Logistic logistic(Vec score) {
-    const Vec smaller = exp(-abs(score)), total = 1 + smaller;
-    return {(score > 0 ? splat(1) : smaller) / total, max(score, Vec{}) + log(total)};
-  }
-
   // Calls f(first, end, scores) for batches of examples that are large enough to fill vectors and
   // dense tiles, and small enough that their weights are still cached when f adds to them.
   template <class F>
   void for_batches(Index first, Index last, const double* packed, F&& f) {
     for (Index i = first, end; i < last; i = end) {
-      end = std::min(last, i + 64);
+      end = std::min(last, i + DenseHessian::kBatch);
       const Index n_cells = (p_.first_row(end) - p_.first_row(i)) * stride_;
       double* cells = cells_.reserve(n_cells + kLanes);
       store(cells + n_cells, Vec{});
@@ -282,16 +239,16 @@ class ChoiceWorkspace final : public Workspace<double> {
   }
 
   double binary_terms(Index first, Index n, Terms terms, double* cells) {
-    double positive[64 + kLanes] = {};
+    double positive[DenseHessian::kBatch + kLanes] = {};
     for (Index r = 0; r < n; ++r) positive[r] = p_.examples.gold.codes[first + r] == 0;
     Vec loss{};
     for (Index r = 0; r < n; r += kLanes) {
       const Vec score = load(cells + r), gold = load(positive + r);
       const Vec weight =
           load_first(p_.examples.weights + first + r, std::min<Index>(kLanes, n - r), 0);
-      const Logistic fit = logistic(score);
-      loss += weight * (fit.log_z - gold * score);
-      store(cells + r, weight * (terms.expected * fit.p + terms.observed * gold));
+      const Vec decay = decay_of(score);
+      loss += weight * (max(score, Vec{}) + log(1 + decay) - gold * score);
+      store(cells + r, weight * (terms.expected * logistic(score, decay) + terms.observed * gold));
     }
     return sum_lanes(loss);
   }
@@ -303,12 +260,39 @@ class ChoiceWorkspace final : public Workspace<double> {
   Buffer<double> cells_, changes_;      // a batch's rows
 };
 
+}  // namespace
+
+ChoiceProblem::ChoiceProblem(const ChoiceData& data)
+    : Problem(data.examples, row_stride(data.examples.n_labels())),
+      targets(data.targets),
+      any_of(data.any_of),
+      n_labels(examples.n_labels()),
+      multilabel(!targets && examples.gold.codes[0] < 0),
+      binary(n_labels == 1 && !examples.starts && !multilabel) {
+  diagonal_is_exact = !examples.starts && !examples.blocks[0].index.offsets &&
+                      !examples.blocks[0].label_columns.offsets;
+  fully_observed = !any_of || std::none_of(any_of, any_of + size(), [](auto is) { return is; });
+  // With few labels the rows of weights are too short for floats to pay.
+  has_single_kernel =
+      n_labels >= (multilabel ? 5 : 128) && !examples.starts && !targets && !examples.fixed_scores;
+  measure(30 * row_stride(n_labels));
+}
+
+double ChoiceProblem::mass(Index i) const {
+  double most = 0;
+  for (Index r = first_row(i); r < first_row(i + 1); ++r) most = std::max(most, row_mass(r));
+  return most + has_intercepts();
+}
+
 std::unique_ptr<Workspace<double>> ChoiceProblem::open(const FeatureBlocks<double>& blocks,
                                                        Worker& worker) const {
   return std::make_unique<ChoiceWorkspace>(*this, blocks, worker);
 }
 
-}  // namespace
+std::unique_ptr<Workspace<float>> ChoiceProblem::open(const FeatureBlocks<float>& blocks,
+                                                      Worker& worker) const {
+  return std::make_unique<SingleChoiceWorkspace>(*this, blocks, worker);
+}
 
 std::unique_ptr<Problem> make_problem(const ChoiceData& data) {
   return std::make_unique<ChoiceProblem>(data);

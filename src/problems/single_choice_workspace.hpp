@@ -4,20 +4,24 @@
 // floats halve. The softmax itself, and the sums for the intercepts, stay in double precision.
 #pragma once
 
+#include "kernels/logistic.hpp"
 #include "kernels/softmax.hpp"
-#include "problems/problem.hpp"
+#include "problems/choice_problem.hpp"
 
 namespace loglin {
 
-// Each example is one row with one gold label, and there are no fixed scores.
+// Each example is one row with one gold label or one set of them, and there are no fixed scores.
 class SingleChoiceWorkspace final : public Workspace<float> {
  public:
-  SingleChoiceWorkspace(const Problem& problem, const FeatureBlocks<float>& blocks, Worker& worker)
+  SingleChoiceWorkspace(const ChoiceProblem& problem, const FeatureBlocks<float>& blocks,
+                        Worker& worker)
       : Workspace(problem, blocks, worker),
+        choices_(problem),
         n_labels_(problem.examples.n_labels()),
         stride_(blocks[0].stride),
         n_intercepts_(problem.has_intercepts() ? stride_ : 0),
-        probabilities_(padded(stride_), 0.0) {}
+        probabilities_(padded(stride_), 0.0),
+        observed_(padded(stride_), 0.0) {}
 
   double accumulate(Index first, Index last, const float* packed,
                     FeatureSums<float>* sums) override {
@@ -31,15 +35,21 @@ class SingleChoiceWorkspace final : public Workspace<float> {
       for (Index r = 0; r < n; ++r) {
         float* row = cells + r * stride_;
         const Index gold = problem_.examples.gold.codes[i + r];
-        const double weight = problem_.weight(i + r), gold_score = row[gold];
+        const double weight = problem_.weight(i + r);
         double* p = widened(row);
-        if (!sums) {
-          loss += weight * (log_sum_exp(p, n_labels_) - gold_score);
-          continue;
+        if (choices_.multilabel) {
+          loss += weight * infer_labels(i + r, p);
+        } else {
+          loss +=
+              weight * ((sums ? softmax(p, n_labels_, p) : log_sum_exp(p, n_labels_)) - row[gold]);
         }
-        loss += weight * (softmax(p, n_labels_, p) - gold_score);
+        if (!sums) continue;
         for (Index j = 0; j < n_labels_; ++j) p[j] *= weight * sums->terms.expected;
-        p[gold] += weight * sums->terms.observed;
+        if (choices_.multilabel) {
+          add_scaled(weight * sums->terms.observed, observed_.data(), n_labels_, p);
+        } else {
+          p[gold] += weight * sums->terms.observed;
+        }
         add_scaled(1, p, n_labels_, totals.data()), narrow_into(row);
       }
       if (!sums) continue;
@@ -56,10 +66,20 @@ class SingleChoiceWorkspace final : public Workspace<float> {
   }
 
   void expectations(Index i, const float* scores, float* observed, float* expected) override {
-    softmax(widened(scores), n_labels_, probabilities_.data());
+    if (choices_.multilabel) {
+      infer_labels(i, widened(scores));
+      std::copy_n(observed_.data(), stride_, observed);
+    } else {
+      softmax(widened(scores), n_labels_, probabilities_.data());
+      std::fill_n(observed, stride_, 0.0f);
+      observed[problem_.examples.gold.codes[i]] = 1;
+    }
     narrow_into(expected);
-    std::fill_n(observed, stride_, 0.0f);
-    observed[problem_.examples.gold.codes[i]] = 1;
+  }
+
+  double divergence(Index i, const float* p, const float* difference) const override {
+    return choices_.multilabel ? bernoulli_divergence(p, difference, stride_)
+                               : Workspace::divergence(i, p, difference);
   }
 
   void add(Index i, const float* counts, Step step, float* packed) override {
@@ -75,6 +95,11 @@ class SingleChoiceWorkspace final : public Workspace<float> {
   }
 
  private:
+  // Turns the scores of a row with several labels into probabilities, and returns its loss.
+  double infer_labels(Index i, double* scores) {
+    return independent_labels(scores, choices_.labels_of(i), n_labels_, observed_.data(), scores);
+  }
+
   void score_rows(Index first, Index n, Weights<float> w, float* scores) {
     blocks_[0].score(first, n, w, scores, scratch_);
     for (Index r = 0; r < n; ++r) add_row(1, w.packed + blocks_.n_penalized, scores + r * stride_);
@@ -99,8 +124,9 @@ class SingleChoiceWorkspace final : public Workspace<float> {
       store(out + j, abs(load(out + j)) > 1e-25f ? load(out + j) : Singles{});
   }
 
+  const ChoiceProblem& choices_;
   const Index n_labels_, stride_, n_intercepts_;  // the last counts their padding too
-  Buffer<double> probabilities_;                  // its padding stays 0
+  Buffer<double> probabilities_, observed_;       // their padding stays 0
   Buffer<float> cells_;                           // a batch's rows
 };
 

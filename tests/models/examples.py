@@ -176,6 +176,12 @@ VARIANTS = {
         lambda: trained("crf-second-order").calibrate(*many_labels(1)).compress(300, 8),
         partial(data_of, "crf-second-order"),
     ),
+    "multilabel": (
+        lambda: ll.LogisticRegression(features=ll.TextFeatures(), multilabel=True).fit(
+            texts()[0], [set(labels[:2]) for labels in words()[1]]
+        ),
+        lambda: texts()[0],
+    ),
     "from-weights": (
         lambda: ll.MaxEnt.from_weights({("a0", "A"): 1.0, ("b1", "B"): 2.0}),
         lambda: [["a0"], ["b1"], ["a0", "b1"]],

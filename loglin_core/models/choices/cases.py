@@ -1,16 +1,51 @@
 """A ranker's input: cases, each of which is a choice among candidates."""
 
 from numbers import Integral
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
+from loglin_core.features.detect import encoder_for
 from loglin_core.features.encoder import Encoder, ReadOptions
+from loglin_core.models.choices.long_format import LongCase, LongFormat, layout_of
 from loglin_core.models.linear import Linear
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats, Offsets, as_floats, position, split
+from loglin_core.support.arrays import Flags, Floats, Offsets, as_floats, is_frame, position, split
 from loglin_core.support.columns import as_collection
+
+
+class Candidates(NamedTuple):
+    """The arguments that describe the candidates. With a layout, X has a row for each."""
+
+    X: object
+    offset: object = None
+    layout: LongFormat | None = None
+
+    @classmethod
+    def of(cls, X: object, offset: object = None, cases: object = None) -> Self:
+        """Take the arguments of a ranker's method."""
+        if cases is None and is_frame(X):
+            raise TypeError(
+                "expected a list of cases, found a DataFrame; if it has a row for each candidate, "
+                "pass the column that tells its case as `cases`"
+            )
+        return cls(X, offset, None if cases is None else LongFormat.of(cases))
+
+    def new_encoder(self) -> tuple[Encoder, Self]:
+        """Return an empty encoder, and the candidates with whatever was read of them put back."""
+        if parts := _long_cases(self.X):
+            return encoder_for(parts[0].table, nested=False)[0], self
+        encoder, X = encoder_for(self.X, nested=self.layout is None)
+        return encoder, self._replace(X=X)
+
+    def case_weights(self, sample_weight: object) -> object:
+        """Return the sample weights with an entry for each case."""
+        return sample_weight if self.layout is None else self.layout.sample_weights(sample_weight)
+
+
+def _long_cases(X: object) -> list[LongCase]:
+    return X if isinstance(X, list) and X and isinstance(X[0], LongCase) else []
 
 
 class Cases(NamedTuple):
@@ -18,25 +53,44 @@ class Cases(NamedTuple):
 
     corpus: Corpus
     offsets: Floats
+    layout: LongFormat | None = None  # if the choices and the results have an entry for each row
 
     @classmethod
-    def read(cls, encoder: Encoder, X: object, offset: object, options: ReadOptions) -> Self:
+    def read(cls, encoder: Encoder, given: Candidates, options: ReadOptions) -> Self:
         """Read the candidates and their offsets."""
-        corpus = encoder.read(X, options)
+        (X, offset, layout), by_row = given, options._replace(nested=False)
+        if layout is not None:
+            corpus = layout.grouped(encoder.read(X, by_row))
+        elif parts := _long_cases(X):
+            corpus = layout_of(parts).grouped(encoder.read(parts[0].table, by_row), parts[0].n_rows)
+        else:
+            corpus = encoder.read(X, options)
         sizes = np.diff(corpus.bounds)
         if not sizes.all():
             raise ValueError(f"case {np.argmin(sizes)} has no candidates")
-        offsets = np.zeros(corpus.n_rows)
-        if offset is not None:
-            given = [as_floats(case, "offset") for case in as_collection(offset, "offsets")]
-            if [case.shape for case in given] != [(size,) for size in sizes]:
+        if offset is None:
+            return cls(corpus, np.zeros(corpus.n_rows), layout)
+        if layout is not None:
+            offsets = layout.column(offset, "offset")
+        else:
+            lists = [as_floats(case, "offset") for case in as_collection(offset, "offsets")]
+            if [case.shape for case in lists] != [(size,) for size in sizes]:
                 raise ValueError("offset must have a list for each case, of a score a candidate")
-            offsets = np.concatenate([offsets[:0], *given])
-            for row in np.flatnonzero(~(offsets <= 1e100))[:1]:
-                raise ValueError(
-                    f"{position(row, corpus.starts, 'case')}: the offset is {offsets[row]}"
-                )
-        return cls(corpus, offsets)
+            offsets = np.concatenate([np.empty(0), *lists])
+        self = cls(corpus, offsets, layout)
+        for row in np.flatnonzero(~(offsets <= 1e100))[:1]:
+            raise ValueError(f"{self.position(row)}: the offset is {offsets[row]}")
+        return self
+
+    def position(self, row: int) -> str:
+        """Say where the user has a candidate, for a message."""
+        if self.layout is not None:
+            return f"item {self.layout.rows[row]}"
+        return position(row, self.corpus.starts, "case")
+
+    def as_given(self, values: Floats) -> Any:
+        """Return a value of each candidate: in an array for each case, or in one for the rows."""
+        return split(values, self.starts) if self.layout is None else self.layout.by_row(values)
 
     @property
     def starts(self) -> Offsets:
@@ -60,12 +114,17 @@ class Cases(NamedTuple):
         """Return the row of each case's first best candidate."""
         tops = np.maximum.reduceat(scores, self.starts[:-1])
         for case in np.flatnonzero(tops == -np.inf)[:1]:
-            raise ValueError(f"case {case}: every candidate has an offset of -inf")
+            name = f"case {case}" if self.layout is None else self.layout.name(case)
+            raise ValueError(f"{name}: every candidate has an offset of -inf")
         rows = np.flatnonzero(scores == self.spread(tops))
         return rows[np.searchsorted(rows, self.starts[:-1])]
 
     def choices(self, chosen: object) -> tuple[Floats, Flags, Floats]:
         """Return each candidate's share, which cases are sets, and each case's total weight."""
+        if self.layout is not None:
+            marks = self.layout.chosen(chosen)
+            totals = np.add.reduceat(marks, self.starts[:-1])
+            return marks / self.spread(totals), np.zeros(len(totals), bool), totals
         listed, n = list(as_collection(chosen, "choices")), len(self.starts) - 1
         if len(listed) != n or not n:
             raise ValueError(f"there are {n} cases and {len(listed)} choices; each case needs one")

@@ -1,8 +1,8 @@
 """The base class of classifiers, and the methods that the probabilistic ones list."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self, overload
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from loglin_core.features.stream import Stream
 from loglin_core.features.text import TextFeatures
 from loglin_core.models.base import Model, State
 from loglin_core.models.calibration import best_temperature
+from loglin_core.models.choices import multilabel
 from loglin_core.models.choices.examples import Rows
+from loglin_core.models.choices.multilabel import MultilabelWeights
 from loglin_core.models.choices.targets import ClassTargets
 from loglin_core.models.linear import Explanation, Linear
 from loglin_core.sharding.inputs import read_alike
@@ -27,6 +29,7 @@ from loglin_core.support.normalization import normal_form
 from loglin_core.support.sparse import checked_sparse
 from loglin_core.support.types import Inputs, Label, SampleWeight, Targets
 
+_Labels = TypeVar("_Labels")
 _IMPOSSIBLE = "item {}: this is impossible in every class; smooth with alpha > 0"
 
 
@@ -48,10 +51,12 @@ class Classifier(Model[State]):
         Returns
         -------
         ndarray
-            Shape (n, classes); for two classes (n,), the second's score minus the first's.
+            Shape (n, classes); for two classes (n,), the second's score minus the first's,
+            unless a row has several labels.
         """
-        scores = self._scores(self._linear, X)
-        return _possible(scores)[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        scores = self._scores(state := self._linear, X)
+        is_binary = scores.shape[1] == 2 and not isinstance(state, MultilabelWeights)
+        return _possible(scores)[:, 1] - scores[:, 0] if is_binary else scores
 
     @overload
     def predict(self, X: Inputs, output: None = None) -> np.ndarray: ...
@@ -69,8 +74,12 @@ class Classifier(Model[State]):
         Returns
         -------
         ndarray
+            With `multilabel`, a list of labels for each row, or a matrix of 0 and 1 if `fit` was
+            given one.
         """
         state = self._linear
+        if isinstance(state, MultilabelWeights):
+            return state.predictions(self._scores(state, X), wants_arrow(output))  # type: ignore[no-any-return]
         if output is None and (scores := self._short_call(state, X)) is not None:
             return np.asarray(state.class_array.take(scores.argmax(1)))
         is_arrow, n_threads = wants_arrow(output), checks.threads(self.n_threads)
@@ -102,14 +111,10 @@ class Classifier(Model[State]):
         self
         """
         fitted, state, n_threads = self._require_fitted(), self._linear, self.n_threads
-        targets = ClassTargets(y, len(scores := self._scores(state, X)))
-
-        def log_probabilities(temperature: float) -> Floats:
-            logs = _log_softmax(scores / temperature, n_threads)
-            return targets.log_probability(logs, state.classes, n_threads)
-
+        logs_of = _log_probability(state, y, len(scores := self._scores(state, X)), n_threads)
         weights = checks.sample_weights(sample_weight, len(scores))
-        return self._set_temperature(fitted, best_temperature(log_probabilities, weights))
+        temperature = best_temperature(lambda temperature: logs_of(scores / temperature), weights)
+        return self._set_temperature(fitted, temperature)
 
     def score(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> float:
         """Return the share of rows that are classified right.
@@ -117,16 +122,16 @@ class Classifier(Model[State]):
         Parameters
         ----------
         X, y, sample_weight
-            As for `fit`. Rows whose label is None are not counted.
+            As for `fit`. Rows whose label is None are not counted. With `multilabel`, a row is
+            right if it gets all its labels and no others.
 
         Returns
         -------
         float
         """
         corpus = self._read((state := self._linear).encoder, X)
-        gold = ClassTargets(y, corpus.n_rows).sets(state.classes, strict=False)
-        weights = checks.sample_weights(sample_weight, corpus.n_rows)
-        return accuracy(best(state, corpus, checks.threads(self.n_threads)), gold, weights)
+        score = self._accuracy(state, corpus, y)
+        return score(state, checks.sample_weights(sample_weight, corpus.n_rows))
 
     def explain(self, x: Inputs, label: Label = None) -> Explanation:
         """Show how one row's attributes vote for a class.
@@ -185,12 +190,26 @@ class Classifier(Model[State]):
 
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.classifier_tags.multi_label = bool(getattr(self, "multilabel", False))
         tags.target_tags.required = tags.input_tags.sparse = True
         return tags
 
     @property
     def _linear(self) -> Linear:
         raise NotImplementedError
+
+    def _accuracy(
+        self, start: Linear, corpus: Corpus, y: object
+    ) -> Callable[[Linear, Floats | None], float]:
+        """Read labels once, and return what scores a state on them, given the rows' weights."""
+        n_threads = checks.threads(self.n_threads)
+        if isinstance(start, MultilabelWeights):
+            lists = start.read_labels(y, corpus.n_rows)
+            return lambda state, weights: multilabel.exact_matches(
+                state.scores(corpus, n_threads), lists, weights
+            )
+        gold = ClassTargets(y, corpus.n_rows).sets(start.classes, strict=False)
+        return lambda state, weights: accuracy(best(state, corpus, n_threads), gold, weights)
 
     def _short_call(self, state: Linear, X: object, probabilities: bool = False) -> Floats | None:
         """Return what `ShortClassifying.scores` does."""
@@ -228,20 +247,29 @@ class Classifier(Model[State]):
         return read_alike(parts, parts.delegate(self)._read_part, encoder, grow)
 
     def _read_part(self, part: Part, encoder: Encoder | None, grow: bool) -> Rows:
+        return Rows(*self._read_rows(ClassTargets, part, encoder, grow))
+
+    def _read_rows(
+        self,
+        read_labels: Callable[[object, int], _Labels],
+        part: Part,
+        encoder: Encoder | None,
+        grow: bool,
+    ) -> tuple[Encoder, Corpus, _Labels, Floats]:
         if isinstance(part.X, Stream):
             options = self._reading(nested=False, grow=grow)
             encoder, corpus, y = part.X.read(encoder, self._new_encoder, options, _interned)
         else:
             encoder, X = self._new_encoder(part.X) if encoder is None else (encoder, part.X)
             corpus, y = self._read(encoder, X, grow), part.y
-        targets, n = ClassTargets(y, corpus.n_rows), corpus.n_rows
+        targets, n = read_labels(y, corpus.n_rows), corpus.n_rows
         if not n:
             raise ValueError("there is nothing to train on: X has 0 sample(s)")
-        return Rows(encoder, corpus, targets, checks.sample_weights(part.sample_weight, n))
+        return encoder, corpus, targets, checks.sample_weights(part.sample_weight, n)
 
 
 def predict_proba(self: Classifier[State], X: Inputs) -> Floats:
-    """Return the probability of each class.
+    """Return the probability of each class; with `multilabel`, that of each label by itself.
 
     Parameters
     ----------
@@ -252,6 +280,8 @@ def predict_proba(self: Classifier[State], X: Inputs) -> Floats:
     ndarray, shape (n, classes)
     """
     state = self._linear
+    if isinstance(state, MultilabelWeights):
+        return np.exp(multilabel.log_logistic(self._calibrated_scores(state, X)))
     if not self.is_calibrated and (found := self._short_call(state, X, True)) is not None:
         return found
     return kernels.softmax(_possible(self._calibrated_scores(state, X)), n_threads=self.n_threads)
@@ -268,7 +298,10 @@ def predict_log_proba(self: Classifier[State], X: Inputs) -> Floats:
     -------
     ndarray, shape (n, classes)
     """
-    return _log_softmax(self._calibrated_scores(self._linear, X), self.n_threads)
+    scores = self._calibrated_scores(state := self._linear, X)
+    if isinstance(state, MultilabelWeights):
+        return multilabel.log_logistic(scores)
+    return _log_softmax(scores, self.n_threads)
 
 
 def log_probability(self: Classifier[State], X: Inputs, y: Targets) -> Floats:
@@ -277,14 +310,28 @@ def log_probability(self: Classifier[State], X: Inputs, y: Targets) -> Floats:
     Parameters
     ----------
     X, y
-        A set of labels is summed over. A label that the model lacks gets ``-inf``.
+        A set of labels is summed over, but with `multilabel` it is all that the row has. A label
+        that the model lacks gets ``-inf``.
 
     Returns
     -------
     ndarray
     """
-    logs = _log_softmax(self._calibrated_scores(state := self._linear, X), self.n_threads)
-    return ClassTargets(y, len(logs)).log_probability(logs, state.classes, self.n_threads)
+    scores = self._calibrated_scores(state := self._linear, X)
+    return _log_probability(state, y, len(scores), self.n_threads)(scores)
+
+
+def _log_probability(
+    state: Linear, y: object, n_rows: int, n_threads: int | None
+) -> Callable[[Floats], Floats]:
+    """Read labels once, and return the function from the scores to their log probabilities."""
+    if isinstance(state, MultilabelWeights):
+        lists = state.read_labels(y, n_rows)
+        return lambda scores: multilabel.log_probabilities(scores, lists)
+    targets, classes = ClassTargets(y, n_rows), state.classes
+    return lambda scores: targets.log_probability(
+        _log_softmax(scores, n_threads), classes, n_threads
+    )
 
 
 def best(state: Linear, corpus: Corpus, n_threads: int) -> Ids:

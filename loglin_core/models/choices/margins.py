@@ -56,7 +56,7 @@ class LinearSVM(LinearClassifier, kind="linear-svm"):
         The objective is the summed loss + ``|w|^2 / (2 C)``. Intercepts are not penalised.
     tol : float
         Stop when the duality gap is below ``tol * max(1, objective)``.
-    fit_intercept, class_weight, features
+    fit_intercept, class_weight, features, multilabel
         As for `MaxEnt`.
     max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`, but `warm_start` keeps only the classes and attributes.
@@ -67,6 +67,7 @@ class LinearSVM(LinearClassifier, kind="linear-svm"):
     fit_intercept: bool = True
     class_weight: ClassWeight = None
     features: TextFeatures | None = None
+    multilabel: bool = False
     tol: float = 1e-3
     max_iter: int | None = None
     patience: int | None = None

@@ -16,7 +16,7 @@ from loglin_core.features.labels import sorted_labels
 from loglin_core.features.matrices import MatrixEncoder
 from loglin_core.features.text import TextFeatures
 from loglin_core.models import linear_methods, tuning
-from loglin_core.models.choices import classifier
+from loglin_core.models.choices import classifier, conditional
 from loglin_core.models.choices.conditional import LinearClassifier
 from loglin_core.models.choices.targets import ClassWeight
 from loglin_core.models.linear import Linear
@@ -47,6 +47,9 @@ class MaxEnt(LinearClassifier, kind="maxent"):
     class_weight : dict or "balanced", optional
     features : TextFeatures, optional
         Makes the model take raw strings.
+    multilabel : bool
+        A row has any number of labels, each with a logistic regression of its own. `y` is then a
+        list of labels for each row, or a matrix of 0 and 1.
     l1, l2, solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
     memory : int or str, optional
@@ -66,6 +69,7 @@ class MaxEnt(LinearClassifier, kind="maxent"):
     fit_intercept: bool = True
     class_weight: ClassWeight = None
     features: TextFeatures | None = None
+    multilabel: bool = False
     l1: float = 0.0
     l2: float | str = 1.0
     solver: str = "auto"
@@ -85,6 +89,7 @@ class MaxEnt(LinearClassifier, kind="maxent"):
     objective = linear_methods.objective
     expectations = linear_methods.expectations
     standard_errors = linear_methods.standard_errors
+    summary = conditional.summary
     l2_ = tuning.l2_
 
     def _loss(self) -> Loss:
@@ -134,7 +139,7 @@ class LogisticRegression(LinearClassifier, kind="logistic-regression"):
         The inverse of the penalty's strength; ``inf`` turns it off.
     l1_ratio : float
         ``l1 = l1_ratio / C`` and ``l2 = (1 - l1_ratio) / (2 C)``.
-    fit_intercept, class_weight, features
+    fit_intercept, class_weight, features, multilabel
         As for `MaxEnt`.
     solver, tol, max_iter, patience, warm_start, n_threads, random_state, verbose, normalize
         As for `CRF`.
@@ -148,6 +153,7 @@ class LogisticRegression(LinearClassifier, kind="logistic-regression"):
     fit_intercept: bool = True
     class_weight: ClassWeight = None
     features: TextFeatures | None = None
+    multilabel: bool = False
     solver: str = "auto"
     tol: float = 1e-5
     max_iter: int | None = None
@@ -165,6 +171,7 @@ class LogisticRegression(LinearClassifier, kind="logistic-regression"):
     objective = linear_methods.objective
     expectations = linear_methods.expectations
     standard_errors = linear_methods.standard_errors
+    summary = conditional.summary
 
     def _loss(self) -> Loss:
         strength = 1 / checks.number(self.C, "C", positive=True, most=np.inf)

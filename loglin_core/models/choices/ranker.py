@@ -1,18 +1,20 @@
 """A choice among candidates, each with features."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loglin_core.features.detect import encoder_for
 from loglin_core.features.index import FeatureIndex
 from loglin_core.models import linear_methods, tuning
 from loglin_core.models.base import Model
-from loglin_core.models.choices.cases import Cases
+from loglin_core.models.choices.cases import Candidates, Cases
+from loglin_core.models.choices.coefficients import CoefficientTable
+from loglin_core.models.choices.long_format import GroupIds, LongFormat, numbered
+from loglin_core.models.choices.summary import Request, Sample, check_size, summarize
 from loglin_core.models.linear import Explanation, Linear
 from loglin_core.models.training import Loss, Options, check_validation, train, train_one_pass
 from loglin_core.models.tuning import (
@@ -23,12 +25,11 @@ from loglin_core.models.tuning import (
     validation_score,
 )
 from loglin_core.problems import ChoiceProblem
-from loglin_core.sharding.shards import Part
 from loglin_core.solvers import Objective, uncertainty
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Callback
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Offsets, position, read_only, split
+from loglin_core.support.arrays import Floats, Offsets, read_only
 from loglin_core.support.estimator import estimator
 from loglin_core.support.stored import expect
 from loglin_core.support.types import Inputs, RandomState, SampleWeight, Targets
@@ -41,7 +42,8 @@ class Ranker(Model[Linear], kind="ranker"):
     """A softmax over each case's candidates: reranking, or discrete choice.
 
     A case is a list of feature dicts or of lists of attributes, or a matrix, with a row for each
-    candidate. There is one weight for each attribute.
+    candidate. With `cases`, the methods take all candidates in one table. There is one weight for
+    each attribute.
 
     Parameters
     ----------
@@ -79,6 +81,7 @@ class Ranker(Model[Linear], kind="ranker"):
         validation: tuple[object, ...] | None = None,
         callback: Callback | None = None,
         metric: Metric = None,
+        cases: GroupIds = None,
     ) -> Self:
         """Train the model.
 
@@ -93,21 +96,29 @@ class Ranker(Model[Linear], kind="ranker"):
         validation : (candidates, chosen) or (candidates, chosen, offset), optional
         callback, metric
             As for `CRF.fit`.
+        cases : column of ids, optional
+            For long format. `candidates` is then one table with a row for each candidate, and rows
+            with the same id make a case. `chosen` is a column of 0 and 1 or of other weights, and
+            `offset` is a column too. `sample_weight` has an entry for each row or for each case.
+            `validation` ends with its own column of ids.
 
         Returns
         -------
         self
         """
+        given = Candidates.of(candidates, offset, cases)
+        validation = validation if cases is None else _long_validation(validation)
         check_metric(self, metric, validation := check_validation(validation, 3))
         if is_auto(self):
-            scored = {"candidates": candidates, "chosen": chosen, "offset": offset}
-            examples = scored | {"sample_weight": sample_weight}
+            values = candidates, chosen, offset
+            nested = values if given.layout is None else given.layout.nested(*values)
+            scored = dict(zip(("candidates", "chosen", "offset"), nested, strict=False))
+            examples = scored | {"sample_weight": given.case_weights(sample_weight)}
             return fit_with_auto_l2(
                 self, examples, validation, [*scored], callback=callback, metric=metric
             )
         options = Options(self, Loss.likelihood(self), validation, callback)
-        data = Part(candidates, chosen, sample_weight)
-        start, objective = self._prepare(data, offset, self._warm_state(), grow=True)
+        start, objective = self._prepare(given, chosen, sample_weight, self._warm_state(), True)
         score = validation_score(self, metric, validation, partial(self._scoring, start))
         result = train(objective, start, options, score)
         return self.set_state(start.with_weights(result.weights, objective.n_examples), result)
@@ -118,6 +129,7 @@ class Ranker(Model[Linear], kind="ranker"):
         chosen: Targets,
         offset: FixedScores = None,
         sample_weight: SampleWeight = None,
+        cases: GroupIds = None,
     ) -> Self:
         """Go on training with one stochastic pass over a batch, given as for `fit`.
 
@@ -125,8 +137,8 @@ class Ranker(Model[Linear], kind="ranker"):
         -------
         self
         """
-        loss, data = Loss.likelihood(self), Part(candidates, chosen, sample_weight)
-        start, objective = self._prepare(data, offset, self._state, grow=True)
+        loss, given = Loss.likelihood(self), Candidates.of(candidates, offset, cases)
+        start, objective = self._prepare(given, chosen, sample_weight, self._state, grow=True)
         return self.set_state(*train_one_pass(objective, start, loss, self.random_state))
 
     def objective(
@@ -135,10 +147,11 @@ class Ranker(Model[Linear], kind="ranker"):
         y: "Targets | None" = None,
         sample_weight: SampleWeight = None,
         offset: FixedScores = None,
+        cases: GroupIds = None,
     ) -> Objective:
         """Return the objective on candidates `X` and choices `y`, as `CRF.objective` does."""
-        state = self._state
-        return self._prepare(Part(X, y, sample_weight), offset, state, grow=state is None)[1]
+        state, given = self._state, Candidates.of(X, offset, cases)
+        return self._prepare(given, y, sample_weight, state, grow=state is None)[1]
 
     def expectations(
         self,
@@ -146,9 +159,11 @@ class Ranker(Model[Linear], kind="ranker"):
         y: "Targets | None" = None,
         sample_weight: SampleWeight = None,
         offset: FixedScores = None,
+        cases: GroupIds = None,
     ) -> tuple[Floats, Floats]:
         """Return the observed and the expected feature counts, as `CRF.expectations` does."""
-        state, likelihood = self._prepare(Part(X, y, sample_weight), offset, self.state_, False)
+        given = Candidates.of(X, offset, cases)
+        state, likelihood = self._prepare(given, y, sample_weight, self.state_, False)
         return likelihood.loss_and_counts(state.weights)[1:]
 
     def standard_errors(
@@ -157,10 +172,50 @@ class Ranker(Model[Linear], kind="ranker"):
         y: "Targets | None" = None,
         sample_weight: SampleWeight = None,
         offset: FixedScores = None,
+        cases: GroupIds = None,
     ) -> Floats:
         """Return the standard error of each weight, as `CRF.standard_errors` does."""
-        state, likelihood = self._prepare(Part(X, y, sample_weight), offset, self.state_, False)
+        given = Candidates.of(X, offset, cases)
+        state, likelihood = self._prepare(given, y, sample_weight, self.state_, False)
         return uncertainty.standard_errors(likelihood, state.weights)
+
+    def summary(
+        self,
+        X: Inputs,
+        y: Targets,
+        covariance: str = "hessian",
+        clusters: GroupIds = None,
+        *,
+        sample_weight: SampleWeight = None,
+        offset: FixedScores = None,
+        cases: GroupIds = None,
+        reference: Mapping[Any, Any] | None = None,
+        confidence: float = 0.95,
+    ) -> CoefficientTable:
+        """Return the estimates with their errors, tests and intervals, and measures of the fit.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, cases
+            The training candidates and choices, as for `fit`.
+        covariance, reference, confidence
+            As for `MaxEnt.summary`.
+        clusters : column of ids, optional
+            One for each case, or with `cases` for each row.
+
+        Returns
+        -------
+        CoefficientTable
+        """
+        check_size(state := self.state_)
+        loss, given = Loss.likelihood(self), Candidates.of(X, offset, cases)
+        _, problem, repeats = self._problem(given, y, sample_weight, state, grow=False)
+        groups = None if clusters is None else numbered(clusters, "clusters")[1]
+        if groups is not None and given.layout is not None:
+            groups = given.layout.by_case(groups, "clusters")
+        sample = Sample(problem, repeats, X, loss.l1, loss.l2, self.tol, self.n_threads)
+        request = Request(covariance, groups, reference, None, confidence)
+        return summarize(type(self).__name__, state, sample, request)
 
     l2_ = tuning.l2_
     weights_ = linear_methods.weights_
@@ -172,78 +227,100 @@ class Ranker(Model[Linear], kind="ranker"):
         """The weight of each attribute."""
         return read_only(self.state_.weights)
 
-    def decision_function(self, candidates: Inputs, offset: FixedScores = None) -> list[Floats]:
+    def decision_function(
+        self, candidates: Inputs, offset: FixedScores = None, cases: GroupIds = None
+    ) -> Any:
         """Return each case's scores.
 
         Parameters
         ----------
-        candidates, offset
+        candidates, offset, cases
             As for `fit`.
 
         Returns
         -------
         list of ndarray
+            With `cases`, one array with a value for each row.
         """
-        cases, scores = self._scored(self.state_, candidates, offset)
-        return split(scores, cases.starts)
+        read, scores = self._scored(self.state_, Candidates.of(candidates, offset, cases))
+        return read.as_given(scores)
 
-    def predict(self, candidates: Inputs, offset: FixedScores = None) -> Offsets:
+    def predict(
+        self, candidates: Inputs, offset: FixedScores = None, cases: GroupIds = None
+    ) -> Offsets:
         """Return the index of each case's best candidate.
 
         Parameters
         ----------
-        candidates, offset
+        candidates, offset, cases
             As for `fit`.
 
         Returns
         -------
         ndarray of int
+            With `cases`, a 1 for each row that is the best of its case, and a 0 for the others.
         """
-        cases, scores = self._scored(self.state_, candidates, offset)
-        return cases.best(scores) - cases.starts[:-1]
+        read, scores = self._scored(self.state_, Candidates.of(candidates, offset, cases))
+        if read.layout is None:
+            return read.best(scores) - read.starts[:-1]
+        return read.layout.by_row(np.bincount(read.best(scores), minlength=len(scores)))
 
-    def predict_proba(self, candidates: Inputs, offset: FixedScores = None) -> list[Floats]:
+    def predict_proba(
+        self, candidates: Inputs, offset: FixedScores = None, cases: GroupIds = None
+    ) -> Any:
         """Return the probability of each case's candidates.
 
         Parameters
         ----------
-        candidates, offset
+        candidates, offset, cases
             As for `fit`.
 
         Returns
         -------
         list of ndarray
+            With `cases`, one array with a value for each row.
         """
-        cases, scores = self._scored(self.state_, candidates, offset)
-        return split(np.exp(cases.log_softmax(scores)), cases.starts)
+        read, scores = self._scored(self.state_, Candidates.of(candidates, offset, cases))
+        return read.as_given(np.exp(read.log_softmax(scores)))
 
     def log_probability(
-        self, candidates: Inputs, chosen: Targets, offset: FixedScores = None
+        self,
+        candidates: Inputs,
+        chosen: Targets,
+        offset: FixedScores = None,
+        cases: GroupIds = None,
     ) -> Floats:
         """Return the log probability of each case's choice; for weights, its weighted mean.
 
         Parameters
         ----------
-        candidates, chosen, offset
+        candidates, chosen, offset, cases
             As for `fit`.
 
         Returns
         -------
         ndarray
+            With `cases`, they are in the order of their first rows.
         """
-        cases, scores = self._scored(self.state_, candidates, offset)
-        logs, firsts = cases.log_softmax(scores), cases.starts[:-1]
-        targets, any_of, _ = cases.choices(chosen)
+        read, scores = self._scored(self.state_, Candidates.of(candidates, offset, cases))
+        logs, firsts = read.log_softmax(scores), read.starts[:-1]
+        targets, any_of, _ = read.choices(chosen)
         mean = np.add.reduceat(targets * np.where(targets > 0, logs, 0), firsts)
         total = np.logaddexp.reduceat(np.where(targets > 0, logs, -np.inf), firsts)
         return np.where(any_of, total, mean)
 
-    def score(self, candidates: Inputs, chosen: Targets, offset: FixedScores = None) -> float:
+    def score(
+        self,
+        candidates: Inputs,
+        chosen: Targets,
+        offset: FixedScores = None,
+        cases: GroupIds = None,
+    ) -> float:
         """Return the share of cases whose best candidate was chosen, or has the highest weight.
 
         Parameters
         ----------
-        candidates, chosen, offset
+        candidates, chosen, offset, cases
             As for `fit`.
 
         Returns
@@ -251,7 +328,7 @@ class Ranker(Model[Linear], kind="ranker"):
         float
         """
         state = self.state_
-        return self._scoring(state, candidates, chosen, offset)(state)
+        return self._scoring(state, candidates, chosen, offset, cases)(state)
 
     def explain(self, x: Inputs, label: int | None = None) -> Explanation:
         """Show how a candidate's attributes make up its score.
@@ -267,7 +344,7 @@ class Ranker(Model[Linear], kind="ranker"):
         list of (attribute, value, weight, contribution)
         """
         state = self.state_
-        cases, scores = self._scored(state, [[x] if isinstance(x, dict) else x], None)
+        cases, scores = self._scored(state, Candidates([[x] if isinstance(x, dict) else x]))
         row = cases.best(scores)[0] if label is None else label
         return state.explain(cases.corpus, checks.count(row, "label", 0, len(scores) - 1), None)
 
@@ -276,41 +353,58 @@ class Ranker(Model[Linear], kind="ranker"):
         expect(state.classes == [None] and len(state.blocks) == 1, "blocks")
         expect(len(state.weights) == len(state.encoder), "weights")
 
-    def _scored(self, state: Linear, X: object, offset: object) -> tuple[Cases, Floats]:
-        cases = Cases.read(state.encoder, X, offset, self._reading(nested=True))
+    def _scored(self, state: Linear, given: Candidates) -> tuple[Cases, Floats]:
+        cases = Cases.read(state.encoder, given, self._reading(nested=True))
         return cases, cases.scores(state, self.n_threads)
 
     def _scoring(
-        self, start: Linear, X: object, chosen: object, offset: object = None
+        self, start: Linear, X: object, chosen: object, offset: object = None, ids: object = None
     ) -> Callable[[Linear], float]:
         """Read cases once, and return the function that scores a state on them."""
-        cases = Cases.read(start.encoder, X, offset, self._reading(nested=True))
+        cases = Cases.read(start.encoder, Candidates.of(X, offset, ids), self._reading(nested=True))
         targets = cases.choices(chosen)[0]
         top = targets == cases.spread(np.maximum.reduceat(targets, cases.starts[:-1]))
         return lambda state: float(top[cases.best(cases.scores(state, self.n_threads))].mean())
 
     def _prepare(
-        self, data: Part, offset: object, earlier: Linear | None, grow: bool
+        self, given: Candidates, chosen: object, weights: object, earlier: Linear | None, grow: bool
     ) -> tuple[Linear, Likelihood]:
         """Return the state to start from, and its objective. `grow` admits new attributes."""
         loss = Loss.likelihood(self)
+        state, problem, _ = self._problem(given, chosen, weights, earlier, grow)
+        return state, Likelihood(problem, loss.l1, loss.l2, self.n_threads)
+
+    def _problem(
+        self, given: Candidates, chosen: object, weights: object, earlier: Linear | None, grow: bool
+    ) -> tuple[Linear, ChoiceProblem, Floats]:
+        """Return the state to start from, its problem, and each case's sample weight."""
         if earlier is None:
-            encoder, X = encoder_for(data.X, nested=True)
+            encoder, given = given.new_encoder()
         else:
-            encoder, X = earlier.encoder.copy() if grow else earlier.encoder, data.X
-        cases = Cases.read(encoder, X, offset, self._reading(nested=True, grow=grow))
-        targets, any_of, totals = cases.choices(data.y)
+            encoder = earlier.encoder.copy() if grow else earlier.encoder
+        cases = Cases.read(encoder, given, self._reading(nested=True, grow=grow))
+        targets, any_of, totals = cases.choices(chosen)
         for row in np.flatnonzero((targets > 0) & (cases.offsets == -np.inf))[:1]:
-            raise ValueError(
-                f"{position(row, cases.starts, 'case')} is chosen, but its offset is -inf"
-            )
+            raise ValueError(f"{cases.position(row)} is chosen, but its offset is -inf")
+        repeats = checks.sample_weights(given.case_weights(weights), len(totals))
         state = Linear.zeros(encoder, [None], attributes=FeatureIndex(len(encoder), 1))
         problem = ChoiceProblem(
             state.feature_blocks(attributes=cases.corpus),
-            totals * checks.sample_weights(data.sample_weight, len(totals)),
+            totals * repeats,
             cases.starts,
             fixed_scores=cases.offsets,
             targets=targets,
             any_of=any_of,
         )
-        return state.continuing(earlier), Likelihood(problem, loss.l1, loss.l2, self.n_threads)
+        return state.continuing(earlier), problem, repeats
+
+
+def _long_validation(validation: object) -> tuple[object, ...] | None:
+    """Return validation data in long format as lists with an entry for each case."""
+    if validation is None:
+        return None
+    if not isinstance(validation, tuple | list) or len(validation) not in (3, 4):
+        raise TypeError(
+            "with cases, validation must be (rows, chosen, cases) or (rows, chosen, offset, cases)"
+        )
+    return LongFormat.of(validation[-1]).nested(*validation[:-1])

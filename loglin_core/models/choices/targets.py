@@ -17,8 +17,8 @@ from loglin_core.support.values import to_python
 
 ClassWeight = Mapping[Any, float] | str | None  # "balanced", or a weight for each label
 _ONE_LABEL = (
-    "A row has one class: for multi-label data fit a model for each label, and for 'one of these' "
-    "pass a set"
+    "A row has one class: for multi-label data use multilabel=True with MaxEnt, LogisticRegression "
+    "or LinearSVM, and for 'one of these' pass a set"
 )
 
 
