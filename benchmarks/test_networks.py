@@ -9,6 +9,7 @@ import loglin_core as ll
 from benchmarks import jobs
 from benchmarks.measuring import measured, timed
 from tests import real_data
+from tests.models.networks.test_structure_search import family_score, random_network
 from tests.models.test_real_networks import BIF, UAI, bif, density, uai
 
 
@@ -38,6 +39,51 @@ def test_exact_marginals(race, name, tmp_path):
     assert net.log_partition(evidence) == pytest.approx(
         np.log(engine.evidenceProbability()), abs=1e-5
     )
+
+
+@pytest.mark.parametrize("name", ["alarm", "insurance", "hepar2"])
+def test_structure_search(race, note, name, tmp_path):
+    """pyAgrum gets the better score and the shorter time of two searches, without its reading."""
+    gum, net = pytest.importorskip("pyagrum"), bif(name)[0]
+    table = net.sample(20_000, random_state=0).to_pandas()
+    numbers = table.apply(lambda column: column.cat.codes)
+    numbers.to_csv(tmp_path / "rows.csv", index=False)
+    rows, sizes, names = numbers.to_numpy(), [*map(len, net.states_.values())], net.variables_
+
+    def bic(parents):
+        graph = [[names.index(u) for u in parents[v]] for v in names]
+        return sum(family_score(rows, sizes, v, graph[v]) for v in range(len(names)))
+
+    def theirs(method):
+        learner = gum.BNLearner(str(tmp_path / "rows.csv"))
+        learner.setNumberOfThreads(1)
+        learner.useScoreBIC(), learner.useNoPrior(), getattr(learner, method)()
+        run = measured(learner.learnDAG)
+        found = {v: [names[u] for u in run.result.parents(k)] for k, v in enumerate(names)}
+        return run._replace(result=bic(found))
+
+    runs = [theirs("useGreedyHillClimbing"), theirs("useLocalSearchWithTabuList")]
+    peer, true = max(run.result for run in runs), bic(net.parents_)
+
+    def judge(model):
+        assert -model.objective_ == pytest.approx(bic(model.parents_), 1e-10)
+        return f"BIC {peer:,.0f}; {-model.objective_:,.0f}"
+
+    fastest, job = min(runs, key=lambda run: run.seconds), f"Structure search on `{name}`"
+    fit = partial(ll.BayesianNetwork("search").fit, table)
+    ours = -race(job, ("pyAgrum", fastest), lambda: fit, 1, judge, cores=1).result.objective_
+    text = f"BIC {ours:,.0f}; the true graph has {true:,.0f}, and pyAgrum's {peer:,.0f}"
+    note(job, text, ours, at_least=round(1.0005 * max(peer, true)))
+
+
+def test_structure_search_over_500_variables(note):
+    net = random_network(500, 0)
+    table = net.sample(20_000, random_state=0).to_pandas()
+    seconds, model = timed(partial(ll.BayesianNetwork("search").fit, table))
+    true = net.structure_score(table)
+    assert -model.objective_ >= 1.0005 * true
+    text = f"{seconds:.1f} s; BIC {-model.objective_:,.0f}, and the true graph has {true:,.0f}"
+    note("Structure search, 500 variables by 20,000 rows", text, seconds, at_most=60, unit="s")
 
 
 def test_gibbs_on_alarm(race, tmp_path):

@@ -84,6 +84,8 @@ extern "C" LOGLIN_EXPORT const loglin::Engine* loglin_engine() {
                                   score_rows,
                                   pseudo_likelihood,
                                   sample_belief_net,
+                                  new_structure_search,
+                                  new_span_charts,
                                   exchange_words,
                                   new_solver,
                                   new_sdca_shard};

@@ -9,6 +9,8 @@
 #include "grammar_records.hpp"
 #include "graph_records.hpp"
 #include "kernels/chain_batch.hpp"
+#include "kernels/graph/structure_search.hpp"
+#include "kernels/span_chart.hpp"
 #include "records.hpp"
 #include "series_records.hpp"
 #include "solvers/objective.hpp"
@@ -53,6 +55,9 @@ struct Engine {
   double (*pseudo_likelihood)(const Factors& factors, const Rows& rows, double* gradient,
                               Threads threads);
   void (*sample_belief_net)(const BeliefNetRun& run, Threads threads);
+  StructureSearch* (*new_structure_search)(const Factors& variables, const Rows& rows,
+                                           const SearchSettings& settings, Threads threads);
+  SpanCharts* (*new_span_charts)(const SpanScores& scores, Threads threads);
   double (*exchange_words)(const Corpus& next, const Corpus& previous, Index n_classes,
                            std::int32_t* classes, Threads threads);
   // Only OWL-QN and iterative scaling take an objective that was not made here.

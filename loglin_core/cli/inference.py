@@ -11,7 +11,7 @@ import loglin_core as ll
 from loglin_core.cli.convert import open_model
 from loglin_core.cli.data_files import batches, located, source_of, write
 from loglin_core.cli.file_formats import encoding_flag, json_flag
-from loglin_core.cli.network_files import csv_lines, name_in, states_of
+from loglin_core.cli.network_files import States, csv_lines, name_in, states_of
 from loglin_core.cli.text_files import SURELY_A_TREE
 from loglin_core.formats.conll_cells import conll_text
 from loglin_core.models.networks.binary_units import BinaryModel
@@ -21,8 +21,19 @@ from loglin_core.support.text import escaped
 from loglin_core.support.types import Label
 
 _SentenceModel = ll.NGram | ll.PCFG | ll.HMM | ll.FeatureHMM
+_Named = Network[NamedGraph] | ll.BayesianNetwork
 _given_flag = click.option(
     "--given", "-g", multiple=True, metavar="VARIABLE=STATE", help="Evidence; may be repeated."
+)
+_likelihood_flag = click.option(
+    "--likelihood",
+    "likelihoods",
+    multiple=True,
+    metavar="VARIABLE=P,P,...",
+    help="Soft evidence, with a number for each state; may be repeated.",
+)
+_do_flag = click.option(
+    "--do", multiple=True, metavar="VARIABLE=STATE", help="An intervention; may be repeated."
 )
 
 
@@ -58,16 +69,26 @@ def score(model: str, file: str, encoding: str, unknown: bool) -> None:
 @click.option("--labels", is_flag=True, help="Write trees, or a word and its label a line.")
 @click.option("--random-state", type=click.IntRange(0), help="A seed, for samples that repeat.")
 @_given_flag
+@_likelihood_flag
+@_do_flag
 def sample(
-    model: str, n: int, labels: bool, random_state: int | None, given: tuple[str, ...]
+    model: str,
+    n: int,
+    labels: bool,
+    random_state: int | None,
+    given: tuple[str, ...],
+    likelihoods: tuple[str, ...],
+    do: tuple[str, ...],
 ) -> None:
     """Write random sentences, one a line, or a network's rows as CSV."""
-    loaded = open_model(model)
-    if given and not isinstance(loaded, Network):
-        raise ValueError("--given is for Markov and Bayesian networks")
+    loaded = _intervened(open_model(model), do)
+    if (given or likelihoods) and not isinstance(loaded, Network):
+        flag = "--given" if given else "--likelihood"
+        raise ValueError(f"{flag} is for Markov and Bayesian networks")
     if isinstance(loaded, Network | BinaryModel):
         if isinstance(loaded, Network):
-            rows = loaded.sample(n, _evidence(loaded, given), random_state)
+            evidence, soft = _evidence(loaded, given), _likelihoods(loaded, likelihoods)
+            rows: np.ndarray = loaded.sample(n, evidence, random_state, soft)
         else:
             rows = loaded.sample(n, random_state)
         write("".join(csv_lines(states_of(loaded), rows.tolist())))
@@ -89,6 +110,8 @@ def sample(
 @click.argument("model")
 @click.argument("variables", nargs=-1)
 @_given_flag
+@_likelihood_flag
+@_do_flag
 @click.option("--evidence", "evidence_file", help="A UAI evidence file.")
 @click.option("--method", default="auto", show_default=True, help="auto, exact or gibbs.")
 @click.option("--n-samples", type=int, help="For gibbs.")
@@ -99,6 +122,8 @@ def query(
     model: str,
     variables: tuple[str, ...],
     given: tuple[str, ...],
+    likelihoods: tuple[str, ...],
+    do: tuple[str, ...],
     evidence_file: str | None,
     method: str,
     n_samples: int | None,
@@ -107,23 +132,22 @@ def query(
     as_json: bool,
 ) -> None:
     """Write the distributions of a network's variables, by default of all."""
-    if not isinstance(network := open_model(model), Network):
+    if not isinstance(network := _intervened(open_model(model), do), Network):
         kind = type(network).__name__
         raise ValueError(f"the {kind} in {model} is no Markov or Bayesian network")
     from_file = ll.formats.read_uai_evidence(evidence_file) if evidence_file else {}
     states, evidence = network.states_, from_file | _evidence(network, given)
     wanted = [name_in(name, states) for name in variables] or list(states)
+    soft = _likelihoods(network, likelihoods)
     if best:
         for name in wanted:
             network.state_.number(name)  # which refuses an unknown one
-        likeliest = network.best(evidence)
+        likeliest = network.best(evidence, soft)
         chosen = {str(name): likeliest[name] for name in wanted}
         lines = (f"{escaped(name)}\t{escaped(state)}\n" for name, state in chosen.items())
         write(json.dumps(chosen, default=str) + "\n" if as_json else "".join(lines))
         return
-    found = network.marginals(
-        evidence, wanted, method=method, n_samples=n_samples, random_state=random_state
-    )
+    found = network.marginals(evidence, wanted, method, n_samples, random_state, likelihoods=soft)
     facts = {"method": found.method, "standard_error": found.standard_error} | vars(found)
     marginals = {
         str(name): dict(zip(map(str, states[name]), probabilities.tolist(), strict=True))
@@ -150,16 +174,40 @@ def _joined(words: Iterable[object]) -> str:
     return " ".join("_".join(tokens_of(str(word))) or "_" for word in words)
 
 
-def _evidence(network: Network[NamedGraph], flags: Iterable[str]) -> dict[Label, Label]:
-    """Parse the --given flags."""
-    evidence, states = dict[Label, Label](), network.states_
+def _intervened(model: object, flags: tuple[str, ...]) -> object:
+    """Apply the --do flags."""
+    if not flags:
+        return model
+    if not isinstance(model, ll.BayesianNetwork):
+        raise ValueError("--do is for Bayesian networks")
+    return model.intervene(_evidence(model, flags, "--do"))
+
+
+def _evidence(network: _Named, flags: Iterable[str], flag: str = "--given") -> dict[Label, Label]:
+    """Parse flags that set variables to states."""
+    states = network.states_
+    texts = _by_variable(states, flags, f"{flag} VARIABLE=STATE")
+    return {variable: name_in(text, states.get(variable, ())) for variable, text in texts.items()}
+
+
+def _likelihoods(network: _Named, flags: Iterable[str]) -> dict[Label, list[float]]:
+    """Parse the --likelihood flags."""
+    texts = _by_variable(network.states_, flags, usage := "--likelihood VARIABLE=0.2,0.8")
+    try:
+        return {variable: list(map(float, text.split(","))) for variable, text in texts.items()}
+    except ValueError as error:
+        raise ValueError(f"give a number for each state, as in {usage}; {error}") from None
+
+
+def _by_variable(states: States, flags: Iterable[str], usage: str) -> dict[Label, str]:
+    """Split each flag into a variable and the text after its equals sign."""
+    texts = dict[Label, str]()
     for text in flags:
         # A name such as "age>=65" and a state such as "<=50K" hold the sign too.
         cuts = [(text[:k], text[k + 1 :]) for k, sign in enumerate(text) if sign == "="]
         pairs = [(name_in(name.strip(), states), state.strip()) for name, state in cuts]
         pairs.sort(key=lambda pair: pair[0] not in states)
-        if not pairs or pairs[0][0] in evidence:
-            raise ValueError(f"name each variable once, as --given VARIABLE=STATE; found {text!r}")
-        variable, state = pairs[0]
-        evidence[variable] = name_in(state, states.get(variable, ()))
-    return evidence
+        if not pairs or pairs[0][0] in texts:
+            raise ValueError(f"name each variable once, as {usage}; found {text!r}")
+        texts[pairs[0][0]] = pairs[0][1]
+    return texts

@@ -30,7 +30,10 @@ _AS_TEXT = {
     "n_clusters": "The size of each clustering, such as 100,500.",
     "prune": "Drop n-grams that occur at most so often, or by order, as in 0,0,1.",
     "edges": "all, or groups of columns such as a:b,b:c.",
-    "parents": "Arcs from parent to child, such as rain:wet,hose:wet.  [default: a Chow-Liu tree]",
+    "parents": "search, or arcs to children such as rain:wet,hose:wet.  [default: a Chow-Liu tree]",
+    "criterion": "The score of the search: bic or bdeu.",
+    "required": "Arcs that the search must have, such as rain:wet,hose:wet.",
+    "forbidden": "Arcs that it must not have.",
     "layers": "The sizes of the hidden layers from the top, such as 10,20.",
     "memory": "The most to keep in memory, such as 500MB. The rest goes to temporary files.",
     "tokenizer": "words, whitespace, characters, or a regular expression that matches a token.",
@@ -114,7 +117,12 @@ def parse_structure(examples: Examples, options: Options) -> None:
         options["layers"] = tuple(whole_numbers(options["layers"] or "", "--layers"))
     if options.get("edges", "all") != "all":
         options["edges"] = _groups(options["edges"], examples.X, "--edges")
-    if arcs := options.get("parents"):
+    for name in options.keys() & {"required", "forbidden"}:
+        groups = _groups(options[name], examples.X, f"--{name}") if options[name] else []
+        options[name] = tuple((parent, child) for *parents, child in groups for parent in parents)
+    if (arcs := options.get("parents")) and arcs.lower() == "search":
+        options["parents"] = "search"
+    elif arcs:
         options["parents"] = {}
         for *parents, child in _groups(arcs, examples.X, "--parents"):
             options["parents"].setdefault(child, []).extend(parents)

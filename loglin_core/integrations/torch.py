@@ -1,31 +1,23 @@
-"""A CRF layer for PyTorch, on the chain kernel."""
+"""Layers for PyTorch: chains and charts with gradients, and a CRF."""
 
-from collections.abc import Callable, Iterable
-from functools import cache
-from typing import TypeVar
+from collections.abc import Iterable
 
 import numpy as np
 
-from loglin_core._native import engine
 from loglin_core.integrations.torch_autograd import (
-    Loss,
-    LossPass,
-    Marginals,
-    Padded,
+    LARGEST,
     as_array,
-    in_place,
+    as_scores,
+    bad_score,
+    uncompiled,
 )
+from loglin_core.integrations.torch_chain import MOST_UNPRUNED_LABELS, Chain, why_impossible
+from loglin_core.integrations.torch_chart import Chart
 from loglin_core.models.chains.constraints import constraint_block
-from loglin_core.structures.chain_batch import MOST_LABELS, ChainBatch
-from loglin_core.structures.second_order import (
-    LabelContexts,
-    SecondOrder,
-    all_trigrams,
-    trigram_index,
-)
+from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.support import checks
 from loglin_core.support.arguments import with_suggestions
-from loglin_core.support.arrays import Flags, Floats, Ids, split, starts_of
+from loglin_core.support.arrays import Floats
 from loglin_core.support.errors import needs
 from loglin_core.support.types import Label
 
@@ -33,13 +25,10 @@ with needs("torch"):
     import torch
     from torch import Tensor
 
-__all__ = ["CRFLayer"]
+__all__ = ["CRFLayer", "Chain", "Chart"]
 
 REDUCTIONS = ("sum", "mean", "token_mean", "none")
-MOST_UNPRUNED_LABELS = 200
-_LARGEST = 1e100  # no sum of such scores overflows
 _PARAMETERS = ("transitions", "start_transitions", "end_transitions")
-_T = TypeVar("_T")
 
 
 class CRFLayer(torch.nn.Module):
@@ -130,6 +119,7 @@ class CRFLayer(torch.nn.Module):
         shown = f"{self.n_labels}, reduction={self.reduction!r}, batch_first={self.batch_first}"
         return shown + ", order=2" * (self.order == 2)
 
+    @uncompiled
     def forward(
         self,
         scores: Tensor,
@@ -154,18 +144,20 @@ class CRFLayer(torch.nn.Module):
         Tensor
             In float64 if the scores or the parameters are, and else in float32.
         """
-        if torch.compiler.is_compiling():
-            return _eagerly(self.forward, scores, labels, mask, reduction)
         reduction = self.reduction if reduction is None else reduction
         checks.choice(reduction, "reduction", REDUCTIONS)
-        padded = self._read(scores, mask)
-        inputs = self._inputs(scores)
-        learning = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-        loss: Tensor = Loss.apply(  # type: ignore[no-untyped-call]
-            LossPass(padded, self._gold(labels, padded), self.classes, learning), reduction, *inputs
-        )
-        return loss
+        chain = self.chain(scores, mask)
+        size = as_array(labels, "labels", tuple(scores.shape[:2])).size
+        log_p = chain.log_probability(labels)
+        if (values := as_array(log_p, "the loss")).min(initial=0) == -np.inf:
+            raise ValueError(why_impossible(chain, labels, self.classes, int(values.argmin())))
+        if reduction == "token_mean" and mask is not None:
+            size = int(np.count_nonzero(as_array(mask, "mask")))
+        divisor = max({"mean": len(values), "token_mean": size}.get(reduction, 1), 1)
+        # Subtracting from 0 keeps a loss of 0 from printing as -0.
+        return 0 - log_p if reduction == "none" else torch.rsub(log_p.sum(), 0, alpha=1 / divisor)
 
+    @uncompiled
     def decode(self, scores: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """Return the best labels of each row's real tokens.
 
@@ -178,11 +170,10 @@ class CRFLayer(torch.nn.Module):
         -------
         list of list of int
         """
-        if torch.compiler.is_compiling():
-            return _eagerly(self.decode, scores, mask)
-        chains = self._read(scores, mask).chains
-        return [path.tolist() for path in split(chains.best(), chains.starts)]
+        best = self.chain(scores, mask).best().numpy()
+        return [row[row >= 0].tolist() for row in (best if self.batch_first else best.T)]
 
+    @uncompiled
     def marginals(self, scores: Tensor, mask: Tensor | None = None) -> Tensor:
         """Return the probability of each label at each position. It has first derivatives only.
 
@@ -195,103 +186,47 @@ class CRFLayer(torch.nn.Module):
         -------
         Tensor, shaped like `scores`, with 0 for padding
         """
-        if torch.compiler.is_compiling():
-            return _eagerly(self.marginals, scores, mask)
-        marginals: Tensor = Marginals.apply(self._read(scores, mask), *self._inputs(scores))  # type: ignore[no-untyped-call]
-        return marginals
+        return self.chain(scores, mask).marginals()
+
+    @uncompiled
+    def chain(self, scores: Tensor, mask: Tensor | None = None) -> Chain:
+        """Return the distributions over labels, for their entropy, samples or k best paths.
+
+        Parameters
+        ----------
+        scores, mask
+            As for `forward`.
+
+        Returns
+        -------
+        Chain
+            Its gradients reach the scores and the layer's parameters.
+        """
+        shape = as_scores(scores, "scores").shape
+        if len(shape) != 3 or shape[2] != self.n_labels:
+            axes = "batch, tokens" if self.batch_first else "tokens, batch"
+            raise ValueError(f"scores must have shape ({axes}, {self.n_labels}), found {shape}")
+        self.transition_scores()  # which names a parameter that has diverged
+        parts = [getattr(self, name) for name in _PARAMETERS]
+        if self._fixed is not None:
+            ruled_out = torch.from_numpy(self._fixed < 0)
+            pairs = zip(parts, (ruled_out[:-2], ruled_out[-2], ruled_out[-1]), strict=True)
+            parts = [part.masked_fill(where, -torch.inf) for part, where in pairs]
+        return Chain(
+            scores,
+            parts[0],
+            mask,
+            start=parts[1],
+            end=parts[2],
+            trigrams=self.trigram_transitions if self.order == 2 else None,
+            batch_first=self.batch_first,
+            n_threads=self.n_threads,
+        )
 
     def transition_scores(self) -> Floats:
         """Return the (L + 2, L) transitions, start and end scores, with -inf where ruled out."""
         parts = {name: as_array(getattr(self, name), name) for name in _PARAMETERS}
         block = np.vstack(list(parts.values()), dtype=np.float64)
-        if not block.max() <= _LARGEST:
-            name = next(name for name in parts if not float(parts[name].max()) <= _LARGEST)
-            raise ValueError(f"{name} holds NaN or +inf; training may have diverged")
+        if not block.max() <= LARGEST:
+            raise bad_score(next(k for k in parts if not float(parts[k].max()) <= LARGEST), ())
         return block if self._fixed is None else block + self._fixed
-
-    def _inputs(self, scores: Tensor) -> list[Tensor]:
-        names = [*_PARAMETERS, "trigram_transitions"][: 2 + self.order]
-        return [scores, *(getattr(self, name) for name in names)]
-
-    def _second_order(self) -> SecondOrder | None:
-        if self.order == 1:
-            return None
-        weights = np.array(as_array(self.trigram_transitions, "trigram_transitions"), float).ravel()
-        if not (np.abs(weights) <= _LARGEST).all():
-            raise ValueError("trigram_transitions is not finite; training may have diverged")
-        return SecondOrder(_all_triples(self.n_labels), [weights])
-
-    def _read(self, scores: Tensor, mask: Tensor | None) -> Padded:
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-            raise RuntimeError(
-                "a trace would record CRFLayer's present result as a constant; "
-                "trace the network that makes the scores, or use torch.compile"
-            )
-        given = as_array(scores, "scores")
-        if given.dtype.kind != "f":
-            raise TypeError(f"scores must be floating point, found {scores.dtype}")
-        if given.ndim != 3 or given.shape[2] != self.n_labels:
-            axes = "batch, tokens" if self.batch_first else "tokens, batch"
-            raise ValueError(
-                f"scores must have shape ({axes}, {self.n_labels}), found {given.shape}"
-            )
-        real = np.ones(given.shape[:2], bool) if mask is None else _flags(mask, given.shape[:2])
-        if self.batch_first:
-            places, lengths = np.flatnonzero(real), real.sum(axis=1)
-        else:
-            sequences, times = np.nonzero(real.T)
-            places, lengths = times * real.shape[1] + sequences, real.sum(axis=0)
-        rows = given.reshape(-1, self.n_labels)
-        # Always a copy: the backward pass may read it after the caller has changed the tensor.
-        rows = np.array(
-            rows if in_place(places, len(rows)) else rows.take(places, 0), float, order="C"
-        )
-        n_threads = checks.threads(
-            torch.get_num_threads() if self.n_threads is None else self.n_threads
-        )
-        block, second_order = self.transition_scores(), self._second_order()
-        kernel = second_order and engine.ChainKernel(block, second_order)
-        chains = ChainBatch(starts_of(lengths), block, n_threads, rows, kernel=kernel)
-        padded = Padded(chains, places, real.shape, second_order)
-        if not rows.max(initial=0) <= _LARGEST:
-            where = padded.where(int(np.argmin(rows.max(axis=1) <= _LARGEST)))
-            raise ValueError(
-                f"scores{where} holds NaN, +inf or a value above {_LARGEST:g}; "
-                "scores must be finite or -inf"
-            )
-        return padded
-
-    def _gold(self, labels: Tensor, padded: Padded) -> Ids:
-        given = as_array(labels, "labels", padded.shape)
-        if given.dtype.kind not in "iu":
-            raise TypeError(f"labels must be integers, found {labels.dtype}")
-        gold = given.ravel()[padded.places]
-        for k in np.flatnonzero((gold < 0) | (gold >= self.n_labels))[:1]:
-            raise ValueError(
-                f"labels{padded.where(k)} is {gold[k]}, not from 0 to {self.n_labels - 1}; "
-                f"if that is padding, leave it out of the mask: mask=labels != {gold[k]}"
-            )
-        return np.asarray(gold, np.int32)
-
-
-@cache
-def _all_triples(n_labels: int) -> LabelContexts:
-    return LabelContexts(trigram_index(all_trigrams(n_labels + 1, False), n_labels + 1))
-
-
-def _eagerly(method: Callable[..., _T], *arguments: object) -> _T:
-    """Keep a call from `torch.compile`, which would rewrite its numpy as tensor code."""
-    if getattr(torch.compiler, "is_exporting", bool)():  # early releases lack it
-        raise RuntimeError("CRFLayer cannot be exported; export the network that makes the scores")
-    result: _T = torch.compiler.disable(method)(*arguments)  # type: ignore[no-untyped-call]
-    return result
-
-
-def _flags(mask: Tensor, shape: tuple[int, ...]) -> Flags:
-    given = as_array(mask, "mask", shape)
-    real: Flags = given.astype(bool, copy=False)
-    if given.dtype != bool and (given != real).any():
-        raise ValueError(
-            f"mask must hold 1 for a real token and 0 for padding, found {given[given != real][0]}"
-        )
-    return real

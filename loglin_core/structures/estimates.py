@@ -3,7 +3,6 @@
 from typing import Self
 
 from loglin_core.support.arrays import Floats
-from loglin_core.support.types import Label
 
 
 class Estimate(float):
@@ -42,7 +41,3 @@ class Diagnostics:
 
 class MarginalList(Diagnostics, list[Floats]):
     """An array of probabilities for each variable, with the attributes of `Diagnostics`."""
-
-
-class Marginals(Diagnostics, dict[Label, Floats]):
-    """The same, by the variables' names."""

@@ -312,10 +312,11 @@ def _require_possible(log_z: Floats) -> None:
         raise ValueError(f"item {log_z.argmin()}: " * (len(log_z) > 1) + gibbs.IMPOSSIBLE)
 
 
-def evidence_dict(evidence: Mapping[Key, Value] | None) -> dict[Key, Value]:
+def evidence_dict(evidence: Mapping[Key, Value] | None, name: str = "evidence") -> dict[Key, Value]:
     """Require None, or a dict or anything else with `items`."""
     if evidence is not None and not hasattr(evidence, "items"):
-        raise TypeError(f"evidence must be a dict of variables and states, found {evidence!r:.60}")
+        values = "states" if name == "evidence" else f"their {name}"
+        raise TypeError(f"{name} must be a dict of variables and {values}, found {evidence!r:.60}")
     return {} if evidence is None else dict(evidence.items())
 
 

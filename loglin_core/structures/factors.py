@@ -124,12 +124,13 @@ class Factors(StoredFields, kind="factors"):
         vars(other).update(vars(self), native=self.native, tables=tables, cache={})
         return other
 
-    def with_unary_tables(self) -> "Factors":
-        """Return the graph with one more table, of zeros, for each variable alone."""
+    def with_unary_tables(self, scores: Floats | None = None) -> "Factors":
+        """Return the graph with one more table for each variable alone, of zeros by default."""
         variables = np.arange(len(self.sizes), dtype=np.int32)
         starts = np.append(self.scope_starts, self.scope_starts[-1] + 1 + variables)
-        tables = np.append(self.tables, np.zeros(self.state_starts[-1]))
-        return Factors(self.sizes, starts, np.append(self.scopes, variables), tables)
+        scores = np.zeros(self.state_starts[-1]) if scores is None else scores
+        scopes, tables = np.append(self.scopes, variables), np.append(self.tables, scores)
+        return Factors(self.sizes, starts, scopes, tables, self.modes)
 
     def shaped(self, values: Floats) -> Iterator[tuple[list[int], Floats]]:
         """Yield each factor's variables, with its part of a vector over all cells."""

@@ -326,7 +326,8 @@ def as_table(X: object, names: Sequence[Hashable] | None = None) -> Table:
         ]
         return Table(X, columns, len(columns[0]) if columns else 0)
     if isinstance(X, np.ndarray) and X.ndim == 2:
-        is_typed = type(X) is np.ndarray and X.dtype.kind in "biufmM"
+        is_typed = not hasattr(X, "mask") and X.dtype.kind in "biufmM"
+        X = np.asarray(X) if is_typed else X
         columns = [Column(cells if is_typed else cells.tolist()) for cells in X.T]
         return _by_position(names, columns, len(X), "array")
     rows = list(as_collection(X, "rows"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memset
 from libcpp.vector cimport vector
 
@@ -179,6 +179,61 @@ cdef class Graph:
         with nogil:
             normalize_tables(f, alpha, out, out_logs, threads_of(n_threads))
         return probabilities, logs
+
+
+cdef class StructureSearch:
+    """The search for a Bayesian network over complete rows; see structure_search.hpp."""
+
+    cdef c.StructureSearch* search
+    cdef Index n
+    cdef int n_threads
+
+    def __cinit__(
+        self, Graph variables not None, rows, weights not None, double equivalent_sample_size,
+        Index max_parents, double max_cells, required not None, forbidden not None, int n_threads
+    ):
+        cdef c.SearchSettings settings
+        cdef c.Rows checked = variables.rows_of(rows, weights)
+        self.n, self.n_threads = variables.factors.n_variables, n_threads
+        variables.states_of(rows, checked.size, 0)
+        if not (0 < checked.size < 2**31 and self.n > 0 and (weights > 0).all()):
+            raise ValueError("the search needs variables, and rows with positive weights")
+        settings.equivalent_sample_size = equivalent_sample_size
+        settings.max_parents, settings.max_cells = max_parents, max_cells
+        settings.required = flags(required, self.n * self.n)
+        settings.forbidden = flags(forbidden, self.n * self.n)
+        with nogil:
+            self.search = engine().new_structure_search(
+                variables.factors, checked, settings, threads_of(n_threads)
+            )
+
+    def __dealloc__(self):
+        del self.search
+
+    def score(self, graph not None):
+        cdef const uint8_t* edges = flags(graph, self.n * self.n)
+        cdef double total
+        with nogil:
+            total = self.search.score(edges, threads_of(self.n_threads))
+        return total
+
+    def start(self, graph not None, uint64_t seed):
+        cdef const uint8_t* edges = flags(graph, self.n * self.n)
+        with nogil:
+            self.search.start(edges, seed, threads_of(self.n_threads))
+
+    def improve(self):
+        cdef bint goes_on
+        with nogil:
+            goes_on = self.search.improve(threads_of(self.n_threads))
+        return goes_on
+
+    def best(self):
+        graph = np.empty((self.n, self.n), bool)
+        return self.search.best(<uint8_t*>flags(graph, self.n * self.n)), graph
+
+    def is_exact(self):
+        return self.search.is_exact()
 
 
 def sample_belief_net(

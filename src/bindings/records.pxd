@@ -344,6 +344,37 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
         uint64_t seed
         double* log_weights
 
+    cdef struct SearchSettings:
+        double equivalent_sample_size
+        Index max_parents
+        double max_cells
+        const uint8_t* required
+        const uint8_t* forbidden
+
+    cdef cppclass StructureSearch:
+        double score(const uint8_t*, Threads) except +raise_in_python
+        void start(const uint8_t*, uint64_t, Threads) except +raise_in_python
+        bint improve(Threads) except +raise_in_python
+        double best(uint8_t*)
+        bint is_exact()
+
+    cdef struct SpanScores:
+        Index n_sentences
+        Index n_words
+        Index n_labels
+        const uint8_t* mask
+        const void* scores
+        bint is_single
+
+    cdef cppclass SpanCharts:
+        void log_partition(double*)
+        void entropy(double*, Threads) except +raise_in_python
+        void gradient(
+            const double*, const double*, const void*, void*, Threads
+        ) except +raise_in_python
+        void trees(Index, bint, uint64_t, Index*, Threads) except +raise_in_python
+        void log_probability(Index, const Index*, double*, Index*, Threads) except +raise_in_python
+
     cdef enum Values "loglin::Terms::Values":
         pass
 
@@ -457,6 +488,10 @@ cdef extern from "engine.hpp" namespace "loglin" nogil:
             const Factors&, const Rows&, double*, Threads
         ) except +raise_in_python
         void sample_belief_net(const BeliefNetRun&, Threads) except +raise_in_python
+        StructureSearch* new_structure_search(
+            const Factors&, const Rows&, const SearchSettings&, Threads
+        ) except +raise_in_python
+        SpanCharts* new_span_charts(const SpanScores&, Threads) except +raise_in_python
         double exchange_words(
             const Corpus&, const Corpus&, Index, int32_t*, Threads
         ) except +raise_in_python

@@ -151,7 +151,7 @@ def test_bad_input():
     layer, scores, labels = example()
     place = (torch.tensor(2), torch.tensor(3))
     for arguments, message in [
-        ((scores.to("meta"), labels), "scores is on meta, but CRFLayer runs on the CPU"),
+        ((scores.to("meta"), labels), "scores is on meta, but this layer runs on the CPU"),
         ((scores[0], labels[0]), r"shape \(batch, tokens, 3\), found \(4, 3\)"),
         ((scores, labels.T), r"labels must have shape \(6, 4\)"),
         ((scores, labels, MASK[1:]), r"mask must have shape \(6, 4\)"),

@@ -123,6 +123,7 @@ OTHERS = {
     "word-clusters": lambda: (ll.WordClusters((2, 4)), words()[0]),
     "aligner-ibm3": lambda: (ll.Aligner("ibm3"), *words()),
     "aligner-gibbs": lambda: (ll.Aligner("gibbs"), *words()),
+    "bayesian-search": lambda: (ll.BayesianNetwork("search", required=((0, 1),)), bits()),
     "bayesian-network": lambda: (ll.BayesianNetwork(), [*bits(), [None, 1, 0, None]]),
     "markov-network": lambda: (ll.MarkovNetwork(), bits()),
     "boltzmann-machine": lambda: (ll.BoltzmannMachine(1, max_iter=3, method="pcd"), bits()),

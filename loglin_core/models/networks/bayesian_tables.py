@@ -133,6 +133,15 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
             raise ValueError(f"the probabilities of {row} sum to {totals[k]:.6g}, not to 1")
         return table.ravel()
 
+    def intervened(self, fixed: Mapping[int, int]) -> Self:
+        """Return the network in which some variables have no parents, and one certain state."""
+        names, parents, tables = list(self.states), dict(self.parents), self.tables()
+        for v, state in fixed.items():
+            parents[names[v]] = []
+            tables[names[v]] = 1.0 * (np.arange(self.factors.sizes[v]) == state)
+        flat = np.concatenate([table.ravel() for table in tables.values()])
+        return self.empty(self.states, parents).normalized(flat)
+
     def ancestral_samples(self, n: int, random: "np.random.Generator") -> Ids:
         """Sample each variable after its parents."""
         checks.cells(checks.count(n, "n", 0) * len(self.states), "the samples")
@@ -186,10 +195,10 @@ def checked_parents(given: object) -> Parents:
     return parents
 
 
-def topological_order(parents: Parents) -> list[Label]:
+def topological_order(parents: Parents, what: str = "the parents") -> list[Label]:
     """Order the variables so that each follows its parents."""
     try:
         return list(graphlib.TopologicalSorter(parents).static_order())
     except graphlib.CycleError as error:
         cycle = " -> ".join(map(repr, error.args[1]))
-        raise ValueError(f"the parents form a cycle: {cycle:.300}") from None
+        raise ValueError(f"{what} form a cycle: {cycle:.300}") from None

@@ -11,12 +11,13 @@ from loglin_core.features.discrete import DiscreteTable, Numbering, valid_names
 from loglin_core.features.labels import MOST_FRACTIONS, warn_of_lookalikes
 from loglin_core.models.base import Fitted, Model
 from loglin_core.models.networks.joint_model import mean_score
+from loglin_core.models.networks.results import Marginals, Samples
 from loglin_core.structures import factor_graph
-from loglin_core.structures.estimates import Estimate, Marginals
+from loglin_core.structures.estimates import Estimate
 from loglin_core.structures.factor_graph import FactorGraph
 from loglin_core.structures.factors import Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, Ids
+from loglin_core.support.arrays import Floats, Ids, as_floats, log
 from loglin_core.support.columns import as_collection, is_missing
 from loglin_core.support.stored import Record, StoredFields, expect, field
 from loglin_core.support.types import Inputs, Label, RandomState
@@ -25,6 +26,7 @@ from loglin_core.support.values import check_storable, to_python
 States = dict[Label, list[Label]]
 Value = TypeVar("Value")
 ByVariable: TypeAlias = Mapping[Any, Value]  # a user's dict, whose keys may be of any one type
+Likelihoods = ByVariable[object] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,27 @@ class NamedGraph(StoredFields):
             numbered[number] = k
         return numbered
 
+    def weighed(self, likelihoods: ByVariable[object]) -> Factors:
+        """Return the factors, with a table for the likelihood of each state of some variables."""
+        scores, names = np.zeros(self.factors.state_starts[-1]), list(self.states)
+        for name, given in likelihoods.items():
+            v, what = self.number(name), f"the likelihoods of {name!r}"
+            states = self.states[names[v]]
+            values = as_floats(_in_order_of(states, given, what), what)
+            if values.shape != (len(states),) or not ((values >= 0) & (values < np.inf)).all():
+                raise ValueError(
+                    f"{what} must be a finite number, not negative, for each of its states, "
+                    f"{valid_names(states)}; found {given!r:.100}"
+                )
+            if not values.any():
+                raise ValueError(f"{what} are all 0, which rules out every state")
+            scores[self.factors.state_slices[v]] += log(values)
+        return self.factors.with_unary_tables(scores)
+
+    def samples(self, rows: Ids) -> Samples:
+        """Return rows of state numbers as samples, which hold their own lists of states."""
+        return Samples.of(self.named(rows), {v: states[:] for v, states in self.states.items()})
+
     def named(self, rows: Ids) -> np.ndarray:
         """Replace state numbers by the states."""
         return np.asarray(self._all_states[rows + self.factors.state_starts[:-1]])
@@ -85,6 +108,10 @@ Graph = TypeVar("Graph", bound=NamedGraph)
 
 class Network(Model[Graph]):
     """Inference over named variables. Evidence is a dict of variables and their states.
+
+    Soft evidence, `likelihoods`, gives for each state of some variables the probability of what was
+    observed, as a list or as a dict by state. It multiplies the distribution, as in Pearl's
+    virtual evidence.
 
     A table is a data frame of pandas, polars or pyarrow, a dict of columns, a list of dicts, or
     rows in the order of `variables_`. Its None and NaN cells are hidden.
@@ -112,6 +139,7 @@ class Network(Model[Graph]):
         n_samples: int | None = None,
         random_state: RandomState = 0,
         tempering: bool | None = None,
+        likelihoods: Likelihoods = None,
     ) -> Marginals:
         """Return each variable's distribution, given the evidence.
 
@@ -122,20 +150,26 @@ class Network(Model[Graph]):
             All by default, the observed ones too.
         method, n_samples, random_state, tempering
             As for `FactorGraph.marginals`.
+        likelihoods : dict, optional
+            Soft evidence.
 
         Returns
         -------
         dict of ndarray
             With the attributes ``method``, ``standard_error``, ``r_hat`` and
-            ``effective_sample_size``.
+            ``effective_sample_size``. It prints its ``states``, and has ``to_pandas`` and
+            ``to_polars``.
         """
-        wanted = (graph := self.state_).numbers
+        graph = self.state_
+        wanted, states = graph.numbers, graph.states
         if variables is not None:
             wanted = {name: graph.number(name) for name in as_collection(variables, "variables")}
-        listed = self._inference(graph).marginals(
+            all_states = list(states.values())
+            states = {name: all_states[k] for name, k in wanted.items()}
+        listed = self._given(graph, likelihoods).marginals(
             graph.evidence(evidence), method, n_samples, random_state, tempering
         )
-        marginals = Marginals({name: listed[k] for name, k in wanted.items()})
+        marginals = Marginals.of({name: listed[k] for name, k in wanted.items()}, states)
         return marginals.with_diagnostics(**vars(listed))
 
     def log_partition(
@@ -144,6 +178,7 @@ class Network(Model[Graph]):
         method: str = "auto",
         n_samples: int | None = None,
         random_state: RandomState = 0,
+        likelihoods: Likelihoods = None,
     ) -> Estimate:
         """Return log Z over the states that agree with the evidence; -inf if there are none.
 
@@ -152,6 +187,8 @@ class Network(Model[Graph]):
         evidence : dict, optional
         method, n_samples, random_state
             As for `FactorGraph.log_partition`.
+        likelihoods : dict, optional
+            Soft evidence.
 
         Returns
         -------
@@ -159,7 +196,8 @@ class Network(Model[Graph]):
             With the attributes ``method`` and ``standard_error``.
         """
         numbered = (graph := self.state_).evidence(evidence)
-        return self._inference(graph).log_partition(numbered, method, n_samples, random_state)
+        inference = self._given(graph, likelihoods)
+        return inference.log_partition(numbered, method, n_samples, random_state)
 
     def log_probability(self, table: Inputs) -> Floats:
         """Return the log probability of each row's observed cells.
@@ -181,10 +219,12 @@ class Network(Model[Graph]):
         """Return the mean of `log_probability`. `y` is for pipelines."""
         return mean_score(self.log_probability(table))
 
-    def best(self, evidence: ByVariable[Label] | None = None) -> dict[Label, Label]:
+    def best(
+        self, evidence: ByVariable[Label] | None = None, likelihoods: Likelihoods = None
+    ) -> dict[Label, Label]:
         """Return the likeliest state of all variables together, as `FactorGraph.best` finds it."""
         graph = self.state_
-        row = self._inference(graph).best(graph.evidence(evidence))
+        row = self._given(graph, likelihoods).best(graph.evidence(evidence))
         return dict(zip(graph.states, graph.named(row).tolist(), strict=True))
 
     def impute(self, table: Inputs) -> Any:
@@ -204,8 +244,12 @@ class Network(Model[Graph]):
         return cells.like_given(graph.named(rows), variables)
 
     def sample(
-        self, n: int, evidence: ByVariable[Label] | None = None, random_state: RandomState = None
-    ) -> np.ndarray:
+        self,
+        n: int,
+        evidence: ByVariable[Label] | None = None,
+        random_state: RandomState = None,
+        likelihoods: Likelihoods = None,
+    ) -> Samples:
         """Draw rows, exactly if the graph allows, and else as `FactorGraph.sample` does.
 
         Parameters
@@ -213,13 +257,18 @@ class Network(Model[Graph]):
         n : int
         evidence : dict, optional
         random_state : int or numpy generator, optional
+        likelihoods : dict, optional
+            Soft evidence.
 
         Returns
         -------
         ndarray of states, shape (n, number of variables)
+            It prints as a table, and has ``to_pandas`` and ``to_polars``.
         """
-        graph = self.state_
-        return graph.named(self._sample(graph, n, graph.evidence(evidence), random_state))
+        numbered = (graph := self.state_).evidence(evidence)
+        if factor_graph.evidence_dict(likelihoods, "likelihoods"):
+            return graph.samples(self._given(graph, likelihoods).sample(n, random_state, numbered))
+        return graph.samples(self._sample(graph, n, numbered, random_state))
 
     def gibbs(
         self,
@@ -227,7 +276,8 @@ class Network(Model[Graph]):
         n_chains: int = 1,
         evidence: ByVariable[Label] | None = None,
         random_state: RandomState = None,
-    ) -> np.ndarray:
+        likelihoods: Likelihoods = None,
+    ) -> Samples:
         """Run plain chains from random possible states, with no check of their mixing.
 
         Parameters
@@ -235,13 +285,16 @@ class Network(Model[Graph]):
         n_sweeps, n_chains : int
         evidence : dict, optional
         random_state : int or numpy generator, optional
+        likelihoods : dict, optional
+            Soft evidence.
 
         Returns
         -------
         ndarray of the last states, shape (n_chains, number of variables)
         """
         numbered = (graph := self.state_).evidence(evidence)
-        return graph.named(self._inference(graph).gibbs(n_sweeps, n_chains, numbered, random_state))
+        inference = self._given(graph, likelihoods)
+        return graph.samples(inference.gibbs(n_sweeps, n_chains, numbered, random_state))
 
     def check_state(self) -> None:
         """Refuse loaded parameters that `save` would not have written."""
@@ -278,6 +331,11 @@ class Network(Model[Graph]):
     def _inference(self, graph: Graph) -> FactorGraph:
         return FactorGraph(graph.factors.sizes, graph.factors, self.n_threads)
 
+    def _given(self, graph: Graph, likelihoods: Likelihoods) -> FactorGraph:
+        if soft := factor_graph.evidence_dict(likelihoods, "likelihoods"):
+            return FactorGraph(graph.factors.sizes, graph.weighed(soft), self.n_threads)
+        return self._inference(graph)
+
     def _sample(self, graph: Graph, n: int, evidence: dict[int, int], seed: RandomState) -> Ids:
         return self._inference(graph).sample(n, seed, evidence)
 
@@ -291,6 +349,19 @@ def number_of(name: Label, states: States) -> int:
     if (number := Numbering(states).get(name)) is None:
         raise ValueError(f"there is no variable {name!r}; the variables are {valid_names(states)}")
     return number
+
+
+def _in_order_of(states: list[Label], given: object, what: str) -> object:
+    """Put a dict or a Series by state into the order of the states. Anything else is in order."""
+    if not hasattr(given, "items"):
+        return given
+    pairs, numbering = list(given.items()), Numbering(states)
+    values = {numbering.get(state): value for state, value in pairs}
+    if None not in values and len(values) == len(pairs) == len(states):
+        return [values[k] for k in range(len(states))]
+    if not isinstance(given, Mapping) and [key for key, _ in pairs] == list(range(len(pairs))):
+        return given
+    raise ValueError(f"{what} must name each of its states once: {valid_names(states)}")
 
 
 def checked_states(given: object) -> States:
