@@ -82,6 +82,13 @@ struct ChartOutputs {
   std::uint64_t seed;
 };
 
+// See refinement_records.hpp.
+struct Refinement;
+struct LatentRules;
+struct GivenTrees;
+struct GivenTreeOutputs;
+class PrunedParser;
+
 class Parser {
  public:
   virtual ~Parser() = default;
@@ -94,6 +101,10 @@ class Parser {
   virtual void generate(Index n, Index longest, std::uint64_t seed, Forest& trees,
                         std::vector<std::int32_t>& words, std::vector<Index>& word_ends,
                         Threads threads) const = 0;
+  // The caller owns the result, and keeps this parser and the refinement's arrays alive.
+  virtual PrunedParser* refined(const Refinement& refinement) const = 0;
+  virtual void sum_trees(const LatentRules& latent, const GivenTrees& trees,
+                         const GivenTreeOutputs& out, Threads threads) const = 0;
 };
 
 // The second block is shared. Its weights, in flat order, are one for each rule and then the scores

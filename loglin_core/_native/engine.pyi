@@ -98,6 +98,28 @@ class Parser(Generic[_Tree]):
         given_scores: Floats | None = ...,
     ) -> list[tuple[list[_Tree], list[float]]]: ...
     def generate(self, n: int, longest: int, seed: int) -> tuple[list[list[str]], list[_Tree]]: ...
+    def sum_trees(
+        self,
+        layout: object,
+        probabilities: Floats,
+        starts: Offsets,
+        entries: Ids,
+        n_threads: int,
+        /,
+        *,
+        weights: Floats | None = ...,
+        counts: Floats | None = ...,
+        frequencies: Floats | None = ...,
+        losses: Floats | None = ...,
+    ) -> Floats: ...
+
+class PrunedParser(Generic[_Tree]):
+    def __init__(
+        self, coarse: Parser[_Tree], levels: object = ..., annotated: object = ...
+    ) -> None: ...
+    def run(
+        self, batch: object, threshold: float, decoding: str, n_trees: int = ...
+    ) -> list[list[_Tree]]: ...
 
 class Graph:
     def __init__(

@@ -73,11 +73,10 @@ def _flag(parameter: Parameter) -> click.Option:
     if isinstance(default, bool):
         return click.Option([f"--{dashed}/--no-{dashed}"], default=default, show_default=True)
     number = float if parameter.annotation == float | None else int
-    kind = str if name in _AS_TEXT else number if default is None else type(default)
+    text = None if name == "prune" and number is float else _AS_TEXT.get(name)  # a grammar's
+    kind = str if text else number if default is None else type(default)
     names = list(dict.fromkeys([f"--{dashed}", f"--{dashed.lower()}", name]))
-    return click.Option(
-        names, type=kind, default=default, show_default=True, help=_AS_TEXT.get(name)
-    )
+    return click.Option(names, type=kind, default=default, show_default=True, help=text)
 
 
 def parse_features(kind: type, data: AnyFile, options: Options) -> None:
@@ -108,7 +107,7 @@ def parse_structure(examples: Examples, options: Options) -> None:
     """Parse the flags that hold lists, some of which name the file's columns or classes."""
     if "=" in (options.get("class_weight") or ""):
         options["class_weight"] = _class_weights(options["class_weight"], examples.y)
-    if "prune" in options:
+    if isinstance(options.get("prune"), str):
         counts = whole_numbers(options["prune"], "--prune")
         options["prune"] = counts[0] if len(counts) == 1 else counts
     if "n_clusters" in options:

@@ -9,8 +9,10 @@ from loglin_core.cli.data_files import Options, located, write, write_all
 from loglin_core.cli.file_formats import AnyFile, json_flag, open_data, reading_flags
 from loglin_core.cli.parquet_files import Parquet, names_parquet, write_parquet
 from loglin_core.metrics.report import Report
+from loglin_core.models.grammars.parser import Parser
 
 _decoder_flag = click.option("--decoder", help="For a grammar: viterbi (the default) or brackets.")
+_prune_flag = click.option("--prune", type=float, help="For a grammar: the least posterior kept.")
 _symmetrize_flag = click.option(
     "--symmetrize",
     help="For an aligner: grow-diag-final-and (default), intersection, union, forward or reverse.",
@@ -19,6 +21,10 @@ _symmetrize_flag = click.option(
 
 def _open(path: str, file: str, flags: Options) -> tuple[object, AnyFile]:
     model = open_model(path)
+    if (prune := flags.pop("prune")) is not None:
+        if not isinstance(model, Parser):
+            raise ValueError(f"--prune is for grammars, but {path} holds a {type(model).__name__}")
+        model.set_params(prune=prune)
     data = open_data(type(model), file, flags, model.reader_settings)
     data.adapt_to(model)
     return model, data
@@ -29,6 +35,7 @@ def _open(path: str, file: str, flags: Options) -> tuple[object, AnyFile]:
 @click.argument("file", default="-")
 @click.option("-o", "--output", help="A file to write. It may be Parquet if the input is.")
 @_decoder_flag
+@_prune_flag
 @_symmetrize_flag
 @reading_flags()
 def predict(model: str, file: str, output: str | None, **options: object) -> None:
@@ -51,6 +58,7 @@ def predict(model: str, file: str, output: str | None, **options: object) -> Non
 @click.option("--links", help="For an aligner: the file of gold links.")
 @click.option("--links-base", type=click.IntRange(0, 1), help="The position of their first word.")
 @_decoder_flag
+@_prune_flag
 @_symmetrize_flag
 @reading_flags()
 def evaluate(model: str, file: str, as_json: bool, **options: object) -> None:

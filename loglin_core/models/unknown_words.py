@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder, classes_of, is_class
-from loglin_core.support.arrays import Floats
+from loglin_core.support.arrays import Floats, Offsets
 
 # Chosen on the development set of the English Web Treebank.
 RARE = 10  # the most occurrences of a word that is taken to behave like unseen ones
@@ -41,6 +41,13 @@ class UnknownWords:
         self._narrowest = self._paths[np.arange(len(words)), (self._paths >= 0).sum(axis=1) - 1]
         self._once = totals[words] <= 1
         self.classes = np.array([k for k, name in enumerate(encoder.names) if is_class(name)])
+
+    def wider(self) -> Offsets:
+        """Return each word's narrowest class and each class's next wider one, or -1."""
+        wider, inside = np.full(self._n, -1), self._paths[:, 1:] >= 0
+        wider[self._paths[:, 1:][inside]] = self._paths[:, :-1][inside]
+        wider[self._words] = self._narrowest
+        return wider
 
     def prior(self, counts: Floats, alpha: float) -> Floats:
         """Return pseudo-counts for all symbols, given the (symbols, states) counts of words.

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loglin_core.formats import nltk_grammar
-from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar
+from loglin_core.structures.chart_batch import WeightedGrammar
+from loglin_core.structures.chart_latent import LatentGrammar, batch_of
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, as_floats, log
 from loglin_core.support.normalization import normal_form
@@ -58,7 +59,8 @@ class Chart:
             weighted, form = grammar.state_.weighted, normal_form(grammar.normalize)
         else:
             raise TypeError(f"grammar must be a PCFG, a TreeCRF or a text, found {grammar!r:.60}")
-        self._batch = ChartBatch(weighted, as_sentences([words]), 1, form)
+        prune = grammar.prune if isinstance(weighted, LatentGrammar) else None
+        self._batch = batch_of(weighted, as_sentences([words]), 1, form, prune)
         self._batch.check_size()
         self._n = len(self._batch.words)
         self.labels = list(weighted.grammar.labels)
@@ -67,8 +69,8 @@ class Chart:
 
     @property
     def symbols(self) -> list[str]:
-        """The grammar's symbols, including parent annotations and the parts of long rules."""
-        return [symbol.name for symbol in self._batch.weighted.grammar.symbols]
+        """The grammar's symbols, with annotations, sub-symbols and the parts of long rules."""
+        return [symbol.name for symbol in self._batch.grammar.symbols]
 
     def log_partition(self) -> float:
         """Return log Z. For a PCFG without span scores, it is the sentence's log probability."""
@@ -102,7 +104,7 @@ class Chart:
         """
         log_z, counts = self._batch.counts(np.ones(1))
         self._require_parse(log_z)
-        return self._batch.weighted.grammar.named(counts, np.flatnonzero(counts))
+        return self._batch.grammar.named(counts, np.flatnonzero(counts))
 
     def inside(self) -> Floats:
         """Return the log inside weight of each symbol on each span, with that node's span score.

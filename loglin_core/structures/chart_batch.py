@@ -1,8 +1,10 @@
 """Runs the chart kernel on a batch of sentences under a weighted grammar."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,12 +19,14 @@ from loglin_core.support.arrays import Floats, Ids, Offsets
 from loglin_core.support.normalization import Form
 from loglin_core.trees.derivations import Derivations
 from loglin_core.trees.grammar import Grammar
+from loglin_core.trees.projection import project
 from loglin_core.trees.tree import BRACKET_ESCAPES, Tree
 from loglin_core.trees.treebank import normalized_words
 
 MAX_CHART_BYTES = 2**32  # on each thread
 MAX_WORDS = 5000  # a chart's time grows with the cube of the length
 MAX_TREES = 10**7
+DECODERS = ("viterbi", "brackets")
 
 
 class NodeFeatures(Protocol):
@@ -40,14 +44,30 @@ class WeightedGrammar:
     grammar: Grammar
     scores: Floats
     features: NodeFeatures | None = None
+    counts: Floats | None = None  # of the rules in training, which make pruning more accurate
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "parser"}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def parser(self) -> "engine.Parser[Tree]":
         """The grammar, arranged for the kernel."""
         return engine.Parser(self, Tree)
+
+    @cached_property
+    def pruned_parser(self) -> "engine.PrunedParser[Tree] | None":
+        """The parser that prunes by the grammar without its annotations, if it has any."""
+        if (coarse := project(self.grammar, self.scores, self.counts)) is None:
+            return None
+        features: Any = self.features
+        if features is not None:  # all the annotations of a symbol share its columns
+            columns = copy.copy(features.columns)
+            columns.tags = columns.tags[coarse.examples]
+            columns.phrases = columns.phrases[coarse.examples]
+            shared = {"scorer": features.scorer, "type_scores": features.type_scores}
+            features = SimpleNamespace(columns=columns, **shared)
+        parser = WeightedGrammar(coarse.grammar, coarse.scores, features).parser
+        return engine.PrunedParser(parser, annotated=coarse.annotated)
 
 
 def escaped(sentences: list[list[str]]) -> list[list[str]]:
@@ -61,6 +81,7 @@ class ChartBatch:
     span_scores: Floats | None = None
     brackets: tuple[Offsets, Ids] | None = None
     kinds: Ids | None = None
+    prune: float | None = None  # the threshold of `best`
 
     def __init__(
         self,
@@ -68,15 +89,17 @@ class ChartBatch:
         sentences: list[list[str]],
         n_threads: int,
         form: Form = None,
+        warns: bool = True,
     ) -> None:
         self.weighted, self.sentences, self.n_threads = weighted, sentences, n_threads
         self.items: Sequence[int] = range(len(sentences))  # their indices, for error messages
-        self._form = form  # in which words are looked up; trees show them as they were given
+        self.form = form  # in which words are looked up; trees show them as they were given
+        self._warns = warns  # of text that is nearly all unseen
         text = SymbolSequences(sentences, form)
         distinct = [weighted.grammar.escaped(str(word)) for word in text.distinct]
         text.distinct[:] = distinct
         self.starts = text.starts
-        self.words = weighted.grammar.words.rows(text, warns=weighted.features is None)
+        self.words = weighted.grammar.words.rows(text, warns and weighted.features is None)
         if weighted.features is not None:
             self.kinds = np.array(list(map(spans.kind_of, distinct)), np.int32)[text.ids]
 
@@ -84,8 +107,19 @@ class ChartBatch:
     def corpus(self) -> Corpus:
         """The words' attributes, if the grammar has features."""
         assert self.weighted.features is not None
-        options = ReadOptions(True, False, self.n_threads, self._form, warns=True)
+        options = ReadOptions(True, False, self.n_threads, self.form, warns=self._warns)
         return self.weighted.features.encoder.read(escaped(self.sentences), options)
+
+    @property
+    def grammar(self) -> Grammar:
+        """The grammar whose symbols and rules the outputs are for."""
+        return self.weighted.grammar
+
+    def under(self, weighted: WeightedGrammar) -> "ChartBatch":
+        """Return these sentences under another grammar with the same words."""
+        other = object.__new__(ChartBatch)
+        vars(other).update(vars(self), weighted=weighted)
+        return other
 
     def check_size(self) -> None:
         """Refuse the batch before any work if a chart would be too large."""
@@ -111,13 +145,21 @@ class ChartBatch:
 
     def counts(self, weights: Floats) -> tuple[Floats, Floats]:
         """Return each log Z, and the expected rule counts over the sentences that have a parse."""
-        counts = np.zeros(len(self.weighted.scores))
+        counts = np.zeros(len(self.grammar.parents))
         return self.log_partition(weights=weights, counts=counts), counts
 
     def best(self, decoder: str = "viterbi") -> list[Tree | None]:
         """Return each sentence's best tree, or None if it has no parse."""
-        forests = self.run(decoding=checks.choice(decoder, "decoder", ("viterbi", "brackets")))
-        return [trees[0] if trees else None for trees, _ in forests]
+        checks.choice(decoder, "decoder", DECODERS)
+        if not self.prune or (parser := self.weighted.pruned_parser) is None:
+            return [trees[0] if trees else None for trees, _ in self.run(decoding=decoder)]
+        self.check_size()
+        found = parser.run(self, self.prune, decoder)
+        lost = [words for words, trees in zip(self.sentences, found, strict=True) if not trees]
+        again = iter(
+            ChartBatch(self.weighted, lost, self.n_threads, self.form, False).best(decoder)
+        )
+        return [trees[0] if trees else next(again) for trees in found]
 
     def top_k(self, k: int) -> list[list[tuple[Tree, float]]]:
         """Return each sentence's best trees with their log probabilities."""
@@ -128,19 +170,23 @@ class ChartBatch:
             for forest, z in zip(forests, log_z.tolist(), strict=True)
         ]
 
-    def scores(self, trees: list[Tree]) -> Floats:
-        """Return the score of a tree for each sentence; -inf if the grammar cannot derive it."""
-        grammar = self.weighted.grammar
+    def derivations(self, trees: list[Tree]) -> Derivations:
+        """Read a tree for each sentence."""
         if len(trees) != len(self.sentences):
             raise ValueError(f"there are {len(self.sentences)} sentences, but {len(trees)} trees")
-        gold = Derivations(enumerate(trees), grammar.markov, self._form)
+        gold = Derivations(enumerate(trees), self.weighted.grammar.markov, self.form)
         for i, (words, leaves) in enumerate(zip(self.sentences, gold.sentences, strict=True)):
-            if normalized_words(words, self._form) != leaves:
+            if normalized_words(words, self.form) != leaves:
                 raise ValueError(f"item {i}: the tree's words are not the sentence's")
+        return gold
+
+    def scores(self, trees: list[Tree]) -> Floats:
+        """Return the score of a tree for each sentence; -inf if the grammar cannot derive it."""
+        gold = self.derivations(trees)
         if self.weighted.features is not None or self.span_scores is not None:
             self.check_size()
         scores = np.full(len(trees), -np.inf)
-        self.weighted.parser.run(self, given=gold.nodes(grammar), given_scores=scores)
+        self.weighted.parser.run(self, given=gold.nodes(self.grammar), given_scores=scores)
         return scores
 
     def log_probability(self, trees: list[Tree]) -> Floats:

@@ -36,8 +36,8 @@ class Derivations:
         self._uses = np.array(uses, np.int32).reshape(-1, 4)  # tree, rule, start, end
 
     def counts(self, weights: Floats) -> dict[Rule, float]:
-        """Count the rules, given the weights of all the user's items."""
-        totals = sums_by(self._uses[:, 1], weights[self._items][self._uses[:, 0]])
+        """Count the rules, given the trees' weights."""
+        totals = sums_by(self._uses[:, 1], weights[self._uses[:, 0]])
         return dict(zip(self.rules, totals.tolist(), strict=True))
 
     def nodes(self, grammar: Grammar) -> tuple[Offsets, Ids]:
@@ -46,12 +46,18 @@ class Derivations:
         A node is a symbol, a rule or -1 above a word, a start and an end. A tree that needs a rule
         that the grammar lacks has no nodes.
         """
-        uses, places = self._find(grammar)
-        kept = ~np.isin(uses[:, 0], uses[places < 0, 0])
-        uses, places = uses[kept], places[kept]
+        starts, uses, places = self._derivable(grammar)
         rules = np.where(places < len(grammar.rules), places, -1)
         nodes = np.column_stack([grammar.parents[places], rules, uses[:, 2:]]).astype(np.int32)
-        return starts_of(np.bincount(uses[:, 0], minlength=len(self._items))), nodes
+        return starts, nodes
+
+    def entries(self, grammar: Grammar) -> tuple[Offsets, Ids]:
+        """Return the kernel's GivenTrees: where each tree begins, and its rules in postorder.
+
+        The rules are indices in the grammar's flat vectors. A tree that it cannot derive has none.
+        """
+        starts, uses, places = self._derivable(grammar)
+        return starts, places[np.lexsort((-uses[:, 2], uses[:, 3], uses[:, 0]))].astype(np.int32)
 
     def check_possible(self, grammar: Grammar, scores: Floats) -> None:
         """Refuse a tree that needs a rule that the grammar lacks, or scores as -inf."""
@@ -63,6 +69,13 @@ class Derivations:
                 f"{repr(below) if isinstance(below, str) else ' '.join(below)}, which the model's "
                 "grammar does not allow; leave it out, or train a new model"
             )
+
+    def _derivable(self, grammar: Grammar) -> tuple[Offsets, Ids, Offsets]:
+        """Return what `_find` does for the trees whose rules all exist, after where each begins."""
+        uses, places = self._find(grammar)
+        kept = ~np.isin(uses[:, 0], uses[places < 0, 0])
+        starts = starts_of(np.bincount(uses[kept, 0], minlength=len(self._items)))
+        return starts, uses[kept], places[kept]
 
     def _find(self, grammar: Grammar) -> tuple[Ids, Offsets]:
         """Return the uses of rules, and their indices in the grammar's flat vectors."""

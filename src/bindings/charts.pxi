@@ -8,7 +8,61 @@ from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from . cimport records as c
-from .glue cimport Index, ids_within, offsets_data, out_reals, reals, threads_of
+from .glue cimport (
+    Index,
+    Threads,
+    ids_within,
+    indices_within,
+    offsets_data,
+    out_reals,
+    raise_in_python,
+    reals,
+    threads_of,
+)
+
+
+cdef extern from "refinement_records.hpp" namespace "loglin" nogil:
+    cdef struct LatentRules:
+        const int32_t* sizes
+        const Index* starts
+        const Index* strides
+        const double* weights
+        Index n_weights
+
+    cdef struct AnnotatedRules:
+        const int32_t* sizes
+        const Index* starts
+        const int32_t* rules
+        const double* scores
+
+    cdef struct Refinement:
+        const LatentRules* levels
+        Index n_levels
+        AnnotatedRules annotated
+
+    cdef struct GivenTrees:
+        Index size
+        const Index* starts
+        const int32_t* entries
+
+    cdef struct GivenTreeOutputs:
+        double* log_probabilities
+        const double* weights
+        double* counts
+        const double* frequencies
+        double* losses
+
+    cdef cppclass NativePrunedParser "loglin::PrunedParser":
+        void run(
+            const c.Sentences&, const c.NodeScores&, const c.ChartOutputs&, double, Threads
+        ) except +raise_in_python
+
+    cdef cppclass CoarseParser "loglin::Parser":
+        NativePrunedParser* refined(const Refinement&) except +raise_in_python
+        void sum_trees(
+            const LatentRules&, const GivenTrees&, const GivenTreeOutputs&, Threads
+        ) except +raise_in_python
+
 
 DECODINGS = ("viterbi", "sample", "brackets")
 MAX_DEPTH = 1_000_000
@@ -81,6 +135,44 @@ cdef c.Derivations derivations_of(starts, nodes, word_starts, const c.Rules& rul
     if not (known & (0 <= start) & (start < end) & (end <= length)).all():
         raise ValueError("the trees do not match the grammar")
     return d
+
+
+cdef const int32_t* sub_symbol_sizes(sizes, const c.Rules& rules, Index most) except NULL:
+    if sizes[0] != 1:
+        raise ValueError("the start symbol must have one sub-symbol")
+    return ids_within(sizes, rules.n_symbols, 1, most + 1)
+
+
+cdef LatentRules latent_rules_of(layout, weights, grammar, const c.Rules& rules) except *:
+    cdef LatentRules r
+    cdef Index k, parent, end, n_entries = rules.n_rules + grammar.lexicon.size
+    cdef const Index* parents = indices_within(grammar.parents, n_entries, 0, rules.n_symbols)
+    r.n_weights = len(weights)
+    r.weights = reals(weights, r.n_weights)
+    r.sizes = sub_symbol_sizes(layout.sizes, rules, 2**16)
+    r.starts = indices_within(layout.starts, n_entries, 0, r.n_weights)
+    r.strides = indices_within(layout.strides, rules.n_symbols, 0, r.n_weights + 1)
+    for k in range(n_entries):
+        parent, end = parents[k], 1
+        if k < rules.n_rules:
+            end = r.sizes[rules.rules[3 * k + 1]]
+            end *= 1 if rules.rules[3 * k + 2] < 0 else r.sizes[rules.rules[3 * k + 2]]
+        if r.starts[k] + (r.sizes[parent] - 1) * r.strides[parent] + end > r.n_weights:
+            raise ValueError("the weights do not match the sub-symbols")
+    return r
+
+
+cdef AnnotatedRules annotated_rules_of(annotated, coarse, const c.Rules& rules) except *:
+    cdef AnnotatedRules r
+    cdef Index n = len(annotated.scores)
+    r.sizes = sub_symbol_sizes(annotated.sizes, rules, 2**31 - 1)
+    r.starts = offsets_data(annotated.starts, rules.n_rules, n, 0)
+    r.rules = ids_within(annotated.rules, 3 * n, 0, 2**31)
+    r.scores = reals(annotated.scores, n)
+    limits = np.append(annotated.sizes, 1)[np.repeat(coarse.rules, np.diff(annotated.starts), 0)]
+    if (annotated.rules >= limits).any():
+        raise ValueError("the rules do not match the sub-symbols")
+    return r
 
 
 cdef class Parser:
@@ -158,7 +250,7 @@ cdef class Parser:
         uint64_t seed=0, given=None, given_scores=None
     ):
         cdef c.Sentences sentences = sentences_of(batch, self.rules)
-        cdef Index n = sentences.size, n_words = len(batch.words), i, k
+        cdef Index n = sentences.size, n_words = len(batch.words)
         cdef Index n_spans = (n_words + 1) * (n_words + 1) if n == 1 else -1
         cdef c.NodeScores scores = self.scores_of(batch, n_spans)
         cdef c.ChartOutputs out
@@ -186,6 +278,34 @@ cdef class Parser:
             out.n_trees, out.seed = max(n_trees, 0), seed
         with nogil:
             self.native.run(sentences, scores, out, threads_of(n_threads))
+        return self.trees_of(forests, batch, sentences)
+
+    def sum_trees(
+        self, layout, probabilities, starts, entries, int n_threads, *, weights=None, counts=None,
+        frequencies=None, losses=None
+    ):
+        """Return each tree's log probability, and with `weights` add to `counts` or `losses`."""
+        cdef LatentRules latent = latent_rules_of(layout, probabilities, self.grammar, self.rules)
+        cdef GivenTrees trees
+        cdef GivenTreeOutputs out
+        trees.size = len(starts) - 1
+        trees.starts = offsets_data(starts, trees.size, len(entries), 0)
+        trees.entries = ids_within(entries, len(entries), 0, len(layout.starts))
+        memset(&out, 0, sizeof(out))
+        log_probabilities = np.full(trees.size, -np.inf)
+        out.log_probabilities = out_reals(log_probabilities, trees.size)
+        if weights is not None:
+            out.weights = reals(weights, trees.size)
+            out.counts = out_reals(counts, latent.n_weights)
+            if frequencies is not None:
+                out.frequencies = reals(frequencies, layout.sizes.sum())
+                out.losses = out_reals(losses, len(frequencies))
+        with nogil:
+            (<CoarseParser*>self.native).sum_trees(latent, trees, out, threads_of(n_threads))
+        return log_probabilities
+
+    cdef list trees_of(self, vector[c.Forest]& forests, batch, const c.Sentences& sentences):
+        cdef Index i, k
         results = []
         for i in range(<Index>forests.size()):
             words, trees = batch.sentences[i], []
@@ -211,3 +331,46 @@ cdef class Parser:
             sentences.append(sentence)
             parses.append(self.tree_of(trees, i, sentence))
         return sentences, parses
+
+
+cdef class PrunedParser:
+    """Parses with a refinement of a Parser's grammar: latent `levels`, or `annotated` rules."""
+
+    cdef NativePrunedParser* native
+    cdef Parser coarse
+    cdef object owners  # of the arrays that `native` reads
+
+    def __cinit__(self, Parser coarse not None, levels=(), annotated=None):
+        cdef vector[LatentRules] latent
+        cdef Refinement refinement
+        memset(&refinement, 0, sizeof(refinement))
+        self.coarse, self.owners = coarse, [annotated]
+        for layout, weights in levels:
+            latent.push_back(latent_rules_of(layout, weights, coarse.grammar, coarse.rules))
+            self.owners.append(layout.sizes)
+        refinement.levels, refinement.n_levels = latent.data(), latent.size()
+        if latent.empty():
+            refinement.annotated = annotated_rules_of(annotated, coarse.grammar, coarse.rules)
+        with nogil:
+            self.native = (<CoarseParser*>coarse.native).refined(refinement)
+
+    def __dealloc__(self):
+        del self.native
+
+    def run(self, batch, double threshold, decoding, Index n_trees=1):
+        cdef c.Sentences sentences = sentences_of(batch, self.coarse.rules)
+        cdef Index side = len(batch.words) + 1
+        cdef Index n_spans = side * side if sentences.size == 1 else -1
+        cdef c.NodeScores scores = self.coarse.scores_of(batch, n_spans)
+        cdef c.ChartOutputs out
+        cdef vector[c.Forest] forests
+        cdef int n_threads = batch.n_threads
+        if not 0 <= threshold <= 1 or n_trees < 1:
+            raise ValueError("the threshold must be a probability, and a tree must be asked for")
+        memset(&out, 0, sizeof(out))
+        forests.resize(sentences.size)
+        out.forests, out.decoding = forests.data(), <c.Decoding><int>DECODINGS.index(decoding)
+        out.n_trees = n_trees
+        with nogil:
+            self.native.run(sentences, scores, out, threshold, threads_of(n_threads))
+        return [trees for trees, _ in self.coarse.trees_of(forests, batch, sentences)]

@@ -23,7 +23,7 @@ TAGGERS = {
 SERIES = {"gaussian-hmm", "poisson-hmm"}
 MARGINS = {"structured-perceptron", "structured-svm"}
 CHOICES = {"maxent", "logistic-regression", "perceptron", "linear-svm", "naive-bayes", "ranker"}
-GRAMMARS = {"pcfg", "tree-crf"}
+GRAMMARS = {"pcfg", "pcfg-splits", "tree-crf"}
 UNITS = {"boltzmann-machine", "rbm", "hopfield", "sigmoid-belief-net"}
 SUITED = {
     "top_features": TAGGERS | MARGINS | CHOICES | GRAMMARS | {"joint-maxent"},

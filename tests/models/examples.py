@@ -112,6 +112,7 @@ EXAMPLES = {
     "naive-bayes": lambda: (ll.NaiveBayes(kind="bernoulli"), *items()),
     "ranker": lambda: (ll.Ranker(), *helpers.cases(12)),
     "pcfg": lambda: (ll.PCFG(), *trees()),
+    "pcfg-splits": lambda: (ll.PCFG(splits=1, max_iter=4), *trees()),
     "tree-crf": lambda: (ll.TreeCRF(templates=ll.Templates(["word[0]", "word[1]"])), *trees()),
 }
 

@@ -7,6 +7,7 @@ from loglin_core.metrics.brackets import compare_trees
 from loglin_core.models.base import Model
 from loglin_core.structures.chart import Chart, SpanScores
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar
+from loglin_core.structures.chart_latent import batch_of
 from loglin_core.support import checks
 from loglin_core.support.normalization import normal_form
 from loglin_core.support.types import Inputs
@@ -29,6 +30,7 @@ class Parser(Model[State]):
     """A model with a weighted grammar. In its methods, a tree may stand for its sentence."""
 
     normalize: str | None
+    prune: float | None
 
     @property
     def classes_(self) -> list[str]:
@@ -44,7 +46,8 @@ class Parser(Model[State]):
         decoder : {"viterbi", "brackets"}
             "viterbi" finds the most probable tree. "brackets" finds the one with the most expected
             correct brackets, minus 0.4 for each bracket: it is slower, usually has a higher F1, and
-            may use rules that the grammar lacks.
+            may use rules that the grammar lacks. With `splits`, the most probable tree is out of
+            reach, and "viterbi" maximises the product of the rules' posteriors.
 
         Returns
         -------
@@ -54,6 +57,9 @@ class Parser(Model[State]):
 
     def predict_top_k(self, X: Inputs, k: int) -> list[list[tuple[Tree, float]]]:
         """Return each sentence's k best trees.
+
+        With `splits`, they are the k with the highest products of rule posteriors, ordered by
+        their exact probabilities.
 
         Parameters
         ----------
@@ -100,7 +106,7 @@ class Parser(Model[State]):
 
     def _batch(self, state: GrammarState, X: object) -> ChartBatch:
         n_threads, form = checks.threads(self.n_threads), normal_form(self.normalize)
-        return ChartBatch(state.weighted, as_sentences(X), n_threads, form)
+        return batch_of(state.weighted, as_sentences(X), n_threads, form, self.prune)
 
 
 def bracket_score(batch: ChartBatch, gold: list[Tree]) -> float:

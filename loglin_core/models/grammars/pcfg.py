@@ -1,7 +1,8 @@
 """The probabilistic context-free grammar."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,14 +10,19 @@ import numpy as np
 from loglin_core.features.symbols import SymbolEncoder, SymbolSequences
 from loglin_core.formats import nltk_grammar
 from loglin_core.models.base import Summary
+from loglin_core.models.checkpoint import watching
 from loglin_core.models.grammars.parser import Parser
 from loglin_core.models.grammars.pcfg_tables import PCFGTables, dense_grammar
 from loglin_core.models.grammars.pcfg_training import Examples, InsideOutside
+from loglin_core.models.grammars.split_merge import SplitMerge
 from loglin_core.models.grammars.tree_crf import TreeCRF
 from loglin_core.models.grammars.tree_weights import TreeWeights
 from loglin_core.models.training import train_em
 from loglin_core.sharding.inputs import shards_of
+from loglin_core.sharding.shards import Shards
+from loglin_core.solvers.em import em
 from loglin_core.solvers.monitor import Callback
+from loglin_core.structures.chart_latent import LatentGrammar, checked_prune
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, split
 from loglin_core.support.columns import as_collection
@@ -26,6 +32,7 @@ from loglin_core.support.normalization import Form, normal_form
 from loglin_core.support.types import Inputs, RandomState, SampleWeight
 from loglin_core.trees.binarization import Markovization
 from loglin_core.trees.grammar import RuleName
+from loglin_core.trees.sub_symbols import MAX_SPLITS, SubSymbols
 from loglin_core.trees.tree import Tree
 from loglin_core.trees.treebank import as_sentences, as_trees
 
@@ -60,6 +67,14 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         Read ``NP-SBJ-1`` and ``NP=2`` as ``NP``. Empty elements are removed either way.
     normalize : "NFC" or None
         As for `CRF`. `from_string` sets None.
+    splits : int
+        The rounds of split and merge, which divide each label into hidden sub-symbols (Petrov and
+        others, 2006). Those take the place of `vertical` and `horizontal`. `max_iter` is then
+        shared among the rounds, and `tol` is not used.
+    prune : float, optional
+        Let `predict` and `score` skip the labelled spans whose posterior is below this under the
+        grammar without annotations. It can be changed after `fit`. By default it is 1e-4 with
+        `splits`, and otherwise nothing is pruned.
 
     Examples
     --------
@@ -82,6 +97,8 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
     verbose: bool = False
     strip_function_tags: bool = True
     normalize: str | None = "NFC"
+    splits: int = 0
+    prune: float | None = None
 
     @classmethod
     def from_string(cls, text: str) -> Self:
@@ -146,12 +163,13 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         """Write the grammar in NLTK's notation, which `from_string` reads back.
 
         Labels that the notation cannot hold, and a treebank grammar's symbols, get coded names.
+        Sub-symbols are written as ordinary symbols, such as ``NP^3``.
 
         Returns
         -------
         str
         """
-        state = self.state_
+        state = self.state_.explicit
         return nltk_grammar.write(state.grammar, state.probabilities)
 
     def fit(
@@ -184,8 +202,12 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         """
         markov = Markovization.checked(self.vertical, self.horizontal, self.strip_function_tags)
         earlier, alpha = self._warm_state(), checks.number(self.alpha, "alpha")
+        splits = checks.count(self.splits, "splits", 0, MAX_SPLITS)
+        checked_prune(self.prune)
         n_hidden = DEFAULT_HIDDEN if self.n_hidden is None else self.n_hidden
         data = shards_of(X, y, sample_weight, False).map(Examples, normal_form(self.normalize))
+        if splits:
+            return self._split_and_merge(data, earlier, markov, alpha, splits, callback)
         steps = InsideOutside(data, earlier, markov, alpha, n_hidden, data.threads(self.n_threads))
         if not steps.n_sentences:
             summary = Summary(steps.value(steps.first), "counting", True, [])
@@ -196,14 +218,17 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
     def probabilities_(self) -> Mapping[RuleName, float]:
         """The probabilities, keyed ``("S", ("NP", "VP"))`` or ``("N", "dog")``.
 
-        A word among other children is in quotes.
+        A word among other children is in quotes. Sub-symbols are numbered, as in ``NP^<3>``.
         """
-        return self.state_.named_probabilities
+        return self.state_.explicit.named_probabilities
 
     @property
     def counts_(self) -> Mapping[RuleName, float]:
-        """The counts, expected where trees are hidden, keyed as `probabilities_` is."""
-        return self.state_.named_counts
+        """The counts, expected where trees are hidden, keyed as `probabilities_` is.
+
+        With `splits`, a sub-symbol's expected count is divided as its smoothed probabilities are.
+        """
+        return self.state_.explicit.named_counts
 
     def log_probability(self, X: Inputs, y: Iterable[Tree] | None = None) -> Floats:
         """Return log p(sentence), or with trees log p(tree | sentence); -inf if there is no parse.
@@ -238,7 +263,7 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
 
     def log_partition(self) -> float:
         """Return the log probability of all finite trees: 0 unless the grammar is improper."""
-        return float(self.state_.log_masses[0])
+        return float(self.state_.explicit.log_masses[0])
 
     def surprisal(self, X: Inputs) -> list[Floats]:
         """Return -log p(word | the words before it) in nats, for each word and the end.
@@ -255,8 +280,8 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         list of ndarray, each one longer than its sentence
         """
         batch = self._batch(state := self.state_, X)
-        prefixes = np.empty(len(batch.words))
-        ends = batch.log_partition(log_masses=state.finite_log_masses(), prefixes=prefixes)
+        prefixes, masses = np.empty(len(batch.words)), state.explicit.finite_log_masses()
+        ends = batch.log_partition(log_masses=masses, prefixes=prefixes)
         after = np.insert(prefixes, batch.starts[1:], ends)
         before = np.insert(prefixes, batch.starts[:-1], 0)
         values = np.where(after > -np.inf, before, 0) - after
@@ -280,7 +305,7 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         -------
         sentences, trees
         """
-        weighted = self.state_.renormalized()
+        weighted = self.state_.explicit.renormalized()
         checks.cells(50 * checks.count(n, "n", 0), "the samples")
         longest, seed = checks.count(max_length, "max_length", 1, 10**6), checks.seed(random_state)
         return weighted.parser.generate(n, longest, seed)
@@ -295,10 +320,46 @@ class PCFG(Parser[PCFGTables], kind="pcfg"):
         -------
         TreeCRF
         """
-        weighted = self.state_.weighted
+        if isinstance(weighted := self.state_.weighted, LatentGrammar):
+            raise ValueError(
+                "with splits, a tree's probability is a sum over hidden sub-symbols, which no "
+                "TreeCRF can express; train with splits=0"
+            )
         model = TreeCRF(warm_start=True, n_threads=self.n_threads, normalize=self.normalize)
-        model.set_params(**weighted.grammar.markov.parameters())
+        model.set_params(prune=self.prune, **weighted.grammar.markov.parameters())
         return model.set_state(TreeWeights.from_pcfg(weighted))
+
+    def _split_and_merge(
+        self,
+        data: Shards[Examples],
+        earlier: PCFGTables | None,
+        markov: Markovization,
+        alpha: float,
+        splits: int,
+        callback: Callback | None,
+    ) -> Self:
+        if markov[:2] not in ((1, 0), (PCFG.vertical, PCFG.horizontal)):
+            warn(
+                "with splits, vertical and horizontal are not used: sub-symbols take their place",
+                InputWarning,
+            )
+        markov, n_threads = markov._replace(vertical=1, horizontal=0), data.threads(self.n_threads)
+        steps = SplitMerge(data, earlier, markov, alpha, splits, self.max_iter, n_threads)
+
+        def freeze(tables: SubSymbols) -> Callable[[], PCFGTables]:
+            return partial(steps.finished, tables)
+
+        fit = em(
+            steps,
+            n_init=self.n_init,
+            max_iter=steps.n_steps,
+            tol=0,
+            random_state=self.random_state,
+            verbose=self.verbose,
+            callback=watching(callback, self, freeze),
+        )
+        summary = Summary(fit.objective, "em", None, fit.history)
+        return self.set_state(steps.finished(fit.tables), summary)
 
     @classmethod
     def _starting_from(cls, tables: PCFGTables, form: Form) -> Self:

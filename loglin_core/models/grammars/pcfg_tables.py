@@ -11,11 +11,13 @@ import numpy as np
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.symbols import SymbolEncoder
 from loglin_core.structures.chart_batch import WeightedGrammar
+from loglin_core.structures.chart_latent import LatentGrammar
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, log, sums_by
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 from loglin_core.trees.binarization import Markovization, Symbol
 from loglin_core.trees.grammar import Grammar, RuleName
+from loglin_core.trees.sub_symbols import Layout, SubSymbols
 
 MIN_PROBABILITY = 1e-100  # EM drops a rule below this, which changes no likelihood measurably
 
@@ -28,11 +30,28 @@ class PCFGTables(StoredFields, kind="pcfg-tables"):
     probabilities: Floats
     counts: Floats | None = None
     prior: Floats | None = None  # pseudo-counts
+    sub_symbols: SubSymbols | None = None  # with these, the rest is the grammar that they refine
 
     @cached_property
     def weighted(self) -> WeightedGrammar:
         """The grammar with its log probabilities."""
-        return WeightedGrammar(self.grammar, log(self.probabilities))
+        scores = log(self.probabilities)
+        if self.sub_symbols is None:
+            return WeightedGrammar(self.grammar, scores, counts=self.counts)
+        return LatentGrammar(self.grammar, scores, sub_symbols=self.sub_symbols)
+
+    @property
+    def explicit(self) -> "PCFGTables":
+        """The same distribution over sentences, with any sub-symbols as ordinary symbols."""
+        return self if self.sub_symbols is None else self._expanded
+
+    @cached_property
+    def _expanded(self) -> "PCFGTables":
+        latent = self.weighted
+        assert isinstance(latent, LatentGrammar)
+        grammar, probabilities = latent.expansion
+        counts = probabilities * latent.sub_symbols.frequencies[grammar.parents]
+        return PCFGTables(grammar, probabilities, counts)
 
     @cached_property
     def named_probabilities(self) -> Mapping[RuleName, float]:
@@ -100,7 +119,11 @@ class PCFGTables(StoredFields, kind="pcfg-tables"):
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        size = len(field(record, "grammar", Grammar).parents)
+        size = len((grammar := field(record, "grammar", Grammar)).parents)
+        if record.get("sub_symbols") is not None:
+            hidden = field(record, "sub_symbols", SubSymbols)
+            expect(len(hidden.sizes) == len(grammar.symbols), "sub-symbols")
+            expect(Layout(grammar, hidden.sizes).size == len(hidden.probabilities), "sub-symbols")
         for name, limit in (("probabilities", 2), ("counts", np.inf), ("prior", np.inf)):
             if name == "probabilities" or record[name] is not None:
                 values = array_field(record, name, np.float64, size)

@@ -12,7 +12,7 @@ from loglin_core.models.unknown_words import UnknownWords
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.structures.chart_batch import ChartBatch, WeightedGrammar
 from loglin_core.support import checks
-from loglin_core.support.arrays import Floats, starts_of, sums_by
+from loglin_core.support.arrays import Floats, Offsets, starts_of, sums_by
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import Form
 from loglin_core.support.types import Label
@@ -68,7 +68,18 @@ class Examples:
         text = SymbolSequences([*gold.sentences, *self.sentences.values()])
         weights = np.repeat(self._weights[[*self.trees, *self.sentences]], np.diff(text.starts))
         totals = sums_by(text.ids, weights).tolist()
-        return gold.counts(self._weights), dict(zip(text.distinct, totals, strict=True))
+        return gold.counts(self._weights[list(self.trees)]), dict(
+            zip(text.distinct, totals, strict=True)
+        )
+
+    def only_trees(self, markov: Markovization) -> tuple[Derivations, Floats]:
+        """Return the trees and their weights, where no tree may be hidden."""
+        if self.sentences:
+            raise ValueError(
+                f"item {min(self.sentences)} is a sentence without a tree, but splits are learned "
+                "within given trees; leave it out, or set splits=0"
+            )
+        return Derivations(self.trees.items(), markov, self._form), self._weights[list(self.trees)]
 
     def hidden(self, weighted: WeightedGrammar, n_threads: int) -> tuple[ChartBatch, Floats]:
         """Return the sentences whose trees are hidden, and their weights."""
@@ -105,12 +116,17 @@ class InsideOutside:
     ) -> None:
         self.n_sentences = data.sum(lambda shard: len(shard.sentences))
         earlier = earlier if self.n_sentences else None  # counting has no use for a start
+        if earlier and earlier.sub_symbols:
+            raise ValueError(
+                "a grammar with splits cannot go on training on sentences without trees; set "
+                "warm_start=False to train anew"
+            )
         markov = earlier.grammar.markov if earlier else markov
         rules, words = data.sum(Examples.count, markov, earlier.weighted if earlier else None)
         if earlier:
             first = replace(earlier, prior=earlier.prior if alpha else None)
         elif rules:
-            first = _treebank_tables(rules, words, markov, alpha)
+            first = treebank_tables(rules, words, markov, alpha)[0]
         else:
             first = _dense_tables(words, n_hidden, alpha)
         self._observed = first.grammar.vector(rules)
@@ -147,18 +163,27 @@ class InsideOutside:
 
 def _dense_tables(totals: dict[Label, float], n_hidden: int, alpha: float) -> PCFGTables:
     """Return the grammar with every rule over the given words, and its pseudo-counts."""
-    words, prior = _word_prior(totals, np.zeros((len(totals), 1)), alpha)
+    words, prior, _ = _word_prior(totals, np.zeros((len(totals), 1)), alpha)
     grammar = dense_grammar(n_hidden, 0, words)
     flat = np.append(np.zeros(len(grammar.rules)), np.repeat(prior / n_hidden, n_hidden))
     return PCFGTables(grammar, np.ones(len(flat)), prior=flat if alpha else None)
 
 
-def _treebank_tables(
-    rules: dict[Rule, float], totals: dict[Label, float], markov: Markovization, alpha: float
-) -> PCFGTables:
-    """Return the grammar of the trees, with the further tags that smoothing allows each word."""
+def treebank_tables(
+    rules: dict[Rule, float],
+    totals: dict[Label, float],
+    markov: Markovization,
+    alpha: float,
+    lone_start: bool = False,
+) -> tuple[PCFGTables, Offsets]:
+    """Return the grammar of the trees, with the further tags that smoothing allows each word.
+
+    Also return each word's next wider class. With `lone_start`, the start is no rule's child.
+    """
     roots = [below[0] for parent, below in rules if parent == START and isinstance(below, tuple)]
     start = roots[0] if len(roots) == 1 else START
+    if lone_start and any(p != START and not isinstance(b, str) and start in b for p, b in rules):
+        start = START
     grammar = Grammar.from_rules(
         start, (r for r in rules if r[0] != START or start == START), markov
     )
@@ -170,7 +195,7 @@ def _treebank_tables(
     counts = np.zeros((len(totals), max(len(tag_ids), 1)))
     counts[rows[is_tag], columns] = grammar.vector(rules)[n_rules:][is_tag]
 
-    words, prior = _word_prior(totals, counts, alpha)
+    words, prior, wider = _word_prior(totals, counts, alpha)
     prior = prior[:, : len(tag_ids)]
     prior[prior < MIN_SHARE * prior.max(axis=1, keepdims=True, initial=0)] = 0
     smoothed, columns = np.nonzero(prior)
@@ -179,14 +204,15 @@ def _treebank_tables(
     flat = np.zeros(n_rules + len(keys))
     flat[n_rules + np.searchsorted(keys, added)] = prior[smoothed, columns]
     grammar = grammar.with_lexicon(words, keys)
-    return PCFGTables(grammar, np.ones(len(flat)), prior=flat if alpha else None)
+    return PCFGTables(grammar, np.ones(len(flat)), prior=flat if alpha else None), wider
 
 
 def _word_prior(
     totals: dict[Label, float], counts: Floats, alpha: float
-) -> tuple[SymbolEncoder, Floats]:
-    """Return the words and the classes of unknown words, with pseudo-counts for each tag."""
+) -> tuple[SymbolEncoder, Floats, Offsets]:
+    """Return the words and the classes of unknown words, their pseudo-counts, and their classes."""
     words = SymbolEncoder(totals)
     if not alpha:
-        return words, np.zeros_like(counts)
-    return words, UnknownWords(words, np.array(list(totals.values())), None).prior(counts, alpha)
+        return words, np.zeros_like(counts), np.full(len(words), -1)
+    classes = UnknownWords(words, np.array(list(totals.values())), None)
+    return words, classes.prior(counts, alpha), classes.wider()

@@ -18,6 +18,7 @@ from loglin_core.sharding.shards import Part
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Callback
 from loglin_core.structures.chart_batch import ChartBatch, escaped
+from loglin_core.structures.chart_latent import checked_prune
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
 from loglin_core.support.estimator import estimator
@@ -57,6 +58,8 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
         Read ``NP-SBJ-1`` and ``NP=2`` as ``NP``. Empty elements are removed either way.
     normalize : "NFC" or None
         As for `CRF`.
+    prune : float, optional
+        As for `PCFG`. The default grammar has no annotations, so it is never pruned.
     """
 
     vertical: int = 1
@@ -75,6 +78,7 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
     verbose: bool = False
     strip_function_tags: bool = True
     normalize: str | None = "NFC"
+    prune: float | None = None
 
     weights_ = linear_methods.weights_
     weight_names = linear_methods.weight_names
@@ -215,6 +219,7 @@ class TreeCRF(Parser[TreeWeights], kind="tree-crf"):
     ) -> tuple[TreeWeights, Likelihood]:
         """Return a state and its objective. Without `grow`, the state is `earlier` itself."""
         loss, trees = Loss.likelihood(self), as_trees(with_trees(data.X, data.y))
+        checked_prune(self.prune)
         if not trees:
             raise ValueError("there is nothing to train on")
         sample_weights = checks.sample_weights(data.sample_weight, len(trees))

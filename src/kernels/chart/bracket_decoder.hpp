@@ -11,12 +11,50 @@ namespace loglin {
 // A bracket raises F1 if its probability is above about half of that F1.
 constexpr double kBracketCost = 0.4;
 
+// A chart as BracketDecoder sees it.
 template <class Ring>
+class ChartPosteriors {
+ public:
+  explicit ChartPosteriors(const Chart<Ring>& chart)
+      : rules(chart.grammar.given), n(chart.sentence->n), worker(chart.worker), chart_(chart) {}
+
+  void sum_labels(SpanTable& table) const {
+    sum_marginals(chart_, rules.labels, rules.n_labels, table);
+  }
+
+  // Calls f(symbol, posterior) for the tags of a word.
+  template <class F>
+  void for_leaves(Index position, F&& f) const {
+    const Sentence& sentence = *chart_.sentence;
+    for (Index k = sentence.leaf_starts[position]; k < sentence.leaf_starts[position + 1]; ++k)
+      f(sentence.leaves[k].symbol, chart_.leaf_marginal(k));
+  }
+
+  // Calls f(parent, child, expected count) for the unary rules on a span.
+  template <class F>
+  void for_unaries(Index start, Index width, F&& f) const {
+    for (const auto [parent, child, rule] : chart_.grammar.unary_up.steps()) {
+      const double below =
+          Ring::times(chart_.weights->by_rule[rule], chart_.inside(child, start, width));
+      f(parent, child, Ring::number(Ring::times(chart_.outside(parent, start, width), below)));
+    }
+    worker.tick(10 * chart_.grammar.unary_up.steps().size());
+  }
+
+  const Rules& rules;
+  const Index n;
+  Worker& worker;
+
+ private:
+  const Chart<Ring>& chart_;
+};
+
+template <class Posteriors>
 class BracketDecoder {
  public:
-  BracketDecoder(const Chart<Ring>& chart, SpanTable& marginals)
-      : chart_(chart), rules_(chart.grammar.given), n_(chart.sentence->n), p_(marginals) {
-    sum_marginals(chart, rules_.labels, rules_.n_labels, p_);
+  BracketDecoder(const Posteriors& posteriors, SpanTable& marginals)
+      : posteriors_(posteriors), rules_(posteriors.rules), n_(posteriors.n), p_(marginals) {
+    posteriors.sum_labels(p_);
     choose_tags();
     choose_root();
   }
@@ -36,7 +74,7 @@ class BracketDecoder {
           gain += std::max(std::min(p_.row(width, label)[i], 1.0) - kBracketCost, 0.0);
         best[cell(i, width)] = gain;
       }
-      chart_.worker.tick(4 * n_ * width);
+      posteriors_.worker.tick(4 * n_ * width);
     }
     const auto add = [&](std::int32_t label, std::int32_t start, std::int32_t width) {
       if (label >= 0) forest.nodes.insert(forest.nodes.end(), {label, start, start + width});
@@ -56,14 +94,13 @@ class BracketDecoder {
  private:
   // Chooses the most probable tag of each word, which may be none. Tags do not count as brackets.
   void choose_tags() {
-    const Sentence& sentence = *chart_.sentence;
     for (Index t = 0; t < n_; ++t) {
       std::vector<double> totals(rules_.n_labels + 1);
-      for (Index k = sentence.leaf_starts[t]; k < sentence.leaf_starts[t + 1]; ++k) {
-        const Index label = rules_.labels[sentence.leaves[k].symbol];
-        totals[label + 1] += chart_.leaf_marginal(k);
-        if (label >= 0) p_.row(1, label)[t] -= chart_.leaf_marginal(k);
-      }
+      posteriors_.for_leaves(t, [&](Index symbol, double posterior) {
+        const Index label = rules_.labels[symbol];
+        totals[label + 1] += posterior;
+        if (label >= 0) p_.row(1, label)[t] -= posterior;
+      });
       tags_.push_back(std::max_element(totals.begin(), totals.end()) - totals.begin() - 1);
     }
   }
@@ -93,14 +130,11 @@ class BracketDecoder {
   std::vector<double> covered_by(const std::vector<std::int32_t>& parents, Index start,
                                  Index width) const {
     std::vector<double> counts(rules_.n_labels);
-    for (const auto [parent, child, rule] : chart_.grammar.unary_up.steps()) {
+    posteriors_.for_unaries(start, width, [&](Index parent, Index child, double count) {
       const std::int32_t upper = rules_.labels[parent], lower = rules_.labels[child];
-      if (lower < 0 || !std::binary_search(parents.begin(), parents.end(), upper)) continue;
-      const double below =
-          Ring::times(chart_.weights->by_rule[rule], chart_.inside(child, start, width));
-      counts[lower] += Ring::number(Ring::times(chart_.outside(parent, start, width), below));
-    }
-    chart_.worker.tick(10 * chart_.grammar.unary_up.steps().size());
+      if (lower >= 0 && std::binary_search(parents.begin(), parents.end(), upper))
+        counts[lower] += count;
+    });
     return counts;
   }
 
@@ -119,7 +153,7 @@ class BracketDecoder {
     return labels;
   }
 
-  const Chart<Ring>& chart_;
+  const Posteriors& posteriors_;
   const Rules& rules_;
   const Index n_;
   SpanTable& p_;

@@ -39,7 +39,8 @@ class Chart {
   // sum, which makes the result an upper bound despite underflow.
   double run_inside(Next next, double floor = Ring::kZero);
 
-  // Adds the rules' expected counts to `counts`. Z may be 0 only after kEveryOutside.
+  // Adds the rules' expected counts to `counts`, unless that is null. Z may be 0 only after
+  // kEveryOutside.
   void run_outside(double* counts);
 
   double inside(Index symbol, Index start, Index width) const {

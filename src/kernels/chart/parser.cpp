@@ -6,97 +6,13 @@
 #include "kernels/chart/dense_chart.hpp"
 #include "kernels/chart/generator.hpp"
 #include "kernels/chart/prefixes.hpp"
-#include "kernels/chart/span_features.hpp"
+#include "kernels/chart/refinement.hpp"
+#include "kernels/chart/sentence_reader.hpp"
 #include "kernels/chart/tree_decoding.hpp"
 #include "support/sums.hpp"
 
 namespace loglin {
 namespace {
-
-// Calls f(start, width) for each span of n words.
-template <class F>
-void for_spans(Index n, F&& f) {
-  for (Index width = 1; width <= n; ++width)
-    for (Index start = 0; start + width <= n; ++start) f(start, width);
-}
-
-// Where a span's values begin in a table of start x end x `depth`.
-Index span_cell(Index n, Index start, Index width, Index depth) {
-  return (start * (n + 1) + start + width) * depth;
-}
-
-// Makes each Sentence from the lexicon and the NodeScores.
-class SentenceReader {
- public:
-  SentenceReader(const Rules& rules, const Sentences& all, const NodeScores& scores)
-      : rules_(rules), all_(all), scores_(scores), features_(rules.columns) {}
-
-  const Sentence& read(Index i) {
-    sentence_.read(rules_, all_, i);
-    if (scores_.scorer) {
-      const Index stride = padded(rules_.columns.n_tags + 2 * rules_.columns.n_phrases);
-      double* rows = rows_.reserve(sentence_.n * stride);
-      scores_.scorer->score(scores_.corpus, all_.starts[i], sentence_.n, rows);
-      features_.score(all_.kinds + all_.starts[i], rows, stride, rules_.columns.type_scores,
-                      sentence_);
-    }
-    if (scores_.spans) add_span_scores();
-    if (Crossings::any(scores_, i)) forbid_crossing(i);
-    return sentence_;
-  }
-
- private:
-  // Adds score(symbol, span) to the sentence's span scores. Symbols with the same `key` share a
-  // row, and a negative key adds nothing.
-  template <class Key, class Score>
-  void add_scores(Key&& key, Score&& score) {
-    std::vector<std::int32_t> columns(rules_.n_symbols, -1), examples;
-    std::unordered_map<Index, std::int32_t> numbers;
-    for (Index symbol = 0; symbol < rules_.n_symbols; ++symbol) {
-      const Index earlier = sentence_.columns ? sentence_.columns[symbol] : -1;
-      if (earlier < 0 && key(symbol) < 0) continue;
-      const auto [at, fresh] =
-          numbers.emplace((earlier + 1) << 32 | (key(symbol) + 1), numbers.size());
-      if (fresh) examples.push_back(symbol);
-      columns[symbol] = at->second;
-    }
-    table_.shape(sentence_.n, examples.size());
-    std::fill_n(table_.block(1), table_.size(), -kInfinity);
-    for_spans(sentence_.n, [&](Index start, Index width) {
-      for (const Index symbol : examples) {
-        table_.row(width, columns[symbol])[start] =
-            sentence_.span_score(symbol, start, width) +
-            (key(symbol) < 0 ? 0 : score(symbol, start, width));
-      }
-    });
-    std::swap(table_, sentence_.spans), columns_.swap(columns);
-    sentence_.columns = columns_.data();
-  }
-
-  void add_span_scores() {
-    const auto label = [&](Index symbol) { return rules_.labels[symbol]; };
-    add_scores(label, [&](Index symbol, Index start, Index width) {
-      return scores_.spans[span_cell(sentence_.n, start, width, rules_.n_labels) + label(symbol)];
-    });
-  }
-
-  // Intermediate nodes may cross a bracket, since they only stand for part of a long rule.
-  void forbid_crossing(Index i) {
-    const Crossings crosses(scores_, i, sentence_.n);
-    add_scores(
-        [&](Index symbol) { return std::min(rules_.labels[symbol], 0); },
-        [&](Index, Index start, Index width) { return crosses(start, width) ? -kInfinity : 0; });
-  }
-
-  const Rules& rules_;
-  const Sentences& all_;
-  const NodeScores& scores_;
-  Sentence sentence_;
-  SpanFeatures features_;
-  Buffer<double> rows_;
-  std::vector<std::int32_t> columns_;
-  SpanTable table_;
-};
 
 // Computes the requested outputs, one sentence at a time. Each thread has one.
 class SentenceParser {
@@ -119,13 +35,14 @@ class SentenceParser {
     if (decodes(Decoding::kBest)) {
       best_.prepare(sentence);
       if (best_.run_inside(best_.kNothing) > -kInfinity)
-        BestTrees(best_, out_.n_trees).write(out_.forests[i]);
+        BestTrees(ChartEdges(best_), out_.n_trees).write(out_.forests[i]);
     }
     if (out_.given_scores) out_.given_scores[i] = given_score(sentence, i);
     if (out_.inside) write_tables(sentence);
     if (!out_.log_z) return;
-    const bool outside = out_.entropy || counts_ || out_.marginals || decodes(Decoding::kBrackets);
-    const auto need = outside ? sums_.kOutside : prefixes_ ? sums_.kRelative : sums_.kInside;
+    auto need = prefixes_ ? sums_.kRelative : sums_.kInside;
+    if (out_.marginals || decodes(Decoding::kBrackets)) need = sums_.kMarginals;
+    if (out_.entropy || counts_) need = sums_.kOutside;
     out_.log_z[i] = sums_.run(sentence, need, [&](const auto& chart, double log_z) {
       if (prefixes_) prefixes_->run(chart, out_.prefixes + first_word);
       if (log_z == -kInfinity) return;
@@ -133,8 +50,8 @@ class SentenceParser {
       if (out_.entropy) out_.entropy[i] = std::max(log_z - mean_score(chart), 0.0);
       if (out_.marginals) write_marginals(chart);
       if (decodes(Decoding::kBrackets)) {
-        BracketDecoder decoder(chart, table_);
-        decoder.write(out_.forests[i]);
+        const ChartPosteriors posteriors(chart);
+        BracketDecoder(posteriors, table_).write(out_.forests[i]);
       }
       if (decodes(Decoding::kSample))
         sample_trees(chart, out_.n_trees, Random(out_.seed, i), out_.forests[i]);
@@ -189,7 +106,7 @@ class SentenceParser {
     Chart<LogSum>& chart = sums_.logs;
     chart.prepare(sentence);
     const double log_z = chart.run_inside(out_.outside ? chart.kEveryOutside : chart.kNothing);
-    if (out_.outside) chart.run_outside(sums_.counts.data());
+    if (out_.outside) chart.run_outside(nullptr);
     for_spans(sentence.n, [&](Index start, Index width) {
       const Index cell = span_cell(sentence.n, start, width, rules_.n_symbols);
       for (Index symbol = 0; symbol < rules_.n_symbols; ++symbol) {
@@ -275,6 +192,15 @@ class ChartParser : public Parser {
         word_ends.push_back(words.size());
       }
     });
+  }
+
+  PrunedParser* refined(const Refinement& refinement) const override {
+    return new_pruned_parser(grammar_, scores_, refinement);
+  }
+
+  void sum_trees(const LatentRules& latent, const GivenTrees& trees, const GivenTreeOutputs& out,
+                 Threads threads) const override {
+    sum_given_trees(grammar_.given, latent, trees, out, threads);
   }
 
  private:

@@ -14,8 +14,9 @@ namespace loglin {
 
 class ChartSums {
  public:
-  // `kRelative` lets no value underflow, however little it adds to Z.
-  enum Need { kInside, kRelative, kOutside };
+  // `kRelative` lets no value underflow, however little it adds to Z. `kMarginals` is `kOutside`
+  // without the rules' counts.
+  enum Need { kInside, kRelative, kMarginals, kOutside };
 
   ChartSums(const Grammar& grammar, Worker& worker)
       : scaled_(grammar, worker), logs(grammar, worker), counts(grammar.given.n_rules) {}
@@ -51,8 +52,9 @@ class ChartSums {
  private:
   template <class Ring>
   double pass(Chart<Ring>& chart, Need need) {
-    const double log_z = chart.run_inside(need == kOutside ? chart.kOutside : chart.kNothing);
+    const double log_z = chart.run_inside(need >= kMarginals ? chart.kOutside : chart.kNothing);
     underflowed_ = std::fetestexcept(FE_UNDERFLOW);
+    if (need == kMarginals && log_z > -kInfinity) chart.run_outside(nullptr);
     if (need == kOutside && log_z > -kInfinity) {
       std::fill(counts.begin(), counts.end(), 0.0);
       chart.run_outside(counts.data());

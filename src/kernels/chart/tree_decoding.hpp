@@ -55,14 +55,14 @@ void for_edges(const Chart<Ring>& chart, Node node, F&& f) {
 }
 
 // Appends a tree. expand(node, children) fills in a node's children and returns their number.
-template <class Expand>
-void write_tree(const Grammar& grammar, Node root, Forest& forest, Expand&& expand) {
+template <class Label, class Expand>
+void write_tree(Label&& label_of, Node root, Forest& forest, Expand&& expand) {
   std::vector<Node> stack{root};
   for (Index size = 0; !stack.empty(); ++size) {
     if (size > kMaxNodes) throw Divergent();
     const Node node = stack.back();
     stack.pop_back();
-    if (const std::int32_t label = grammar.given.labels[node.symbol]; label >= 0)
+    if (const std::int32_t label = label_of(node); label >= 0)
       forest.nodes.insert(forest.nodes.end(), {label, node.start, node.start + node.width});
     Node children[2];
     for (int k = expand(node, children); k > 0; --k) stack.push_back(children[k - 1]);
@@ -70,18 +70,42 @@ void write_tree(const Grammar& grammar, Node root, Forest& forest, Expand&& expa
   forest.ends.push_back(forest.nodes.size());
 }
 
+// A chart as BestTrees sees it. An edge's score is that of the best tree that begins with it.
+class ChartEdges {
+ public:
+  explicit ChartEdges(const Chart<MaxSum>& chart) : worker(chart.worker), chart_(chart) {}
+
+  Node root() const { return {0, 0, static_cast<std::int32_t>(chart_.sentence->n)}; }
+  std::int32_t label(Node node) const { return chart_.grammar.given.labels[node.symbol]; }
+  int children(Node node, Edge edge, Node* out) const {
+    return children_of(chart_.grammar, node, edge, out);
+  }
+
+  template <class F>
+  void for_edges(Node node, F&& f) const {
+    const double span_score = chart_.sentence->span_score(node.symbol, node.start, node.width);
+    loglin::for_edges(chart_, node, [&](Edge edge, double value) { f(edge, span_score + value); });
+  }
+
+  Worker& worker;
+
+ private:
+  const Chart<MaxSum>& chart_;
+};
+
 // Lazy k-best extraction (Jimenez and Marzal, 2000; Huang and Chiang, 2005). A request for a node's
 // next tree passes only to the subtrees of its last one, so it terminates on cycles too.
+template <class Graph>
 class BestTrees {
  public:
-  BestTrees(const Chart<MaxSum>& chart, Index k) : chart_(chart), k_(k) {}
+  BestTrees(const Graph& graph, Index k) : graph_(graph), k_(k) {}
 
   void write(Forest& forest) {
-    Node root{0, 0, static_cast<std::int32_t>(chart_.sentence->n)};
-    for (; root.rank < k_ && find(root); ++root.rank) {
+    const auto label = [&](Node node) { return graph_.label(node); };
+    for (Node root = graph_.root(); root.rank < k_ && find(root); ++root.rank) {
       forest.scores.push_back(list_of(root).found[root.rank].score);
-      write_tree(chart_.grammar, root, forest, [&](Node node, Node* children) {
-        chart_.worker.tick(100);
+      write_tree(label, root, forest, [&](Node node, Node* children) {
+        graph_.worker.tick(100);
         return parts(node, list_of(node).found[node.rank], children);
       });
     }
@@ -110,20 +134,18 @@ class BestTrees {
   };
 
   int parts(Node node, const Derivation& derivation, Node* children) const {
-    const int n = children_of(chart_.grammar, node, derivation.edge, children);
+    const int n = graph_.children(node, derivation.edge, children);
     for (int k = 0; k < n; ++k) children[k].rank = derivation.ranks[k];
     return n;
   }
 
   List& list_of(Node node) {
-    const Index n = chart_.sentence->n + 1;
+    const Index n = graph_.root().width + 1;
     const auto [place, fresh] = lists_.try_emplace((node.symbol * n + node.start) * n + node.width);
     List& list = place->second;
     if (!fresh) return list;
-    const double span_score = chart_.sentence->span_score(node.symbol, node.start, node.width);
     edges_.clear();
-    for_edges(chart_, node,
-              [&](Edge edge, double v) { edges_.push_back({span_score + v, edge, {}}); });
+    graph_.for_edges(node, [&](Edge edge, double score) { edges_.push_back({score, edge, {}}); });
     const Index dropped = std::max<Index>(edges_.size() - k_, 0);
     std::nth_element(edges_.begin(), edges_.begin() + dropped, edges_.end());
     list.heap.assign(edges_.begin() + dropped, edges_.end());
@@ -161,7 +183,7 @@ class BestTrees {
     return wanted.rank < static_cast<Index>(list_of(wanted).found.size());
   }
 
-  const Chart<MaxSum>& chart_;
+  const Graph& graph_;
   const Index k_;
   std::unordered_map<Index, List> lists_;
   std::vector<Derivation> edges_;
@@ -172,8 +194,9 @@ void sample_trees(const Chart<Ring>& chart, Index n_trees, Random random, Forest
   std::vector<Edge> edges;
   std::vector<double> values;
   const Node root{0, 0, static_cast<std::int32_t>(chart.sentence->n)};
+  const auto label = [&](Node node) { return chart.grammar.given.labels[node.symbol]; };
   for (Index k = 0; k < n_trees; ++k) {
-    write_tree(chart.grammar, root, forest, [&](Node node, Node* children) {
+    write_tree(label, root, forest, [&](Node node, Node* children) {
       edges.clear(), values.clear();
       for_edges(chart, node, [&](Edge e, double v) { edges.push_back(e), values.push_back(v); });
       if (edges.empty()) throw std::invalid_argument("the scores are too extreme to sample from");
