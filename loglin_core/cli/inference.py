@@ -1,4 +1,4 @@
-"""`loglin score`, `sample` and `query`: inference with joint models."""
+"""`loglin sample` and `query`: inference with joint models."""
 
 import json
 import re
@@ -9,14 +9,13 @@ import numpy as np
 
 import loglin_core as ll
 from loglin_core.cli.convert import open_model
-from loglin_core.cli.data_files import batches, located, source_of, write
-from loglin_core.cli.file_formats import encoding_flag, json_flag
+from loglin_core.cli.data_files import write
+from loglin_core.cli.file_formats import json_flag
 from loglin_core.cli.network_files import States, csv_lines, name_in, states_of
-from loglin_core.cli.text_files import SURELY_A_TREE
 from loglin_core.formats.conll_cells import conll_text
 from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.networks.network import NamedGraph, Network
-from loglin_core.support.lines import problem, sentence_lines, tokens_of
+from loglin_core.support.lines import tokens_of
 from loglin_core.support.text import escaped
 from loglin_core.support.types import Label
 
@@ -35,32 +34,6 @@ _likelihood_flag = click.option(
 _do_flag = click.option(
     "--do", multiple=True, metavar="VARIABLE=STATE", help="An intervention; may be repeated."
 )
-
-
-@click.command()
-@click.argument("model")
-@click.argument("file", default="-")
-@encoding_flag
-@click.option("--unknown", is_flag=True, help="For n-grams: add the share of unknown words.")
-def score(model: str, file: str, encoding: str, unknown: bool) -> None:
-    """Write the perplexity of each line of a text, counting its end as a word."""
-    loaded, source = _sentence_model(open_model(model), model), source_of(file)
-    if unknown and not isinstance(loaded, ll.NGram):
-        raise ValueError("--unknown is for n-gram models")
-    for batch in batches(sentence_lines(source, encoding), 5000):
-        if isinstance(loaded, ll.NGram):
-            lines = ll.formats.Lines([text for _, text in batch])
-            columns = [loaded.perplexities(lines)]
-            columns += [loaded.unknown_shares(lines)] if unknown else []
-        else:
-            for number, text in batch:
-                if SURELY_A_TREE.match(text):
-                    raise problem(source, number, "this is a tree; score takes a sentence a line")
-            X = [tokens_of(text) for _, text in batch]
-            with located(source, [[number] for number, _ in batch]), np.errstate(over="ignore"):
-                columns = [np.exp(-loaded.log_probability(X) / [len(x) + 1 for x in X])]
-        template = "\t".join(["{:.4f}"] * len(columns)) + "\n"
-        write("".join(map(template.format, *(column.tolist() for column in columns))))
 
 
 @click.command()

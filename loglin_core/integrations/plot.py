@@ -14,8 +14,8 @@ import loglin_core as ll
 from loglin_core.integrations import plot_axes as draw
 from loglin_core.integrations import plot_tables as tables
 from loglin_core.integrations.plot_axes import Axes
-from loglin_core.integrations.plot_series import series
 from loglin_core.integrations.plot_graph import network
+from loglin_core.integrations.plot_series import series
 from loglin_core.models.base import Model
 from loglin_core.models.chains.series_hmm import SeriesHMM
 from loglin_core.models.grammars.parser import Parser
@@ -30,8 +30,8 @@ __all__ = [
     "couplings",
     "learning_curves",
     "marginals",
-    "series",
     "network",
+    "series",
     "top_features",
     "transitions",
 ]

@@ -24,13 +24,6 @@ inline __attribute__((always_inline)) void prefetch(const void* address) {
 }
 
 template <class T>
-void resize_table(std::vector<T>& table, Index n) {
-  table.reserve(n);
-  use_huge_pages(table.data(), n * sizeof(T));
-  table.resize(n);
-}
-
-template <class T>
 struct AlignedAllocator {
   using value_type = T;
   AlignedAllocator() = default;

@@ -119,7 +119,9 @@ class SplitMerge:
         return -likelihood, replace(
             tables,
             frequencies=layout.totals(counts),
-            probabilities=_estimated(tables, layout, self._lexicon.smoothed(layout, counts, layout)),
+            probabilities=_estimated(
+                tables, layout, self._lexicon.smoothed(layout, counts, layout)
+            ),
             progress=tables.progress + self._pace,
         )
 
