@@ -1,11 +1,141 @@
-"""What the manual's recipes rely on."""
+"""The manual's recipes, run as they are printed, and what they rely on."""
 
+import doctest
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import loglin_core as ll
 from loglin_core.cli import main
+
+ROOT = Path(__file__).parents[1]
+RECIPES = (ROOT / "docs" / "recipes.md").read_text(encoding="utf-8")
+# The files that only the commands read, and the training files that stand in for them.
+COPIES = {
+    "export.jsonl": ["held-out.jsonl", "new.jsonl"],
+    "train.txt": ["test.txt"],
+    "train.conllu": ["test.conllu"],
+    "orders.csv": ["held-out.csv", "new.csv"],
+    "clean.txt": ["held-out.txt"],
+}
+
+
+def block(heading, language):
+    """Return the first block of code in a language under a heading."""
+    return re.search(rf"(?s)# {re.escape(heading)}\n.*?```{language}\n(.*?)```", RECIPES)[1]
+
+
+@pytest.fixture(scope="module")
+def python_results(tmp_path_factory):
+    """Run the Python examples, and return the folder of the files that they wrote."""
+    for name in "pandas", "matplotlib":
+        pytest.importorskip(name)
+    folder = tmp_path_factory.mktemp("recipes")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        examples = doctest.DocTestParser().get_examples(RECIPES.replace("```", "\n"))
+        exec("".join(example.source for example in examples), {})
+    for source, names in COPIES.items():
+        for name in names:
+            shutil.copy(folder / source, folder / name)
+    return folder
+
+
+@pytest.fixture
+def execute(python_results, tmp_path, monkeypatch):
+    """Run a program among copies of those files, and return its output."""
+    monkeypatch.chdir(shutil.copytree(python_results, tmp_path / "work"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(ll.__file__).parents[1]), prepend=os.pathsep)
+
+    def execute(*arguments):
+        done = subprocess.run(arguments, capture_output=True, encoding="utf-8", timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return execute
+
+
+@pytest.fixture
+def commands(execute, tmp_path, monkeypatch):
+    """Run the commands under a heading in a shell, and return their output."""
+    if os.name != "posix" or not shutil.which("bash"):
+        pytest.skip("the commands are written for a POSIX shell")
+    command = tmp_path / "loglin"  # so that it runs the package under test
+    command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m loglin_core "$@"\n')
+    command.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    return lambda heading: execute("bash", "-eo", "pipefail", "-c", block(heading, "sh"))
+
+
+def test_the_entity_service(commands):
+    record = json.loads(commands("An entity service").splitlines()[-1])
+    assert [(s["text"], s["label"]) for s in record["spans"]] == [("Eve", "PER"), ("Lima", "LOC")]
+    assert len(Path("found.jsonl").read_text().splitlines()) == 20
+
+
+def test_the_entity_tagger(commands):
+    assert re.search(r"Juan\sB-PER", commands("An entity tagger"))
+
+
+def test_the_morphological_tagger(commands):
+    from_python = Path("tagged.conllu").read_text()
+    commands("A morphological tagger")
+    assert Path("tagged.conllu").read_text() == from_python
+
+
+def test_the_classifier(commands):
+    assert "yes\nno\nyes\nno\n" in commands("A classifier from a spreadsheet")
+
+
+def test_the_filter_of_plain_text(commands):
+    assert float(commands("Filtering a corpus by perplexity")) > 1
+    assert Path("kept.txt").read_text() == "the dog barks\nbarks dog the\n"
+
+
+def test_the_filter_of_parquet_keeps_the_same_rows_both_ways(commands, execute):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    Path("crawl").mkdir()
+    for k in range(4):
+        rows = {"id": [k, k + 4], "text": ["the dog barks", "xq zzv qqq"]}
+        pq.write_table(pa.table(rows), f"crawl/{k}.parquet")
+
+    commands("Parquet in four processes")
+    kept = pq.read_table("kept")
+    assert kept.column_names == ["id", "text", "perplexity"]
+    assert sorted(kept["id"].to_pylist()) == [0, 1, 2, 3]
+
+    shutil.rmtree("kept")
+    Path("filter.py").write_text(block("Parquet in four processes", "python"))
+    execute(sys.executable, "filter.py")
+    assert sorted(pq.read_table("kept")["id"].to_pylist()) == [0, 1, 2, 3]
+
+
+def test_the_regimes(commands):
+    assert "sd of return" in commands("Regimes in a price series")
+    _, from_python = ll.formats.read_csv("returns.csv", label="regime")
+    assert Path("regimes.txt").read_text().split() == list(map(str, from_python))
+
+
+def test_the_choice_model_prints_the_table_of_the_manual(commands):
+    table = re.search(r"(?s)>>> table\n(.*?)>>>", RECIPES)[1].replace("<BLANKLINE>", "")
+    printed = commands("A choice model's table")
+    assert set(table.splitlines()) <= set(printed.splitlines())  # the terms' order may differ
+
+
+def test_the_bayesian_network(commands):
+    printed = float(
+        re.search(r"(?m)^rain\tyes\t(.*)", commands("A Bayesian network from a CSV"))[1]
+    )
+    assert f"yes: {printed:.4f}" in RECIPES
+    parents = ll.BayesianNetwork.from_bif("garden.bif").parents_
+    assert parents == {"rain": [], "hose": [], "wet": ["rain", "hose"]}
 
 
 def test_unknown_shares():
