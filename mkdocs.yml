@@ -6,7 +6,7 @@ use_directory_urls: false # so that the site can be read from a disk, without a 
 theme:
   name: readthedocs
   highlightjs: false # Pygments highlights the code, so no page needs the network
-  navigation_depth: 3
+  navigation_depth: 4
 extra_css: [site/manual.css]
 exclude_docs: |
   *.py
@@ -57,6 +57,7 @@ nav:
       - Spans in raw text: spans.md
       - Taggers: taggers.md
       - Classifiers: classifiers.md
+      - Estimates and their errors: statistics.md
       - Series of numbers: series.md
       - Language models and alignment: text.md
       - Grammars: grammars.md
@@ -75,6 +76,7 @@ nav:
       - CRFsuite: crfsuite.md
       - CRF++ and Wapiti: crfpp-and-wapiti.md
       - KenLM: kenlm.md
+      - hmmlearn: hmmlearn.md
       - scikit-learn, NLTK and others: moving.md
   - API reference:
       - Contents: reference/index.md

@@ -32,7 +32,8 @@ def has_entry(package, name):
     *path, last = name.split(".")[1:]
     owner = package[path] if path else package
     if last in owner.members:
-        return not owner[last].is_function or owner[last].has_docstring
+        # A special method such as __len__ means what it always does, so it needs no docstring.
+        return not owner[last].is_function or owner[last].has_docstring or last.startswith("__")
     if not owner.is_class:
         return False
     is_linked = f"[loglin_core.Model.{last}]" in str(owner.docstring.parsed[-1].value)

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from mkdocs.structure.files import File
+from pymdownx.slugs import slugify
 
 # The pages at the top of the repository, and their names in the site.
 OUTSIDE = {
@@ -15,6 +16,12 @@ OUTSIDE = {
 LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
 TABLE_ROW = re.compile(r"(?m)^\|.*")
 CODE = re.compile(r"`[^`]*`")
+LONE_DASH = re.compile(r'–\s*<div class="doc-md-description">\s*</div>')
+
+
+def on_config(config):
+    """Name anchors as GitHub does, which keeps a hyphen for every space of a heading."""
+    config.mdx_configs.setdefault("toc", {})["slugify"] = slugify(case="lower")
 
 
 def on_files(files, config):
@@ -40,3 +47,8 @@ def on_page_markdown(markdown, page, **_):
         return CODE.sub(lambda code: code[0].replace(r"\|", "|"), row[0])
 
     return TABLE_ROW.sub(unescaped, LINK.sub(in_site, markdown))
+
+
+def on_page_content(html, **_):
+    """Drop the dash that mkdocstrings puts after a parameter that has no description."""
+    return LONE_DASH.sub("", html)

@@ -15,6 +15,7 @@ import griffe
 import loglin_core as ll
 from loglin_core.cli import loglin
 
+CONSTRUCTORS = ("__init__", "__new__")
 PROTOCOLS = ("__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
 REQUEST = re.compile(r"set_\w+_request")
 # A line that names parameters, fields or a result, with the indented lines that describe them.
@@ -48,7 +49,7 @@ def described(entry, text):
         text, parent=entry, parser="numpy", parser_options={"warnings": False}
     )
     # Griffe rewrites types as Python expressions, repeats the description of "X, y", and takes the
-    # first of {8, 16} for the default. So these lists keep their words, and signatures the defaults.
+    # first of {8, 16} for the default. So these lists are kept as they are written.
     sections = entry.docstring.parsed
     for title, (section, item) in LISTS.items():
         if body := re.search(rf"(?ms)^{title}\n-+\n(.*?)(?=^[\w ]+\n---|\Z)", text):
@@ -112,7 +113,8 @@ def class_entry(name, kind):
     members = [member_entry(kind, key) for key in names if not is_common(kind, key)]
     if kind is ll.Model:
         members += [member_entry(ll.MaxEnt, key) for key in dir(ll.MaxEnt) if REQUEST.match(key)]
-    if is_ours(owners["__init__"]) or is_ours(owners["__new__"]):
+    # A compiled class has a `__new__` of its own, which has no signature.
+    if any(is_ours(owners[key]) and inspect.isfunction(getattr(kind, key)) for key in CONSTRUCTORS):
         members.append(function_entry("__init__", kind))
     members.sort(key=lambda member: (member.name != "fit", member.is_attribute))
     for place, member in enumerate(members):
