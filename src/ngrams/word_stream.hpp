@@ -125,8 +125,8 @@ class WordStream {
   const bool is_thorough_;
   std::vector<Share> shares_;
   std::vector<std::int32_t> framed_;
-  Array<std::uint32_t> latest_;  // by hash: the position of an n-gram, modulo 2^32
-  Index n_seen_ = 0, n_repeats_ = 0;   // in this block, and in its trial
+  Array<std::uint32_t> latest_;       // by hash: the position of an n-gram, modulo 2^32
+  Index n_seen_ = 0, n_repeats_ = 0;  // in this block, and in its trial
 };
 
 }  // namespace loglin

@@ -205,8 +205,9 @@ void Chart<Ring>::run_outside(double* counts) {
     if (width == 1 && n > 1) {
       const double* gradients = hook_gradients_.data();
       grammar.hooks_down.multiply<Ring>(weights->hooks_down.data(), gradients, words, block);
-      if (counts) grammar.hooks_up.count<Ring>(weights->hooks_up.data(), gradients, inside_.block(1), words,
-                                   counts);
+      if (counts)
+        grammar.hooks_up.count<Ring>(weights->hooks_up.data(), gradients, inside_.block(1), words,
+                                     counts);
     }
     grammar.unary_down.solve<Ring>(weights->by_rule.data(), block, stride, factors(width),
                                    Ring::kZero, down_);
@@ -218,8 +219,9 @@ void Chart<Ring>::run_outside(double* counts) {
     if (width == 1) break;
     double* gradients = pair_gradients_.assign(grammar.n_pairs() * stride, Ring::kZero);
     grammar.pairs_down.multiply<Ring>(weights->pairs_down.data(), block, stride, gradients);
-    if (counts) grammar.pairs_up.count<Ring>(weights->pairs_up.data(), block, pair_block(width), stride,
-                                 counts);
+    if (counts)
+      grammar.pairs_up.count<Ring>(weights->pairs_up.data(), block, pair_block(width), stride,
+                                   counts);
     for_ring_tiles<Ring, 6>((width - 1) * kLanes, [&](auto count, Index at) {
       outside_pairs<count>(width, 1 + at / kLanes);
     });

@@ -44,7 +44,8 @@ class RulesByChildren {
       if (!slot.last) slot.key = key, slot.first = uses.size(), slot.score = -kInfinity;
       uses.push_back({grammar.rule(r).parent, r});
       slot.last = uses.size(), slot.parents |= bit(grammar.rule(r).parent);
-      slot.score = std::max(slot.score, grammar.given.scores[r]), slot.weight = std::exp(slot.score);
+      slot.score = std::max(slot.score, grammar.given.scores[r]),
+      slot.weight = std::exp(slot.score);
     }
   }
 
@@ -55,7 +56,9 @@ class RulesByChildren {
   std::vector<Use> uses;
 
  private:
-  static std::uint64_t key_of(std::uint64_t left, std::uint64_t right) { return left << 32 | right; }
+  static std::uint64_t key_of(std::uint64_t left, std::uint64_t right) {
+    return left << 32 | right;
+  }
 
   std::size_t place_of(std::uint64_t key) const {
     std::size_t at = key * 0x9e3779b97f4a7c15 >> shift_;
@@ -84,8 +87,7 @@ class ForestBuilder {
 
   // Returns whether a tree is left.
   template <class Ring>
-  bool build(const Chart<Ring>& chart, double threshold,
-             PackedForest& forest) {
+  bool build(const Chart<Ring>& chart, double threshold, PackedForest& forest) {
     n_ = chart.sentence->n;
     forest.clear(), insides_.clear();
     span_ends_.assign(1, 0);
@@ -173,7 +175,8 @@ class ForestBuilder {
     const Sentence& sentence = *chart.sentence;
     for (Index k = sentence.leaf_starts[start]; width == 1 && k < sentence.leaf_starts[start + 1];
          ++k) {
-      const auto entry = static_cast<std::int32_t>(grammar_.given.n_rules + sentence.leaves[k].pair);
+      const auto entry =
+          static_cast<std::int32_t>(grammar_.given.n_rules + sentence.leaves[k].pair);
       offer(sentence.leaves[k].symbol, chart.leaf_values[k], {entry, kNone, kNone});
     }
     for (Index split = 1; split < width; ++split) {
@@ -187,7 +190,8 @@ class ForestBuilder {
         for (std::int32_t left = first_left; left < last_left; ++left) {
           const auto& slot = binary_.find(forest.items[left].symbol, forest.items[right].symbol);
           *end = {Ring::times(insides_[left], insides_[right]), left, right, slot.first, slot.last};
-          const double most = Ring::times(end->inside, Chart<Ring>::kScaled ? slot.weight : slot.score);
+          const double most =
+              Ring::times(end->inside, Chart<Ring>::kScaled ? slot.weight : slot.score);
           end += ((slot.parents & parents) != 0) & (Ring::times(highest, most) > least);
         }
       }
@@ -206,8 +210,8 @@ class ForestBuilder {
         const std::int32_t child = grammar_.rule(*r).left;
         if (slots_[child] == kNone || child == symbol) continue;
         Candidate& parent = candidates_[slots_[symbol]];
-        const double posterior =
-            Ring::times(parent.outside, Ring::times(weights[*r], chart.inside(child, start, width)));
+        const double posterior = Ring::times(
+            parent.outside, Ring::times(weights[*r], chart.inside(child, start, width)));
         if (posterior > least)
           unaries_.push_back({*r, slots_[symbol], slots_[child], posterior}), ++parent.n_waiting;
       }

@@ -98,7 +98,8 @@ class ForestPosteriors {
   std::vector<double> posteriors_, best_;
 };
 
-// Writes the best annotated tree, after an inside pass with maxima. A Node's rank is its sub-symbol.
+// Writes the best annotated tree, after an inside pass with maxima. A Node's rank is its
+// sub-symbol.
 inline void write_best_annotated(const PackedForest& forest, const ForestSums<AnnotatedTable>& sums,
                                  const AnnotatedTable& table, const Rules& rules, Forest& out) {
   const auto label = [&](Node node) { return rules.labels[forest.items[node.symbol].symbol]; };
@@ -107,7 +108,8 @@ inline void write_best_annotated(const PackedForest& forest, const ForestSums<An
     double best = -1;
     int n = 0;
     for (Index e = item.first; e < item.last; ++e) {
-      const double *left = sums.inside(forest.edges[e].left), *right = sums.inside(forest.edges[e].right);
+      const double *left = sums.inside(forest.edges[e].left),
+                   *right = sums.inside(forest.edges[e].right);
       table.for_rules(forest.edges[e].entry, [&](const AnnotatedTable::Annotated& rule) {
         if (rule.parent != node.rank) return;
         const double value = sums.factor(e) * rule.weight * left[rule.left] * right[rule.right];

@@ -19,7 +19,8 @@ constexpr double kLogTwo = 0.693147180559945309;
 
 // For a whole k. It is 0 below the range of doubles, and for NaN.
 LOGLIN_INLINE double power_of_two(double k) {
-  const std::uint64_t bits = k > -1023 ? std::uint64_t(std::int64_t(std::min(k, 1023.0)) + 1023) : 0;
+  const std::uint64_t bits =
+      k > -1023 ? std::uint64_t(std::int64_t(std::min(k, 1023.0)) + 1023) : 0;
   const std::uint64_t shifted = bits << 52;
   double power;
   std::memcpy(&power, &shifted, sizeof power);

@@ -84,21 +84,23 @@ void expect(const Rules& rules, const LatentRules& latent, const LatentTable<flo
     firsts.push_back(firsts.back() + latent.sizes[symbol]);
   const double unit = *std::max_element(out.weights, out.weights + trees.size);
   const Index size = out.counts ? latent.n_weights : firsts.back();
-  parallel_sums(threads, size, out.counts ? out.counts : out.losses, [&](Worker& worker, double* sums) {
-    const FlushSubnormals flushing;
-    TreeSums<float> tree(rules, table, worker);
-    Buffer<float> gradients;
-    for (auto [i, last] = worker.share(trees.starts, trees.size); i < last;) {
-      if (out.counts) gradients.assign(table.size(), 0);
-      for (const Index end = trees.starts[i] + kNodesPerSum; i < last && trees.starts[i] < end; ++i) {
-        if ((out.log_probabilities[i] = tree.run_inside(trees, i)) == -kInfinity) continue;
-        tree.sums.run_outside(gradients.data(), out.counts ? out.weights[i] / unit : 1);
-        if (!out.counts) tree.add_losses(firsts.data(), out.frequencies, out.weights[i], sums);
-      }
-      if (out.counts) table.add_counts(latent, gradients.data(), unit, sums);
-    }
-    return 0.0;
-  });
+  parallel_sums(
+      threads, size, out.counts ? out.counts : out.losses, [&](Worker& worker, double* sums) {
+        const FlushSubnormals flushing;
+        TreeSums<float> tree(rules, table, worker);
+        Buffer<float> gradients;
+        for (auto [i, last] = worker.share(trees.starts, trees.size); i < last;) {
+          if (out.counts) gradients.assign(table.size(), 0);
+          for (const Index end = trees.starts[i] + kNodesPerSum; i < last && trees.starts[i] < end;
+               ++i) {
+            if ((out.log_probabilities[i] = tree.run_inside(trees, i)) == -kInfinity) continue;
+            tree.sums.run_outside(gradients.data(), out.counts ? out.weights[i] / unit : 1);
+            if (!out.counts) tree.add_losses(firsts.data(), out.frequencies, out.weights[i], sums);
+          }
+          if (out.counts) table.add_counts(latent, gradients.data(), unit, sums);
+        }
+        return 0.0;
+      });
 }
 
 }  // namespace
@@ -109,7 +111,8 @@ void sum_given_trees(const Rules& rules, const LatentRules& latent, const GivenT
   std::vector<std::uint8_t> used(rules.n_rules + rules.lexicon.size());
   for (Index k = 0; k < trees.starts[trees.size]; ++k) used[trees.entries[k]] = true;
   threads = threads.for_work(100.0 * trees.starts[trees.size]);
-  if (out.counts || out.losses) return expect(rules, latent, {rules, latent, used.data()}, trees, out, threads);
+  if (out.counts || out.losses)
+    return expect(rules, latent, {rules, latent, used.data()}, trees, out, threads);
   score(rules, {rules, latent, used.data()}, trees, out.log_probabilities, threads);
 }
 

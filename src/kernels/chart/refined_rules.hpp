@@ -71,7 +71,8 @@ class LatentTable {
         Vector sums[kRows] = {};
         for (Index k = 0; k < length; k += kStep) {
           LOGLIN_UNROLL
-          for (int i = 0; i < kRows; ++i) sums[i] += load(w + (a + i) * length + k) * load(pairs + k);
+          for (int i = 0; i < kRows; ++i)
+            sums[i] += load(w + (a + i) * length + k) * load(pairs + k);
         }
         LOGLIN_UNROLL
         for (int i = 0; i < kRows; ++i) out[a + i] += sum_lanes(sums[i]);
@@ -110,7 +111,8 @@ class LatentTable {
       }
       for (Index a = 0; a < height; ++a) {
         LOGLIN_UNROLL
-        for (int j = 0; j < kCount; ++j) sums[j] += above[a] * load(w + a * length + at + j * kStep);
+        for (int j = 0; j < kCount; ++j)
+          sums[j] += above[a] * load(w + a * length + at + j * kStep);
       }
       LOGLIN_UNROLL
       for (int j = 0; j < kCount; ++j) store(pairs + at + j * kStep, sums[j]);
@@ -233,7 +235,8 @@ class AnnotatedTable {
       exponents_.push_back(scale.exponent);
       for (Index k = starts_[r]; k < starts_[r + 1]; ++k) {
         const double weight = scale.rest ? scale.rest * std::exp(given.scores[k] - most) : 0;
-        rules_.push_back({given.rules[3 * k], given.rules[3 * k + 1], given.rules[3 * k + 2], weight});
+        rules_.push_back(
+            {given.rules[3 * k], given.rules[3 * k + 1], given.rules[3 * k + 2], weight});
       }
     }
   }
@@ -258,7 +261,8 @@ class AnnotatedTable {
     for_rules(entry, [&](const Annotated& rule) LOGLIN_LAMBDA {
       double sum = 0;
       for (const Term<Real>* term = terms; term < terms + n; ++term)
-        sum = plus(sum, term->factor * values[term->left + rule.left] * values[term->right + rule.right]);
+        sum = plus(
+            sum, term->factor * values[term->left + rule.left] * values[term->right + rule.right]);
       out[rule.parent] = plus(out[rule.parent], rule.weight * sum);
     });
   }
