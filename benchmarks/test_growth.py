@@ -1,5 +1,6 @@
-"""A pass and peak memory on ten copies of some data, against one copy, on one thread."""
+"""The time and the peak memory of a whole fit on ten copies of some data, against one copy, on one thread."""
 
+import re
 from functools import cache, partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import loglin_core as ll
 from benchmarks import jobs
-from benchmarks.measuring import iteration_seconds, measured, running_on
+from benchmarks.measuring import measured, running_on
 from benchmarks.results import MISSED
 from tests.models.test_real_networks import density
 
@@ -52,6 +53,25 @@ def rows():
     return [[tuple(row) for row in np.asarray(density("nltcs", "train")).tolist()]]
 
 
+def marked_texts():
+    texts, spans = [], []
+    for words in jobs.spanish()[0][:2000]:
+        texts.append(text := " ".join(words))
+        spans.append([(*name.span(), "NAME") for name in re.finditer(r"(?<= )[A-Z]\w+(?= )", text)])
+    return texts, spans
+
+
+def counts():
+    random = np.random.default_rng(0)
+    rates = np.repeat(random.choice([2, 5, 9], (500, 10, 1)), 20, axis=1)
+    return [list(random.poisson(rates * [1, 2, 3]).astype(float))]
+
+
+def topics():
+    X, y = texts()
+    return X, [[label, row["preposition"].lower()[0]] for row, label in zip(X, y, strict=True)]
+
+
 def ones(row):
     return {f"unit {k}": value for k, value in enumerate(row)}
 
@@ -66,18 +86,28 @@ MODELS = {
     "StructuredSVM": (partial(ll.StructuredSVM, "chunking", max_iter=4), chunks),
     "HMM": (partial(ll.HMM, 17, **SHORT), words),
     "FeatureHMM": (partial(ll.FeatureHMM, 17, **SHORT), words),
+    "GaussianHMM": (partial(ll.GaussianHMM, 3, **SHORT), counts),
+    "PoissonHMM": (partial(ll.PoissonHMM, 3, **SHORT), counts),
+    "SpanExtractor": (lambda: ll.SpanExtractor(ll.CRF("words", **SHORT)), marked_texts),
+    "WordClusters": (partial(ll.WordClusters, 50), words),
     "NGram": (partial(ll.NGram, 3, "witten-bell"), words),
     "MaxEnt": (partial(ll.MaxEnt, **BATCH), texts),
     "LogisticRegression": (partial(ll.LogisticRegression, **BATCH), texts),
+    "LogisticRegression, multilabel": (
+        partial(ll.LogisticRegression, multilabel=True, **SHORT),
+        topics,
+    ),
     "Perceptron": (ll.Perceptron, texts),
     "LinearSVM": (partial(ll.LinearSVM, max_iter=4), texts),
     "NaiveBayes": (ll.NaiveBayes, texts),
     "Ranker": (partial(ll.Ranker, **BATCH), cases),
     "PCFG": (ll.PCFG, partial(trees, 40)),
+    "PCFG, splits": (partial(ll.PCFG, splits=1, **SHORT), partial(trees, 40)),
     "TreeCRF": (partial(ll.TreeCRF, **BATCH), partial(trees, 6)),
     "Aligner, diagonal": (partial(ll.Aligner, "diagonal"), pairs),
     "Aligner, hmm": (partial(ll.Aligner, "hmm"), pairs),
     "BayesianNetwork": (ll.BayesianNetwork, bits),
+    "BayesianNetwork, search": (partial(ll.BayesianNetwork, "search", max_parents=3), bits),
     "MarkovNetwork": (partial(ll.MarkovNetwork, **SHORT), bits),
     "BoltzmannMachine": (partial(ll.BoltzmannMachine, max_iter=4), bits),
     "RBM": (partial(ll.RBM, max_iter=4), bits),
@@ -89,7 +119,6 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_ten_copies(row, name):
-    """A model that only counts has its whole `fit` as a pass."""
     make, data = MODELS[name]
     once = data()
     tenfold = [np.tile(c, (10, 1)) if isinstance(c, np.ndarray) else c * 10 for c in once]
@@ -98,8 +127,7 @@ def test_ten_copies(row, name):
         make().fit(*once)
         for columns in (once, tenfold) * 2:
             run = measured(partial(make().fit, *columns))
-            steps = len(run.result.history_) > 1
-            figures.append((iteration_seconds(run.result) if steps else run.seconds, run.megabytes))
+            figures.append((run.seconds, run.megabytes))
     small, large = np.reshape(figures, (2, 2, 2)).mean(axis=0)
     time, memory = large / np.maximum(small, [0, 1])
     cells = {"Model": f"`{name}`".replace(", ", "`, `"), "Time": f"{time:.1f}"}

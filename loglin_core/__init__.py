@@ -28,7 +28,7 @@ from loglin_core.support.stored import LAZY_MODULES
 from loglin_core.support.system import usable_cores
 from loglin_core.trees.tree import Tree
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CRF",
     "HMM",
