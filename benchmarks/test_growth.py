@@ -1,4 +1,4 @@
-"""The time and the peak memory of a whole fit on ten copies of some data, against one copy, on one thread."""
+"""The time and peak memory of a whole fit on ten copies of some data, against one, on a thread."""
 
 import re
 from functools import cache, partial

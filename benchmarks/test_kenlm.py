@@ -124,7 +124,7 @@ def test_batches(race, note, files, ours, theirs, target, tolerance):
     note(f"The {form} file", text, size, 124 if ours == "small" else None, unit="MB")
 
 
-@pytest.mark.parametrize("kind", ["probing", "ours"])
+@pytest.mark.parametrize("kind", ["probing", "arpa", "ours"])
 def test_one_line_a_call(compare, files, kind):
     theirs, model = their_run(files.probing, files.lines), stand_in.Model(getattr(files, kind))
     ours = first_calls(lambda: on_fresh(each_line, model, files.lines), 7)
@@ -133,8 +133,9 @@ def test_one_line_a_call(compare, files, kind):
     found, expected = (
         np.vstack([list(m.full_scores(k)) for k in files.lines]) for m in (model, real)
     )
-    assert_allclose(found, expected, 0, 1e-5)
-    file = "our file" if kind == "ours" else "the probing file"
+    # Our file is a separate estimate, in double precision, and lmplz's is in single.
+    assert_allclose(found, expected, 0, 1e-4 if kind == "ours" else 1e-5)
+    file = {"ours": "our file", "probing": "the probing file", "arpa": "the ARPA file"}[kind]
     job = f"One line a call through the stand-in, on {file}"
     compare(job, ("kenlm, probing", theirs), [ours], 1, "", cores=1)
 

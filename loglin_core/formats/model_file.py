@@ -111,7 +111,7 @@ def checksum(data: bytes | bytearray | memoryview, at: int) -> bytes:
 
 def _crc_around(data: bytes | bytearray | memoryview, at: int) -> int:
     view = memoryview(data)
-    return crc32(view[at + 8 :], crc32(view[:at]))
+    return crc32(view[at + 8 :], crc32(view[:at]), checks.threads(None))
 
 
 def _bytes_of(name: str, is_mapped: bool) -> memoryview:

@@ -8,7 +8,7 @@ from numpy._core._multiarray_umath import _ARRAY_API
 from libc.stdint cimport uint32_t
 from libcpp.string cimport string
 
-from .glue cimport Index, flags, raise_in_python
+from .glue cimport Index, Threads, flags, raise_in_python, threads_of
 
 
 cdef extern from "bindings/numpy_allocator.hpp" namespace "loglin":
@@ -24,7 +24,7 @@ cdef extern from "bindings/numpy_allocator.hpp" namespace "loglin":
 
 
 cdef extern from "memory/crc_folding.hpp" namespace "loglin" nogil:
-    bint fold_crc(const char*, size_t, uint32_t, char*)
+    bint fold_crc(const char*, Index, uint32_t&, Threads) except +raise_in_python
 
 
 # For the `use_allocator` of the other compiled modules.
@@ -64,14 +64,11 @@ def drop_pages(data not None):
     drop_pages_of(<const char*>flags(data, len(data)), len(data))
 
 
-def crc32(data not None, uint32_t crc=0):
+def crc32(data not None, uint32_t crc=0, int n_threads=1):
     """Return what `zlib.crc32` does."""
-    cdef size_t n_blocks = len(data) // 64
+    cdef Index n_blocks = len(data) // 64
     cdef const char* start = <const char*>flags(data, len(data))
-    cdef char folded[64]
     cdef bint is_folded
     with nogil:
-        is_folded = fold_crc(start, n_blocks, crc, folded)
-    if not is_folded:
-        return zlib.crc32(data, crc)
-    return zlib.crc32(data[64 * n_blocks:], zlib.crc32(folded[:64], 0xFFFFFFFF))
+        is_folded = fold_crc(start, n_blocks, crc, threads_of(n_threads))
+    return zlib.crc32(data[64 * n_blocks:] if is_folded else data, crc)

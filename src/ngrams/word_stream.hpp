@@ -93,12 +93,13 @@ class WordStream {
     for (Index t = 0, start = 0, done = 0; t < n; ++t) {
       if (text[t] == kStartWord) {
         start = t;
+        if (!is_seeking() && !latest_.empty()) done = append_whole(text, t, n), t = done - 1;
         continue;
       }
       const Index length = std::min(order_, t + 1 - start), from = t + 1 - length;
       if (++n_seen_ == kBlock) n_seen_ = n_repeats_ = 0;
       std::uint32_t* latest = latest_.empty() ? nullptr : &latest_[slot(text + t, length)];
-      if (latest && (is_thorough_ || n_seen_ < kTrial || 2 * n_repeats_ > kTrial)) {
+      if (latest && is_seeking()) {
         const Index distance = std::uint32_t(words.size() - *latest), at = words.size() - distance;
         if (0 < distance && distance < reach && at + 1 >= length && weights[at] &&
             weights[at] < UINT32_MAX &&
@@ -114,6 +115,29 @@ class WordStream {
     }
   }
 
+  bool is_seeking() const { return is_thorough_ || n_seen_ < kTrial || 2 * n_repeats_ > kTrial; }
+
+  // Appends the sentences from `first` on without seeking repeats, until the block is full. Returns
+  // where they end.
+  Index append_whole(const std::int32_t* text, Index first, Index n) {
+    const Index least = std::min(n, first + kBlock - n_seen_), before = words.size();
+    const Index end = std::find(text + least, text + n, kStartWord) - text, size = end - first;
+    n_seen_ += size;
+    if (n_seen_ >= kBlock) n_seen_ = n_repeats_ = 0;
+    text += first;
+    std::copy_n(text, size, words.resize_unset(before + size) + before);
+    std::transform(text, text + size, weights.resize_unset(before + size) + before,
+                   [](std::int32_t word) { return word != kStartWord; });
+    // The slots are found before any is written, so that the writes need not wait for each other.
+    slots_.resize(size);
+    for (Index t = 0, start = 0; t < size; ++t) {
+      start = text[t] == kStartWord ? t : start;
+      slots_[t] = static_cast<std::int32_t>(slot(text + t, std::min(order_, t + 1 - start)));
+    }
+    for (Index t = 0; t < size; ++t) latest_[slots_[t]] = static_cast<std::uint32_t>(before + t);
+    return end;
+  }
+
   static Index slot(const std::int32_t* last, Index length) {
     std::uint64_t hash = 0;
     for (Index k = 0; k < std::min<Index>(length, 16); ++k)
@@ -124,7 +148,7 @@ class WordStream {
   const Index order_;
   const bool is_thorough_;
   std::vector<Share> shares_;
-  std::vector<std::int32_t> framed_;
+  std::vector<std::int32_t> framed_, slots_;
   Array<std::uint32_t> latest_;       // by hash: the position of an n-gram, modulo 2^32
   Index n_seen_ = 0, n_repeats_ = 0;  // in this block, and in its trial
 };

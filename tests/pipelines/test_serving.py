@@ -4,6 +4,7 @@ import itertools
 import pickle
 import sys
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from loglin_core.solvers.progress import iterations_left
 from loglin_core.support.arrays import is_mapped
 from tests import helpers
 from tests.models.examples import EXAMPLES, outputs
+from tests.watching import on_threads
 
 TAGGERS = ["crf", "crf-edges", "crf-spans", "memm", "structured-svm", "hmm"]
 LINEAR = [name for name in EXAMPLES if hasattr(EXAMPLES[name]()[0], "compress")]
@@ -92,6 +94,8 @@ def test_the_checksum_is_zlibs():
     data = memoryview(np.random.default_rng(0).bytes(1000))
     for start, size in itertools.product((0, 3), (0, 1, 63, 64, 65, 128, 997)):
         assert crc32(data[start : start + size], 77) == zlib.crc32(data[start : start + size], 77)
+    data = memoryview(np.random.default_rng(0).bytes(2**25 + 5))
+    assert on_threads(partial(crc32, data, 77, 3)) == (zlib.crc32(data, 77), True)
 
 
 @pytest.mark.parametrize("name", LINEAR)
