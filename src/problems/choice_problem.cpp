@@ -156,6 +156,8 @@ class ChoiceWorkspace final : public Workspace<double> {
           for (Index e = 0; e < x.size; ++e) {
             const double value = x.values ? x.values[e] : 1;
             add_rows(i + r, i + r + 1, row, {value, value}, row_of(x.ids[e]));
+            if (x.ids[e] < corpus.n_dense)
+              dense.add_sparse_entry(i + r, x.ids[e], value, k, row, hessian, size, stride_);
           }
         }
         if (has_intercepts_ && !halved && !corpus.n_dense)

@@ -50,12 +50,25 @@ class DenseHessian {
     }
   }
 
+  // A dense column may have sparse entries too. The caller adds such an entry's products to the
+  // column's row of the matrix, and this adds their transposes, which `finish` cannot mirror.
+  // `curvature` is the example's, between label k and each label.
+  void add_sparse_entry(Index example, Index column, double value, Index k, const double* curvature,
+                        double* hessian, Index size, Index stride) const {
+    const Index n_dense = corpus_.n_dense;
+    for (Index a = 0; a < n_columns_; ++a) {
+      const double product = a < n_dense ? value * corpus_.dense[example * n_dense + a] : value;
+      double* out = hessian + (first_weight(a, size, stride) + k) * size + column * stride;
+      for (Index j = 0; j < stride; ++j) out[j] += product * curvature[j];
+    }
+  }
+
   // Adds the sums to a matrix over packed weights, whose rows for the dense columns come first and
   // whose row of intercepts comes last. Those rows also get their entries for the other attributes,
   // from the rows of those, which must be complete.
   void finish(double* hessian, Index size, Index stride) const {
     const Index n_dense = corpus_.n_dense, end = size - (n_columns_ - n_dense) * stride;
-    const auto start = [&](Index a) { return a < n_dense ? a * stride : end; };
+    const auto start = [&](Index a) { return first_weight(a, size, stride); };
     const double* sums = sums_.data();
     for (const auto& [k, j] : terms_) {
       for (Index a = 0; a < n_columns_; ++a) {
@@ -77,6 +90,11 @@ class DenseHessian {
 
  private:
   static constexpr int kRows = 4;  // of a tile of sums, which stays in registers
+
+  // The position of a dense column's first packed weight, or after those of the first intercept.
+  Index first_weight(Index a, Index size, Index stride) const {
+    return a < corpus_.n_dense ? a * stride : size - stride;
+  }
 
   // sums += scaled' rows, as far as the tiles that the diagonal crosses.
   void add_lower_half(Index n, double* sums) const {
