@@ -151,16 +151,19 @@ def recombined(
 
 
 def _medians_and_spreads(problem: Problem, ids: Offsets) -> tuple[Floats, Floats]:
+    return medians_and_spreads(_effective_columns(problem, ids)[1])
+
+
+def medians_and_spreads(matrix: Floats) -> tuple[Floats, Floats]:
     """Return a median of each column, and the median distance from it of the values that differ.
 
     The median is one of the values, so subtracting it leaves a constant column exactly 0.
     """
-    matrix = _effective_columns(problem, ids)[1]
     sample = matrix[:: len(matrix) // 200 + 1]
     medians = np.sort(sample, axis=0)[len(sample) // 2]
     distances = np.sort(np.abs(sample - medians), axis=0)
     middle = ((distances == 0).sum(axis=0) + len(sample) - 1) // 2
-    return medians, distances[middle, np.arange(len(ids))]
+    return medians, distances[middle, np.arange(matrix.shape[1])]
 
 
 def _factor(problem: Problem, ids: Offsets, medians: Floats) -> Floats:

@@ -6,53 +6,18 @@ drops them, so it ends at the limit. A contrast that the remaining alternatives 
 though all together do, is one that separates. The others have their usual errors in that limit.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from loglin_core.solvers.information import Design, Evaluation
-from loglin_core.solvers.uncertainty import decompose
+from loglin_core.solvers.uncertainty import Curvature
 from loglin_core.support.arrays import Flags, Floats
 
 FLOOR = 1e-9
 PRECISION = 1e-6  # a step that changes no log probability by more leaves the errors as they are
 LONGEST_STEP = 50  # in a log probability
 MAX_STEPS = 200
-
-
-class Curvature(NamedTuple):
-    """A factorised Hessian in the `free` weights. The others are held where they are."""
-
-    free: Flags
-    scales: Floats
-    root: Floats  # times its transpose, a generalised inverse
-    flat: Floats  # an orthonormal basis of the null space, in scaled weights
-
-    @classmethod
-    def of(cls, hessian: Floats, free: Flags) -> Self:
-        """Factorise a Hessian in all the weights."""
-        scales, roots, vectors = decompose(hessian[np.ix_(free, free)])
-        # A weight without any curvature has no scale, and must not be lost beside the others.
-        scales[hessian.diagonal()[free] <= 0] = scales.max(initial=1)
-        root = vectors[:, roots > 0] / roots[roots > 0] * scales[:, None]
-        return cls(free, scales, root, vectors[:, roots == 0])
-
-    @property
-    def rank(self) -> int:
-        """The number of directions that have any curvature."""
-        return int(self.root.shape[1])
-
-    def solve(self, gradient: Floats) -> Floats:
-        """Return the Newton step."""
-        step = np.zeros(len(gradient))
-        step[self.free] = self.root @ (gradient[self.free] @ self.root)
-        return step
-
-    def determines(self, contrasts: Floats) -> Flags:
-        """Tell which linear functions of the weights stay the same along every flat direction."""
-        scaled = contrasts[:, self.free] * self.scales
-        leaks, sizes = (np.linalg.norm(rows, axis=1) for rows in (scaled @ self.flat, scaled))
-        return np.asarray(leaks <= 1e-5 * sizes)
 
 
 class Optimum(NamedTuple):
@@ -114,8 +79,9 @@ def maximize(
     return Optimum(w, at, curvature, False)
 
 
-def structure(design: Design, free: Flags) -> Curvature:
+def structural_curvature(design: Design, free: Flags) -> Curvature:
     """Return a Hessian whose flat directions are those that change no probability at all."""
-    possible = np.broadcast_to(np.asarray(design.fixed) > -np.inf, design.targets.shape) * 1.0
+    is_possible = np.broadcast_to(np.asarray(design.fixed) > -np.inf, design.targets.shape)
+    possible = is_possible.astype(np.float64)
     shares = possible / design.spread(design.reduce(np.add, possible))
     return Curvature.of(design.covariance(shares), free)

@@ -5,21 +5,31 @@ Hessian comes from the engine. The other products over the rows are BLAS's, or s
 design matrix is large and sparse.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.labels import LabelSets
 from loglin_core.problems import ChoiceProblem
 from loglin_core.solvers.columns import CELLS
-from loglin_core.solvers.design_columns import ColumnChange, Matrix, conditioned, dense
+from loglin_core.solvers.design_columns import (
+    ColumnChange,
+    Matrix,
+    conditioned,
+    dense,
+    gram,
+    product,
+)
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets, log, starts_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 class Evaluation(NamedTuple):
@@ -57,7 +67,7 @@ class Design:
         """Combine the cells of each example."""
         raise NotImplementedError
 
-    def spread(self, values: Any) -> Any:
+    def spread(self, values: NDArray[_Scalar]) -> NDArray[_Scalar]:
         """Return a value of each example in a form that broadcasts over its cells."""
         raise NotImplementedError
 
@@ -109,8 +119,7 @@ class Design:
         residuals, size = at.observed - at.expected, self.n_labels * self.width
         total, step = np.zeros((size, size)), max(CELLS // max(size, 1), 1)
         for first in range(0, members.shape[0], step):
-            sums = self.group_sums(members[first : first + step], residuals)
-            total += dense(sums.T @ sums)
+            total += gram(self.group_sums(members[first : first + step], residuals))
         return total
 
     def _softmax(self, scores: Floats) -> tuple[Floats, Floats]:
@@ -149,7 +158,7 @@ class ClassDesign(Design):
     def reduce(self, operation: np.ufunc, cells: Floats) -> Floats:
         return np.asarray(operation.reduce(cells, axis=0))
 
-    def spread(self, values: Any) -> Any:
+    def spread(self, values: NDArray[_Scalar]) -> NDArray[_Scalar]:
         return values
 
     def sums(self, cells: Floats) -> Floats:
@@ -181,13 +190,13 @@ class ClassDesign(Design):
     def group_sums(self, groups: "csr_array", cells: Floats) -> Matrix:
         from scipy.sparse import csr_array, hstack
 
-        parts = []
+        parts: list[Matrix] = []
         for values in cells[self._first :]:
             arrays = groups.data * values[groups.indices], groups.indices, groups.indptr
-            parts.append(csr_array(arrays, shape=groups.shape) @ self.matrix)
+            parts.append(product(csr_array(arrays, shape=groups.shape), self.matrix))
             parts += [(groups @ values)[:, None]] * self.has_intercepts
         if isinstance(self.matrix, np.ndarray):
-            return np.hstack(parts)
+            return np.hstack(list(map(dense, parts)))
         return hstack(list(map(csr_array, parts)), format="csr")
 
     def _cells(self, scores: Floats) -> Floats:
@@ -216,18 +225,18 @@ class CaseDesign(Design):
     def reduce(self, operation: np.ufunc, cells: Floats) -> Floats:
         return np.asarray(operation.reduceat(cells, self._starts[:-1]))
 
-    def spread(self, values: Any) -> Any:
+    def spread(self, values: NDArray[_Scalar]) -> NDArray[_Scalar]:
         return np.repeat(values, np.diff(self._starts))
 
     def sums(self, cells: Floats) -> Floats:
         return np.asarray(cells @ self.matrix)
 
     def covariance(self, probabilities: Floats) -> Floats:
-        squares = _gram(self.matrix, self.spread(self.weights) * probabilities)
-        return squares - _gram(self._by_case(probabilities) @ self.matrix, self.weights)
+        squares = gram(self.matrix, self.spread(self.weights) * probabilities)
+        return squares - gram(product(self._by_case(probabilities), self.matrix), self.weights)
 
     def group_sums(self, groups: "csr_array", cells: Floats) -> Matrix:
-        return groups @ self._by_case(cells) @ self.matrix
+        return product(product(groups, self._by_case(cells)), self.matrix)
 
     def _by_case(self, cells: Floats) -> "csr_array":
         from scipy.sparse import csr_array
@@ -255,10 +264,3 @@ def _matrix_of(corpus: Corpus, n: int) -> Matrix:
     if len(corpus.dense_ids):
         matrix[:, corpus.dense_ids] += corpus.dense
     return matrix
-
-
-def _gram(matrix: Matrix, weights: Floats) -> Floats:
-    """Return X' diag(weights) X."""
-    roots = np.sqrt(weights)[:, None]
-    rows = matrix * roots if isinstance(matrix, np.ndarray) else matrix.multiply(roots).tocsr()
-    return dense(rows.T @ rows)

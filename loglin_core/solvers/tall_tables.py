@@ -12,7 +12,7 @@ import numpy as np
 from loglin_core.features.corpus import Corpus
 from loglin_core.problems import ChoiceProblem
 from loglin_core.solvers.auto import newton_cost
-from loglin_core.solvers.columns import ColumnMoments
+from loglin_core.solvers.columns import ColumnMoments, medians_and_spreads
 from loglin_core.solvers.likelihood import Likelihood
 from loglin_core.solvers.monitor import Monitor
 from loglin_core.solvers.run import Run, Solution
@@ -72,11 +72,8 @@ def _is_well_conditioned(sample: ChoiceProblem, moments: ColumnMoments) -> bool:
     sizes = moments.sizes[ids]
     if not 1e-30 < sizes.min(initial=1) <= sizes.max(initial=1) < 1e30:
         return False
-    few = matrix[:: len(matrix) // 200 + 1]
-    distances = np.sort(np.abs(few - np.sort(few, axis=0)[len(few) // 2]), axis=0)
-    middle = ((distances == 0).sum(axis=0) + len(few) - 1) // 2  # of the values that differ
     variances = sizes**2 - moments.means[ids] ** 2
-    if (variances > (WIDEST * distances[middle, np.arange(len(ids))]) ** 2).any():
+    if (variances > (WIDEST * medians_and_spreads(matrix)[1]) ** 2).any():
         return False
     rows = np.column_stack([matrix / sizes, np.ones(len(matrix))])
     rows *= np.sqrt(sample.sample_weights / moments.weight)[:, None]

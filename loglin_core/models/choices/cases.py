@@ -1,7 +1,7 @@
 """A ranker's input: cases, each of which is a choice among candidates."""
 
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class Cases(NamedTuple):
             return f"item {self.layout.rows[row]}"
         return position(row, self.corpus.starts, "case")
 
-    def as_given(self, values: Floats) -> Any:
+    def as_given(self, values: Floats) -> list[Floats] | Floats:
         """Return a value of each candidate: in an array for each case, or in one for the rows."""
         return split(values, self.starts) if self.layout is None else self.layout.by_row(values)
 

@@ -6,12 +6,15 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from loglin_core.support.arrays import Floats
 from loglin_core.support.display import html_table, html_text
 from loglin_core.support.text import printable
 from loglin_core.support.types import Label
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Coefficient(NamedTuple):
@@ -93,7 +96,7 @@ class CoefficientTable(Mapping[Hashable, Coefficient]):
     def __len__(self) -> int:
         return len(self.names)
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """Return a row for each term. With more than two classes, the index is (term, class).
 
         Returns

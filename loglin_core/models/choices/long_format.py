@@ -1,8 +1,8 @@
 """A ranker's input in long format: a row for each candidate, and a column that names its case."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, split, s
 from loglin_core.support.columns import Column, Series, as_collection, is_series
 from loglin_core.support.values import to_python
 
-GroupIds: TypeAlias = Iterable[Any] | None  # a column whose equal values group rows or examples
+GroupIds: TypeAlias = Iterable[object] | None  # a column whose equal values group rows or examples
 
 
 def numbered(ids: object, name: str) -> tuple[list[Hashable], Ids]:
@@ -124,18 +124,19 @@ class LongFormat(NamedTuple):
             return replace(corpus, starts=self.starts)
         sizes = np.diff(corpus.offsets)[self.rows]
         offsets = starts_of(sizes)
-        entries = np.repeat(corpus.offsets[self.rows] - offsets[:-1], sizes) + np.arange(
-            offsets[-1]
-        )
+        shifts = np.repeat(corpus.offsets[self.rows] - offsets[:-1], sizes)
+        entries = shifts + np.arange(offsets[-1])
         values = None if corpus.values is None else corpus.values[entries]
         dense = corpus.dense[self.rows] if len(corpus.dense_ids) else corpus.dense
         return Corpus(offsets, corpus.ids[entries], values, corpus.dense_ids, dense, self.starts)
 
-    def nested(self, X: object, chosen: object, offset: object = None) -> tuple[list[Any], ...]:
+    def nested(
+        self, X: object, chosen: object, offset: object = None
+    ) -> tuple[Sequence[object], ...]:
         """Return the arguments as lists with an entry for each case, which tuning can split."""
-        X = list(X) if hasattr(X, "__next__") else X  # type: ignore[call-overload]
+        X = list(X) if isinstance(X, Iterator) else X
         pairs = zip(self.ids, split(self.rows, self.starts), strict=True)
-        lists: list[list[Any]] = [[LongCase(X, len(self.rows), *pair) for pair in pairs]]
+        lists: list[Sequence[object]] = [[LongCase(X, len(self.rows), *pair) for pair in pairs]]
         lists.append(split(self.chosen(chosen), self.starts))
         if offset is not None:
             lists.append(split(self.column(offset, "offset"), self.starts))

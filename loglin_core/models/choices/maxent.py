@@ -1,9 +1,9 @@
 """Maximum-entropy classification, in this package's terms and in scikit-learn's."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from numbers import Integral
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from loglin_core.support.memory import Memory
 from loglin_core.support.normalization import normalized_names
 from loglin_core.support.types import RandomState
 from loglin_core.support.values import to_python
+
+_Attribute = TypeVar("_Attribute", bound=Hashable)
+_Class = TypeVar("_Class", bound=Hashable)
 
 
 @estimator
@@ -96,7 +99,7 @@ class MaxEnt(LinearClassifier, kind="maxent"):
         return Loss.likelihood(self)
 
     @classmethod
-    def from_weights(cls, weights: Mapping[tuple[Any, Any], float]) -> Self:
+    def from_weights(cls, weights: Mapping[tuple[_Attribute, _Class], float]) -> Self:
         """Build a model, without intercepts, from its weights.
 
         Parameters
@@ -180,10 +183,11 @@ class LogisticRegression(LinearClassifier, kind="logistic-regression"):
         return Loss(solver, ratio * strength, (1 - ratio) * strength / 2)
 
 
-def _encoder_of(attributes: list[Any]) -> Encoder:
+def _encoder_of(attributes: Sequence[object]) -> Encoder:
     """Return the encoder that knows these names, or these columns of a matrix."""
-    if all(isinstance(name, str) for name in attributes):
-        return ItemEncoder(StringTable(attributes))
-    if all(isinstance(column, Integral) and int(column) >= 0 for column in attributes):
-        return MatrixEncoder(checks.count(max(attributes) + 1, "columns", 1, MOST_COLUMNS))
+    if len(names := [name for name in attributes if isinstance(name, str)]) == len(attributes):
+        return ItemEncoder(StringTable(names))
+    columns = [int(column) for column in attributes if isinstance(column, Integral)]
+    if len(columns) == len(attributes) and min(columns) >= 0:
+        return MatrixEncoder(checks.count(max(columns) + 1, "columns", 1, MOST_COLUMNS))
     raise TypeError("attributes must be all strings, or all column numbers")

@@ -1,9 +1,9 @@
 """`summary`: a fitted choice model's estimates with their errors, and what limits their reading."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from loglin_core.models.choices.coefficients import CoefficientTable
 from loglin_core.models.choices.contrasts import categories_of, terms_of
 from loglin_core.models.linear import Linear
 from loglin_core.problems import ChoiceProblem, FeatureBlock
-from loglin_core.solvers.estimation import Optimum, maximize, structure
+from loglin_core.solvers.estimation import Optimum, maximize, structural_curvature
 from loglin_core.solvers.information import Design, design_of
 from loglin_core.solvers.uncertainty import MAX_WEIGHTS
 from loglin_core.support import checks
@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
     covariance: str
     clusters: Ids | None  # a number for each example
-    reference: Mapping[Any, Any] | None
+    reference: object  # a level for each of some categories
     reference_class: Label
     confidence: float
 
@@ -66,9 +66,8 @@ def summarize(model: str, state: Linear, sample: Sample, request: Request) -> Co
         raise ValueError(f"confidence must lie between 0 and 1, found {confidence:g}")
     if request.clusters is not None and (n := len(request.clusters)) != len(sample.repeats):
         raise ValueError(f"clusters has {n} ids, but there are {len(sample.repeats)} examples")
-    may_mix = (
-        not sample.l1 and state.blocks["attributes"].index.offsets is None
-    )  # none is held at 0
+    # Columns may be combined only if no weight is held at 0.
+    may_mix = not sample.l1 and state.blocks["attributes"].index.offsets is None
     design = design_of(problem := sample.problem, may_mix, sample.n_threads)
     start, free, penalized = _weights_of(state, design)
     names, contrasts, references, base = _rows_of(state, design, sample, request)
@@ -76,7 +75,7 @@ def summarize(model: str, state: Linear, sample: Sample, request: Request) -> Co
     is_penalized = bool(sample.l1 or sample.l2)
     rank, unidentified, separating = _diagnose(design, found, free, contrasts, is_penalized)
     if sample.l1:
-        rank = structure(design, free_there).rank
+        rank = structural_curvature(design, free_there).rank
 
     known = found.curvature.determines(contrasts)
     covariance = _covariance(design, found, contrasts, sample.repeats, kind, request.clusters)
@@ -119,10 +118,8 @@ def _weights_of(state: Linear, design: Design) -> tuple[Floats, Flags, Flags]:
     weights, index = state.table("attributes").T, state.blocks["attributes"].index
     free = penalized = index.table(np.ones(index.size), 0, index.n_attributes).T > 0
     if design.has_intercepts:
-        weights, always = (
-            np.hstack([weights, state.table("intercepts").T]),
-            np.ones(len(free), bool),
-        )
+        weights = np.hstack([weights, state.table("intercepts").T])
+        always = np.ones(len(free), bool)
         free, penalized = np.column_stack([free, always]), np.column_stack([free, ~always])
     return (weights @ design.change.forward.T).ravel(), free.ravel(), penalized.ravel()
 
@@ -173,7 +170,9 @@ def _diagnose(
         limit = maximize(design, found.weights, free)
     is_checked = limit.converged and (limit is not found or not is_penalized)
     is_finite = limit.curvature.determines(contrasts)
-    whole = limit.curvature if is_checked and is_finite.all() else structure(design, free)
+    whole = (
+        limit.curvature if is_checked and is_finite.all() else structural_curvature(design, free)
+    )
     is_identified = whole.determines(contrasts)
     return whole.rank, ~is_identified, is_identified & ~is_finite if is_checked else None
 

@@ -240,6 +240,26 @@ def test_large_models_are_refused_at_once():
         model.summary(None, None)
 
 
+@pytest.mark.parametrize("model", [ll.MaxEnt(), ll.LogisticRegression()])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_column_may_be_dense_in_some_rows_and_sparse_in_others(model, n_classes):
+    random, y = np.random.default_rng(0), np.arange(30) % n_classes
+    dense = [{"v": row, "other": random.normal()} for row in random.normal(size=(30, 3))]
+    mixed = [x | {"v": x["v"].astype(object)} if k % 4 == 1 else x for k, x in enumerate(dense)]
+    mixed[0] = dense[0] | {"v": dense[0]["v"] - [1, 0, 0], "v:0": 1.0}  # both in one row
+    model.fit(dense, y)
+    expected = model.objective(dense, y).hessian_matrix(model.weights_)
+    assert model.objective(mixed, y).hessian_matrix(model.weights_) == pytest.approx(expected)
+    assert model.standard_errors(mixed, y) == pytest.approx(model.standard_errors(dense, y))
+
+
+def test_a_column_whose_variance_would_overflow_is_refused():
+    X, y, _ = rows(n=50)
+    X[:, 2] *= 1e-170
+    with pytest.raises(ValueError, match=r"attribute number 2 .* multiply them"):
+        ll.MaxEnt().fit(X, y).summary(X, y)
+
+
 def test_names_stay_text():
     X, y, _ = rows()
     frame = pd.DataFrame(X, columns=["<b>", "a\nb", "\x1b[0m"]).assign(**{"<i>": 0.0})
