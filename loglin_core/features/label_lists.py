@@ -1,7 +1,6 @@
 """Several labels a row, given as a list for each row or as a matrix of 0 and 1."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from loglin_core.features.labels import LabelSequences, LabelSets
 from loglin_core.support.arrays import Flags, Offsets, as_floats, is_frame, is_sparse
 from loglin_core.support.columns import Frame, cells_of, is_series
 from loglin_core.support.sparse import checked_sparse
-from loglin_core.support.types import Label
+from loglin_core.support.types import Label, Sparse
 from loglin_core.support.values import to_python
 
 
@@ -22,10 +21,11 @@ class LabelList(list[Label]):
 class LabelLists:
     """Reads the labels of some rows once, before it is known how they will be numbered.
 
-    A list of equally long lists of 0 and 1 counts as a matrix, unless `expects_lists`.
+    A list of equally long lists of 0 and 1 counts as a matrix. With `expects_lists`, it does so
+    only if a row repeats a value, which a list of labels would not.
     """
 
-    def __init__(self, y: Any, name: str = "y", expects_lists: bool = False) -> None:
+    def __init__(self, y: object, name: str = "y", expects_lists: bool = False) -> None:
         self.name, self.is_matrix, self.is_named = name, True, True
         if y is None:
             raise ValueError("this model requires y to be passed, but the target y is None")
@@ -41,10 +41,13 @@ class LabelLists:
             self._read_matrix(y)
         elif isinstance(y, str | bytes | Mapping) or not isinstance(y := cells_of(y), Iterable):
             raise TypeError(f"{name} should hold a list of labels for each row, found {y!r:.60}")
-        elif _is_matrix(rows := self._listed(y)) and not expects_lists:
-            self._read_matrix(rows)
         else:
-            self._read_lists(rows)
+            rows = self._listed(given := list(y))
+            is_unordered = any(isinstance(row, Set | LabelList) for row in given[:1])
+            if not is_unordered and _is_matrix(rows, expects_lists):
+                self._read_matrix(rows)
+            else:
+                self._read_lists(rows)
 
     def entries(self, classes: Sequence[Label], strict: bool) -> tuple[Offsets, Offsets]:
         """Return the row of each label that is given, and its number or, if not `strict`, -1."""
@@ -79,7 +82,7 @@ class LabelLists:
         members = np.unpackbits(bits[firsts], axis=1, count=len(classes))
         return LabelSets((-2 - which).astype(np.int32), np.where(members, 0.0, -np.inf))
 
-    def _listed(self, y: Iterable[Any]) -> list[list[Any]]:
+    def _listed(self, y: Iterable[object]) -> list[list[Label]]:
         rows = []
         for i, row in enumerate(y):
             if isinstance(row, str | bytes | Mapping) or not isinstance(row, Iterable):
@@ -90,7 +93,7 @@ class LabelLists:
             rows.append(row.tolist() if isinstance(row, np.ndarray) else list(row))
         return rows
 
-    def _read_lists(self, rows: list[list[Any]]) -> None:
+    def _read_lists(self, rows: list[list[Label]]) -> None:
         self.is_matrix, self.n_rows = False, len(rows)
         self.rows = np.repeat(np.arange(len(rows)), list(map(len, rows))).astype(np.int64)
         numbers: dict[Label, int] = {}
@@ -116,7 +119,7 @@ class LabelLists:
         rows, columns = np.nonzero(matrix)
         self._read_cells(matrix.shape, rows, columns, matrix[rows, columns])
 
-    def _read_sparse(self, y: Any) -> None:
+    def _read_sparse(self, y: "Sparse") -> None:
         if y.ndim != 2:
             raise ValueError(f"{self.name} must be a matrix of 0 and 1, found shape {y.shape}")
         cells = checked_sparse(y, self.name).tocoo(copy=True)
@@ -136,11 +139,12 @@ class LabelLists:
         self.rows, self.ids = rows.astype(np.int64), columns.astype(np.int64)
 
 
-def _is_matrix(rows: list[list[Any]]) -> bool:
+def _is_matrix(rows: list[list[Label]], expects_lists: bool) -> bool:
     """Tell rows of 0 and 1. As lists of labels, they would repeat one or all be the same."""
     width = len(rows[0]) if rows else 0
-    return width > 1 and all(
+    is_binary = width > 1 and all(
         len(row) == width
         and all(isinstance(x, int | float | np.number | np.bool_) and x in (0, 1) for x in row)
         for row in rows
     )
+    return is_binary and (not expects_lists or any(len(set(row)) < width for row in rows))

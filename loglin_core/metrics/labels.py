@@ -40,11 +40,9 @@ def label_report(gold: Targets, predicted: Targets, multilabel: bool | None = No
     Report
     """
     gold, predicted = (list(k) if isinstance(k, Iterator) else k for k in (gold, predicted))
-    if (
-        _is_multilabel(gold, predicted)
-        if multilabel is None
-        else checks.flag(multilabel, "multilabel")
-    ):
+    if multilabel is None:
+        multilabel = _is_multilabel(gold, predicted)
+    if checks.flag(multilabel, "multilabel"):
         return _multilabel_report(gold, predicted)
     true, found, right = Counter[Label](), Counter[Label](), Counter[Label]()
     first: dict[Label, Label] = {}  # of the labels that differ only in their Unicode form
@@ -152,8 +150,10 @@ def _is_indicator(array: np.ndarray) -> bool:
 
 def _multilabel_report(gold: object, predicted: object) -> Report:
     """Score rows that each have any number of labels."""
-    is_listed = isinstance(predicted, list) and any(isinstance(k, LabelList) for k in predicted[:1])
-    true, found = LabelLists(gold, "gold", is_listed), LabelLists(predicted, "predicted", is_listed)
+    true = LabelLists(gold, "gold")
+    found = LabelLists(predicted, "predicted", expects_lists=not true.is_matrix)
+    if true.is_matrix and not found.is_matrix:  # rows such as [0, 1] are then lists on both sides
+        true = LabelLists(gold, "gold", expects_lists=True)
     if true.n_rows != found.n_rows:
         raise ValueError(f"there are {true.n_rows} gold rows, but {found.n_rows} predicted")
     if not true.n_rows:

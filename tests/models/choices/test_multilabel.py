@@ -229,6 +229,18 @@ def test_what_does_not_apply_is_refused():
         model.fit(TEXTS, TOPICS)
 
 
+def test_the_labels_0_and_1_are_told_from_a_matrix():
+    def f1(gold, predicted):
+        return ll.metrics.label_report(gold, predicted, multilabel=True).micro["f1"]
+
+    both, some = [[0, 1], [1, 0]], [[0], [0, 1]]
+    assert f1(both, some) == f1(some, both) == pytest.approx(6 / 7)
+    assert f1([[1, 1], [0, 1]], [[0, 1], [1]]) == 1  # a repeated value shows a matrix
+    assert ll.MaxEnt(multilabel=True).fit(np.eye(2), [{0, 1}] * 2).predict(np.eye(2))[0] == [0, 1]
+    model = ll.MaxEnt(multilabel=True, l2=0.01).fit(np.eye(3), [[0], [1], [2]])
+    assert model.score(np.eye(3), np.eye(3).tolist()) == 1
+
+
 def test_label_report_agrees_with_scikit_learn():
     X, Y = rows(4)
     lists = [[f"L{k}" for k in np.flatnonzero(row)] for row in Y]
