@@ -1,10 +1,10 @@
 """Sequences of rows of numbers, in which NaN is a missing value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Number
-from typing import Any, Self
+from typing import Self, TypeGuard
 
 import numpy as np
 
@@ -21,10 +21,11 @@ from loglin_core.support.arrays import (
     position,
     starts_of,
 )
-from loglin_core.support.columns import Series, as_collection, as_table, is_series
+from loglin_core.support.columns import Series, as_collection, as_table, is_missing, is_series
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 LARGEST = 1e100  # so that weighted squares stay finite
+LARGEST_COUNT = 2**53  # above it, a float does not hold every whole number
 Names = list[str] | None
 
 
@@ -75,8 +76,8 @@ def read_series(
         if len(block) and width not in (None, block.shape[1]):
             other = "the model has" if is_trained else "the earlier ones have"
             raise ValueError(f"sequence {i} has {block.shape[1]} columns, but {other} {width}")
-        if len(block) and width is None:
-            width, columns = block.shape[1], names
+        if len(block) and not is_trained:
+            width, columns = block.shape[1], columns or names
         blocks.append(block)
     filled = [block for block in blocks if len(block)] or [np.empty((0, width or 1))]
     values = filled[0] if len(filled) == 1 else np.concatenate(filled)
@@ -87,28 +88,33 @@ def read_series(
         rows.refuse(np.abs(values) > LARGEST, advice)
     if counts:
         advice = "a count must be a whole number that is not negative, or NaN if it is missing"
-        rows.refuse((values < 0) | (np.floor(values) < values) | (values > 2**53), advice)
+        rows.refuse((values < 0) | (np.floor(values) < values), advice)
+        rows.refuse(values > LARGEST_COUNT, "a count must be at most 2**53; try a GaussianHMM")
     return rows
 
 
-def as_sequence(item: Any, width: int) -> object:
+def as_sequence(item: object, width: int) -> object:
     """Return the sequence that holds just one item: a number, a row, a dict, or None."""
-    if item is None:
-        return np.full((1, width), np.nan)
     if isinstance(item, float):  # the usual items skip the tests for other types
         return np.array([item])
     if type(item) is np.ndarray:
         return item[None]
-    if is_instance(item, "pandas", "Series"):
+    if is_missing(item):
+        return np.full((1, width), np.nan)
+    if is_instance(item, "pandas", "Series") and hasattr(item, "to_dict"):
         item = item.to_dict()
     if isinstance(item, Mapping):
         return {name: [value] for name, value in item.items()}
     if is_frame(item):
         return item
-    return np.ma.atleast_2d(item) if is_instance(item, "numpy.ma", "MaskedArray") else [item]
+    return np.ma.atleast_2d(item) if _is_masked(item) else [item]
 
 
-def _block(x: Any, i: int, columns: Names) -> tuple[Floats, Names]:
+def _is_masked(x: object) -> TypeGuard[np.ndarray]:
+    return is_instance(x, "numpy.ma", "MaskedArray")
+
+
+def _block(x: object, i: int, columns: Names) -> tuple[Floats, Names]:
     """Return sequence i as a matrix, with the names of its columns if it has any."""
     names = None
     if type(x) is not np.ndarray:
@@ -117,10 +123,10 @@ def _block(x: Any, i: int, columns: Names) -> tuple[Floats, Names]:
                 f"sequence {i} should be an array or a frame, found {x!r:.60}; X is a list of "
                 "sequences, so pass [X] if it is one"
             )
-        x = list(x) if hasattr(x, "__next__") else x
+        x = list(x) if isinstance(x, Iterator) else x
         if is_frame(x) or isinstance(x, Mapping) or _holds_dicts(x):
             x, names = _named_block(x, i, columns)
-        elif is_instance(x, "numpy.ma", "MaskedArray"):
+        elif _is_masked(x):
             x = np.where(np.ma.getmaskarray(x), np.nan, as_floats(np.asarray(x), f"sequence {i}"))
         elif is_series(x):
             series = Series(x)
@@ -138,6 +144,8 @@ def _holds_dicts(x: object) -> bool:
 def _named_block(x: object, i: int, columns: Names) -> tuple[Floats, list[str]]:
     table = as_table(x)
     keys = {str(key): key for key in table.names}
+    if len(keys) < len(table.names):
+        raise ValueError(f"sequence {i} has two columns of the same name: {table.names!r:.200}")
     names = list(keys) if columns is None else columns
     for name in names:
         if name not in keys:

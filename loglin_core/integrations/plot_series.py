@@ -1,9 +1,9 @@
 """The picture of a series of numbers, shaded by its states."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loglin_core.features.series import read_series
 from loglin_core.integrations import plot_axes as draw
@@ -12,20 +12,20 @@ from loglin_core.integrations.plot_axes import Axes
 from loglin_core.models.chains.series_hmm import SeriesHMM
 from loglin_core.support import checks
 from loglin_core.support.arrays import is_instance
-from loglin_core.support.types import Label
+from loglin_core.support.types import Inputs, Label
 
 _STYLES = ("-", "--", ":", "-.")
 
 
 def series(
     model: object,
-    x: Any,
+    x: Inputs,
     ax: Axes | None = None,
     *,
     states: str = "best",
     columns: Iterable[Label] | None = None,
-    values: Any = None,
-    times: Any = None,
+    values: "Inputs | None" = None,
+    times: ArrayLike | None = None,
 ) -> Axes:
     """Draw a series as lines, over a band of colour for the state at each time.
 
@@ -51,7 +51,7 @@ def series(
     if not isinstance(model, SeriesHMM):
         raise tables.wrong_model("series", "a GaussianHMM or a PoissonHMM", model)
     checks.choice(states, "states", ("best", "smoothed", "filtered"))
-    x = list(x) if hasattr(x, "__next__") else x
+    x = list(x) if isinstance(x, Iterator) else x
     rows = model.state_.read([x]) if values is None else read_series([values])
     if states == "best":
         path = model.state_.chains(model.state_.read([x]), 1).best()
@@ -108,8 +108,9 @@ def series(
     return ax
 
 
-def _index(x: Any, length: int) -> np.ndarray:
-    if is_instance(x, "pandas", "Series") or is_instance(x, "pandas", "DataFrame"):
+def _index(x: object, length: int) -> np.ndarray:
+    is_pandas = is_instance(x, "pandas", "Series") or is_instance(x, "pandas", "DataFrame")
+    if is_pandas and hasattr(x, "index"):
         index = x.index.to_timestamp() if hasattr(x.index, "to_timestamp") else x.index
         if index.dtype.kind in "iufM" and index.is_monotonic_increasing and index.is_unique:
             return np.asarray(index)

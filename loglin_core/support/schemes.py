@@ -98,6 +98,13 @@ def mark_spans(labels: Collection[Label]) -> bool:
     return 2 * sum(has_role(label, scheme) for label in others) > len(others)
 
 
+def show_no_roles(labels: Collection[Label]) -> bool:
+    """Tell whether labels are names or numbers, such as A, B and 0, that mark no role in a span."""
+    others = [label for label in labels if label not in ("O", "o")]
+    longer = [label for label in others if isinstance(label, str) and len(label) > 1]
+    return not _are_bare_roles(others) and scheme_of(longer) == "plain"
+
+
 def continues(before: Role, after: Role) -> bool:
     """Tell whether two labels in a row belong to one span."""
     return before[0] in "BI" and after[0] in "IE" and before[1] == after[1]

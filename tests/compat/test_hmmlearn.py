@@ -122,6 +122,11 @@ def test_given_tables_are_kept_and_the_others_made(kind):
     assert np.isfinite(constant.monitor_.history).all()
 
 
+def test_a_generator_may_be_the_seed():
+    model = ours.CategoricalHMM(2, random_state=np.random.default_rng(0))
+    assert model.fit([[0], [1], [1]]).emissionprob_.shape == (2, 2)
+
+
 def test_errors():
     X, model = data("full"), ours.GaussianHMM(2)
     with pytest.raises(ll.NotFittedError, match="no startprob_ yet"):

@@ -99,9 +99,9 @@ def columns(n):
     return scipy.sparse.csr_matrix(([1.0, 1.0], [0, n - 1], [0, 1, 2]), (2, n))
 
 
-def standard_errors(n):
+def wide(n):
     X, y = [dict.fromkeys(map(str, range(n)), 1), {"0": 2}], ["a", "b"]
-    return ll.MaxEnt().fit(X, y).standard_errors(X, y)
+    return ll.MaxEnt().fit(X, y), X, y
 
 
 REFUSED = {
@@ -133,7 +133,14 @@ REFUSED = {
     "units": (lambda: ll.RBM(5000).fit([[0, 1]]), "5,?000"),
     "outcomes": (lambda: ll.JointMaxEnt(float, range(10**7 + 1)).fit([1]), "10,?000,?000"),
     "tree": (lambda: ll.Tree.from_string("(A " * 1_000_001), "1,000,000"),
-    "standard errors": (lambda: standard_errors(5001), "5,?000"),
+    "standard errors": (lambda: ll.MaxEnt.standard_errors(*wide(5001)), "5,?000"),
+    "summary": (lambda: ll.MaxEnt.summary(*wide(2500)), "5,000"),
+    "states": (lambda: ll.GaussianHMM(20_001).fit([[1, 2]]), "20,?000"),
+    "series value": (lambda: ll.GaussianHMM(1).fit([[1, 1e101]]), r"1e\+100"),
+    "mean": (lambda: ll.GaussianHMM.from_tables([1], [[1]], [1e101], [1]), r"1e\+100"),
+    "count": (lambda: ll.PoissonHMM(1).fit([[1, 2**53 + 2]]), r"2\*\*53"),
+    "rate": (lambda: ll.PoissonHMM.from_tables([1], [[1]], [2**53 + 2]), r"2\*\*53"),
+    "mixtures": (lambda: ll.GaussianHMM(n_mixtures=10_001).fit([[1, 2]]), "10,?000"),
     "line": (lambda: list(formats.Lines(bomb(b"a", 4000))), "134,217,728"),
     "LIBSVM index": (lambda: formats.read_libsvm(file(f"1 {2**30}:1")), "1073741823"),
     "NAACL gap": (lambda: formats.read_alignments(file("999999999 1 1")), "1,000,000"),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loglin_core.compat.hmmlearn.base import BaseHMM, Step, checked_matrix
-from loglin_core.features.series import read_series
+from loglin_core.features.series import LARGEST, read_series
 from loglin_core.models.chains.emissions import (
     LEAST_EIGENVALUE,
     Emissions,
@@ -15,6 +15,7 @@ from loglin_core.models.chains.emissions import (
     Moments,
     are_covariances,
     floored,
+    ratio,
 )
 from loglin_core.models.chains.generative import draw_columns
 from loglin_core.models.chains.series_data import Layout, SeriesData
@@ -101,7 +102,7 @@ class NumericHMM(BaseHMM):
     def _means(self, name: str, *sizes: int) -> Floats:
         """Return a table with the axes (states, *sizes, features)."""
         table, shape = self._table(name), (self.n_components, *sizes)
-        if table.shape[:-1] != shape or not table.size or not (np.abs(table) <= 1e100).all():
+        if table.shape[:-1] != shape or not table.size or not (np.abs(table) <= LARGEST).all():
             raise ValueError(f"{name} must be finite, of shape {(*shape, 'n_features')}")
         return table
 
@@ -121,8 +122,7 @@ def gaussians(weights: Floats, means: Floats, kind: str, covariances: Floats) ->
 def regular(old: Emissions, scatter: Floats, mass: Floats, floors: Floors) -> Floats:
     """Divide sums of squares by their mass, and keep the result from becoming singular."""
     assert isinstance(old, Gaussians)
-    has_mass = mass > 1e-250
-    table = np.where(has_mass, scatter / np.where(has_mass, mass, 1), old.covariances)
+    table = ratio(scatter, mass, old.covariances)
     if old.is_full:
         return floored(table, floors, old.covariances)
     least = floors.variances.min() if old.covariance == "spherical" else floors.variances

@@ -1,9 +1,10 @@
 """What hmmlearn's models share: the ``(X, lengths)`` layout, the chain's tables and the verbs."""
 
+import math
 import sys
 from collections import deque
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,7 @@ from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets, as_floats, as_integers, log, starts_of
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator
+from loglin_core.support.types import RandomState
 
 DECODER_ALGORITHMS = frozenset(("viterbi", "map"))
 Lengths = ArrayLike | None
@@ -93,7 +95,7 @@ class BaseHMM(Estimator):
     startprob_prior: ArrayLike
     transmat_prior: ArrayLike
     algorithm: str
-    random_state: Any
+    random_state: RandomState
     n_iter: int
     tol: float
     verbose: bool
@@ -160,7 +162,7 @@ class BaseHMM(Estimator):
         return self._chains(X, lengths).marginals()
 
     def sample(
-        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+        self, n_samples: int = 1, random_state: RandomState = None, currstate: int | None = None
     ) -> tuple[np.ndarray, Offsets]:
         """Draw one sequence, and return its rows and states. `currstate` fixes the first state."""
         block, n = self._block(), self.n_components
@@ -184,9 +186,8 @@ class BaseHMM(Estimator):
 
     def bic(self, X: ArrayLike, lengths: Lengths = None) -> float:
         """Return the Bayesian information criterion."""
-        return -2 * self.score(X, lengths) + self._n_parameters() * float(
-            np.log(len(checked_matrix(X)))
-        )
+        n_rows = len(checked_matrix(X))
+        return -2 * self.score(X, lengths) + self._n_parameters() * math.log(n_rows)
 
     def _prepare(self, values: Floats, starts: Offsets, unset: set[str]) -> Step:
         """Give the `unset` tables a start, and return the step of EM on this data."""

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,7 @@ from loglin_core.models.chains.series_training import Recipe
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, log
 from loglin_core.support.estimator import estimator
+from loglin_core.support.types import RandomState
 
 __all__ = ["GMMHMM", "CategoricalHMM", "GaussianHMM", "PoissonHMM"]
 _CHAIN = {"s": "startprob_", "t": "transmat_"}
@@ -51,7 +52,7 @@ class CategoricalHMM(BaseHMM):
     emissionprob_prior: ArrayLike = 1.0
     n_features: int | None = None
     algorithm: str = "viterbi"
-    random_state: Any = None
+    random_state: RandomState = None
     n_iter: int = 10
     tol: float = 1e-2
     verbose: bool = False
@@ -92,7 +93,8 @@ class CategoricalHMM(BaseHMM):
         return step
 
     def _legacy_generator(self) -> "np.random.RandomState":
-        seed = self.random_state
+        if isinstance(seed := self.random_state, np.random.Generator):
+            return np.random.RandomState(seed.bit_generator)
         return seed if isinstance(seed, np.random.RandomState) else np.random.RandomState(seed)
 
     def _emissions(self) -> Floats:
@@ -135,7 +137,7 @@ class GaussianHMM(NumericHMM):
     covars_prior: ArrayLike = 1e-2
     covars_weight: float = 1
     algorithm: str = "viterbi"
-    random_state: Any = None
+    random_state: RandomState = None
     n_iter: int = 10
     tol: float = 1e-2
     verbose: bool = False
@@ -237,7 +239,7 @@ class GMMHMM(NumericHMM):
     covars_weight: ArrayLike | None = None
     algorithm: str = "viterbi"
     covariance_type: str = "diag"
-    random_state: Any = None
+    random_state: RandomState = None
     n_iter: int = 10
     tol: float = 1e-2
     verbose: bool = False
@@ -251,18 +253,14 @@ class GMMHMM(NumericHMM):
         self.covars_ = table.copy()
 
     def _recipe(self) -> Recipe:
-        kind, size = (
-            _kind(self.covariance_type),
-            checks.count(self.n_mix, "n_mix", 1, MOST_MIXTURES),
-        )
+        kind = _kind(self.covariance_type)
+        size = checks.count(self.n_mix, "n_mix", 1, MOST_MIXTURES)
         return Recipe(partial(flat_gaussians, kind, size), size, False, is_tied=kind == "tied")
 
     def _emissions(self) -> Gaussians:
         kind, table = _kind(self.covariance_type), self._table("covars_")
-        weights, means = (
-            self._distributions("weights_", self.n_mix),
-            self._means("means_", self.n_mix),
-        )
+        weights = self._distributions("weights_", self.n_mix)
+        means = self._means("means_", self.n_mix)
         n, size, d = means.shape
         shapes = {"diagonal": (n, size, d), "full": (n, size, d, d), "tied": (n, d, d)}
         if table.shape != (shape := shapes.get(kind, (n, size))):
@@ -333,7 +331,7 @@ class PoissonHMM(NumericHMM):
     lambdas_prior: ArrayLike = 0.0
     lambdas_weight: ArrayLike = 0.0
     algorithm: str = "viterbi"
-    random_state: Any = None
+    random_state: RandomState = None
     n_iter: int = 10
     tol: float = 1e-2
     verbose: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -259,7 +259,7 @@ class SeriesHMM(Model[SeriesTables]):
         chains = state.chains(state.read(X), checks.threads(self.n_threads))
         return tagger.Lattices(chains, state.states)
 
-    def _short_call(self, X: object, state: SeriesTables, marginals: bool) -> list[Any] | None:
+    def _short_call(self, X: object, state: SeriesTables, marginals: bool) -> None:
         return None
 
     def _dynamics(self, state: SeriesTables) -> filtering.Dynamics:

@@ -8,7 +8,7 @@ from typing import Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loglin_core.features.series import LARGEST
+from loglin_core.features.series import LARGEST, LARGEST_COUNT
 from loglin_core.models.chains.emissions import (
     COVARIANCES,
     LEAST_RATE,
@@ -220,7 +220,7 @@ class PoissonHMM(SeriesHMM, kind="poisson-hmm"):
         PoissonHMM
         """
         weights, means = _mixtures(rates, "rates", mixture_weights)
-        if not ((means >= 0) & (means <= 2**53)).all():
+        if not ((means >= 0) & (means <= LARGEST_COUNT)).all():
             raise ValueError("rates must be at least 0 and at most 2**53")
         tables = given_tables(start, transitions, Poissons(weights, means), states, columns)
         return cls(*weights.shape, warm_start=True).set_state(tables)

@@ -265,7 +265,8 @@ def predict_spans(
     X, allowed
         As for `predict`.
     scheme, outside
-        As for `metrics.span_report`.
+        As for `metrics.span_report`. For an HMM with `n_hidden` whose states mark no roles, the
+        default is "plain": each run of one state is a span.
 
     Returns
     -------
@@ -278,6 +279,8 @@ def predict_spans(
         if found is not None:
             return found
     chains, labels = _calibrated(self, X, fitted).allowing(allowed)
+    if scheme is None and getattr(self, "n_hidden", None) and schemes.show_no_roles(labels):
+        scheme = "plain"  # numbers are hidden states here, and not the ids of labels like B-PER
     roles = span_roles(labels, scheme, outside)
     return roles.spans(*chains.best_with_spans(roles.types, roles.continues), chains.starts)
 

@@ -273,12 +273,37 @@ def test_frames_are_read_by_name():
         model.fit([frame, frame.assign(c=1)])
 
 
+def test_frames_after_an_array_are_still_read_by_name():
+    first, second = {"a": [1, 2], "b": [7, 8]}, {"b": [7, 8], "a": [1, 2]}
+    model = ll.GaussianHMM(1).fit([[[1, 7], [2, 8]], first, second])
+    assert model.columns_ == ["a", "b"]
+    assert_allclose(model.means_, [[1.5, 7.5]])
+
+
+def test_a_stream_takes_pandas_na_for_a_missing_row():
+    model = left_to_right(2)
+    assert_equal(model.stream().update(pd.NA), model.stream().update(None))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("states", [[0, 1], ["A", "B"], ["calm", 0]])
+def test_spans_are_runs_of_a_state(states):
+    chain = [0.5, 0.5], [[0.5, 0.5]] * 2
+    numbers = ll.GaussianHMM.from_tables(*chain, [0, 9], [1, 1], states=states)
+    symbols = ll.HMM.from_tables(*chain, np.eye(2), states=states).set_params(n_hidden=2)
+    for model, x in ((numbers, [0, 0, 9]), (symbols, [0, 0, 1])):
+        spans = [span[:3] for span in model.predict_spans([x])[0]]
+        assert spans == [(0, 2, states[0]), (2, 3, states[1])]
+
+
 @pytest.mark.parametrize(
     ("model", "X", "message"),
     [
         (ll.PoissonHMM(), [[1, 2], [3, -1]], "sequence 1, item 1: column 0 is -1.0; a count"),
         (ll.PoissonHMM(), [{"n": [1, 2.5]}], "sequence 0, item 1: column 'n' is 2.5; a count"),
         (ll.GaussianHMM(), [[1, np.nan, np.inf]], "sequence 0, item 2: column 0 is inf"),
+        (ll.PoissonHMM(1), [[1, 1e60]], r"item 1: column 0 is 1e\+60; .* at most 2\*\*53"),
+        (ll.GaussianHMM(), [{1: [1, 2], "1": [3, 4]}], "two columns of the same name"),
         (ll.GaussianHMM(3), [[1.0, 2.0]], "only 2 rows, for 3 states"),
         (ll.GaussianHMM(), np.ones((5, 2)), r"pass \[X\] if it is one sequence"),
         (ll.GaussianHMM(), np.ones(5), r"pass \[X\] if it is one"),
