@@ -91,6 +91,27 @@ def clique(n):
     return ll.MarkovNetwork(factors=pairs)
 
 
+def bit_columns(n):
+    return {k: [0, 1] for k in range(n)}
+
+
+def search(n, required=()):
+    return ll.BayesianNetwork("search", required=required).fit(bit_columns(n))
+
+
+def branching():
+    return ll.Tree.from_string("(S (A (A a) (A a)) (A a))")
+
+
+def parse_unpruned():
+    """This limit is met only by listing the edges, which takes more than the others may."""
+    fuzz.cap_memory(3 * MEGABYTES)
+    try:
+        ll.PCFG(splits=1, max_iter=2, prune=0).fit([branching()]).predict([["a"] * 520])
+    finally:
+        fuzz.cap_memory(MEGABYTES)
+
+
 def tagger(n_labels):
     return ll.CRF(max_iter=1).fit([[["x"]]] * n_labels, [[str(k)] for k in range(n_labels)])
 
@@ -116,6 +137,9 @@ REFUSED = {
     "parses": (lambda: grammar(GRAMMAR).predict_top_k([["dogs"]], 10**7 + 1), "10,?000,?000"),
     "words": (lambda: grammar(GRAMMAR).predict([["dogs"] * 5001]), "5,?000"),
     "chart": (lambda: cycle(500).predict([["a"] * 4000]), "GiB"),
+    "splits": (lambda: ll.PCFG(splits=9).fit([branching()]), "splits.* 8"),
+    "vertical": (lambda: ll.PCFG(101).fit([branching()]), "vertical.* 100"),
+    "pruned chart": (parse_unpruned, "20 million"),
     "children": (lambda: grammar("S -> " + "'a' " * 5001 + "[1]"), "5,000"),
     "unary cycle": (lambda: cycle(2000).log_probability([["a"]]), "2,?000"),
     "left corners": (lambda: corners(2000).surprisal([["a"]]), "2,?000"),
@@ -130,6 +154,13 @@ REFUSED = {
     "junction tree": (lambda: clique(40).log_partition(method="exact"), "1 GiB"),
     "all edges": (lambda: ll.MarkovNetwork("all").fit([[0] * 1449, [1] * 1449]), "2,?896"),
     "Chow-Liu": (lambda: ll.BayesianNetwork().fit([[0] * 10_001, [1] * 10_001]), "10,?000"),
+    "search": (lambda: search(5001), "5,?000"),
+    "required edges": (lambda: search(41, [(k, 40) for k in range(40)]), "67,108,864"),
+    "network cells": (
+        lambda: ll.BayesianNetwork({27: range(27)}).fit(bit_columns(28)),
+        "134,?217,?728",
+    ),
+    "network states": (lambda: ll.FactorGraph([2**27, 2], []), "134,?217,?728"),
     "units": (lambda: ll.RBM(5000).fit([[0, 1]]), "5,?000"),
     "outcomes": (lambda: ll.JointMaxEnt(float, range(10**7 + 1)).fit([1]), "10,?000,?000"),
     "tree": (lambda: ll.Tree.from_string("(A " * 1_000_001), "1,000,000"),

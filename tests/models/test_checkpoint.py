@@ -19,6 +19,8 @@ ITERATIVE = examples.ALL | {
     "gaussian-hmm": lambda: (ll.GaussianHMM(), examples.levels()[0]),
     "poisson-hmm": lambda: (ll.PoissonHMM(), examples.levels()[0]),
     "pcfg": lambda: (ll.PCFG(n_hidden=2), examples.trees()[0]),
+    # With ten variables or fewer, the search is exact and takes one step.
+    "bayesian-search": lambda: (ll.BayesianNetwork("search"), np.tile(examples.bits(), 3).tolist()),
     "naive-bayes": lambda: (
         ll.NaiveBayes(kind="bernoulli"),
         (d := examples.items())[0],

@@ -302,7 +302,8 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
         search = Search(settings, states, checks.threads(self.n_threads))
         watcher = watching(callback, self, _itself)
         with Monitor(self.tol, None, watcher, self.verbose) as monitor:
-            found = search.run(data, warm and warm.parents, alpha, n_init, random, monitor)
+            earlier = None if warm is None else warm.parents
+            found = search.run(data, earlier, alpha, n_init, random, monitor)
         summary = Summary(-found.score, monitor.solver, found.is_exact or None, monitor.history)
         if found.tables is None:
             empty = BayesianTables.empty(states, found.parents)

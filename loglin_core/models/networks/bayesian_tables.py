@@ -1,12 +1,12 @@
 """The conditional probability tables of a Bayesian network."""
 
 import graphlib
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,11 @@ from loglin_core.support.columns import Frame, as_collection
 from loglin_core.support.stored import Record, array_field, expect
 from loglin_core.support.types import Label
 
+if TYPE_CHECKING:
+    import pandas
+
 Parents = dict[Label, list[Label]]
+_Variable = TypeVar("_Variable", bound=Label)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +173,10 @@ class BayesianTables(NamedGraph, kind="bayesian-tables"):
 
 
 def _sorted_by_labels(
-    table: Any, what: str, states: list[Label], conditions: list[tuple[Label, ...]]
+    table: "pandas.Series | pandas.DataFrame",
+    what: str,
+    states: list[Label],
+    conditions: list[tuple[Label, ...]],
 ) -> object:
     """Put a Series or a DataFrame of pandas into the order that its labels state."""
     rows = [condition[0] if len(condition) == 1 else condition for condition in conditions]
@@ -182,20 +189,29 @@ def _sorted_by_labels(
     return table
 
 
+def parameter_list(given: object, name: str) -> list[Label]:
+    """List a parameter's items. Each `fit` and `save` reads them, so they must not run out."""
+    if isinstance(given, Iterator):
+        raise TypeError(f"{name} is an iterator, which can be read only once; put it in a list")
+    return list(as_collection(given, name))
+
+
 def checked_parents(given: object) -> Parents:
     """Check a dict of variables and lists of their parents."""
     if not isinstance(given, Mapping):
         raise TypeError(
             f"parents must be a dict of variables and their parents, found {given!r:.60}"
         )
-    parents = {name: list(as_collection(given[name], f"parents of {name!r}")) for name in given}
+    parents = {name: parameter_list(given[name], f"parents of {name!r}") for name in given}
     for name, listed in parents.items():
         if len(set(listed)) < len(listed):
             raise ValueError(f"a parent of {name!r} is listed twice")
     return parents
 
 
-def topological_order(parents: Parents, what: str = "the parents") -> list[Label]:
+def topological_order(
+    parents: Mapping[_Variable, list[_Variable]], what: str = "the parents"
+) -> list[_Variable]:
     """Order the variables so that each follows its parents."""
     try:
         return list(graphlib.TopologicalSorter(parents).static_order())

@@ -11,7 +11,12 @@ import numpy as np
 from loglin_core._native import engine
 from loglin_core.features.discrete import Numbering
 from loglin_core.models.networks import bayesian_training as training
-from loglin_core.models.networks.bayesian_tables import BayesianTables, Parents, topological_order
+from loglin_core.models.networks.bayesian_tables import (
+    BayesianTables,
+    Parents,
+    parameter_list,
+    topological_order,
+)
 from loglin_core.models.networks.likelihood import WeightedRows
 from loglin_core.models.networks.network import States, number_of
 from loglin_core.sharding.shards import Shards
@@ -19,13 +24,14 @@ from loglin_core.solvers.monitor import Monitor
 from loglin_core.structures.factors import MAX_STATES, Factors
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats
-from loglin_core.support.columns import as_collection
 from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
 
 Edge = tuple[Label, Label]  # a parent and its child
 MAX_VARIABLES = 5000
 MAX_CELLS = 2**22  # of one table that the search chooses
+# The tables that the search chooses take at most half of a network's cells, and this is the rest.
+MAX_REQUIRED_CELLS = MAX_STATES // 2
 FEWEST_IDENTIFIERS = 6  # fewer different values, each in one row, may be chance
 # Structural EM: its most rounds, the steps of EM in each, and the completions of the partial rows.
 MAX_ROUNDS, EM_STEPS, COMPLETIONS, MAX_DRAWS = 20, 4, 2**16, 64
@@ -99,13 +105,15 @@ class Search:
         names = list(states)
         for child, parent in np.argwhere(self._required & self._forbidden)[:1]:
             raise ValueError(f"{(names[parent], names[child])!r} is both required and forbidden")
-        for child, parents in self._parents(self._required).items():
-            cells = math.prod(len(states[v]) for v in (*parents, child))
-            if parents and cells > MAX_STATES // 2:
-                raise ValueError(
-                    f"with its required parents, the table of {child!r} would have {cells:,} "
-                    f"cells; the limit is {MAX_STATES // 2:,}, so require fewer"
-                )
+        cells = self._cells(self._required)
+        if sum(n for n in cells if n > self._max_cells) > MAX_REQUIRED_CELLS:
+            largest = max(cells)
+            size = f"{largest:,}" if largest < 10**18 else "over 10**18"
+            raise ValueError(
+                f"with its required parents, the table of {names[cells.index(largest)]!r} would "
+                f"have {size} cells; the limit for all such tables together is "
+                f"{MAX_REQUIRED_CELLS:,}, so require fewer"
+            )
 
     def score(self, parents: Parents, data: WeightedRows) -> float:
         """Return the score of a graph on complete rows."""
@@ -200,12 +208,18 @@ class Search:
         names = list(self._states)
         return {v: [names[u] for u in np.flatnonzero(graph[k])] for k, v in enumerate(names)}
 
+    def _cells(self, graph: Flags) -> list[int]:
+        """Return the size of each variable's table, which may not fit in 64 bits."""
+        sizes = self._variables.sizes
+        return [math.prod(sizes[row].tolist(), start=int(sizes[v])) for v, row in enumerate(graph)]
+
     def _first_graph(self, earlier: Parents | None) -> Flags:
         if earlier is None:
             return self._required
         edges = ((parent, child) for child in earlier for parent in earlier[child])
         graph = self._graph(edges) & ~self._forbidden | self._required
         too_large = graph.sum(axis=1) > self._settings.max_parents
+        too_large |= np.array([n > self._max_cells for n in self._cells(graph)])
         graph[too_large] = self._required[too_large]
         try:
             topological_order(self._parents(graph))
@@ -254,14 +268,16 @@ def refuse_identifiers(tables: Shards[training.Table], states: States) -> None:
 
 def _state_counts(table: training.Table, states: States, names: list[Label]) -> dict[Label, Floats]:
     columns = dict(zip(states, table[0].rows(states).T, strict=True))
-    return {v: np.bincount(columns[v] + 1, None, len(states[v]) + 1)[1:] * 1.0 for v in names}
+    return {
+        v: np.bincount(columns[v] + 1, None, len(states[v]) + 1)[1:].astype(float) for v in names
+    }
 
 
 def _edges(given: object, name: str) -> list[Edge]:
     if isinstance(given, Mapping):
         raise TypeError(f"{name} must be a list of pairs (parent, child), not a dict")
     edges = []
-    for edge in () if given is None else as_collection(given, name):
+    for edge in () if given is None else parameter_list(given, name):
         if not isinstance(edge, tuple | list | np.ndarray) or len(edge) != 2:
             raise TypeError(f"{name} must be a list of pairs (parent, child), found {edge!r:.60}")
         edges.append((to_python(edge[0]), to_python(edge[1])))

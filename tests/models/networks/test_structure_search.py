@@ -10,6 +10,7 @@ from scipy.special import gammaln, xlogy
 
 import loglin_core as ll
 from tests.models.test_real_networks import bif
+from tests.watching import assert_kernel_is_interruptible, unsanitized
 
 
 def random_network(n, seed):
@@ -205,6 +206,25 @@ def test_no_huge_table_is_chosen():
         search(required=[("a", "d"), ("b", "d")]).fit(table | {"d": values})
 
 
+def test_required_edges_never_make_a_huge_table():
+    rows = np.random.default_rng(0).integers(2, size=(50, 80))
+    for parents, children in ((40, [79]), (79, [79]), (24, [77, 78, 79])):
+        with pytest.raises(ValueError, match="limit for all such tables together is 67,108,864"):
+            search(required=[(u, v) for u in range(parents) for v in children]).fit(rows)
+    # Neither set of parents is too large, but the two together are.
+    rows = [[None] + [0] * 30, *rows[:4, :31].tolist(), [1] * 31]
+    model = ll.BayesianNetwork({30: range(15)}, dict.fromkeys(range(31), 2), max_iter=1, tol=1e9)
+    model.fit(rows[1:]).set_params(parents="search", warm_start=True)
+    model.set_params(required=[(u, 30) for u in range(15, 30)]).fit(rows, callback=lambda _: True)
+    assert model.tables_[30].size <= 2**22
+
+
+@unsanitized
+def test_ctrl_c_stops_a_long_search():
+    rows = np.cumsum(np.random.default_rng(0).random((2000, 500)) < 0.1, axis=1) % 40
+    assert_kernel_is_interruptible(partial(search(sample_size=1, n_threads=1).fit, rows), 0.5)
+
+
 def test_bad_input():
     table = {"a": [0, 1] * 5, "b": [0, 0, 1, 1, 1] * 2, "c": [1] * 10}
     for options, message in [
@@ -215,6 +235,8 @@ def test_bad_input():
         ({"forbidden": [("a", "z")]}, "there is no variable 'z'"),
         ({"required": ("ab", "bc")}, r"list of pairs \(parent, child\), found 'ab'"),
         ({"required": {"a": ["b"]}}, "not a dict"),
+        ({"required": zip("ab", "bc", strict=True)}, "required is an iterator"),
+        ({"parents": {"a": iter("b")}}, "parents of 'a' is an iterator"),
         ({"criterion": "aic"}, "criterion must be one of"),
         ({"equivalent_sample_size": 0}, "must be at least"),
         ({"parents": "tabu"}, "a dict or 'search'"),
