@@ -175,10 +175,13 @@ class SubSymbols(StoredFields, kind="sub-symbols"):
         sizes = array_field(record, "sizes", np.int32, None)
         expect(len(sizes) and sizes[0] == 1, "sub-symbols")
         expect(((sizes >= 1) & (sizes <= 2**MAX_SPLITS)).all(), "sub-symbols")
-        array_field(record, "paths", np.int32, int(sizes.sum()))
+        expect(0 <= (n_stages := field(record, "n_stages", int)) <= 2 * MAX_SPLITS, "sub-symbols")
+        paths = array_field(record, "paths", np.int32, int(sizes.sum()))
+        expect(paths.min() >= 0 and paths.max() < 2 ** ((n_stages + 1) // 2), "paths")
+        rises = np.append(True, np.diff(paths) > 0)  # within each symbol
+        expect(np.delete(rises, starts_of(sizes)[:-1]).all(), "paths")
         for name, size, limit in (("frequencies", sizes.sum(), 1e300), ("probabilities", None, 2)):
             values = array_field(record, name, np.float64, size)
             expect(values.min(initial=0) >= 0 and values.max(initial=0) < limit, name)
-        expect(0 <= field(record, "n_stages", int) <= 2 * MAX_SPLITS, "sub-symbols")
         expect(0 <= field(record, "progress", float) <= MAX_SPLITS + 0.5, "sub-symbols")
         return cls(**record)

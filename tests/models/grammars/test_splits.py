@@ -10,6 +10,7 @@ import loglin_core as ll
 from loglin_core.trees.treebank import stripped
 from tests.grammars import ENGLISH, enumerate_trees, treebank
 from tests.helpers import objectives
+from tests.watching import assert_kernel_is_interruptible, unsanitized
 
 # The two kinds of A differ only in what they yield, which bare labels cannot show.
 AGREEMENT = ["(S (A (N dog)) (A (V barks)))", "(S (A (N cat)) (A (V purrs)))"] * 10
@@ -182,12 +183,22 @@ def test_what_cannot_be_done_says_why(model):
             ll.PCFG(**{"splits": 2, name: value}).fit(treebank())
 
 
-def test_a_file_whose_sizes_do_not_match_is_refused(model, tmp_path):
+@pytest.mark.parametrize("name", ["sizes", "paths", "frequencies", "probabilities"])
+def test_bad_tensors_under_a_valid_checksum_are_refused(model, name, tmp_path):
     hidden = model.state_.sub_symbols
-    short = replace(hidden, probabilities=hidden.probabilities[:-1])
-    ll.PCFG().set_state(replace(model.state_, sub_symbols=short)).save(tmp_path / "model")
-    with pytest.raises(ValueError, match="sub-symbols"):
-        ll.load(tmp_path / "model")
+    sound = getattr(hidden, name)
+    changes = [sound[:-1], sound[None], -1 - sound, np.append(sound, sound[-1:])]
+    changes += [sound * np.nan] if sound.dtype.kind == "f" else [sound * 0, sound * 2]
+    for bad in changes:
+        state = replace(model.state_, sub_symbols=replace(hidden, **{name: bad}))
+        ll.PCFG().set_state(state).save(tmp_path / "model")
+        with pytest.raises(ValueError, match=f"sub-symbols|paths|{name}"):
+            ll.load(tmp_path / "model")
+
+
+@unsanitized
+def test_ctrl_c_stops_a_long_parse(binary):
+    assert_kernel_is_interruptible(lambda: binary[0].predict([["a"] * 300]), 0.1)
 
 
 def test_the_command(run, write):
