@@ -34,6 +34,7 @@ COMPILED = [
     "solvers",
     "problems alignment",
     "kernels features ngrams memory",
+    "refinement_records",
     "alignment_records grammar_records graph_records series_records",
     "records",
     "support",

@@ -87,7 +87,8 @@ def test_counts_and_probabilities_are_read_only_mappings(name):
             table[next(iter(table))] = 0
 
 
-@pytest.mark.parametrize("name", having("to_loglinear"))
+# No TreeCRF sums over sub-symbols; test_splits.py checks that refusal.
+@pytest.mark.parametrize("name", [name for name in having("to_loglinear") if name != "pcfg-splits"])
 def test_the_equivalent_log_linear_model_agrees_and_trains_further(name):
     model, X, y = fitted(name)
     loglinear = model.to_loglinear()

@@ -6,6 +6,7 @@ import numpy as np
 
 from loglin_core.integrations import plot_axes as draw
 from loglin_core.integrations.plot_axes import Axes
+from loglin_core.integrations.plot_tables import wrong_model
 from loglin_core.models.networks.bayesian import BayesianNetwork
 from loglin_core.models.networks.bayesian_tables import topological_order
 from loglin_core.models.networks.markov import MarkovNetwork
@@ -36,11 +37,12 @@ def network(model: object, ax: Axes | None = None) -> Axes:
     Axes
     """
     if not isinstance(model, BayesianNetwork | MarkovNetwork):
-        raise TypeError(f"expected a Bayesian or Markov network, found {type(model).__name__}")
+        raise wrong_model("network", "a BayesianNetwork or a MarkovNetwork", model)
     numbers = {name: k for k, name in enumerate(model.variables_)}
     names = [draw.short_name(name) for name in numbers]
     widths = [_CHARACTER * (len(name) + 1.5) for name in names]
-    if is_directed := isinstance(model, BayesianNetwork):
+    is_directed = isinstance(model, BayesianNetwork)
+    if isinstance(model, BayesianNetwork):
         pairs = [(u, v) for v, parents in model.parents_.items() for u in parents]
     else:
         pairs = list(dict.fromkeys(p for scope in model.edges_ for p in combinations(scope, 2)))
@@ -55,8 +57,8 @@ def network(model: object, ax: Axes | None = None) -> Axes:
     ax = draw.axes(ax, *np.maximum(size, 1) + 0.1)
     ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]))
     ax.set_axis_off()
-    ax.figure.draw_without_rendering()  # which settles the size of the Axes
-    scale = min(1, *(ax.get_window_extent().size / ax.figure.dpi / (high - low)))
+    ax.figure.figure.draw_without_rendering()  # the whole figure, which settles the Axes' size
+    scale = min(1, *(np.array(ax.get_window_extent().size) / ax.figure.dpi / (high - low)))
     box = {"boxstyle": "round", "facecolor": "#e8f0fa", "edgecolor": "#4a6f9c", "linewidth": scale}
     style = {"ha": "center", "va": "center", "fontsize": max(_FONT * scale, 1), **draw.LITERAL}
     places = zip(points.tolist(), names, strict=False)
@@ -81,7 +83,7 @@ def network(model: object, ax: Axes | None = None) -> Axes:
 def _circle(widths: list[float]) -> Floats:
     angles = 2 * np.pi * np.arange(len(widths)) / len(widths)
     radius = max(len(widths) * (max(widths) + _GAP) / (2 * np.pi), max(widths), 0.6)
-    return radius * np.column_stack([np.sin(angles), -np.cos(angles)])
+    return np.column_stack([radius * np.sin(angles), -radius * np.cos(angles)])
 
 
 def _layered(widths: list[float], edges: list[Route]) -> tuple[Floats, list[Route]]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +18,8 @@ with needs("torch"):
 LARGEST = 1e100  # no sum of such scores overflows
 # Turns the gradient of a value into those of the inputs, of which the flags say which are needed.
 Pullback = Callable[[np.ndarray, Sequence[bool]], Sequence[np.ndarray | None]]
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 def result(value: np.ndarray, pullback: Pullback, inputs: Sequence[Tensor]) -> Tensor:
@@ -29,14 +30,22 @@ def result(value: np.ndarray, pullback: Pullback, inputs: Sequence[Tensor]) -> T
     return linked
 
 
+class _Context(Protocol):
+    """What autograd hands from `forward` to `backward`."""
+
+    pullback: Pullback
+    shapes: list[torch.Size]
+    needs_input_grad: tuple[bool, ...]
+
+
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, value: np.ndarray, pullback: Pullback, *inputs: Tensor) -> Tensor:
+    def forward(ctx: _Context, value: np.ndarray, pullback: Pullback, *inputs: Tensor) -> Tensor:
         ctx.pullback, ctx.shapes = pullback, [tensor.shape for tensor in inputs]
         return torch.from_numpy(value)
 
     @staticmethod
-    def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: _Context, *outputs: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():  # second derivatives would silently count as zero
             raise RuntimeError(
                 "this layer has first derivatives only; call backward without create_graph=True"
@@ -60,13 +69,12 @@ def uncompiled(method: Callable[_P, _T]) -> Callable[_P, _T]:
                 "this layer cannot be exported; export the network that makes the scores"
             )
         disable = torch.compiler.disable if torch.compiler.is_compiling() else _disabled
-        value: _T = disable(method)(*arguments, **keywords)
-        return value
+        return cast(_T, disable(method)(*arguments, **keywords))
 
     return run
 
 
-_disabled: Any = cache(torch.compiler.disable)
+_disabled = cache(torch.compiler.disable)
 
 
 def as_array(tensor: object, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:

@@ -217,7 +217,7 @@ class Chain:
         batch = self._chains.batch
         checks.cells(checks.count(k, "k") * int(np.prod(self._shape)), f"the {k} best paths")
         paths = np.full((k, batch.shape[0]), -1, np.int32)
-        values = np.full((k, len(self._chains.lengths)), -np.inf, self._kind)
+        values: np.ndarray = np.full((k, len(self._chains.lengths)), -np.inf, self._kind)
         for b, top in enumerate(batch.top_k(k)):
             for rank, (path, value) in enumerate(top):
                 paths[rank, batch.starts[b] : batch.starts[b + 1]], values[rank, b] = path, value

@@ -88,7 +88,7 @@ class Chart:
         self._scores, self._batch_shape = scores, given.shape[:-3]
         self._shape = (len(given) if self._batch_shape else 1, *given.shape[-3:])
         self._kind = np.float64 if given.dtype == np.float64 else np.float32
-        batch = np.require(given, self._kind, "CA").reshape(self._shape)
+        batch = np.require(given, self._kind, ("C", "A")).reshape(self._shape)
         self._real = autograd.as_mask(mask, (*self._batch_shape, n)).reshape(len(batch), n)
         self._charts: engine.SpanCharts | GrammarCharts
         self.labels: Sequence[object] = range(given.shape[-1])
@@ -136,7 +136,7 @@ class Chart:
         charts, size = self._possible(), self._shape[0]
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
-            direction = np.require(gradient, self._kind, "CA").reshape(self._shape)
+            direction = np.require(gradient, self._kind, ("C", "A")).reshape(self._shape)
             return charts.gradient(np.zeros(size), None, direction)
 
         return self._result(charts.gradient(np.ones(size)).reshape(self._scores.shape), pullback)

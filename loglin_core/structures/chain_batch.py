@@ -1,7 +1,7 @@
 """Chains in the flat form that the kernel takes. `Chain` and every tagger go through this."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -61,10 +61,8 @@ class ChainBatch:
             scores = scores + self.scorer.scores(self.corpus, self.n_threads)
         if self.edge_scorer is not None:
             edges = self.edge_scorer.scores(self.edge_corpus, self.n_threads)
-        unset: dict[str, Any] = dict.fromkeys(
-            ["scorer", "corpus", "edge_scorer", "edge_corpus", "kernel"]
-        )
-        return replace(self, scores=scores, edge_scores=edges, **unset)
+        bare = replace(self, scorer=None, corpus=None, edge_scorer=None, edge_corpus=None)
+        return replace(bare, scores=scores, edge_scores=edges, kernel=None)
 
     def allowing(self, allowed: LabelSets) -> Self:
         """Keep only the paths through the allowed labels."""

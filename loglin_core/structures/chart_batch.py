@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Protocol, TypedDict, Unpack, cast
 
 import numpy as np
 
@@ -29,12 +29,50 @@ MAX_TREES = 10**7
 DECODERS = ("viterbi", "brackets")
 
 
+class NodeColumns(Protocol):
+    """For each symbol, its column as a tag and as a phrase, or -1."""
+
+    tags: Ids
+    phrases: Ids
+
+
 class NodeFeatures(Protocol):
-    """How a TreeCRF scores nodes. The bindings also read `scorer`, `columns` and `type_scores`."""
+    """How a TreeCRF scores nodes."""
 
     @property
     def encoder(self) -> Encoder:
         """The encoder of the words' attributes."""
+
+    @property
+    def scorer(self) -> engine.Scorer:
+        """The weights of those attributes."""
+
+    @property
+    def columns(self) -> NodeColumns:
+        """Which of the scorer's columns score each symbol."""
+
+    @property
+    def type_scores(self) -> Floats:
+        """The scores of each type of span, for each phrase."""
+
+
+class ChartOutputs(TypedDict, total=False):
+    """What the kernel is asked for, as src/grammar_records.hpp describes it."""
+
+    log_z: Floats
+    entropy: Floats
+    weights: Floats
+    counts: Floats
+    marginals: Floats
+    inside: Floats
+    outside: Floats
+    log_masses: Floats
+    prefixes: Floats
+    decoding: str
+    n_trees: int
+    seed: int
+    given: tuple[Offsets, Ids]
+    given_scores: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +97,14 @@ class WeightedGrammar:
         """The parser that prunes by the grammar without its annotations, if it has any."""
         if (coarse := project(self.grammar, self.scores, self.counts)) is None:
             return None
-        features: Any = self.features
-        if features is not None:  # all the annotations of a symbol share its columns
+        if (
+            features := self.features
+        ) is not None:  # all the annotations of a symbol share its columns
             columns = copy.copy(features.columns)
             columns.tags = columns.tags[coarse.examples]
             columns.phrases = columns.phrases[coarse.examples]
             shared = {"scorer": features.scorer, "type_scores": features.type_scores}
-            features = SimpleNamespace(columns=columns, **shared)
+            features = cast(NodeFeatures, SimpleNamespace(columns=columns, **shared))
         parser = WeightedGrammar(coarse.grammar, coarse.scores, features).parser
         return engine.PrunedParser(parser, annotated=coarse.annotated)
 
@@ -133,14 +172,15 @@ class ChartBatch:
                 f"{MAX_CHART_BYTES >> 30} GiB and {MAX_WORDS:,} words, so split it"
             )
 
-    def run(self, **outputs: Any) -> list[tuple[list[Tree], list[float]]]:
+    def run(self, **outputs: Unpack[ChartOutputs]) -> list[tuple[list[Tree], list[float]]]:
         """Fill the named ChartOutputs. With a `decoding`, return the trees and any scores."""
         self.check_size()
         return self.weighted.parser.run(self, **outputs)
 
-    def log_partition(self, **outputs: Floats) -> Floats:
+    def log_partition(self, **outputs: Unpack[ChartOutputs]) -> Floats:
         """Return each sentence's log Z, and fill any other outputs on the way."""
-        self.run(log_z=(log_z := np.empty(len(self.sentences))), **outputs)
+        outputs["log_z"] = log_z = np.empty(len(self.sentences))
+        self.run(**outputs)
         return log_z
 
     def counts(self, weights: Floats) -> tuple[Floats, Floats]:

@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from loglin_core._native import engine
-from loglin_core.structures.chart_batch import DECODERS, MAX_TREES, ChartBatch, WeightedGrammar
+from loglin_core.structures.chart_batch import (
+    DECODERS,
+    MAX_TREES,
+    ChartBatch,
+    ChartOutputs,
+    WeightedGrammar,
+)
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, log, sums_by
 from loglin_core.support.normalization import Form
@@ -65,7 +71,7 @@ class LatentBatch(ChartBatch):
     def check_size(self) -> None:
         self._expanded().check_size()
 
-    def run(self, **outputs: Any) -> list[tuple[list[Tree], list[float]]]:
+    def run(self, **outputs: Unpack[ChartOutputs]) -> list[tuple[list[Tree], list[float]]]:
         if "entropy" in outputs:
             raise ValueError(
                 "with splits, a tree's probability is a sum over hidden sub-symbols, so no chart "

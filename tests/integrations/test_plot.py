@@ -25,13 +25,15 @@ MARGINS = {"structured-perceptron", "structured-svm"}
 CHOICES = {"maxent", "logistic-regression", "perceptron", "linear-svm", "naive-bayes", "ranker"}
 GRAMMARS = {"pcfg", "pcfg-splits", "tree-crf"}
 UNITS = {"boltzmann-machine", "rbm", "hopfield", "sigmoid-belief-net"}
+NETWORKS = {"bayesian-network", "bayesian-search", "markov-network"}
 SUITED = {
     "top_features": TAGGERS | MARGINS | CHOICES | GRAMMARS | {"joint-maxent"},
     "transitions": TAGGERS | MARGINS | SERIES,
     "marginals": TAGGERS | GRAMMARS | SERIES,
     "series": SERIES,
     "alignment": {"aligner-ibm3", "aligner-gibbs"},
-    "couplings": UNITS | {"bayesian-network", "markov-network"},
+    "couplings": UNITS | NETWORKS,
+    "network": NETWORKS,
 }
 
 

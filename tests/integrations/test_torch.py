@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 
 from torch.testing import assert_close  # noqa: E402
 
-from loglin_core.integrations.torch import REDUCTIONS, CRFLayer  # noqa: E402
+from loglin_core.integrations.torch import REDUCTIONS, Chain, Chart, CRFLayer  # noqa: E402
 
 # Whole, padded on the right and on the left, with holes, empty, and of one token.
 MASK = torch.tensor(
@@ -274,3 +274,21 @@ def test_the_second_order_agrees_with_enumeration(weights):
     ours = ours + (layer.marginals(scores, MASK) * direction).sum()
     assert_close(ours, total)
     assert_close(gradients(ours, scores, layer), gradients(total, scores, layer))
+
+
+def test_past_a_limit_comes_a_refusal():
+    """The tensors are views of one number, so they take no memory."""
+
+    def zeros(*shape):
+        return torch.zeros(1).expand(shape)
+
+    for call, limit in [
+        (lambda: CRFLayer(20_001), "20,?000"),
+        (lambda: CRFLayer(201, order=2), "200"),
+        (lambda: Chain(zeros(1, 2, 20_001), zeros(20_001, 20_001)), "20,?000"),
+        (lambda: Chain(zeros(1, 2, 201), zeros(201, 201), trigrams=zeros(201, 201, 201)), "200"),
+        (lambda: Chart(zeros(1, 5002, 5002, 1)), "5,?000"),
+        (lambda: Chart(zeros(1, 3, 3, 1).double() + 1e101).log_partition(), r"1e\+100"),
+    ]:
+        with pytest.raises(ValueError, match=limit):
+            call()

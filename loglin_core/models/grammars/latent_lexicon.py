@@ -5,12 +5,11 @@ of the rare words of its class, as `UnknownWords` does for tags, and those with 
 class's. The widest class is the tag itself. All of it is linear in the expected counts.
 """
 
-from typing import Any
-
 import numpy as np
 
 from loglin_core.models.unknown_words import RARE
 from loglin_core.support.arrays import Floats, Offsets, find_sorted, sums_by
+from loglin_core.support.types import Sparse
 from loglin_core.trees.grammar import Grammar
 from loglin_core.trees.sub_symbols import Layout
 
@@ -45,7 +44,9 @@ class LatentLexicon:
         while len(more := np.union1d(nodes, above(nodes))) > len(nodes):
             nodes = more
 
-        def matrix(values: Floats, rows: Offsets, columns: Offsets, height: int, width: int) -> Any:
+        def matrix(
+            values: Floats, rows: Offsets, columns: Offsets, height: int, width: int
+        ) -> Sparse:
             return csr_array((values, (rows, columns)), (height, width))
 
         # A class sums its rare words, each as one occurrence. A tag sums all of its words.
@@ -57,7 +58,7 @@ class LatentLexicon:
         while (inside := (level := above(level)) < top * n).any():
             pairs, level = pairs[inside], level[inside]
             weights = 1 / np.maximum(word_totals[pairs], 1)
-            sums += matrix(weights, np.searchsorted(nodes, level), pairs, *shape)
+            sums = sums + matrix(weights, np.searchsorted(nodes, level), pairs, *shape)
         backoff = np.where(nodes < top * n, CLASS_BACKOFF, 0)
         scales = 1 / (sums @ counts + backoff)
         parents = np.searchsorted(nodes, above(nodes))

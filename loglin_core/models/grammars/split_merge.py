@@ -1,7 +1,7 @@
 """Learns hidden sub-symbols by splitting, merging and smoothing (Petrov and others, 2006).
 
-A round halves every sub-symbol and runs EM within the given trees. It then undoes the half of those
-splits that matter least to the likelihood, and runs EM again.
+A round splits every sub-symbol in two and runs EM within the given trees. It then undoes the half
+of those splits that matter least to the likelihood, and runs EM again.
 """
 
 from dataclasses import replace
@@ -171,10 +171,8 @@ class SplitMerge:
                 f"the grammar has had {tables.n_splits} splits, which is more than {splits=}; "
                 "set warm_start=False to train anew"
             )
-        full, kept = (
-            Layout(ours, tables.sizes),
-            np.append(np.ones(len(ours.rules), bool), self._is_seen),
-        )
+        full = Layout(ours, tables.sizes)
+        kept = np.append(np.ones(len(ours.rules), bool), self._is_seen)
         pieces = zip(
             full.matrices(tables.probabilities), full.by_symbol(full.columns[0]), strict=True
         )
@@ -192,9 +190,8 @@ class SplitMerge:
         losses = self._trees.sum(GivenTrees.merge_losses, tables, layout)
         seconds = np.flatnonzero(tables.continues(tables.n_splits - 1))
         joins = np.zeros(len(losses), bool)
-        joins[
-            seconds[np.argsort(losses[seconds - 1], kind="stable")][: int(MERGED * len(seconds))]
-        ] = True
+        least_useful = seconds[np.argsort(losses[seconds - 1], kind="stable")]
+        joins[least_useful[: int(MERGED * len(seconds))]] = True
         self._layout, tables = tables.merged(layout, joins)
         return replace(tables, n_stages=tables.n_stages + 1)
 

@@ -1,8 +1,7 @@
 """Marginals and samples that know their variables and states."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -10,6 +9,10 @@ from loglin_core.structures.estimates import Diagnostics
 from loglin_core.support.arrays import Floats
 from loglin_core.support.text import printable
 from loglin_core.support.types import Label
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
 
 States = Mapping[Label, Sequence[Label]]
 _LINES, _STATES, _ROWS, _COLUMNS, _WIDTH = 100, 12, 10, 12, 24  # the most that are printed
@@ -34,14 +37,18 @@ class Marginals(Diagnostics, dict[Label, Floats]):
         self.states = {name: states[name][:] for name in probabilities}
         return self
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """Return a DataFrame with a row for each state: variable, state and probability."""
-        return import_module("pandas").DataFrame(self._columns())
+        import pandas
 
-    def to_polars(self) -> Any:
+        return pandas.DataFrame(self._columns())
+
+    def to_polars(self) -> "polars.DataFrame":
         """Return the same for polars, where a column of mixed types becomes strings."""
+        import polars
+
         columns = {name: _of_one_type(cells) for name, cells in self._columns().items()}
-        return import_module("polars").DataFrame(columns)
+        return polars.DataFrame(columns)
 
     def __repr__(self) -> str:
         rows = []
@@ -67,7 +74,7 @@ class Marginals(Diagnostics, dict[Label, Floats]):
 class Samples(np.ndarray):
     """An array of states with a row for each sample, which prints as a table.
 
-    Copies and selections of rows keep the names. Any other result is a plain array, or acts as one.
+    Copies and selections of rows keep the names. Other results are plain arrays, or act as such.
 
     Attributes
     ----------
@@ -84,9 +91,10 @@ class Samples(np.ndarray):
         self.states = states
         return self
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """Return a DataFrame with a categorical column for each variable."""
-        pandas = import_module("pandas")
+        import pandas
+
         return pandas.DataFrame(
             {
                 name: pandas.Categorical(
@@ -97,16 +105,18 @@ class Samples(np.ndarray):
             }
         )
 
-    def to_polars(self) -> Any:
+    def to_polars(self) -> "polars.DataFrame":
         """Return a DataFrame of polars, whose names are strings. Text columns are enumerations."""
-        polars, columns = import_module("polars"), []
+        import polars
+
+        columns = []
         for name, states, cells in self._columns():
             is_text = all(isinstance(state, str) for state in states)
             kind = polars.Enum(states) if is_text else None
             columns.append(polars.Series(str(name), _of_one_type(cells), kind))
         return polars.DataFrame(columns)
 
-    def copy(self, order: Any = "C") -> Self:
+    def copy(self, order: Literal["K", "A", "C", "F"] | None = "C") -> Self:
         """Return a copy, with the names."""
         return self.of(np.asarray(self).copy(order), self.states)
 

@@ -142,5 +142,5 @@ def test_the_picture():
         assert net is not NET or places["genes"][1] < places["smoke"][1] < places["ill"][1]
     ax = plot.network(ll.BayesianNetwork(tables={r"$\x$": [1]}), Figure().subplots())
     ax.figure.draw_without_rendering()
-    with pytest.raises(TypeError, match="Bayesian or Markov network, found CRF"):
+    with pytest.raises(TypeError, match=r"network draws .* found CRF"):
         plot.network(ll.CRF())
