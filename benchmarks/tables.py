@@ -5,18 +5,20 @@
 By default it reads every run in .benchmarks/, oldest first. A comment above each table, such as
 ``<!-- Peers: test_crf.py -->``, names the kind of its rows and the files that record them. A result
 replaces the row with the same first cell, or is added at the end. Other rows stay as they are.
+The page's summary, and the README's table and picture, are then made from those rows.
 """
 
 import json
 import re
 import shutil
+import statistics
 import sys
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 from string import ascii_uppercase
 
-from benchmarks.results import EARLIER_BUILD, MISSED, markdown
+from benchmarks.results import EARLIER_BUILD, MISSED, markdown, times
 
 _TABLE = re.compile(r"(?m)^(<!-- (\w+):?(.*?) -->\n\n)((?:\|.*\n)+)")
 
@@ -27,6 +29,7 @@ class Table:
     files: list[str]
     headings: list[str]
     rows: list[dict[str, str]]
+    section: str  # the title of the part of the page that it stands in
 
 
 class Page:
@@ -34,12 +37,14 @@ class Page:
 
     def __init__(self, path):
         self.path, self.text, self.tables = path, path.read_text(encoding="utf-8"), []
-        for _, kind, files, body in _TABLE.findall(self.text):
+        for found in _TABLE.finditer(self.text):
+            _, kind, files, body = found.groups()
+            section = re.findall(r"(?m)^##? (.+)", self.text[: found.start()])[-1]
             headings, _, *lines = (
                 [cell.strip() for cell in line.split("|")[1:-1]] for line in body.splitlines()
             )
             rows = [dict(zip(headings, line, strict=True)) for line in lines]
-            self.tables.append(Table(kind, files.split(), headings, rows))
+            self.tables.append(Table(kind, files.split(), headings, rows, section))
 
     def rows(self, kind):
         return [row for table in self.tables if table.kind == kind for row in table.rows]
@@ -79,7 +84,22 @@ def place(cells, table):
     table.rows[k : k + 1] = [cells]
 
 
-def headline(row, runs):
+def summary(tables):
+    """Return the summary's cells for the tables of one section."""
+    rows = [row for table in tables for row in table.rows]
+    ratios = sorted(number(row["Ratio"]) for row in rows if row.get("Ratio"))
+    spread = (ratios[0], statistics.median(ratios), ratios[-1]) if ratios else ()
+    cells = dict.fromkeys(("Lowest", "Median", "Highest"), "")
+    cells |= zip(cells, map(times, spread), strict=False)
+    is_met = [MISSED not in " ".join(row.values()) for row in rows if row.get("Target")]
+    return cells | {"Targets met": f"{sum(is_met)} of {len(is_met)}"}
+
+
+def number(ratio):
+    return float(ratio.removesuffix(MISSED).replace(",", ""))
+
+
+def headline(row):
     """Return the README's cells for a row of a comparison, with the ratios beside their times."""
     theirs = re.sub("(.+); (.+)", r"\1 on one thread, \2 on two", row["Its time"])
     cells = {"Peer": f"{row['Peer']}: {theirs.removeprefix('- on one thread, ')}"}
@@ -87,8 +107,34 @@ def headline(row, runs):
         gain = row[ratio].removesuffix(MISSED)
         cells[heading] = f"{row[time]}, **{gain}×**" if gain else row[time]
     cells["Result"] = re.sub(r"(\. )?ratio [^a-z]+ with AVX2", "", row["Result"]) or "the same"
-    machine = next(run["Machine"] for run in runs.rows if run["Run"] == row["Run"])
-    return cells | {"Machine and run": f"{machine} ([{row['Run']}](docs/performance.md#runs))"}
+    return cells
+
+
+def headline_jobs(page, readme):
+    """Yield each row of the README, with the comparison that a comment in its first cell names."""
+    measured = {row["Job"]: row for row in page.rows("Peers")}
+    for row in readme.table("Headlines").rows:
+        if job := measured.get(re.search("<!-- (.+) -->", row["Job"])[1]):
+            yield row, job
+
+
+def draw_headlines(root):
+    """Draw the README's ratios on one thread."""
+    from matplotlib.figure import Figure
+
+    pairs = list(headline_jobs(Page(root / "docs" / "performance.md"), Page(root / "README.md")))
+    names = [re.sub(r" <!--.*|`", "", row["Job"]) for row, _ in pairs]
+    ratios = [number(job["Ratio"]) for _, job in pairs]
+    ax = Figure((8, 0.3 * len(pairs) + 0.8), layout="constrained").subplots()
+    bars = ax.barh(names, [ratio - 1 for ratio in ratios], left=1, color="#3b75af")
+    ax.bar_label(bars, [f"{times(ratio)}×" for ratio in ratios], padding=3)
+    ax.set(
+        xscale="log", xlim=(1, 2.5 * max(ratios)), xlabel="Times as fast as the peer, one thread"
+    )
+    ax.xaxis.set_major_formatter("{x:,.0f}×")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.invert_yaxis()
+    ax.figure.savefig(root / "docs" / "speed.png", dpi=110)
 
 
 def write(root, paths):
@@ -105,14 +151,14 @@ def write(root, paths):
                 cells = row["cells"] | {"Run": label_of(results["conditions"], runs)}
                 place(cells, page.table(row["kind"], row["file"]))
                 picture = path.with_name("solvers.png") if row["kind"] == "Solvers" else picture
-    used = {row["Run"] for table in page.tables if table is not runs for row in table.rows}
+    used = {row.get("Run") for table in page.tables if table is not runs for row in table.rows}
     runs.rows = [run for run in runs.rows if run["Run"] in used]
 
-    # A row of the README names its job in a comment. Its first cell is written by hand.
-    measured = {row["Job"]: row for row in page.rows("Peers")}
-    for row in readme.table("Headlines").rows:
-        if job := measured.get(re.search("<!-- (.+) -->", row["Job, and what is counted"])[1]):
-            row.update(headline(job, runs))
+    for row in page.table("Summary").rows:
+        title = re.match(r"\[(.+)\]", row["Section"])[1]
+        row.update(summary([table for table in page.tables if table.section == title]))
+    for row, job in headline_jobs(page, readme):
+        row.update(headline(job))
     page.save()
     readme.save()
     if picture:
@@ -125,7 +171,8 @@ def main(arguments):
     if not paths:
         return "there are no results in .benchmarks/; run `pytest benchmarks` first"
     try:
-        failed = write(Path(__file__).parents[1], paths)
+        failed = write(root := Path(__file__).parents[1], paths)
+        draw_headlines(root)
     except (OSError, ValueError) as error:
         return str(error)
     return "\n".join(f"not written, as its benchmark failed a check: {job}" for job in failed) or 0

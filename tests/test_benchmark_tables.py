@@ -67,8 +67,10 @@ def test_a_result_replaces_its_row_and_no_other(root):
     (run,) = (run for run in page.rows("Runs") if run["Machine"] == "An abacus")
     assert run.items() >= (CONDITIONS | {"Run": changed["Run"]}).items()
     (headline,), others = new_lines(root)
-    assert "| A clerk: 9 s | 3 s, **3.0×** | 2 s, **4.5×** | the same | An abacus (" in headline
-    assert len(others) == 2
+    assert headline.endswith("| A clerk: 9 s | 3 s, **3.0×** | 2 s, **4.5×** | the same |")
+    assert len(others) == 3
+    (summary,) = (row for row in page.rows("Summary") if "[Prediction]" in row["Section"])
+    assert summary["Lowest"] == "3.0"
 
 
 def test_a_new_job_is_added_to_its_table_once(root):
