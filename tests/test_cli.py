@@ -1,6 +1,8 @@
 import json
 import re
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import loglin_core as ll
@@ -33,7 +35,7 @@ FILES = {
 
 def test_every_model_is_tried():
     tried = [*TAGGERS, *CLASSIFIERS, *PARSERS, *NETWORKS, "ranker", "ngram", "aligner"]
-    tried += ["wordclusters", "gaussianhmm", "poissonhmm"]
+    tried += ["wordclusters", "spanextractor", "gaussianhmm", "poissonhmm"]
     assert sorted(name.replace("-", "") for name in tried) == sorted(MODELS)
 
 
@@ -47,6 +49,30 @@ def test_taggers(run, write, name):
         run("predict", "model", "--format", "text", stdin="see Rome\n") == "see\tO\nRome\tB-LOC\n\n"
     )
     assert "labels: B-LOC B-PER I-PER O" in run("inspect", "model")
+
+
+def test_span_extractor(run, write):
+    record = {"id": 7, "text": "Ann Lee sees Rome.", "label": [[0, 7, "PER"], [13, 17, "LOC"]]}
+    run("train", "spanextractor", write(f"{json.dumps(record)}\n" * 5, "a.jsonl"), "-o", "model")
+    assert json.loads(run("evaluate", "model", "a.jsonl", "--json"))["span_f1"] == 1
+    for path in ("a.jsonl", write(record["text"], "a.txt")):
+        found = json.loads(run("predict", "model", path).splitlines()[0])
+        assert [span["text"] for span in found["spans"]] == ["Ann Lee", "Rome"]
+    assert "PER" in run("inspect", "model")
+
+
+def test_a_choice_table_has_its_terms_in_the_order_of_a_frame(run):
+    trips = pd.DataFrame({"trip": np.arange(60) // 2, "mode": ["car", "bus"] * 30})
+    trips["cost"], trips["chosen"] = np.arange(60) % 7, [1, 0, 0, 1, 1, 0] * 10
+    trips.to_csv("a.csv", index=False)
+    run("train", "ranker", "a.csv", "-o", "m", "--label", "chosen", "--cases", "trip", "--l2", 0)
+    arguments = trips[["mode", "cost"]], trips["chosen"]
+    table = ll.Ranker(l2=0).fit(*arguments, cases=trips.trip).summary(*arguments, cases=trips.trip)
+    assert run("inspect", "m", "a.csv") == f"{table!r}\n"
+
+
+def test_no_summary_of_a_command_is_cut_off(run):
+    assert "..." not in run("--help").partition("Commands:")[2]
 
 
 def test_a_tagger_with_clusters_and_a_penalty_of_its_own_choice(run, write):

@@ -1,6 +1,8 @@
 """The command on tables of series."""
 
+import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import loglin_core as ll
+from loglin_core.cli import main
 from tests.series import parameters
+
+
+def states_in(output):
+    lasts = [re.split("[,;\t]", line)[-1] for line in output.splitlines()]
+    return lasts[lasts[0] == "predicted" :]
 
 
 @pytest.fixture
@@ -28,7 +36,7 @@ def test_train_predict_evaluate_and_inspect(run, table):
     wanted = ll.GaussianHMM().fit([p[["Level", "Calls"]] for p in parts], [p.State for p in parts])
     assert_allclose(parameters(model), parameters(wanted))
     unlabelled = table[["Calls", "Site", "Level"]].to_csv(index=False)
-    assert run("predict", "m", stdin=unlabelled).split() == table.State.tolist()
+    assert states_in(run("predict", "m", stdin=unlabelled)) == table.State.tolist()
     scores = json.loads(run("evaluate", "m", "a.csv", "--json"))
     assert_allclose([scores["accuracy"], scores["bic"]], [1, model.bic(parts)])
     assert "mean of Level" in run("inspect", "m")
@@ -50,7 +58,7 @@ def test_a_table_as_people_save_it(run, write, table, save):
     run("train", "gaussianhmm", path, "-o", "m", "--covariance", "full", "--min-eigenvalue", 0)
     wanted = ll.GaussianHMM(2, "full", min_eigenvalue=0).fit([table[["Level", "Calls"]]])
     assert_allclose(parameters(ll.load("m")), parameters(wanted))
-    assert run("predict", "m", path).split() == [str(k // 5 % 2) for k in range(60)]
+    assert states_in(run("predict", "m", path)) == [str(k // 5 % 2) for k in range(60)]
 
 
 def test_one_column_and_a_model_from_python(run, write, table):
@@ -58,7 +66,33 @@ def test_one_column_and_a_model_from_python(run, write, table):
     for header in (True, False):
         path = write(table.Calls.to_csv(index=False, header=header), "a.csv")
         flags = [] if header else ["--no-header"]
-        assert run("predict", "m", path, *flags).split() == [str(k // 5 % 2) for k in range(60)]
+        assert states_in(run("predict", "m", path, *flags)) == [str(k // 5 % 2) for k in range(60)]
+
+
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ","}])
+def test_prices_become_returns_and_rows_keep_their_dates(run, table, style):
+    prices = table.set_index("Day").rename_axis(None)[["Site"]]
+    prices = prices.assign(Close=(100 + table.Level.values).round(2), Note='a, "b"')
+    prices.to_csv("a.csv", **style)
+    run("train", "gaussianhmm", "a.csv", "-o", "m", "--sequence", "site", "--log-returns")
+    returns = [np.log(part[["Close"]]).diff() for _, part in prices.groupby("Site")]
+    wanted = ll.GaussianHMM().fit(returns)
+    assert_allclose(parameters(ll.load("m")), parameters(wanted))
+    text = io.StringIO(run("predict", "m", "a.csv"))
+    written = pd.read_csv(text, index_col=0, parse_dates=True, **style)
+    assert written.pop("predicted").tolist() == np.concatenate(wanted.predict(returns)).tolist()
+    pd.testing.assert_frame_equal(written, prices, check_index_type=False)
+
+
+def test_prices_must_be_positive_and_oldest_first(run, table, capsys):
+    table[::-1].to_csv("a.csv", index=False, date_format="%m/%d/%Y")
+    train = ("train", "gaussianhmm", "a.csv", "-o", "m", "--log-returns", "--columns")
+    assert "needs prices above 0, but column 'Level' has -" in run(*train, "level", status=2)
+    table.assign(Calls=table.Calls + 1)[::-1].to_csv("a.csv", date_format="%m/%d/%Y")
+    assert main([*train, "calls"]) == 0
+    assert "line 2: in column 'Day', the dates run backwards" in capsys.readouterr().err
+    assert "try evaluate" in run("score", "m", "a.csv", status=2)
+    assert "sample method from Python" in run("sample", "m", status=2)
 
 
 def test_mistakes_name_their_line(run, table, capsys):

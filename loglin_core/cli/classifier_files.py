@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby, pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 import loglin_core as ll
 from loglin_core.cli import label_cells
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
+from loglin_core.cli.label_cells import AnyClassifier
 from loglin_core.formats import libsvm
 from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.delimited import line_text
@@ -21,14 +22,14 @@ from loglin_core.models.choices.multilabel import MultilabelWeights
 from loglin_core.support.arrays import split
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import source_name
+from loglin_core.support.types import Inputs
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 _BATCH = 5000  # rows classified at a time
 _MARKS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}  # of a chosen candidate, or another
-_Classifier = ll.MaxEnt | ll.Perceptron | ll.LinearSVM | ll.NaiveBayes
-_Model = TypeVar("_Model", _Classifier, ll.Ranker)
+_Model = TypeVar("_Model", AnyClassifier, ll.Ranker)
 
 
 def _output(predicted: Iterable[object]) -> str:
@@ -37,17 +38,17 @@ def _output(predicted: Iterable[object]) -> str:
     return "".join(map(lines.__getitem__, labels))
 
 
-class _ClassifierFile(DataFile[_Classifier]):
-    def adapt_to(self, model: _Classifier) -> None:
+class _ClassifierFile(DataFile[AnyClassifier]):
+    def adapt_to(self, model: AnyClassifier) -> None:
         self.settings.multilabel = isinstance(model.state_, MultilabelWeights)
 
-    def scores(self, model: _Classifier, examples: Examples) -> Scores:
+    def scores(self, model: AnyClassifier, examples: Examples) -> Scores:
         if self.settings.multilabel:
             predicted = label_cells.predicted_lists(model, examples.X)
             return label_cells.list_scores(model.classes_, examples.y, predicted)
         return label_scores(model.classes_, examples.y, model.predict(examples.X))
 
-    def _predicted(self, model: _Classifier, X: Any) -> str:
+    def _predicted(self, model: AnyClassifier, X: Inputs) -> str:
         if self.settings.multilabel:
             return label_cells.lines_of(label_cells.predicted_lists(model, X))
         return _output(model.predict(X))
@@ -61,7 +62,9 @@ class _SparseRows(DataFile[_Model]):
         if self.settings.width is None:
             self.settings.width = len(model.state_.encoder)
 
-    def _labelled(self, rows: list[libsvm.Row]) -> tuple["csr_matrix", Any]:
+    def _labelled(
+        self, rows: list[libsvm.Row]
+    ) -> tuple["csr_matrix", list[list[object]] | np.ndarray]:
         lists = [list(row.labels) for row in rows] if self.settings.multilabel else None
         y = lists or libsvm.labels_of(self.source, rows)
         if self.settings.base is None:
@@ -75,7 +78,7 @@ class _SparseRows(DataFile[_Model]):
         return libsvm.matrix_of(self.source, rows, base, self.settings.width)
 
 
-class Libsvm(_SparseRows[_Classifier], _ClassifierFile):
+class Libsvm(_SparseRows[AnyClassifier], _ClassifierFile):
     """LIBSVM rows, each an example."""
 
     def read(self) -> Examples:
@@ -83,7 +86,7 @@ class Libsvm(_SparseRows[_Classifier], _ClassifierFile):
         weights = given_weights([row.weight for row in rows])
         return Examples(*self._labelled(rows), [[row.number] for row in rows], weights)
 
-    def predictions(self, model: _Classifier) -> Iterator[str]:
+    def predictions(self, model: AnyClassifier) -> Iterator[str]:
         for rows in batches(self._rows(), _BATCH):
             with located(self.source, [[row.number] for row in rows]):
                 yield self._predicted(model, self._matrix(rows))
@@ -101,10 +104,10 @@ class Queries(_SparseRows[ll.Ranker]):
         for rows in queries:
             if len({row.weight for row in rows}) > 1:
                 raise self.error("the lines of one qid must have one cost", rows[0].number)
-        parts = _slices(queries)
+        parts, grades = _slices(queries), np.asarray(y)
         return Examples(
             [X[part] for part in parts],
-            [set(np.flatnonzero(y[part] == y[part].max()).tolist()) for part in parts],
+            [set(np.flatnonzero(grades[part] == grades[part].max()).tolist()) for part in parts],
             [[row.number for row in rows] for rows in queries],
             given_weights([rows[0].weight for rows in queries]),
         )
@@ -144,7 +147,7 @@ class Csv(_ClassifierFile):
     _attributes: Sequence[str] = ()  # those of the fitted model, such as colour:red
     _table: Table  # as `read` found it
 
-    def adapt_to(self, model: _Classifier) -> None:
+    def adapt_to(self, model: AnyClassifier) -> None:
         super().adapt_to(model)
         if getattr(model, "features", None) is None:
             encoder = model.state_.encoder
@@ -184,7 +187,7 @@ class Csv(_ClassifierFile):
         """Return a column's cell for each example that `read` found. None may be empty."""
         return _ids(self._table, parse_key(column))
 
-    def predictions(self, model: _Classifier) -> Iterator[str]:
+    def predictions(self, model: AnyClassifier) -> Iterator[str]:
         table, X = self._unlabelled()
         with located(self.source, table.line_numbers):
             yield self._predicted(model, X)
@@ -207,9 +210,10 @@ class Csv(_ClassifierFile):
             for name in (name for name in wanted if name not in names):
                 raise self.error(f"--columns names {name!r}, which holds no features")
             names = wanted
-        return {name: kinds[name] for name in names}
+        # Numbers come before categories, as among the attributes of a data frame.
+        return {name: kinds[name] for name in sorted(names, key=lambda name: not kinds[name])}
 
-    def _unlabelled(self) -> tuple[Table, Any]:
+    def _unlabelled(self) -> tuple[Table, Sequence[str] | Sequence[Mapping[str, object]]]:
         """Read a table that need not have labels, and return its X too."""
         settings = self.settings
         text = settings.text_name or self._key(settings.text, None)
@@ -283,12 +287,13 @@ class Choices(Csv):
             ids = self._layout.by_case(np.array(super().ids_in(column), object), repr(column))
         return list(ids)
 
-    def predictions(self, model: Any) -> Iterator[str]:
+    def predictions(self, model: AnyClassifier | ll.Ranker) -> Iterator[str]:
+        assert isinstance(model, ll.Ranker)
         table, X = self._unlabelled()
         with located(self.source, table.line_numbers):
             yield _output(model.predict(X, cases=_ids(table, self._other_keys()[0])))
 
-    def scores(self, model: Any, examples: Examples) -> Scores:
+    def scores(self, model: AnyClassifier | ll.Ranker, examples: Examples) -> Scores:
         return {"accuracy": model.score(examples.X, examples.y)}
 
     def _layout_of(self, table: Table) -> LongFormat:
@@ -328,6 +333,6 @@ class Texts(_ClassifierFile):
     def read(self) -> Examples:
         raise self.error("plain text has no labels; use a CSV or TSV file")
 
-    def predictions(self, model: _Classifier) -> Iterator[str]:
+    def predictions(self, model: AnyClassifier) -> Iterator[str]:
         for lines in batches(self.lines(), _BATCH // 10):
             yield self._predicted(model, [text for _, text in lines])

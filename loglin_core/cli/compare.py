@@ -47,7 +47,7 @@ _Curves = dict[str, list[float]]  # each model's score at each size
 @click.option("--ngrams", type=int, help="For --text.  [default: 1]")
 @click.option("--l2", type=float, help="For the models that have it.  [default: 1.0]")
 @click.option("--max-iter", type=int, help="For the models that have it.")
-@click.option("--n-threads", type=int)
+@click.option("--n-threads", type=int, help="For the models that have it.  [default: all cores]")
 @json_flag
 @click.option("--plot", help="Draw the learning curves to a file, such as curves.png.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")

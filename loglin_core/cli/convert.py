@@ -81,9 +81,10 @@ def open_model(path: str, encoding: str = "utf-8-sig", mmap: bool = False) -> An
 @click.argument("target")
 @click.option("--encoding", default="utf-8-sig", show_default=True, help="Of the source.")
 def convert(source: str, target: str, encoding: str) -> None:
-    """Convert a model file to or from .arpa, .bif, .crfsuite, .pcfg or .uai, going by the names.
+    """Convert a model to or from another tool's format.
 
-    SOURCE may also be a text model of CRF++ or Wapiti, under any name.
+    The names show the format: .arpa, .bif, .crfsuite, .pcfg or .uai. SOURCE may also be KenLM's
+    probing file, or a text model of CRF++ or Wapiti, under any name.
     """
     check_output(target, source)
     wanted = _format_of(target)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, get_origin
@@ -43,6 +43,7 @@ class Settings:
     columns: str | None = None
     sentence: str | None = None
     sequence: str | None = None
+    log_returns: bool | None = None
     separator: str | None = None
     hidden: str | None = None
     unlabelled: bool | None = None
@@ -145,6 +146,13 @@ class DataFile(Generic[_Model]):
 def source_of(path: str) -> Source:
     """Return a path, or standard input for -."""
     return sys.stdin.buffer if path == "-" else path
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """Return the name for a further column, with underscores after it if it is taken."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:

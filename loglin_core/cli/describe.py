@@ -38,7 +38,7 @@ _Description = tuple[Mapping[str, object], Mapping[str, Sequence[tuple[object, f
 @click.option("--reference-class", metavar="CLASS", help="[default: the first]")
 @json_flag
 @reading_flags(ll.MaxEnt, ll.Ranker)
-def inspect(model: str, file: str | None, top: int, as_json: bool, **options: Any) -> None:
+def inspect(model: str, file: str | None, top: int, as_json: bool, **options: object) -> None:
     """Describe a model: its parameters, its size and its strongest attributes.
 
     With its training FILE, show the estimates of a logistic regression, a MaxEnt or a ranker with
@@ -61,7 +61,7 @@ def inspect(model: str, file: str | None, top: int, as_json: bool, **options: An
         write(json.dumps(facts | {"top_features": strongest}, default=str) + "\n")
         return
     for name, value in facts.items():
-        write(f"{name}: {printable(' '.join(value) if isinstance(value, list) else value)}\n")
+        write(f"{name}: {printable(_shown(value))}\n")
     for heading, features in strongest.items() if top else ():
         write("\n" if list(strongest) == ["None"] else f"\n{printable(heading)}\n")
         write("".join(f"  {weight:8.3f}  {printable(name)}\n" for name, weight in features))
@@ -73,6 +73,12 @@ def info(as_json: bool) -> None:
     """Show the version, the CPU variant and the number of threads."""
     facts = {"version": ll.__version__, **ll.info()}
     write(json.dumps(facts) + "\n" if as_json else "".join(f"{k}: {v}\n" for k, v in facts.items()))
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.2f}"
+    return " ".join(value) if isinstance(value, list) else value
 
 
 def _weight_counts(weights: Floats) -> dict[str, object]:

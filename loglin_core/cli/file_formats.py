@@ -13,7 +13,7 @@ from loglin_core.cli.classifier_files import Choices, Csv, Libsvm, Queries, Text
 from loglin_core.cli.data_files import DataFile, Options, Settings, source_of
 from loglin_core.cli.network_files import BitTable, StateTable
 from loglin_core.cli.parquet_files import Parquet, ParquetRows, ParquetText
-from loglin_core.cli.series_files import SeriesTable
+from loglin_core.cli.series_files import MeasurementTable, SeriesTable
 from loglin_core.cli.span_files import Annotations, RawTexts
 from loglin_core.cli.tagger_files import Conll, Conllu, Crfsuite, Sentences
 from loglin_core.cli.text_files import SURELY_A_TREE, ParallelText, PlainText, Trees
@@ -33,6 +33,7 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 
 # The formats that each family of models reads, with its default first.
 _FORMATS: dict[type, dict[str, type[AnyFile]]] = {
+    ll.GaussianHMM: {"csv": MeasurementTable},
     SeriesHMM: {"csv": SeriesTable},
     Tagger: {
         "conll": Conll,
@@ -70,6 +71,7 @@ _FLAGS = {
     "cases": "For a ranker: the column whose equal cells make the rows of one case.",
     "sentence": "The column that numbers the sentences, if that does not show.",
     "sequence": "In a table of series, the column that tells one sequence from the next.",
+    "log_returns": "The columns hold prices: model the logarithm of each over the one before.",
     "separator": "What stands between CoNLL columns, if that does not show: space, tab, or , ; |",
     "hidden": "A label that stands for an unknown one, such as ?.",
     "unlabelled": "The file has no labels, or they are to be ignored.",
@@ -85,6 +87,7 @@ _FLAG_TYPES: dict[str, Options] = {
     "offsets": {"type": click.Choice(OFFSETS)},
     "decimal": {"type": click.Choice(".,")},
 }
+_SWITCHES = ("header", "log_returns")
 _LIBSVM_LINE = re.compile(r"\s*\S+\s+(qid|cost|sid|\d+):")
 _TWO_ATTRIBUTES = re.compile(r"\t[^\t ]+\]?[=:][^\t]+\t[^\t ]+[=:][^\t]")
 _SCALED_LABEL = re.compile(r"[^:]+:[0-9.]+")
@@ -109,7 +112,8 @@ def reading_flags(*kinds: type) -> Callable[[_Command], _Command]:
     def decorate(command: _Command) -> _Command:
         flags = _flags_of(kinds or _FORMATS)
         for name in filter(flags.__contains__, reversed(_FLAGS)):
-            declared = "--header/--no-header" if name == "header" else f"--{name}"
+            dashed = name.replace("_", "-")
+            declared = f"--{dashed}/--no-{dashed}" if name in _SWITCHES else f"--{dashed}"
             details = _FLAG_TYPES.get(name, {})
             command = click.option(declared, default=None, help=_FLAGS[name], **details)(command)
         if "target" in flags:
@@ -135,10 +139,9 @@ def open_data(
     trained = Settings.checked(record or {})
     if name is None:
         name = named_format(path)
-        if issubclass(kind, ll.NGram | ll.WordClusters | Parser) and name not in formats.keys() - {
-            "text"
-        }:
-            _refuse_records(kind, path, encoding)
+        reads_any_line = issubclass(kind, ll.NGram | ll.WordClusters | Parser)
+        if reads_any_line and (name == "text" or name not in formats):
+            refuse_records(kind, path, encoding)
         if name == "txt" and kind is ll.SpanExtractor:
             name, trained = "text", {"format": "text"}
         if name not in formats or name == "text":
@@ -178,7 +181,7 @@ def named_format(path: str) -> str:
     return _SUFFIXES.get(suffix, suffix)
 
 
-def _refuse_records(kind: type, path: str, encoding: str) -> None:
+def refuse_records(kind: type, path: str, encoding: str) -> None:
     """Refuse a file of records for a model that would take any line for a sentence."""
     expected = "a sentence or a tree a line" if issubclass(kind, Parser) else "a sentence a line"
     expected += "; to read it as that, pass --format text"

@@ -19,7 +19,7 @@ from loglin_core.support.lines import tokens_of
 from loglin_core.support.text import escaped
 from loglin_core.support.types import Label
 
-_SentenceModel = ll.NGram | ll.PCFG | ll.HMM | ll.FeatureHMM
+SentenceModel = ll.NGram | ll.PCFG | ll.HMM | ll.FeatureHMM
 _Named = Network[NamedGraph] | ll.BayesianNetwork
 _given_flag = click.option(
     "--given", "-g", multiple=True, metavar="VARIABLE=STATE", help="Evidence; may be repeated."
@@ -136,9 +136,13 @@ def query(
             write(f"{escaped(variable)}\t{escaped(state)}\t{probability:.6f}\n")
 
 
-def _sentence_model(model: object, path: str) -> _SentenceModel:
-    if not isinstance(model, _SentenceModel):
-        raise ValueError(f"the {type(model).__name__} in {path} is no model of sentences")
+def _sentence_model(model: object, path: str) -> SentenceModel:
+    if not isinstance(model, SentenceModel):
+        hint = "; call its sample method from Python" if hasattr(model, "sample") else ""
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}, but sample takes a model of sentences or a "
+            f"network{hint}"
+        )
     return model
 
 

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
+import loglin_core as ll
 from loglin_core import metrics
 from loglin_core.cli.data_files import Scores
 from loglin_core.formats import cells
 from loglin_core.formats.delimited import line_text
 from loglin_core.formats.grid import Key
 from loglin_core.formats.tables import Table
+from loglin_core.support.types import Inputs
 
+AnyClassifier = ll.MaxEnt | ll.LogisticRegression | ll.Perceptron | ll.LinearSVM | ll.NaiveBayes
 _SEPARATOR = re.compile(r"[,;|\n]")
 _BRACKETS = {"[]", "()", "{}"}  # as pandas writes a list, a tuple or a set
 _QUOTED_OR_BARE = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,;|]+)""")
@@ -49,7 +51,7 @@ def _labels_in(cell: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, parts))))
 
 
-def predicted_lists(model: Any, X: object) -> list[list[str]]:
+def predicted_lists(model: AnyClassifier, X: Inputs) -> list[list[str]]:
     """Return each row's labels as text, whichever form the model was trained on."""
     names = np.array(list(map(str, model.classes_)), object)
     return [names[row].tolist() for row in model.decision_function(X) > 0]

@@ -2,32 +2,44 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from types import ModuleType
+from typing import TYPE_CHECKING, ClassVar
 
 import loglin_core as ll
-from loglin_core.cli.data_files import DataFile, Examples, Scores, label_scores, located
-from loglin_core.cli.label_cells import list_scores, predicted_lists
+from loglin_core.cli.data_files import (
+    DataFile,
+    Examples,
+    Scores,
+    label_scores,
+    located,
+    unused_name,
+)
+from loglin_core.cli.label_cells import AnyClassifier, list_scores, predicted_lists
 from loglin_core.cli.span_files import span_scores
-from loglin_core.cli.tagger_files import tagger_scores
+from loglin_core.cli.tagger_files import AnyTagger, tagger_scores
 from loglin_core.cli.text_files import language_model_scores
 from loglin_core.formats.json_records import json_line
-from loglin_core.models.chains.tagger import Tagger
-from loglin_core.models.choices.classifier import Classifier
 from loglin_core.models.choices.multilabel import MultilabelWeights
 from loglin_core.support.errors import counting_from, needs
 from loglin_core.support.lines import replacing
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
 _BATCH = 20_000  # rows at a time
+_Model = AnyTagger | AnyClassifier | ll.SpanExtractor | ll.NGram
 
 
-def _pyarrow() -> Any:
+def _pyarrow() -> ModuleType:
     with needs("arrow"):
         import pyarrow
         import pyarrow.parquet
-    return pyarrow
+    module: ModuleType = pyarrow
+    return module
 
 
-class Parquet(DataFile[Any]):
+class Parquet(DataFile[_Model]):
     """--text names the column of texts or of tokens. Output has a further column, "predicted"."""
 
     flags: ClassVar[tuple[str, ...]] = ("label", "text")
@@ -41,7 +53,7 @@ class Parquet(DataFile[Any]):
             raise ValueError("say which column holds the labels: --label NAME")
         return Examples(self._inputs(table), label and table[label].to_pylist(), [])
 
-    def batches(self) -> Iterator[tuple[Any, Any, int]]:
+    def batches(self) -> Iterator[tuple["pa.Table", "pa.Table | pa.ChunkedArray", int]]:
         """Yield some rows as a table, the model's input in them, and the number of rows before."""
         first = 0
         with self._opened() as file:
@@ -49,29 +61,30 @@ class Parquet(DataFile[Any]):
                 yield (table := _pyarrow().table(batch)), self._inputs(table), first
                 first += len(table)
 
-    def tables(self, model: Any) -> Iterator[Any]:
+    def tables(self, model: _Model) -> Iterator["pa.Table"]:
         """Yield the rows with their predictions."""
-        if not hasattr(model, "predict"):
-            super().predictions(model)
+        if isinstance(model, ll.NGram):
+            raise ValueError("NGram does not predict; try evaluate, score or sample")
         for table, X, first in self.batches():
             with located(self.source), counting_from(first):
                 yield with_column(table, "predicted", model.predict(X, output="arrow"))
 
-    def predictions(self, model: Any) -> Iterator[str]:
+    def predictions(self, model: _Model) -> Iterator[str]:
         return as_json_lines(self.tables(model))
 
-    def scores(self, model: Any, examples: Examples) -> Scores:
+    def scores(self, model: _Model, examples: Examples) -> Scores:
+        if isinstance(model, ll.NGram):
+            return language_model_scores(model, examples)
+        if isinstance(model, ll.SpanExtractor):
+            return span_scores(model, examples)
+        if not isinstance(model, AnyClassifier):
+            return tagger_scores(model, examples)
         if isinstance(model.state_, MultilabelWeights):
             return list_scores(model.classes_, examples.y, predicted_lists(model, examples.X))
-        if isinstance(model, Classifier):
-            return label_scores(model.classes_, examples.y, model.predict(examples.X))
-        if isinstance(model, Tagger):
-            return tagger_scores(model, examples)
-        scores = span_scores if isinstance(model, ll.SpanExtractor) else language_model_scores
-        return scores(model, examples)
+        return label_scores(model.classes_, examples.y, model.predict(examples.X))
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self) -> Iterator["pq.ParquetFile"]:
         arrow = _pyarrow()
         if not isinstance(self.source, str):
             raise ValueError("Parquet cannot be read from standard input; name the file")
@@ -81,7 +94,7 @@ class Parquet(DataFile[Any]):
             except (arrow.ArrowException, OSError) as error:
                 raise self.error(f"this is not Parquet, or is damaged: {error}") from None
 
-    def _inputs(self, table: Any) -> Any:
+    def _inputs(self, table: "pa.Table") -> "pa.Table | pa.ChunkedArray":
         names, label = table.column_names, (self.settings.label or "").lower()
         others = [name for name in names if name.lower() != label]
         if self.settings.text is not None:
@@ -93,7 +106,7 @@ class Parquet(DataFile[Any]):
             raise self.error(f"say with --text which of {others!r:.200} holds the text or tokens")
         return table[usual[0]]
 
-    def _column(self, schema: Any, wanted: str) -> str:
+    def _column(self, schema: "pa.Schema", wanted: str) -> str:
         names = [name for name in schema.names if name.lower() == wanted.lower()]
         if wanted not in names and len(names) != 1:
             raise self.error(f"there is no column {wanted!r} among {schema.names!r:.200}")
@@ -105,9 +118,9 @@ class ParquetRows(Parquet):
 
     takes_text = False
 
-    def adapt_to(self, model: Any) -> None:
-        is_of_texts = getattr(model, "features", None) is not None
-        self.takes_text = is_of_texts and model.state_.encoder.column_names is None
+    def adapt_to(self, model: _Model) -> None:
+        if isinstance(model, AnyClassifier) and getattr(model, "features", None) is not None:
+            self.takes_text = model.state_.encoder.column_names is None
 
 
 class ParquetText(Parquet):
@@ -122,19 +135,17 @@ def names_parquet(path: str | None) -> bool:
     return path is not None and path.lower().endswith((".parquet", ".pq"))
 
 
-def with_column(table: Any, name: str, values: object) -> Any:
+def with_column(table: "pa.Table", name: str, values: object) -> "pa.Table":
     """Append a column, under a name that the table does not have yet."""
-    while name in table.column_names:
-        name += "_"
-    return table.append_column(name, _pyarrow().array(values))
+    return table.append_column(unused_name(name, table.column_names), _pyarrow().array(values))
 
 
-def as_json_lines(tables: Iterable[Any]) -> Iterator[str]:
+def as_json_lines(tables: Iterable["pa.Table"]) -> Iterator[str]:
     """Write rows as JSONL."""
     return ("".join(map(json_line, table.to_pylist())) for table in tables)
 
 
-def write_parquet(path: str, tables: Iterable[Any]) -> None:
+def write_parquet(path: str, tables: Iterable["pa.Table"]) -> None:
     """Write tables of one schema. A failure leaves an earlier file whole."""
     with replacing(path) as file, contextlib.ExitStack() as stack:
         writer = None

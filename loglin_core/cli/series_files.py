@@ -1,15 +1,24 @@
-"""Tables of measurements or counts, a row for each time. Output is a state a line."""
+"""Tables of measurements or counts, a row for each time. Output gains a column of states."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from datetime import datetime
+from itertools import chain, groupby, pairwise
+from typing import ClassVar
 
 import numpy as np
 
-from loglin_core.cli.data_files import DataFile, Examples, Scores, label_scores, located
+from loglin_core.cli.data_files import (
+    DataFile,
+    Examples,
+    Scores,
+    label_scores,
+    located,
+    unused_name,
+)
 from loglin_core.formats import cells
 from loglin_core.formats.cells import NameMatcher
-from loglin_core.formats.delimited import line_text
+from loglin_core.formats.delimited import cell_text
 from loglin_core.formats.grid import Key, parse_key
 from loglin_core.formats.tables import Table
 from loglin_core.models.chains.series_hmm import SeriesHMM
@@ -17,12 +26,23 @@ from loglin_core.support.arrays import Floats, starts_of
 from loglin_core.support.lines import warn_at
 from loglin_core.support.types import Label
 
+_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%b %d, %Y")
+_DATES_READ = 40  # enough days to cross a month's end, which tells days from months
+
 
 @dataclass
 class SeriesTable(DataFile[SeriesHMM]):
     """One series, or several that a column tells apart. An empty cell is a missing value."""
 
-    flags = ("label", "columns", "sequence", "hidden", "unlabelled", "header", "decimal")
+    flags: ClassVar[tuple[str, ...]] = (
+        "label",
+        "columns",
+        "sequence",
+        "hidden",
+        "unlabelled",
+        "header",
+        "decimal",
+    )
     needs_labels = False
     states: Sequence[Label] = ()  # those of the fitted model, like the next two
     names: list[str] | None = None
@@ -32,6 +52,9 @@ class SeriesTable(DataFile[SeriesHMM]):
         self.states, self.names, self.width = model.state_.layout
 
     def read(self) -> Examples:
+        return self._read()[1]
+
+    def _read(self) -> tuple[Table, Examples]:
         settings = self.settings
         listed = settings.columns and [parse_key(key) for key in settings.columns.split(",")]
         label, sequence = (key and parse_key(key) for key in (settings.label, settings.sequence))
@@ -44,8 +67,12 @@ class SeriesTable(DataFile[SeriesHMM]):
         has_labels = label is not None and (not self.states or self._has(table, label, len(apart)))
         apart += [table.position(label)] if label is not None and has_labels else []
         positions = self._positions(table, listed or None, apart)
-        columns = self._numbers(table, positions)
         starts = self._starts(table, sequence)
+        columns = self._numbers(table, positions)
+        if settings.log_returns:
+            pairs = zip(columns.items(), positions, strict=True)
+            columns = {name: _log_returns(table, k, values, starts) for (name, values), k in pairs}
+        _warn_of_reversed_time(table, starts[1])
         parts = [slice(*ends) for ends in pairwise(starts)]
         X = [{name: column[part] for name, column in columns.items()} for part in parts]
         y = None
@@ -53,15 +80,20 @@ class SeriesTable(DataFile[SeriesHMM]):
             labels = self._labels(table, label)
             y = [labels[part] for part in parts]
         lines = [number for number, _ in table.rows]
-        return Examples(X, y, [lines[part] for part in parts])
+        return table, Examples(X, y, [lines[part] for part in parts])
 
     def predictions(self, model: SeriesHMM) -> Iterator[str]:
         self.settings.unlabelled = True
-        X, _, lines, _ = self.read()
-        texts = {state: line_text(str(state)) + "\n" for state in model.classes_}
+        table, (X, _, lines, _) = self._read()
         with located(self.source, lines):
             paths = model.predict(X)
-        yield "".join(texts[state] for path in paths for state in path)
+        if table.has_header:  # pandas leaves its index without a name
+            names = [table.names[k] if k in table.used else "" for k in range(table.width)]
+            yield _line([*names, unused_name("predicted", names)], table.delimiter)
+        rows = zip(table.rows, chain.from_iterable(paths), strict=True)
+        yield "".join(
+            _line([*row[: table.width], str(state)], table.delimiter) for (_, row), state in rows
+        )
 
     def scores(self, model: SeriesHMM, examples: Examples) -> Scores:
         X, y, _, _ = examples
@@ -144,6 +176,12 @@ class SeriesTable(DataFile[SeriesHMM]):
         return starts
 
 
+class MeasurementTable(SeriesTable):
+    """The same for real numbers, which may be prices to turn into returns."""
+
+    flags = (*SeriesTable.flags, "log_returns")
+
+
 def describe(
     model: SeriesHMM, top: int
 ) -> tuple[dict[str, object], dict[str, list[tuple[str, float]]]]:
@@ -160,6 +198,44 @@ def describe(
         tables[str(label)] = [(name, float(value)) for name, value in rows]
     sizes = {"labels": list(map(str, state.states)), "columns": columns}
     return {**sizes, "parameters": model.n_parameters_}, tables
+
+
+def _log_returns(table: Table, k: int, prices: Floats, starts: list[int]) -> Floats:
+    """Return the log of each price over the one before. A sequence's first return is missing."""
+    for row in np.flatnonzero(prices <= 0):
+        cell = table.column(k)[row]
+        cause = f"--log-returns needs prices above 0, but column {table.names[k]!r} has {cell:.40}"
+        raise table.cell_error(k, cell, cause)
+    returns = np.diff(np.log(prices), prepend=np.nan)
+    returns[starts[:-1]] = np.nan
+    return returns
+
+
+def _line(row: list[str], delimiter: str) -> str:
+    """Write a row with the input's delimiter. Numbers stay as they were written."""
+    texts = (
+        cell
+        if not cell or (delimiter not in cell and cells.number_values(cell))
+        else cell_text(cell)
+        for cell in row
+    )
+    return delimiter.join(texts) + "\n"
+
+
+def _warn_of_reversed_time(table: Table, length: int) -> None:
+    """Warn if the first sequence has its newest row first, as many downloads of prices do."""
+    rows = [row for _, row in table.rows[: min(length, _DATES_READ)]]
+    for k in range(table.width) if len(rows) > 2 else ():
+        readings = list(filter(None, (_dates([row[k] for row in rows], f) for f in _DATE_FORMS)))
+        if any(all(a > b for a, b in pairwise(dates)) for dates in readings):
+            table.warn(k, rows[0][k], "the dates run backwards; put the oldest row first")
+
+
+def _dates(column: list[str], form: str) -> list[datetime] | None:
+    try:
+        return [datetime.strptime(cell, form) for cell in column]
+    except ValueError:
+        return None
 
 
 def _warn_of_numbering(table: Table, k: int) -> None:

@@ -2,8 +2,8 @@
 
 import json
 import math
-from typing import Any
 
+import loglin_core as ll
 from loglin_core.cli.classifier_files import Csv
 from loglin_core.cli.data_files import Options, located, write
 from loglin_core.cli.file_formats import open_data
@@ -17,9 +17,9 @@ _FACTS = (
 )
 
 
-def write_summary(model: Any, file: str, as_json: bool, options: Options) -> None:
+def write_summary(model: object, file: str, as_json: bool, options: Options) -> None:
     """Write the table of estimates. `options` are the command's flags."""
-    if not hasattr(model, "summary"):
+    if not isinstance(model, ll.MaxEnt | ll.LogisticRegression | ll.Ranker):
         raise ValueError(
             f"a {type(model).__name__} has no table of estimates, so inspect takes no data file"
         )
@@ -36,7 +36,7 @@ def write_summary(model: Any, file: str, as_json: bool, options: Options) -> Non
         if not isinstance(data, Csv):
             raise ValueError("--clusters names a column, so it needs a table")
         arguments["clusters"] = data.ids_in(clusters)
-    if hasattr(model, "classes_"):  # which a file holds as text
+    if not isinstance(model, ll.Ranker):  # a file holds the classes as text
         classes = NameMatcher(model.state_.classes)
         arguments["reference_class"] = base and classes.get(base, base)
         if isinstance(data, Csv) and not data.settings.multilabel:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import loglin_core as ll
 from loglin_core.cli.conll_matching import columns_for, header_names
@@ -22,7 +21,7 @@ from loglin_core.support.text import escaped
 from loglin_core.support.types import Label
 
 _BATCH = 500  # sequences tagged at a time
-_Tagger = ll.CRF | ll.MEMM | ll.StructuredPerceptron | ll.StructuredSVM | ll.HMM | ll.FeatureHMM
+AnyTagger = ll.CRF | ll.MEMM | ll.StructuredPerceptron | ll.StructuredSVM | ll.HMM | ll.FeatureHMM
 _Sentence = list[tuple[str, ...]]
 
 
@@ -39,7 +38,7 @@ def can_score_spans(labels: Collection[Label]) -> bool:
     return True
 
 
-def tagger_scores(model: Any, examples: Examples) -> Scores:
+def tagger_scores(model: AnyTagger, examples: Examples) -> Scores:
     """Return what `evaluate` reports of a tagger."""
     y, predicted, classes = examples.y, model.predict(examples.X), model.classes_
     if isinstance(model, JointTagger) and not any(isinstance(label, str) for label in classes):
@@ -53,8 +52,8 @@ def tagger_scores(model: Any, examples: Examples) -> Scores:
     return scores
 
 
-class _TaggerFile(DataFile[_Tagger]):
-    def scores(self, model: _Tagger, examples: Examples) -> Scores:
+class _TaggerFile(DataFile[AnyTagger]):
+    def scores(self, model: AnyTagger, examples: Examples) -> Scores:
         return tagger_scores(model, examples)
 
     def _streamed(self, pairs: Iterable[tuple[_Sentence, list[str]]]) -> Examples:
@@ -89,7 +88,7 @@ class Conll(_TaggerFile):
     token_width: int | None = None  # the number of columns that the fitted model reads
     by_position: bool = False  # whether templates refer to columns by their numbers in the file
 
-    def adapt_to(self, model: _Tagger) -> None:
+    def adapt_to(self, model: AnyTagger) -> None:
         if not isinstance(model, ll.HMM | ll.FeatureHMM):
             self.token_width = model.state_.encoder.schema.width
 
@@ -118,7 +117,7 @@ class Conll(_TaggerFile):
                 )
             self.by_position = False  # later files are matched with this one
 
-    def predictions(self, model: _Tagger) -> Iterator[str]:
+    def predictions(self, model: AnyTagger) -> Iterator[str]:
         try:
             file, columns = self._open(labelled=False, whole=False)
         except conll.EmptyFileError:
@@ -153,7 +152,7 @@ class Conllu(_TaggerFile):
             raise self.error(f"no word has a value for {name}; set --label")
         return self._examples(self._inputs(X), y, lines)
 
-    def predictions(self, model: _Tagger) -> Iterator[str]:
+    def predictions(self, model: AnyTagger) -> Iterator[str]:
         columns, label = self._fields()
         for batch in batches(conllu.sentences(self.source, self.encoding), _BATCH):
             with located(self.source, [list(sentence.words) for sentence in batch]):
@@ -175,7 +174,7 @@ class Crfsuite(_TaggerFile):
         X, y, lines, weights = crfsuite_text.read_all(self.source, self.encoding)
         return self._examples(X, y, lines)._replace(weights=given_weights(weights))
 
-    def predictions(self, model: _Tagger) -> Iterator[str]:
+    def predictions(self, model: AnyTagger) -> Iterator[str]:
         for batch in batches(crfsuite_text.sequences(self.source, self.encoding), _BATCH):
             with located(self.source, [sequence.lines for sequence in batch]):
                 predicted = model.predict([sequence.items for sequence in batch])
@@ -190,7 +189,7 @@ class Sentences(_TaggerFile):
         sentences = list(self._sentences())
         return self._examples([x for _, x in sentences], None, [[n] for n, _ in sentences])
 
-    def predictions(self, model: _Tagger) -> Iterator[str]:
+    def predictions(self, model: AnyTagger) -> Iterator[str]:
         for batch in batches(self._sentences(), _BATCH):
             with located(self.source, [[number] for number, _ in batch]):
                 predicted = model.predict([words for _, words in batch])

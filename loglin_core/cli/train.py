@@ -64,9 +64,10 @@ def _command(name: str) -> click.Command:
         _train(kind, file, output, quiet, options)
 
     flags, defaults = command.params, parameter_defaults(kind)
-    if "validation" in signature(kind.fit).parameters:
+    fit_arguments = signature(kind.fit).parameters
+    if "validation" in fit_arguments:
         flags.append(click.Option(["--validation"], help="A file to score after each iteration."))
-    if "metric" in signature(kind.fit).parameters:
+    if "metric" in fit_arguments:
         flags.append(click.Option(["--metric"], type=click.Choice(METRICS), help=_METRIC))
     if "warm_start" in defaults:
         flags.append(click.Option(["--checkpoint"], type=float, metavar="SECONDS", help=_SAVE))
@@ -128,12 +129,16 @@ def _train(kind: type, file: str, output: str, quiet: bool, options: Options) ->
         raise
     model.reader_settings = data.settings.to_record()
     if not quiet:
-        size = f"{len(examples.lines):,} examples of " if examples.lines else ""
-        steps = f" after {model.n_iter_} iterations" if model.n_iter_ else ""
+        size = f"{_counted(len(examples.lines), 'example')} of " if examples.lines else ""
+        steps = f" after {_counted(model.n_iter_, 'iteration')}" if model.n_iter_ else ""
         outcome = f"objective {model.objective_:.2f}{steps} ({model.solver_})"
         outcome += f", with l2={model.l2_:g}" if is_auto(model) else ""
         click.echo(f"trained on {size}{source_name(data.source)}: {outcome}", err=True)
     model.save(output)
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
 def _model(kind: type, data: AnyFile, examples: Examples, options: Options, resumed: Any) -> Any:

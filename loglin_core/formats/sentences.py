@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from loglin_core._native.features import Batch
+from loglin_core._native.features import Batch, batch_of_texts
+from loglin_core.support.arrays import Offsets
 from loglin_core.support.arrow import arrow_column
 from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import InputWarning, warn
@@ -21,7 +22,7 @@ class Lines:
     """Lines of text, each a sentence, for `NGram` and `Aligner` to split natively.
 
     Words lie between ASCII spaces and tabs. Those models also take a `pathlib.Path` or an open file
-    as its lines.
+    as its lines. `NGram` takes a string of several lines as a document, and scores it as a whole.
 
     Parameters
     ----------
@@ -47,8 +48,20 @@ class Blocks(NamedTuple):
     texts: Iterable[str]
 
 
-def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Batch]:
-    """Read sentences once, a few megabytes at a time."""
+def text_batches(
+    X: object, form: Form, characters: bool = False, splits: bool = True
+) -> Iterator[Batch]:
+    """Read sentences once, a few megabytes at a time.
+
+    With `splits`, each line of a cell of a column, or of a string of `Lines`, is a sentence.
+    """
+    return (batch for batch, _ in document_batches(X, form, characters, splits))
+
+
+def document_batches(
+    X: object, form: Form, characters: bool = False, splits: bool = True
+) -> Iterator[tuple[Batch, Offsets | None]]:
+    """Yield the `text_batches`, each with where its texts start, if they may have several lines."""
     if isinstance(X, str):
         raise TypeError(f"expected a list of sentences, found {X!r:.60}; pass a file as a Path")
     if isinstance(X, os.PathLike | io.IOBase):
@@ -56,14 +69,22 @@ def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Ba
     if isinstance(X, Lines) and isinstance(X.source, str | os.PathLike):
         X = Blocks(line_blocks(X.source, X.encoding))
     if isinstance(X, Blocks):
-        yield from (Batch(text, 0, True, characters, form) for text in X.texts)
+        yield from ((Batch(text, 0, True, characters, form), None) for text in X.texts)
         return
     column = arrow_column(X.source if isinstance(X, Lines) else X)
     if column is not None and not column.names and not (characters and column.is_nested):
         for piece in column.pieces(_BATCH_WORDS):
-            yield Batch(piece, 0, True, characters, form)
+            if splits and not column.is_nested:
+                yield batch_of_texts(piece, 0, characters, form)
+            else:
+                yield Batch(piece, 0, True, characters, form), None
         return
     rest, number = iter(as_collection(X, "sentences")), 0
+    if splits and isinstance(X, Lines):
+        while (texts := batch_of_texts(rest, number, characters, form))[0]:
+            yield texts
+            number += len(texts[1])
+        return
     while batch := Batch(rest, number, isinstance(X, Lines), characters, form):
         if number == 0 and batch.n_long > len(batch):
             warn(
@@ -71,5 +92,5 @@ def text_batches(X: object, form: Form, characters: bool = False) -> Iterator[Ba
                 "each of which counts as one character; pass each sentence as one string",
                 InputWarning,
             )
-        yield batch
+        yield batch, None
         number += len(batch)

@@ -8,7 +8,9 @@ from libcpp.string_view cimport string_view
 from libcpp.vector cimport vector
 
 from .features cimport Batch, StringTable, TextBatch
-from .glue cimport Index, Threads, copy_to_array, ids_within, out_offsets, raise_in_python, threads_of
+from .glue cimport (
+    Index, Threads, copy_to_array, ids_within, out_offsets, raise_in_python, threads_of,
+)
 from .strings cimport Array, NativeTable
 
 

@@ -79,10 +79,7 @@ cdef class Batch:
         cdef bint is_normal = self.form is None or is_latin(rows.strings)
         for row in range(<Index>rows.starts.size() - 1):
             for k in range(rows.starts[row], rows.starts[row + 1]):
-                if is_normal or is_ascii(string_view(
-                    rows.strings.bytes.data() + rows.strings.offsets[k],
-                    rows.strings.offsets[k + 1] - rows.strings.offsets[k],
-                )):
+                if is_normal or is_ascii(string_in(rows.strings, k)):
                     push_copy(self.native.pieces, rows.strings, k)
                 else:
                     self.take(text_at(rows.strings, k), row, k)
@@ -148,3 +145,79 @@ cdef class Batch:
             copy_to_array(ids.data(), ids.size(), "int32"),
             copy_to_array(lengths.data(), lengths.size(), "int64"),
         )
+
+
+def batch_of_texts(rest, Index number, bint characters, str form):
+    """Take texts from an iterator, or all of an Arrow column of strings. Each line is a sentence.
+
+    Return the batch, and where each text starts in it. `number` is that of the first text.
+    """
+    cdef Batch batch = Batch((), 0, True, characters, form)
+    cdef vector[Index] starts
+    cdef Strings normal
+    cdef ArrowRows rows
+    cdef Index row, k
+    cdef bint is_normal
+    cdef string_view view
+    if type(rest) is ArrowColumn:
+        (<ArrowColumn>rest).read_words(0, rows)
+        is_normal = form is None or is_latin(rows.strings)
+        for row in range(<Index>rows.starts.size() - 1):
+            starts.push_back(batch.native.size())
+            k = rows.starts[row]
+            if k == rows.starts[row + 1]:  # a null
+                batch.native.close(True)
+                continue
+            view = string_in(rows.strings, k)
+            if not is_normal and not is_ascii(view):
+                normal.clear()
+                push(normal, normalize(form, text_at(rows.strings, k)))
+                view = string_in(normal, 0)
+            add_lines(batch.native[0], view.data(), view.data() + view.size())
+    else:
+        for text in rest:
+            if not isinstance(text, str):
+                number += starts.size() + 1
+                raise TypeError(f"line {number} should be a string, found {text!r:.60}")
+            if form is not None and <Index>PyUnicode_MAX_CHAR_VALUE(text) > 0xff:
+                text = normalize(form, text)
+            starts.push_back(batch.native.size())
+            normal.clear()
+            push(normal, text)
+            view = string_in(normal, 0)
+            add_lines(batch.native[0], view.data(), view.data() + view.size())
+            if batch.native.totals.back() > BATCH_BYTES:
+                break
+    return batch, copy_to_array(starts.data(), starts.size(), "int64")
+
+
+cdef inline string_view string_in(const Strings& strings, Index k) noexcept:
+    cdef Index start = strings.offsets[k]
+    return string_view(strings.bytes.const_data() + start, strings.offsets[k + 1] - start)
+
+
+cdef int add_lines(TextBatch& batch, const char* start, const char* stop) except -1:
+    """Add a text's lines, without their line ends. Of several, the blank ones are left out."""
+    cdef Index before = batch.size()
+    cdef const char* end
+    cdef const char* last
+    cdef const char* letter
+    while stop > start and (stop[-1] == 10 or stop[-1] == 13):
+        stop -= 1
+    cdef const char* first = start
+    while start < stop:
+        end = <const char*>memchr(start, 10, stop - start)
+        end = stop if end == NULL else end
+        letter, last = start, end
+        while letter < end and (letter[0] == 32 or 9 <= letter[0] <= 13):
+            letter += 1
+        if letter < end or (start == first and end == stop):
+            while last[-1] == 13:
+                last -= 1
+            batch.pieces.extend(start, last - start)
+            batch.pieces.close()
+            batch.close(True)
+        start = end + (end < stop)
+    if batch.size() == before:
+        batch.close(True)
+    return 0

@@ -93,8 +93,15 @@ def test_columns_of_any_library_hold_sentences_or_words(library, column):
     pcfg = ll.PCFG(n_hidden=1).fit(make(words(TEXT)))
     for call in (lm.perplexity, pcfg.predict, lambda X: aligner.predict(X, words(OTHER))):
         assert call(make(words(TEXT))) == call(map(make, words(TEXT))) == call(words(TEXT))
+    # The models that split text themselves take an Arrow column of strings as lines.
+    column = make(TEXT, dtype="string[pyarrow]") if library == "pandas" else make(TEXT)
+    assert lm.perplexity(column) == lm.perplexity(words(TEXT))
+    assert aligner.predict(column, words(OTHER)) == aligner.predict(words(TEXT), words(OTHER))
+    broken = make([line.replace(" ", "\n") for line in TEXT])  # a pair is a pair all the same
+    assert aligner.predict(Lines(broken), words(OTHER)) == aligner.predict(column, words(OTHER))
+    for call, X in ((pcfg.predict, column), (lm.perplexity, TEXT)):
         with pytest.raises(TypeError, match="list of words"):
-            call(make(TEXT))
+            call(X)
 
 
 def test_what_has_no_order_or_is_a_table_is_refused():

@@ -40,7 +40,7 @@ class Bitext(NamedTuple):
         cls, source: object, target: object, words: Vocabularies, grow: bool, form: Form
     ) -> tuple[Self, Offsets]:
         """Return the pairs, and their original lengths with a row for each side."""
-        streams = [text_batches(X, form) for X in (source, target)]
+        streams = [text_batches(X, form, splits=False) for X in (source, target)]
         heads = [list(islice(stream, 1)) for stream in streams]
         ids, sizes = zip(*map(_encode, map(chain, heads, streams), words, [grow] * 2), strict=True)
         n, m = map(len, sizes)

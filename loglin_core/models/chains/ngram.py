@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from loglin_core._native.features import decode_symbols
 from loglin_core._native.ngrams import MARKS, SMOOTHINGS
 from loglin_core.formats import arpa, kenlm_binary
-from loglin_core.formats.sentences import Sentences, text_batches
+from loglin_core.formats.sentences import Sentences
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.chains.ngram_counting import counted, limit_vocabulary
-from loglin_core.models.chains.ngram_mixture import mixture_weights
+from loglin_core.models.chains.ngram_mixture import mixture_weights, word_scores
 from loglin_core.models.chains.ngram_tables import START, NGramTables, NGramView
 from loglin_core.models.mappings import Key
 from loglin_core.support import checks
@@ -36,7 +36,8 @@ class NGram(Model[NGramTables], kind="ngram"):
 
     Sentences are lists of words, or `formats.Lines`, a `pathlib.Path` or an open file with one
     sentence a line. The end, ``</s>``, is scored and counted; the start, ``<s>``, is context only.
-    Unseen words score as ``<unk>``.
+    Unseen words score as ``<unk>``. In an Arrow column of strings, or in `formats.Lines`, a string
+    of several lines is a document: each line is a sentence, and the document gets one result.
 
     Parameters
     ----------
@@ -161,17 +162,7 @@ class NGram(Model[NGramTables], kind="ngram"):
             raise ValueError("pass either held-out sentences or weights")
         form = next((model.normalize for model in models if model.normalize), None)
         if weights is None:
-            alone = [NGramTables.mixture(states, row) for row in np.eye(len(states))]
-            words, n_threads = alone[0].vocabulary, checks.threads(None)
-            scores = [
-                np.c_[
-                    tuple(
-                        k.table.score(batch, words, True, True, True, n_threads)[3] for k in alone
-                    )
-                ]
-                for batch in text_batches(X, normal_form(form), states[0].characters)
-            ]
-            weights, summary = mixture_weights(np.vstack([np.empty((0, len(states))), *scores]))
+            weights, summary = mixture_weights(word_scores(states, X, normal_form(form)))
         shares = checks.weight_vector(weights, "weights", len(states))
         if shares.min() < 0 or abs(shares.sum() - 1) > 1e-4:
             raise ValueError(f"weights must not be negative, and must sum to 1; found {shares}")
@@ -363,9 +354,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         ndarray
             A sentence with nothing to score gets 1.
         """
-        scores = self.state_.score(X, self.normalize, self.n_threads, bos, eos)
-        with np.errstate(over="ignore"):
-            return np.exp(-scores.totals / np.maximum(scores.lengths, 1))
+        return self.state_.score(X, self.normalize, self.n_threads, bos, eos).perplexities()
 
     def unknown_shares(self, X: Sentences) -> Floats:
         """Return the share of each sentence's words that score as ``<unk>``; 0 if it has none.
@@ -380,8 +369,7 @@ class NGram(Model[NGramTables], kind="ngram"):
         -------
         ndarray
         """
-        scores = self.state_.score(X, self.normalize, self.n_threads, warns=False)
-        return scores.unknown / np.maximum(scores.lengths - 1, 1)
+        return self.state_.score(X, self.normalize, self.n_threads, warns=False).unknown_shares()
 
     def score(self, X: Sentences, y: object = None) -> float:
         """Return the mean log probability of a word, which model selection maximises.

@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loglin_core.formats.sentences import text_batches
 from loglin_core.models.base import Summary
+from loglin_core.models.chains.ngram_tables import NGramTables
 from loglin_core.solvers.em import em
+from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.normalization import Form
 
 
 class _Steps(NamedTuple):
@@ -24,6 +28,17 @@ class _Steps(NamedTuple):
 
     def value(self, weights: Floats) -> float:
         return -float(np.log(self.shares @ weights).sum()) - self.offset
+
+
+def word_scores(models: list[NGramTables], X: object, form: Form) -> Floats:
+    """Return log p of each word, with a column for each model, over the mixture's vocabulary."""
+    alone = [NGramTables.mixture(models, row) for row in np.eye(len(models))]
+    words, n_threads = alone[0].vocabulary, checks.threads(None)
+    parts = [np.empty((0, len(models)))]
+    for batch in text_batches(X, form, models[0].characters):
+        columns = [each.table.score(batch, words, True, True, True, n_threads)[3] for each in alone]
+        parts.append(np.column_stack(columns))
+    return np.vstack(parts)
 
 
 def mixture_weights(scores: Floats) -> tuple[Floats, Summary]:

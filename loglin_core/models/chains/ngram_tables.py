@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from loglin_core._native.ngrams import (
     Table,
 )
 from loglin_core.features.schema import check_known_words
-from loglin_core.formats.sentences import text_batches
+from loglin_core.formats.sentences import document_batches, text_batches
 from loglin_core.models.mappings import Key, View
 from loglin_core.models.narrow import Narrow
 from loglin_core.support import checks
@@ -31,15 +31,16 @@ from loglin_core.support.stored import Record, Stored, array_field, expect, fiel
 
 UNKNOWN, START, END = range(len(MARKS))
 _CHUNK = 10_000
-_NO_SCORES = np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
+_NO_SCORES = np.empty(0), *[np.empty(0, np.int64)] * 3, np.empty(0)
 
 
 class Scores(NamedTuple):
-    """The scores of each sentence."""
+    """The scores of each sentence, or of each text of several."""
 
     totals: Floats  # log probabilities
     lengths: Offsets  # the number of words that were scored, with any </s>
     unknown: Offsets  # how many of those scored as <unk>
+    sentences: Offsets  # the number of sentences
     per_word: Floats  # every word's log probability, if that was requested
 
     def mean(self) -> float:
@@ -53,9 +54,25 @@ class Scores(NamedTuple):
         with np.errstate(over="ignore"):
             return float(np.exp(-self.mean()))
 
+    def perplexities(self) -> Floats:
+        """Return the perplexity of each sentence or text."""
+        with np.errstate(over="ignore"):
+            return np.exp(-self.totals / np.maximum(self.lengths, 1))
+
     def unknown_share(self) -> float:
         """Return the share of unknown words, in sentences that were scored with their ends."""
-        return int(self.unknown.sum()) / max(int(self.lengths.sum()) - len(self.lengths), 1)
+        return int(self.unknown.sum()) / max(int(self.lengths.sum() - self.sentences.sum()), 1)
+
+    def unknown_shares(self) -> Floats:
+        """Return that share for each sentence or text."""
+        return self.unknown / np.maximum(self.lengths - self.sentences, 1)
+
+    def pooled(self, starts: Offsets | None) -> "Scores":
+        """Add up the sentences of each text, given where the texts start."""
+        if starts is None or len(starts) == len(self.totals):
+            return self
+        totals, lengths, unknown, sentences = (np.add.reduceat(x, starts) for x in self[:-1])
+        return Scores(totals, lengths, unknown, sentences, self.per_word)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,14 +113,17 @@ class NGramTables(Stored, kind="ngram-tables"):
             per_word,
             checks.threads(n_threads),
         )
-        batches = text_batches(X, normal_form(normalize), self.characters)
-        parts = [self.table.score(batch, self.vocabulary, *options) for batch in batches]
+        parts = []
+        for batch, starts in document_batches(X, normal_form(normalize), self.characters):
+            totals, lengths, unknown, words = self.table.score(batch, self.vocabulary, *options)
+            ones = np.ones(len(totals), np.int64)
+            parts.append(Scores(totals, lengths, unknown, ones, words).pooled(starts))
         if len(parts) == 1:
-            scores = Scores(*parts[0])
+            scores = parts[0]
         else:
             scores = Scores(*map(np.concatenate, zip(_NO_SCORES, *parts, strict=True)))
         if warns and np.count_nonzero(scores.unknown):
-            n = len(scores.lengths)
+            n = int(scores.sentences.sum())
             check_known_words(int(scores.unknown.sum()), int(scores.lengths.sum()) - n * eos, n)
         return scores
 
@@ -204,19 +224,24 @@ def _codes(values: Floats, bits: int | None) -> tuple[Ids, Floats]:
     return narrow.codes.astype(np.int32), narrow.levels if len(values) else np.zeros(1)
 
 
-def _migrated(level: list[Any]) -> list[Any]:
+def _migrated(level: list[object]) -> list[object]:
     """Convert a level that has no shape, and the sizes of its buckets in place of their starts."""
     if len(level) != 6:
         return level
-    expect(level[0].dtype == np.int32 and level[0].sum() == len(level[1]), "n-grams")
-    return [None, starts_of(level[0]).astype(np.int32), *level[1:]]
+    sizes, words = _arrays(level[:2])
+    expect(sizes.dtype == np.int32 and sizes.sum() == words.size, "n-grams")
+    return [None, starts_of(sizes).astype(np.int32), *level[1:]]
 
 
-def _with_arrays(levels: Iterable[list[Any]], first: int) -> list[list[Any]]:
+def _with_arrays(levels: Iterable[list[object]], first: int) -> list[list[object]]:
     """Require that the entries of each level are arrays, from one on."""
-    levels = list(levels)
-    expect(all(isinstance(x, np.ndarray) for level in levels for x in level[first:]), "n-grams")
-    return levels
+    return [[*level[:first], *_arrays(level[first:])] for level in levels]
+
+
+def _arrays(entries: list[object]) -> list[np.ndarray]:
+    arrays = [x for x in entries if isinstance(x, np.ndarray)]
+    expect(len(arrays) == len(entries), "n-grams")
+    return arrays
 
 
 class NGramView(View):

@@ -226,3 +226,38 @@ def test_the_command_filters_text_records_and_tables(lm, run, write):
         pytest.approx(expected, abs=1e-3),
         0.25,
     )
+
+
+DOCUMENTS = ["w1 w2\r\n \r\nw3 new\n", "w2", "", "\n\n", " ", "\ne\u0301 w1\nw1"]
+THEIR_LINES = [["w1 w2", "w3 new"], ["w2"], [""], [""], [" "], ["\xe9 w1", "w1"]]
+
+
+@pytest.mark.parametrize("unit", ["words", "characters"])
+@pytest.mark.parametrize("given", [pa.array, ll.formats.Lines])
+def test_each_line_of_a_document_is_a_sentence(unit, given):
+    split = str.split if unit == "words" else list
+    documents = [list(map(split, lines)) for lines in THEIR_LINES]
+    lm = ll.NGram(2, "witten-bell", unit=unit).fit(given(DOCUMENTS))
+    sentences = [x for each in documents for x in each]
+    assert dict(lm.counts_) == dict(ll.NGram(2, "witten-bell", unit=unit).fit(sentences).counts_)
+    assert_allclose(lm.perplexities(given(DOCUMENTS)), list(map(lm.perplexity, documents)))
+    for found, each in zip(lm.surprisal(given(DOCUMENTS)), documents, strict=True):
+        assert_array_equal(found, np.concatenate(lm.surprisal(each)))
+
+
+def test_the_command_scores_documents_as_python_does(lm, run, write):
+    lm.save("model")
+    column = pa.array([*DOCUMENTS, None])
+    assert lm.unknown_shares(column)[0] == 0.25
+    for texts in (column, pa.array([*TEST, None])):
+        pq.write_table(pa.table({"text": texts}), "in.parquet")
+        run("score", "model", "in.parquet", "--unknown", "-o", "out.parquet")
+        written = pq.read_table("out.parquet")
+        assert_array_equal(written["perplexity"], lm.perplexities(texts))
+        assert_array_equal(written["unknown_share"], lm.unknown_shares(texts))
+    records = "".join(json.dumps({"text": text, "perplexity": 7}) + "\n" for text in DOCUMENTS)
+    found = list(map(json.loads, run("score", "model", write(records, "a.jsonl")).splitlines()))
+    assert {record["perplexity"] for record in found} == {7}
+    assert [x["perplexity_"] for x in found] == lm.perplexities(column)[:-1].round(4).tolist()
+    assert "this file is JSON" in run("score", "model", write(records, "a.txt"), status=2)
+    assert "nothing would be" in run("score", "model", "--min", 9, "--max", 2, status=2)
