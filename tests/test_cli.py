@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import loglin_core as ll
+from loglin_core.cli import main
 from loglin_core.cli.train import MODELS
 from tests import grammars, helpers
 
@@ -59,6 +60,13 @@ def test_span_extractor(run, write):
         found = json.loads(run("predict", "model", path).splitlines()[0])
         assert [span["text"] for span in found["spans"]] == ["Ann Lee", "Rome"]
     assert "PER" in run("inspect", "model")
+
+
+def test_labels_of_spans_that_look_alike_get_a_warning(write, capsys):
+    records = (json.dumps({"text": "Ann", "label": [[0, 3, k]]}) for k in ("PER", " per"))
+    path = str(write("\n".join(records), "a.jsonl"))
+    assert main(["train", "spanextractor", path, "-o", f"{path}.loglin"]) == 0
+    assert "stay two labels" in capsys.readouterr().err
 
 
 def test_a_choice_table_has_its_terms_in_the_order_of_a_frame(run):

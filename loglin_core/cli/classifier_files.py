@@ -64,7 +64,7 @@ class _SparseRows(DataFile[_Model]):
 
     def _labelled(
         self, rows: list[libsvm.Row]
-    ) -> tuple["csr_matrix", list[list[object]] | np.ndarray]:
+    ) -> tuple["csr_matrix", list[list[int]] | np.ndarray]:
         lists = [list(row.labels) for row in rows] if self.settings.multilabel else None
         y = lists or libsvm.labels_of(self.source, rows)
         if self.settings.base is None:

@@ -64,7 +64,7 @@ def compare(
     quiet: bool,
     **options: object,
 ) -> None:
-    """Train rival models on growing parts of a labelled file, and score them."""
+    """Score rival models, trained on growing parts of a file."""
     generator = checks.generator(random_state)
     if test is not None and held_out is not None:
         raise ValueError("--held-out and --test cannot both be given")

@@ -83,7 +83,7 @@ def _take(paths: Iterator[Path], n_pieces: int) -> tuple[list[list[str]], list[l
 
 @click.command()
 def demo() -> None:
-    """Train a CRF to highlight Python, on the standard library's source."""
+    """Train a CRF on the standard library, to highlight Python."""
     folder = Path(sysconfig.get_path("stdlib"))
     modules = sorted(path for path in folder.glob("[a-z]*.py") if path.stat().st_size < 50_000)
     random.Random(0).shuffle(modules)

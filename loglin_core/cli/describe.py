@@ -39,7 +39,7 @@ _Description = tuple[Mapping[str, object], Mapping[str, Sequence[tuple[object, f
 @json_flag
 @reading_flags(ll.MaxEnt, ll.Ranker)
 def inspect(model: str, file: str | None, top: int, as_json: bool, **options: object) -> None:
-    """Describe a model: its parameters, its size and its strongest attributes.
+    """Show a model's parameters, size and strongest attributes.
 
     With its training FILE, show the estimates of a logistic regression, a MaxEnt or a ranker with
     their errors.

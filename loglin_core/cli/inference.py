@@ -104,7 +104,7 @@ def query(
     best: bool,
     as_json: bool,
 ) -> None:
-    """Write the distributions of a network's variables, by default of all."""
+    """Write the marginals of a network's variables, or of some."""
     if not isinstance(network := _intervened(open_model(model), do), Network):
         kind = type(network).__name__
         raise ValueError(f"the {kind} in {model} is no Markov or Bayesian network")

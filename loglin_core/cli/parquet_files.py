@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pyarrow.parquet as pq
 
 _BATCH = 20_000  # rows at a time
-_Model = AnyTagger | AnyClassifier | ll.SpanExtractor | ll.NGram
+ParquetModel = AnyTagger | AnyClassifier | ll.SpanExtractor | ll.NGram
 
 
 def _pyarrow() -> ModuleType:
@@ -39,7 +39,7 @@ def _pyarrow() -> ModuleType:
     return module
 
 
-class Parquet(DataFile[_Model]):
+class Parquet(DataFile[ParquetModel]):
     """--text names the column of texts or of tokens. Output has a further column, "predicted"."""
 
     flags: ClassVar[tuple[str, ...]] = ("label", "text")
@@ -61,7 +61,7 @@ class Parquet(DataFile[_Model]):
                 yield (table := _pyarrow().table(batch)), self._inputs(table), first
                 first += len(table)
 
-    def tables(self, model: _Model) -> Iterator["pa.Table"]:
+    def tables(self, model: ParquetModel) -> Iterator["pa.Table"]:
         """Yield the rows with their predictions."""
         if isinstance(model, ll.NGram):
             raise ValueError("NGram does not predict; try evaluate, score or sample")
@@ -69,10 +69,10 @@ class Parquet(DataFile[_Model]):
             with located(self.source), counting_from(first):
                 yield with_column(table, "predicted", model.predict(X, output="arrow"))
 
-    def predictions(self, model: _Model) -> Iterator[str]:
+    def predictions(self, model: ParquetModel) -> Iterator[str]:
         return as_json_lines(self.tables(model))
 
-    def scores(self, model: _Model, examples: Examples) -> Scores:
+    def scores(self, model: ParquetModel, examples: Examples) -> Scores:
         if isinstance(model, ll.NGram):
             return language_model_scores(model, examples)
         if isinstance(model, ll.SpanExtractor):
@@ -118,7 +118,7 @@ class ParquetRows(Parquet):
 
     takes_text = False
 
-    def adapt_to(self, model: _Model) -> None:
+    def adapt_to(self, model: ParquetModel) -> None:
         if isinstance(model, AnyClassifier) and getattr(model, "features", None) is not None:
             self.takes_text = model.state_.encoder.column_names is None
 

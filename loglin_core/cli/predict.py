@@ -7,7 +7,7 @@ import click
 from loglin_core.cli.convert import check_output, open_model
 from loglin_core.cli.data_files import Options, located, write, write_all
 from loglin_core.cli.file_formats import AnyFile, json_flag, open_data, reading_flags
-from loglin_core.cli.parquet_files import Parquet, names_parquet, write_parquet
+from loglin_core.cli.parquet_files import Parquet, ParquetModel, names_parquet, write_parquet
 from loglin_core.metrics.report import Report
 from loglin_core.models.grammars.parser import Parser
 
@@ -45,7 +45,7 @@ def predict(model: str, file: str, output: str | None, **options: object) -> Non
         check_output(str(output), path)
     if not names_parquet(output):
         write_all(output, data.predictions(loaded))
-    elif isinstance(data, Parquet):
+    elif isinstance(data, Parquet) and isinstance(loaded, ParquetModel):
         write_parquet(str(output), data.tables(loaded))
     else:
         raise ValueError("the output can be Parquet only if the input is")

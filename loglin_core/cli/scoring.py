@@ -87,7 +87,8 @@ class _Scorer:
 
     def _sentence_scores(self, X: list[list[str]]) -> Scores:
         totals, ones = self.model.log_probability(X), np.ones(len(X), np.int64)
-        return Scores(totals, ones + list(map(len, X)), 0 * ones, ones, np.empty(0))
+        lengths = np.array([len(words) + 1 for words in X], np.int64)
+        return Scores(totals, lengths, 0 * ones, ones, np.empty(0))
 
     def _verdict(self, scores: Scores) -> _Verdict:
         perplexities, shares = scores.perplexities(), scores.unknown_shares()

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 import loglin_core as ll
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches
 from loglin_core.formats import spans
+from loglin_core.formats.cells import look_alikes
 from loglin_core.formats.json_records import Record, json_line, json_records
+from loglin_core.support.lines import warn_at
 
 _BATCH = 200  # texts at a time
 
@@ -42,6 +44,15 @@ class Annotations(DataFile[ll.SpanExtractor]):
         texts, y, lines = spans.read_all(
             self.source, settings.text, settings.offsets, self.encoding
         )
+        first_lines = {
+            str(span[2]): line
+            for line, marked in zip(lines[::-1], y[::-1], strict=True)
+            for span in marked
+        }
+        for label, other in list(look_alikes(first_lines))[:1]:
+            warn_at(
+                self.source, first_lines[label], f"{label!r:.60} and {other!r:.60} stay two labels"
+            )
         return Examples(texts, y, [[line] for line in lines])
 
     def predictions(self, model: ll.SpanExtractor) -> Iterator[str]:
@@ -51,12 +62,15 @@ class Annotations(DataFile[ll.SpanExtractor]):
         return span_scores(model, examples)
 
     def texts(self) -> Iterator[tuple[Record, str]]:
-        """Yield each record, and its text."""
+        """Yield each record, and its text. A null is an empty text, as it is in Parquet."""
+        wanted = (self.settings.text or "text").lower()
         for line, record in json_records(self.source, self.encoding):
             try:
                 yield record, spans.text_of(record, self.settings.text)
             except ValueError as error:
-                raise self.error(str(error), line) from None
+                if not any(value is None and k.lower() == wanted for k, value in record.items()):
+                    raise self.error(str(error), line) from None
+                yield record, ""
 
 
 class RawTexts(DataFile[ll.SpanExtractor]):

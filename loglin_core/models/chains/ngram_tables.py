@@ -65,7 +65,8 @@ class Scores(NamedTuple):
 
     def unknown_shares(self) -> Floats:
         """Return that share for each sentence or text."""
-        return self.unknown / np.maximum(self.lengths - self.sentences, 1)
+        shares: Floats = self.unknown / np.maximum(self.lengths - self.sentences, 1)
+        return shares
 
     def pooled(self, starts: Offsets | None) -> "Scores":
         """Add up the sentences of each text, given where the texts start."""

@@ -255,9 +255,11 @@ def test_the_command_scores_documents_as_python_does(lm, run, write):
         written = pq.read_table("out.parquet")
         assert_array_equal(written["perplexity"], lm.perplexities(texts))
         assert_array_equal(written["unknown_share"], lm.unknown_shares(texts))
-    records = "".join(json.dumps({"text": text, "perplexity": 7}) + "\n" for text in DOCUMENTS)
+    records = "".join(
+        json.dumps({"text": text, "perplexity": 7}) + "\n" for text in column.to_pylist()
+    )
     found = list(map(json.loads, run("score", "model", write(records, "a.jsonl")).splitlines()))
     assert {record["perplexity"] for record in found} == {7}
-    assert [x["perplexity_"] for x in found] == lm.perplexities(column)[:-1].round(4).tolist()
+    assert [x["perplexity_"] for x in found] == lm.perplexities(column).round(4).tolist()
     assert "this file is JSON" in run("score", "model", write(records, "a.txt"), status=2)
     assert "nothing would be" in run("score", "model", "--min", 9, "--max", 2, status=2)
