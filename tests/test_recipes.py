@@ -118,15 +118,16 @@ def test_the_filter_of_parquet_keeps_the_same_rows_both_ways(commands, execute):
 
 
 def test_the_regimes(commands):
-    assert "sd of return" in commands("Regimes in a price series")
+    assert "sd of log return of close" in commands("Regimes in a price series")
     _, from_python = ll.formats.read_csv("returns.csv", label="regime")
-    assert Path("regimes.txt").read_text().split() == list(map(str, from_python))
+    rows, from_the_command = ll.formats.read_csv("regimes.csv", label="predicted")
+    assert from_the_command == from_python and rows[0]["date"] == "2020-01-01"
 
 
 def test_the_choice_model_prints_the_table_of_the_manual(commands):
     table = re.search(r"(?s)>>> table\n(.*?)>>>", RECIPES)[1].replace("<BLANKLINE>", "")
     printed = commands("A choice model's table")
-    assert set(table.splitlines()) <= set(printed.splitlines())  # the terms' order may differ
+    assert table in printed
 
 
 def test_the_bayesian_network(commands):

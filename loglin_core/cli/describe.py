@@ -17,6 +17,7 @@ from loglin_core.cli.data_files import write
 from loglin_core.cli.file_formats import json_flag, reading_flags
 from loglin_core.cli.summary import write_summary
 from loglin_core.models.alignment.bitext import MARKS, NULL
+from loglin_core.models.chains.series_hmm import SeriesHMM
 from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.tuning import is_auto
 from loglin_core.support.arrays import Floats
@@ -62,9 +63,10 @@ def inspect(model: str, file: str | None, top: int, as_json: bool, **options: ob
         return
     for name, value in facts.items():
         write(f"{name}: {printable(_shown(value))}\n")
+    form = "12.6g" if isinstance(loaded, SeriesHMM) else "8.3f"  # a measurement has any scale
     for heading, features in strongest.items() if top else ():
         write("\n" if list(strongest) == ["None"] else f"\n{printable(heading)}\n")
-        write("".join(f"  {weight:8.3f}  {printable(name)}\n" for name, weight in features))
+        write("".join(f"  {weight:{form}}  {printable(name)}\n" for name, weight in features))
 
 
 @click.command()

@@ -188,6 +188,8 @@ def describe(
     """Return a model's sizes, and each state's moments and likeliest next states, for `inspect`."""
     state = model.state_
     columns = state.columns or [str(k) for k in range(state.emissions.width)]
+    if (model.reader_settings or {}).get("log_returns"):
+        columns = [f"log return of {name}" for name in columns]
     means, variances = state.emissions.state_moments()
     tables = {}
     for k, label in enumerate(state.states):

@@ -306,7 +306,8 @@ class NGram(Model[NGramTables], kind="ngram"):
         state
             It can be hashed and pickled. Equal states score all later words alike.
         """
-        return np.int32(START).tobytes() * (bos and self.state_.table.order > 1)
+        has_context = self.state_.table.order > 1
+        return np.int32(START).tobytes() if checks.flag(bos, "bos") and has_context else b""
 
     def step(self, state: Hashable, word: str) -> tuple[float, Hashable]:
         """Score one more word.
