@@ -17,6 +17,7 @@ from loglin_core.cli.data_files import write
 from loglin_core.cli.file_formats import json_flag, reading_flags
 from loglin_core.cli.summary import write_summary
 from loglin_core.models.alignment.bitext import MARKS, NULL
+from loglin_core.models.chains.series_hmm import SeriesHMM
 from loglin_core.models.networks.binary_units import BinaryModel
 from loglin_core.models.tuning import is_auto
 from loglin_core.support.arrays import Floats
@@ -38,8 +39,8 @@ _Description = tuple[Mapping[str, object], Mapping[str, Sequence[tuple[object, f
 @click.option("--reference-class", metavar="CLASS", help="[default: the first]")
 @json_flag
 @reading_flags(ll.MaxEnt, ll.Ranker)
-def inspect(model: str, file: str | None, top: int, as_json: bool, **options: Any) -> None:
-    """Describe a model: its parameters, its size and its strongest attributes.
+def inspect(model: str, file: str | None, top: int, as_json: bool, **options: object) -> None:
+    """Show a model's parameters, size and strongest attributes.
 
     With its training FILE, show the estimates of a logistic regression, a MaxEnt or a ranker with
     their errors.
@@ -61,10 +62,11 @@ def inspect(model: str, file: str | None, top: int, as_json: bool, **options: An
         write(json.dumps(facts | {"top_features": strongest}, default=str) + "\n")
         return
     for name, value in facts.items():
-        write(f"{name}: {printable(' '.join(value) if isinstance(value, list) else value)}\n")
+        write(f"{name}: {printable(_shown(value))}\n")
+    form = "12.6g" if isinstance(loaded, SeriesHMM) else "8.3f"  # a measurement has any scale
     for heading, features in strongest.items() if top else ():
         write("\n" if list(strongest) == ["None"] else f"\n{printable(heading)}\n")
-        write("".join(f"  {weight:8.3f}  {printable(name)}\n" for name, weight in features))
+        write("".join(f"  {weight:{form}}  {printable(name)}\n" for name, weight in features))
 
 
 @click.command()
@@ -73,6 +75,12 @@ def info(as_json: bool) -> None:
     """Show the version, the CPU variant and the number of threads."""
     facts = {"version": ll.__version__, **ll.info()}
     write(json.dumps(facts) + "\n" if as_json else "".join(f"{k}: {v}\n" for k, v in facts.items()))
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.2f}"
+    return " ".join(value) if isinstance(value, list) else value
 
 
 def _weight_counts(weights: Floats) -> dict[str, object]:
