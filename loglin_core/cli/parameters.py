@@ -50,7 +50,7 @@ def flags_of(kind: type) -> Iterator[click.Option]:
             yield click.Option(["--tfidf/--no-tfidf"], default=None, help="For --text.")
         elif name == "tagger":
             default = default_tagger()
-            for shown in ("templates", "clusters", "order", "l1", "l2", "max_iter", "n_threads"):
+            for shown in ("templates", "clusters", "order", "l1", "l2", "max_iter"):
                 parameter = signature(ll.CRF).parameters[shown]
                 yield _flag(parameter.replace(default=getattr(default, shown)))
         elif name == "normalize":

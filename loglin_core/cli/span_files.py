@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import loglin_core as ll
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches
 from loglin_core.formats import spans
-from loglin_core.formats.json_records import Record, json_line, json_records
+from loglin_core.formats.json_records import json_line, json_records
+from loglin_core.support.stored import Record
 
 _BATCH = 200  # texts at a time
 

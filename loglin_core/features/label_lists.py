@@ -1,7 +1,6 @@
 """Several labels a row, given as a list for each row or as a matrix of 0 and 1."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from loglin_core.features.labels import LabelSequences, LabelSets
 from loglin_core.support.arrays import Flags, Offsets, as_floats, is_frame, is_sparse
 from loglin_core.support.columns import Frame, cells_of, is_series
 from loglin_core.support.sparse import checked_sparse
-from loglin_core.support.types import Label
+from loglin_core.support.types import Label, Sparse
 from loglin_core.support.values import to_python
 
 
@@ -25,7 +24,7 @@ class LabelLists:
     A list of equally long lists of 0 and 1 counts as a matrix, unless `expects_lists`.
     """
 
-    def __init__(self, y: Any, name: str = "y", expects_lists: bool = False) -> None:
+    def __init__(self, y: object, name: str = "y", expects_lists: bool = False) -> None:
         self.name, self.is_matrix, self.is_named = name, True, True
         if y is None:
             raise ValueError("this model requires y to be passed, but the target y is None")
@@ -79,7 +78,7 @@ class LabelLists:
         members = np.unpackbits(bits[firsts], axis=1, count=len(classes))
         return LabelSets((-2 - which).astype(np.int32), np.where(members, 0.0, -np.inf))
 
-    def _listed(self, y: Iterable[Any]) -> list[list[Any]]:
+    def _listed(self, y: Iterable[object]) -> list[list[object]]:
         rows = []
         for i, row in enumerate(y):
             if isinstance(row, str | bytes | Mapping) or not isinstance(row, Iterable):
@@ -90,7 +89,7 @@ class LabelLists:
             rows.append(row.tolist() if isinstance(row, np.ndarray) else list(row))
         return rows
 
-    def _read_lists(self, rows: list[list[Any]]) -> None:
+    def _read_lists(self, rows: list[list[object]]) -> None:
         self.is_matrix, self.n_rows = False, len(rows)
         self.rows = np.repeat(np.arange(len(rows)), list(map(len, rows))).astype(np.int64)
         numbers: dict[Label, int] = {}
@@ -116,7 +115,7 @@ class LabelLists:
         rows, columns = np.nonzero(matrix)
         self._read_cells(matrix.shape, rows, columns, matrix[rows, columns])
 
-    def _read_sparse(self, y: Any) -> None:
+    def _read_sparse(self, y: "Sparse") -> None:
         if y.ndim != 2:
             raise ValueError(f"{self.name} must be a matrix of 0 and 1, found shape {y.shape}")
         cells = checked_sparse(y, self.name).tocoo(copy=True)
@@ -136,7 +135,7 @@ class LabelLists:
         self.rows, self.ids = rows.astype(np.int64), columns.astype(np.int64)
 
 
-def _is_matrix(rows: list[list[Any]]) -> bool:
+def _is_matrix(rows: list[list[object]]) -> bool:
     """Tell rows of 0 and 1. As lists of labels, they would repeat one or all be the same."""
     width = len(rows[0]) if rows else 0
     return width > 1 and all(

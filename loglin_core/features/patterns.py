@@ -133,9 +133,11 @@ def _parts(template: str) -> Iterator[tuple[str, str, int, list[tuple[str, str |
     while start < len(template):
         functions: list[tuple[str, str | None]] = []
         at = column.end() if (column := _COLUMN.match(template, start)) else start
-        while (
-            column and len(functions) < MOST_FUNCTIONS and (call := _FUNCTION.match(template, at))
-        ):
+        while column and (call := _FUNCTION.match(template, at)):
+            if len(functions) == MOST_FUNCTIONS:
+                raise ValueError(
+                    f"{column[0]} is followed by too many functions; the limit is {MOST_FUNCTIONS}"
+                )
             at = call.end()
             if not call[1]:
                 functions.append((call[2], call[3]))

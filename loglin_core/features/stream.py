@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import chain, zip_longest
-from typing import IO, Any
+from typing import IO, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from loglin_core.support.arrays import is_frame, is_sparse
 from loglin_core.support.columns import as_collection
 from loglin_core.support.errors import counting_from
 
-Piece = tuple[Any, list[Any]]  # some examples, and their labels
+_Labels = TypeVar("_Labels")
+Piece = tuple[object, list[object]]  # some examples, and their labels
 _ENDED = object()
 # A generous guess at the bytes of a raw token, and of an item that names its attributes.
 _TOKEN_BYTES, _ITEM_BYTES = 1000, 8000
@@ -59,8 +60,8 @@ class Stream:
         encoder: Encoder | None,
         new_encoder: Callable[[object], tuple[Encoder, object]],
         options: ReadOptions,
-        read_labels: Callable[[Iterable[Any]], Any],
-    ) -> tuple[Encoder, Corpus, Any]:
+        read_labels: Callable[[Iterable[object]], _Labels],
+    ) -> tuple[Encoder, Corpus, _Labels]:
         """Return the encoder, which grows if `options` say so, the corpus, and the labels."""
         pieces = self._pieces() if self._spool is None else self._replayed()
         if encoder is None:
@@ -72,7 +73,7 @@ class Stream:
             pieces, options = self._replayed(), options._replace(grow=False, warns=False)
         corpora = []
 
-        def labels() -> Iterator[Any]:
+        def labels() -> Iterator[object]:
             first = 0
             for X, y in pieces:
                 with counting_from(first):
@@ -80,15 +81,15 @@ class Stream:
                 first += len(y)
                 yield from y
 
-        y = read_labels(labels())
-        return encoder, Corpus.joined(corpora), y
+        targets = read_labels(labels())
+        return encoder, Corpus.joined(corpora), targets
 
     def _pieces(self) -> Iterator[Piece]:
-        X, y, size, is_empty = list[Any](), list[Any](), 0, True
+        X, y, size, is_empty = list[object](), list[object](), 0, True
         for x, label in self._pairs:
             if not self._nested and (is_frame(x) or is_sparse(x) or getattr(x, "ndim", 0) == 2):
                 labels = list(as_collection(label, "labels, one for each row"))
-                if len(labels) != (n_rows := np.shape(x)[0]):
+                if len(labels) != (n_rows := np.shape(cast("np.ndarray", x))[0]):
                     raise ValueError(f"a batch of X has {n_rows} rows, but {len(labels)} labels")
                 yield from [(X, y)] * bool(X)
                 yield x, labels
@@ -125,7 +126,7 @@ def _counted(pieces: Iterable[Piece]) -> Iterator[tuple[int, object]]:
         first += len(y)
 
 
-def _pairs(X: object, y: object) -> Iterator[tuple[Any, Any]]:
+def _pairs(X: object, y: object) -> Iterator[tuple[object, object]]:
     examples = as_collection(X, "examples")
     if y is None:
         for i, pair in enumerate(examples):

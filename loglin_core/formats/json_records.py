@@ -3,12 +3,11 @@
 import json
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 from loglin_core.support.lines import Source, numbered_lines, problem
 from loglin_core.support.regex import deferred
+from loglin_core.support.stored import Record
 
-Record = dict[str, Any]
 _BETWEEN = deferred(r"[\s,]*")
 # JSON allows these as they are, but they steer a terminal or end a line, or UTF-8 cannot hold them.
 _UNSAFE = deferred("[\x7f-\x9f\u2028\u2029\ufeff\ud800-\udfff]")

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from loglin_core.formats.json_records import Record, json_records
+from loglin_core.formats.json_records import json_records
 from loglin_core.support import checks
 from loglin_core.support.lines import Source, problem, source_name, warn_at
 from loglin_core.support.spans import Labelled, checked_spans
+from loglin_core.support.stored import Record
 
 OFFSETS = ("characters", "utf-16")
-_Marked = tuple[
-    Any, Any, Any, Any
-]  # start, end, label, and the text that the export quotes or None
+# Start, end, label, and the text that the export quotes or None. `checked_spans` checks the types.
+_Marked = tuple[int, int, object, object]
 
 
 class _Annotated(NamedTuple):
@@ -128,7 +128,7 @@ def _of_task(annotations: list[Record]) -> list[_Marked] | None:
     return versions[0] if versions else None
 
 
-def _of_span(span: Any) -> Iterator[_Marked]:
+def _of_span(span: "Record | list[int]") -> Iterator[_Marked]:
     if isinstance(span, list):
         yield span[0], span[1], _label(span[2]), span[3] if len(span) > 3 else None
     elif span.get("answer", "accept") == "accept":
@@ -151,7 +151,7 @@ def _in_characters(record: _Annotated, unit: str) -> list[Labelled]:
                 raise ValueError(
                     f"the span {span[:3]!r:.60} lies outside its text, or cuts an emoji"
                 )
-        spans = [(places[start], places[end], *rest) for start, end, *rest in spans]
+        spans = [(places[span[0]], places[span[1]], *span[2:]) for span in spans]
     checked = checked_spans([span[:3] for span in spans], text)
     for start, end, label, quoted in spans:
         # Label Studio writes a line break within a quotation as a backslash and an n.

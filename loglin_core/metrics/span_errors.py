@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from loglin_core.metrics.report import listed
 from loglin_core.support import schemes
@@ -11,7 +11,7 @@ from loglin_core.support.display import html_table
 from loglin_core.support.spans import spans_of_texts
 from loglin_core.support.types import Inputs, Targets
 
-_Span = tuple[int, int, Any]
+_Span = tuple[int, int, object]
 
 
 class SpanError(NamedTuple):

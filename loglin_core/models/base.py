@@ -12,7 +12,7 @@ from loglin_core.support.display import html_table
 from loglin_core.support.errors import not_fitted
 from loglin_core.support.estimator import Estimator, parameter_defaults
 from loglin_core.support.normalization import normal_form
-from loglin_core.support.stored import Record, class_of, expect, field, kind_of
+from loglin_core.support.stored import Record, expect, field
 from loglin_core.support.types import Path
 
 State = TypeVar("State")
@@ -104,13 +104,9 @@ class Model(Estimator, Generic[State]):
             if most weights are zero, or if `compress` has left only a few megabytes.
         """
         model = copy.copy(self)  # which no other thread refits
-        is_compact = model.prefers_deflating if deflate is None else checks.flag(deflate, "deflate")
-        model_file.write(path, model, is_compact)
-
-    @property
-    def prefers_deflating(self) -> bool:
-        """Whether `save` deflates the file by default."""
-        return bool(getattr(self.state_, "prefers_deflating", False))
+        if deflate is None:
+            deflate = getattr(model.state_, "prefers_deflating", False)
+        model_file.write(path, model, checks.flag(deflate, "deflate"))
 
     @property
     def is_calibrated(self) -> bool:
@@ -236,18 +232,6 @@ class Model(Estimator, Generic[State]):
             "l2": l2,
             "temperature": temperature,
         }
-
-    def to_unfitted_record(self) -> Record:
-        """Return what a file holds of a model that is the parameter of another."""
-        return Estimator.to_record(self) | {"kind": kind_of(self)}
-
-    @staticmethod
-    def from_unfitted_record(record: Record) -> "Model[Any]":
-        """Build the model that `to_unfitted_record` described."""
-        kind = class_of(record["kind"])
-        if not issubclass(kind, Model):
-            raise ValueError(f"a {record['kind']!r:.40} is not a model")
-        return kind(**field(record, "parameters", dict))
 
     def _repr_html_(self) -> str:
         facts: Record = {"fitted": self._fitted is not None}

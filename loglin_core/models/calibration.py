@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
 from loglin_core.support.arrays import Floats
 from loglin_core.support.errors import warn
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+_Method = TypeVar("_Method", bound=Callable[..., object])
 LOWEST, HIGHEST = 0.01, 10_000.0
 
 
@@ -42,11 +42,16 @@ def best_temperature(log_probabilities: Callable[[float], Floats], weights: Floa
     return math.exp(found.x)
 
 
+class _Calibrated(Protocol):
+    @property
+    def is_calibrated(self) -> bool: ...
+
+
 def once_calibrated(method: _Method) -> _Method:
     """Offer a method of probabilities only after `calibrate`, as a model of margins needs."""
 
     class Descriptor:
-        def __get__(self, model: Any, owner: type) -> Any:
+        def __get__(self, model: _Calibrated | None, owner: type) -> object:
             if model is None:
                 return method
             if not model.is_calibrated:

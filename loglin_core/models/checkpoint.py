@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from loglin_core.models.base import Model, State, Summary
 from loglin_core.solvers.monitor import Callback, CheckpointCallback
@@ -17,6 +17,17 @@ from loglin_core.support.types import Path
 Point = TypeVar("Point")  # a solver's iterate: weights, or the tables of EM
 # Takes an iterate, which is about to change, and returns a function that builds its state later.
 Freeze = Callable[[Point], Callable[[], State]]
+
+
+class _Saved(Protocol):
+    @property
+    def reader_settings(self) -> Record | None: ...
+    @reader_settings.setter
+    def reader_settings(self, settings: Record | None) -> None: ...
+    def save(self, path: Path) -> None: ...
+
+
+Enclose = Callable[[object, Summary], _Saved]  # from a fitted part to the whole model
 
 
 class Checkpoint:
@@ -53,6 +64,19 @@ class Checkpoint:
         return self.callback is not None and self.callback(record)
 
 
+class _Enclosed(Checkpoint):
+    """Stands for a Checkpoint in the fit of a model that is a part of another."""
+
+    def __init__(self, checkpoint: Checkpoint, enclose: Enclose) -> None:
+        super().__init__(checkpoint.path, callback=checkpoint)
+        self.checkpoint, self.enclose = checkpoint, enclose
+
+
+def enclosing(callback: Callback | None, enclose: Enclose) -> Callback | None:
+    """Make a Checkpoint save ``enclose(model, summary)``; return any other callback as it is."""
+    return _Enclosed(callback, enclose) if isinstance(callback, Checkpoint) else callback
+
+
 def watching(
     callback: Callback | None, model: object, freeze: Freeze[Point, State]
 ) -> Callback | None:
@@ -70,6 +94,9 @@ class _Saver(CheckpointCallback, Generic[Point, State]):
         self, checkpoint: Checkpoint, model: Model[State], freeze: Freeze[Point, State]
     ) -> None:
         check_writable(checkpoint.path)
+        self._enclose: Enclose | None = None
+        if isinstance(checkpoint, _Enclosed):
+            self._enclose, checkpoint = checkpoint.enclose, checkpoint.checkpoint
         self._checkpoint, self._model, self._freeze = checkpoint, model, freeze
         self._rank, self._saved_at = (math.inf, math.inf), time.monotonic()
         self._failure = ""  # the last one, which is not reported again
@@ -93,7 +120,9 @@ class _Saver(CheckpointCallback, Generic[Point, State]):
         record = history[n - 1]
         summary = Summary(record["objective"], record["solver"], False, history[:n])
         try:
-            model = copy.copy(self._model).set_state(state(), summary)
+            model: _Saved = copy.copy(self._model).set_state(state(), summary)
+            if self._enclose is not None:
+                model = self._enclose(model, summary)
             model.reader_settings = self._checkpoint.reader_settings
             model.save(self._checkpoint.path)
         except (OSError, MemoryError, ValueError, TypeError) as error:

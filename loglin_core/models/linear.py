@@ -94,7 +94,7 @@ class Linear(StoredFields, kind="linear"):
     """An encoder, labels and weights. Two classes may share one column, which is the second's."""
 
     encoder: Encoder
-    classes: list[Any]
+    classes: list[Label]
     blocks: dict[str, Block]
     weights: Floats
     _: KW_ONLY
@@ -106,13 +106,13 @@ class Linear(StoredFields, kind="linear"):
     large_attributes: Ids = dataclass_field(default_factory=lambda: np.zeros(0, np.int32))
 
     @classmethod
-    def zeros(cls, encoder: Encoder, classes: list[Any], **indexes: FeatureIndex) -> Self:
+    def zeros(cls, encoder: Encoder, classes: list[Label], **indexes: FeatureIndex) -> Self:
         """Return the state whose blocks have these indexes, and whose weights are all 0."""
         size = checks.cells(sum(index.size for index in indexes.values()), "the weights")
         return cls(encoder, classes, {k: Block(v) for k, v in indexes.items()}, np.zeros(size))
 
     @classmethod
-    def of_scores(cls, encoder: Encoder, classes: list[Any], **tables: Floats) -> Self:
+    def of_scores(cls, encoder: Encoder, classes: list[Label], **tables: Floats) -> Self:
         """Return the state with a table of scores for each block; -inf forbids a cell."""
         weights = np.concatenate([table.ravel() for table in tables.values()])
         weights[weights == -np.inf] = 0
@@ -152,12 +152,12 @@ class Linear(StoredFields, kind="linear"):
         )
 
     @cached_property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[Label]:
         """The label of each column of scores."""
         return self.classes[-self.blocks["attributes"].index.n_labels :]
 
     @property
-    def column_names(self) -> list[Any]:
+    def column_names(self) -> list[Label]:
         """The name of each column of the attributes' weights."""
         return self.labels
 
@@ -167,7 +167,7 @@ class Linear(StoredFields, kind="linear"):
         return None
 
     @property
-    def printed_labels(self) -> list[Any]:
+    def printed_labels(self) -> list[Label]:
         """What prediction returns for each of `labels`."""
         return self.labels
 

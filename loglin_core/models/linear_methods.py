@@ -108,7 +108,8 @@ def objective(
     -------
     Objective
     """
-    state = self._state and _whole(self._state)
+    if (state := self._state) is not None:
+        state = _whole(state)
     return self._prepare(Part(X, y, sample_weight), state, grow=state is None)[1]
 
 

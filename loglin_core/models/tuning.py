@@ -1,9 +1,10 @@
 """Scores models on held-out data, by the `metric` of `fit`, and chooses ``l2="auto"`` by that."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def is_auto(model: object) -> bool:
     return isinstance(l2 := getattr(model, "l2", None), str) and l2 == "auto"
 
 
-def _get_l2(self: Model[Any]) -> float:
+def _get_l2(self: Model[State]) -> float:
     """`l2`, or the value that ``l2="auto"`` chose."""
     chosen = self._require_fitted().chosen_l2
     if not is_auto(self):
@@ -48,7 +49,8 @@ def check_metric(model: object, metric: Metric, validation: object) -> None:
     if not callable(metric):
         checks.choice(metric, "metric", METRICS)
     needs = {"span_f1": "chain", "log_likelihood": "log_probability"}.get(str(metric), "score")
-    if not hasattr(model, needs):
+    # A method that `calibrate` unlocks is no plain function, and the next fit locks it again.
+    if not inspect.isfunction(inspect.getattr_static(model, needs, None)):
         raise ValueError(f"{type(model).__name__} cannot be scored by metric={metric!r}")
     if validation is None and not is_auto(model):
         raise ValueError("metric needs validation data or l2='auto', since it scores held-out data")
@@ -74,7 +76,7 @@ def fit_with_auto_l2(
     examples: Mapping[str, object],
     validation: Sequence[object] | None,
     scored: Sequence[str],
-    **others: Any,
+    **others: object,
 ) -> Tuned:
     """Choose `l2`, and then fit as if the model had been given that value.
 
@@ -85,7 +87,7 @@ def fit_with_auto_l2(
         raise ValueError("l2='auto' would hold a whole generator in memory; choose l2 on a sample")
     data = {name: _repeatable(value) for name, value in examples.items()}
     held_out = None if validation is None else list(map(_repeatable, validation))
-    metric, problem, model = others.get("metric"), "", copy.copy(self)
+    metric, problem, model = cast("Metric", others.get("metric")), "", copy.copy(self)
     # An earlier fit may have seen the held-out data, so only a state that was given is a start.
     if (given := self._starting_state()) is None:
         model.set_params(warm_start=False)
@@ -97,7 +99,8 @@ def fit_with_auto_l2(
         )
         others["validation"] = tuple(held_out) if len(held_out) > 1 else held_out[0]
     else:
-        l2, problem = _search_on_split(model, data, scored, others.pop("metric", None))
+        others.pop("metric", None)
+        l2, problem = _search_on_split(model, data, scored, metric)
     final: Any = copy.copy(self).set_params(l2=l2)
     final.fit(**data, **others)
     if problem:
@@ -106,7 +109,7 @@ def fit_with_auto_l2(
 
 
 def _search_on_split(
-    model: Model[Any], data: Mapping[str, Any], scored: Sequence[str], metric: Metric
+    model: Model[State], data: Mapping[str, Any], scored: Sequence[str], metric: Metric
 ) -> tuple[float, str]:
     """Return the penalty, and if it could not be chosen the reason."""
     first = next(iter(data.values()))
@@ -125,7 +128,7 @@ def _search_on_split(
     held = [_take(data[name], _by_weight(rows, weights[rows])) for name in scored]
     is_scoring = False
 
-    def scores(trial: Model[Any]) -> tuple[float, float]:
+    def scores(trial: Model[State]) -> tuple[float, float]:
         nonlocal is_scoring
         is_scoring = metric is not None
         result = _scores(metric, held, trial)
@@ -160,9 +163,9 @@ def _noise(model: object, metric: Metric, data: Sequence[Any]) -> Floats:
 
 
 def _search(
-    model: Model[Any],
+    model: Model[State],
     data: Mapping[str, Any],
-    scores: Callable[[Any], tuple[float, float]],
+    scores: Callable[[Model[State]], tuple[float, float]],
     noise: Floats,
 ) -> float:
     """Walk from a usual penalty towards better ones, with each fit starting from its neighbour."""
@@ -193,7 +196,7 @@ def _search(
     return float(f"{usual * STEP**best:.2g}")
 
 
-def _scores(metric: Metric, data: Sequence[object], model: Any) -> tuple[float, float]:
+def _scores(metric: Metric, data: Sequence[object], model: object) -> tuple[float, float]:
     """Return the metric, and the likelihood, which settles ties."""
     value = _score(model, metric, data)
     is_likelihood = metric == "log_likelihood" or not hasattr(model, "predict")

@@ -7,7 +7,7 @@ the results travel as pickles, which Dask does not search for keys, and whose ar
 
 import functools
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import accumulate, chain
 from typing import Any, Generic, NamedTuple
 
@@ -137,27 +137,29 @@ def _pickled(value: object) -> bytes:
     return bytes(cloudpickle.dumps(value, protocol=4))
 
 
-def _collect(needs_y: bool, *partitions: Any) -> _Held[Part]:
+def _collect(needs_y: bool, *partitions: Iterable[object]) -> _Held[Part]:
     if len(partitions) == 1 and isinstance(partitions[0], Part):
         return _Held(partitions[0])
     pairs = [_pair(item, needs_y) for item in chain.from_iterable(partitions)]
-    X: Any = [x for x, _ in pairs]
-    y = [label for _, label in pairs]
-    if X and all(is_sparse(x) and not isinstance(label, list | np.ndarray) for x, label in pairs):
+    X, y = [x for x, _ in pairs], [label for _, label in pairs]
+    labels = y if needs_y or any(label is not None for label in y) else None
+    rows = [x for x, label in pairs if is_sparse(x) and not isinstance(label, list | np.ndarray)]
+    if rows and len(rows) == len(X):
         from scipy.sparse import vstack
 
-        X = vstack([checked_sparse(x.reshape(1, -1) if x.ndim == 1 else x, "X") for x in X], "csr")
-    return _Held(Part(X, y if needs_y or any(label is not None for label in y) else None))
+        rows = [checked_sparse(x.reshape((1, -1)) if x.ndim == 1 else x, "X") for x in rows]
+        return _Held(Part(vstack(rows, "csr"), labels))
+    return _Held(Part(X, labels))
 
 
-def _pair(item: Any, needs_y: bool) -> Sequence[Any]:
-    is_pair = isinstance(item, tuple | list) and len(item) == 2
-    if needs_y and not is_pair:
+def _pair(item: object, needs_y: bool) -> tuple[object, object]:
+    if isinstance(item, tuple | list) and len(item) == 2:
+        x, label = item
+        if needs_y or (isinstance(item, tuple) and x is not None and not np.isscalar(x)):
+            return x, label
+    if needs_y:
         raise TypeError(f"the bag should hold (x, y) pairs, found {item!r:.60}")
-    is_pair = (
-        is_pair and isinstance(item, tuple) and item[0] is not None and not np.isscalar(item[0])
-    )
-    return item if needs_y or is_pair else (item, None)
+    return item, None
 
 
 def _size(held: _Held[Any]) -> tuple[int, bool]:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Self, TypeVar
+from itertools import pairwise
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
 from loglin_core._native.features import ArrowColumn, ArrowData
 from loglin_core.support import checks
-from loglin_core.support.arrays import Offsets, is_instance, split, starts_of
+from loglin_core.support.arrays import Offsets, is_instance, starts_of
 from loglin_core.support.errors import counting_from
+from loglin_core.support.types import Label
 
 _Result = TypeVar("_Result")
 _PIECE = 100_000  # words that are read at a time, so that their attributes take little memory
@@ -18,6 +20,7 @@ _FORMATS = dict(
     zip(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f8"], "cCsSiIlLg", strict=True)
 )
 _NO_BITS = np.empty(0, np.uint8)
+_NO_ROWS = np.empty(0, np.int64)
 
 
 def arrow_column(X: object) -> ArrowColumn | None:
@@ -60,13 +63,12 @@ def wants_arrow(output: object) -> bool:
 
 class _Labels(NamedTuple):
     codes: np.ndarray
-    labels: Sequence[Any]
+    labels: Sequence[Label]
 
 
 class _Lists(NamedTuple):
     items: "_Values"
     starts: Offsets
-    null_rows: Offsets
 
 
 _Values = np.ndarray | _Labels | _Lists | Mapping[str, "np.ndarray | _Labels"]
@@ -78,24 +80,30 @@ class ArrowArray:
     Labels that are strings are dictionary-encoded.
     """
 
-    def __init__(self, values: _Values) -> None:
-        self._values, self._data = values, _exported(values)
+    def __init__(self, values: _Values, null_rows: Offsets = _NO_ROWS) -> None:
+        self._values, self._null_rows = values, null_rows
+        self._data = _exported(values, null_rows=null_rows)
 
     @classmethod
-    def of_labels(cls, codes: np.ndarray, labels: Sequence[Any]) -> Self:
+    def of_labels(cls, codes: np.ndarray, labels: Sequence[Label]) -> Self:
         """Make a column of labels from their numbers."""
         return cls(_Labels(codes, labels))
 
     @classmethod
     def of_structs(cls, **fields: "np.ndarray | ArrowArray") -> Self:
         """Make a column of structs from arrays of numbers and columns of labels."""
-        parts: Any = {k: v._values if isinstance(v, ArrowArray) else v for k, v in fields.items()}
-        return cls(parts)
+        parts = {k: v._values if isinstance(v, ArrowArray) else v for k, v in fields.items()}
+        return cls(cast("_Values", parts))
 
-    def in_lists(self, starts: Offsets, source: object = None) -> Self:
-        """Group the values into lists, which are null where a `source` column is."""
-        nulls = source.null_rows() if isinstance(source, ArrowColumn) else starts[:0]
-        return type(self)(_Lists(self._values, starts, nulls))
+    def in_lists(self, starts: Offsets) -> Self:
+        """Group the values into lists."""
+        return type(self)(_Lists(self._values, starts))
+
+    def null_where(self, *sources: object) -> Self:
+        """Make those rows null that are null in any of the sources that are Arrow columns."""
+        rows = [source.null_rows() for source in sources if isinstance(source, ArrowColumn)]
+        nulls = np.unique(np.concatenate([self._null_rows, *rows]))
+        return type(self)(self._values, nulls) if len(nulls) else self
 
     def __len__(self) -> int:
         return len(self._data)
@@ -104,7 +112,7 @@ class ArrowArray:
         return f"<ArrowArray of {len(self):,} rows>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self._values,)
+        return type(self), (self._values, self._null_rows)
 
     def __arrow_c_schema__(self) -> object:
         return self._data.schema()
@@ -122,7 +130,10 @@ class ArrowArray:
         -------
         list
         """
-        return _listed(self._values)
+        rows = _listed(self._values)
+        for row in self._null_rows.tolist():
+            rows[row] = None
+        return rows
 
 
 def narrowed(codes: np.ndarray, n_labels: int) -> np.ndarray:
@@ -130,29 +141,29 @@ def narrowed(codes: np.ndarray, n_labels: int) -> np.ndarray:
     return codes.astype(np.min_scalar_type(-max(n_labels, 1)), copy=False)
 
 
-def _exported(values: _Values, name: str = "") -> ArrowData:
-    if isinstance(values, _Lists):
-        n, nulls, bits = len(values.starts) - 1, values.null_rows, _NO_BITS
-        if len(nulls):
-            bits = np.packbits(np.bincount(nulls, minlength=n) == 0, bitorder="little")
-        items = [_exported(values.items, "item")]
-        return ArrowData("+L", n, [bits, values.starts], items, None, len(nulls), name)
-    if isinstance(values, Mapping):
-        fields = [_exported(field, key) for key, field in values.items()]
-        return ArrowData("+s", len(fields[0]), [_NO_BITS], fields, name=name)
-    dictionary = None
+def _exported(values: _Values, name: str = "", null_rows: Offsets = _NO_ROWS) -> ArrowData:
+    children, dictionary, buffers = [], None, list[np.ndarray]()
     if isinstance(values, _Labels):
         values, dictionary = _encoded(*values)
-    if values.dtype == bool:
-        bits = np.packbits(values, bitorder="little")
-        return ArrowData("b", len(values), [_NO_BITS, bits], name=name)
-    format = _FORMATS[f"{values.dtype.kind}{values.itemsize}"]
-    return ArrowData(format, len(values), [_NO_BITS, values], (), dictionary, name=name)
+    if isinstance(values, _Lists):
+        format, n, buffers = "+L", len(values.starts) - 1, [values.starts]
+        children = [_exported(values.items, "item")]
+    elif isinstance(values, Mapping):
+        children = [_exported(field, key) for key, field in values.items()]
+        format, n = "+s", len(children[0])
+    elif values.dtype == bool:
+        format, n, buffers = "b", len(values), [np.packbits(values, bitorder="little")]
+    else:
+        format = _FORMATS[f"{values.dtype.kind}{values.itemsize}"]
+        n, buffers = len(values), [values]
+    validity = _NO_BITS
+    if len(null_rows):
+        validity = np.packbits(np.bincount(null_rows, minlength=n) == 0, bitorder="little")
+    return ArrowData(format, n, [validity, *buffers], children, dictionary, len(null_rows), name)
 
 
-def _encoded(codes: np.ndarray, labels: Sequence[Any]) -> tuple[np.ndarray, ArrowData | None]:
-    if all(isinstance(label, str) for label in labels):
-        texts = [label.encode() for label in labels]
+def _encoded(codes: np.ndarray, labels: Sequence[Label]) -> tuple[np.ndarray, ArrowData | None]:
+    if len(texts := [label.encode() for label in labels if isinstance(label, str)]) == len(labels):
         offsets = starts_of(list(map(len, texts))).astype(np.int32)
         buffers: list[np.ndarray] = [_NO_BITS, offsets, np.frombuffer(b"".join(texts), np.uint8)]
         return narrowed(codes, len(labels)), ArrowData("u", len(texts), buffers)
@@ -163,13 +174,10 @@ def _encoded(codes: np.ndarray, labels: Sequence[Any]) -> tuple[np.ndarray, Arro
     )
 
 
-def _listed(values: _Values) -> list[Any]:
+def _listed(values: _Values) -> list[object]:
     if isinstance(values, _Lists):
         items = _listed(values.items)
-        rows: list[Any] = split(items, values.starts)
-        for row in values.null_rows.tolist():
-            rows[row] = None
-        return rows
+        return [items[first:end] for first, end in pairwise(values.starts.tolist())]
     if isinstance(values, Mapping):
         columns = zip(*map(_listed, values.values()), strict=True)
         return [dict(zip(values, row, strict=True)) for row in columns]

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from loglin_core.support.columns import as_collection
 from loglin_core.support.display import MOST_ROWS, html_text, rest_of
@@ -65,7 +65,7 @@ def checked_spans(spans: object, text: str) -> list[Labelled]:
     return found
 
 
-def _checked(span: Any, text: str) -> Labelled:
+def _checked(span: object, text: str) -> Labelled:
     if isinstance(span, Mapping):
         span = [span.get(key) for key in ("start", "end", "label")]
     start, end, label, *_ = (*span, None, None, None) if isinstance(span, Iterable) else [None] * 3
@@ -76,7 +76,7 @@ def _checked(span: Any, text: str) -> Labelled:
     if not 0 <= int(start) < int(end) <= len(text) or not label:
         cause = "has no label" if not label else "is empty" if start == end else "lies outside"
         raise ValueError(
-            f"the span {tuple(span)!r:.60} {cause}; its text has {len(text)} characters"
+            f"the span {(start, end, label)!r:.60} {cause}; its text has {len(text)} characters"
         )
     return int(start), int(end), str(label)
 

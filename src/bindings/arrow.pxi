@@ -74,7 +74,8 @@ cdef class ArrowColumn:
             native.take_chunks(stream[0])
         else:
             schema, chunks = source.__arrow_c_array__()
-            if not native.take_type((<ArrowSchema*>PyCapsule_GetPointer(schema, "arrow_schema"))[0]):
+            pointer = PyCapsule_GetPointer(schema, "arrow_schema")
+            if not native.take_type((<ArrowSchema*>pointer)[0]):
                 return None
             native.take_chunk((<ArrowArray*>PyCapsule_GetPointer(chunks, "arrow_array"))[0])
         self.last, self.fields = native.size(), list(range(native.n_fields()))

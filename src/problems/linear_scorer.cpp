@@ -42,18 +42,20 @@ bool is_read_in_place(const FeatureIndex& index) {
 
 class LinearScorer : public Scorer {
  public:
-  LinearScorer(const FeatureIndex& index, const StoredWeights& stored)
+  // `skips_zeros` is for shared weights, whose zeros cannot be taken out.
+  LinearScorer(const FeatureIndex& index, const StoredWeights& stored, bool skips_zeros = false)
       : n_labels_(index.n_labels), stride_(padded(n_labels_)), is_matrix_(!index.offsets) {
     const auto* weights = static_cast<const double*>(stored.codes);
-    if (stored.width == 8 && (is_read_in_place(index) || (stored.is_shared && is_matrix_))) {
+    const bool is_in_place = is_read_in_place(index) || (stored.is_shared && is_matrix_);
+    if (stored.width == 8 && is_in_place && !skips_zeros) {
       in_place_ = weights, n_attributes_ = index.n_attributes;
       return;
     }
-    if (stored.width == 8 && stored.is_shared) read_as_stored<double>(index, stored);
+    if (stored.width == 8 && stored.is_shared) read_as_stored<double>(index, stored, skips_zeros);
     if (stored.width == 4) read_as_stored<float>(index, stored);
     if (stored.width == 2) read_as_stored<std::uint16_t>(index, stored);
     if (stored.width == 1) read_as_stored<std::uint8_t>(index, stored);
-    if (add_stored_row_) return;
+    if (add_stored_) return;
     const WeightLayout layout = WeightLayout::for_prediction(index, stride_);
     reserve_table(places_, index.n_attributes);
     std::fill_n(reserve_table(rows_, layout.n_rows * stride_), layout.n_rows * stride_, 0.0);
@@ -75,10 +77,7 @@ class LinearScorer : public Scorer {
   void score(const Corpus& x, Index first, Index n, double* out) const override {
     std::fill_n(out, n * stride_, 0.0);
     if (in_place_) return score_in_place(x, first, n, out);
-    if (add_stored_row_) {
-      for (Index r = 0; r < n; ++r) add_stored_row_(x, first + r, out + r * stride_);
-      return;
-    }
+    if (add_stored_) return add_stored_(x, first, n, out);
     is_matrix_ ? add_matrix_rows(x, first, n, out) : add_stretches(x, first, n, out);
     if (x.n_dense) add_dense(x, first, n, out);
   }
@@ -122,7 +121,6 @@ class LinearScorer : public Scorer {
 
  private:
   static constexpr Index kBlock = 64;
-  static constexpr Index kStretch = 512;
   static constexpr std::int32_t kNoWeights = INT32_MIN;
   struct Listed {
     double weight;
@@ -130,9 +128,12 @@ class LinearScorer : public Scorer {
   };
 
   template <class Code>
-  void read_as_stored(const FeatureIndex& index, const StoredWeights& stored) {
-    add_stored_row_ = [scores = StoredScores<Code>(index, stored, stride_)](
-                          const Corpus& x, Index r, double* out) { scores.add_row(x, r, out); };
+  void read_as_stored(const FeatureIndex& index, const StoredWeights& stored,
+                      bool skips_zeros = false) {
+    const StoredScores<Code> scores(index, stored, stride_, skips_zeros);
+    add_stored_ = [scores](const Corpus& x, Index first, Index n, double* out) {
+      scores.add(x, first, n, out);
+    };
   }
 
   Threads threads_for(const Corpus& x, Threads threads) const {
@@ -172,16 +173,9 @@ class LinearScorer : public Scorer {
         gather_in_place<width>(entries_of(x, first + r), column,
                                [&](Index at, Vec sum) { add_to(out + r * stride_ + at, sum); });
     });
-    Buffer<double> padded_rows;
-    for (Index j = 0; j < x.n_dense; j += kBlock) {
-      const Index depth = std::min(kBlock, x.n_dense - j);
-      double* rows = padded_rows.reserve(depth * stride_);
-      for (Index k = 0; k < depth; ++k) {
-        store(rows + (k + 1) * stride_ - kLanes, Vec{});
-        std::copy_n(in_place_ + x.dense_ids[j + k] * n_labels_, n_labels_, rows + k * stride_);
-      }
-      multiply_add({x.dense + first * x.n_dense + j, x.n_dense, 1}, rows, n, depth, stride_, out);
-    }
+    const StoredScores<double> stored({n_attributes_, n_labels_, nullptr, nullptr},
+                                      {in_place_, 8, nullptr, true}, stride_, false);
+    stored.add_dense(x, first, n, out);
   }
 
   // Takes a few labels at a time through all of this worker's rows, so that the weights of those
@@ -298,7 +292,11 @@ class LinearScorer : public Scorer {
       for (Index u = 0; u < n_lists; ++u) {
         const auto [position, entry] = lists[u];
         const Listed listed = lists_[position];
-        targets[entry][listed.label] += Valued ? values[entry] * listed.weight : listed.weight;
+        if constexpr (Valued) {
+          add_product(values[entry], listed.weight, targets[entry][listed.label]);
+        } else {
+          targets[entry][listed.label] += listed.weight;
+        }
         lists[n_longer] = {position + 1, entry};
         n_longer += listed.has_next;
       }
@@ -313,7 +311,7 @@ class LinearScorer : public Scorer {
       const Index place = places_[x.dense_ids[j]];
       end = j + 1;
       if (place >= 0) {
-        while (end < x.n_dense && places_[x.dense_ids[end]] == place + end - j) ++end;
+        end = end_of_dense_run(x, j, stride_, [this](Index a) { return places_[a] >= 0; });
         multiply_add({block + j, x.n_dense, 1}, &rows_[place * stride_], n, end - j, stride_, out);
       } else if (place != kNoWeights) {
         const Listed* listed = &lists_[~place];
@@ -332,7 +330,7 @@ class LinearScorer : public Scorer {
   Buffer<Listed> lists_;
   const double* in_place_ = nullptr;  // the caller's matrix, which then replaces those three
   Index n_attributes_ = 0;            // its rows
-  std::function<void(const Corpus&, Index, double*)> add_stored_row_;  // or this replaces them
+  std::function<void(const Corpus&, Index, Index, double*)> add_stored_;  // or this replaces them
 };
 
 // Scores labels that share columns.
@@ -383,12 +381,13 @@ class SharingScorer final : public Scorer {
 };
 
 Scorer* new_linear_scorer(const FeatureIndex& index, const StoredWeights& stored) {
-  if (stored.is_shared || stored.width != 8) return new LinearScorer(index, stored);
+  if (stored.width != 8) return new LinearScorer(index, stored);
   const auto* weights = static_cast<const double*>(stored.codes);
   const Index n_zeros = std::count(weights, weights + index.size(), 0.0);
   // A few zeros do not matter, and a copy of a matrix that could be read in place must be small.
   if (16 * n_zeros <= (is_read_in_place(index) ? 15 : 2) * index.size())
     return new LinearScorer(index, stored);
+  if (stored.is_shared) return new LinearScorer(index, stored, true);
   std::vector<Index> offsets{0};
   std::vector<std::int32_t> labels;
   std::vector<double> nonzero;

@@ -133,6 +133,7 @@ def test_crfpp_files(write):
     ("template", "message"),
     [
         ("word", "cannot read"),
+        ("word[0]" + ".lower" * 17, "too many functions; the limit is 16"),
         ("pos[0]", "no column 'pos'"),
         ("word[0].upper", "no function 'upper'"),
         ("word[0].in(city)", "has no 'city'"),

@@ -160,9 +160,10 @@ def test_the_command_refuses_bad_settings():
 def test_what_would_not_open_is_not_saved(saved, monkeypatch):
     with pytest.raises(ValueError, match="n_threads"):
         ll.load(saved).set_params(n_threads=0).save(saved)
+    model = ll.load(saved)
     monkeypatch.setattr(model_file, "MOST_HEADER", 1000)
     with pytest.raises(ValueError, match="the limit is 1,000"):
-        ll.load(saved).save(saved)
+        model.save(saved)
 
 
 def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):

@@ -122,7 +122,7 @@ def test_read_only_arrays(name):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(ALL.keys() - EXAMPLES.keys() - {"aligner-ibm3", "aligner-gibbs"})
+    "name", [k for k in sorted(ALL.keys() - EXAMPLES.keys()) if len(ALL[k]()) == 2]
 )
 def test_models_without_targets_ignore_them(name):
     model, X = ALL[name]()

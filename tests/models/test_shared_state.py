@@ -28,12 +28,19 @@ def reading_calls(model, X, y, path):
     values |= dict.fromkeys(("x", "words"), X[:1] if hasattr(X, "iloc") else X[0])
     values |= dict.fromkeys(("n", "k", "n_sweeps"), 2)
     values |= {"path": path, "random_state": 0, "sure": [[(0, 0)]] * 3, "word": "A", "given": "a0"}
+    values |= {"text": "Ann met Bo.", "sentence": X[:1][0] if isinstance(model, ll.NGram) else None}
+    if isinstance(model, ll.NGram):
+        values["state"] = model.start()
+    if isinstance(model, ll.BayesianNetwork):
+        values["settings"] = {model.variables_[0]: 1}
     if isinstance(model, ll.NaiveBayes | ll.FeatureHMM):
         values["length"] = 2
     for name in dir(type(model)):
         member = inspect.getattr_static(model, name)
         if name.startswith(("_", "fit", "partial_fit", "set_", "get_metadata")):
             continue
+        if not isinstance(member, classmethod | staticmethod):
+            member = getattr(type(model), name)  # which finds the methods that `calibrate` unlocks
         if isinstance(member, property):
             yield name, partial(getattr, model, name)
         elif inspect.isfunction(member):
@@ -56,6 +63,7 @@ def renamed(labels):
     return labels if isinstance(labels, ll.Tree) else f"new{labels}"
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # three examples suit no summary or calibration
 @pytest.mark.parametrize("name", ALL)
 def test_every_call_reads_the_fitted_state_at_most_once(name, tmp_path, monkeypatch):
     # A second read could find the state of a fit that another thread finished meanwhile.
@@ -69,12 +77,13 @@ def test_every_call_reads_the_fitted_state_at_most_once(name, tmp_path, monkeypa
 
     counting = property(read, lambda self, fitted: vars(self).update(_fitted=fitted))
     monkeypatch.setattr(ll.Model, "_fitted", counting)
-    for method, call in reading_calls(model, X, y, tmp_path / "file"):
+    # The second round finds the model calibrated, if it can be.
+    for method, call in 2 * list(reading_calls(model, X, y, tmp_path / "file")):
         reads.clear()
         with contextlib.suppress(ValueError, AttributeError):  # the method does not suit the input
             if isinstance(result := call(), Mapping):
                 dict(result)  # a view might read the model again
-        counts[method] = sum(reader is model for reader in reads)
+        counts[method] = max(counts.get(method, 0), sum(reader is model for reader in reads))
     assert counts["state_"] == 1
     assert {method: count for method, count in counts.items() if count > 1} == {}
 

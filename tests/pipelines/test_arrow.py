@@ -91,9 +91,20 @@ def test_texts(strings):
     for labels in (y, [int(label[1]) for label in y], [label == "L0" for label in y]):
         model = ll.MaxEnt(features=ll.TextFeatures()).fit(column, labels)
         expected = model.predict(texts).tolist()
-        assert pa.array(model.predict(column, output="arrow")).to_pylist() == expected
+        assert model.predict(column).tolist() == expected
+        found = pickle.loads(pickle.dumps(model.predict(column, output="arrow")))
+        assert pa.array(found).to_pylist() == found.to_pylist() == [*expected[:-1], None]
     lm = ll.NGram(2, "witten-bell").fit(column)
     assert_array_equal(lm.log_probability(column), lm.log_probability([t.split() for t in texts]))
+
+
+def test_a_null_row_gives_null_links_and_null_lists_of_labels():
+    source, target = pa.array([X[0], None, X[2]]), pl.Series([Y[0], Y[1], None])
+    found = ll.Aligner("ibm1").fit(X, Y).predict(source, target, output="arrow")
+    assert pa.array(found).is_null().to_pylist() == [False, True, True]
+    model = ll.MaxEnt(features=ll.TextFeatures(), multilabel=True).fit(["aa", "bb"], [["a"], ["b"]])
+    found = model.predict(pa.array([None, "aa"]), output="arrow")
+    assert pl.Series(found).to_list() == [None, ["a"]]
 
 
 def test_language_models_and_aligners_take_lists():

@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from scipy import sparse
 
 import loglin_core as ll
 from loglin_core._native.memory import crc32
@@ -86,6 +87,32 @@ def test_large_tables_of_log_probabilities_are_mapped_too(model, tmp_path):
     assert is_mapped(mapped.state_.score_table)
     assert_array_equal(mapped.log_probability(X[:50]), model.log_probability(X[:50]))
     assert "score_table" not in vars(pickle.loads(pickle.dumps(mapped.state_)))
+
+
+@pytest.mark.parametrize("n_classes", [2, 5, 19])
+@pytest.mark.parametrize("zeros", [0, 0.1, 0.7])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_mapped_model_gives_the_bits_of_a_loaded_one(n_classes, zeros, is_sparse, tmp_path):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(38, 1100))  # rows so long are summed in several parts
+    X = sparse.csr_array(X * (random.random(X.shape) < 0.6)) if is_sparse else X
+    model = ll.Perceptron(max_iter=1).fit(X, np.arange(38) % n_classes)
+    n = len(model.weights_)
+    model.weights_ = random.normal(size=n) * (random.random(n) >= zeros)
+    model.save(tmp_path / "model", deflate=False)
+    mapped = ll.load(tmp_path / "model", mmap=True)
+    assert_array_equal(mapped.decision_function(X), model.decision_function(X))
+
+
+def test_calibration_gives_a_perceptron_every_method_of_probabilities():
+    model, X, y = EXAMPLES["structured-perceptron"]()
+    with pytest.raises(AttributeError, match="call calibrate first"):
+        model.fit(X, y).log_probability(X, y)
+    model.calibrate(X, [[max(model.classes_)] * len(k) if i % 2 else k for i, k in enumerate(y)])
+    labels, expected = model.predict_top_k(X[:1], 2)[0][1]
+    assert model.log_probability(X[:1], [labels])[0] == pytest.approx(expected)
+    with pytest.raises(ValueError, match="cannot be scored"):
+        model.fit(X, y, validation=(X, y), metric="log_likelihood")
 
 
 def test_the_checksum_is_zlibs():

@@ -248,3 +248,15 @@ def test_the_command_trains_on_parquet(run, kind, column, labels):
     assert "accuracy: 1.0" in run("evaluate", "model", "data.parquet")
     run("predict", "model", "data.parquet", "-o", "out.parquet")
     assert pq.read_table("out.parquet")["predicted"].to_pylist() == labels * 5
+
+
+def test_an_extractor_reports_its_calibration_and_keeps_its_taggers_threads(tmp_path):
+    texts, spans = ["Ann met Bo.", "Eve saw Al."], [[(0, 3, "PER"), (8, 10, "PER")]] * 2
+    model = ll.SpanExtractor(ll.CRF("words", n_threads=3), n_threads=1).fit(texts, spans)
+    model.calibrate(texts, [spans[0], []]).save(tmp_path / "model")
+    for each in (model, ll.load(tmp_path / "model"), model.compress()):
+        assert each.is_calibrated
+        assert each.temperature_ == each.tagger_.temperature_ != 1
+        assert (each.n_threads, each.tagger_.n_threads) == (1, 3)
+    model.set_params(warm_start=True).fit(["Rome fell."], [[(0, 4, "LOC")]])
+    assert (model.classes_, model.is_calibrated) == (["LOC", "PER"], False)

@@ -28,7 +28,7 @@ from loglin_core.sharding.inputs import refuse_distributed, shards_of
 from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Offsets
-from loglin_core.support.arrow import ArrowArray, wants_arrow
+from loglin_core.support.arrow import ArrowArray, arrow_column, wants_arrow
 from loglin_core.support.estimator import estimator
 from loglin_core.support.normalization import normal_form, normalized
 from loglin_core.support.types import RandomState
@@ -163,16 +163,23 @@ class Aligner(Model[AlignerTables], kind="aligner"):
         source, target : sentences
         symmetrize : {"grow-diag-final-and", "intersection", "union", "forward", "reverse"}
         output : "arrow", optional
-            Return an Arrow column of lists of structs (source, target).
+            Return an Arrow column of lists of structs (source, target), with a null where either
+            side has one.
 
         Returns
         -------
         list of sorted lists of (source index, target index)
         """
         state, method = self.state_, checks.choice(symmetrize, "symmetrize", SYMMETRIZATIONS)
-        text = self._read(state, source, target)[0]
-        align = state.align_to_arrow if wants_arrow(output) else state.align
-        return align(text, method, checks.threads(self.n_threads))
+        n_threads = checks.threads(self.n_threads)
+        if not wants_arrow(output):
+            return state.align(self._read(state, source, target)[0], method, n_threads)
+        # A stream can be imported only once.
+        sides = [
+            side if (column := arrow_column(side)) is None else column for side in (source, target)
+        ]
+        text = self._read(state, *sides)[0]
+        return state.align_to_arrow(text, method, n_threads).null_where(*sides)
 
     def predict_proba(
         self, source: Sentences, target: Sentences, direction: str = "forward"

@@ -32,6 +32,7 @@ from loglin_core.models.tuning import (
     is_auto,
     validation_score,
 )
+from loglin_core.problems import SecondOrderProblem
 from loglin_core.sharding.inputs import read_alike, refuse_distributed, shards_of
 from loglin_core.sharding.shards import Part, Shards
 from loglin_core.solvers import Result
@@ -158,12 +159,12 @@ class LinearTagger(Model[ChainWeights]):
         return WeightView(state, "transitions", state.labels)
 
     @property
-    def trigram_weights_(self) -> Mapping[tuple[Any, ...], float]:
+    def trigram_weights_(self) -> Mapping[tuple[Label, ...], float]:
         """With ``order=2``, the weights keyed by three labels in a row. None is either end."""
         state = self.state_
         if "trigrams" not in state.blocks:
             return {}
-        triples = cast("list[tuple[Any, ...]]", state.axes("trigrams")[1])
+        triples = cast("list[tuple[Label, ...]]", state.axes("trigrams")[1])
         return dict(zip(triples, state.weights_of("trigrams").tolist(), strict=True))
 
     @property
@@ -305,16 +306,18 @@ class LinearTagger(Model[ChainWeights]):
             state, kept = state.pruned() if state.pruner is None else (state, None)
         if not loss.is_likelihood:
             examples.map(Examples.require_labels, state.labels, name)
-        problems: Shards[Any] = examples.map(Examples.problem, state, kept, self._normalization)
+        problems = examples.map(Examples.problem, state, kept, self._normalization)
         if state.is_pruned:
-            state, problems = self._pruned(state, problems, is_batch)
-        if state.is_pruned and grow and not is_batch:
-            state, problems = without_certain_rows(state, problems)
+            pruned = cast("Shards[SecondOrderProblem]", problems)
+            state, pruned = self._pruned(state, pruned, is_batch)
+            if grow and not is_batch:
+                state, pruned = without_certain_rows(state, pruned)
+            problems = pruned
         return state, likelihood_of(problems, loss.l1, loss.l2, self.n_threads)
 
     def _pruned(
-        self, state: ChainWeights, problems: Shards[Any], is_batch: bool
-    ) -> tuple[ChainWeights, Shards[Any]]:
+        self, state: ChainWeights, problems: Shards[SecondOrderProblem], is_batch: bool
+    ) -> tuple[ChainWeights, Shards[SecondOrderProblem]]:
         """Give each token its candidates. A state that is being trained also gets a pruner."""
         label_parts = None if state.parts is None else state.parts.label_parts
         cascade = Cascade(problems, label_parts, self.n_threads, checks.seed(self.random_state))

@@ -57,6 +57,7 @@ class CRF(LinearTagger, kind="crf"):
     tol : float
         Stop when the estimated remaining decrease is below ``tol * max(1, |objective|)``.
     max_iter : int, optional
+        The most iterations: by default 3,000, or for a stochastic solver at least 300 epochs.
     patience : int, optional
         Stop after so many iterations without a better validation score, and keep the best weights.
     warm_start : bool
@@ -64,6 +65,7 @@ class CRF(LinearTagger, kind="crf"):
     n_threads : int, optional
         By default, the cores that this process may use.
     random_state : int or None
+        Seeds the order in which stochastic solvers visit the data, and the split of ``l2="auto"``.
     verbose : bool
         Show a progress bar on standard error.
     normalize : "NFC" or None

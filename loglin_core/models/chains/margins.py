@@ -52,6 +52,8 @@ class StructuredPerceptron(LinearTagger, kind="structured-perceptron"):
 
     predict_marginals = once_calibrated(tagger.predict_marginals)
     predict_spans = once_calibrated(tagger.predict_spans)
+    predict_top_k = once_calibrated(tagger.predict_top_k)
+    log_probability = once_calibrated(tagger.log_probability)
 
     def _loss(self) -> Loss:
         return Loss("perceptron")
@@ -98,6 +100,8 @@ class StructuredSVM(LinearTagger, kind="structured-svm"):
 
     predict_marginals = once_calibrated(tagger.predict_marginals)
     predict_spans = once_calibrated(tagger.predict_spans)
+    predict_top_k = once_calibrated(tagger.predict_top_k)
+    log_probability = once_calibrated(tagger.log_probability)
 
     def _loss(self) -> Loss:
         return Loss.hinge(self.C)

@@ -96,8 +96,8 @@ def _listed(part: Part) -> Part:
 
 def _count_words(part: Part, form: Form) -> WordCounts:
     if isinstance(part.X, Stream):
-        counts = (WordCounts.of(X, LabelSequences(y), form) for X, y in part.X.preview())
-        return reduce(add, counts)
+        pieces = (Part(X, LabelSequences(y)) for X, y in part.X.preview())
+        return reduce(add, (_count_words(piece, form) for piece in pieces))
     return WordCounts.of(cast("list[object]", part.X), cast("LabelSequences", part.y), form)
 
 

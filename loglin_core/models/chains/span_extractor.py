@@ -4,10 +4,10 @@ import copy
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Literal, Self, overload
+from typing import Literal, Self, TypeAlias, cast, overload
 
 import numpy as np
 
@@ -16,17 +16,24 @@ from loglin_core.features.adapter import as_texts
 from loglin_core.metrics.report import Report, compare_spans
 from loglin_core.models.base import Model, Summary
 from loglin_core.models.chains import tagger as verbs
+from loglin_core.models.chains.conditional import LinearTagger
 from loglin_core.models.chains.crf import CRF
+from loglin_core.models.chains.feature_hmm import FeatureHMM
+from loglin_core.models.chains.hmm import HMM
+from loglin_core.models.checkpoint import enclosing
+from loglin_core.models.training import check_validation
 from loglin_core.solvers.monitor import Callback
+from loglin_core.support import checks
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.arrow import ArrowArray, arrow_column, wants_arrow
 from loglin_core.support.errors import InputWarning, counting_from, warn
-from loglin_core.support.estimator import estimator, parameter_defaults
+from loglin_core.support.estimator import Estimator, estimator
 from loglin_core.support.normalization import normalized
 from loglin_core.support.spans import Labelled, Span, SpanLists, Spans, spans_of_texts
-from loglin_core.support.stored import Record, StoredFields, expect, field
+from loglin_core.support.stored import Record, StoredFields, class_of, expect, field, kind_of
 from loglin_core.support.types import Inputs, SampleWeight, Targets
 
+WordTagger: TypeAlias = LinearTagger | HMM | FeatureHMM
 _BATCH = 2000  # texts that are tokenised at a time
 
 
@@ -34,7 +41,7 @@ _BATCH = 2000  # texts that are tokenised at a time
 class Extraction(StoredFields, kind="span-extraction"):
     """A tagger of IOB2 labels, and the tokeniser that it was trained with."""
 
-    tagger: Any
+    tagger: WordTagger
     tokenizer: str
     n_cut_spans: int = 0
 
@@ -58,10 +65,28 @@ class Extraction(StoredFields, kind="span-extraction"):
         """Split texts into tokens."""
         return TokenizedTexts(texts, self._compiled)
 
-    def spans(self, texts: list[str]) -> list[Spans]:
+    @property
+    def prefers_deflating(self) -> bool:
+        """Whether `save` deflates the file by default."""
+        return getattr(self.tagger.state_, "prefers_deflating", False)
+
+    @cached_property
+    def _taggers(self) -> dict[int, WordTagger]:
+        return {}
+
+    def tagger_on(self, n_threads: int | None) -> WordTagger:
+        """Return the tagger, or a copy that uses so many threads. Short calls reuse the copy."""
+        if n_threads is None:
+            return self.tagger
+        if (n_threads := checks.threads(n_threads)) not in self._taggers:
+            self._taggers[n_threads] = copy.copy(self.tagger).set_params(n_threads=n_threads)
+        return self._taggers[n_threads]
+
+    def spans(self, texts: list[str], n_threads: int | None) -> list[Spans]:
         """Return the spans of each text."""
         tokens = TokenizedTexts(texts, self._compiled)
-        found = verbs.predict_spans(self.tagger, tokens.tokens, None, "prefix")
+        tagger = cast("verbs.FittedTagger[object]", self.tagger_on(n_threads))
+        found = verbs.predict_spans(tagger, tokens.tokens, None, "prefix")
         if not hasattr(self.tagger, "predict_spans"):
             found = [[(*span[:3], math.nan) for span in spans] for spans in found]
         return tokens.located(found, Span, Spans)
@@ -126,9 +151,11 @@ def default_tagger() -> CRF:
     return CRF("rich", span_scheme="iobes", l2=0.2)
 
 
-def _checked_tagger(tagger: object) -> Any:
-    if not isinstance(tagger, Model) or not isinstance(tagger, verbs.Tagger):
-        raise TypeError(f"tagger must be a CRF, an HMM or another tagger, found {tagger!r:.60}")
+def _checked_tagger(tagger: object) -> WordTagger:
+    if not isinstance(tagger, WordTagger):
+        raise TypeError(
+            f"tagger must be a CRF, an HMM or another tagger of words, found {tagger!r:.60}"
+        )
     return tagger
 
 
@@ -148,6 +175,10 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         "words" makes a token of each run of letters and digits, and of each other character. In
         scripts without spaces, such as Chinese, Japanese and Thai, each character is a token. A
         character includes its combining marks. With a regular expression, each match is a token.
+    warm_start : bool
+        Start from the fitted tagger, keeping its labels and attributes and adding new ones.
+    n_threads : int, optional
+        By default, the tagger's own `n_threads`.
 
     Examples
     --------
@@ -156,8 +187,11 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
     [(0, 3, 'PER'), (8, 10, 'PER')]
     """
 
-    tagger: Any = None
+    tagger: WordTagger | None = None
     tokenizer: str = "words"
+    _: KW_ONLY
+    warm_start: bool = False
+    n_threads: int | None = None
 
     _requires_y = True
 
@@ -177,22 +211,35 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         y : iterable of lists of (start, end, label)
             Spans must not overlap. One that cuts a token is widened, and counted in `n_cut_spans_`.
         sample_weight, validation, callback
-            As for the tagger's `fit`.
+            As for the tagger's `fit`. A `Checkpoint` saves the whole extractor.
 
         Returns
         -------
         self
         """
-        state = Extraction(self._new_tagger(), self.tokenizer)
+        tagger = self._new_tagger()
+        own_threads = tagger.n_threads
+        if (earlier := self._warm_state()) is not None:
+            tagger = _continuing(earlier.tagger, tagger)
+        state = Extraction(tagger, self.tokenizer)
+        tagger = state.tagger_on(self.n_threads)
         tokens, labels, n_cut = state.labelled(X, y)
         if tokens and all(label == "O" for label in chain.from_iterable(labels)):
             raise ValueError("there is nothing to train on: no text has a span")
-        options: dict[str, object] = {"sample_weight": sample_weight, "callback": callback}
-        if validation is not None:
-            options |= {"validation": state.labelled(*validation)[:2], "metric": "span_f1"}
-        model = state.tagger.fit(tokens, labels, **options)
-        summary = Summary(model.objective_, model.solver_, model.converged_, model.history_)
-        return self.set_state(Extraction(model, self.tokenizer, n_cut), summary)
+
+        def finished(trained: object) -> Extraction:
+            trained = _checked_tagger(trained).set_params(n_threads=own_threads)
+            return Extraction(trained, state.tokenizer, n_cut)
+
+        options: Record = {"sample_weight": sample_weight}
+        options["callback"] = enclosing(
+            callback, lambda trained, summary: copy.copy(self).set_state(finished(trained), summary)
+        )
+        if (held_out := check_validation(validation)) is not None:
+            options |= {"validation": state.labelled(*held_out)[:2], "metric": "span_f1"}
+        tagger.fit(tokens, labels, **options)
+        summary = Summary(tagger.objective_, tagger.solver_, tagger.converged_, tagger.history_)
+        return self.set_state(finished(tagger), summary)
 
     @overload
     def predict(self, X: Inputs, output: None = None) -> list[Spans]: ...
@@ -215,23 +262,29 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         """
         state = self.state_
         if output is None and type(X) is list and len(X) <= _BATCH:
-            return SpanLists(state.spans(X))
-        X = arrow_column(X) or X
+            return SpanLists(state.spans(X, self.n_threads))
+        column = arrow_column(X)
         is_arrow, found = wants_arrow(output), SpanLists()
-        texts = _listed(X)
+        texts = _listed(X if column is None else column)
         for first in range(0, len(texts), _BATCH):
             with counting_from(first):
-                found += state.spans(texts[first : first + _BATCH])
+                found += state.spans(texts[first : first + _BATCH], self.n_threads)
         if not is_arrow:
             return found
         starts, ends, labels, shares = list(zip(*chain(*found), strict=True)) or [()] * 4
         numbers = {label: k for k, label in enumerate(_labels_of(state))}
-        return ArrowArray.of_structs(
-            start=np.array(starts, np.int64),
-            end=np.array(ends, np.int64),
-            label=ArrowArray.of_labels(np.array([numbers[k] for k in labels], int), list(numbers)),
-            probability=np.array(shares, np.float64),
-        ).in_lists(starts_of(list(map(len, found))), X)
+        return (
+            ArrowArray.of_structs(
+                start=np.array(starts, np.int64),
+                end=np.array(ends, np.int64),
+                label=ArrowArray.of_labels(
+                    np.array([numbers[k] for k in labels], int), list(numbers)
+                ),
+                probability=np.array(shares, np.float64),
+            )
+            .in_lists(starts_of(list(map(len, found))))
+            .null_where(column)
+        )
 
     def report(self, X: Inputs, y: Targets) -> Report:
         """Score the spans by label. A span is right if its label and both of its ends are.
@@ -278,11 +331,11 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         -------
         self
         """
-        state = self.state_
-        model = copy.copy(state.tagger).calibrate(*state.labelled(X, y)[:2])
-        changed = Extraction(model, state.tokenizer, state.n_cut_spans)
-        self._fitted = self._require_fitted()._replace(state=changed)
-        return self
+        state = (fitted := self._require_fitted()).state
+        tagger = copy.copy(state.tagger_on(self.n_threads))
+        tagger.calibrate(*state.labelled(X, y)[:2]).set_params(n_threads=state.tagger.n_threads)
+        changed = fitted._replace(state=replace(state, tagger=tagger))
+        return self._set_temperature(changed, tagger.temperature_)
 
     def compress(self, max_weights: int | None = None, bits: int = 16) -> Self:
         """Return a copy with a compressed tagger.
@@ -296,10 +349,13 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         -------
         SpanExtractor
         """
-        if not hasattr((state := self.state_).tagger, "compress"):
-            raise ValueError(f"a {type(state.tagger).__name__} cannot be compressed; use a CRF")
-        small = state.tagger.compress(max_weights, bits)
-        return self._changed_copy(lambda _: Extraction(small, state.tokenizer, state.n_cut_spans))
+
+        def compressed(state: Extraction) -> Extraction:
+            if not isinstance(state.tagger, LinearTagger):
+                raise ValueError(f"a {type(state.tagger).__name__} cannot be compressed; use a CRF")
+            return replace(state, tagger=state.tagger.compress(max_weights, bits))
+
+        return self._changed_copy(compressed)
 
     def tokenize(self, text: str) -> list[tuple[int, int]]:
         """Show how a text is split.
@@ -312,11 +368,11 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         -------
         list of (start, end)
         """
-        tokens = (self._state or Extraction(None, self.tokenizer)).tokenized([text])
+        tokens = (self._state or Extraction(self._new_tagger(), self.tokenizer)).tokenized([text])
         return list(map(tuple, tokens.offsets(0).tolist()))
 
     @property
-    def tagger_(self) -> Any:
+    def tagger_(self) -> WordTagger:
         """The fitted tagger, whose labels are in IOB2."""
         return self.state_.tagger
 
@@ -330,37 +386,47 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         """How many training spans did not start and end where tokens do."""
         return self.state_.n_cut_spans
 
-    @property
-    def prefers_deflating(self) -> bool:
-        return bool(self.state_.tagger.prefers_deflating)
-
     def to_record(self) -> Record:
         record = super().to_record()
         if self.tagger is not None:  # which is not fitted, or whose fit is no part of this model
-            record["parameters"]["tagger"] = self.tagger.to_unfitted_record()
+            tagger = _checked_tagger(self.tagger)
+            record["parameters"]["tagger"] = Estimator.to_record(tagger) | {"kind": kind_of(tagger)}
         return record
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
-        if self.tagger is not None:
-            self.tagger = _checked_tagger(Model.from_unfitted_record(self.tagger))
+        if (tagger := record["parameters"].get("tagger")) is not None:
+            kind = class_of(tagger["kind"])
+            expect(issubclass(kind, WordTagger), "tagger")
+            self.tagger = _checked_tagger(kind(**field(tagger, "parameters", dict)))
         return self
 
-    def _new_tagger(self) -> Any:
+    def _new_tagger(self) -> WordTagger:
         if self.tagger is None:
             return default_tagger()
-        model = copy.copy(_checked_tagger(self.tagger))
-        needs_templates = "pairs" in parameter_defaults(type(model)) and model.templates is None
-        return model.set_params(templates="rich") if needs_templates else model
+        tagger = copy.copy(_checked_tagger(self.tagger))
+        needs_templates = isinstance(tagger, LinearTagger) and tagger.templates is None
+        return tagger.set_params(templates="rich") if needs_templates else tagger
+
+
+def _continuing(fitted: WordTagger, new: WordTagger) -> WordTagger:
+    """Return a tagger with the parameters of a new one, whose fit starts from a fitted one."""
+    if type(fitted) is not type(new):
+        raise ValueError(
+            f"warm_start cannot turn the fitted {type(fitted).__name__} into a "
+            f"{type(new).__name__}; set warm_start=False"
+        )
+    return copy.copy(fitted).set_params(**new.get_params(deep=False) | {"warm_start": True})
 
 
 def _labels_of(state: Extraction) -> list[str]:
-    forms = {normalized(k[2:], "NFC"): k[2:] for k in state.tagger.classes_[::-1] if k[1:2] == "-"}
+    tags = map(str, state.tagger.classes_[::-1])
+    forms = {normalized(tag[2:], "NFC"): tag[2:] for tag in tags if tag[1:2] == "-"}
     return sorted(forms.values())
 
 
-def _comparable(text: str, spans: Iterable[Labelled | Span]) -> set[tuple[Any, ...]]:
+def _comparable(text: str, spans: Iterable[Labelled | Span]) -> set[Labelled]:
     found = set()
     for start, end, label, *_ in spans:
         stretch = text[start:end]

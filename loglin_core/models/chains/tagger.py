@@ -137,7 +137,7 @@ def predict(
     best, lengths = (np.concatenate([piece[k] for piece in pieces]) for k in (0, 1))
     starts, labels = starts_of(lengths), pieces[0][2]
     if is_arrow:
-        return ArrowArray.of_labels(best, labels).in_lists(starts, column)
+        return ArrowArray.of_labels(best, labels).in_lists(starts).null_where(column)
     predictions = Predictions()  # made after the labels, it would set off a collection of them all
     predictions += decode_symbols(best, starts, labels)
     return predictions

@@ -17,7 +17,7 @@ The last two need label parts. In a triple, None stands for the start or the end
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -65,30 +65,32 @@ class ChainWeights(Linear, kind="chain-weights"):
         return None if self.separator is None else LabelParts(self.classes, self.separator)
 
     @cached_property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[Label]:
         return self.classes
 
-    @property
-    def column_names(self) -> list[Any]:
-        return self.labels if self.parts is None else self.parts.columns
+    @cached_property
+    def column_names(self) -> list[Label]:
+        return self.labels if self.parts is None else [*self.parts.columns]
 
     @property
     def label_columns(self) -> FeatureIndex | None:
         return None if self.parts is None else self.parts.label_columns
 
     @property
-    def user_labels(self) -> list[Any]:
+    def user_labels(self) -> list[Label]:
         """The labels as the user writes them."""
         return self.labels if self.spans is None else self.spans.labels
 
     @cached_property
     def user_numbers(self) -> Ids | None:
         """The place in `user_labels` of each label, if those differ."""
-        return None if self.spans is None else self.spans.numbers(self.labels)
+        return None if self.spans is None else self.spans.numbers(list(map(str, self.labels)))
 
     @cached_property
-    def printed_labels(self) -> list[Any]:
-        return self.labels if self.spans is None else [self.spans.outer[k] for k in self.labels]
+    def printed_labels(self) -> list[Label]:
+        return (
+            self.labels if self.spans is None else [self.spans.outer[str(k)] for k in self.labels]
+        )
 
     @cached_property
     def span_roles(self) -> dict[str | None, SpanRoles]:
@@ -160,8 +162,8 @@ class ChainWeights(Linear, kind="chain-weights"):
         return replace(state, pruner=pruner)
 
     @property
-    def _pruner_columns(self) -> list[Any]:
-        return self.labels if self.parts is None else self.parts.names
+    def _pruner_columns(self) -> list[Label]:
+        return self.labels if self.parts is None else [*self.parts.names]
 
     def trigrams_of(self, earlier: "ChainWeights", name: str) -> Offsets:
         """Return our keys for the triples of an earlier state's block."""
@@ -179,7 +181,7 @@ class ChainWeights(Linear, kind="chain-weights"):
         labels = positions(earlier.labels, self.labels), len(self.labels)
         return earlier.pruner.renumbered(len(self.encoder), positions(old, new), len(new), *labels)
 
-    def _symbols(self, block: str) -> list[Any]:
+    def _symbols(self, block: str) -> list[Label]:
         """List what the triples of a block are made of."""
         return [
             *(self.parts.first_names if self.parts and block != "trigrams" else self.labels),

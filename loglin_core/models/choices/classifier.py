@@ -13,7 +13,7 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.labels import accuracy
 from loglin_core.features.stream import Stream
 from loglin_core.features.text import TextFeatures
-from loglin_core.models.base import Model, State
+from loglin_core.models.base import Fitted, Model, State
 from loglin_core.models.calibration import best_temperature
 from loglin_core.models.choices import multilabel
 from loglin_core.models.choices.examples import Rows
@@ -34,7 +34,7 @@ _IMPOSSIBLE = "item {}: this is impossible in every class; smooth with alpha > 0
 
 
 class Classifier(Model[State]):
-    """A choice among classes by linear scores. A subclass provides the weights, as `_linear`."""
+    """A choice among classes by linear scores. A subclass provides the weights, by `_linear_of`."""
 
     features: TextFeatures | None
     normalize: str | None
@@ -69,7 +69,7 @@ class Classifier(Model[State]):
         ----------
         X : matrix, DataFrame, Arrow column or iterable of items
         output : "arrow", optional
-            Return an Arrow column.
+            Return an Arrow column, with a null where `X` has one.
 
         Returns
         -------
@@ -79,9 +79,12 @@ class Classifier(Model[State]):
         """
         state = self._linear
         if isinstance(state, MultilabelWeights):
-            return state.predictions(self._scores(state, X), wants_arrow(output))  # type: ignore[no-any-return]
-        if output is None and (scores := self._short_call(state, X)) is not None:
-            return np.asarray(state.class_array.take(scores.argmax(1)))
+            column = arrow_column(X) if (is_arrow := wants_arrow(output)) else None
+            scores = self._scores(state, X if column is None else column)
+            lists: np.ndarray | ArrowArray = state.predictions(scores, is_arrow)
+            return lists.null_where(column) if isinstance(lists, ArrowArray) else lists
+        if output is None and (few := self._short_call(state, X)) is not None:
+            return np.asarray(state.class_array.take(few.argmax(1)))
         is_arrow, n_threads = wants_arrow(output), checks.threads(self.n_threads)
 
         def classify(rows: object) -> Ids:
@@ -92,7 +95,7 @@ class Classifier(Model[State]):
         else:
             found = np.concatenate(map_pieces(classify, column, n_threads))
         if is_arrow:
-            return ArrowArray.of_labels(found, state.classes)
+            return ArrowArray.of_labels(found, state.classes).null_where(column)
         return state.class_array.take(found)
 
     def calibrate(self, X: Inputs, y: Targets, sample_weight: SampleWeight = None) -> Self:
@@ -110,7 +113,7 @@ class Classifier(Model[State]):
         -------
         self
         """
-        fitted, state, n_threads = self._require_fitted(), self._linear, self.n_threads
+        state, n_threads = self._linear_of((fitted := self._require_fitted()).state), self.n_threads
         logs_of = _log_probability(state, y, len(scores := self._scores(state, X)), n_threads)
         weights = checks.sample_weights(sample_weight, len(scores))
         temperature = best_temperature(lambda temperature: logs_of(scores / temperature), weights)
@@ -196,6 +199,9 @@ class Classifier(Model[State]):
 
     @property
     def _linear(self) -> Linear:
+        return self._linear_of(self.state_)
+
+    def _linear_of(self, state: State) -> Linear:
         raise NotImplementedError
 
     def _accuracy(
@@ -226,9 +232,9 @@ class Classifier(Model[State]):
         shares_a_column = scores.shape[1] < len(state.classes)
         return np.hstack([np.zeros_like(scores), scores]) if shares_a_column else scores
 
-    def _calibrated_scores(self, state: Linear, X: object) -> Floats:
-        scores = self._scores(state, X)
-        return scores / self.temperature_ if self.is_calibrated else scores
+    def _calibrated_scores(self, fitted: Fitted[State], X: object) -> Floats:
+        scores = self._scores(self._linear_of(fitted.state), X)
+        return scores if fitted.temperature is None else scores / fitted.temperature
 
     def _read(self, encoder: Encoder, X: object, grow: bool = False) -> Corpus:
         try:
@@ -256,6 +262,7 @@ class Classifier(Model[State]):
         encoder: Encoder | None,
         grow: bool,
     ) -> tuple[Encoder, Corpus, _Labels, Floats]:
+        y: object
         if isinstance(part.X, Stream):
             options = self._reading(nested=False, grow=grow)
             encoder, corpus, y = part.X.read(encoder, self._new_encoder, options, _interned)
@@ -279,12 +286,12 @@ def predict_proba(self: Classifier[State], X: Inputs) -> Floats:
     -------
     ndarray, shape (n, classes)
     """
-    state = self._linear
+    state = self._linear_of((fitted := self._require_fitted()).state)
     if isinstance(state, MultilabelWeights):
-        return np.exp(multilabel.log_logistic(self._calibrated_scores(state, X)))
-    if not self.is_calibrated and (found := self._short_call(state, X, True)) is not None:
+        return np.exp(multilabel.log_logistic(self._calibrated_scores(fitted, X)))
+    if fitted.temperature is None and (found := self._short_call(state, X, True)) is not None:
         return found
-    return kernels.softmax(_possible(self._calibrated_scores(state, X)), n_threads=self.n_threads)
+    return kernels.softmax(_possible(self._calibrated_scores(fitted, X)), n_threads=self.n_threads)
 
 
 def predict_log_proba(self: Classifier[State], X: Inputs) -> Floats:
@@ -298,8 +305,8 @@ def predict_log_proba(self: Classifier[State], X: Inputs) -> Floats:
     -------
     ndarray, shape (n, classes)
     """
-    scores = self._calibrated_scores(state := self._linear, X)
-    if isinstance(state, MultilabelWeights):
+    scores = self._calibrated_scores(fitted := self._require_fitted(), X)
+    if isinstance(self._linear_of(fitted.state), MultilabelWeights):
         return multilabel.log_logistic(scores)
     return _log_softmax(scores, self.n_threads)
 
@@ -317,8 +324,8 @@ def log_probability(self: Classifier[State], X: Inputs, y: Targets) -> Floats:
     -------
     ndarray
     """
-    scores = self._calibrated_scores(state := self._linear, X)
-    return _log_probability(state, y, len(scores), self.n_threads)(scores)
+    scores = self._calibrated_scores(fitted := self._require_fitted(), X)
+    return _log_probability(self._linear_of(fitted.state), y, len(scores), self.n_threads)(scores)
 
 
 def _log_probability(

@@ -129,9 +129,8 @@ class LinearClassifier(Classifier[Linear]):
     def check_state(self) -> None:
         expect(self.state_.blocks.keys() <= {"attributes", "intercepts"}, "blocks")
 
-    @property
-    def _linear(self) -> Linear:
-        return self.state_
+    def _linear_of(self, state: Linear) -> Linear:
+        return state
 
     def _loss(self) -> Loss:
         raise NotImplementedError

@@ -41,6 +41,8 @@ class Perceptron(LinearClassifier, kind="perceptron"):
     tol = 0.0  # it runs all its passes
 
     predict_proba = once_calibrated(classifier.predict_proba)
+    predict_log_proba = once_calibrated(classifier.predict_log_proba)
+    log_probability = once_calibrated(classifier.log_probability)
 
     def _loss(self) -> Loss:
         return Loss("perceptron")
@@ -78,6 +80,8 @@ class LinearSVM(LinearClassifier, kind="linear-svm"):
     normalize: str | None = "NFC"
 
     predict_proba = once_calibrated(classifier.predict_proba)
+    predict_log_proba = once_calibrated(classifier.predict_log_proba)
+    log_probability = once_calibrated(classifier.log_probability)
 
     def _loss(self) -> Loss:
         return Loss.hinge(self.C)

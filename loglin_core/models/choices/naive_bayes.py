@@ -225,9 +225,8 @@ class NaiveBayes(classifier.Classifier[BayesCounts], kind="naive-bayes"):
         tags.classifier_tags.poor_score = True  # its checks use data that is not counts
         return tags
 
-    @property
-    def _linear(self) -> Linear:
-        return self.state_.linear
+    def _linear_of(self, state: BayesCounts) -> Linear:
+        return state.linear
 
     def _new_encoder(self, X: object) -> tuple[Encoder, object]:
         encoder, X = super()._new_encoder(X)
