@@ -14,6 +14,7 @@ from loglin_core.cli import parameters
 from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.data_files import Examples, Options, located
 from loglin_core.cli.file_formats import AnyFile, formats_of, open_data, reading_flags
+from loglin_core.models.chains.span_extractor import default_tagger
 from loglin_core.models.tuning import METRICS, is_auto
 from loglin_core.support.estimator import parameter_defaults
 from loglin_core.support.lines import source_name
@@ -116,7 +117,7 @@ def _train(kind: type, file: str, output: str, quiet: bool, options: Options) ->
         keywords["metric"] = metric
     checkpoint = ll.Checkpoint(output, math.inf if seconds is None else seconds)
     checkpoint.reader_settings = data.settings.to_record()
-    if "callback" in signature(model.fit).parameters and kind is not ll.SpanExtractor:
+    if "callback" in signature(model.fit).parameters:
         keywords["callback"] = checkpoint
     try:
         with located(data.source, examples.lines):
@@ -143,6 +144,11 @@ def _model(kind: type, data: AnyFile, examples: Examples, options: Options, resu
     if resumed is not None:
         origin = click.get_current_context().get_parameter_source
         typed = {k: v for k, v in options.items() if origin(k) is ParameterSource.COMMANDLINE}
+        if kind is ll.SpanExtractor:  # most of whose flags are its tagger's
+            given, tagger = options["tagger"].get_params(), resumed.tagger or default_tagger()
+            shared = given.keys() & tagger.get_params().keys()
+            changed = {k: given[k] for k in shared if origin(k) is ParameterSource.COMMANDLINE}
+            typed["tagger"] = tagger.set_params(**changed)
         return resumed.set_params(**typed, warm_start=True)
     if grammar is not None:
         names = ("max_iter", "tol", "n_init", "n_threads", "random_state")

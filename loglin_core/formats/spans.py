@@ -7,10 +7,12 @@ from typing import NamedTuple
 from loglin_core.formats.json_records import json_records
 from loglin_core.support import checks
 from loglin_core.support.lines import Source, problem, source_name, warn_at
+from loglin_core.support.regex import deferred
 from loglin_core.support.spans import Labelled, checked_spans
 from loglin_core.support.stored import Record
 
 OFFSETS = ("characters", "utf-16")
+_TOOLS_FIELD = deferred("_.*|id|answer|annotator|created_at|updated_at")
 # Start, end, label, and the text that the export quotes or None. `checked_spans` checks the types.
 _Marked = tuple[int, int, object, object]
 
@@ -89,17 +91,25 @@ def text_of(record: Record, key: str | None) -> str:
     """Return a record's text. Label Studio keeps it under "data", by a name of the user's."""
     fields = record["data"] if isinstance(record.get("data"), dict) else record
     names = [name for name, value in fields.items() if isinstance(value, str)]
-    wanted = [key] if key else ["text", "data", *names[: len(names) == 1]]
+    # A lone string is the text, unless it is the tool's own or the record's "text" is null.
+    is_lone = len(names) == 1 and "text" not in fields and not _TOOLS_FIELD.fullmatch(names[0])
+    wanted = [key] if key else ["text", "data", *names[:is_lone]]
     for name in wanted:
         for found in sorted(names, key=lambda other: other != name):
             if found.lower() == name.lower():
                 return str(fields[found])
-    raise ValueError(f"it has no text named {wanted[0]!r}; set `text` to one of {names!r:.200}")
+    advice = f"; set `text` to one of {names!r:.200}" if names else ""
+    raise ValueError(f"it has no text named {wanted[0]!r}{advice}")
+
+
+def _is_declined(item: Record) -> bool:
+    """Tell whether Prodigy's user turned down a record or a span. Other answers are the data's."""
+    return str(item.get("answer")).strip().lower() in ("reject", "ignore")
 
 
 def _marked(record: Record) -> list[_Marked] | None:
     """Return a record's spans, or None if it is not to be used."""
-    if record.get("answer", "accept") != "accept":
+    if _is_declined(record):
         return None
     if isinstance(record.get("data"), dict):
         return _of_task(record.get("annotations", record.get("completions")) or [])
@@ -119,7 +129,7 @@ def _marked(record: Record) -> list[_Marked] | None:
 def _of_task(annotations: list[Record]) -> list[_Marked] | None:
     done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
     done = [each for each in done if each.get("ground_truth")] or done
-    results = [[r for r in each["result"] if r.get("type") == "labels"] for each in done]
+    results = [list(filter(_marks_span, each["result"])) for each in done]
     if len({result.get("to_name") for result in sum(results, [])}) > 1:  # noqa: RUF017
         raise ValueError("its spans lie in several texts, but one is needed")
     versions = [[span for r in each for span in _of_span(r["value"])] for each in results]
@@ -128,10 +138,14 @@ def _of_task(annotations: list[Record]) -> list[_Marked] | None:
     return versions[0] if versions else None
 
 
+def _marks_span(result: Record) -> bool:
+    return result.get("type") == "labels" or {"start", "labels"} <= set(result.get("value") or ())
+
+
 def _of_span(span: "Record | list[int]") -> Iterator[_Marked]:
     if isinstance(span, list):
         yield span[0], span[1], _label(span[2]), span[3] if len(span) > 3 else None
-    elif span.get("answer", "accept") == "accept":
+    elif not _is_declined(span):
         start, end = (span[k] if k in span else span[f"{k}_offset"] for k in ("start", "end"))
         for label in span["labels"] if "labels" in span else [span["label"]]:
             yield start, end, _label(label), span.get("text")

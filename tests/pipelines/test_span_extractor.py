@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import loglin_core as ll
+from loglin_core.cli import main
 
 NAMES = ["Zoë", "Jose\u0301 Núñez", "Ann", "王小明"]
 FILLERS = [
@@ -260,3 +261,27 @@ def test_an_extractor_reports_its_calibration_and_keeps_its_taggers_threads(tmp_
         assert (each.n_threads, each.tagger_.n_threads) == (1, 3)
     model.set_params(warm_start=True).fit(["Rome fell."], [[(0, 4, "LOC")]])
     assert (model.classes_, model.is_calibrated) == (["LOC", "PER"], False)
+
+
+@pytest.mark.parametrize("text", [{}, {"text": None}])
+def test_prodigys_answer_is_not_taken_for_a_missing_text(text, tmp_path):
+    record = text | {"spans": [{"start": 0, "end": 3, "label": "PER"}], "answer": "accept"}
+    (tmp_path / "export").write_text(json.dumps(record))
+    with pytest.raises(ValueError, match="record 1: it has no text named 'text'"):
+        ll.formats.read_spans(tmp_path / "export")
+
+
+def test_a_field_of_the_data_named_answer_drops_no_record(tmp_path):
+    record = {"text": "Ann?", "label": [[0, 3, "PER"]], "answer": "Yes"}
+    (tmp_path / "export").write_text(json.dumps(record))
+    assert ll.formats.read_spans(tmp_path / "export") == (["Ann?"], [[(0, 3, "PER")]])
+
+
+def test_the_command_resumes_with_the_flags_of_the_tagger(tmp_path):
+    export, path = tmp_path / "export.jsonl", str(tmp_path / "model")
+    export.write_text(json.dumps({"text": "Ann ran.", "label": [[0, 3, "PER"]]}))
+    train = ["train", "spanextractor", str(export), "-o", path]
+    main([*train, "--checkpoint", "0", "--templates", "words"])
+    main([*train, "--resume", path, "--l2", "0.5"])
+    tagger = ll.load(path).tagger_
+    assert (tagger.templates, tagger.l2) == ("words", 0.5)
