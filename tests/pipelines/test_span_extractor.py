@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import loglin_core as ll
+from loglin_core.cli import main
 
 NAMES = ["Zoë", "Jose\u0301 Núñez", "Ann", "王小明"]
 FILLERS = [
@@ -248,3 +249,39 @@ def test_the_command_trains_on_parquet(run, kind, column, labels):
     assert "accuracy: 1.0" in run("evaluate", "model", "data.parquet")
     run("predict", "model", "data.parquet", "-o", "out.parquet")
     assert pq.read_table("out.parquet")["predicted"].to_pylist() == labels * 5
+
+
+def test_an_extractor_reports_its_calibration_and_keeps_its_taggers_threads(tmp_path):
+    texts, spans = ["Ann met Bo.", "Eve saw Al."], [[(0, 3, "PER"), (8, 10, "PER")]] * 2
+    model = ll.SpanExtractor(ll.CRF("words", n_threads=3), n_threads=1).fit(texts, spans)
+    model.calibrate(texts, [spans[0], []]).save(tmp_path / "model")
+    for each in (model, ll.load(tmp_path / "model"), model.compress()):
+        assert each.is_calibrated
+        assert each.temperature_ == each.tagger_.temperature_ != 1
+        assert (each.n_threads, each.tagger_.n_threads) == (1, 3)
+    model.set_params(warm_start=True).fit(["Rome fell."], [[(0, 4, "LOC")]])
+    assert (model.classes_, model.is_calibrated) == (["LOC", "PER"], False)
+
+
+@pytest.mark.parametrize("text", [{}, {"text": None}])
+def test_prodigys_answer_is_not_taken_for_a_missing_text(text, tmp_path):
+    record = text | {"spans": [{"start": 0, "end": 3, "label": "PER"}], "answer": "accept"}
+    (tmp_path / "export").write_text(json.dumps(record))
+    with pytest.raises(ValueError, match="record 1: it has no text named 'text'"):
+        ll.formats.read_spans(tmp_path / "export")
+
+
+def test_a_field_of_the_data_named_answer_drops_no_record(tmp_path):
+    record = {"text": "Ann?", "label": [[0, 3, "PER"]], "answer": "Yes"}
+    (tmp_path / "export").write_text(json.dumps(record))
+    assert ll.formats.read_spans(tmp_path / "export") == (["Ann?"], [[(0, 3, "PER")]])
+
+
+def test_the_command_resumes_with_the_flags_of_the_tagger(tmp_path):
+    export, path = tmp_path / "export.jsonl", str(tmp_path / "model")
+    export.write_text(json.dumps({"text": "Ann ran.", "label": [[0, 3, "PER"]]}))
+    train = ["train", "spanextractor", str(export), "-o", path]
+    main([*train, "--checkpoint", "0", "--templates", "words"])
+    main([*train, "--resume", path, "--l2", "0.5"])
+    tagger = ll.load(path).tagger_
+    assert (tagger.templates, tagger.l2) == ("words", 0.5)
