@@ -18,12 +18,13 @@ from loglin_core.cli.file_formats import encoding_flag, named_format, refuse_rec
 from loglin_core.cli.inference import SentenceModel
 from loglin_core.cli.span_files import Annotations
 from loglin_core.cli.text_files import SURELY_A_TREE
-from loglin_core.formats.json_records import Record, json_line
+from loglin_core.formats.json_records import json_line
 from loglin_core.formats.sentences import Blocks, Lines
 from loglin_core.models.chains.ngram_tables import Scores
 from loglin_core.support.arrays import Flags, Floats, starts_of
 from loglin_core.support.errors import counting_from
 from loglin_core.support.lines import Source, line_blocks, problem, tokens_of
+from loglin_core.support.stored import Record
 
 if TYPE_CHECKING:
     import pyarrow as pa

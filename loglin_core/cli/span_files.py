@@ -6,8 +6,8 @@ import loglin_core as ll
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches
 from loglin_core.formats import spans
 from loglin_core.formats.cells import look_alikes
-from loglin_core.support.lines import warn_at
 from loglin_core.formats.json_records import json_line, json_records
+from loglin_core.support.lines import warn_at
 from loglin_core.support.stored import Record
 
 _BATCH = 200  # texts at a time

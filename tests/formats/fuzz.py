@@ -24,8 +24,8 @@ from random import Random
 import loglin_core as ll
 from loglin_core import formats
 from loglin_core.cli.convert import open_model
-from tests.formats import mutations, samples
-from tests.models.examples import ALL, load, outputs
+from tests.formats import arrow_buffers, mutations, samples
+from tests.models.examples import ALL, VARIANTS, load, outputs
 
 TEXT_MODELS = Path(__file__).parent / "text_models"
 PROBING = Path(__file__).parent / "kenlm" / "small.probing"
@@ -36,6 +36,8 @@ refusals = partial(contextlib.suppress, ValueError, OSError)
 
 @cache
 def example(name):
+    if name in VARIANTS:
+        return None, VARIANTS[name][1]()[:3]
     model, X, *y = ALL[name]()
     return model, X[:3], *(each[:3] for each in y)
 
@@ -55,8 +57,8 @@ def use(model, path, X, *y):
     repr(model)
 
 
-def model_file(path, name):
-    model, X, *y = example(name)
+def model_file(path, original):
+    model, X, *y = example(original.stem)
     is_mapped = Random(path.read_bytes()).random() > 0.5
     use(
         load(path, model, is_mapped), path, X.to_dict("records") if hasattr(X, "to_dict") else X, *y
@@ -116,6 +118,7 @@ PARSERS = {
     "crfsuite-text": reading(formats.read_crfsuite),
     "spans": reading(formats.read_spans, partial(formats.read_spans, offsets="utf-16")),
     "alignments": reading(formats.read_alignments),
+    "arrow": arrow_buffers.read,
 }
 
 
@@ -123,8 +126,10 @@ PARSERS = {
 def originals(parser):
     """Return the sound files by name, and the way to damage them."""
     if parser == "model":
-        paths = sorted(SAVED.glob("*/*.loglin"))
-        return {path.stem: path.read_bytes() for path in paths}, mutations.of_model
+        paths = sorted(SAVED.rglob("*.loglin"))
+        return {path: path.read_bytes() for path in paths}, mutations.of_model
+    if parser == "arrow":
+        return arrow_buffers.sound(), mutations.of_bytes
     if parser == "crfsuite":
         return crfsuite_model(), mutations.of_bytes
     if parser == "probing":

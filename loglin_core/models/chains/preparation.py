@@ -13,6 +13,7 @@ from loglin_core.features.labels import LabelSequences, joined_labels, sorted_la
 from loglin_core.features.rich import WordCounts, rich_templates
 from loglin_core.features.stream import Stream
 from loglin_core.features.templates import TemplateEncoder, Templates, as_templates
+from loglin_core.models.blocks import Block
 from loglin_core.models.chains.constraints import Constraints, constraint_block
 from loglin_core.models.chains.examples import Examples
 from loglin_core.models.chains.span_coding import SpanCoding
@@ -22,7 +23,7 @@ from loglin_core.models.chains.weights import (
     ChainWeights,
 )
 from loglin_core.models.chains.word_clusters import WordClusters
-from loglin_core.models.linear import MOST_EDGE_LABELS, Block
+from loglin_core.models.linear import MOST_EDGE_LABELS
 from loglin_core.sharding.shards import Part, Shards, add
 from loglin_core.structures.chain_batch import MOST_LABELS
 from loglin_core.structures.second_order import all_trigrams

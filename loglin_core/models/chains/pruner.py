@@ -20,7 +20,8 @@ from loglin_core._native import engine
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex, PairCounts
 from loglin_core.features.labels import ANY, LabelSets
-from loglin_core.models.linear import Block, new_scorer
+from loglin_core.models.blocks import Block
+from loglin_core.models.linear import new_scorer
 from loglin_core.models.narrow import Narrow
 from loglin_core.models.training import LinearState
 from loglin_core.problems import ChoiceProblem, FeatureBlock, SecondOrderProblem

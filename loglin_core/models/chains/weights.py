@@ -26,9 +26,10 @@ from loglin_core._native.features import SpanRoles
 from loglin_core.features.corpus import Corpus
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.label_parts import LabelParts
+from loglin_core.models.blocks import Block
 from loglin_core.models.chains.pruner import Pruner
 from loglin_core.models.chains.span_coding import SpanCoding
-from loglin_core.models.linear import Block, Explanation, Linear, positions
+from loglin_core.models.linear import Explanation, Linear, positions
 from loglin_core.models.narrow import Narrow
 from loglin_core.structures.second_order import (
     MOST_CANDIDATES,

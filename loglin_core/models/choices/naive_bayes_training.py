@@ -9,8 +9,9 @@ import numpy as np
 
 from loglin_core import kernels
 from loglin_core.features.encoder import Encoder, PresenceEncoder
+from loglin_core.models.blocks import Block
 from loglin_core.models.choices.examples import Rows
-from loglin_core.models.linear import Block, Linear
+from loglin_core.models.linear import Linear
 from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.em import Steps
 from loglin_core.support.arrays import Flags, Floats, log, sums_by

@@ -12,7 +12,8 @@ from loglin_core.features.encoder import Encoder
 from loglin_core.features.index import FeatureIndex
 from loglin_core.features.spans import SPAN_TYPES
 from loglin_core.features.symbols import UNKNOWN, SymbolEncoder
-from loglin_core.models.linear import Block, Linear, WeightName
+from loglin_core.models.blocks import Block
+from loglin_core.models.linear import Linear, WeightName
 from loglin_core.structures.chart_batch import WeightedGrammar
 from loglin_core.support.arrays import Flags, Floats, Ids, Offsets
 from loglin_core.support.stored import Record, array_field, expect, field
