@@ -72,6 +72,16 @@ inline int claim_space(int file, std::size_t bytes) {
 #endif
 }
 
+// Left to its read-ahead, Linux caches a file in folios of up to 2 MB, and maps a whole one at a
+// touch. A few scattered reads would then fill any budget. Pages that are asked for come singly.
+inline void cache_in_small_pages([[maybe_unused]] int file, [[maybe_unused]] std::size_t bytes) {
+#if defined(__linux__)
+  constexpr std::size_t kStep = 1 << 17;  // Linux may ignore the rest of a larger request
+  for (std::size_t at = 0; at < bytes; at += kStep)
+    posix_fadvise(file, at, kStep, POSIX_FADV_WILLNEED);
+#endif
+}
+
 inline void* map_temporary_file(const std::string& folder, std::size_t bytes, int& error) {
   std::string name = folder + "/loglin-XXXXXX";
   const int file = mkostemp(name.data(), O_CLOEXEC);
@@ -81,6 +91,7 @@ inline void* map_temporary_file(const std::string& folder, std::size_t bytes, in
   if (const int refusal = claim_space(file, bytes)) {
     error = refusal;
   } else {
+    cache_in_small_pages(file, bytes);
     memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   }
   close(file);

@@ -181,7 +181,7 @@ REFUSED = {
     "tensor used again": (lambda: load_deflated([10**7], 100), "cannot be read"),
     "long weight in UAI": (lambda: uai(file("MARKOV 1 1 1 1 0 1 " + "9" * N + "x")), "number"),
     "long weight in a rule": (lambda: grammar(f"S -> 'a' [{'9' * N}x]"), "probability"),
-    "long template": (lambda: ll.Templates(["word[0]" + ".a" * N]), "expected something"),
+    "long template": (lambda: ll.Templates(["word[0]" + ".a" * N]), "too many functions"),
 }
 ACCEPTED = {
     "blanks after a rule": lambda: grammar("S -> 'a' [1]" + " " * N + "\\\n"),
