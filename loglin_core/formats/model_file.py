@@ -27,7 +27,7 @@ from loglin_core.support.unpacking import MOST_EXPANSION
 VERSION = 2
 MOST_HEADER = 100_000_000  # safetensors reads no more
 SMALL = 2**25  # bytes that are not worth sharing between processes
-_PIECE = 2**22  # bytes that are written at a time
+_PIECE = 2**22  # bytes written at a time; aligned in the file, they are cached in huge pages
 ALIGNMENT = 64  # a cache line; every tensor of at least this many bytes starts on one
 CHECKSUM_MARK = b'{\\"checksum\\": \\"'  # how the entry begins, within the JSON of the header
 _ALWAYS_INFLATED = 2**30  # a wide model whose weights are nearly all zero deflates a thousandfold
@@ -60,8 +60,8 @@ def write(path: Path, model: Storable, compact: bool) -> None:
     with replacing(path) as file:
         file.write(header)
         for buffer in buffers:
-            for first in range(0, len(buffer), _PIECE):
-                crc = crc32(piece := buffer[first : first + _PIECE], crc)
+            for first in range(-(file.tell() % _PIECE), len(buffer), _PIECE):
+                crc = crc32(piece := buffer[max(first, 0) : first + _PIECE], crc)
                 file.write(piece)
                 drop_pages(piece)
         file.seek(at)

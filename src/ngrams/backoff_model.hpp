@@ -56,12 +56,13 @@ class BackoffModel final : public LanguageModel {
         Lookup *group = pending + first, *end = group + std::min(kGroup, size - first);
         for (Lookup* lookup = group; lookup < end; ++lookup) {
           lookup->place = level.place(lookup->context, words[lookup->position]);
-          level.prefetch_bucket(lookup->place), below.prefetch_backoff(lookup->context);
+          level.prefetch_bucket(lookup->place);
         }
         for (Lookup* lookup = group; lookup < end; ++lookup) level.prefetch_tags(lookup->place);
         for (Lookup* lookup = group; lookup < end; ++lookup) {
           lookup->place = level.find(lookup->place, words[lookup->position]);
-          level.prefetch_score(std::max(lookup->place, 0));
+          lookup->context &= lookup->place >> 31;  // only a miss needs its back-off from memory
+          level.prefetch_score(std::max(lookup->place, 0)), below.prefetch_backoff(lookup->context);
         }
         for (Lookup* lookup = group; lookup < end; ++lookup) {
           const auto [t, context, found] = *lookup;

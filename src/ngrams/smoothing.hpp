@@ -104,6 +104,7 @@ class Estimation {
           return Record{static_cast<std::uint32_t>(ids[k]), is_pruned, adjusted(k), scores[k]};
         });
     ids = {};
+    if (is_top) level.scores = {};  // memory peaks here, so they make way for the back-offs
     Array<double> backoffs;
     backoffs.resize_unset(n_contexts);
     sort_.for_runs<Record>([&](Record* first, Record* end, Index low, Index high) {
@@ -129,9 +130,10 @@ class Estimation {
         r->probability = (discounted(r) + reserved * r->probability) / total;
       }
     });
+    if (order) finish(all.levels[order - 1], [&](Index k) { return backoffs[k]; });
+    backoffs = {}, scores = level.scores.resize_unset(n);
     sort_.replay<Record>([=](Index k, const Record* r) { scores[k] = r->probability; });
     if (is_top) sort_.release();
-    if (order) finish(all.levels[order - 1], [&](Index k) { return backoffs[k]; });
     longest_.resize_unset(n);
     parallel(sort_.threads.for_work(n), [&](Worker& worker) {
       for (auto [k, last] = worker.share(n); k < last; ++k) longest_[k] = is_longest(k);

@@ -184,13 +184,13 @@ class Sdca final : public Solver, public SdcaShard {
     run_length_ ? shuffle_runs() : random_.shuffle(order_);
     visits_ = order_;
     if (n_epochs_ > 0 && total > 0 && total < kInfinity) {
-      constexpr double kUniform = 0.15;
-      const double scale = (1 - kUniform) * budget / total;
+      // In files, all of an example's visits fall close together, so further ones gain less.
+      const double uniform = run_length_ ? 0.6 : 0.15, scale = (1 - uniform) * budget / total;
       visits_.clear();
       while (owed_.size() < dual_.gaps.size()) owed_.push_back(random_.uniform());
       for (const Index i : order_) {
         double& owed = owed_[i];
-        for (owed += kUniform + scale * std::sqrt(dual_.gaps[i] / cost(i)); owed >= 1; --owed)
+        for (owed += uniform + scale * std::sqrt(dual_.gaps[i] / cost(i)); owed >= 1; --owed)
           visits_.push_back(i);
       }
       if (!run_length_) random_.shuffle(visits_);
