@@ -163,9 +163,11 @@ def check_values(corpus: Corpus, name: Callable[[int], object]) -> Corpus:
     def first_bad(values: Floats | None) -> int | None:
         if values is None or not values.size:
             return None
-        if values.min() >= -LARGEST_VALUE and values.max() <= LARGEST_VALUE:
+        flat = values.reshape(-1)
+        if float(np.einsum("i,i", flat, flat)) < LARGEST_VALUE**2 / 2:  # one pass clears most input
             return None
-        return int(np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))[0])
+        bad = np.flatnonzero(~(np.abs(flat) <= LARGEST_VALUE))
+        return int(bad[0]) if len(bad) else None
 
     if (entry := first_bad(corpus.values)) is not None:
         row, attribute = corpus.entry_rows()[entry], corpus.ids[entry]
