@@ -51,7 +51,8 @@ class SentenceParser {
       if (out_.marginals) write_marginals(chart);
       if (decodes(Decoding::kBrackets)) {
         const ChartPosteriors posteriors(chart);
-        BracketDecoder(posteriors, table_).write(out_.forests[i]);
+        BracketDecoder decoder(posteriors, table_);
+        decoder.write(out_.forests[i]);
       }
       if (decodes(Decoding::kSample))
         sample_trees(chart, out_.n_trees, Random(out_.seed, i), out_.forests[i]);
