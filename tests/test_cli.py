@@ -295,7 +295,7 @@ def test_a_model_saved_from_python(run):
         ),
         (["train", "crf", "absent", "-o", "m"], "", "absent: No such file"),
         (["train", "crf", "file.txt", "-o", "no/m"], CONLL, "cannot save to no/m"),
-        (["train", "crf", "file.txt", "-o", "file.txt"], CONLL, "overwrite the training file"),
+        (["train", "crf", "file.txt", "-o", "file.txt"], CONLL, "overwrite a file that"),
         (["train", "crf", "file.txt", "-o", "m", "--l2", "x"], CONLL, "a number or auto"),
         (["train", "maxent", "file.txt", "-o", "m"], "a,b\n", "--label"),
         (

@@ -90,7 +90,7 @@ def test_prices_must_be_positive_and_oldest_first(run, table, capsys):
     assert "needs prices above 0, but column 'Level' has -" in run(*train, "level", status=2)
     table.assign(Calls=table.Calls + 1)[::-1].to_csv("a.csv", date_format="%m/%d/%Y")
     assert main([*train, "calls"]) == 0
-    assert "line 2: in column 'Day', the dates run backwards" in capsys.readouterr().err
+    assert "line 3: in column 'Day', the dates run backwards" in capsys.readouterr().err
     assert "try evaluate" in run("score", "m", "a.csv", status=2)
     assert "sample method from Python" in run("sample", "m", status=2)
 

@@ -11,6 +11,7 @@ import loglin_core as ll
 from loglin_core.cli import label_cells
 from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
 from loglin_core.cli.label_cells import AnyClassifier
+from loglin_core.features.schema import seems_renamed
 from loglin_core.formats import libsvm
 from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.delimited import line_text
@@ -258,6 +259,18 @@ class Csv(_ClassifierFile):
                     f"column {column!r} has values such as {min(found)!r:.40}, and none of those "
                     f"that training had, such as {known[column][0]!r:.40}"
                 )
+            new = Counter({value: n for value, n in found.items() if value not in known[column]})
+            trained = [value for value in known[column] if value != "missing"]
+            if seems_renamed(len(trained), [found[value] for value in trained], [*new.values()]):
+                self._warn(
+                    f"column {column!r} has the new value {new.most_common(1)[0][0]!r:.40}, which "
+                    f"has no weight; training had {trained!r:.200}"
+                )
+        for column in (k for k in numeric if numeric[k] and k in self._attributes):
+            if f"{column}:missing" not in self._attributes:
+                for k in [k for k, row in enumerate(rows) if row[column] == "missing"][:1]:
+                    cause = "a missing number counts as 0, since training had none"
+                    table.warn(column, table.column(column)[k], cause)
         return rows
 
     def _categories(self, column: str) -> list[str]:

@@ -17,7 +17,7 @@ def check_output(output: str, file: str) -> None:
     """Refuse now what would fail, or destroy the data, only after the work."""
     check_writable(output)
     if os.path.exists(output) and os.path.exists(file) and os.path.samefile(output, file):
-        raise ValueError(f"saving to {output} would overwrite the training file or model")
+        raise ValueError(f"saving to {output} would overwrite a file that this command reads")
 
 
 def read_grammar(path: str, encoding: str) -> ll.PCFG:

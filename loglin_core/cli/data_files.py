@@ -9,7 +9,9 @@ from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from loglin_core import metrics
+from loglin_core.formats import cells
 from loglin_core.formats.cells import NameMatcher
+from loglin_core.formats.delimited import cell_text
 from loglin_core.formats.grid import LineNumbers
 from loglin_core.metrics.report import Report
 from loglin_core.support.lines import (
@@ -153,6 +155,17 @@ def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def row_line(row: list[str], delimiter: str) -> str:
+    """Write a row with the input's delimiter. Numbers stay as they were written."""
+    texts = (
+        cell
+        if not cell or (delimiter not in cell and cells.number_values(cell))
+        else cell_text(cell)
+        for cell in row
+    )
+    return delimiter.join(texts) + "\n"
 
 
 def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:

@@ -73,7 +73,7 @@ _FLAGS = {
     "sequence": "In a table of series, the column that tells one sequence from the next.",
     "log_returns": "The columns hold prices: model the logarithm of each over the one before.",
     "separator": "What stands between CoNLL columns, if that does not show: space, tab, or , ; |",
-    "hidden": "A label that stands for an unknown one, such as ?.",
+    "hidden": "A label or state that stands for an unknown one, such as ?.",
     "unlabelled": "The file has no labels, or they are to be ignored.",
     "repair": "Rewrite spans as legal IOB2 or IOBES.",
     "header": "Whether the table's columns have names, if that does not show.",

@@ -22,7 +22,7 @@ from loglin_core.support.types import Label
 
 _WITHOUT_FLAGS = ("states", "tables", "factors", "warm_start", "verbose")
 _AS_TEXT = {
-    "templates": "rich, words (the default), chunking, or a file: ours, CRF++'s or Wapiti's.",
+    "templates": "rich, words, chunking, or a file: ours, CRF++'s or Wapiti's.",
     "l2": "A number, or auto to choose it on held-out data.",
     "label_parts": "What stands between the parts of a label, such as |.",
     "span_scheme": "iobes, to train on that scheme inside.",

@@ -1,9 +1,14 @@
 """Parquet files, whose columns go to the models as they are, through Arrow."""
 
+import base64
 import contextlib
+import json
+import math
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 import loglin_core as ll
 from loglin_core.cli.data_files import (
@@ -20,6 +25,7 @@ from loglin_core.cli.tagger_files import AnyTagger, tagger_scores
 from loglin_core.cli.text_files import language_model_scores
 from loglin_core.formats.json_records import json_line
 from loglin_core.models.choices.multilabel import MultilabelWeights
+from loglin_core.support.arrays import Flags
 from loglin_core.support.errors import counting_from, needs
 from loglin_core.support.lines import replacing
 
@@ -140,9 +146,45 @@ def with_column(table: "pa.Table", name: str, values: object) -> "pa.Table":
     return table.append_column(unused_name(name, table.column_names), _pyarrow().array(values))
 
 
+def filtered(table: "pa.Table", kept: Flags, first: int) -> "pa.Table":
+    """Keep some rows of a table, which `first` rows of its file come before."""
+    table = _with_range_index(table, first)
+    if "_view" not in str(table.schema.types):
+        return table.filter(kept)
+    # pyarrow can slice a column of views, but cannot filter it.
+    runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return _pyarrow().concat_tables([table[:0], *(table[a:b] for a, b in runs)]).combine_chunks()
+
+
+def _with_range_index(table: "pa.Table", first: int) -> "pa.Table":
+    """Make a column of an index that pandas stored as a range, unless it only counts the rows."""
+    described = table.schema.pandas_metadata or {}
+    match described.get("index_columns"):
+        case [{"start": int(start), "step": int(step), "name": name}] if name or start or step != 1:
+            field = unused_name(name or "__index_level_0__", table.column_names)
+            types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+            described["index_columns"] = [field]
+            described["columns"].append({"name": name, "field_name": field} | types)
+            table = with_column(table, field, start + step * np.arange(first, first + len(table)))
+            metadata = table.schema.metadata | {b"pandas": json.dumps(described)}
+            return table.replace_schema_metadata(metadata)
+    return table
+
+
 def as_json_lines(tables: Iterable["pa.Table"]) -> Iterator[str]:
     """Write rows as JSONL."""
-    return ("".join(map(json_line, table.to_pylist())) for table in tables)
+    return ("".join(map(json_line, map(_for_json, table.to_pylist()))) for table in tables)
+
+
+def _for_json(value: object) -> object:
+    """Turn NaN and the infinities into null, and bytes into Base64."""
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def write_parquet(path: str, tables: Iterable["pa.Table"]) -> None:

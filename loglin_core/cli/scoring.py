@@ -197,7 +197,7 @@ def _of_tables(scorer: _Scorer, file: parquet.Parquet) -> Iterator["pa.Table"]:
             columns, kept = scorer.of_column(column)
         for name, values in columns.items():
             table = parquet.with_column(table, name, values)
-        yield table.filter(kept)
+        yield parquet.filtered(table, kept, first) if scorer.has_bounds else table
 
 
 def _ahead(

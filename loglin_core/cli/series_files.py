@@ -1,8 +1,9 @@
 """Tables of measurements or counts, a row for each time. Output gains a column of states."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import chain, groupby, pairwise
 from typing import ClassVar
 
@@ -14,11 +15,11 @@ from loglin_core.cli.data_files import (
     Scores,
     label_scores,
     located,
+    row_line,
     unused_name,
 )
 from loglin_core.formats import cells
 from loglin_core.formats.cells import NameMatcher
-from loglin_core.formats.delimited import cell_text
 from loglin_core.formats.grid import Key, parse_key
 from loglin_core.formats.tables import Table
 from loglin_core.models.chains.series_hmm import SeriesHMM
@@ -26,8 +27,9 @@ from loglin_core.support.arrays import Floats, starts_of
 from loglin_core.support.lines import warn_at
 from loglin_core.support.types import Label
 
-_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%b %d, %Y")
-_DATES_READ = 40  # enough days to cross a month's end, which tells days from months
+_DAY_FORMS = ("%m/%d/", "%d/%m/", "%m-%d-", "%d-%m-", "%d.%m.", "%d-%b-", "%d %b ", "%b %d, ")
+_DATE_FORMS = ("%Y/%m/%d", "%Y-%m", *(day + year for day in _DAY_FORMS for year in ("%Y", "%y")))
+_TIME = re.compile(" [0-9]+:.*")
 
 
 @dataclass
@@ -72,7 +74,7 @@ class SeriesTable(DataFile[SeriesHMM]):
         if settings.log_returns:
             pairs = zip(columns.items(), positions, strict=True)
             columns = {name: _log_returns(table, k, values, starts) for (name, values), k in pairs}
-        _warn_of_reversed_time(table, starts[1])
+        _warn_of_disordered_time(table, starts)
         parts = [slice(*ends) for ends in pairwise(starts)]
         X = [{name: column[part] for name, column in columns.items()} for part in parts]
         y = None
@@ -89,10 +91,10 @@ class SeriesTable(DataFile[SeriesHMM]):
             paths = model.predict(X)
         if table.has_header:  # pandas leaves its index without a name
             names = [table.names[k] if k in table.used else "" for k in range(table.width)]
-            yield _line([*names, unused_name("predicted", names)], table.delimiter)
+            yield row_line([*names, unused_name("predicted", names)], table.delimiter)
         rows = zip(table.rows, chain.from_iterable(paths), strict=True)
         yield "".join(
-            _line([*row[: table.width], str(state)], table.delimiter) for (_, row), state in rows
+            row_line([*row[: table.width], str(state)], table.delimiter) for (_, row), state in rows
         )
 
     def scores(self, model: SeriesHMM, examples: Examples) -> Scores:
@@ -213,29 +215,31 @@ def _log_returns(table: Table, k: int, prices: Floats, starts: list[int]) -> Flo
     return returns
 
 
-def _line(row: list[str], delimiter: str) -> str:
-    """Write a row with the input's delimiter. Numbers stay as they were written."""
-    texts = (
-        cell
-        if not cell or (delimiter not in cell and cells.number_values(cell))
-        else cell_text(cell)
-        for cell in row
-    )
-    return delimiter.join(texts) + "\n"
+def _warn_of_disordered_time(table: Table, starts: list[int]) -> None:
+    """Warn if a table has dates, but no reading of any column of them is in order.
+
+    Many downloads of prices have the newest row first.
+    """
+    firsts, found = set(starts), []
+    for k in range(table.width):
+        column = table.column(k)
+        for dates in filter(None, (_dates(column, form) for form in (None, *_DATE_FORMS))):
+            steps = (i for i in range(len(dates)) if i not in firsts and dates[i] < dates[i - 1])
+            if (row := next(steps, None)) is None:
+                return
+            found.append((row, k))
+    for row, k in sorted(found)[-1:]:
+        cause = "the dates run backwards; put the oldest row first, or set --sequence"
+        warn_at(table.path, table.rows[row][0], f"in column {table.name(k)!r}, {cause}")
 
 
-def _warn_of_reversed_time(table: Table, length: int) -> None:
-    """Warn if the first sequence has its newest row first, as many downloads of prices do."""
-    rows = [row for _, row in table.rows[: min(length, _DATES_READ)]]
-    for k in range(table.width) if len(rows) > 2 else ():
-        readings = list(filter(None, (_dates([row[k] for row in rows], f) for f in _DATE_FORMS)))
-        if any(all(a > b for a, b in pairwise(dates)) for dates in readings):
-            table.warn(k, rows[0][k], "the dates run backwards; put the oldest row first")
-
-
-def _dates(column: list[str], form: str) -> list[datetime] | None:
+def _dates(column: list[str], form: str | None) -> list[datetime] | None:
+    """Read a column in ISO's form if `form` is None, or else its days in that form."""
     try:
-        return [datetime.strptime(cell, form) for cell in column]
+        if form is not None:
+            return [datetime.strptime(_TIME.sub("", cell), form) for cell in column]
+        times = map(datetime.fromisoformat, column)
+        return [time if time.tzinfo else time.replace(tzinfo=UTC) for time in times]
     except ValueError:
         return None
 

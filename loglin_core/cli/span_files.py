@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import loglin_core as ll
-from loglin_core.cli.data_files import DataFile, Examples, Scores, batches
+from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, unused_name
 from loglin_core.formats import spans
 from loglin_core.formats.cells import look_alikes
 from loglin_core.formats.json_records import json_line, json_records
@@ -31,6 +31,8 @@ def _with_spans(model: ll.SpanExtractor, records: Iterable[tuple[Record, str]]) 
                 | {"probability": round(share, 4) if share == share else None}
                 for start, end, label, share in found
             ]
+            if record.get("spans") is not None:
+                record[unused_name("earlier_spans", record)] = record["spans"]
             lines.append(json_line(record | {"spans": listed}))
         yield "".join(lines)
 
@@ -64,10 +66,13 @@ class Annotations(DataFile[ll.SpanExtractor]):
 
     def texts(self) -> Iterator[tuple[Record, str]]:
         """Yield each record, and its text. A null is an empty text, as it is in Parquet."""
-        wanted = (self.settings.text or "text").lower()
+        key = self.settings.text
+        wanted = (key or "text").lower()
         for line, record in json_records(self.source, self.encoding):
             try:
-                yield record, spans.text_of(record, self.settings.text)
+                if key is None and "text" in record:
+                    key = "text"  # so a later record without it does not offer another string
+                yield record, spans.text_of(record, key)
             except ValueError as error:
                 if not any(value is None and k.lower() == wanted for k, value in record.items()):
                     raise self.error(str(error), line) from None

@@ -22,6 +22,7 @@ from loglin_core.support.types import Label
 
 _BATCH = 500  # sequences tagged at a time
 AnyTagger = ll.CRF | ll.MEMM | ll.StructuredPerceptron | ll.StructuredSVM | ll.HMM | ll.FeatureHMM
+_UPOS = "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split()  # noqa: SIM905
 _Sentence = list[tuple[str, ...]]
 
 
@@ -144,6 +145,22 @@ class Conllu(_TaggerFile):
     """CoNLL-U. Output is the input with the label's fields replaced."""
 
     flags = ("label", "columns", "repair", "hidden", "unlabelled")
+
+    def adapt_to(self, model: AnyTagger) -> None:
+        is_stated = self.settings.label or (model.reader_settings or {}).get("format") == "conllu"
+        # Joined fields are refused later.
+        names = [label for label in model.classes_ if isinstance(label, str) and "|" not in label]
+        if not is_stated and (others := [name for name in names if name not in _UPOS]):
+            cause = f"labels such as {others[0]!r:.40} are taken for UPOS"
+            warn(f"{cause}; name the model's fields with --label and --columns", InputWarning)
+
+    def scores(self, model: AnyTagger, examples: Examples) -> Scores:
+        if self._fields()[1] == conllu.fields_of(["upos"]):
+            for label in (label for label in model.classes_ if "|" in str(label)):
+                raise ValueError(
+                    f"the label {label!r:.60} joins several fields; name them in --label"
+                )
+        return super().scores(model, examples)
 
     def read(self) -> Examples:
         X, y, lines = conllu.read_all(self.source, self.encoding, *self._fields())

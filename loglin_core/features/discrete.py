@@ -34,7 +34,14 @@ class Numbering:
     def get(self, name: object) -> int | None:
         """Return the position of this exact name, or else of an equivalent one, or None."""
         number = self._numbers.get(key := to_python(name))
-        return self._numbers.get(normalized(key, "NFC")) if number is None else number
+        if number is not None:
+            return number
+        # pandas reads a file's TRUE as True, and BIF holds only words.
+        text = str(key)
+        forms = (
+            (text, text.lower(), text.upper()) if type(key) is bool else [normalized(key, "NFC")]
+        )
+        return next((self._numbers[form] for form in forms if form in self._numbers), None)
 
 
 class DiscreteTable:

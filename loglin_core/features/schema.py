@@ -184,12 +184,16 @@ class Schema:
     def check_categories(
         self, name: str, value_of: Callable[[int], str], codes: Ids, known: Flags
     ) -> None:
-        """Warn if a column that held a closed set of values now holds mostly others."""
-        if name in self.categories and len(new := np.flatnonzero(~known)) > 1:
-            flags = known[codes[codes >= 0]]
-            if len(flags) >= FEW_ITEMS and flags.mean() < 0.2:
+        """Warn if a column with a closed set of values now has mostly others, or a renamed one."""
+        if name in self.categories and len(new := np.flatnonzero(~known)):
+            flags, usual = known[filled := codes[codes >= 0]], self.categories[name]
+            if len(flags) < FEW_ITEMS:
+                return
+            counts = np.bincount(filled, minlength=len(known))
+            is_renamed = seems_renamed(len(usual), counts[known].tolist(), counts[new].tolist())
+            if is_renamed or (len(new) > 1 and flags.mean() < 0.2):
                 _warn(
-                    f"column {name!r} held values such as {self.categories[name][:5]!r:.100} in "
+                    f"column {name!r} held values such as {usual[:5]!r:.100} in "
                     f"training, but {1 - flags.mean():.0%} of it is now others, such as "
                     f"{list(map(value_of, new[:5].tolist()))!r:.100}; check the order of the "
                     "columns, and how their values are written"
@@ -215,6 +219,13 @@ class Schema:
         expect(all(isinstance(name, str) for name in chain(names, *lists)), "schema")
         expect(all(kind in get_args(ColumnType) for kind in self.types.values()), "schema")
         return self
+
+
+def seems_renamed(n_trained: int, known: list[int], new: list[int]) -> bool:
+    """Tell by their counts whether one of a few categories has gone, and a new one is common."""
+    total, n_left = sum(known) + sum(new), sum(map(bool, known))
+    is_common = total >= FEW_ITEMS and 10 * max(new, default=0) >= total
+    return is_common and 0 < n_left < n_trained <= 10
 
 
 def warn_of_missing_names(trained: Sequence[object]) -> None:

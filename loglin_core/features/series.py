@@ -22,6 +22,7 @@ from loglin_core.support.arrays import (
     starts_of,
 )
 from loglin_core.support.columns import Series, as_collection, as_table, is_missing, is_series
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.stored import Record, StoredFields, array_field, expect, field
 
 LARGEST = 1e100  # so that weighted squares stay finite
@@ -123,6 +124,7 @@ def _block(x: object, i: int, columns: Names) -> tuple[Floats, Names]:
                 f"sequence {i} should be an array or a frame, found {x!r:.60}; X is a list of "
                 "sequences, so pass [X] if it is one"
             )
+        _warn_of_disordered_dates(x, i)
         x = list(x) if isinstance(x, Iterator) else x
         if is_frame(x) or isinstance(x, Mapping) or _holds_dicts(x):
             x, names = _named_block(x, i, columns)
@@ -135,6 +137,14 @@ def _block(x: object, i: int, columns: Names) -> tuple[Floats, Names]:
     if block.ndim not in (1, 2) or (len(block) and not block.size):
         raise ValueError(f"sequence {i} must have the shape (T,) or (T, D), found {block.shape}")
     return block[:, None] if block.ndim == 1 else block, names
+
+
+def _warn_of_disordered_dates(x: object, i: int) -> None:
+    index = getattr(x, "index", None)
+    is_dated = any(is_instance(index, "pandas", kind) for kind in ("DatetimeIndex", "PeriodIndex"))
+    if is_dated and not getattr(index, "is_monotonic_increasing", True):
+        cause = "the dates of its index do not rise; sort it with the oldest row first"
+        warn(f"sequence {i}: {cause}, before taking any differences", InputWarning)
 
 
 def _holds_dicts(x: object) -> bool:

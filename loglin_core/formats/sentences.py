@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from typing import NamedTuple
 
 from loglin_core._native.features import Batch, batch_of_texts
@@ -48,6 +48,11 @@ class Blocks(NamedTuple):
     texts: Iterable[str]
 
 
+def _has_null_type(column: object) -> bool:
+    """Tell the type that pyarrow and polars give a column whose cells are all null."""
+    return any(str(getattr(column, name, "")).lower() == "null" for name in ("type", "dtype"))
+
+
 def text_batches(
     X: object, form: Form, characters: bool = False, splits: bool = True
 ) -> Iterator[Batch]:
@@ -71,7 +76,10 @@ def document_batches(
     if isinstance(X, Blocks):
         yield from ((Batch(text, 0, True, characters, form), None) for text in X.texts)
         return
-    column = arrow_column(X.source if isinstance(X, Lines) else X)
+    source = X.source if isinstance(X, Lines) else X
+    if isinstance(source, Sized) and _has_null_type(source):
+        X = Lines([""] * len(source))
+    column = arrow_column(source)
     if column is not None and not column.names and not (characters and column.is_nested):
         for piece in column.pieces(_BATCH_WORDS):
             if splits and not column.is_nested:

@@ -12,6 +12,7 @@ from loglin_core.support.spans import Labelled, checked_spans
 from loglin_core.support.stored import Record
 
 OFFSETS = ("characters", "utf-16")
+_SPAN_FIELDS = ("spans", "label", "labels", "entities", "ents", "annotations")
 _TOOLS_FIELD = deferred("_.*|id|answer|annotator|created_at|updated_at")
 # Start, end, label, and the text that the export quotes or None. `checked_spans` checks the types.
 _Marked = tuple[int, int, object, object]
@@ -63,7 +64,7 @@ def read_all(
     for k, (line, record) in enumerate(json_records(path, encoding), 1):
         name = f"record {k}" + (f" (id {record['id']!r:.40})" if "id" in record else "")
         try:
-            if (spans := _marked(record)) is None:
+            if (spans := _marked(record, key)) is None:
                 skipped.append(line)
             else:
                 records.append(_Annotated(line, name, text_of(record, key), spans))
@@ -89,7 +90,7 @@ def read_all(
 
 def text_of(record: Record, key: str | None) -> str:
     """Return a record's text. Label Studio keeps it under "data", by a name of the user's."""
-    fields = record["data"] if isinstance(record.get("data"), dict) else record
+    fields = record["data"] if _is_task(record, key) else record
     names = [name for name, value in fields.items() if isinstance(value, str)]
     # A lone string is the text, unless it is the tool's own or the record's "text" is null.
     is_lone = len(names) == 1 and "text" not in fields and not _TOOLS_FIELD.fullmatch(names[0])
@@ -102,27 +103,39 @@ def text_of(record: Record, key: str | None) -> str:
     raise ValueError(f"it has no text named {wanted[0]!r}{advice}")
 
 
+def _is_task(record: Record, key: str | None) -> bool:
+    """Tell a task of Label Studio from a record that has its own text, and other data beside it."""
+    if not isinstance(record.get("data"), dict):
+        return False
+    return (key or "text").lower() not in map(str.lower, record)
+
+
 def _is_declined(item: Record) -> bool:
     """Tell whether Prodigy's user turned down a record or a span. Other answers are the data's."""
     return str(item.get("answer")).strip().lower() in ("reject", "ignore")
 
 
-def _marked(record: Record) -> list[_Marked] | None:
+def _marked(record: Record, key: str | None) -> list[_Marked] | None:
     """Return a record's spans, or None if it is not to be used."""
     if _is_declined(record):
         return None
-    if isinstance(record.get("data"), dict):
+    if _is_task(record, key):
         return _of_task(record.get("annotations", record.get("completions")) or [])
     if "annotation_id" in record and not record["annotation_id"]:
         return None
-    found = []
+    found, versions = [], {}
     for name, value in record.items():
-        is_usual = name.lower() in ("spans", "label", "labels", "entities", "annotations")
+        is_usual = name.lower() in _SPAN_FIELDS
         if isinstance(value, list) and value:
             # In Label Studio's JSON-MIN, the name is that of the user's Labels tag.
             is_min = isinstance(value[0], dict) and {"start", "labels"} <= value[0].keys()
             if is_min or (is_usual and not isinstance(value[0], str)):
-                found += [span for each in value for span in _of_span(each)]
+                spans = [span for each in value for span in _of_span(each)]
+                found += spans
+                if spans and not is_min:
+                    versions[name] = {span[:3] for span in spans}
+    if any(version != next(iter(versions.values())) for version in versions.values()):
+        raise ValueError(f"its fields {list(versions)} hold different spans; keep one of them")
     return found
 
 

@@ -23,6 +23,7 @@ from loglin_core.solvers.monitor import Callback, Monitor
 from loglin_core.structures.chain_batch import ChainBatch
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, read_only, split
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.types import Inputs, Label, RandomState, SampleWeight, Targets
 
 
@@ -256,8 +257,13 @@ class SeriesHMM(Model[SeriesTables]):
             )
 
     def _lattices(self, X: object, state: SeriesTables) -> tagger.Lattices:
-        chains = state.chains(state.read(X), checks.threads(self.n_threads))
-        return tagger.Lattices(chains, state.states)
+        rows = state.read(X)
+        if (self.reader_settings or {}).get("log_returns") and len(rows.values):
+            means, variances = state.emissions.state_moments()
+            if (np.fmin.reduce(rows.values) > (means + 10 * variances**0.5).max(axis=0)).any():
+                cause = "the model was trained with --log-returns, but these look like prices"
+                warn(f"{cause}; pass the differences of their logarithms", InputWarning)
+        return tagger.Lattices(state.chains(rows, checks.threads(self.n_threads)), state.states)
 
     def _short_call(self, X: object, state: SeriesTables, marginals: bool) -> None:
         return None

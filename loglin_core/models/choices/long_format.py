@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from loglin_core.features.corpus import Corpus
+from loglin_core.features.schema import FEW_EXAMPLES
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats, Ids, Offsets, as_floats, split, starts_of
 from loglin_core.support.columns import Column, Series, as_collection, is_series
@@ -80,8 +81,15 @@ class LongFormat(NamedTuple):
             )
         if not len(marks):
             raise ValueError("there are no cases")
-        for case in np.flatnonzero(np.add.reduceat(marks, self.starts[:-1]) == 0)[:1]:
-            raise ValueError(f"no candidate is chosen in {self.name(case)}")
+        highest, lowest = (f.reduceat(marks, self.starts[:-1]) for f in (np.maximum, np.minimum))
+        if len(empty := np.flatnonzero(highest == 0)):
+            others = f", nor in {len(empty) - 1:,} more" * (len(empty) > 1)
+            raise ValueError(f"no candidate is chosen in {self.name(empty[0])}{others}")
+        if (highest == lowest).all() and (np.diff(self.starts) > 1).sum() >= FEW_EXAMPLES:
+            raise ValueError(
+                "chosen is the same for all rows of each case; it must be 1 for the chosen "
+                "candidate and 0 for the others, and not the code of the choice"
+            )
         return marks
 
     def by_case(self, values: np.ndarray, name: str) -> np.ndarray:

@@ -108,6 +108,11 @@ def summarize(model: str, state: Linear, sample: Sample, request: Request) -> Co
     )
     is_weighted = not is_ranking and not np.array_equal(sample.repeats, design.weights)
     notes = _notes(table, sample, found.converged, separating is not None, is_weighted)
+    if is_ranking and (n := int((design.weights > sample.repeats * (1 + 1e-9)).sum())):
+        notes.append(
+            f"{n:,} cases hold more than one choice, and each counts as an observation. If a case "
+            "should hold one, check that no two cases share an id."
+        )
     if not found.converged:
         warn(notes[0], InputWarning)
     return replace(table, notes=notes)

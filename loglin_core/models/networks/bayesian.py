@@ -21,7 +21,7 @@ from loglin_core.models.networks.network import (
     checked_states,
     table_states,
 )
-from loglin_core.models.networks.structure_search import Edge, Search, Settings, refuse_identifiers
+from loglin_core.models.networks.structure_search import Edge, Search, Settings
 from loglin_core.models.training import train_em
 from loglin_core.sharding.inputs import shards_of
 from loglin_core.sharding.shards import Part, Shards
@@ -222,7 +222,11 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
         -------
         BayesianNetwork
         """
-        state = (before := self.state_).intervened(before.evidence(settings))
+        if len(numbered := (before := self.state_).evidence(settings)) < len(settings):
+            raise ValueError(
+                f"each variable must be set to one of its states, found {settings!r:.200}"
+            )
+        state = before.intervened(numbered)
         other = BayesianNetwork(n_threads=self.n_threads).set_state(state)
         return other.set_params(parents=other.parents_, states=other.states_)
 
@@ -297,7 +301,7 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
             tables = parts.map(training.read_table, list(warm.states))
             values = training.all_values(tables)
             states = warm.with_new_states(values, checked_states(self.states)).states
-        refuse_identifiers(tables, states)
+        training.refuse_identifiers(tables, states, checked_states(self.states), fewest=6)
         data, n_threads = tables.map(training.numbered, states, None), parts.threads(self.n_threads)
         search = Search(settings, states, checks.threads(self.n_threads))
         watcher = watching(callback, self, _itself)
@@ -321,6 +325,7 @@ class BayesianNetwork(Network[BayesianTables], kind="bayesian-network"):
         tables, states = self._read(parts, parents)
         data = tables.map(training.numbered, states, None)
         if self.parents is None:
+            training.refuse_identifiers(tables, states, checked_states(self.states), fewest=30)
             parents = training.chow_liu(states, data, parts.threads(self.n_threads))
         return BayesianTables.empty(states, parents), data
 

@@ -32,6 +32,29 @@ def read_table(part: Part, variables: list[Label] | None, is_ordered: bool = Tru
     return table, part.sample_weight
 
 
+def refuse_identifiers(tables: Shards[Table], states: States, stated: States, fewest: int) -> None:
+    """Refuse a column with another value in nearly every row, unless its states are stated.
+
+    Fewer than `fewest` such values may be chance.
+    """
+    least = max(fewest, tables.sum(lambda table: table[0].n_rows) // 2)
+    suspects = [name for name in states if len(states[name]) >= least and name not in stated]
+    if suspects and len(states) > 1:
+        for name, counts in tables.sum(_state_counts, states, suspects).items():
+            if (counts == 1).sum() >= max(least, 0.9 * counts.sum()):
+                raise ValueError(
+                    f"{name!r} has a different value in nearly every row, as an identifier does, "
+                    "so it says nothing of other rows; leave the column out, or put it in bins"
+                )
+
+
+def _state_counts(table: Table, states: States, names: list[Label]) -> dict[Label, Floats]:
+    columns = dict(zip(states, table[0].rows(states).T, strict=True))
+    return {
+        v: np.bincount(columns[v] + 1, None, len(states[v]) + 1)[1:].astype(float) for v in names
+    }
+
+
 def all_values(tables: Shards[Table]) -> DiscreteTable:
     """Return a table that holds every value of every shard."""
     if not tables.remote:

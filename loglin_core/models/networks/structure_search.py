@@ -23,7 +23,7 @@ from loglin_core.sharding.shards import Shards
 from loglin_core.solvers.monitor import Monitor
 from loglin_core.structures.factors import MAX_STATES, Factors
 from loglin_core.support import checks
-from loglin_core.support.arrays import Flags, Floats
+from loglin_core.support.arrays import Flags
 from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
 
@@ -32,7 +32,6 @@ MAX_VARIABLES = 5000
 MAX_CELLS = 2**22  # of one table that the search chooses
 # The tables that the search chooses take at most half of a network's cells, and this is the rest.
 MAX_REQUIRED_CELLS = MAX_STATES // 2
-FEWEST_IDENTIFIERS = 6  # fewer different values, each in one row, may be chance
 # Structural EM: its most rounds, the steps of EM in each, and the completions of the partial rows.
 MAX_ROUNDS, EM_STEPS, COMPLETIONS, MAX_DRAWS = 20, 4, 2**16, 64
 
@@ -251,26 +250,6 @@ class Search:
             rows.append(draws.reshape(-1, draws.shape[2]))
             weights.append(np.repeat(some.weights[chosen] / n, n))
         return WeightedRows.of(np.concatenate(rows), np.concatenate(weights))
-
-
-def refuse_identifiers(tables: Shards[training.Table], states: States) -> None:
-    """Refuse a column that has another value in every row."""
-    n_rows = tables.sum(lambda table: table[0].n_rows)
-    least = max(FEWEST_IDENTIFIERS, n_rows // 2)
-    if suspects := [name for name in states if len(states[name]) >= least]:
-        for name, counts in tables.sum(_state_counts, states, suspects).items():
-            if counts.max() == 1 and counts.sum() >= least:
-                raise ValueError(
-                    f"{name!r} has a different value in every row, as an identifier does, so it "
-                    "says nothing of other rows; drop the column, or put its values in bins"
-                )
-
-
-def _state_counts(table: training.Table, states: States, names: list[Label]) -> dict[Label, Floats]:
-    columns = dict(zip(states, table[0].rows(states).T, strict=True))
-    return {
-        v: np.bincount(columns[v] + 1, None, len(states[v]) + 1)[1:].astype(float) for v in names
-    }
 
 
 def _edges(given: object, name: str) -> list[Edge]:

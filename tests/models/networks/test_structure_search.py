@@ -246,7 +246,7 @@ def test_bad_input():
         with pytest.raises((ValueError, TypeError), match=message):
             search().set_params(**options).fit(table)
     for column in (range(10), [None, *"abcdefghi"]):
-        with pytest.raises(ValueError, match="'id' has a different value in every row"):
+        with pytest.raises(ValueError, match="'id' has a different value in nearly every row"):
             search().fit(table | {"id": column})
     with pytest.raises(ValueError, match="scale the weights"):
         search().fit(table, sample_weight=0.1)
