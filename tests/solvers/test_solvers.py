@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -66,7 +68,7 @@ def test_fits_that_are_shared_among_threads_repeat(solver):
     X, y = (repeated(each, 200) for each in helpers.sequences(15, 6))
     one, three = (ll.CRF(solver=solver, max_iter=3, n_threads=n) for n in (1, 3))
     first, threaded = on_threads(lambda: three.fit(X, y).weights_)
-    assert threaded
+    assert threaded or sys.platform == "win32"  # its CPU clocks miss a few milliseconds
     assert (three.fit(X, y).weights_ == first).all()
     assert_allclose(one.fit(X, y).weights_, first, 0, 1e-4)
 
