@@ -177,8 +177,10 @@ class SdcaWeights {
     });
   }
 
-  // Returns the sum of the squares of the lag. The sum x - (0 - y) keeps the -0 of a cell with no
-  // weight.
+  // Adding -0 keeps the -0 of a cell with no weight. Unlike add_unless_marked, this vectorises.
+  static Real negative_if_zero(Real term) { return std::copysign(term, term > 0 ? term : -1); }
+
+  // Returns the sum of the squares of the lag.
   double merge_cells(const Range& range, Index first, Index last, Real inverse_s, Real* answer) {
     const Index n = last - first;
     Real* __restrict base = &base_[first], * __restrict lag = &lag_[first];
@@ -189,9 +191,9 @@ class SdcaWeights {
     const Real rate = static_cast<Real>(range.rate), catching = catches_up ? inverse_s : 0;
     for (Index k = 0; k < n; ++k) {
       const Real before = base[k], sum = lag[k] + changes[k];
-      const Real merged = before - (0 - inverse_s * changes[k]);
+      const Real merged = before + negative_if_zero(inverse_s * changes[k]);
       lags[k] = sum - rate * (merged - before);
-      base[k] = merged - (0 - catching * lags[k]);
+      base[k] = merged + negative_if_zero(catching * lags[k]);
       lag[k] = sum - rate * (base[k] - before);
       changes[k] = merged;
     }
