@@ -34,7 +34,7 @@ class WordCounts(NamedTuple):
         tokens = Tokens(X, names[:1], WordLists({}, {}, {}), form)
         y.check_lengths(tokens.starts)
         words, lower = tokens[0, ()], tokens[0, (("lower", 0),)]
-        inner = np.delete(np.append(words.ids, 0), tokens.starts)
+        inner = np.delete(np.append(words.ids, [0]), tokens.starts)
         counts = np.bincount(inner, minlength=len(words.values)).tolist()
         n = len(y.distinct)
         keys, times = np.unique(lower.ids.astype(np.int64) * n + y.ids, return_counts=True)

@@ -49,7 +49,7 @@ class Tokens(dict[View, TokenColumn]):
         at = np.arange(starts[-1]) + offset
         inside = (at >= np.repeat(starts[:-1], lengths)) & (at < np.repeat(starts[1:], lengths))
         rows = np.full(len(at), -1)
-        rows[inside] = np.append(words.find(column.values), -1)[column.ids[at[inside]]]
+        rows[inside] = np.append(words.find(column.values), [-1])[column.ids[at[inside]]]
         block = matrix[rows] if len(matrix) else np.empty((len(rows), matrix.shape[1]))
         block[rows < 0] = 0
         return block

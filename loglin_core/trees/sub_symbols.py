@@ -27,7 +27,7 @@ class Layout:
     def __init__(self, grammar: Grammar, sizes: Ids) -> None:
         self.grammar, self.sizes, self.firsts = grammar, sizes, starts_of(sizes)
         parents, n = grammar.parents, len(sizes)
-        children = np.append(sizes, 1).astype(np.int64)[grammar.rules[:, 1:]]
+        children = np.append(sizes, [1]).astype(np.int64)[grammar.rules[:, 1:]]
         self._n_right, self._widths = np.ones((2, len(parents)), np.int64)
         self._n_right[: len(children)] = children[:, 1]
         self._widths[: len(children)] = children.prod(axis=1)

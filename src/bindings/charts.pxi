@@ -169,7 +169,7 @@ cdef AnnotatedRules annotated_rules_of(annotated, coarse, const c.Rules& rules) 
     r.starts = offsets_data(annotated.starts, rules.n_rules, n, 0)
     r.rules = ids_within(annotated.rules, 3 * n, 0, 2**31)
     r.scores = reals(annotated.scores, n)
-    limits = np.append(annotated.sizes, 1)[np.repeat(coarse.rules, np.diff(annotated.starts), 0)]
+    limits = np.append(annotated.sizes, [1])[np.repeat(coarse.rules, np.diff(annotated.starts), 0)]
     if (annotated.rules >= limits).any():
         raise ValueError("the rules do not match the sub-symbols")
     return r

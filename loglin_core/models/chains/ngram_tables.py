@@ -133,7 +133,7 @@ class NGramTables(Stored, kind="ngram-tables"):
         batch = next(text_batches([context], normal_form(normalize), self.characters))
         ids = batch.numbers(self.vocabulary, False)[0]
         ids = ids[1:] if len(ids) and ids[0] == START else ids
-        return np.append(START, np.where(ids < len(MARKS), UNKNOWN, ids)).astype(np.int32)
+        return np.append([START], np.where(ids < len(MARKS), UNKNOWN, ids)).astype(np.int32)
 
     def listable(self, purpose: str) -> PlainTable:
         """Return the n-grams in the form that can be listed, or say why there is none."""

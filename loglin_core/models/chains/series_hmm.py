@@ -258,11 +258,9 @@ class SeriesHMM(Model[SeriesTables]):
 
     def _lattices(self, X: object, state: SeriesTables) -> tagger.Lattices:
         rows = state.read(X)
-        if (self.reader_settings or {}).get("log_returns") and len(rows.values):
-            means, variances = state.emissions.state_moments()
-            if (np.fmin.reduce(rows.values) > (means + 10 * variances**0.5).max(axis=0)).any():
-                cause = "the model was trained with --log-returns, but these look like prices"
-                warn(f"{cause}; pass the differences of their logarithms", InputWarning)
+        if state.lies_far_above(rows) and (self.reader_settings or {}).get("log_returns"):
+            cause = "the model was trained with --log-returns, but these look like prices"
+            warn(f"{cause}; pass the differences of their logarithms", InputWarning)
         return tagger.Lattices(state.chains(rows, checks.threads(self.n_threads)), state.states)
 
     def _short_call(self, X: object, state: SeriesTables, marginals: bool) -> None:

@@ -58,6 +58,16 @@ class SeriesTables(StoredFields, kind="series-tables"):
         """Read sequences that have this model's columns."""
         return read_series(X, self.columns, self.emissions.width, self.emissions.takes_counts)
 
+    def lies_far_above(self, rows: SeriesRows) -> bool:
+        """Tell whether a column's first values are all ten deviations above every state's mean."""
+        first = rows.values[:100]
+        return bool(len(first) and (np.fmin.reduce(first) > self._ceilings).any())
+
+    @cached_property
+    def _ceilings(self) -> Floats:
+        means, variances = self.emissions.state_moments()
+        return np.asarray((means + 10 * variances**0.5).max(axis=0))
+
     def chains(self, rows: SeriesRows, n_threads: int) -> ChainBatch:
         """Score some sequences."""
         scores = self.emissions.scores(rows, n_threads)
