@@ -58,9 +58,10 @@ def test_beside_the_berkeley_parser(compare, race, note):
     with running_on(1):
         ours = program([sys.executable, "-c", TRAIN, treebank, path])
     peer = "Berkeley parser"
-    compare("Training `PCFG(splits=4)`, in CPU time", (peer, training), [ours], 5, "", cores=1)
-
     f1 = partial(ll.metrics.bracket_f1, test)
+    quality = f"F1 {f1(parsing.result):.4f}; {f1(ll.load(path).predict(X)):.4f}"
+    compare("Training `PCFG(splits=4)`, in CPU time", (peer, training), [ours], 5, quality, cores=1)
+
     run = race(
         "Parsing with `PCFG(splits=4)`, in CPU time",
         (peer, parsing),
