@@ -36,6 +36,7 @@ class BackoffModel final : public LanguageModel {
 
  private:
   using Lookup = ScoredWords::Lookup;
+  static constexpr Index kGroup = 64;  // look-ups that are prefetched together
 
   // Goes order by order, so that the look-ups of one order do not wait for each other.
   void score_words(ScoredWords& text) const override {
@@ -43,14 +44,15 @@ class BackoffModel final : public LanguageModel {
     double* out = text.scores.data();
     text.pending.resize(std::max<Index>(text.pending.size(), n));
     Lookup* pending = text.pending.data();
+    text.longest.assign(words, words + n);
+    std::int32_t *longest = text.longest.data(), *lengths = text.lengths.data();
     Index size = 0;
     for (std::int32_t t = 0; t < n; ++t) {
-      out[t] = levels[0].score(words[t]);
+      out[t] = 0;
       pending[size] = {t, words[t - (t > 0)], 0}, size += t > 0 && words[t - 1] != kEndWord;
     }
     for (std::int32_t k = 1; k < order() && size; ++k) {
       const AnyLevel &level = levels[k], &below = levels[k - 1];
-      constexpr Index kGroup = 64;
       Index kept = 0;
       for (Index first = 0; first < size; first += kGroup) {
         Lookup *group = pending + first, *end = group + std::min(kGroup, size - first);
@@ -62,19 +64,25 @@ class BackoffModel final : public LanguageModel {
         for (Lookup* lookup = group; lookup < end; ++lookup) {
           lookup->place = level.find(lookup->place, words[lookup->position]);
           lookup->context &= lookup->place >> 31;  // only a miss needs its back-off from memory
-          level.prefetch_score(std::max(lookup->place, 0)), below.prefetch_backoff(lookup->context);
+          below.prefetch_backoff(lookup->context);
         }
         for (Lookup* lookup = group; lookup < end; ++lookup) {
           const auto [t, context, found] = *lookup;
-          const double choices[] = {level.size() ? level.score(std::max(found, 0)) : 0,
-                                    out[t] + below.backoff(context)};
+          const double choices[] = {0, out[t] + below.backoff(context)};
           out[t] = choices[found < 0];
-          text.lengths[t] = std::max(text.lengths[t], (k + 1) & ~(found >> 31));
+          longest[t] ^= (longest[t] ^ found) & ~(found >> 31);
+          lengths[t] = std::max(lengths[t], (k + 1) & ~(found >> 31));
           pending[kept] = {t + 1, found, 0};
           kept += (found >= 0) & (t + 1 < n) & (words[t] != kEndWord);
         }
       }
       size = kept;
+    }
+    // So far each word has only its back-offs. Of all the n-grams found, one's score is needed.
+    for (std::int32_t first = 0; first < n; first += kGroup) {
+      const Index last = std::min<Index>(first + kGroup, n);
+      for (Index t = first; t < last; ++t) levels[lengths[t] - 1].prefetch_score(longest[t]);
+      for (Index t = first; t < last; ++t) out[t] += levels[lengths[t] - 1].score(longest[t]);
     }
   }
 };

@@ -20,6 +20,7 @@ struct ScoredWords {
     std::int32_t position, context, place;
   };
   std::vector<Lookup> pending;
+  std::vector<std::int32_t> longest;  // the number of that n-gram within its order
   std::vector<std::uint64_t> hashes, slots;
   std::vector<float> backoffs;
   Strings tokens;
