@@ -23,7 +23,8 @@ def machine(tmp_path_factory):
     here, built = Path(__file__).parent, tmp_path_factory.mktemp("machine")
     for variant in VARIANTS:
         flags = f"-std=c++17 -O3 -ffp-contract=fast {FLAGS[variant]}".split()
-        files = ["-I", here.parent / "src", here / "machine.cpp", "-o", built / variant]
+        sources = here / "machine.cpp", here.parent / "src" / "support" / "system.cpp"
+        files = ["-I", here.parent / "src", *sources, "-o", built / variant]
         subprocess.run([os.environ.get("CXX", "c++"), *flags, *files], check=True)
     return lambda variant: np.array(subprocess.check_output([built / variant]).split(), float)
 

@@ -48,6 +48,8 @@ def use(model, path, X, *y):
         outputs(model, X) if X else None
     calls = {"sample": (2,), "weight_names": (), "marginals": (), "best": (), "to_string": ()}
     calls |= {"log_probability": (X, *y), "predict_top_k": (X, 2), "surprisal": (X,)} if X else {}
+    if not y and hasattr(type(model), "weights_") and hasattr(model, "predict"):
+        calls.pop("log_probability", None)  # it needs labels, which the variants lack
     # Saving mostly waits for the disk.
     if Random(path.read_bytes()).random() < 0.25:
         calls |= dict.fromkeys(["save", "to_arpa", "to_bif", "to_uai"], (path.with_name("out"),))
