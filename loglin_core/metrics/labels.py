@@ -16,6 +16,7 @@ from loglin_core.support.columns import cells_of
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import normalized
 from loglin_core.support.schemes import roles_of, spans
+from loglin_core.support.spans import Labelled, is_span, parts_of_span
 from loglin_core.support.types import Label, Targets
 from loglin_core.support.values import to_python
 
@@ -87,7 +88,8 @@ def span_report(
 
     Parameters
     ----------
-    gold, predicted : iterable of sequences of labels
+    gold, predicted : iterable of sequences of labels, or of lists of (start, end, label)
+        The second form is that of `SpanExtractor` and of `predict_spans`.
     scheme : {"prefix", "suffix", "plain"}, optional
         Whether labels look like ``B-PER``, ``PER-B`` or ``PER``; ``_`` may stand for ``-``. A run
         of one plain label is a span. By default all labels must be strings of one of these forms.
@@ -99,7 +101,13 @@ def span_report(
     -------
     Report
     """
-    pairs = list(zip(*_sequences(gold, predicted), strict=True))
+    sides = [[listed(y, "labels") for y in listed(side, "sequences")] for side in (gold, predicted)]
+    if is_span(next(chain.from_iterable(chain(*sides)), None)):
+        if len(sides[0]) != len(sides[1]):
+            raise ValueError(f"there are {len(sides[0])} gold lists, but {len(sides[1])} predicted")
+        true, found = (map(_span_set, side) for side in sides)
+        return compare_spans(zip(true, found, strict=True))
+    pairs = list(zip(*_sequences(sides[0], sides[1]), strict=True))
     roles = roles_of(chain.from_iterable(chain.from_iterable(pairs)), scheme, outside)
     return compare_spans((set(spans(a, roles)), set(spans(b, roles))) for a, b in pairs)
 
@@ -124,6 +132,11 @@ def span_f1(
     0.4
     """
     return span_report(gold, predicted, scheme, outside).micro["f1"]
+
+
+def _span_set(spans: list[object]) -> set[Labelled]:
+    parts = map(parts_of_span, spans)
+    return {(start, end, normalized(label, "NFC")) for start, end, label in parts}
 
 
 def _is_multilabel(gold: object, predicted: object) -> bool:

@@ -65,7 +65,15 @@ def checked_spans(spans: object, text: str) -> list[Labelled]:
     return found
 
 
-def _checked(span: object, text: str) -> Labelled:
+def is_span(item: object) -> bool:
+    """Tell a span from a token's label."""
+    if isinstance(item, tuple | list):
+        return len(item) > 2 and isinstance(item[0], Integral) and isinstance(item[1], Integral)
+    return isinstance(item, Mapping)
+
+
+def parts_of_span(span: object) -> Labelled:
+    """Return the start, end and label of a tuple, or of a dict with those keys."""
     if isinstance(span, Mapping):
         span = [span.get(key) for key in ("start", "end", "label")]
     start, end, label, *_ = (*span, None, None, None) if isinstance(span, Iterable) else [None] * 3
@@ -73,12 +81,17 @@ def _checked(span: object, text: str) -> Labelled:
         raise TypeError(
             f"a span must be (start, end, label): two integers and a string; found {span!r:.60}"
         )
-    if not 0 <= int(start) < int(end) <= len(text) or not label:
+    return int(start), int(end), str(label)
+
+
+def _checked(span: object, text: str) -> Labelled:
+    start, end, label = parts_of_span(span)
+    if not 0 <= start < end <= len(text) or not label:
         cause = "has no label" if not label else "is empty" if start == end else "lies outside"
         raise ValueError(
             f"the span {(start, end, label)!r:.60} {cause}; its text has {len(text)} characters"
         )
-    return int(start), int(end), str(label)
+    return start, end, label
 
 
 def spans_of_texts(texts: list[str], spans: object) -> list[list[Labelled]]:

@@ -58,20 +58,26 @@ cdef Index end_of_character(str text, Index start) except -1:
 
 @cython.final
 cdef class TokenizedTexts:
-    """The tokens of some texts. `tokenizer` is a number in TOKENIZERS, or a compiled pattern."""
+    """The tokens of some texts. `tokenizer` is a number in TOKENIZERS, or a compiled pattern.
 
-    cdef readonly list tokens  # a list for each text
+    Each text makes one sequence, or with `by_paragraph` one for each paragraph.
+    """
+
+    cdef readonly list tokens  # a list for each sequence
     cdef list texts
     cdef vector[Index] bounds  # each token's first character and its end, side by side
-    cdef vector[Index] starts  # of each text's tokens
+    cdef vector[Index] starts  # of each sequence's tokens
+    cdef vector[Index] firsts  # of each text's sequences
 
-    def __cinit__(self, list texts not None, tokenizer):
-        cdef Index k
+    def __cinit__(self, list texts not None, tokenizer, bint by_paragraph):
+        cdef Index k, n_tokens
         self.texts, self.tokens = texts, []
         self.starts.push_back(0)
+        self.firsts.push_back(0)
         for text in texts:
             if not isinstance(text, str):
-                raise TypeError(f"item {len(self.tokens)}: expected a text, found {text!r:.60}")
+                k = self.firsts.size() - 1
+                raise TypeError(f"item {k}: expected a text, found {text!r:.60}")
             text = str.__str__(text)
             if type(tokenizer) is int:
                 self.split(text, <Tokenizer><int>tokenizer)
@@ -79,11 +85,21 @@ cdef class TokenizedTexts:
                 self.match(text, tokenizer)
             if not PyUnicode_IS_ASCII(text):
                 text = without_surrogates(text)
-            self.tokens.append([
-                PyUnicode_Substring(text, self.bounds[k], self.bounds[k + 1])
-                for k in range(2 * self.starts.back(), <Index>self.bounds.size(), 2)
-            ])
-            self.starts.push_back(self.bounds.size() // 2)
+            n_tokens = self.bounds.size() // 2
+            for k in range(self.starts.back() + 1, n_tokens if by_paragraph else 0):
+                if ends_paragraph(text, self.bounds[2 * k - 1], self.bounds[2 * k]):
+                    self.close_sequence(text, k)
+            self.close_sequence(text, n_tokens)
+            self.firsts.push_back(len(self.tokens))
+
+    cdef int close_sequence(self, str text, Index end) except -1:
+        cdef Index k
+        self.tokens.append([
+            PyUnicode_Substring(text, self.bounds[2 * k], self.bounds[2 * k + 1])
+            for k in range(self.starts.back(), end)
+        ])
+        self.starts.push_back(end)
+        return 0
 
     cdef int split(self, str text, Tokenizer mode) except -1:
         cdef Index at = 0, n = len(text)
@@ -115,23 +131,39 @@ cdef class TokenizedTexts:
 
     def offsets(self, size_t i):
         """Return a row (start, end) for each token of the i-th text."""
-        cdef Index first = 2 * self.starts.at(i), size = 2 * self.starts.at(i + 1) - first
+        cdef Index first = 2 * self.starts[self.firsts.at(i)]
+        cdef Index size = 2 * self.starts[self.firsts.at(i + 1)] - first
         return copy_to_array(self.bounds.data() + first, size, "int64").reshape(-1, 2)
 
+    def first_sequences(self):
+        """Return the number of each text's first sequence, and last the number of sequences."""
+        return copy_to_array(self.firsts.data(), self.firsts.size(), "int64")
+
     def located(self, list spans not None, span_type, list_type):
-        """Turn each text's spans of tokens into spans of characters."""
-        cdef Index i, first, start, end
+        """Turn each sequence's spans of tokens into each text's spans of characters."""
+        cdef Index i, k, start, end
+        cdef const Index* bounds
         results = []
-        for i in range(len(self.tokens)):
-            first, found = self.starts[i], list_type()
-            for start, end, label, probability in spans[i]:
-                if not 0 <= start < end <= self.starts[i + 1] - first:
-                    raise ValueError("the tagger's span does not lie within the tokens")
-                start, end = self.bounds[2 * (first + start)], self.bounds[2 * (first + end) - 1]
-                list.append(found, tuple.__new__(span_type, (start, end, label, probability)))
+        for i in range(<Index>self.firsts.size() - 1):
+            found = list_type()
+            for k in range(self.firsts[i], self.firsts[i + 1]):
+                bounds = self.bounds.data() + 2 * self.starts[k]
+                for start, end, label, probability in spans[k]:
+                    if not 0 <= start < end <= self.starts[k + 1] - self.starts[k]:
+                        raise ValueError("the tagger's span does not lie within the tokens")
+                    start, end = bounds[2 * start], bounds[2 * end - 1]
+                    list.append(found, tuple.__new__(span_type, (start, end, label, probability)))
             found.text = self.texts[i]
             results.append(found)
         return results
+
+
+cdef inline bint ends_paragraph(str text, Index start, Index end) except -1:
+    """Tell whether the gap between two tokens holds a blank line or a paragraph separator."""
+    cdef Index at, n_line_ends = 0
+    for at in range(start, end):
+        n_line_ends += (text[at] == u"\n") + 2 * (text[at] == u"\u2029")
+    return n_line_ends > 1
 
 
 cdef str without_surrogates(str text):

@@ -285,3 +285,39 @@ def test_the_command_resumes_with_the_flags_of_the_tagger(tmp_path):
     main([*train, "--resume", path, "--l2", "0.5"])
     tagger = ll.load(path).tagger_
     assert (tagger.templates, tagger.l2) == ("words", 0.5)
+
+
+TWO_NAMES = ["Ann Lee flew home.", "Bob Ray drove home."] * 5
+
+
+@pytest.mark.parametrize("gap", ["\n\n", "\r\n \r\n", "\u2029"])
+def test_a_span_ends_at_a_blank_line(gap, tmp_path):
+    ll.SpanExtractor().fit(TWO_NAMES, [[(0, 7, "PER")]] * 10).save(tmp_path / "m")
+    model, parts = ll.load(tmp_path / "m"), ["Ann", "Lee flew home."]
+    assert [span[:2] for span in model.predict(["Ann\nLee flew home."])[0]] == [(0, 7)]
+    title, body = model.predict(parts)
+    shift = 3 + len(gap)
+    expected = title + [s._replace(start=s.start + shift, end=s.end + shift) for s in body]
+    assert model.predict(["", gap.join(parts) + gap, gap]) == [[], expected, []]
+
+
+def test_paragraphs_train_as_texts_with_their_texts_weight():
+    texts, spans = ["Ann Lee flew.\n\nBob ran.", "Eve sat."], [[(0, 7, "A"), (15, 18, "B")], []]
+    whole = ll.SpanExtractor().fit(texts, spans, [3, 1])
+    parts = ["Ann Lee flew.", "Bob ran.", "Eve sat."], [[(0, 7, "A")], [(0, 3, "B")], []]
+    assert whole.objective_ == ll.SpanExtractor().fit(*parts, [3, 3, 1]).objective_
+
+
+def test_spans_may_cross_blank_lines_if_those_of_training_do(tmp_path):
+    texts, spans = ["Ann\n\nLee flew home.", *TWO_NAMES], [[(0, 8, "PER")]] + [[(0, 7, "PER")]] * 10
+    ll.SpanExtractor(warm_start=True).fit(texts, spans).save(tmp_path / "m")
+    for model in (ll.load(tmp_path / "m"), ll.load(tmp_path / "m").fit(texts[1:], spans[1:])):
+        assert [span[:2] for span in model.predict(texts[:1])[0]] == [(0, 8)]
+
+
+def test_span_f1_takes_spans_of_characters():
+    model = ll.SpanExtractor().fit(TWO_NAMES, [[(0, 7, "PER")]] * 10)
+    gold = [[(0, 7, "PER"), (13, 17, "LOC")], [{"start": 0, "end": 3, "label": "PER"}]]
+    assert ll.metrics.span_f1(gold, model.predict(TWO_NAMES[:2])) == 0.4
+    with pytest.raises(ValueError, match="2 gold lists, but 1 predicted"):
+        ll.metrics.span_f1(gold, model.predict(TWO_NAMES[:1]))

@@ -5,7 +5,8 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeAlias, cast
+from itertools import chain, islice, pairwise
+from typing import NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from loglin_core.models.chains.conditional import LinearTagger
 from loglin_core.models.chains.feature_hmm import FeatureHMM
 from loglin_core.models.chains.hmm import HMM
 from loglin_core.support import checks
+from loglin_core.support.arrays import Offsets
 from loglin_core.support.arrow import arrow_column
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.spans import Labelled, Span, Spans, spans_of_texts
@@ -25,12 +27,39 @@ from loglin_core.support.types import Inputs
 WordTagger: TypeAlias = LinearTagger | HMM | FeatureHMM
 
 
+class LabelledTexts(NamedTuple):
+    """Texts as sequences of tokens with IOB2 labels. A text may make several sequences."""
+
+    tokens: list[list[str]]
+    labels: list[list[str]]
+    firsts: Offsets  # of each text's sequences
+    n_cut_spans: int
+
+    @property
+    def has_divided_span(self) -> bool:
+        """Whether a span goes on from one sequence into the next."""
+        return any(labels[0].startswith("I-") for labels in self.labels if labels)
+
+    def joined(self) -> "LabelledTexts":
+        """Return one sequence for each text."""
+        tokens, labels = (
+            [list(chain.from_iterable(side[a:b])) for a, b in pairwise(self.firsts.tolist())]
+            for side in (self.tokens, self.labels)
+        )
+        return LabelledTexts(tokens, labels, np.arange(len(self.firsts)), self.n_cut_spans)
+
+
 @dataclass(frozen=True, eq=False)
 class Extraction(StoredFields, kind="span-extraction"):
-    """A tagger of IOB2 labels, and the tokeniser that it was trained with."""
+    """A tagger of IOB2 labels, and the tokeniser that it was trained with.
+
+    Tokens do not show the white space between them. So each paragraph is tagged by itself, lest a
+    title run on into the text below it, unless a span of training held a blank line.
+    """
 
     tagger: WordTagger
     tokenizer: str
+    by_paragraph: bool = True
     n_cut_spans: int = 0
 
     @cached_property
@@ -51,7 +80,7 @@ class Extraction(StoredFields, kind="span-extraction"):
 
     def tokenized(self, texts: list[str]) -> TokenizedTexts:
         """Split texts into tokens."""
-        return TokenizedTexts(texts, self._compiled)
+        return TokenizedTexts(texts, self._compiled, self.by_paragraph)
 
     @property
     def prefers_deflating(self) -> bool:
@@ -72,17 +101,15 @@ class Extraction(StoredFields, kind="span-extraction"):
 
     def spans(self, texts: list[str], n_threads: int | None) -> list[Spans]:
         """Return the spans of each text."""
-        tokens = TokenizedTexts(texts, self._compiled)
+        tokens = self.tokenized(texts)
         tagger = cast("verbs.FittedTagger[object]", self.tagger_on(n_threads))
         found = verbs.predict_spans(tagger, tokens.tokens, None, "prefix")
         if not hasattr(self.tagger, "predict_spans"):
             found = [[(*span[:3], math.nan) for span in spans] for spans in found]
         return tokens.located(found, Span, Spans)
 
-    def labelled(
-        self, texts: Inputs, spans: object
-    ) -> tuple[list[list[str]], list[list[str]], int]:
-        """Return the tokens, their labels, and the number of spans that do not fit the tokens."""
+    def labelled(self, texts: Inputs, spans: object) -> LabelledTexts:
+        """Label the tokens, and warn of spans that do not fit them."""
         tokens = self.tokenized(listed := listed_texts(texts))
         y, cut = [], []
         for i, (text, marked) in enumerate(zip(listed, spans_of_texts(listed, spans), strict=True)):
@@ -96,13 +123,16 @@ class Extraction(StoredFields, kind="span-extraction"):
                 "span has; another `tokenizer` may fit them",
                 InputWarning,
             )
-        return tokens.tokens, y, len(cut)
+        rest = chain.from_iterable(y)
+        y = [list(islice(rest, len(sequence))) for sequence in tokens.tokens]
+        return LabelledTexts(tokens.tokens, y, tokens.first_sequences(), len(cut))
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = cls(
             checked_tagger(record["tagger"]),
             record["tokenizer"],
+            record.get("by_paragraph") is True,
             field(record, "n_cut_spans", int),
         )
         self.tokenized([])

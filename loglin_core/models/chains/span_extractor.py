@@ -21,6 +21,7 @@ from loglin_core.models.chains.extraction import (
 from loglin_core.models.checkpoint import enclosing
 from loglin_core.models.training import check_validation
 from loglin_core.solvers.monitor import Callback
+from loglin_core.support import checks
 from loglin_core.support.arrays import starts_of
 from loglin_core.support.arrow import ArrowArray, arrow_column, wants_arrow
 from loglin_core.support.errors import counting_from
@@ -43,7 +44,8 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
     """Finds labelled spans, such as named entities, in raw text.
 
     The tokeniser is saved with the model, so serving splits text as training did. Offsets count the
-    characters of the strings that you pass.
+    characters of the strings that you pass. No span crosses a blank line, unless one in
+    training did.
 
     Parameters
     ----------
@@ -100,17 +102,22 @@ class SpanExtractor(Model[Extraction], kind="span-extractor"):
         own_threads = tagger.n_threads
         if (earlier := self._warm_state()) is not None:
             tagger = _continuing(earlier.tagger, tagger)
-        state = Extraction(tagger, self.tokenizer)
+        state = Extraction(tagger, self.tokenizer, earlier is None or earlier.by_paragraph)
+        if (labelled := state.labelled(X, y)).has_divided_span:
+            state, labelled = replace(state, by_paragraph=False), labelled.joined()
         tagger = state.tagger_on(self.n_threads)
-        tokens, labels, n_cut = state.labelled(X, y)
+        tokens, labels, firsts, n_cut = labelled
         if tokens and all(label == "O" for label in chain.from_iterable(labels)):
             raise ValueError("there is nothing to train on: no text has a span")
 
         def finished(trained: object) -> Extraction:
             trained = checked_tagger(trained).set_params(n_threads=own_threads)
-            return Extraction(trained, state.tokenizer, n_cut)
+            return replace(state, tagger=trained, n_cut_spans=n_cut)
 
-        options: Record = {"sample_weight": sample_weight}
+        options: Record = {}
+        if sample_weight is not None:
+            weights = checks.sample_weights(sample_weight, len(firsts) - 1)
+            options["sample_weight"] = np.repeat(weights, np.diff(firsts))
         options["callback"] = enclosing(
             callback, lambda trained, summary: copy.copy(self).set_state(finished(trained), summary)
         )
