@@ -1,5 +1,7 @@
 """Files and habits that would give a wrong result or lose data if they went unnoticed."""
 
+import gzip
+import io
 import json
 from pathlib import Path
 
@@ -160,3 +162,25 @@ def test_filtering_parquet_keeps_what_the_rows_hold(run, lm):
     pq.write_table(pa.table({"text": pa.nulls(2)}), "a.parquet")
     run(*keep, "-o", "b.parquet")
     assert pq.read_table("b.parquet")["perplexity"].to_pylist() == [lm.perplexity([[]])] * 2
+
+
+def test_a_folder_or_a_gzipped_pipe_is_named_as_such(run, lm):
+    assert "is a folder" in run("score", "lm", ".", "-o", "kept.parquet", status=2)
+    with pytest.raises(ValueError, match="this is gzip data"):
+        lm.perplexity(ll.formats.Lines(io.BytesIO(gzip.compress(b"a dog\n"))))
+
+
+def test_none_among_texts_is_an_empty_one(lm):
+    assert lm.perplexities(ll.formats.Lines([None, ""])).tolist() == [lm.perplexity([[]])] * 2
+
+
+def test_an_empty_string_as_a_state():
+    with pytest.warns(ll.InputWarning, match="the empty string becomes a state"):
+        ll.BayesianNetwork().fit({"wet": ["yes", "", "no"]})
+
+
+def test_inspect_shows_a_networks_tables(run):
+    table = {"rain": ["no", "no", "no", "yes"], "wet": ["no", "no", "yes", "yes"]}
+    (net := ll.BayesianNetwork({"wet": ["rain"]}).fit(table)).save("m")
+    assert f"{net.tables_['wet'][1, 0]:.3f}  wet=no | rain=yes" in run("inspect", "m")
+    assert "wet, first 2 of 4" in run("inspect", "m", "--top", 1)

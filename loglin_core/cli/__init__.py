@@ -21,6 +21,7 @@ from loglin_core.cli import (
     inference,
     predict,
     scoring,
+    serving,
     train,
 )
 from loglin_core.support.system import is_closed_pipe, termination_signals
@@ -39,7 +40,7 @@ def loglin() -> None:
 for command in (
     *(train.train, predict.predict, predict.evaluate, compare.compare, convert.convert, demo.demo),
     *(scoring.score, inference.sample, inference.query, describe.inspect, describe.info),
-    bench.bench,
+    *(serving.calibrate, serving.compress, bench.bench),
 ):
     loglin.add_command(command)
 

@@ -1,26 +1,34 @@
-"""Files of rows, for the classifiers and the ranker. Output is a prediction a line."""
+"""Files of rows, for the classifiers. Output is a prediction a line."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, groupby, pairwise
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 
 import loglin_core as ll
 from loglin_core.cli import label_cells
-from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
+from loglin_core.cli.data_files import (
+    DataFile,
+    Examples,
+    Scores,
+    label_scores,
+    located,
+    probability_cells,
+    probability_names,
+    row_line,
+)
 from loglin_core.cli.label_cells import AnyClassifier
 from loglin_core.features.schema import seems_renamed
 from loglin_core.formats import libsvm
 from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.delimited import line_text
-from loglin_core.formats.grid import Key, parse_key
+from loglin_core.formats.grid import Key, LineNumbers, parse_key
 from loglin_core.formats.tables import Table
 from loglin_core.formats.weights import given_weights
-from loglin_core.models.choices.long_format import LongFormat
 from loglin_core.models.choices.multilabel import MultilabelWeights
-from loglin_core.support.arrays import split
+from loglin_core.support.arrays import Floats
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.lines import source_name
 from loglin_core.support.types import Inputs
@@ -28,20 +36,47 @@ from loglin_core.support.types import Inputs
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-_BATCH = 5000  # rows classified at a time
-_MARKS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}  # of a chosen candidate, or another
+BATCH = 5000  # rows classified at a time
 _Model = TypeVar("_Model", AnyClassifier, ll.Ranker)
 
 
-def _output(predicted: Iterable[object]) -> str:
+def label_lines(predicted: Iterable[object]) -> str:
+    """Write a label a line."""
     labels = list(map(str, predicted))
     lines = {label: line_text(label) + "\n" for label in set(labels)}
     return "".join(map(lines.__getitem__, labels))
 
 
+def probability_lines(predicted: Iterable[object], probabilities: Floats) -> str:
+    """Write rows of CSV: a label, and then its row's probabilities."""
+    rows = zip(predicted, probability_cells(probabilities), strict=True)
+    return "".join(row_line([str(label), *shares], ",") for label, shares in rows)
+
+
 class _ClassifierFile(DataFile[AnyClassifier]):
+    flags: ClassVar[tuple[str, ...]] = ("probabilities",)
+
     def adapt_to(self, model: AnyClassifier) -> None:
         self.settings.multilabel = isinstance(model.state_, MultilabelWeights)
+
+    def predictions(self, model: AnyClassifier) -> Iterator[str]:
+        if self.settings.probabilities:
+            if not hasattr(model, "predict_proba"):
+                name = type(model).__name__
+                raise ValueError(f"a {name} has no probabilities; run loglin calibrate first")
+            yield row_line(["predicted", *probability_names(model.classes_)], ",")
+        for X, lines in self._inputs():
+            with located(self.source, lines):
+                yield self._predicted(model, X)
+
+    def labels_for(self, model: AnyClassifier, examples: Examples) -> list[object]:
+        classes = NameMatcher(model.state_.classes)
+
+        @functools.cache
+        def find(label: object) -> object:
+            return None if label is None else classes.get(str(label), label)
+
+        return [list(map(find, k)) if self.settings.multilabel else find(k) for k in examples.y]
 
     def scores(self, model: AnyClassifier, examples: Examples) -> Scores:
         if self.settings.multilabel:
@@ -49,13 +84,20 @@ class _ClassifierFile(DataFile[AnyClassifier]):
             return label_cells.list_scores(model.classes_, examples.y, predicted)
         return label_scores(model.classes_, examples.y, model.predict(examples.X))
 
+    def _inputs(self) -> Iterator[tuple[Inputs, LineNumbers]]:
+        """Yield the rows to predict for, a batch at a time."""
+        raise NotImplementedError
+
     def _predicted(self, model: AnyClassifier, X: Inputs) -> str:
-        if self.settings.multilabel:
-            return label_cells.lines_of(label_cells.predicted_lists(model, X))
-        return _output(model.predict(X))
+        is_multilabel = self.settings.multilabel
+        predicted = label_cells.predicted_lists(model, X) if is_multilabel else model.predict(X)
+        if self.settings.probabilities:
+            labels = map(",".join, predicted) if is_multilabel else predicted
+            return probability_lines(labels, model.predict_proba(X))
+        return label_cells.lines_of(predicted) if is_multilabel else label_lines(predicted)
 
 
-class _SparseRows(DataFile[_Model]):
+class SparseRows(DataFile[_Model]):
     """LIBSVM's format. Columns that training never saw are ignored."""
 
     def adapt_to(self, model: _Model) -> None:
@@ -79,7 +121,7 @@ class _SparseRows(DataFile[_Model]):
         return libsvm.matrix_of(self.source, rows, base, self.settings.width)
 
 
-class Libsvm(_SparseRows[AnyClassifier], _ClassifierFile):
+class Libsvm(SparseRows[AnyClassifier], _ClassifierFile):
     """LIBSVM rows, each an example."""
 
     def read(self) -> Examples:
@@ -87,64 +129,18 @@ class Libsvm(_SparseRows[AnyClassifier], _ClassifierFile):
         weights = given_weights([row.weight for row in rows])
         return Examples(*self._labelled(rows), [[row.number] for row in rows], weights)
 
-    def predictions(self, model: AnyClassifier) -> Iterator[str]:
-        for rows in batches(self._rows(), _BATCH):
-            with located(self.source, [[row.number] for row in rows]):
-                yield self._predicted(model, self._matrix(rows))
+    def _inputs(self) -> Iterator[tuple[Inputs, LineNumbers]]:
+        for rows in self.batches(self._rows(), BATCH):
+            yield self._matrix(rows), [[row.number] for row in rows]
 
     def _rows(self) -> Iterator[libsvm.Row]:
         return libsvm.rows(self.source, self.encoding, bool(self.settings.multilabel))
 
 
-class Queries(_SparseRows[ll.Ranker]):
-    """LIBSVM rows with `qid`. Those of one query are candidates, and the top labels are chosen."""
-
-    def read(self) -> Examples:
-        queries = list(self._queries())
-        X, y = self._labelled([row for rows in queries for row in rows])
-        for rows in queries:
-            if len({row.weight for row in rows}) > 1:
-                raise self.error("the lines of one qid must have one cost", rows[0].number)
-        parts, grades = _slices(queries), np.asarray(y)
-        return Examples(
-            [X[part] for part in parts],
-            [set(np.flatnonzero(grades[part] == grades[part].max()).tolist()) for part in parts],
-            [[row.number for row in rows] for rows in queries],
-            given_weights([rows[0].weight for rows in queries]),
-        )
-
-    def predictions(self, model: ll.Ranker) -> Iterator[str]:
-        for queries in batches(self._queries(), _BATCH // 10):
-            X = self._matrix([row for rows in queries for row in rows])
-            yield _output(model.predict([X[part] for part in _slices(queries)]))
-
-    def scores(self, model: ll.Ranker, examples: Examples) -> Scores:
-        # Where all candidates have the same label, as when none is relevant, no choice is wrong.
-        X, y, _, _ = examples
-        kept = [k for k, chosen in enumerate(y) if len(chosen) < X[k].shape[0]]
-        if not kept:
-            raise ValueError("in every qid all labels are the same, so there is nothing to score")
-        return {"accuracy": model.score([X[k] for k in kept], [y[k] for k in kept])}
-
-    def _queries(self) -> Iterator[list[libsvm.Row]]:
-        seen = set()
-        for query, rows in groupby(libsvm.rows(self.source, self.encoding), lambda row: row.query):
-            candidates = list(rows)
-            if query is None or query in seen:
-                cause = "each line needs a qid, and the lines of one qid must stand together"
-                raise self.error(cause, candidates[0].number)
-            seen.add(query)
-            yield candidates
-
-
-def _slices(queries: list[list[libsvm.Row]]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(map(len, queries), initial=0))]
-
-
 class Csv(_ClassifierFile):
     """A table. It is read whole, since a column's type and decimal mark show only in all of it."""
 
-    flags = ("label", "text", "columns", "header", "decimal")
+    flags = ("label", "text", "columns", "header", "decimal", "probabilities")
     _attributes: Sequence[str] = ()  # those of the fitted model, such as colour:red
     _table: Table  # as `read` found it
 
@@ -186,12 +182,11 @@ class Csv(_ClassifierFile):
 
     def ids_in(self, column: str) -> list[str]:
         """Return a column's cell for each example that `read` found. None may be empty."""
-        return _ids(self._table, parse_key(column))
+        return ids_of(self._table, parse_key(column))
 
-    def predictions(self, model: AnyClassifier) -> Iterator[str]:
+    def _inputs(self) -> Iterator[tuple[Inputs, LineNumbers]]:
         table, X = self._unlabelled()
-        with located(self.source, table.line_numbers):
-            yield self._predicted(model, X)
+        yield X, table.line_numbers
 
     def _labels(self, table: Table, label: Key, is_training: bool) -> Sequence[object]:
         if self.settings.multilabel:
@@ -281,53 +276,8 @@ class Csv(_ClassifierFile):
         warn(f"{source_name(self.source)}: {cause}", InputWarning)
 
 
-class Choices(Csv):
-    """A table in long format: a row for each candidate, of which the label marks the chosen."""
-
-    flags = ("label", "cases", "columns", "header", "decimal")
-
-    def read(self) -> Examples:
-        rows, marks, lines, _ = super().read()
-        self._layout = layout = self._layout_of(self._table)
-        cases = [part.tolist() for part in split(layout.rows, layout.starts)]
-        with located(self.source, lines):
-            chosen = split(layout.chosen(marks), layout.starts)
-        X = [[rows[k] for k in case] for case in cases]
-        return Examples(X, chosen, [[lines[k][0] for k in case] for case in cases])
-
-    def ids_in(self, column: str) -> list[str]:
-        with located(self.source):
-            ids = self._layout.by_case(np.array(super().ids_in(column), object), repr(column))
-        return list(ids)
-
-    def predictions(self, model: AnyClassifier | ll.Ranker) -> Iterator[str]:
-        assert isinstance(model, ll.Ranker)
-        table, X = self._unlabelled()
-        with located(self.source, table.line_numbers):
-            yield _output(model.predict(X, cases=_ids(table, self._other_keys()[0])))
-
-    def scores(self, model: AnyClassifier | ll.Ranker, examples: Examples) -> Scores:
-        return {"accuracy": model.score(examples.X, examples.y)}
-
-    def _layout_of(self, table: Table) -> LongFormat:
-        if table.has_header:  # so that a file without the label's column can be read
-            self.settings.cases = table.name(self._other_keys()[0])
-        return LongFormat.of(_ids(table, self._other_keys()[0]))
-
-    def _labels(self, table: Table, label: Key, is_training: bool) -> Sequence[object]:
-        column = table.column(label)
-        values = table.numbers({label: [k for k in column if k.lower() not in _MARKS]})[label]
-        for cell in (k for k in column if k not in values and k.lower() not in _MARKS):
-            raise table.cell_error(label, cell, f"expected 1 if it is chosen or 0, found {cell!r}")
-        return [values[k] if k in values else _MARKS[k.lower()] for k in column]
-
-    def _other_keys(self) -> list[Key]:
-        if self.settings.cases is None:
-            raise ValueError("say which column tells the cases apart: --cases NAME, or its number")
-        return [parse_key(self.settings.cases)]
-
-
-def _ids(table: Table, key: Key) -> list[str]:
+def ids_of(table: Table, key: Key) -> list[str]:
+    """Return a column of ids, none of which may be empty."""
     if "" in (ids := table.categories(key)):
         raise table.cell_error(key, "", f"the id in column {table.name(key)!r} is missing")
     return ids
@@ -346,6 +296,6 @@ class Texts(_ClassifierFile):
     def read(self) -> Examples:
         raise self.error("plain text has no labels; use a CSV or TSV file")
 
-    def predictions(self, model: AnyClassifier) -> Iterator[str]:
-        for lines in batches(self.lines(), _BATCH // 10):
-            yield self._predicted(model, [text for _, text in lines])
+    def _inputs(self) -> Iterator[tuple[Inputs, LineNumbers]]:
+        for lines in self.batches(self.lines(), BATCH // 10):
+            yield [text for _, text in lines], [[number] for number, _ in lines]

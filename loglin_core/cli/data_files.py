@@ -1,11 +1,11 @@
 """What the command needs of a kind of data file: to read it, to write predictions, and to score."""
 
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from loglin_core import metrics
@@ -14,6 +14,7 @@ from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.delimited import cell_text
 from loglin_core.formats.grid import LineNumbers
 from loglin_core.metrics.report import Report
+from loglin_core.support.arrays import Floats
 from loglin_core.support.lines import (
     Line,
     Source,
@@ -23,7 +24,7 @@ from loglin_core.support.lines import (
     write_lines,
 )
 from loglin_core.support.stored import expect
-from loglin_core.support.system import write_output
+from loglin_core.support.system import has_input, is_live, write_output
 from loglin_core.support.text import without_controls
 
 Options = dict[str, Any]  # a command's flags, by the names of the parameters that they set
@@ -59,6 +60,8 @@ class Settings:
     links_base: int | None = None
     decoder: str | None = None
     symmetrize: str | None = None
+    probabilities: bool | None = None
+    filtered: bool | None = None
     # What the model or its training file showed.
     words: bool | None = None  # whether a token is its first column alone, as for an HMM
     multilabel: bool | None = None  # whether a row has a list of labels
@@ -130,6 +133,10 @@ class DataFile(Generic[_Model]):
         """Return what `evaluate` reports."""
         raise NotImplementedError
 
+    def labels_for(self, model: _Model, examples: Examples) -> Any:
+        """Return the file's labels as the model's own classes, which need not be text."""
+        return examples.y
+
     def another(self, path: str) -> Self:
         """Return a file that is read as this one was, such as the validation file."""
         return replace(self, source=source_of(path))
@@ -137,6 +144,25 @@ class DataFile(Generic[_Model]):
     def lines(self) -> Iterator[Line]:
         """Yield the numbered lines."""
         return numbered_lines(self.source, self.encoding)
+
+    def batches(self, items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+        """Group items as they are read.
+
+        A batch ends early when a pipe runs dry, since its writer may be waiting for the answer. It
+        also ends before a bad item, so the output is complete up to the line that the error names.
+        """
+        source, batch = self.source, []
+        pipe = None if isinstance(source, str | os.PathLike) or not is_live(source) else source
+        try:
+            for item in items:
+                batch.append(item)
+                if len(batch) == size or (pipe is not None and not has_input(pipe)):
+                    yield batch
+                    batch = []
+        except ValueError:
+            yield from [batch] * bool(batch)
+            raise
+        yield from [batch] * bool(batch)
 
     def error(self, cause: str, line: int | None = None) -> ValueError:
         """Make the error for a line, or for the file as a whole."""
@@ -147,6 +173,8 @@ class DataFile(Generic[_Model]):
 
 def source_of(path: str) -> Source:
     """Return a path, or standard input for -."""
+    if os.path.isdir(path):
+        raise ValueError(f"{path} is a folder; run the command on each of its files")
     return sys.stdin.buffer if path == "-" else path
 
 
@@ -168,11 +196,14 @@ def row_line(row: list[str], delimiter: str) -> str:
     return delimiter.join(texts) + "\n"
 
 
-def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
-    """Group items as they come."""
-    rest = iter(items)
-    while batch := list(islice(rest, size)):
-        yield batch
+def probability_names(classes: Iterable[object]) -> list[str]:
+    """Return the names of the columns that --probabilities adds."""
+    return [f"p({name})" for name in classes]
+
+
+def probability_cells(probabilities: Floats, decimal: str = ".") -> Iterator[list[str]]:
+    """Yield the cells of those columns for each row."""
+    return ([f"{p:.6g}".replace(".", decimal) for p in row] for row in probabilities.tolist())
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
+from itertools import islice
 from typing import Any
 
 import click
@@ -163,7 +164,16 @@ def _(model: ll.Aligner, top: int) -> _Description:
 @_describe.register
 def _(model: ll.BayesianNetwork, top: int) -> _Description:
     arcs = [f"{parent}->{child}" for child, parents in model.parents_.items() for parent in parents]
-    return {"variables": list(map(str, model.variables_)), "arcs": arcs}, {}
+    states, tables = model.states_, {}
+    for child, table in model.tables_.items():
+        names = [*model.parents_[child], child]
+        rows = list[tuple[str, float]]()
+        for cell in islice(np.ndindex(table.shape), top * table.shape[-1]):
+            *given, own = (f"{k}={states[k][at]}" for k, at in zip(names, cell, strict=True))
+            rows.append((f"{own} | {', '.join(given)}" if given else own, float(table[cell])))
+        rest = f", first {len(rows)} of {table.size:,}" if len(rows) < table.size else ""
+        tables[f"{child}{rest}"] = rows
+    return {"variables": list(map(str, model.variables_)), "arcs": arcs}, tables
 
 
 @_describe.register

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import click
 
 import loglin_core as ll
-from loglin_core.cli.classifier_files import Choices, Csv, Libsvm, Queries, Texts
+from loglin_core.cli.classifier_files import Csv, Libsvm, Texts
 from loglin_core.cli.data_files import DataFile, Options, Settings, source_of
 from loglin_core.cli.network_files import BitTable, StateTable
 from loglin_core.cli.parquet_files import Parquet, ParquetRows, ParquetText
+from loglin_core.cli.ranker_files import Choices, Queries
 from loglin_core.cli.series_files import MeasurementTable, SeriesTable
 from loglin_core.cli.span_files import Annotations, RawTexts
 from loglin_core.cli.tagger_files import Conll, Conllu, Crfsuite, Sentences

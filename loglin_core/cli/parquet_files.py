@@ -59,7 +59,7 @@ class Parquet(DataFile[ParquetModel]):
             raise ValueError("say which column holds the labels: --label NAME")
         return Examples(self._inputs(table), label and table[label].to_pylist(), [])
 
-    def batches(self) -> Iterator[tuple["pa.Table", "pa.Table | pa.ChunkedArray", int]]:
+    def row_batches(self) -> Iterator[tuple["pa.Table", "pa.Table | pa.ChunkedArray", int]]:
         """Yield some rows as a table, the model's input in them, and the number of rows before."""
         first = 0
         with self._opened() as file:
@@ -71,7 +71,7 @@ class Parquet(DataFile[ParquetModel]):
         """Yield the rows with their predictions."""
         if isinstance(model, ll.NGram):
             raise ValueError("NGram does not predict; try evaluate, score or sample")
-        for table, X, first in self.batches():
+        for table, X, first in self.row_batches():
             with located(self.source), counting_from(first):
                 yield with_column(table, "predicted", model.predict(X, output="arrow"))
 

@@ -13,7 +13,7 @@ import numpy as np
 import loglin_core as ll
 from loglin_core.cli import parquet_files as parquet
 from loglin_core.cli.convert import check_output, open_model
-from loglin_core.cli.data_files import Settings, batches, located, source_of, unused_name, write_all
+from loglin_core.cli.data_files import Settings, located, source_of, unused_name, write_all
 from loglin_core.cli.file_formats import encoding_flag, named_format, refuse_records
 from loglin_core.cli.inference import SentenceModel
 from loglin_core.cli.span_files import Annotations
@@ -44,12 +44,13 @@ class _Scorer:
     least: float | None
     most: float | None
     most_unknown: float | None
+    least_words: int | None
     shows_unknown: bool
     is_first_batch: bool = True  # only that one warns of text whose words are unknown
 
     @property
     def has_bounds(self) -> bool:
-        return (self.least, self.most, self.most_unknown) != (None, None, None)
+        return (self.least, self.most, self.most_unknown, self.least_words) != (None,) * 4
 
     def of_lines(self, block: str, first: int) -> _Verdict:
         """Score each line of a block, which `first` lines come before."""
@@ -96,6 +97,7 @@ class _Scorer:
         kept = perplexities >= (self.least or 0)
         kept &= perplexities <= (math.inf if self.most is None else self.most)
         kept &= shares <= (1 if self.most_unknown is None else self.most_unknown)
+        kept &= scores.lengths - scores.sentences >= (self.least_words or 0)
         more = {"unknown_share": shares} if self.shows_unknown else {}
         return {"perplexity": perplexities} | more, kept
 
@@ -113,6 +115,7 @@ class _Scorer:
 @click.option("--min", "least", type=float, help="Keep only records of at least this perplexity.")
 @click.option("--max", "most", type=float, help="Keep only records of at most this perplexity.")
 @click.option("--max-unknown", type=click.FloatRange(0, 1), help="Likewise for that share.")
+@click.option("--min-words", type=click.IntRange(0), help="Keep only records of so many words.")
 def score(
     model: str,
     file: str,
@@ -124,6 +127,7 @@ def score(
     least: float | None,
     most: float | None,
     max_unknown: float | None,
+    min_words: int | None,
 ) -> None:
     """Write the perplexity of each line or record.
 
@@ -144,7 +148,7 @@ def score(
     for path in (model, file) if output else ():
         check_output(str(output), path)
     scorer, settings = (
-        _Scorer(loaded, source, least, most, max_unknown, unknown),
+        _Scorer(loaded, source, least, most, max_unknown, min_words, unknown),
         Settings(text=text),
     )
     is_stated, format = format is not None, format or named_format(file)
@@ -184,7 +188,7 @@ def _of_records(scorer: _Scorer, file: Annotations) -> Iterator[str]:
         # JSON can hold half of a surrogate pair, and UTF-8 cannot.
         return scorer.of_documents([text.encode("utf-8", "replace").decode() for _, text in batch])
 
-    for batch, (columns, kept) in _ahead(scored, batches(file.texts(), _BATCH)):
+    for batch, (columns, kept) in _ahead(scored, file.batches(file.texts(), _BATCH)):
         for name, values in columns.items():
             for (record, _), value in zip(batch, values.round(4).tolist(), strict=True):
                 record[unused_name(name, record)] = value if value < math.inf else None
@@ -192,7 +196,7 @@ def _of_records(scorer: _Scorer, file: Annotations) -> Iterator[str]:
 
 
 def _of_tables(scorer: _Scorer, file: parquet.Parquet) -> Iterator["pa.Table"]:
-    for table, column, first in file.batches():
+    for table, column, first in file.row_batches():
         with counting_from(first):
             columns, kept = scorer.of_column(column)
         for name, values in columns.items():
@@ -206,7 +210,16 @@ def _ahead(
     """Yield each item with its result, which is computed while the next is read."""
     with ThreadPoolExecutor(1) as pool:
         pending = None
-        for item in items:
+        rest = iter(items)
+        while True:
+            try:
+                item = next(rest)
+            except StopIteration:
+                break
+            except ValueError:  # the items before a bad one still get their results
+                if pending:
+                    yield pending[0], pending[1].result()
+                raise
             earlier, pending = pending, (item, pool.submit(function, item))
             if earlier:
                 yield earlier[0], earlier[1].result()

@@ -15,6 +15,8 @@ from loglin_core.cli.data_files import (
     Scores,
     label_scores,
     located,
+    probability_cells,
+    probability_names,
     row_line,
     unused_name,
 )
@@ -44,6 +46,8 @@ class SeriesTable(DataFile[SeriesHMM]):
         "unlabelled",
         "header",
         "decimal",
+        "probabilities",
+        "filtered",
     )
     needs_labels = False
     states: Sequence[Label] = ()  # those of the fitted model, like the next two
@@ -87,14 +91,25 @@ class SeriesTable(DataFile[SeriesHMM]):
     def predictions(self, model: SeriesHMM) -> Iterator[str]:
         self.settings.unlabelled = True
         table, (X, _, lines, _) = self._read()
+        settings, added = self.settings, ["predicted"]
         with located(self.source, lines):
-            paths = model.predict(X)
+            if settings.filtered:
+                shares = np.vstack(model.filter(X))
+                answers = [[str(self.states[k])] for k in shares.argmax(axis=1).tolist()]
+            else:
+                shares = np.vstack(model.predict_marginals(X))
+                answers = [[str(state)] for state in chain.from_iterable(model.predict(X))]
+        delimiter = table.delimiter if table.width > 1 else ","
+        if settings.probabilities:
+            written = probability_cells(shares, "," if "," in table.decimal_marks else ".")
+            added += probability_names(self.states)
+            answers = [a + b for a, b in zip(answers, written, strict=True)]
         if table.has_header:  # pandas leaves its index without a name
             names = [table.names[k] if k in table.used else "" for k in range(table.width)]
-            yield row_line([*names, unused_name("predicted", names)], table.delimiter)
-        rows = zip(table.rows, chain.from_iterable(paths), strict=True)
+            yield row_line([*names, *(unused_name(k, names) for k in added)], delimiter)
+        rows = zip(table.rows, answers, strict=True)
         yield "".join(
-            row_line([*row[: table.width], str(state)], table.delimiter) for (_, row), state in rows
+            row_line([*row[: table.width], *answer], delimiter) for (_, row), answer in rows
         )
 
     def scores(self, model: SeriesHMM, examples: Examples) -> Scores:

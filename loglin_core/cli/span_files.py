@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import loglin_core as ll
-from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, unused_name
+from loglin_core.cli.data_files import DataFile, Examples, Scores, unused_name
 from loglin_core.formats import spans
 from loglin_core.formats.cells import look_alikes
 from loglin_core.formats.json_records import json_line, json_records
@@ -22,8 +22,10 @@ def span_scores(model: ll.SpanExtractor, examples: Examples) -> Scores:
     }
 
 
-def _with_spans(model: ll.SpanExtractor, records: Iterable[tuple[Record, str]]) -> Iterator[str]:
-    for batch in batches(records, _BATCH):
+def _with_spans(
+    model: ll.SpanExtractor, batches: Iterable[list[tuple[Record, str]]]
+) -> Iterator[str]:
+    for batch in batches:
         lines = []
         for (record, text), found in zip(batch, model.predict([t for _, t in batch]), strict=True):
             listed = [
@@ -59,7 +61,7 @@ class Annotations(DataFile[ll.SpanExtractor]):
         return Examples(texts, y, [[line] for line in lines])
 
     def predictions(self, model: ll.SpanExtractor) -> Iterator[str]:
-        return _with_spans(model, self.texts())
+        return _with_spans(model, self.batches(self.texts(), _BATCH))
 
     def scores(self, model: ll.SpanExtractor, examples: Examples) -> Scores:
         return span_scores(model, examples)
@@ -86,4 +88,5 @@ class RawTexts(DataFile[ll.SpanExtractor]):
         raise self.error("plain text has no spans; use the JSON that an annotation tool exports")
 
     def predictions(self, model: ll.SpanExtractor) -> Iterator[str]:
-        return _with_spans(model, (({"text": text}, text) for _, text in self.lines()))
+        records = (({"text": text}, text) for _, text in self.lines())
+        return _with_spans(model, self.batches(records, _BATCH))

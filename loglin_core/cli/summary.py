@@ -31,7 +31,7 @@ def write_summary(model: object, file: str, as_json: bool, options: Options) -> 
     arguments["reference"] = {column.strip(): level.strip() for column, _, level in pairs}
     data = open_data(type(model), file, options, model.reader_settings)
     data.adapt_to(model)
-    X, y, lines, weights = data.read()
+    X, y, lines, weights = examples = data.read()
     if clusters is not None:
         if not isinstance(data, Csv):
             raise ValueError("--clusters names a column, so it needs a table")
@@ -39,9 +39,7 @@ def write_summary(model: object, file: str, as_json: bool, options: Options) -> 
     if not isinstance(model, ll.Ranker):  # a file holds the classes as text
         classes = NameMatcher(model.state_.classes)
         arguments["reference_class"] = base and classes.get(base, base)
-        if isinstance(data, Csv) and not data.settings.multilabel:
-            names = {label: label and classes.get(label, label) for label in set(y)}
-            y = [names[label] for label in y]
+        y = data.labels_for(model, examples)
     elif base is not None:
         raise ValueError("a ranker has no classes, so --reference-class does not apply")
     with located(data.source, lines):

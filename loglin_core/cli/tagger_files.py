@@ -6,7 +6,7 @@ from itertools import chain
 
 import loglin_core as ll
 from loglin_core.cli.conll_matching import columns_for, header_names
-from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, label_scores, located
+from loglin_core.cli.data_files import DataFile, Examples, Scores, label_scores, located
 from loglin_core.features.labels import sorted_labels
 from loglin_core.formats import conll, conllu, crfsuite_text
 from loglin_core.formats.conll_cells import conll_text
@@ -59,7 +59,7 @@ class _TaggerFile(DataFile[AnyTagger]):
 
     def _streamed(self, pairs: Iterable[tuple[_Sentence, list[str]]]) -> Examples:
         def relabelled() -> Iterator[tuple[_Sentence, list[str | None]]]:
-            for batch in batches(pairs, _BATCH):
+            for batch in self.batches(pairs, _BATCH):
                 X, y, *_ = self._examples([x for x, _ in batch], [y for _, y in batch], [])
                 yield from zip(X, y, strict=True)
 
@@ -128,7 +128,7 @@ class Conll(_TaggerFile):
         header = file.layout.names
         if header and columns.token != list(range(len(header) - (columns.label is not None))):
             yield "\t".join([*map(escaped, header), "predicted\n"])  # it says which are the words
-        for batch in batches(file.sentences(columns), _BATCH):
+        for batch in self.batches(file.sentences(columns), _BATCH):
             with located(self.source, list(map(_line_numbers, batch))):
                 predicted = model.predict(self._inputs(list(map(columns.tokens, batch))))
             yield _tagged(([cells for _, cells in rows] for rows in batch), predicted)
@@ -171,7 +171,7 @@ class Conllu(_TaggerFile):
 
     def predictions(self, model: AnyTagger) -> Iterator[str]:
         columns, label = self._fields()
-        for batch in batches(conllu.sentences(self.source, self.encoding), _BATCH):
+        for batch in self.batches(conllu.sentences(self.source, self.encoding), _BATCH):
             with located(self.source, [list(sentence.words) for sentence in batch]):
                 predicted = model.predict(self._inputs([x.tokens(columns) for x in batch]))
             for sentence, labels in zip(batch, predicted, strict=True):
@@ -192,7 +192,7 @@ class Crfsuite(_TaggerFile):
         return self._examples(X, y, lines)._replace(weights=given_weights(weights))
 
     def predictions(self, model: AnyTagger) -> Iterator[str]:
-        for batch in batches(crfsuite_text.sequences(self.source, self.encoding), _BATCH):
+        for batch in self.batches(crfsuite_text.sequences(self.source, self.encoding), _BATCH):
             with located(self.source, [sequence.lines for sequence in batch]):
                 predicted = model.predict([sequence.items for sequence in batch])
             for labels in predicted:
@@ -207,7 +207,7 @@ class Sentences(_TaggerFile):
         return self._examples([x for _, x in sentences], None, [[n] for n, _ in sentences])
 
     def predictions(self, model: AnyTagger) -> Iterator[str]:
-        for batch in batches(self._sentences(), _BATCH):
+        for batch in self.batches(self._sentences(), _BATCH):
             with located(self.source, [[number] for number, _ in batch]):
                 predicted = model.predict([words for _, words in batch])
             yield _tagged((zip(words) for _, words in batch), predicted)

@@ -8,7 +8,7 @@ from itertools import chain, zip_longest
 import numpy as np
 
 import loglin_core as ll
-from loglin_core.cli.data_files import DataFile, Examples, Scores, batches, located
+from loglin_core.cli.data_files import DataFile, Examples, Scores, located
 from loglin_core.formats.alignments import pharaoh, read_alignments
 from loglin_core.formats.sentences import Lines
 from loglin_core.metrics.brackets import compare_trees
@@ -59,7 +59,7 @@ class ParallelText(DataFile[ll.Aligner]):
         return Examples(sides, gold, [])
 
     def predictions(self, model: ll.Aligner) -> Iterator[str]:
-        for batch in batches(self._pairs(), 20_000):
+        for batch in self.batches(self._pairs(), 20_000):
             sources, targets = map(Lines, zip(*batch, strict=True))
             aligned = model.predict(sources, targets, self._symmetrize)
             yield "".join(pharaoh(links) + "\n" for links in aligned)
@@ -118,7 +118,7 @@ class Trees(DataFile[Parser[GrammarState]]):
         return Examples(X, X if isinstance(X[0], tree.Tree) else None, [[n] for n, _ in items])
 
     def predictions(self, model: Parser[GrammarState]) -> Iterator[str]:
-        for batch in batches(self._items(), 200):
+        for batch in self.batches(self._items(), 200):
             with located(self.source, [[number] for number, _ in batch]):
                 parses = model.predict([x for _, x in batch], self.settings.decoder or "viterbi")
             yield "".join(f"{parse or '()'}\n" for parse in parses)

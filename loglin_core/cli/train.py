@@ -14,6 +14,7 @@ from loglin_core.cli import parameters
 from loglin_core.cli.convert import check_output, read_grammar
 from loglin_core.cli.data_files import Examples, Options, located
 from loglin_core.cli.file_formats import AnyFile, formats_of, open_data, reading_flags
+from loglin_core.models.chains.series_hmm import SeriesHMM
 from loglin_core.models.chains.span_extractor import default_tagger
 from loglin_core.models.tuning import METRICS, is_auto
 from loglin_core.support.estimator import parameter_defaults
@@ -131,6 +132,9 @@ def _train(kind: type, file: str, output: str, quiet: bool, options: Options) ->
     model.reader_settings = data.settings.to_record()
     if not quiet:
         size = f"{_counted(len(examples.lines), 'example')} of " if examples.lines else ""
+        if isinstance(model, SeriesHMM) and examples.lines:
+            rows = _counted(sum(map(len, examples.lines)), "row")
+            size = f"{rows} in {_counted(len(examples.lines), 'sequence')} of "
         steps = f" after {_counted(model.n_iter_, 'iteration')}" if model.n_iter_ else ""
         outcome = f"objective {model.objective_:.2f}{steps} ({model.solver_})"
         outcome += f", with l2={model.l2_:g}" if is_auto(model) else ""

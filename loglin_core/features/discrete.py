@@ -7,6 +7,7 @@ import numpy as np
 from loglin_core.features.labels import sorted_labels
 from loglin_core.support.arrays import Ids
 from loglin_core.support.columns import Frame, Series, as_table
+from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.normalization import normalized
 from loglin_core.support.types import Label
 from loglin_core.support.values import to_python
@@ -78,6 +79,9 @@ class DiscreteTable:
             for state in self._categories.get(name, values)
             if state is not None and known.get(state) is None
         )
+        if "" in new and not self.is_declared(name):
+            cause = "the empty string becomes a state; to hide a cell, use None"
+            warn(f"in variable {name!r}, {cause}", InputWarning)
         return [*earlier, *(new if self.is_declared(name) else sorted_labels(new))]
 
     def is_declared(self, name: Label) -> bool:

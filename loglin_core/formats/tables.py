@@ -88,6 +88,7 @@ class Table(Grid):
     ) -> None:
         self.decimal = None if decimal is None else checks.choice(decimal, "decimal", (".", ","))
         has_several = variables is not None and len(variables) != 1
+        self.decimal_marks: set[str | None] = set()  # those that `numbers` has read by
         self.delimiter, rows = delimited.read_rows(path, encoding, spaces=has_several)
         if not rows:
             raise ValueError(f"{source_name(path)} holds no rows")
@@ -197,6 +198,7 @@ class Table(Grid):
         shown, numbers = cells.decimal_mark(values.values()), {}
         for key, column in distinct.items():
             mark = self.decimal or cells.decimal_mark(map(values.__getitem__, column)) or shown
+            self.decimal_marks.add(mark)
             filled = (cell for cell in column if values[cell] or not cells.is_missing(cell))
             numbers[key] = {cell: self._number(key, cell, values[cell], mark) for cell in filled}
         return numbers

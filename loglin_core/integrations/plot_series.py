@@ -1,6 +1,7 @@
 """The picture of a series of numbers, shaded by its states."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,6 +64,10 @@ def series(
     for name, length in (("values", len(rows.values)), ("times", times.size)):
         if length != len(path):
             raise ValueError(f"the series has {len(path)} rows, but {name} has {length}")
+    first, second = _pandas_index(x), _pandas_index(values)
+    are_alike = first is not None and second is not None and first.dtype == second.dtype
+    if are_alike and not first.equals(second):
+        raise ValueError("values has another index than x; align it, as by values.loc[x.index]")
     if times.dtype.kind in "US":
         raise TypeError("times must be numbers or dates, found strings")
     names: list[Label] = [*(rows.columns or range(rows.width))]
@@ -108,10 +113,14 @@ def series(
     return ax
 
 
-def _index(x: object, length: int) -> np.ndarray:
+def _pandas_index(x: Any) -> Any:
     is_pandas = is_instance(x, "pandas", "Series") or is_instance(x, "pandas", "DataFrame")
-    if is_pandas and hasattr(x, "index"):
-        index = x.index.to_timestamp() if hasattr(x.index, "to_timestamp") else x.index
+    return x.index if is_pandas else None
+
+
+def _index(x: object, length: int) -> np.ndarray:
+    if (index := _pandas_index(x)) is not None:
+        index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
         if index.dtype.kind in "iufM" and index.is_monotonic_increasing and index.is_unique:
             return np.asarray(index)
     return np.arange(length)

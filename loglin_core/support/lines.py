@@ -68,6 +68,8 @@ def numbered_lines(
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
         cause = f"this is not {encoding} text; set `encoding` to the right one, such as 'cp1252'"
+        if before == b"\x1f":  # and the next byte is not text
+            cause = "this is gzip data; unpack it, or read a file whose name ends in .gz"
         raise _not_text(source, number + 1 + before.count(b"\n"), cause) from None
     except GzipError as error:
         raise ValueError(f"{source_name(source)}: {error}") from None

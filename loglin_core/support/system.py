@@ -6,11 +6,13 @@ import functools
 import io
 import math
 import os
+import select
 import signal
 import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import IO
 
 _REMEMBERED = 0.01  # seconds
 _latest = (1, -math.inf)  # the number of cores, and when it expires
@@ -162,6 +164,19 @@ def write_output(text: str) -> None:
     ):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     sys.stdout.write(text)
+
+
+def is_live(file: IO[bytes]) -> bool:
+    """Tell whether a file is a pipe, a socket or a terminal, whose reader may have to wait."""
+    try:
+        return not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    except io.UnsupportedOperation:  # it is in memory
+        return False
+
+
+def has_input(file: IO[bytes]) -> bool:
+    """Tell whether a live file can surely be read without waiting. Windows does not say."""
+    return sys.platform != "win32" and bool(select.select([file], [], [], 0)[0])
 
 
 def is_closed_pipe(error: OSError) -> bool:

@@ -176,6 +176,8 @@ def batch_of_texts(rest, Index number, bint characters, str form):
             add_lines(batch.native[0], view.data(), view.data() + view.size())
     else:
         for text in rest:
+            if text is None:  # as a null is
+                text = ""
             if not isinstance(text, str):
                 number += starts.size() + 1
                 raise TypeError(f"line {number} should be a string, found {text!r:.60}")

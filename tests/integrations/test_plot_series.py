@@ -35,3 +35,5 @@ def test_dates_and_other_values():
     assert_allclose(ax.lines[0].get_ydata(), np.arange(7))
     with pytest.raises(ValueError, match="7 rows, but values has 2"):
         plot.series(MODEL, x, values=[1, 2])
+    with pytest.raises(ValueError, match="another index than x"):
+        plot.series(MODEL, x, values=x.shift(1, "D"))
