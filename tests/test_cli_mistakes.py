@@ -184,3 +184,73 @@ def test_inspect_shows_a_networks_tables(run):
     (net := ll.BayesianNetwork({"wet": ["rain"]}).fit(table)).save("m")
     assert f"{net.tables_['wet'][1, 0]:.3f}  wet=no | rain=yes" in run("inspect", "m")
     assert "wet, first 2 of 4" in run("inspect", "m", "--top", 1)
+
+
+def test_label_studios_spans_neither_join_predictions_nor_vanish(run):
+    span = {"start": 0, "end": 3}
+    minimal = {"text": "Ann flew", "who": [span | {"labels": ["PER"]}]}
+    minimal |= {"what": [{"start": 4, "end": 8, "labels": ["ACT"]}]}
+    write_records("a.jsonl", minimal)
+    assert ll.formats.read_spans("a.jsonl")[1] == [[(0, 3, "PER"), (4, 8, "ACT")]]
+    write_records("a.jsonl", minimal | {"spans": [span | {"label": "PER"}]})
+    with pytest.raises(ValueError, match="hold different spans"):
+        ll.formats.read_spans("a.jsonl")
+
+    labels = {"type": "labels", "value": span | {"labels": ["PER"]}}
+    for start in (0, 1):
+        other = {"type": "taxonomy", "value": {"start": start, "end": 3, "taxonomy": [["A"]]}}
+        task = {"data": {"text": "Ann flew"}, "annotations": [{"result": [labels, other]}]}
+        write_records(f"{start}.jsonl", task)
+    assert ll.formats.read_spans("0.jsonl")[1] == [[(0, 3, "PER")]]
+    with pytest.raises(ValueError, match="of the type 'taxonomy'"):
+        ll.formats.read_spans("1.jsonl")
+
+
+def test_conllu_output_has_each_part_of_a_label_in_its_field(run):
+    line = "1\tDogs\t_\tNOUN\t_\tNumber=Plur\t_\t_\t_\t_\n\n"
+    Path("a.conllu").write_text(line * 2)
+    run("train", "crf", "a.conllu", "-o", "m", "--label", "upos,feats")
+    for fields in ("feats,upos", "upos,xpos,feats", "feats"):
+        assert "keep that order" in run("predict", "m", "a.conllu", "--label", fields, status=2)
+    run("predict", "m", "--format", "text", "-o", "b.conllu", stdin="Dogs\n")
+    assert Path("b.conllu").read_text() == "# text = Dogs\n" + line
+    Path("a.txt").write_text("Dogs\nbark\n")
+    assert "only if" in run(
+        "predict", "m", "a.txt", "--format", "conll", "-o", "c.conllu", status=2
+    )
+
+
+def test_other_columns_cannot_be_named_after_training(run, trips):
+    trips.assign(fare=2 * trips.cost).to_csv("a.csv", index=False)
+    flags = "--label", "chosen", "--cases", "trip", "--columns"
+    run("train", "ranker", "a.csv", "-o", "m", *flags, "mode,cost")
+    assert "cannot change" in run("predict", "m", "a.csv", *flags, "mode,fare", status=2)
+    assert run("predict", "m", "a.csv", *flags, "Cost,mode") == run("predict", "m", "a.csv")
+
+
+def test_prices_of_two_tickers_or_for_a_model_of_returns(warned, prices):
+    train = "train", "gaussianhmm", "a.csv", "-o", "m", "--log-returns"
+    pd.concat([prices, 2 * prices]).sort_index().to_csv("a.csv")
+    assert "the dates repeat" in warned(*train)
+    with pytest.warns(ll.InputWarning, match="far above every state"):
+        ll.GaussianHMM().fit([np.log(prices).diff()]).predict([prices])
+
+
+def test_a_full_stop_among_numbers_is_a_missing_value(run, prices):
+    for name, mark in (("a", "."), ("b", "")):
+        prices.where(prices.index.day != 4).to_csv(f"{name}.csv", na_rep=mark)
+        run("train", "gaussianhmm", f"{name}.csv", "-o", name, "--log-returns")
+    assert ll.load("a").objective_ == ll.load("b").objective_
+
+
+def test_whole_numbers_match_the_states_of_a_bif_file(tmp_path):
+    table = {"gears": [3, 5, 5]}
+    (net := ll.BayesianNetwork().fit(table)).to_bif(tmp_path / "a.bif")
+    read = ll.BayesianNetwork.from_bif(tmp_path / "a.bif")
+    assert read.score(table) == pytest.approx(net.score(table))
+
+
+def test_large_values_may_use_up_the_weights_of_a_compressed_model():
+    X = [{"id": 1000 + k, "x": k % 2} for k in range(20)]
+    with pytest.warns(UserWarning, match="always kept"):
+        ll.MaxEnt().fit(X, [k % 2 for k in range(20)]).compress(2)

@@ -43,9 +43,9 @@ def extractor(run):
 def test_a_classifiers_probabilities(run, rows):
     run("train", "maxent", "train.csv", "-o", "m", "--label", "kind")
     found, X = table_of(run("predict", "m", "held.csv", "--probabilities")), rows[200:][["a", "b"]]
-    assert list(found) == ["predicted", "p(down)", "p(up)"]
+    assert list(found) == ["a", "b", "kind", "predicted", "p(down)", "p(up)"]
     assert found.predicted.tolist() == run("predict", "m", "held.csv").split()
-    assert_allclose(found.iloc[:, 1:], ll.load("m").predict_proba(X.to_dict("records")), DIGITS)
+    assert_allclose(found.iloc[:, 4:], ll.load("m").predict_proba(X.to_dict("records")), DIGITS)
 
 
 def test_probabilities_of_several_labels_a_row(run):
@@ -95,6 +95,7 @@ def test_calibrating_gives_an_svm_probabilities(run, rows):
     Path("upper.csv").write_text(Path("held.csv").read_text().replace("up", "Up"))
     run("calibrate", "m", "upper.csv", "-o", "calibrated")
     expected = ll.load("m").calibrate(rows[200:][["a", "b"]].to_dict("records"), rows.kind[200:])
+    assert f"temperature: {expected.temperature_:.4f}"[:-2] in run("inspect", "calibrated")
     assert ll.load("calibrated").temperature_ == pytest.approx(expected.temperature_)
     assert len(table_of(run("predict", "calibrated", "held.csv", "--probabilities"))) == 100
     assert "overwrite" in run("calibrate", "m", "held.csv", "-o", "held.csv", status=2)
@@ -134,9 +135,10 @@ def test_compressing(run, rows):
     assert "cannot be calibrated" in run("calibrate", "lm", "held.csv", "-o", "small", status=2)
 
 
-@pytest.mark.parametrize("format", ["text", "jsonl"])
-def test_each_line_of_a_live_pipe_is_answered(extractor, format):
-    command = [sys.executable, "-m", "loglin_core", "predict", "m", "--format", format]
+@pytest.mark.parametrize(("format", "name"), [("text", "-"), ("jsonl", "/dev/stdin")])
+def test_each_line_of_a_live_pipe_is_answered(extractor, format, name):
+    name = name if Path(name).exists() else "-"
+    command = [sys.executable, "-m", "loglin_core", "predict", "m", name, "--format", format]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as process, ThreadPoolExecutor(1) as pool:
         try:
@@ -163,3 +165,8 @@ def test_a_filter_can_drop_empty_texts(run):
     ll.NGram(2, "witten-bell").fit([["a", "b"], ["b"]]).save("lm")
     assert run("score", "lm", "--min-words", 1, stdin="a b\n\n \nb\n") == "a b\nb\n"
     assert run("score", "lm", "--min-words", 2, stdin="a b\n\n \nb\n") == "a b\n"
+
+
+def test_a_stray_carriage_return_gets_no_answer_of_its_own(run, extractor):
+    assert len(run("predict", "m", "--format", "text", stdin="a\nb\rc\nd\n").splitlines()) == 3
+    assert "line 1: this is not JSON" in run("predict", "m", stdin="[EFE] Ann\nBob\n", status=2)

@@ -13,6 +13,7 @@ from loglin_core.cli.data_files import (
     DataFile,
     Examples,
     Scores,
+    extended_rows,
     label_scores,
     located,
     probability_cells,
@@ -58,12 +59,12 @@ class _ClassifierFile(DataFile[AnyClassifier]):
 
     def adapt_to(self, model: AnyClassifier) -> None:
         self.settings.multilabel = isinstance(model.state_, MultilabelWeights)
+        if self.settings.probabilities and not hasattr(model, "predict_proba"):
+            name = type(model).__name__
+            raise ValueError(f"a {name} has no probabilities; run loglin calibrate first")
 
     def predictions(self, model: AnyClassifier) -> Iterator[str]:
         if self.settings.probabilities:
-            if not hasattr(model, "predict_proba"):
-                name = type(model).__name__
-                raise ValueError(f"a {name} has no probabilities; run loglin calibrate first")
             yield row_line(["predicted", *probability_names(model.classes_)], ",")
         for X, lines in self._inputs():
             with located(self.source, lines):
@@ -89,19 +90,23 @@ class _ClassifierFile(DataFile[AnyClassifier]):
         raise NotImplementedError
 
     def _predicted(self, model: AnyClassifier, X: Inputs) -> str:
-        is_multilabel = self.settings.multilabel
-        predicted = label_cells.predicted_lists(model, X) if is_multilabel else model.predict(X)
         if self.settings.probabilities:
-            labels = map(",".join, predicted) if is_multilabel else predicted
-            return probability_lines(labels, model.predict_proba(X))
-        return label_cells.lines_of(predicted) if is_multilabel else label_lines(predicted)
+            return probability_lines(self._cells(model, X), model.predict_proba(X))
+        if self.settings.multilabel:
+            return label_cells.lines_of(label_cells.predicted_lists(model, X))
+        return label_lines(model.predict(X))
+
+    def _cells(self, model: AnyClassifier, X: Inputs) -> Iterable[object]:
+        """Return each row's prediction as one cell."""
+        if self.settings.multilabel:
+            return map(",".join, label_cells.predicted_lists(model, X))
+        return list(model.predict(X))
 
 
 class SparseRows(DataFile[_Model]):
     """LIBSVM's format. Columns that training never saw are ignored."""
 
     def adapt_to(self, model: _Model) -> None:
-        self.settings.multilabel = isinstance(model.state_, MultilabelWeights)
         if self.settings.width is None:
             self.settings.width = len(model.state_.encoder)
 
@@ -123,6 +128,10 @@ class SparseRows(DataFile[_Model]):
 
 class Libsvm(SparseRows[AnyClassifier], _ClassifierFile):
     """LIBSVM rows, each an example."""
+
+    def adapt_to(self, model: AnyClassifier) -> None:
+        _ClassifierFile.adapt_to(self, model)
+        SparseRows.adapt_to(self, model)
 
     def read(self) -> Examples:
         rows = list(self._rows())
@@ -146,6 +155,14 @@ class Csv(_ClassifierFile):
 
     def adapt_to(self, model: AnyClassifier) -> None:
         super().adapt_to(model)
+        kinds, listed = self.settings.kinds, self.settings.columns
+        if kinds and listed and listed != (model.reader_settings or {}).get("columns"):
+            matcher = NameMatcher(kinds)
+            if {matcher.get(name.strip(), "") for name in listed.split(",")} != kinds.keys():
+                raise ValueError(
+                    f"the model finds its columns {list(kinds)!r:.200} by those names, which "
+                    "--columns cannot change; rename them in the file"
+                )
         if getattr(model, "features", None) is None:
             encoder = model.state_.encoder
             self._attributes = [str(encoder.name(k)) for k in range(len(encoder))]
@@ -184,9 +201,14 @@ class Csv(_ClassifierFile):
         """Return a column's cell for each example that `read` found. None may be empty."""
         return ids_of(self._table, parse_key(column))
 
-    def _inputs(self) -> Iterator[tuple[Inputs, LineNumbers]]:
+    def predictions(self, model: AnyClassifier) -> Iterator[str]:
         table, X = self._unlabelled()
-        yield X, table.line_numbers
+        with located(self.source, table.line_numbers):
+            if self.settings.probabilities:
+                names = probability_names(model.classes_)
+                yield extended_rows(table, self._cells(model, X), names, model.predict_proba(X))
+            else:
+                yield self._predicted(model, X)
 
     def _labels(self, table: Table, label: Key, is_training: bool) -> Sequence[object]:
         if self.settings.multilabel:
@@ -197,7 +219,7 @@ class Csv(_ClassifierFile):
         """Return the columns that are needed, though they hold neither features nor the label."""
         return []
 
-    def _feature_columns(self, table: Table, label: Key) -> dict[str, bool]:
+    def _feature_columns(self, table: Table, label: Key | None) -> dict[str, bool]:
         """Tell whether each column of features is numeric."""
         kinds, others = table.numeric_columns(label), list(map(table.name, self._other_keys()))
         names = [name for name in kinds if name not in others]
@@ -237,9 +259,7 @@ class Csv(_ClassifierFile):
 
     def _features(self, table: Table) -> Sequence[Mapping[str, object]]:
         """Return the rows as feature dicts, with categories written as the model knows them."""
-        numeric = self.settings.kinds or table.numeric_columns(without=None)
-        others = list(map(table.name, self._other_keys()))
-        numeric = {name: is_numeric for name, is_numeric in numeric.items() if name not in others}
+        numeric = self.settings.kinds or self._feature_columns(table, None)
         from_python = self.settings.names is None
         known = {k: self._categories(k) for k in numeric if from_python or not numeric[k]}
         if from_python:  # whose categories may look like numbers

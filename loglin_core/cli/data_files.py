@@ -8,18 +8,21 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, get_origin
 
+import click
+
 from loglin_core import metrics
 from loglin_core.formats import cells
 from loglin_core.formats.cells import NameMatcher
 from loglin_core.formats.delimited import cell_text
 from loglin_core.formats.grid import LineNumbers
+from loglin_core.formats.tables import Table
 from loglin_core.metrics.report import Report
 from loglin_core.support.arrays import Floats
 from loglin_core.support.lines import (
     Line,
     Source,
-    numbered_lines,
     problem,
+    sentence_lines,
     source_name,
     write_lines,
 )
@@ -143,7 +146,7 @@ class DataFile(Generic[_Model]):
 
     def lines(self) -> Iterator[Line]:
         """Yield the numbered lines."""
-        return numbered_lines(self.source, self.encoding)
+        return sentence_lines(self.source, self.encoding)
 
     def batches(self, items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
         """Group items as they are read.
@@ -172,10 +175,14 @@ class DataFile(Generic[_Model]):
 
 
 def source_of(path: str) -> Source:
-    """Return a path, or standard input for -."""
+    """Return a file's path, or else the open pipe or device. That of - is standard input."""
     if os.path.isdir(path):
         raise ValueError(f"{path} is a folder; run the command on each of its files")
-    return sys.stdin.buffer if path == "-" else path
+    if path == "-":
+        return sys.stdin.buffer
+    if os.path.isfile(path) or not os.path.exists(path) or path.lower().endswith(".gz"):
+        return path
+    return click.get_current_context().with_resource(open(path, "rb"))
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -194,6 +201,23 @@ def row_line(row: list[str], delimiter: str) -> str:
         for cell in row
     )
     return delimiter.join(texts) + "\n"
+
+
+def extended_rows(
+    table: Table, predicted: Iterable[object], names: list[str], probabilities: Floats | None
+) -> str:
+    """Write a table as it was, with a column of predictions and any named probabilities."""
+    delimiter = table.delimiter if table.width > 1 else ","
+    decimal = "," if "," in table.decimal_marks else "."
+    added = [[str(label)] for label in predicted]
+    if probabilities is not None:
+        pairs = zip(added, probability_cells(probabilities, decimal), strict=True)
+        added = [label + shares for label, shares in pairs]
+    rows = [[*row[: table.width], *more] for (_, row), more in zip(table.rows, added, strict=True)]
+    if table.has_header:  # pandas leaves its index without a name
+        header = [table.names[k] if k in table.used else "" for k in range(table.width)]
+        rows.insert(0, [*header, *(unused_name(name, header) for name in ("predicted", *names))])
+    return "".join(row_line(row, delimiter) for row in rows)
 
 
 def probability_names(classes: Iterable[object]) -> list[str]:

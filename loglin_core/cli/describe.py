@@ -56,6 +56,8 @@ def inspect(model: str, file: str | None, top: int, as_json: bool, **options: ob
     facts = {"model": repr(loaded), **sizes}
     if is_auto(loaded):
         facts["l2"] = loaded.l2_
+    if loaded.is_calibrated:
+        facts["temperature"] = loaded.temperature_
     if hasattr(loaded, "objective_"):
         facts |= {"objective": loaded.objective_, "iterations": loaded.n_iter_}
         facts |= {"solver": loaded.solver_, "converged": loaded.converged_}

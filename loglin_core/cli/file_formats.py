@@ -152,7 +152,7 @@ def open_data(
         raise ValueError(f"{kind.__name__} reads {', '.join(formats)} files, not {name!r}")
     if extra := flags.keys() - formats[name].flags:
         what = "a second file" if "target" in extra else f"--{min(extra).replace('_', '-')}"
-        raise ValueError(f"{what} does not apply to {name} files")
+        raise ValueError(f"{what} does not apply to {name} files, for {kind.__name__}")
     if (earlier := trained.get("format", name)) != name:
         if "crfsuite" in (name, earlier):
             raise ValueError(f"the model was trained on a {earlier} file, not a {name} one")

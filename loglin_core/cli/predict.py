@@ -8,9 +8,9 @@ import click
 import loglin_core as ll
 from loglin_core.cli.convert import check_output, open_model
 from loglin_core.cli.data_files import Examples, Options, located, write, write_all
-from loglin_core.cli.file_formats import AnyFile, json_flag, open_data, reading_flags
+from loglin_core.cli.file_formats import AnyFile, json_flag, named_format, open_data, reading_flags
 from loglin_core.cli.parquet_files import Parquet, ParquetModel, names_parquet, write_parquet
-from loglin_core.cli.tagger_files import AnyTagger
+from loglin_core.cli.tagger_files import AnyTagger, Conllu, Sentences
 from loglin_core.formats.json_records import json_line
 from loglin_core.metrics.report import Report
 from loglin_core.models.grammars.parser import Parser
@@ -59,7 +59,11 @@ def predict(model: str, file: str, output: str | None, **options: object) -> Non
     loaded, data = _open(model, file, options)
     for path in (model, file) if output else ():
         check_output(str(output), path)
-    if not names_parquet(output):
+    if named_format(output or "") == "conllu" and not isinstance(data, Conllu):
+        if not (isinstance(data, Sentences) and isinstance(loaded, AnyTagger)):
+            raise ValueError("the output can be CoNLL-U only if the input is, or is plain text")
+        write_all(output, data.as_conllu(loaded))
+    elif not names_parquet(output):
         write_all(output, data.predictions(loaded))
     elif isinstance(data, Parquet) and isinstance(loaded, ParquetModel):
         write_parquet(str(output), data.tables(loaded))

@@ -1,6 +1,6 @@
 """Files of cases and their candidates, for the ranker."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 
 import numpy as np
@@ -14,7 +14,7 @@ from loglin_core.cli.classifier_files import (
     label_lines,
     probability_lines,
 )
-from loglin_core.cli.data_files import Examples, Scores, located
+from loglin_core.cli.data_files import Examples, Scores, extended_rows, located
 from loglin_core.cli.label_cells import AnyClassifier
 from loglin_core.formats import libsvm
 from loglin_core.formats.grid import Key, parse_key
@@ -22,10 +22,8 @@ from loglin_core.formats.tables import Table
 from loglin_core.formats.weights import given_weights
 from loglin_core.models.choices.long_format import LongFormat
 from loglin_core.support.arrays import split
-from loglin_core.support.types import Inputs
 
 _MARKS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}  # of a chosen candidate, or another
-_CHOICE_HEADER = "predicted,probability\n"
 
 
 class Queries(SparseRows[ll.Ranker]):
@@ -49,11 +47,13 @@ class Queries(SparseRows[ll.Ranker]):
 
     def predictions(self, model: ll.Ranker) -> Iterator[str]:
         if self.settings.probabilities:
-            yield _CHOICE_HEADER
+            yield "predicted,probability\n"
         for queries in self.batches(self._queries(), BATCH // 10):
             X = self._matrix([row for rows in queries for row in rows])
             if self.settings.probabilities:
-                yield _choices(model, X, [row.query for rows in queries for row in rows])
+                cases = [row.query for rows in queries for row in rows]
+                shares = model.predict_proba(X, cases=cases)[:, None]
+                yield probability_lines(model.predict(X, cases=cases), shares)
             else:
                 yield label_lines(model.predict([X[part] for part in _slices(queries)]))
 
@@ -74,11 +74,6 @@ class Queries(SparseRows[ll.Ranker]):
                 raise self.error(cause, candidates[0].number)
             seen.add(query)
             yield candidates
-
-
-def _choices(model: ll.Ranker, X: Inputs, cases: Iterable[object]) -> str:
-    probabilities = model.predict_proba(X, cases=cases)
-    return probability_lines(model.predict(X, cases=cases), probabilities[:, None])
 
 
 def _slices(queries: list[list[libsvm.Row]]) -> list[slice]:
@@ -110,7 +105,8 @@ class Choices(Csv):
         with located(self.source, table.line_numbers):
             cases = ids_of(table, self._other_keys()[0])
             if self.settings.probabilities:
-                yield _CHOICE_HEADER + _choices(model, X, cases)
+                shares = model.predict_proba(X, cases=cases)[:, None]
+                yield extended_rows(table, model.predict(X, cases=cases), ["probability"], shares)
             else:
                 yield label_lines(model.predict(X, cases=cases))
 

@@ -13,12 +13,10 @@ from loglin_core.cli.data_files import (
     DataFile,
     Examples,
     Scores,
+    extended_rows,
     label_scores,
     located,
-    probability_cells,
     probability_names,
-    row_line,
-    unused_name,
 )
 from loglin_core.formats import cells
 from loglin_core.formats.cells import NameMatcher
@@ -78,7 +76,7 @@ class SeriesTable(DataFile[SeriesHMM]):
         if settings.log_returns:
             pairs = zip(columns.items(), positions, strict=True)
             columns = {name: _log_returns(table, k, values, starts) for (name, values), k in pairs}
-        _warn_of_disordered_time(table, starts)
+        _warn_of_disordered_time(table, starts, bool(settings.log_returns))
         parts = [slice(*ends) for ends in pairwise(starts)]
         X = [{name: column[part] for name, column in columns.items()} for part in parts]
         y = None
@@ -91,26 +89,17 @@ class SeriesTable(DataFile[SeriesHMM]):
     def predictions(self, model: SeriesHMM) -> Iterator[str]:
         self.settings.unlabelled = True
         table, (X, _, lines, _) = self._read()
-        settings, added = self.settings, ["predicted"]
         with located(self.source, lines):
-            if settings.filtered:
+            if self.settings.filtered:
                 shares = np.vstack(model.filter(X))
-                answers = [[str(self.states[k])] for k in shares.argmax(axis=1).tolist()]
+                states = [self.states[k] for k in shares.argmax(axis=1).tolist()]
             else:
                 shares = np.vstack(model.predict_marginals(X))
-                answers = [[str(state)] for state in chain.from_iterable(model.predict(X))]
-        delimiter = table.delimiter if table.width > 1 else ","
-        if settings.probabilities:
-            written = probability_cells(shares, "," if "," in table.decimal_marks else ".")
-            added += probability_names(self.states)
-            answers = [a + b for a, b in zip(answers, written, strict=True)]
-        if table.has_header:  # pandas leaves its index without a name
-            names = [table.names[k] if k in table.used else "" for k in range(table.width)]
-            yield row_line([*names, *(unused_name(k, names) for k in added)], delimiter)
-        rows = zip(table.rows, answers, strict=True)
-        yield "".join(
-            row_line([*row[: table.width], *answer], delimiter) for (_, row), answer in rows
-        )
+                states = list(chain.from_iterable(model.predict(X)))
+        if self.settings.probabilities:
+            yield extended_rows(table, states, probability_names(self.states), shares)
+        else:
+            yield extended_rows(table, states, [], None)
 
     def scores(self, model: SeriesHMM, examples: Examples) -> Scores:
         X, y, _, _ = examples
@@ -230,10 +219,10 @@ def _log_returns(table: Table, k: int, prices: Floats, starts: list[int]) -> Flo
     return returns
 
 
-def _warn_of_disordered_time(table: Table, starts: list[int]) -> None:
+def _warn_of_disordered_time(table: Table, starts: list[int], has_prices: bool) -> None:
     """Warn if a table has dates, but no reading of any column of them is in order.
 
-    Many downloads of prices have the newest row first.
+    Many downloads of prices have the newest row first, or a row for each date and ticker.
     """
     firsts, found = set(starts), []
     for k in range(table.width):
@@ -241,6 +230,10 @@ def _warn_of_disordered_time(table: Table, starts: list[int]) -> None:
         for dates in filter(None, (_dates(column, form) for form in (None, *_DATE_FORMS))):
             steps = (i for i in range(len(dates)) if i not in firsts and dates[i] < dates[i - 1])
             if (row := next(steps, None)) is None:
+                repeats = [i for i in range(1, len(column)) if column[i] == column[i - 1]]
+                if has_prices and 3 * len(set(repeats) - firsts) > len(column):
+                    cause = "the dates repeat; for several series, sort them and set --sequence"
+                    table.warn(k, column[repeats[0]], cause)
                 return
             found.append((row, k))
     for row, k in sorted(found)[-1:]:

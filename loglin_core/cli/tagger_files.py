@@ -6,7 +6,7 @@ from itertools import chain
 
 import loglin_core as ll
 from loglin_core.cli.conll_matching import columns_for, header_names
-from loglin_core.cli.data_files import DataFile, Examples, Scores, label_scores, located
+from loglin_core.cli.data_files import DataFile, Examples, Scores, Settings, label_scores, located
 from loglin_core.features.labels import sorted_labels
 from loglin_core.formats import conll, conllu, crfsuite_text
 from loglin_core.formats.conll_cells import conll_text
@@ -147,7 +147,10 @@ class Conllu(_TaggerFile):
     flags = ("label", "columns", "repair", "hidden", "unlabelled")
 
     def adapt_to(self, model: AnyTagger) -> None:
-        is_stated = self.settings.label or (model.reader_settings or {}).get("format") == "conllu"
+        trained = model.reader_settings or {}
+        is_stated = self.settings.label or trained.get("format") == "conllu"
+        if trained.get("format") == "conllu":
+            _check_fields(self._fields()[1], str(trained.get("label", "upos")))
         # Joined fields are refused later.
         names = [label for label in model.classes_ if isinstance(label, str) and "|" not in label]
         if not is_stated and (others := [name for name in names if name not in _UPOS]):
@@ -170,8 +173,12 @@ class Conllu(_TaggerFile):
         return self._examples(self._inputs(X), y, lines)
 
     def predictions(self, model: AnyTagger) -> Iterator[str]:
+        return self.tagged(model, conllu.sentences(self.source, self.encoding))
+
+    def tagged(self, model: AnyTagger, sentences: Iterable[conllu.Sentence]) -> Iterator[str]:
+        """Yield the sentences with the model's labels."""
         columns, label = self._fields()
-        for batch in self.batches(conllu.sentences(self.source, self.encoding), _BATCH):
+        for batch in self.batches(sentences, _BATCH):
             with located(self.source, [list(sentence.words) for sentence in batch]):
                 predicted = model.predict(self._inputs([x.tokens(columns) for x in batch]))
             for sentence, labels in zip(batch, predicted, strict=True):
@@ -180,6 +187,14 @@ class Conllu(_TaggerFile):
     def _fields(self) -> tuple[list[conllu.Field], list[conllu.Field]]:
         label = conllu.writable_fields((self.settings.label or "upos").split(","))
         return conllu.fields_of((self.settings.columns or "form").split(",")), label
+
+
+def _check_fields(fields: list[conllu.Field], trained: str) -> None:
+    """Refuse fields into which the parts of the model's labels would be cut wrongly."""
+    known = conllu.fields_of(trained.split(","))
+    is_moved = any(field in known and known.index(field) != k for k, field in enumerate(fields))
+    if len(known) > 1 and (is_moved or len(fields) not in (1, len(known))):
+        raise ValueError(f"the model's labels join {trained}, so --label must keep that order")
 
 
 class Crfsuite(_TaggerFile):
@@ -211,6 +226,17 @@ class Sentences(_TaggerFile):
             with located(self.source, [[number] for number, _ in batch]):
                 predicted = model.predict([words for _, words in batch])
             yield _tagged((zip(words) for _, words in batch), predicted)
+
+    def as_conllu(self, model: AnyTagger) -> Iterator[str]:
+        """Yield the tagged sentences in CoNLL-U, with the labels in the fields of training."""
+        trained = model.reader_settings or {}
+        if trained.get("format") != "conllu" or trained.get("columns", "form") != "form":
+            raise ValueError(
+                "text becomes CoNLL-U only for a model that the command trained on CoNLL-U's words"
+            )
+        settings = Settings(label=trained.get("label"), words=self.settings.words)
+        blank = (conllu.sentence_of(self.source, words) for _, words in self._sentences())
+        return Conllu(self.source, self.encoding, settings).tagged(model, blank)
 
     def _sentences(self) -> Iterator[tuple[int, list[str]]]:
         return ((number, words) for number, text in self.lines() if (words := text.split()))

@@ -37,11 +37,9 @@ class Numbering:
         number = self._numbers.get(key := to_python(name))
         if number is not None:
             return number
-        # pandas reads a file's TRUE as True, and BIF holds only words.
-        text = str(key)
-        forms = (
-            (text, text.lower(), text.upper()) if type(key) is bool else [normalized(key, "NFC")]
-        )
+        # pandas reads a file's TRUE as True and its 3 as a number, and BIF holds only words.
+        text, is_whole = str(key), isinstance(key, int)
+        forms = [text, text.lower(), text.upper()] if is_whole else [normalized(key, "NFC")]
         return next((self._numbers[form] for form in forms if form in self._numbers), None)
 
 

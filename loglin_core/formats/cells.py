@@ -9,7 +9,7 @@ from loglin_core.support.regex import deferred
 
 _Name = TypeVar("_Name")
 _Default = TypeVar("_Default")
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."}
 _DECORATION = deferred("^[$€£¥] ?| ?[$€£¥]$|(?<=^-)[$€£¥]|(?<=[0-9])[ '\u2019](?=[0-9]{3})")
 _SPACES = "\u00a0\u2007\u2009\u202f"
 _INVISIBLE = "\u00ad\u200b\u2060"  # not the joiners, which some scripts need

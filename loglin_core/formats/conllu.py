@@ -249,6 +249,13 @@ def _split_label(label: str, fields: list[Field]) -> list[str]:
     return [*values, "|".join(parts)]
 
 
+def sentence_of(path: Source, forms: list[str]) -> Sentence:
+    """Return a sentence that has nothing but its words."""
+    words = {k: [str(k), escaped(form), *"_" * 8] for k, form in enumerate(forms, 1)}
+    comment = "# text = " + " ".join(cells[1] for cells in words.values())
+    return Sentence(path, {0: comment} | {k: "\t".join(words[k]) for k in words}, words)
+
+
 def sentences(path: Source, encoding: str) -> Iterator[Sentence]:
     """Yield the sentences as they are read."""
     lines = numbered_lines(path, encoding)

@@ -8,6 +8,7 @@ from loglin_core.support.lines import Source, numbered_lines, problem
 from loglin_core.support.regex import deferred
 from loglin_core.support.stored import Record
 
+_OPENS_LIST = deferred(r"\[\s*([]{]|$)")
 _BETWEEN = deferred(r"[\s,]*")
 # JSON allows these as they are, but they steer a terminal or end a line, or UTF-8 cannot hold them.
 _UNSAFE = deferred("[\x7f-\x9f\u2028\u2029\ufeff\ud800-\udfff]")
@@ -19,7 +20,7 @@ def json_records(source: Source, encoding: str) -> Iterator[tuple[int, Record]]:
     for number, text in lines:
         if not (stripped := text.strip()):
             continue
-        if stripped[0] == "[" or stripped == "{":
+        if _OPENS_LIST.match(stripped) or stripped == "{":
             yield from _spread(source, number, "\n".join(chain([text], (t for _, t in lines))))
         else:
             record, end = _decoded(source, number, stripped, 0)

@@ -123,7 +123,8 @@ def _marked(record: Record, key: str | None) -> list[_Marked] | None:
         return _of_task(record.get("annotations", record.get("completions")) or [])
     if "annotation_id" in record and not record["annotation_id"]:
         return None
-    found, versions = [], {}
+    found, versions = [], dict[str, set[tuple[object, ...]]]()
+    first_tag = None  # several Labels tags together make one version
     for name, value in record.items():
         is_usual = name.lower() in _SPAN_FIELDS
         if isinstance(value, list) and value:
@@ -132,8 +133,10 @@ def _marked(record: Record, key: str | None) -> list[_Marked] | None:
             if is_min or (is_usual and not isinstance(value[0], str)):
                 spans = [span for each in value for span in _of_span(each)]
                 found += spans
-                if spans and not is_min:
-                    versions[name] = {span[:3] for span in spans}
+                first_tag = first_tag or (name if is_min else None)
+                if spans:
+                    owner = first_tag if first_tag and is_min else name
+                    versions.setdefault(owner, set()).update(span[:3] for span in spans)
     if any(version != next(iter(versions.values())) for version in versions.values()):
         raise ValueError(f"its fields {list(versions)} hold different spans; keep one of them")
     return found
@@ -143,12 +146,28 @@ def _of_task(annotations: list[Record]) -> list[_Marked] | None:
     done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
     done = [each for each in done if each.get("ground_truth")] or done
     results = [list(filter(_marks_span, each["result"])) for each in done]
+    for each in done:
+        _refuse_unlabelled_regions(each["result"])
     if len({result.get("to_name") for result in sum(results, [])}) > 1:  # noqa: RUF017
         raise ValueError("its spans lie in several texts, but one is needed")
     versions = [[span for r in each for span in _of_span(r["value"])] for each in results]
     if len({frozenset(span[:3] for span in version) for version in versions}) > 1:
         raise ValueError("its annotations differ; mark one as the ground truth, or delete the rest")
     return versions[0] if versions else None
+
+
+def _refuse_unlabelled_regions(results: list[Record]) -> None:
+    """Refuse a region that has only a taxonomy, a choice or the like, and so would be lost."""
+    regions: dict[tuple[int, int], list[Record]] = {}
+    for result in results:
+        if {"start", "end"} <= set(value := result.get("value") or {}):
+            regions.setdefault((value["start"], value["end"]), []).append(result)
+    for region, marks in regions.items():
+        if not any(map(_marks_span, marks)):
+            raise ValueError(
+                f"the region {region!r:.40} is of the type {marks[0].get('type')!r:.40}, but only "
+                "those of a Labels tag can be read"
+            )
 
 
 def _marks_span(result: Record) -> bool:

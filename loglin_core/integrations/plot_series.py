@@ -55,7 +55,8 @@ def series(
     x = list(x) if isinstance(x, Iterator) else x
     rows = model.state_.read([x]) if values is None else read_series([values])
     if states == "best":
-        path = model.state_.chains(model.state_.read([x]), 1).best()
+        numbers = {state: k for k, state in enumerate(model.classes_)}
+        path = np.array([numbers[state] for state in model.predict([x])[0]], np.int64)
     else:
         path = (model.filter if states == "filtered" else model.predict_marginals)([x])[0].argmax(1)
     if not len(path):

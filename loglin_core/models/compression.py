@@ -11,6 +11,7 @@ from loglin_core.models.linear import Linear
 from loglin_core.models.narrow import Narrow
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids
+from loglin_core.support.errors import warn
 
 _Model = TypeVar("_Model", bound=Model[Any])
 _Table = tuple[FeatureIndex, Floats]
@@ -22,6 +23,7 @@ def compress(self: _Model, max_weights: int | None = None, bits: int = 16) -> _M
     It drops the attributes' weights that are nearest to zero, and the attributes that are left
     without any, and rounds the other weights. Transitions and intercepts stay as they are. So do
     the weights of attributes whose values exceeded 100 in training, such as a year or a price.
+    Those count towards `max_weights`.
 
     Parameters
     ----------
@@ -67,6 +69,12 @@ def _largest(importances: Floats, most: int | None) -> Flags:
     """Mark the largest values that are not zero. Infinite ones are always marked."""
     chosen: Flags = importances > 0
     if most is not None and most < len(importances):
+        if 2 * (n_fixed := np.count_nonzero(importances == np.inf)) > most:
+            warn(
+                f"{n_fixed:,} weights are always kept, since their attributes had large values, "
+                f"and they count towards max_weights={most:,}; raise it, or rescale those columns",
+                UserWarning,
+            )
         dropped = np.argpartition(-importances, most)[most:]
         chosen[dropped] = importances[dropped] == np.inf
     return chosen

@@ -7,7 +7,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import IO
 
 from loglin_core.support.errors import InputWarning, warn
@@ -104,11 +104,11 @@ def whole_text(source: Source, encoding: str) -> str | None:
 def sentence_lines(source: Source, encoding: str) -> Iterator[Line]:
     """Yield lines as other tools count them: a stray CR ends none, unless no LF does."""
     lines = numbered_lines(source, encoding, "\n")
-    first, second = next(lines, None), next(lines, None)
-    if first and second:
-        yield from chain((first, second), lines)
-    elif first:
-        yield from enumerate(first[1].split("\r"), 1)
+    first = list(islice(lines, 1))
+    if first and "\r" in first[0][1]:  # only then, since a live pipe would have to wait
+        first += islice(lines, 1)
+    yield from enumerate(first[0][1].split("\r"), 1) if len(first) == 1 else first
+    yield from lines
 
 
 def line_blocks(source: Source, encoding: str) -> Iterator[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loglin_core._native.features import decode_symbols
+from loglin_core.features.schema import FEW_EXAMPLES
 from loglin_core.features.series import as_sequence
 from loglin_core.models.base import Fitted, Model, Summary
 from loglin_core.models.chains import filtering, tagger
@@ -258,9 +259,13 @@ class SeriesHMM(Model[SeriesTables]):
 
     def _lattices(self, X: object, state: SeriesTables) -> tagger.Lattices:
         rows = state.read(X)
-        if state.lies_far_above(rows) and (self.reader_settings or {}).get("log_returns"):
-            cause = "the model was trained with --log-returns, but these look like prices"
-            warn(f"{cause}; pass the differences of their logarithms", InputWarning)
+        if state.lies_far_above(rows):
+            if (self.reader_settings or {}).get("log_returns"):
+                cause = "the model was trained with --log-returns, but these look like prices"
+                warn(f"{cause}; pass the differences of their logarithms", InputWarning)
+            elif len(rows.values) >= FEW_EXAMPLES:
+                cause = "the series starts far above every state, as prices do above returns"
+                warn(f"{cause}; prepare it as the training data was", InputWarning)
         return tagger.Lattices(state.chains(rows, checks.threads(self.n_threads)), state.states)
 
     def _short_call(self, X: object, state: SeriesTables, marginals: bool) -> None:
