@@ -18,6 +18,9 @@ double align_range(const AlignmentTask& task, const AlignmentOutputs& out,
                    const Index* starts, double* counts, Worker& worker) {
   const bool hmm = task.model == AlignmentModel::kHmm;
   const bool counts_jumps = counts && task.counted == AlignmentModel::kHmm;
+  // Repeated words let paths make the same jumps in another order. If rounding chose among those,
+  // training would depend on the order of the pairs, and on how they are divided.
+  const double tie = out.links || out.posteriors ? 1 : 1 - 1e-9;
   std::optional<JumpChain> chain;
   HillClimber search(task, worker);
   GibbsDecoder decoder(task, worker);
@@ -32,7 +35,7 @@ double align_range(const AlignmentTask& task, const AlignmentOutputs& out,
     }
     double* cells = block + starts[*s];
     std::int32_t* links = out.links ? out.links + task.text.target_starts[*s] : spare.data();
-    if (!hmm || out.links || (counts && !counts_jumps)) chain->best(cells, J, links);
+    if (!hmm || out.links || (counts && !counts_jumps)) chain->best(cells, J, tie, links);
     if (task.model == AlignmentModel::kGibbs) {
       decoder.run(*s, cells, links);
     } else if (hmm && (!counts || counts_jumps)) {

@@ -54,7 +54,8 @@ class JumpChain {
   const Index length;
 
   // Writes the likeliest links. Among equals, a link beats a null link, and then the first wins.
-  void best(const double* cells, Index J, std::int32_t* links) {
+  // Paths count as equal if their ratio is at least `tie`.
+  void best(const double* cells, Index J, double tie, std::int32_t* links) {
     const Index I = length;
     double *linked = linked_.reserve(J * stride_), *nulls = reached_.reserve(J * stride_);
     double *arrived = scratch_.data(), *state = arrived + stride_;
@@ -71,14 +72,16 @@ class JumpChain {
     for (Index j = J - 1, at = 0; j >= 0; --j) {
       linked -= stride_, nulls -= stride_;
       if (j + 1 < J && !links[j + 1]) {
-        links[j] = linked[at] >= nulls[at] ? at + 1 : 0;
+        links[j] = linked[at] >= tie * nulls[at] ? at + 1 : 0;
         continue;
       }
       for (Index i = 0; i < I; ++i) {
         const double onward = j + 1 < J ? inverse_totals_[i] * jumps_[at - i] : 1;
         arrived[i] = linked[i] * onward, arrived[I + i] = nulls[i] * onward;
       }
-      const Index winner = first_largest(arrived, 2 * I);
+      const Index top = first_largest(arrived, 2 * I);
+      Index winner = tie < 1 ? 0 : top;
+      while (arrived[winner] < tie * arrived[top]) ++winner;
       at = winner % I, links[j] = winner < I ? at + 1 : 0;
     }
   }

@@ -12,6 +12,7 @@ from loglin_core._native import alignment as native
 from loglin_core.formats import read_alignments
 from loglin_core.metrics import alignment_error_rate
 from loglin_core.models.alignment.estimation import update_translations
+from tests import helpers
 from tests.helpers import objectives
 
 SOURCE = [x.split() for x in ("a b a", "b c", "c a d b", "d", "a b", "c c d", "b d a")]
@@ -287,3 +288,11 @@ def test_alignment_files(write, text):
 def test_bad_alignment_files_name_the_line(write, text):
     with pytest.raises(ValueError, match="line 2"):
         read_alignments(write(text))
+
+
+@pytest.mark.parametrize("model", ["ibm3", "ibm4", "ibm5"])
+def test_the_order_of_pairs_with_repeated_words_does_not_matter(model):
+    source, target = helpers.sentences(20)
+    orders = [np.random.default_rng(seed).permutation(20) for seed in range(6)]
+    fits = [ll.Aligner(model).fit([source[k] for k in o], [target[k] for k in o]) for o in orders]
+    assert [fit.objective_ for fit in fits] == pytest.approx([fits[0].objective_] * 6, rel=1e-9)
