@@ -1,9 +1,6 @@
-"""L-BFGS through scipy, and the limit on BLAS's threads that solvers run under."""
+"""L-BFGS through scipy."""
 
-import contextlib
-import functools
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +8,10 @@ import numpy as np
 from loglin_core.solvers.objective import Objective, Precision
 from loglin_core.solvers.stopping import Iterate
 from loglin_core.support.arrays import Floats
-from loglin_core.support.system import after_fork
+from loglin_core.support.blas import scipy_blas
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
-    from threadpoolctl import ThreadpoolController
 
 # scipy's time goes with the history's length. Where that matters, 4 is hardly worse than more.
 HISTORY, SHORT_HISTORY, MANY_WEIGHTS = 10, 4, 50_000
@@ -23,47 +19,6 @@ HISTORY, SHORT_HISTORY, MANY_WEIGHTS = 10, 4, 50_000
 LONG_HISTORY, FEW_WEIGHTS, MUCH_WORK = 80, 500, 2e6
 # scipy's workspace has (2 * history + 5) numbers a weight, and unchecked 32-bit offsets.
 MAX_WEIGHTS = (2**31 - 10_000) // (2 * SHORT_HISTORY + 5)
-
-
-class _OneBlasThread:
-    """Holds BLAS to one thread, whose idle threads would otherwise spin on our cores.
-
-    The limit is process-wide, so it is lifted only when its last user leaves.
-    """
-
-    def __init__(self) -> None:
-        self._forget()
-        after_fork(self._forget)
-
-    def _forget(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    @functools.cached_property
-    def _controller(self) -> "ThreadpoolController":
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController()
-
-    @contextlib.contextmanager
-    def held(self, change: int = 1) -> Iterator[None]:
-        """Hold the limit for a while. A `change` of -1 lets go of a hold, and 0 does nothing."""
-        self._count(change)
-        try:
-            yield
-        finally:
-            self._count(-change)
-
-    def _count(self, change: int) -> None:
-        with self._lock:
-            before, self._users = self._users, self._users + change
-            if before <= 0 < self._users:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            elif self._users <= 0 < before:
-                self._limit.restore_original_limits()
-
-
-# numpy and scipy may each bring a BLAS, and a controller knows only those loaded before it.
-numpy_blas, _scipy_blas = _OneBlasThread(), _OneBlasThread()
 
 
 def lbfgs(
@@ -79,7 +34,7 @@ def lbfgs(
     halted, release = False, -objective.traits.user_defined
 
     def evaluate(z: Floats) -> tuple[float, Floats]:
-        with _scipy_blas.held(release):
+        with scipy_blas.held(release):
             value, gradient = objective.evaluate(z * scales, precision)
         gradient *= scales
         return value, gradient
@@ -87,7 +42,7 @@ def lbfgs(
     def after_iteration(intermediate_result: "OptimizeResult") -> None:
         nonlocal halted
         state = intermediate_result
-        with _scipy_blas.held(release):
+        with scipy_blas.held(release):
             halted = should_stop(Iterate(float(state.fun), lambda: state.x * scales))
         if halted:
             raise StopIteration
@@ -97,7 +52,7 @@ def lbfgs(
         history = LONG_HISTORY
     # Stopping is ours, so scipy's tests are off.
     options = {"maxcor": history, "ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30}
-    with _scipy_blas.held():
+    with scipy_blas.held():
         result = minimize(  # type: ignore[call-overload]
             evaluate,
             start / scales,

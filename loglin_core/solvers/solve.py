@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loglin_core.solvers import auto, preconditioning
-from loglin_core.solvers.lbfgs import numpy_blas
 from loglin_core.solvers.likelihood import ExampleSum
 from loglin_core.solvers.monitor import DEFAULT_TOL, Callback, Monitor, NestedMonitor, Result
 from loglin_core.solvers.objective import Objective
 from loglin_core.solvers.run import Run, Solution, why_unsuitable
 from loglin_core.support import checks
 from loglin_core.support.arrays import Floats
+from loglin_core.support.blas import numpy_blas
 from loglin_core.support.errors import warn
 from loglin_core.support.types import RandomState
 

@@ -18,10 +18,12 @@ from loglin_core.solvers.information import Design, design_of
 from loglin_core.solvers.uncertainty import MAX_WEIGHTS
 from loglin_core.support import checks
 from loglin_core.support.arrays import Flags, Floats, Ids
+from loglin_core.support.blas import numpy_blas
 from loglin_core.support.errors import InputWarning, warn
 from loglin_core.support.types import Label
 
 FEW_CLUSTERS = 30
+MANY_WEIGHTS = 500  # from here on, factorising the Hessian is worth BLAS's threads
 CHECKED_WORK = 1e10  # a penalised model is refitted without its penalty if a step costs no more
 
 
@@ -49,8 +51,7 @@ class Sample(NamedTuple):
 
 def check_size(state: Linear) -> None:
     """Refuse a model that is too large for a summary, before any data is read."""
-    n = sum(math.prod(block.shape) for block in state.blocks.values())
-    if n > MAX_WEIGHTS:
+    if (n := _n_weights(state)) > MAX_WEIGHTS:
         raise ValueError(
             f"a summary takes up to {MAX_WEIGHTS:,} weights, but the model has {n:,}; "
             "top_features lists the strongest"
@@ -59,6 +60,15 @@ def check_size(state: Linear) -> None:
 
 def summarize(model: str, state: Linear, sample: Sample, request: Request) -> CoefficientTable:
     """Return the table for a state on its training data."""
+    with numpy_blas.held(_n_weights(state) < MANY_WEIGHTS):
+        return _table(model, state, sample, request)
+
+
+def _n_weights(state: Linear) -> int:
+    return sum(math.prod(block.shape) for block in state.blocks.values())
+
+
+def _table(model: str, state: Linear, sample: Sample, request: Request) -> CoefficientTable:
     kind = checks.choice(request.covariance, "covariance", ("hessian", "robust"))
     kind = kind if request.clusters is None else "clustered"
     confidence = checks.number(request.confidence, "confidence", positive=True)
