@@ -87,8 +87,9 @@ def update_parameters(tables: Direction, counts: Floats, model: str) -> Floats:
     if model in ("ibm2", "ibm3"):
         rows, prior = _row_lengths(tables.shapes, model), MODEL_3_POSITION_PRIOR * (model == "ibm3")
         totals = np.maximum(np.add.reduceat(counts[first:], starts_of(rows)[:-1]) + prior, 1e-300)
-        smoothed = counts[first:] + np.repeat(prior / rows, rows)
-        parameters[first:] = smoothed / np.repeat(totals, rows)
+        # In place, since these tables can be as large as that of translations.
+        np.add(counts[first:], np.repeat(prior / rows, rows), out=parameters[first:])
+        parameters[first:] /= np.repeat(totals, rows)
     for at in _DISTORTION_TABLES.get(model, []):
         weights, norms = counts[at : at + STEPS], np.cumsum(counts[at + STEPS : at + 2 * STEPS])
         if model != "ibm4":  # the others normalise over the distances that are possible
