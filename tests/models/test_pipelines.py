@@ -89,6 +89,8 @@ def test_pipelines_searches_and_cross_validation(name):
 
 def test_a_process_pool_with_arrays_mapped_read_only():
     examples = [make() for make in ALL.values()]
+    for model, *_ in examples:  # a worker has fewer threads, and their number affects rounding
+        model.set_params(n_threads=1)
     with joblib.Parallel(2, max_nbytes=0) as pool:
         fitted = pool(joblib.delayed(model.fit)(*data) for model, *data in examples)
         found = pool(
